@@ -1,0 +1,72 @@
+// A function: parameters, and the kernels that one call launches in order.
+#ifndef TILECC_IR_FUNCTION_H
+#define TILECC_IR_FUNCTION_H
+
+#include "ir/stmt.h"
+
+// Worker w along `axis` has coordinate w / stride % extent.
+typedef struct {
+    const char *name;
+    Axis axis;
+    int64_t extent, stride;
+} MeshAxis;
+
+typedef struct Kernel {
+    Position at;
+    Expr *grid[3]; // counted in blocks; expressions of symbols and arguments
+    Var *block[3];
+    int cluster[3]; // 1, 1, 1 without clusters
+    int threads;    // in all: blocks are one-dimensional, and the builder cuts `thread` into the user's x, y and z
+    Var *thread;
+    Vec(MeshAxis) mesh;   // a mesh's grid and cluster lie along x
+    int panel;            // T.use_swizzle: blocks run in panels this many rows high; 0 for none
+    bool panel_by_column; // ... or columns wide
+    int min_blocks;       // that should fit one multiprocessor; 0 if not given
+    Block body;           // its on-chip buffers are those that it mentions
+    struct KernelPlan *plan;
+} Kernel;
+
+// A tensor or a scalar.
+typedef struct {
+    Buffer *buffer;
+    Var *var;
+    bool is_output;    // made by T.empty
+    bool is_workspace; // made by T.alloc_global: the launcher provides it, and callers never see it
+} Parameter;
+
+// Switches that hold for a whole compilation. Their names are in options.c.
+typedef struct {
+    bool fast_math;
+    bool disable_tma, disable_tma_store, disable_async_copy, disable_wgmma, disable_vectorize;
+    bool disable_warp_specialization, disable_shared_reuse;
+    bool disable_persistence, disable_multicast, disable_overlap, disable_turns, disable_loop_splitting;
+} Options;
+
+typedef struct Function {
+    const char *name;
+    Position at;
+    Vec(Parameter) parameters;
+    Vec(Var *) symbols; // each is a whole dimension or stride of some tensor parameter, or linear in one
+    Vec(Kernel *) kernels;
+    Options options;
+} Function;
+
+// What one compiled variant takes for granted about its arguments. The launcher checks it.
+typedef struct {
+    const int *alignment; // by parameter: a power of two up to 16 that divides a tensor's address; NULL for all 16
+    const int *divisor;   // by symbol: a power of two up to 32 that divides it; NULL for all 1
+    bool overlapping;     // some tensor that is written may share memory with another
+    bool empty;           // some tensor may have no elements, which no tensor map can describe
+} Assumptions;
+
+// A private copy in `ir`, whose symbols have the assumed divisors. The original, which must outlive it, is only read.
+Function *function_clone(Ir *ir, const Function *function, const Assumptions *assumptions);
+
+// The running block's rank in its cluster.
+Expr *kernel_cluster_rank(Ir *ir, const Kernel *kernel);
+
+static inline int kernel_cluster_size(const Kernel *kernel) {
+    return kernel->cluster[0] * kernel->cluster[1] * kernel->cluster[2];
+}
+
+#endif

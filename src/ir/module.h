@@ -1,0 +1,66 @@
+// What lowering makes: code for single threads, and all that a launcher needs to know.
+//
+// Per-thread code has only lets, stores, control flow and instructions. Its only buffers are local ones of rank 1,
+// which may be views of one another (a float16 array seen as uint32 words, say): every access to another memory is an
+// instruction. Its variables are bound in it, or are VAR_SPECIAL, or are the entry's arguments.
+#ifndef TILECC_IR_MODULE_H
+#define TILECC_IR_MODULE_H
+
+#include "ir/function.h"
+#include "target/tensor_map.h"
+
+// A tensor map whose address, sizes and strides are filled in at launch. Innermost dimension first.
+typedef struct {
+    TensorMapFields fields; // all the rest
+    Expr *sizes[TENSOR_MAP_RANK];
+    Expr *strides[TENSOR_MAP_RANK - 1]; // in bytes
+} TensorMapRecipe;
+
+typedef enum {
+    ARGUMENT_SCALAR,     // var is one of the function's scalar parameters or symbols
+    ARGUMENT_POINTER,    // var holds the global address of tensor `parameter`
+    ARGUMENT_TENSOR_MAP, // var holds the generic address of a map of tensor `parameter`, passed by value
+    ARGUMENT_SCRATCH,    // var holds the address of SCRATCH_BYTES zeroed bytes, for grid barriers and the log
+} ArgumentKind;
+
+enum { SCRATCH_BYTES = 1 << 20 };
+
+typedef struct {
+    ArgumentKind kind;
+    Var *var;
+    int parameter;
+    const TensorMapRecipe *map;
+} Argument;
+
+// The name of the VAR_SPECIAL (uint32) that holds the address of the block's shared memory, a multiple of 1024.
+#define SHARED_SYMBOL "tilecc_shared"
+
+typedef struct {
+    int id; // from 1
+    const Buffer *buffer;
+    int64_t offset, bytes;
+} SharedSlot;
+
+typedef struct {
+    const char *name; // a PTX identifier
+    Position at;
+    Vec(Argument) arguments;
+    Expr *grid[3]; // expressions of the function's scalar parameters and symbols
+    int cluster[3];
+    int threads;
+    int64_t shared_bytes;
+    Vec(SharedSlot) shared;
+    int min_blocks;   // for .minnctapersm; 0 for none
+    bool persistent;  // grid[0] counts work: launch that many blocks or as many as are resident at once, if fewer
+    bool cooperative; // all blocks must be resident at once
+    Block body;
+} Entry;
+
+typedef struct {
+    const Function *function;
+    Vec(Entry *) entries;
+    Vec(bool) written;       // by parameter: whether any kernel may write it
+    Vec(const char *) notes; // what the middle end could not do well, for the report
+} Module;
+
+#endif

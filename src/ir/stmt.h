@@ -1,0 +1,214 @@
+// Structured statements, at the level of tiles and of single threads.
+//
+// The builder makes tile-level code, which every thread of a block runs together in program order. Planning rewrites
+// it in the same terms. Lowering leaves per-thread code: see module.h.
+#ifndef TILECC_IR_STMT_H
+#define TILECC_IR_STMT_H
+
+#include "ir/buffer.h"
+
+typedef struct Stmt Stmt;
+typedef Vec(Stmt *) Block;
+
+typedef enum {
+    STMT_LET,      // var = value, visible to the end of its block
+    STMT_STORE,    // store.target = value, which has the buffer's type
+    STMT_IF,       // if value: body, else: otherwise
+    STMT_FOR,      // for var from 0 to value - 1: body. value reads no memory.
+    STMT_FOREVER,  // body, until it breaks. `while c` begins with `if not c: break`.
+    STMT_BREAK,    // of the innermost STMT_FOR or STMT_FOREVER
+    STMT_CONTINUE, // likewise
+    STMT_RETURN,   // the thread exits
+    STMT_PARALLEL, // holds no other tile operation: directly nested parallel loops are merged into one
+    STMT_COPY,
+    STMT_GEMM,
+    STMT_REDUCE,
+    STMT_SCAN,
+    STMT_CALL,        // var, if not NULL, takes the result
+    STMT_INSTRUCTION, // per-thread code only
+} StmtKind;
+
+typedef struct {
+    Expr *target;     // an EXPR_ADDRESS
+    bool accumulates; // an update of a reducer, made once for each iteration of a parallel loop
+} Store;
+
+typedef enum { LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTORIZED, LOOP_PIPELINED } LoopKind;
+
+typedef struct {
+    LoopKind kind;
+    int stages;
+} Loop;
+
+typedef struct {
+    int rank;
+    Var *vars[MAX_RANK];
+    Expr *extents[MAX_RANK]; // they read no memory, and may be known only at run time
+    int coalesced_width;     // 0 if not given
+    const Layout *layout;    // which thread runs each iteration: the user's, or else chosen by planning
+} Parallel;
+
+typedef enum {
+    COPY_PLAIN,   // T.copy: complete when the statement ends
+    COPY_ASYNC,   // T.async_copy: cp.async and a commit, with no wait
+    COPY_TMA,     // T.tma_copy: a load tells `barrier` what to expect without arriving; a store commits without waiting
+    COPY_CLUSTER, // T.copy_cluster: into block `peer`, or a load multicast to `cluster_mask`
+} CopyMode;
+
+typedef enum { PREFER_NOTHING, PREFER_TMA, PREFER_CP_ASYNC, PREFER_SYNC } Preference;
+typedef enum { EVICT_NORMAL, EVICT_FIRST, EVICT_LAST } Eviction;
+
+// The source is a whole NHWC tensor. Row r, column c of the 2-D target is channel k % C of the tap k / C of output
+// pixel `pixel + r`, where k = `column + c`.
+typedef struct {
+    int kernel, stride, dilation, pad; // kernel is 0 when the copy is no im2col
+    Expr *pixel, *column;
+} Im2col;
+
+// Leaving out extents of 1, the two regions have the same extents in the same order. Only im2col, gathers, scatters
+// and copies to a peer differ; the last pair their elements in row-major order.
+typedef struct {
+    Region source, target;
+    CopyMode mode;
+    Combine combine; // a tile-wide atomic, unless COMBINE_NONE
+    Preference prefer;
+    bool disable_tma;
+    Eviction eviction;
+    int coalesced_width;       // 0 if not given
+    const Layout *loop_layout; // or NULL
+    Expr *barrier;             // an EXPR_ADDRESS, or NULL
+    int leader_threads;        // one thread in each group of this many issues the copy; 0 for one in all
+    Expr *peer;
+    int cluster_mask;
+    Im2col im2col;
+    Expr *rows[4];         // gather4 and scatter4: the global side's rows, its region giving the columns
+    Duplication multicast; // from shared to tensor memory
+    struct CopyPlan *plan;
+} Copy;
+
+typedef enum { POLICY_SQUARE, POLICY_FULL_ROW, POLICY_FULL_COLUMN } WarpPolicy;
+
+typedef enum {
+    GEMM_PLAIN,   // T.gemm: complete when the statement ends
+    GEMM_WGMMA,   // T.wgmma_gemm: commits, with no wait
+    GEMM_TCGEN05, // T.tcgen05_gemm: commits to `barrier` if there is one, with no wait
+} GemmMode;
+
+// c += a b. Each region's last two dimensions are the matrix, with constant extents; the others have extent 1.
+typedef struct {
+    Region a, b, c;
+    bool transpose_a, transpose_b;
+    WarpPolicy policy;
+    GemmMode mode;
+    Expr *clear;   // bool: c = a b
+    Expr *barrier; // an EXPR_ADDRESS, or NULL
+    struct GemmPlan *plan;
+} Gemm;
+
+enum { ACROSS_PARTIALS = -1 };
+
+// A reduction's target has the source's extents without `dim`, give or take extents of 1. A scan's has the source's.
+typedef struct {
+    Region source, target;
+    int dim; // of the source's buffer; ACROSS_PARTIALS merges a reducer's partial results
+    Combine combine;
+    bool absolute, propagates_nan;
+    bool clear;   // reductions: overwrite the target instead of merging with it
+    bool reverse; // scans
+    struct ReducePlan *plan;
+} Reduce;
+
+// Operations with an effect. Each comment lists the arguments; `barrier` and `place` are EXPR_ADDRESS.
+typedef enum {
+    CALL_SYNC_THREADS,   // none for the threads that reach it, or: id, count
+    CALL_NAMED_ARRIVE,   // id, count
+    CALL_SYNC_WARP,      // mask
+    CALL_SYNC_CLUSTER,   //
+    CALL_CLUSTER_ARRIVE, // relaxed (bool constant)
+    CALL_CLUSTER_WAIT,   //
+    CALL_SYNC_GRID,      //
+    CALL_ARRIVE,         // barrier, and optionally the rank of the block that owns it
+    CALL_EXPECT,         // barrier, bytes
+    CALL_ARRIVE_EXPECT,  // barrier, bytes
+    CALL_WAIT,           // barrier, parity
+    CALL_ASYNC_COMMIT,   // for cp.async
+    CALL_ASYNC_WAIT,     // groups left in flight (constant)
+    CALL_ASYNC_ARRIVE,   // barrier: arrives, within its count, once this thread's cp.async have landed
+    CALL_STORE_COMMIT,   // for bulk stores
+    CALL_STORE_WAIT,     // groups left in flight (constant), only until their sources are read (bool constant)
+    CALL_WGMMA_WAIT,     // groups left in flight (constant)
+    CALL_PROXY_FENCE,    //
+    CALL_SET_REGISTERS,  // count (constant), increase (bool constant)
+    CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value
+    CALL_ATOMIC_LOAD,    // place
+    CALL_SHUFFLE,        // mask, value, lane, width
+    CALL_SHUFFLE_XOR,    // mask, value, lane mask, width
+    CALL_SHUFFLE_UP,     // mask, value, distance, width
+    CALL_SHUFFLE_DOWN,   // mask, value, distance, width
+    CALL_COUNT
+} Callee;
+
+typedef enum { ORDER_RELAXED, ORDER_ACQUIRE, ORDER_RELEASE, ORDER_ACQ_REL, ORDER_SEQ_CST } MemoryOrder;
+
+typedef struct {
+    Callee callee;
+    Exprs args;
+    Combine combine;
+    MemoryOrder order;
+    const char *text;
+} Call;
+
+typedef enum {
+    OPERAND_VALUE,    // an immediate if constant, else a register of the expression's type
+    OPERAND_REGISTER, // a register even if constant
+    OPERAND_MEMORY,   // printed in brackets, with a constant term as the offset
+    OPERAND_WRITTEN,  // an EXPR_VAR that this instruction binds, or the EXPR_ADDRESS of a local element
+    OPERAND_UPDATED,  // the EXPR_ADDRESS of a local element that is read and written in place
+} OperandRole;
+
+typedef struct {
+    OperandRole role;
+    Expr *expr;
+} Operand;
+
+// PTX text in which each `$` stands for the next operand. It may be several lines with labels, within braces; a
+// single instruction has no semicolon. 8-bit and narrower values travel in 16-bit registers, extended by their sign.
+typedef struct {
+    const char *text;
+    Vec(Operand) operands;
+    Expr *guard;    // or NULL. Where it is false, the written operands keep their values.
+    bool removable; // has no effect but on its operands
+    int buffer;     // the id of the SharedSlot that it addresses, or 0
+} Instruction;
+
+struct Stmt {
+    StmtKind kind;
+    Position at;
+    Var *var;
+    Expr *value;
+    Block body, otherwise;
+    union {
+        Store store;
+        Loop loop;
+        Parallel parallel;
+        Copy copy;
+        Gemm gemm;
+        Reduce reduce; // scans too
+        Call call;
+        Instruction instruction;
+    };
+};
+
+// Each appends a new statement to the block and returns it.
+Stmt *block_add(Ir *ir, Block *block, StmtKind kind, Position at);
+Stmt *block_store(Ir *ir, Block *block, Position at, Expr *target, Expr *value);
+Stmt *block_if(Ir *ir, Block *block, Position at, Expr *condition);
+Stmt *block_for(Ir *ir, Block *block, Position at, const char *name, Expr *trips, LoopKind kind);
+Stmt *block_call(Ir *ir, Block *block, Position at, Callee callee, int count, Expr *const *args);
+
+// Binds value to a new variable, and returns the expression that reads it.
+Expr *block_let(Ir *ir, Block *block, Position at, const char *name, Expr *value);
+
+void block_append(Ir *ir, Block *block, Block more);
+
+#endif

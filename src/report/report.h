@@ -1,0 +1,11 @@
+// Shows what planning chose, and why.
+#ifndef TILECC_REPORT_REPORT_H
+#define TILECC_REPORT_REPORT_H
+
+#include "ir/module.h"
+#include "plan/plan.h"
+
+const char *report_text(const Compilation *compilation, const Module *module);
+const char *report_json(const Compilation *compilation, const Module *module);
+
+#endif
