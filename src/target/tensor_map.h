@@ -25,6 +25,7 @@ typedef enum {
     MAP_16U4_ALIGN8B,
     MAP_16U4_ALIGN16B,
     MAP_16U6_ALIGN16B,
+    MAP_TYPE_COUNT
 } MapType;
 
 // The arguments of cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col. Innermost dimension first.
@@ -44,6 +45,18 @@ typedef struct {
 
 // The type that moves these elements bit for bit.
 MapType tensor_map_type(DType type);
+
+// The driver's name without its prefix, such as "FLOAT16".
+const char *tensor_map_type_name(MapType type);
+
+// The room that one element takes in shared memory.
+int tensor_map_type_bits(MapType type);
+
+// The driver's number for an interleave, swizzle or L2 promotion, whose smallest choices are 16, 32 and 64 bytes.
+int tensor_map_enumerator(int bytes, int smallest);
+
+// What the address and every stride must be a multiple of.
+int tensor_map_alignment(const TensorMapFields *map);
 
 // NULL, or the first rule that the map breaks, with its numbers.
 const char *tensor_map_why_rejected(Context *context, const TensorMapFields *map);
