@@ -27,7 +27,7 @@ void *vec_grow(Context *context, void *items, int count, int *capacity, size_t i
 
 // Points `item` at each item in turn. The vector must not grow meanwhile.
 #define vec_each(item, vec)                                                                                            \
-    for (__typeof__((vec).items) item = (vec).items; (item) && (item) < (vec).items + (vec).count; (item)++)
+    for (__typeof__(*(vec).items) *item = (vec).items; (item) && (item) < (vec).items + (vec).count; (item)++)
 
 #define vec_last(vec) ((vec).items[(vec).count - 1])
 
