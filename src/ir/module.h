@@ -6,6 +6,7 @@
 #ifndef TILECC_IR_MODULE_H
 #define TILECC_IR_MODULE_H
 
+#include "base/log.h"
 #include "ir/function.h"
 #include "target/tensor_map.h"
 
@@ -20,7 +21,8 @@ typedef enum {
     ARGUMENT_SCALAR,     // var is one of the function's scalar parameters or symbols
     ARGUMENT_POINTER,    // var holds the global address of tensor `parameter`
     ARGUMENT_TENSOR_MAP, // var holds the generic address of a map of tensor `parameter`, passed by value
-    ARGUMENT_SCRATCH,    // var holds the address of SCRATCH_BYTES zeroed bytes, for grid barriers and the log
+    ARGUMENT_SCRATCH,    // var holds the address of SCRATCH_BYTES zeroed bytes, for grid barriers
+    ARGUMENT_LOG,        // var holds the global address of the log: see base/log.h
 } ArgumentKind;
 
 enum { SCRATCH_BYTES = 1 << 20 };
@@ -59,8 +61,9 @@ typedef struct {
 typedef struct {
     const Function *function;
     Vec(Entry *) entries;
-    Vec(bool) written;       // by parameter: whether any kernel may write it
-    Vec(const char *) notes; // what the middle end could not do well, for the report
+    Vec(bool) written;        // by parameter: whether any kernel may write it
+    Vec(const char *) notes;  // what the middle end could not do well, for the report
+    Vec(LogMessage) messages; // what the entries may write to the log
 } Module;
 
 #endif
