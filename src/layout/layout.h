@@ -45,6 +45,10 @@ typedef struct {
     int bits, base, shift;
 } Swizzle;
 
+static inline int64_t swizzle_apply(Swizzle swizzle, int64_t offset) {
+    return offset ^ (offset >> (swizzle.base + swizzle.shift) & ((1 << swizzle.bits) - 1)) << swizzle.base;
+}
+
 typedef struct {
     int replicas;
     int64_t span[AXIS_COUNT];

@@ -1,0 +1,191 @@
+// Visiting and rewriting expressions and statements.
+#include "ir/walk.h"
+
+void block_visit(Block block, void (*visit)(Stmt *stmt, void *data), void *data) {
+    vec_each (stmt, block) {
+        visit(*stmt, data);
+        block_visit((*stmt)->body, visit, data);
+        block_visit((*stmt)->otherwise, visit, data);
+    }
+}
+
+void stmt_each_region(Stmt *stmt, void (*visit)(Region *region, bool written, void *data), void *data) {
+    if (stmt->kind == STMT_COPY) {
+        visit(&stmt->copy.source, false, data);
+        visit(&stmt->copy.target, true, data);
+    } else if (stmt->kind == STMT_GEMM) {
+        visit(&stmt->gemm.a, false, data);
+        visit(&stmt->gemm.b, false, data);
+        visit(&stmt->gemm.c, true, data);
+    } else if (stmt->kind == STMT_REDUCE || stmt->kind == STMT_SCAN) {
+        visit(&stmt->reduce.source, false, data);
+        visit(&stmt->reduce.target, true, data);
+    }
+}
+
+typedef struct {
+    void (*visit)(Expr **slot, void *data);
+    void *data;
+} SlotVisitor;
+
+static void visit_slots(const SlotVisitor *visitor, Expr **slots, int count) {
+    for (int i = 0; i < count; i++)
+        if (slots[i]) visitor->visit(&slots[i], visitor->data);
+}
+
+static void visit_region_slots(Region *region, bool written, void *visitor) {
+    (void)written;
+    visit_slots(visitor, region->origin, region->buffer->rank);
+    visit_slots(visitor, region->extent, region->buffer->rank);
+}
+
+void stmt_each_expr(Stmt *stmt, void (*visit)(Expr **slot, void *data), void *data) {
+    SlotVisitor visitor = {visit, data};
+    visit_slots(&visitor, &stmt->value, 1);
+    stmt_each_region(stmt, visit_region_slots, &visitor);
+    switch (stmt->kind) {
+    case STMT_STORE: visit_slots(&visitor, &stmt->store.target, 1); break;
+    case STMT_PARALLEL: visit_slots(&visitor, stmt->parallel.extents, stmt->parallel.rank); break;
+    case STMT_COPY:
+        visit_slots(&visitor, &stmt->copy.barrier, 1);
+        visit_slots(&visitor, &stmt->copy.peer, 1);
+        visit_slots(&visitor, &stmt->copy.im2col.pixel, 1);
+        visit_slots(&visitor, &stmt->copy.im2col.column, 1);
+        visit_slots(&visitor, stmt->copy.rows, COUNT_OF(stmt->copy.rows));
+        break;
+    case STMT_GEMM:
+        visit_slots(&visitor, &stmt->gemm.clear, 1);
+        visit_slots(&visitor, &stmt->gemm.barrier, 1);
+        break;
+    case STMT_CALL: visit_slots(&visitor, stmt->call.args.items, stmt->call.args.count); break;
+    case STMT_INSTRUCTION:
+        visit_slots(&visitor, &stmt->instruction.guard, 1);
+        vec_each (operand, stmt->instruction.operands) visit_slots(&visitor, &operand->expr, 1);
+        break;
+    default: break;
+    }
+}
+
+typedef struct {
+    Ir *ir;
+    unsigned uses;
+    void (*visit)(Expr *expr, void *data);
+    void *data;
+    Map seen;
+} NodeVisitor;
+
+static void visit_nodes(NodeVisitor *visitor, Expr *expr) {
+    if (!(expr->uses & visitor->uses) || map_get(&visitor->seen, expr)) return;
+    map_put(visitor->ir->context, &visitor->seen, expr, expr);
+    for (int i = 0; i < expr->count; i++) visit_nodes(visitor, expr->args[i]);
+    visitor->visit(expr, visitor->data);
+}
+
+void expr_visit(Ir *ir, Expr *expr, unsigned uses, void (*visit)(Expr *expr, void *data), void *data) {
+    visit_nodes(&(NodeVisitor){ir, uses, visit, data, {0}}, expr);
+}
+
+static bool mentions(Ir *ir, Expr *expr, const Expr *wanted, Map *seen) {
+    if (expr == wanted) return true;
+    if (expr->newest < wanted->id || !expr->count || map_get(seen, expr)) return false;
+    map_put(ir->context, seen, expr, expr);
+    for (int i = 0; i < expr->count; i++)
+        if (mentions(ir, expr->args[i], wanted, seen)) return true;
+    return false;
+}
+
+bool expr_mentions(Ir *ir, Expr *expr, const Var *var) {
+    return mentions(ir, expr, var->expr, &(Map){0});
+}
+
+void rewriter_bind(Rewriter *rewriter, const Var *var, Expr *value) {
+    map_put(rewriter->ir->context, &rewriter->done, var->expr, expr_cast(rewriter->ir, var->expr->type, value));
+}
+
+Expr *rewrite_expr(Rewriter *rewriter, Expr *expr) {
+    if (expr_is_const(expr) && !rewriter->foreign) return expr;
+    Expr *result = map_get(&rewriter->done, expr);
+    if (result) return result;
+
+    Expr *args[MAX_RANK];
+    bool changed = rewriter->foreign;
+    for (int i = 0; i < expr->count; i++) {
+        args[i] = rewrite_expr(rewriter, expr->args[i]);
+        changed |= args[i] != expr->args[i];
+    }
+    if (rewriter->node) result = rewriter->node(rewriter, expr, args);
+    if (!result && rewriter->buffer && (expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS))
+        result = (expr->op == EXPR_LOAD ? expr_load : expr_address)(rewriter->ir,
+                                                                    rewriter->buffer(rewriter, expr->buffer), args);
+    if (!result) result = changed ? expr_rebuild(rewriter->ir, expr, args) : expr;
+    map_put(rewriter->ir->context, &rewriter->done, expr, result);
+    return result;
+}
+
+static void rewrite_slot(Expr **slot, void *rewriter) {
+    *slot = rewrite_expr(rewriter, *slot);
+}
+
+static void replace_region_buffer(Region *region, bool written, void *data) {
+    (void)written;
+    Rewriter *rewriter = data;
+    region->buffer = rewriter->buffer(rewriter, region->buffer);
+}
+
+void rewrite_operands(Rewriter *rewriter, Stmt *stmt) {
+    stmt_each_expr(stmt, rewrite_slot, rewriter);
+    if (rewriter->buffer) stmt_each_region(stmt, replace_region_buffer, rewriter);
+}
+
+static Var *rebind(Rewriter *rewriter, const Var *old, Var *fresh) {
+    rewriter_bind(rewriter, old, fresh->expr);
+    return fresh;
+}
+
+static void copy_operand_lists(Rewriter *rewriter, Stmt *stmt) {
+    Context *context = rewriter->ir->context;
+    if (stmt->kind == STMT_CALL) {
+        Exprs *args = &stmt->call.args;
+        args->items = duplicate(context, args->items, (size_t)args->count * sizeof(Expr *));
+        args->capacity = args->count;
+    } else if (stmt->kind == STMT_INSTRUCTION) {
+        Instruction *instruction = &stmt->instruction;
+        instruction->operands.items =
+            duplicate(context, instruction->operands.items, (size_t)instruction->operands.count * sizeof(Operand));
+        instruction->operands.capacity = instruction->operands.count;
+        vec_each (operand, instruction->operands)
+            if (operand->role == OPERAND_WRITTEN && operand->expr->op == EXPR_VAR)
+                rebind(rewriter, operand->expr->var, var_like(rewriter->ir, operand->expr->var->name, operand->expr));
+    }
+}
+
+Stmt *rewrite_stmt(Rewriter *rewriter, const Stmt *stmt) {
+    Ir *ir = rewriter->ir;
+    Stmt *copy = duplicate(ir->context, stmt, sizeof *stmt);
+    copy_operand_lists(rewriter, copy);
+    rewrite_operands(rewriter, copy);
+    const Var *var = stmt->var;
+    if (var && stmt->kind == STMT_FOR)
+        copy->var = rebind(rewriter, var, var_counting(ir, var->name, expr_cast(ir, var->expr->type, copy->value)));
+    else if (var)
+        copy->var = rebind(rewriter, var, var_like(ir, var->name, var->expr));
+    for (int dim = 0; stmt->kind == STMT_PARALLEL && dim < stmt->parallel.rank; dim++) {
+        var = stmt->parallel.vars[dim];
+        copy->parallel.vars[dim] = rebind(rewriter, var, var_like(ir, var->name, var->expr));
+    }
+    copy->body = rewrite_block(rewriter, stmt->body);
+    copy->otherwise = rewrite_block(rewriter, stmt->otherwise);
+    return copy;
+}
+
+Block rewrite_block(Rewriter *rewriter, Block block) {
+    Block copy = {0};
+    vec_each (stmt, block) vec_push(rewriter->ir->context, &copy, rewrite_stmt(rewriter, *stmt));
+    return copy;
+}
+
+Expr *expr_substitute(Ir *ir, Expr *expr, const Var *var, Expr *value) {
+    Rewriter rewriter = {.ir = ir};
+    rewriter_bind(&rewriter, var, value);
+    return rewrite_expr(&rewriter, expr);
+}
