@@ -1,0 +1,152 @@
+// Runs a syntax tree, driving the builder.
+//
+// Every value is the builder's. What only this front end knows (functions, built-ins and modules) is an Object, and
+// travels as a lambda of the builder's, so that it can sit in tuples and be passed as a layout's formula.
+#ifndef TILECC_PARSE_STAGE_H
+#define TILECC_PARSE_STAGE_H
+
+#include "parse/parse.h"
+#include "parse/syntax.h"
+
+enum {
+    STEP_LIMIT = 4000000,     // expressions and statements run, counting each trip of a loop that is unrolled here
+    RECURSION_LIMIT = 1200,   // of those, within one another
+    SEQUENCE_LIMIT = 1 << 20, // items in one tuple
+};
+
+typedef tilecc_value Value;
+typedef Vec(Value *) Values;
+
+typedef struct Scope {
+    struct Scope *outer;
+    Map values; // by interned name
+} Scope;
+
+typedef struct {
+    enum { IN_NO_LOOP, IN_UNROLLED_LOOP, IN_KERNEL_LOOP } kind;
+    int depth; // the builder's, where an unrolled loop began
+} LoopState;
+
+// One running function, or the module.
+typedef struct {
+    Scope *scope;
+    bool is_staged; // its `range` and `while` are loops of the kernel
+    bool is_entry;  // it declares the kernel's parameters
+    int depth;      // the builder's, at the call
+    LoopState loop; // the innermost
+    Value *result;
+} Frame;
+
+typedef struct Stager Stager;
+
+typedef struct {
+    Position at;
+    Values values;
+    Vec(const char *) keywords; // one for each value: interned, or NULL
+} Arguments;
+
+typedef Value *Builtin(Stager *stager, const Arguments *arguments);
+
+typedef enum {
+    OBJECT_FUNCTION,
+    OBJECT_BUILTIN,
+    OBJECT_MODULE,  // `name` is its path: "T", "tilecc", "math", or one that means nothing here
+    OBJECT_MISSING, // a parameter of the entry that has no value yet
+} ObjectKind;
+
+typedef struct {
+    ObjectKind kind;
+    Stager *stager;
+    const char *name;
+    Builtin *builtin;
+    const Node *node; // a NODE_DEF or NODE_LAMBDA
+    Scope *scope;     // where it was defined
+    Value **defaults; // by parameter
+} Object;
+
+// A definition, as the file comes to use it.
+typedef struct {
+    const Definition *definition;
+    Value *value;
+    bool is_used, is_assigned;
+} Override;
+
+struct Stager {
+    Context *context;
+    tilecc_builder *builder;
+    Names *names;
+    Map objects;   // Value -> Object
+    Map overrides; // interned name -> Override
+    Map builtins;  // interned name -> Value, once used
+    Frame *frame;
+    Scope *module;
+    Position at; // the builder's
+    int steps, depth;
+    int formulas;      // open layout formulas and run-time `and`, `or` and `if` expressions: no statement may be made
+    bool fault_passed; // a callback left its fault in the context
+};
+
+typedef enum { FLOW_ON, FLOW_BREAK, FLOW_CONTINUE, FLOW_RETURN } Flow;
+
+// ---- Values and names (stage.c) ----
+
+// The builder, with its position set.
+tilecc_builder *builder_at(Stager *stager, Position at);
+
+// These pass on the builder's error if its call failed.
+Value *checked(Stager *stager, Value *value);
+void check(Stager *stager, bool succeeded);
+
+// Counts work against STEP_LIMIT.
+void spend(Stager *stager, Position at, int steps);
+void enter(Stager *stager, Position at);
+
+const char *name_of(Stager *stager, const char *text);
+const char *describe(Stager *stager, Value *value);
+Value *object_value(Stager *stager, Object object);
+Object *object_of(const Stager *stager, const Value *value);
+Value *tuple_of(Stager *stager, Position at, Values values);
+
+// What `for` would see. Fails unless that is known now.
+Values items_of(Stager *stager, Position at, Value *value);
+bool known_truth(Stager *stager, Position at, Value *value);
+
+Scope *scope_within(Stager *stager, Scope *outer);
+void scope_set(Stager *stager, const char *name, Value *value);
+Value *scope_get(Stager *stager, Position at, const char *name);
+
+// What the definitions give that name, or NULL.
+Value *defined_value(Stager *stager, const char *name);
+
+// The same, or else the module's constant of that name.
+Value *configured_value(Stager *stager, const char *name);
+
+// ---- Expressions and statements (stage_expr.c, stage_stmt.c) ----
+
+Value *evaluate(Stager *stager, const Node *node);
+Value *binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b);
+Value *attribute(Stager *stager, Position at, Value *value, const char *name);
+Flow execute(Stager *stager, const Node *node);
+void assign(Stager *stager, const Node *target, Value *value);
+Value *bind(Stager *stager, Position at, const char *name, Value *value, Value *previous);
+
+// ---- Calls (stage_call.c) ----
+
+Value *function_value(Stager *stager, const Node *node);
+Arguments evaluate_arguments(Stager *stager, const Node *call);
+Value *call(Stager *stager, Value *callee, const Arguments *arguments);
+Value *call_language(Stager *stager, const char *name, const Arguments *arguments);
+Value *call_from_builder(void *object, Value *const *values, int count);
+
+// Runs the function that describes the kernel, or makes it.
+void run_entry(Stager *stager, const Object *function);
+
+// ---- Python's own names (builtins.c) ----
+
+// NULL if there is none. A module's names come with their path: "math.sqrt".
+Value *builtin_named(Stager *stager, const char *name);
+Value *module_value(Stager *stager, const char *path);
+Value *module_attribute(Stager *stager, Position at, const char *path, const char *name);
+Value *builtin_range(Stager *stager, const Arguments *arguments);
+
+#endif
