@@ -71,10 +71,11 @@ typedef enum {
     EXPR_NE,
     EXPR_LT,
     EXPR_LE,
-    EXPR_SELECT,  // args[0] ? args[1] : args[2], reading only the chosen arm's memory
-    EXPR_MATH,    // math.function(args...)
-    EXPR_PACK,    // the bits of args[0] below those of args[1], as an unsigned integer twice as wide
-    EXPR_EXTRACT, // the args[1]-th field of args[0], from the low end, of the result's width and type
+    EXPR_SELECT,      // args[0] ? args[1] : args[2], reading only the chosen arm's memory
+    EXPR_MATH,        // math.function(args...)
+    EXPR_PACK,        // the bits of args[0] below those of args[1], as an unsigned integer twice as wide
+    EXPR_EXTRACT,     // the args[1]-th field of args[0], from the low end, of the result's width and type
+    EXPR_INSTRUCTION, // from the middle end on: what the pure PTX instruction `text` makes of args. See ptx/ptx.h.
 } ExprOp;
 
 typedef struct {
@@ -109,6 +110,7 @@ struct Expr {
         Buffer *buffer;
         const Table *table;
         MathCall math;
+        const char *text;
     };
     int count;
     Expr *args[];
@@ -136,6 +138,7 @@ Expr *expr_select(Ir *ir, Expr *condition, Expr *a, Expr *b);
 Expr *expr_math(Ir *ir, MathCall call, Expr *const *args);
 Expr *expr_pack(Ir *ir, Expr *low, Expr *high);
 Expr *expr_extract(Ir *ir, DType type, Expr *whole, int field);
+Expr *expr_instruction(Ir *ir, DType type, const char *text, int count, Expr *const *args); // shared by text's address
 
 // The same operation on other operands, simplified anew.
 Expr *expr_rebuild(Ir *ir, const Expr *expr, Expr *const *args);
@@ -169,7 +172,7 @@ static inline bool expr_is(const Expr *expr, int64_t value) {
 }
 
 // What an operator gives for these operand values: the one definition that folding, the evaluator and the verifier
-// share. Not for EXPR_VAR, EXPR_LOAD or EXPR_ADDRESS. Integer division by zero gives 0. (apply.c)
+// share. Not for variables, memory or instructions. Integer division by zero gives 0. (apply.c)
 Scalar expr_apply(const Expr *expr, const Scalar *args);
 Scalar scalar_cast(DType to, DType from, Scalar value);
 uint64_t scalar_to_bits(DType type, Scalar value);

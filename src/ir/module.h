@@ -43,6 +43,12 @@ typedef struct {
     int64_t offset, bytes;
 } SharedSlot;
 
+// An array that the middle end could not keep in registers. A VAR_SPECIAL of this name holds its local address.
+typedef struct {
+    const char *symbol;
+    int64_t bytes;
+} LocalArray;
+
 typedef struct {
     const char *name; // a PTX identifier
     Position at;
@@ -52,6 +58,7 @@ typedef struct {
     int threads;
     int64_t shared_bytes;
     Vec(SharedSlot) shared;
+    Vec(LocalArray) local_arrays;
     int min_blocks;   // for .minnctapersm; 0 for none
     bool persistent;  // grid[0] counts work: launch that many blocks or as many as are resident at once, if fewer
     bool cooperative; // all blocks must be resident at once

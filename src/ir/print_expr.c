@@ -122,6 +122,7 @@ static const Spelling SPELLINGS[] = {
     [EXPR_NE] = {"!=", COMPARE},       [EXPR_LT] = {"<", COMPARE},
     [EXPR_LE] = {"<=", COMPARE},       [EXPR_SELECT] = {"if_then_else", 0},
     [EXPR_PACK] = {"pack", 0},         [EXPR_EXTRACT] = {"extract", 0},
+    [EXPR_INSTRUCTION] = {"ptx", 0},
 };
 
 static Spelling spelling_of(const Expr *expr) {
@@ -206,6 +207,11 @@ static void print_atom(Printer *printer, Expr *expr) {
     case EXPR_REINTERPRET: print(printer, "T.reinterpret(%e, %t)", expr->args[0], expr->type); break;
     case EXPR_EXTRACT: print(printer, "T.extract(%e, %e, %t)", expr->args[0], expr->args[1], expr->type); break;
     case EXPR_MATH: print_math(printer, expr); break;
+    case EXPR_INSTRUCTION:
+        print(printer, "ptx(%q, ", expr->text);
+        print_list(printer, expr->args, expr->count);
+        print(printer, ")");
+        break;
     default:
         print(printer, "T.%s(", SPELLINGS[expr->op].text);
         print_list(printer, expr->args, expr->count);

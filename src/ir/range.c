@@ -98,6 +98,7 @@ static Range exact_range(const Expr *expr, Range unknown) {
         bool counts_bits = function == MATH_POPCOUNT || function == MATH_CLZ || function == MATH_FFS;
         return counts_bits ? (Range){0, dtype_bits(expr->type), 1} : unknown;
     }
+    case EXPR_INSTRUCTION:
     case EXPR_LOAD:
     case EXPR_ADDRESS: return unknown;
     default: return expr->count == 2 ? binary_range(expr, unknown) : unknown;

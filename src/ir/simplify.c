@@ -232,6 +232,10 @@ Expr *expr_extract(Ir *ir, DType type, Expr *whole, int field) {
                         (Expr *[]){whole, expr_int(ir, field)});
 }
 
+Expr *expr_instruction(Ir *ir, DType type, const char *text, int count, Expr *const *args) {
+    return node_make(ir, &(Expr){.op = EXPR_INSTRUCTION, .type = type, .text = text, .count = count}, args);
+}
+
 Expr *expr_rebuild(Ir *ir, const Expr *expr, Expr *const *args) {
     switch (expr->op) {
     case EXPR_CONST: return node_const(ir, expr->type, expr->value);
@@ -247,6 +251,7 @@ Expr *expr_rebuild(Ir *ir, const Expr *expr, Expr *const *args) {
     case EXPR_MATH: return expr_math(ir, expr->math, args);
     case EXPR_PACK: return expr_pack(ir, args[0], args[1]);
     case EXPR_EXTRACT: return expr_extract(ir, expr->type, args[0], (int)args[1]->min);
+    case EXPR_INSTRUCTION: return expr_instruction(ir, expr->type, expr->text, expr->count, args);
     default: return expr_binary(ir, expr->op, args[0], args[1]);
     }
 }

@@ -1,0 +1,53 @@
+// The list of passes, and the little that they share.
+#include "opt/opt.h"
+
+#include "base/text.h"
+#include "opt/passes.h"
+
+#include <string.h>
+
+static const struct {
+    const char *name;
+    void (*run)(const Unit *unit);
+} PASSES[] = {
+    {"unroll", unroll_loops},        {"registers", assign_registers}, {"dead", remove_dead_code},
+    {"select", select_instructions}, {"hoist", hoist_invariants},
+};
+
+const char *opt_pass_name(int index) {
+    return index < COUNT_OF(PASSES) ? PASSES[index].name : NULL;
+}
+
+void optimize_module(Ir *ir, Module *module, const Target *target,
+                     void (*after_pass)(const char *pass, const Entry *entry, void *data), void *data) {
+    vec_each (entry, module->entries) {
+        Unit unit = {ir, target, module, *entry};
+        for (int i = 0; i < COUNT_OF(PASSES); i++) {
+            PASSES[i].run(&unit);
+            if (after_pass) after_pass(PASSES[i].name, *entry, data);
+        }
+    }
+}
+
+static int nodes_left(const Expr *expr, int nodes) {
+    nodes--;
+    for (int i = 0; i < expr->count && nodes >= 0; i++) nodes = nodes_left(expr->args[i], nodes);
+    return nodes;
+}
+
+bool expr_is_within(const Expr *expr, int nodes) {
+    return nodes_left(expr, nodes) >= 0;
+}
+
+bool block_jumps_away(Block block) {
+    const Stmt *last = block.count ? vec_last(block) : NULL;
+    return last && (last->kind == STMT_BREAK || last->kind == STMT_CONTINUE || last->kind == STMT_RETURN);
+}
+
+void unit_note(const Unit *unit, Position at, const char *message) {
+    Context *context = unit->ir->context;
+    const char *note = at.line ? format_string(context, "line %d: %s", at.line, message) : message;
+    vec_each (earlier, unit->module->notes)
+        if (!strcmp(*earlier, note)) return;
+    vec_push(context, &unit->module->notes, note);
+}

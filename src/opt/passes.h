@@ -1,0 +1,49 @@
+// The passes of the middle end, in the order that they run. Each rewrites one entry's body.
+#ifndef TILECC_OPT_PASSES_H
+#define TILECC_OPT_PASSES_H
+
+#include "ir/module.h"
+#include "target/target.h"
+
+typedef struct {
+    Ir *ir;
+    const Target *target;
+    Module *module;
+    Entry *entry;
+} Unit;
+
+void unroll_loops(const Unit *unit);
+
+// From here on every buffer is one register. It is read only as the whole value of a let or of an instruction's
+// operand, and all other expressions are pure.
+void assign_registers(const Unit *unit);
+
+void remove_dead_code(const Unit *unit);
+
+// From here on expressions are as ptx/ptx.h describes them.
+void select_instructions(const Unit *unit);
+
+void hoist_invariants(const Unit *unit);
+
+// ---- Shared by the passes (opt.c) ----
+
+enum { MAX_EXPR_ARGS = 4 };
+
+// Whether the expression, written out as a tree, has at most that many nodes.
+bool expr_is_within(const Expr *expr, int nodes);
+
+// Whether control never passes the block's end.
+bool block_jumps_away(Block block);
+
+static inline bool operand_is_written(const Operand *operand) {
+    return operand->role == OPERAND_WRITTEN || operand->role == OPERAND_UPDATED;
+}
+
+static inline bool stmt_is_loop(const Stmt *stmt) {
+    return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
+}
+
+// Tells the user, once, of something that will be slow.
+void unit_note(const Unit *unit, Position at, const char *message);
+
+#endif

@@ -1,0 +1,68 @@
+// The vocabulary in which the mathematical functions are written, once for float32 and float64. Every step is one
+// correctly rounded instruction, which nothing later fuses or reorders.
+#ifndef TILECC_OPT_SELECT_FORMULA_H
+#define TILECC_OPT_SELECT_FORMULA_H
+
+#include "opt/select/select.h"
+
+// Any function from MATH_EXP to MATH_FMOD. y is read only by those that take two arguments. (transcendental.c)
+Expr *transcendental(Selector *selector, MathFunction function, bool fast, Expr *x, Expr *y);
+
+static inline bool is_double(const Expr *x) {
+    return x->type == TYPE_F64;
+}
+
+static inline Expr *number(Selector *selector, const Expr *like, double value) {
+    return expr_real(selector->ir, like->type, value);
+}
+
+static inline Expr *plus(Selector *selector, Expr *a, Expr *b) {
+    return typed2(selector, "add.rn", a, b);
+}
+
+static inline Expr *minus(Selector *selector, Expr *a, Expr *b) {
+    return typed2(selector, "sub.rn", a, b);
+}
+
+static inline Expr *times(Selector *selector, Expr *a, Expr *b) {
+    return typed2(selector, "mul.rn", a, b);
+}
+
+// a * b + c
+static inline Expr *fused(Selector *selector, Expr *a, Expr *b, Expr *c) {
+    return typed3(selector, "fma.rn", a, b, c);
+}
+
+static inline Expr *negated(Selector *selector, Expr *x) {
+    return expr_unary(selector->ir, EXPR_NEG, x);
+}
+
+static inline Expr *magnitude(Selector *selector, Expr *x) {
+    return expr_math(selector->ir, (MathCall){MATH_ABS, ROUND_DEFAULT}, &x);
+}
+
+static inline Expr *with_sign_of(Selector *selector, Expr *size, Expr *sign) {
+    return typed2(selector, "copysign", sign, size);
+}
+
+static inline Expr *to_integral(Selector *selector, const char *stem, Expr *x) {
+    return typed1(selector, with_type(selector, stem, x->type), x);
+}
+
+static inline Expr *below(Selector *selector, Expr *x, double limit) {
+    return expr_binary(selector->ir, EXPR_LT, x, number(selector, x, limit));
+}
+
+static inline Expr *above(Selector *selector, Expr *x, double limit) {
+    return expr_binary(selector->ir, EXPR_LT, number(selector, x, limit), x);
+}
+
+static inline Expr *equals(Selector *selector, Expr *x, double value) {
+    return expr_binary(selector->ir, EXPR_EQ, x, number(selector, x, value));
+}
+
+static inline Expr *choose(Selector *selector, Expr *condition, Expr *a, Expr *b) {
+    return expr_select(selector->ir, condition, a, b);
+}
+
+#endif

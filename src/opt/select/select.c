@@ -1,0 +1,179 @@
+// The driver of instruction selection: expands every expression until only instructions are left.
+#include "opt/select/select.h"
+
+#include "base/text.h"
+#include "ir/walk.h"
+
+typedef struct {
+    Expr *selected;
+    int uses;
+} Note;
+
+static const char BRANCH[] = "branch";
+
+static Note *note_of(Selector *selector, const Expr *expr) {
+    return NOTE_OF(selector->ir->context, &selector->notes, Note, expr);
+}
+
+// ---- Opcodes ----
+
+const char *spell(Selector *selector, const char *stem, const char *suffix) {
+    Context *context = selector->ir->context;
+    Map *by_suffix = map_get(&selector->spellings, stem);
+    if (!by_suffix) {
+        by_suffix = NEW(context, Map);
+        map_put(context, &selector->spellings, stem, by_suffix);
+    }
+    const char *joined = map_get(by_suffix, suffix);
+    if (joined) return joined;
+    joined = format_string(context, "%s%s", stem, suffix);
+    map_put(context, by_suffix, suffix, (void *)joined);
+    return joined;
+}
+
+const char *with_type(Selector *selector, const char *stem, DType type) {
+    static const char *const SUFFIXES[TYPE_COUNT] = {
+        [TYPE_I4] = ".s16",  [TYPE_U4] = ".u16",    [TYPE_I8] = ".s16",  [TYPE_U8] = ".u16",   [TYPE_I16] = ".s16",
+        [TYPE_U16] = ".u16", [TYPE_I32] = ".s32",   [TYPE_U32] = ".u32", [TYPE_I64] = ".s64",  [TYPE_U64] = ".u64",
+        [TYPE_F16] = ".f16", [TYPE_BF16] = ".bf16", [TYPE_F32] = ".f32", [TYPE_TF32] = ".f32", [TYPE_F64] = ".f64",
+    };
+    ENSURE(selector->ir->context, SUFFIXES[type]);
+    return spell(selector, stem, SUFFIXES[type]);
+}
+
+const char *with_width(Selector *selector, const char *stem, DType type) {
+    int bits = register_bits(type);
+    return spell(selector, stem, bits == 1 ? ".pred" : bits == 16 ? ".b16" : bits == 32 ? ".b32" : ".b64");
+}
+
+// ---- Expressions ----
+
+int use_count(Selector *selector, const Expr *expr) {
+    return note_of(selector, expr)->uses;
+}
+
+Expr *rarely(Selector *selector, Expr *condition, Expr *rare, Expr *usual) {
+    return apply3(selector, usual->type, BRANCH, condition, rare, usual);
+}
+
+static Expr *expand_select(Selector *selector, Expr *expr) {
+    Ir *ir = selector->ir;
+    Expr *condition = expr->args[0], *a = expr->args[1], *b = expr->args[2];
+    if (expr->type == TYPE_BOOL)
+        return expr_binary(ir, EXPR_OR, ix_and(ir, condition, a), ix_and(ir, ix_not(ir, condition), b));
+    if (condition->op == EXPR_NOT) return expr_select(ir, condition->args[0], b, a);
+    bool is_real = dtype_is_float(a->type) && dtype_bits(a->type) >= 32;
+    return apply3(selector, a->type, (is_real ? with_type : with_width)(selector, "selp", a->type), a, b, condition);
+}
+
+Expr *expand(Selector *selector, Expr *expr) {
+    switch (expr->op) {
+    case EXPR_CONST:
+    case EXPR_VAR:
+    case EXPR_LOAD:
+    case EXPR_ADDRESS:
+    case EXPR_LOOKUP:
+    case EXPR_INSTRUCTION: return NULL;
+    case EXPR_CAST: return expand_cast(selector, expr);
+    case EXPR_REINTERPRET: return expand_reinterpret(selector, expr);
+    case EXPR_PACK: return expand_pack(selector, expr);
+    case EXPR_EXTRACT: return expand_extract(selector, expr);
+    case EXPR_SELECT: return expand_select(selector, expr);
+    case EXPR_MATH:
+        return (dtype_is_float(expr->args[0]->type) ? expand_float_math : expand_integer_math)(selector, expr);
+    default: return (dtype_is_float(expr->args[0]->type) ? expand_float : expand_integer)(selector, expr);
+    }
+}
+
+// A lookup may be worked out where its guard does not hold, so it must never leave its table.
+static Expr *table_index(Selector *selector, const Expr *lookup) {
+    Expr *index = lookup->args[0];
+    bool inside = index->min >= 0 && index->max < lookup->table->count;
+    index = expr_cast(selector->ir, TYPE_U32, index);
+    return inside ? index : by_constant(selector, EXPR_MIN, index, lookup->table->count - 1);
+}
+
+static Expr *select_expr(Selector *selector, Expr *expr);
+
+static Expr *select_operands(Selector *selector, Expr *expr) {
+    Ir *ir = selector->ir;
+    if (expr->op == EXPR_LOOKUP)
+        return expr_lookup(ir, expr->table, select_expr(selector, table_index(selector, expr)));
+    Expr *args[MAX_EXPR_ARGS] = {0};
+    for (int i = 0; i < expr->count; i++) args[i] = select_expr(selector, expr->args[i]);
+    if (expr->text == BRANCH) return expr_select(ir, args[0], args[1], args[2]);
+    return expr_instruction(ir, expr->type, expr->text, expr->count, args);
+}
+
+static Expr *select_expr(Selector *selector, Expr *expr) {
+    if (!expr->count || expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS) return expr;
+    Note *note = note_of(selector, expr);
+    if (note->selected) return note->selected;
+    Expr *simpler = expand(selector, expr);
+    Expr *selected = simpler ? select_expr(selector, simpler) : select_operands(selector, expr);
+    if (expr_is_const(selected) && dtype_is_float(selected->type) != dtype_is_float(expr->type))
+        selected = apply1(selector, expr->type, with_width(selector, "mov", expr->type), selected);
+    return note->selected = selected;
+}
+
+// ---- Addresses ----
+
+// Takes the constant out of a sum, and out of the sums that it scales or widens.
+static Expr *without_offset(Ir *ir, Expr *sum, uint64_t scale, uint64_t *offset) {
+    if (!dtype_is_integer(sum->type)) return sum;
+    if (expr_is_const(sum)) {
+        *offset += scale * (uint64_t)sum->value.integer;
+        return expr_const(ir, sum->type, 0);
+    }
+    Expr *a = sum->count ? sum->args[0] : NULL, *b = sum->count > 1 ? sum->args[1] : NULL;
+    if (sum->op == EXPR_ADD) {
+        a = without_offset(ir, a, scale, offset);
+        b = without_offset(ir, b, scale, offset);
+    } else if (sum->op == EXPR_MUL && expr_is_const(b)) {
+        a = without_offset(ir, a, scale * (uint64_t)b->value.integer, offset);
+    } else if (sum->op == EXPR_CAST && (a->type == TYPE_I32 || dtype_bits(a->type) >= dtype_bits(sum->type))) {
+        a = without_offset(ir, a, scale, offset);
+    } else {
+        return sum;
+    }
+    bool same = a == sum->args[0] && (!b || b == sum->args[1]);
+    return same ? sum : expr_rebuild(ir, sum, (Expr *[]){a, b});
+}
+
+static Expr *select_address(Selector *selector, Expr *address) {
+    Ir *ir = selector->ir;
+    uint64_t wrapped = 0;
+    Expr *base = without_offset(ir, address, 1, &wrapped);
+    int64_t offset = dtype_bits(address->type) == 64 ? (int64_t)wrapped : (int32_t)wrapped;
+    if (expr_is_const(base) || offset != (int32_t)offset) return select_expr(selector, address);
+    base = select_expr(selector, base);
+    if (!dtype_is_integer(base->type)) return select_expr(selector, address);
+    return by_constant(selector, EXPR_ADD, base, offset);
+}
+
+// ---- Statements ----
+
+static void count_uses(Expr **slot, void *data) {
+    Expr *expr = *slot;
+    if (!expr->count || note_of(data, expr)->uses++) return;
+    for (int i = 0; i < expr->count; i++) count_uses(&expr->args[i], data);
+}
+
+static void count_in_stmt(Stmt *stmt, void *data) {
+    stmt_each_expr(stmt, count_uses, data);
+}
+
+static void select_stmt(Stmt *stmt, void *data) {
+    if (stmt->value) stmt->value = select_expr(data, stmt->value);
+    if (stmt->kind != STMT_INSTRUCTION) return;
+    if (stmt->instruction.guard) stmt->instruction.guard = select_expr(data, stmt->instruction.guard);
+    vec_each (operand, stmt->instruction.operands)
+        operand->expr = (operand->role == OPERAND_MEMORY ? select_address : select_expr)(data, operand->expr);
+}
+
+void select_instructions(const Unit *unit) {
+    const Function *function = unit->module->function;
+    Selector selector = {.ir = unit->ir, .target = unit->target, .fast_math = function && function->options.fast_math};
+    block_visit(unit->entry->body, count_in_stmt, &selector);
+    block_visit(unit->entry->body, select_stmt, &selector);
+}

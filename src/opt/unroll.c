@@ -1,0 +1,318 @@
+// Unrolls the loops that ask for it and those whose variable indexes a local array, since registers have no addresses.
+//
+// On the way it substitutes integer lets, so that the simplifier sees each index whole, and drops the branches and
+// guards that become constant. Every variable is made anew in program order, which puts the terms of each sum in the
+// order of the loops that change them.
+#include "base/integer.h"
+#include "base/text.h"
+#include "ir/side_table.h"
+#include "ir/walk.h"
+#include "opt/passes.h"
+
+enum {
+    ASKED_LIMIT = 1 << 16,   // statements that one loop may grow to, if it asks to be unrolled
+    UNASKED_LIMIT = 1 << 14, // ... and if it does not
+    ENTRY_LIMIT = 1 << 19,
+    GUARDED_TRIPS = 32, // a run-time trip count no greater is unrolled too, with a test before each trip
+    INLINED_NODES = 96,
+};
+
+typedef struct {
+    Expr *replacement;
+    int checked, changed; // the times at which the replacement was last found to hold, and last changed
+    bool in_index;
+} Note;
+
+// The innermost loop, if it is being unrolled. Each of its trips that can continue is a loop that runs once, and so
+// is the whole if it can break.
+typedef struct {
+    bool breaks, continues;
+    Buffer *stopped; // with both: carries a break out of its trip
+} Exits;
+
+typedef struct {
+    const Unit *unit;
+    Ir *ir;
+    SideTable notes;
+    int now, statements;
+    const Exits *exits;
+} Unroller;
+
+static Note *note_of(Unroller *unroller, const Expr *expr) {
+    return NOTE_OF(unroller->ir->context, &unroller->notes, Note, expr);
+}
+
+// ---- Which variables reach an index ----
+
+static void mark_index(Unroller *unroller, const Expr *expr) {
+    if (!(expr->uses & USES_BOUND) || note_of(unroller, expr)->in_index) return;
+    note_of(unroller, expr)->in_index = true;
+    for (int i = 0; i < expr->count; i++) mark_index(unroller, expr->args[i]);
+}
+
+static void mark_access(Expr *expr, void *data) {
+    bool is_access = expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS;
+    if (is_access && !(expr->args[0]->uses & USES_MEMORY)) mark_index(data, expr->args[0]);
+}
+
+static void mark_accesses(Expr **slot, void *data) {
+    expr_visit(((Unroller *)data)->ir, *slot, USES_MEMORY, mark_access, data);
+}
+
+static void mark_block(Unroller *unroller, Block block) {
+    for (int i = block.count - 1; i >= 0; i--) {
+        Stmt *stmt = block.items[i];
+        mark_block(unroller, stmt->body);
+        mark_block(unroller, stmt->otherwise);
+        stmt_each_expr(stmt, mark_accesses, unroller);
+        bool binds = stmt->kind == STMT_LET || stmt->kind == STMT_FOR;
+        if (binds && note_of(unroller, stmt->var->expr)->in_index && !(stmt->value->uses & USES_MEMORY))
+            mark_index(unroller, stmt->value);
+    }
+}
+
+// ---- Substitution ----
+
+static void bind(Unroller *unroller, const Var *var, Expr *value) {
+    Note *note = note_of(unroller, var->expr);
+    note->replacement = value;
+    note->changed = ++unroller->now;
+}
+
+// Simplifies anew only the nodes under which a variable has changed.
+static Expr *substitute(Unroller *unroller, Expr *expr) {
+    if (!(expr->uses & USES_BOUND)) return expr;
+    Note *note = note_of(unroller, expr);
+    if (expr->op == EXPR_VAR) {
+        ENSURE(unroller->ir->context, note->replacement);
+        return note->replacement;
+    }
+    if (note->replacement && note->checked == unroller->now) return note->replacement;
+    Expr *args[MAX_EXPR_ARGS];
+    bool stale = !note->replacement;
+    for (int i = 0; i < expr->count; i++) {
+        Expr *arg = expr->args[i];
+        args[i] = substitute(unroller, arg);
+        stale |= args[i] != arg && note_of(unroller, arg)->changed > note->checked;
+    }
+    Expr *replacement = stale ? expr_rebuild(unroller->ir, expr, args) : note->replacement;
+    if (replacement != note->replacement) note->changed = unroller->now;
+    note->replacement = replacement;
+    note->checked = unroller->now;
+    return replacement;
+}
+
+// A new variable with all that is known of both the old one and its value.
+static Var *renew(Unroller *unroller, const Var *var, const Expr *value) {
+    const Expr *old = var->expr;
+    int64_t min = max64(old->min, value->min), max = min64(old->max, value->max);
+    int64_t divisor = max64(old->divisor, value->divisor);
+    Var *renewed = dtype_is_integer(old->type) && min <= max
+                       ? var_in_range(unroller->ir, var->name, VAR_BOUND, old->type, min, max, divisor)
+                       : var_like(unroller->ir, var->name, old);
+    bind(unroller, var, renewed->expr);
+    return renewed;
+}
+
+// ---- Statements ----
+
+static void copy_block(Unroller *unroller, Block *out, Block block);
+
+static Stmt *add(Unroller *unroller, Block *out, StmtKind kind, Position at) {
+    if (++unroller->statements > ENTRY_LIMIT)
+        fail(unroller->ir->context, at, "this kernel unrolls to more than %d statements for each thread", ENTRY_LIMIT);
+    return block_add(unroller->ir, out, kind, at);
+}
+
+static bool says_more_than(const Expr *var, const Expr *value) {
+    if (!dtype_is_integer(var->type)) return false;
+    return var->min > value->min || var->max < value->max || var->divisor > value->divisor;
+}
+
+static void copy_let(Unroller *unroller, Block *out, const Stmt *stmt) {
+    Expr *value = substitute(unroller, stmt->value);
+    bool is_index = !dtype_is_float(value->type) && !(value->uses & USES_MEMORY);
+    bool inlined = (is_index || !value->count) && expr_is_within(value, INLINED_NODES);
+    if (expr_is_const(value) || (inlined && !says_more_than(stmt->var->expr, stmt->value))) {
+        bind(unroller, stmt->var, value);
+        return;
+    }
+    Stmt *let = add(unroller, out, STMT_LET, stmt->at);
+    let->value = value;
+    let->var = renew(unroller, stmt->var, value);
+}
+
+static void copy_instruction(Unroller *unroller, Block *out, const Stmt *stmt) {
+    Instruction instruction = stmt->instruction;
+    if (instruction.guard) instruction.guard = substitute(unroller, instruction.guard);
+    bool never = instruction.guard && expr_is(instruction.guard, false);
+    if (instruction.guard && expr_is(instruction.guard, true)) instruction.guard = NULL;
+    instruction.operands.capacity = instruction.operands.count;
+    instruction.operands.items =
+        duplicate(unroller->ir->context, instruction.operands.items, sizeof(Operand) * instruction.operands.count);
+    vec_each (operand, instruction.operands) {
+        Expr *expr = operand->expr;
+        if (operand->role != OPERAND_WRITTEN || expr->op != EXPR_VAR)
+            operand->expr = substitute(unroller, expr);
+        else if (never)
+            bind(unroller, expr->var, expr_const(unroller->ir, expr->type, 0));
+        else
+            operand->expr = renew(unroller, expr->var, expr)->expr;
+    }
+    if (!never) add(unroller, out, STMT_INSTRUCTION, stmt->at)->instruction = instruction;
+}
+
+static void copy_if(Unroller *unroller, Block *out, const Stmt *stmt) {
+    Expr *condition = substitute(unroller, stmt->value);
+    if (expr_is_const(condition)) {
+        copy_block(unroller, out, expr_is(condition, true) ? stmt->body : stmt->otherwise);
+        return;
+    }
+    Stmt *branch = add(unroller, out, STMT_IF, stmt->at);
+    branch->value = condition;
+    copy_block(unroller, &branch->body, stmt->body);
+    copy_block(unroller, &branch->otherwise, stmt->otherwise);
+}
+
+static void set_stopped(Unroller *unroller, Block *out, Position at, Buffer *stopped, bool value) {
+    Ir *ir = unroller->ir;
+    block_store(ir, out, at, expr_address(ir, stopped, (Expr *[]){expr_int(ir, 0)}), expr_bool(ir, value));
+}
+
+static void copy_jump(Unroller *unroller, Block *out, const Stmt *stmt) {
+    const Exits *exits = unroller->exits;
+    if (exits && exits->stopped && stmt->kind == STMT_BREAK) set_stopped(unroller, out, stmt->at, exits->stopped, true);
+    add(unroller, out, exits ? STMT_BREAK : stmt->kind, stmt->at);
+}
+
+// ---- Loops ----
+
+static void find_exits(Block block, Exits *exits) {
+    vec_each (stmt, block) {
+        exits->breaks |= (*stmt)->kind == STMT_BREAK;
+        exits->continues |= (*stmt)->kind == STMT_CONTINUE;
+        if ((*stmt)->kind != STMT_IF) continue;
+        find_exits((*stmt)->body, exits);
+        find_exits((*stmt)->otherwise, exits);
+    }
+}
+
+static bool asks_to_unroll(const Stmt *loop) {
+    return loop->loop.kind == LOOP_UNROLLED || loop->loop.kind == LOOP_VECTORIZED;
+}
+
+static bool wants_unrolling(Unroller *unroller, const Stmt *loop, const Expr *trips) {
+    bool indexes = note_of(unroller, loop->var->expr)->in_index;
+    if (!expr_is_const(trips)) return indexes && trips->min > INT64_MIN && trips->max <= GUARDED_TRIPS;
+    return indexes || asks_to_unroll(loop) || trips->max <= 1;
+}
+
+// Saturates just above the greater limit.
+static int64_t unrolled_size(Unroller *unroller, Block block, int64_t trips) {
+    int64_t size = trips > 1 && !block.count;
+    vec_each (item, block) {
+        const Stmt *stmt = *item;
+        bool unrolls = stmt->kind == STMT_FOR && wants_unrolling(unroller, stmt, stmt->value);
+        size += !unrolls + unrolled_size(unroller, stmt->body, unrolls ? stmt->value->max : 1);
+        size += unrolled_size(unroller, stmt->otherwise, 1);
+    }
+    return min64(size * max64(0, min64(trips, ASKED_LIMIT + 1)), ASKED_LIMIT + 1);
+}
+
+static Block *open_once(Unroller *unroller, Block *out, Position at) {
+    return &add(unroller, out, STMT_FOREVER, at)->body;
+}
+
+static void close_once(Unroller *unroller, Block *body, Position at) {
+    if (!block_jumps_away(*body)) add(unroller, body, STMT_BREAK, at);
+}
+
+static void copy_trip(Unroller *unroller, Block *out, const Stmt *loop, const Exits *exits) {
+    Ir *ir = unroller->ir;
+    Block *body = exits->continues ? open_once(unroller, out, loop->at) : out;
+    copy_block(unroller, body, loop->body);
+    if (exits->continues) close_once(unroller, body, loop->at);
+    if (!exits->stopped) return;
+    Stmt *test = block_if(ir, out, loop->at, expr_load(ir, exits->stopped, (Expr *[]){expr_int(ir, 0)}));
+    add(unroller, &test->body, STMT_BREAK, loop->at);
+}
+
+static void unroll(Unroller *unroller, Block *out, const Stmt *loop, Expr *trips) {
+    Ir *ir = unroller->ir;
+    Exits exits = {0};
+    find_exits(loop->body, &exits);
+    if (exits.breaks && exits.continues) {
+        exits.stopped = buffer_new(ir, "stopped", loop->at, SPACE_LOCAL, TYPE_BOOL, 1, (int64_t[]){1});
+        set_stopped(unroller, out, loop->at, exits.stopped, false);
+    }
+    const Exits *outer = unroller->exits;
+    unroller->exits = exits.breaks || exits.continues ? &exits : outer;
+    Block *body = exits.breaks ? open_once(unroller, out, loop->at) : out;
+    for (int64_t trip = 0; trip < trips->max && !block_jumps_away(*body); trip++) {
+        bind(unroller, loop->var, expr_const(ir, loop->var->expr->type, trip));
+        Expr *runs = trip < trips->min ? NULL : expr_binary(ir, EXPR_LT, expr_const(ir, trips->type, trip), trips);
+        copy_trip(unroller, runs ? &block_if(ir, body, loop->at, runs)->body : body, loop, &exits);
+    }
+    if (exits.breaks) close_once(unroller, body, loop->at);
+    unroller->exits = outer;
+}
+
+static void keep_loop(Unroller *unroller, Block *out, const Stmt *stmt, Expr *trips) {
+    Stmt *loop = add(unroller, out, stmt->kind, stmt->at);
+    if (trips) {
+        loop->value = expr_cast(unroller->ir, stmt->var->expr->type, trips);
+        loop->var = renew(unroller, stmt->var, var_counting(unroller->ir, stmt->var->name, loop->value)->expr);
+    }
+    const Exits *outer = unroller->exits;
+    unroller->exits = NULL;
+    copy_block(unroller, &loop->body, stmt->body);
+    unroller->exits = outer;
+}
+
+static void copy_for(Unroller *unroller, Block *out, const Stmt *stmt) {
+    Expr *trips = substitute(unroller, stmt->value);
+    if (trips->max <= 0) return;
+    if (wants_unrolling(unroller, stmt, trips)) {
+        int limit = asks_to_unroll(stmt) ? ASKED_LIMIT : UNASKED_LIMIT;
+        if (trips->max == 1 || unrolled_size(unroller, stmt->body, trips->max) <= limit) {
+            unroll(unroller, out, stmt, trips);
+            return;
+        }
+        unit_note(
+            unroller->unit, stmt->at,
+            format_string(unroller->ir->context, "a loop is not unrolled, as it would pass %d statements", limit));
+    }
+    keep_loop(unroller, out, stmt, trips);
+}
+
+static void copy_store(Unroller *unroller, Block *out, const Stmt *stmt) {
+    Stmt *store = add(unroller, out, STMT_STORE, stmt->at);
+    store->store.target = substitute(unroller, stmt->store.target);
+    store->value = substitute(unroller, stmt->value);
+}
+
+static void copy_block(Unroller *unroller, Block *out, Block block) {
+    for (int i = 0; i < block.count && !block_jumps_away(*out); i++) {
+        const Stmt *stmt = block.items[i];
+        switch (stmt->kind) {
+        case STMT_LET: copy_let(unroller, out, stmt); break;
+        case STMT_STORE: copy_store(unroller, out, stmt); break;
+        case STMT_IF: copy_if(unroller, out, stmt); break;
+        case STMT_FOR: copy_for(unroller, out, stmt); break;
+        case STMT_FOREVER: keep_loop(unroller, out, stmt, NULL); break;
+        case STMT_BREAK:
+        case STMT_CONTINUE: copy_jump(unroller, out, stmt); break;
+        case STMT_RETURN: add(unroller, out, STMT_RETURN, stmt->at); break;
+        case STMT_INSTRUCTION: copy_instruction(unroller, out, stmt); break;
+        default: fail_as(unroller->ir->context, FAULT_INTERNAL, stmt->at, "a tile operation was never lowered");
+        }
+    }
+}
+
+void unroll_loops(const Unit *unit) {
+    Unroller unroller = {.unit = unit, .ir = unit->ir};
+    mark_block(&unroller, unit->entry->body);
+    Block body = {0};
+    copy_block(&unroller, &body, unit->entry->body);
+    unit->entry->body = body;
+}
