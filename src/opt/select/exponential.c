@@ -60,20 +60,21 @@ static Expr *assembled(Selector *selector, Power power, int extra) {
     return times(selector, fused(selector, power.excess, first, first), second);
 }
 
-// ex2 of the rounded exponent, times 1 plus what the rounding lost. For a huge x that factor is garbage or NaN, and
-// must only be kept from spoiling a zero or an infinity. In base e it is never +inf.
-static Expr *corrected_ex2(Selector *selector, const Base *base, Expr *x) {
-    Expr *exponent = times(selector, x, number(selector, x, base->log2));
-    Expr *factor =
-        fused(selector, residue(selector, base, x, exponent), number(selector, x, base->ln), number(selector, x, 1));
-    factor = typed2(selector, "max", factor, number(selector, x, 0.5));
-    if (base != &BASE_E) factor = typed2(selector, "min", factor, number(selector, x, 2));
-    return times(selector, typed1(selector, "ex2.approx", exponent), factor);
+// 2^n ex2(x log2(b) - n). Here n stops at +-126, so that 2^n is normal, and ex2 covers the rest of the range. A
+// saturating multiply-add clamps it for nothing, and the anchor that rounds it adds the exponent's bias too.
+static Expr *scaled_ex2(Selector *selector, const Base *base, Expr *x) {
+    const double anchor = 0x1.8p23 + 127;
+    Expr *share = typed3(selector, "fma.rn.sat", x, number(selector, x, base->log2 / 252), number(selector, x, 0.5));
+    Expr *sum = fused(selector, share, number(selector, x, 252), number(selector, x, anchor - 126));
+    Expr *high = number(selector, x, base->log2), *low = number(selector, x, base->log2 - high->value.real);
+    Expr *rest = fused(selector, x, low, fused(selector, x, high, minus(selector, number(selector, x, anchor), sum)));
+    return times(selector, typed1(selector, "ex2.approx.ftz", rest),
+                 apply2(selector, x->type, "shl.b32", sum, word(selector, 23)));
 }
 
 static Expr *exponential(Selector *selector, const Base *base, Expr *x) {
     if (is_double(x)) return assembled(selector, power_of(selector, base, x, NULL), 0);
-    return base == &BASE_2 ? typed1(selector, "ex2.approx", x) : corrected_ex2(selector, base, x);
+    return base == &BASE_2 ? typed1(selector, "ex2.approx", x) : scaled_ex2(selector, base, x);
 }
 
 Expr *formula_exp(Selector *selector, Expr *x) {

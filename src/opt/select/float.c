@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+enum { COMMON_DIVISOR_USES = 4 };
+
 static const char *const ROUNDINGS[] = {[ROUND_DEFAULT] = ".rn", [ROUND_FAST] = ".rn", [ROUND_NEAREST] = ".rn",
                                         [ROUND_ZERO] = ".rz",    [ROUND_DOWN] = ".rm", [ROUND_UP] = ".rp"};
 
@@ -46,12 +48,43 @@ static bool has_exact_reciprocal(const Expr *value) {
            exponent < 127;
 }
 
+static Expr *scale_of(Selector *selector, Expr *divisor) {
+    Ir *ir = selector->ir;
+    Expr *exponent = by_constant(selector, EXPR_AND, bits_of(selector, divisor), 0x7F800000);
+    exponent =
+        expr_binary(ir, EXPR_SUB, word(selector, 0x7E800000), by_constant(selector, EXPR_MIN, exponent, 0x7E000000));
+    Expr *sign = by_constant(selector, EXPR_AND, bits_of(selector, divisor), 0x80000000);
+    return expr_reinterpret(ir, divisor->type, expr_binary(ir, EXPR_OR, exponent, sign));
+}
+
+// div.rn.f32 is some ten instructions around a branch. Where many divisions have one divisor, they share its reciprocal
+// instead, and each corrects its product by its own remainder. Both operands are first scaled to bring the divisor
+// near 1. The result is correctly rounded unless it is below 2^-100, where the remainder may underflow.
+static Expr *shared_quotient(Selector *selector, Expr *a, Expr *b) {
+    Ir *ir = selector->ir;
+    Expr *scale = scale_of(selector, b);
+    a = times(selector, a, scale);
+    b = expr_binary(ir, EXPR_MUL, b, scale);
+    Expr *reciprocal = expr_math(ir, (MathCall){MATH_RECIPROCAL, ROUND_NEAREST}, &b),
+         *guess = times(selector, a, reciprocal);
+    Expr *excess = fused(selector, guess, b, negated(selector, a));
+    Expr *corrected = fused(selector, excess, negated(selector, reciprocal), guess);
+    return choose(selector, is_nan(selector, corrected), guess, corrected); // an infinity needs no correction
+}
+
+static bool is_common_divisor(Selector *selector, const Expr *divisor) {
+    if (expr_is_const(divisor) || use_count(selector, divisor) >= COMMON_DIVISOR_USES) return true;
+    return divisor->op == EXPR_CAST && is_common_divisor(selector, divisor->args[0]);
+}
+
 static Expr *quotient(Selector *selector, Rounding rounding, Expr *a, Expr *b) {
     const char *suffix = ROUNDINGS[rounding];
     bool fast = is_fast(selector, rounding, a->type);
     if (has_exact_reciprocal(b) || (fast && expr_is_const(b)))
         return arithmetic(selector, MATH_MUL, rounding, a, number(selector, a, 1 / b->value.real));
     bool is_reciprocal = expr_is_const(a) && a->value.real == 1;
+    if (!fast && !is_reciprocal && rounding == ROUND_DEFAULT && !is_double(a) && is_common_divisor(selector, b))
+        return shared_quotient(selector, a, b);
     if (!fast && !is_reciprocal) return typed2(selector, spell(selector, "div", suffix), a, b);
     Expr *reciprocal = typed1(selector, fast ? "rcp.approx.ftz" : spell(selector, "rcp", suffix), b);
     return is_reciprocal ? reciprocal : times(selector, a, reciprocal);

@@ -155,7 +155,7 @@ static Expr *select_address(Selector *selector, Expr *address) {
 
 static void count_uses(Expr **slot, void *data) {
     Expr *expr = *slot;
-    if (!expr->count || note_of(data, expr)->uses++) return;
+    if (note_of(data, expr)->uses++) return;
     for (int i = 0; i < expr->count; i++) count_uses(&expr->args[i], data);
 }
 
