@@ -19,6 +19,9 @@
 extern "C" {
 #endif
 
+#define TILECC_VERSION "0.1.0"
+
+// That of the library, which may be newer than this header.
 const char *tilecc_version(void);
 
 // ---- Errors ----

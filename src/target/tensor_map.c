@@ -5,6 +5,7 @@
 // im2col and for 4- and 6-bit types follow cuda.h.
 #include "target/tensor_map.h"
 
+#include "base/integer.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -72,6 +73,11 @@ static bool is_padded(const TensorMapFields *map) {
     return map->type == MAP_16U4_ALIGN16B || map->type == MAP_16U6_ALIGN16B;
 }
 
+// What the innermost dimension must be a multiple of.
+static int inner_multiple(const TensorMapFields *map) {
+    return is_padded(map) ? PADDED_BOX : map->type == MAP_16U4_ALIGN8B ? 2 : 1;
+}
+
 int tensor_map_alignment(const TensorMapFields *map) {
     return map->interleave == 32 || is_padded(map) ? 32 : 16;
 }
@@ -135,7 +141,7 @@ static const char *check_extents(Context *context, const TensorMapFields *map) {
 
 static const char *check_packing(Context *context, const TensorMapFields *map) {
     const char *name = TYPES[map->type].name;
-    int multiple = is_padded(map) ? PADDED_BOX : map->type == MAP_16U4_ALIGN8B ? 2 : 1;
+    int multiple = inner_multiple(map);
     if (map->sizes[0] % multiple)
         return format_string(context, "the innermost dimension is %" PRId64 ", but %s needs a multiple of %d",
                              map->sizes[0], name, multiple);
@@ -150,6 +156,14 @@ static const char *check_packing(Context *context, const TensorMapFields *map) {
     return NULL;
 }
 
+// As the driver counts it.
+static int64_t box_bytes(const TensorMapFields *map) {
+    int64_t bits = TYPES[map->type].bits;
+    if (map->im2col) return bits * map->box[0] * map->box[1] / 8;
+    for (int i = 0; i < map->rank; i++) bits *= map->box[i] / map->element_strides[i];
+    return bits / 8;
+}
+
 static const char *check_box_bytes(Context *context, const TensorMapFields *map) {
     int64_t row_bits = map->box[0] * TYPES[map->type].bits;
     if (row_bits % 128)
@@ -158,10 +172,8 @@ static const char *check_box_bytes(Context *context, const TensorMapFields *map)
     if (map->swizzle && !map->interleave && row_bits / 8 > map->swizzle)
         return format_string(context, "the innermost box is %" PRId64 " bytes, more than the swizzle's span of %d",
                              row_bits / 8, map->swizzle);
-    int64_t bits = map->im2col ? row_bits * map->box[1] : TYPES[map->type].bits;
-    for (int i = 0; i < map->rank && !map->im2col; i++) bits *= map->box[i] / map->element_strides[i];
-    if (bits / 8 > BOX_BYTES_LIMIT)
-        return format_string(context, "the box is %" PRId64 " bytes, but must be at most %d", bits / 8,
+    if (box_bytes(map) > BOX_BYTES_LIMIT)
+        return format_string(context, "the box is %" PRId64 " bytes, but must be at most %d", box_bytes(map),
                              BOX_BYTES_LIMIT);
     return NULL;
 }
@@ -188,4 +200,56 @@ const char *tensor_map_why_rejected(Context *context, const TensorMapFields *map
     const char *reason = NULL;
     for (int i = 0; i < COUNT_OF(CHECKS) && !reason; i++) reason = CHECKS[i](context, map);
     return reason;
+}
+
+// ---- The nearest legal map ----
+
+static int64_t clamp(int64_t value, int64_t least, int64_t most) {
+    return max64(least, min64(value, most));
+}
+
+static int nearest_choice(int bytes, int smallest, int count) {
+    return bytes <= 0 ? 0 : (int)clamp(next_power_of_two(bytes), smallest, smallest << (count - 1));
+}
+
+static void mend_modes(TensorMapFields *map) {
+    map->interleave = map->rank < 3 || map->type == MAP_16U6_ALIGN16B ? 0 : nearest_choice(map->interleave, 16, 2);
+    map->swizzle = map->swizzle && is_padded(map) ? 128 : nearest_choice(map->swizzle, 32, 3);
+    map->l2_promotion = nearest_choice(map->l2_promotion, 64, 3);
+    map->nan_fill = map->nan_fill && TYPES[map->type].has_nan;
+}
+
+// Padding a row moves the outer dimensions apart with it.
+static void mend_tensor(TensorMapFields *map) {
+    int64_t alignment = tensor_map_alignment(map), largest = (INT64_C(1) << 40) - alignment, before = 0;
+    map->address -= map->address % (uint64_t)alignment;
+    for (int i = 0; i < map->rank; i++) map->sizes[i] = clamp(map->sizes[i], 1, INT64_C(1) << 32);
+    map->sizes[0] = round_up(map->sizes[0], inner_multiple(map));
+    for (int i = 0; i < map->rank - 1; i++) {
+        int64_t stride = clamp(map->strides[i], 0, largest);
+        bool follows = before && stride % before == 0 && stride / before <= largest / map->strides[i - 1];
+        map->strides[i] = follows ? stride / before * map->strides[i - 1] : round_up(stride, alignment);
+        before = stride;
+    }
+}
+
+static void mend_box(TensorMapFields *map) {
+    int bits = TYPES[map->type].bits;
+    for (int i = 0; i < map->rank; i++) {
+        map->box[i] = clamp(map->box[i], 1, TENSOR_MAP_BOX_LIMIT);
+        map->element_strides[i] = clamp(map->element_strides[i], 1, ELEMENT_STRIDE_LIMIT);
+    }
+    map->box[0] = is_padded(map) ? PADDED_BOX : round_up(map->box[0], 128 / bits);
+    if (map->swizzle && !map->interleave) map->box[0] = min64(map->box[0], map->swizzle * 8 / bits);
+    while (box_bytes(map) > BOX_BYTES_LIMIT) {
+        int widest = 1;
+        for (int i = 2; i < map->rank; i++) widest = map->box[i] >= map->box[widest] ? i : widest;
+        map->box[widest]--;
+    }
+}
+
+void tensor_map_mend(TensorMapFields *map) {
+    mend_modes(map);
+    mend_tensor(map);
+    mend_box(map);
 }

@@ -1,0 +1,46 @@
+// What the files of the runtime's binding share.
+#ifndef TILECC_NATIVE_RUNTIME_H
+#define TILECC_NATIVE_RUNTIME_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "tilecc.h"
+
+typedef struct ExchangeApi ExchangeApi;
+
+// _native.Launcher
+typedef struct {
+    PyObject_HEAD tilecc_kernel *kernel;
+    int *places; // by parameter: its place among the inputs, or -1 - its place among the outputs
+    int count, input_count;
+
+    // Tensors of exactly these types are read through their library's C interface.
+    PyObject *tensor_types[2];
+    const ExchangeApi *exchange;
+} Launcher;
+
+// Raises the exception that suits the error, unless a callback has already raised one. Returns NULL.
+PyObject *raise_error(const tilecc_error *error);
+
+PyObject *tuple_of_integers(const int64_t *items, int count);
+
+// Returns how many there are, or -1 with an exception set. Keeps only the first TILECC_MAX_RANK.
+int read_integers(PyObject *sequence, int64_t *items);
+
+// ---- runtime_launch.c ----
+
+PyObject *launcher_launch(Launcher *self, PyObject *arguments);
+PyObject *launcher_launch_direct(Launcher *self, PyObject *const *arguments, Py_ssize_t count);
+PyObject *launcher_shapes(Launcher *self, PyObject *arguments);
+
+// ---- runtime_dlpack.c ----
+
+PyObject *launcher_adopt(Launcher *self, PyObject *arguments);
+PyObject *describe_dlpack(PyObject *module, PyObject *capsule);
+
+// False, with no exception, for anything but a GPU tensor of a dtype that kernels have.
+bool exchange_read(const ExchangeApi *exchange, PyObject *object, tilecc_argument *tensor);
+bool exchange_stream(const ExchangeApi *exchange, int device, void **stream);
+
+#endif

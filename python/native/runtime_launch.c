@@ -1,0 +1,203 @@
+// Launches from Python.
+//
+// An argument is None, an int, a float, or a tensor's description: (address, dtype, device, read_only, shape, strides).
+// launch_direct takes GPU tensors as they are instead, and is the whole of a repeated call's work.
+#include "runtime.h"
+
+// The launch runs without the interpreter's lock, which each callback takes back for its own length.
+typedef struct {
+    Launcher *launcher;
+    PyObject *allocate, *progress;
+    PyObject *outputs, *temporaries; // made when first needed
+    PyThreadState *thread;
+} Call;
+
+// ---- Callbacks ----
+
+// Takes the reference to `made`.
+static bool keep(Call *call, int parameter, PyObject *made) {
+    if (parameter >= 0) return PyTuple_SetItem(call->outputs, -1 - call->launcher->places[parameter], made) == 0;
+    if (!call->temporaries) call->temporaries = PyList_New(0);
+    bool kept = call->temporaries && PyList_Append(call->temporaries, made) == 0;
+    Py_DECREF(made);
+    return kept;
+}
+
+// allocate(dtype, device, shape, strides) returns the tensor and its address.
+static bool allocate_in_python(void *user, int parameter, tilecc_argument *tensor) {
+    Call *call = user;
+    PyEval_RestoreThread(call->thread);
+    PyObject *pair = PyObject_CallFunction(call->allocate, "siNN", tensor->dtype, tensor->device,
+                                           tuple_of_integers(tensor->shape, tensor->rank),
+                                           tuple_of_integers(tensor->strides, tensor->rank));
+    PyObject *made;
+    unsigned long long address = 0;
+    bool succeeded = pair && PyArg_ParseTuple(pair, "OK", &made, &address) && keep(call, parameter, Py_NewRef(made));
+    tensor->data = (void *)(uintptr_t)address;
+    Py_XDECREF(pair);
+    call->thread = PyEval_SaveThread();
+    return succeeded;
+}
+
+static void print_in_python(void *user, const char *line) {
+    Call *call = user;
+    PyEval_RestoreThread(call->thread);
+    PySys_FormatStdout("%s\n", line);
+    call->thread = PyEval_SaveThread();
+}
+
+static bool report_progress(void *user, uint64_t blocks_done, uint64_t blocks) {
+    Call *call = user;
+    PyEval_RestoreThread(call->thread);
+    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0 && call->progress)
+        Py_XDECREF(
+            PyObject_CallFunction(call->progress, "KK", (unsigned long long)blocks_done, (unsigned long long)blocks));
+    bool goes_on = !PyErr_Occurred();
+    call->thread = PyEval_SaveThread();
+    return goes_on;
+}
+
+// Returns None, the one output, or a list of them.
+static PyObject *run(Call *call, tilecc_argument *arguments, tilecc_launch_options *options) {
+    Launcher *self = call->launcher;
+    int output_count = self->count - self->input_count;
+    if (output_count && !(call->outputs = PyTuple_New(output_count))) return NULL;
+    options->allocate = allocate_in_python;
+    options->print = print_in_python;
+    options->progress = report_progress;
+    options->user = call;
+    tilecc_error error;
+    call->thread = PyEval_SaveThread();
+    bool succeeded = tilecc_launch(self->kernel, arguments, self->count, options, &error);
+    PyEval_RestoreThread(call->thread);
+
+    PyObject *result = !succeeded || PyErr_Occurred() ? raise_error(&error)
+                       : output_count == 0            ? Py_NewRef(Py_None)
+                       : output_count == 1            ? Py_NewRef(PyTuple_GetItem(call->outputs, 0))
+                                                      : PySequence_List(call->outputs);
+    Py_XDECREF(call->outputs);
+    Py_XDECREF(call->temporaries);
+    return result;
+}
+
+// ---- Arguments ----
+
+// False, with no exception, for anything but None, a float or an int that fits 64 bits.
+static bool read_scalar(PyObject *object, tilecc_argument *argument) {
+    if (object == Py_None) {
+        argument->kind = TILECC_ARGUMENT_ABSENT;
+    } else if (PyLong_Check(object)) {
+        int overflow;
+        *argument = tilecc_integer(PyLong_AsLongLongAndOverflow(object, &overflow));
+        return !overflow;
+    } else if (PyFloat_Check(object)) {
+        *argument = tilecc_real(PyFloat_AsDouble(object));
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static bool read_description(PyObject *description, tilecc_argument *tensor) {
+    unsigned long long address;
+    int read_only;
+    PyObject *shape, *strides;
+    *tensor = (tilecc_argument){.kind = TILECC_ARGUMENT_TENSOR};
+    if (!PyArg_ParseTuple(description, "KsipOO", &address, &tensor->dtype, &tensor->device, &read_only, &shape,
+                          &strides))
+        return false;
+    tensor->data = (void *)(uintptr_t)address;
+    tensor->read_only = read_only;
+    tensor->rank = read_integers(shape, tensor->shape);
+    return tensor->rank >= 0 && read_integers(strides, tensor->strides) >= 0;
+}
+
+// With `absent_are_outputs`, a None that stands for a tensor is to be described too.
+static bool read_described(const Launcher *self, PyObject *inputs, bool absent_are_outputs,
+                           tilecc_argument *arguments) {
+    for (int i = 0; i < self->count; i++) {
+        arguments[i].kind = TILECC_ARGUMENT_OUTPUT;
+        if (self->places[i] < 0) continue;
+        PyObject *input = PyTuple_GetItem(inputs, self->places[i]);
+        if (!input || (!read_scalar(input, &arguments[i]) && !read_description(input, &arguments[i]))) return false;
+        if (input == Py_None && absent_are_outputs) arguments[i].kind = TILECC_ARGUMENT_OUTPUT;
+    }
+    return true;
+}
+
+// launch(inputs, allocate, device, stream, progress, seed)
+PyObject *launcher_launch(Launcher *self, PyObject *arguments) {
+    Call call = {.launcher = self};
+    PyObject *inputs;
+    int device;
+    unsigned long long stream, seed;
+    if (!PyArg_ParseTuple(arguments, "O!OiKOK", &PyTuple_Type, &inputs, &call.allocate, &device, &stream,
+                          &call.progress, &seed))
+        return NULL;
+    if (call.progress == Py_None) call.progress = NULL;
+    tilecc_launch_options options = {
+        .stream = (void *)(uintptr_t)stream, .on_gpu = device != TILECC_HOST, .device = device, .seed = seed};
+    tilecc_argument converted[self->count + 1];
+    return read_described(self, inputs, false, converted) ? run(&call, converted, &options) : NULL;
+}
+
+static bool read_direct(const Launcher *self, PyObject *inputs, tilecc_argument *arguments, int *device) {
+    for (int i = 0; i < self->count; i++) {
+        arguments[i].kind = TILECC_ARGUMENT_OUTPUT;
+        if (self->places[i] < 0) continue;
+        PyObject *input = PyTuple_GetItem(inputs, self->places[i]), *type = (PyObject *)Py_TYPE(input);
+        if (type == self->tensor_types[0] || type == self->tensor_types[1]) {
+            if (!exchange_read(self->exchange, input, &arguments[i])) return false;
+            *device = arguments[i].device;
+        } else if (!read_scalar(input, &arguments[i])) {
+            return false;
+        }
+    }
+    return *device != TILECC_HOST;
+}
+
+// launch_direct(inputs, allocate) gives NotImplemented, having done nothing, unless it can read every input.
+PyObject *launcher_launch_direct(Launcher *self, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 2 || !self->exchange || !PyTuple_CheckExact(arguments[0]) ||
+        PyTuple_Size(arguments[0]) != self->input_count)
+        Py_RETURN_NOTIMPLEMENTED;
+    tilecc_argument converted[self->count + 1];
+    tilecc_launch_options options = {.device = TILECC_HOST};
+    if (!read_direct(self, arguments[0], converted, &options.device) ||
+        !exchange_stream(self->exchange, options.device, &options.stream))
+        Py_RETURN_NOTIMPLEMENTED;
+    return run(&(Call){.launcher = self, .allocate = arguments[1]}, converted, &options);
+}
+
+static PyObject *list_shapes(const tilecc_argument *arguments, int count) {
+    PyObject *list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        const tilecc_argument *tensor = &arguments[i];
+        PyObject *item = tensor->kind != TILECC_ARGUMENT_OUTPUT
+                             ? Py_NewRef(Py_None)
+                             : Py_BuildValue("NN", tuple_of_integers(tensor->shape, tensor->rank),
+                                             tuple_of_integers(tensor->strides, tensor->rank));
+        if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+// shapes(inputs, {symbol: value}) gives, by parameter, the (shape, strides) of each output and each input left None.
+PyObject *launcher_shapes(Launcher *self, PyObject *arguments) {
+    enum { MOST_SYMBOLS = 64 };
+    PyObject *inputs, *sizes, *name, *value;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &inputs, &PyDict_Type, &sizes)) return NULL;
+    tilecc_symbol symbols[MOST_SYMBOLS];
+    tilecc_launch_options options = {.symbols = symbols};
+    for (Py_ssize_t at = 0; options.symbol_count < MOST_SYMBOLS && PyDict_Next(sizes, &at, &name, &value);) {
+        symbols[options.symbol_count++] =
+            (tilecc_symbol){PyUnicode_AsUTF8AndSize(name, NULL), PyLong_AsLongLong(value)};
+        if (PyErr_Occurred()) return NULL;
+    }
+    tilecc_argument converted[self->count + 1];
+    tilecc_error error;
+    if (!read_described(self, inputs, true, converted)) return NULL;
+    if (!tilecc_describe_outputs(self->kernel, converted, self->count, &options, NULL, &error))
+        return raise_error(&error);
+    return list_shapes(converted, self->count);
+}

@@ -1,0 +1,31 @@
+"""The GPUs that the CUDA driver finds."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from tilecc import _native
+
+
+class Gpu(NamedTuple):
+    """`arch` is the target that suits it, or None if it is too old."""
+
+    name: str
+    capability: tuple[int, int]
+    arch: str | None
+    multiprocessors: int
+    shared_bytes_per_block: int
+    l2_bytes: int
+
+
+@functools.cache
+def gpus() -> tuple[Gpu, ...]:
+    """By their number. Empty when there is no driver."""
+    return tuple(Gpu(*fields) for fields in _native.gpus())
+
+
+def default_arch() -> str:
+    """That of the current GPU, else the environment's TILECC_ARCH, else sm_90a."""
+    arch: str = _native.default_arch()
+    return arch

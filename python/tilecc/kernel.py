@@ -1,0 +1,258 @@
+"""A compiled kernel."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tilecc import _native, arrays
+from tilecc.gpu import gpus
+
+if TYPE_CHECKING:
+    from tilecc.profiler import Profiler
+
+_TEXT, _JSON = range(2)
+_allocate_torch = arrays.TORCH.allocate
+
+
+class Parameter(NamedTuple):
+    """A scalar has an empty shape. A size that is known only at run time is given as its formula."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+    is_written: bool
+
+
+class Resources(NamedTuple):
+    """What one `with T.Kernel` takes of a multiprocessor. `notes` has the assembler's remarks on lost performance."""
+
+    entry: str
+    threads: int
+    shared_bytes: int
+    registers: int
+    local_bytes: int
+    resident_blocks: int
+    notes: str
+
+
+@functools.cache
+def _warn_if_a_gpu_is_idle() -> None:
+    if gpus():
+        message = (
+            "tilecc is simulating this kernel, slowly, as its arrays are on the host; move them to the GPU to run it"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _scalar(value: Any, parameter: Parameter) -> int | float | None:
+    if value is None or isinstance(value, float):
+        return value
+    if hasattr(value, "item") and getattr(value, "shape", None) == ():
+        return _scalar(value.item(), parameter)
+    if not hasattr(value, "__index__"):
+        wanted = f"a {parameter.dtype} tensor" if parameter.shape else f"a scalar of type {parameter.dtype}"
+        raise TypeError(f"it must be {wanted}, not a {type(value).__name__}")
+    number = operator.index(value)
+    if parameter.dtype == "uint64" and 1 << 63 <= number < 1 << 64:
+        return number - (1 << 64)
+    if -(1 << 63) <= number < 1 << 63:
+        return number
+    if "float" in parameter.dtype:
+        return float(number)
+    raise ValueError(f"{number} is too large for {parameter.dtype}")
+
+
+class Kernel:
+    """Calling it with GPU tensors launches it in the current stream; with host arrays, it runs in the simulator.
+
+    It takes the function's parameters without those that `out_idx` lists, which it allocates and returns.
+    """
+
+    # Set by tilecc.autotune.
+    latency: float | None = None
+    ref_latency: float | None = None
+    config: dict[str, Any] | None = None
+
+    # The simulator's schedule: 0 runs warps in order, and any other value picks a different one.
+    seed = 0
+
+    def __init__(
+        self,
+        function: Any,
+        out_idx: int | Iterable[int] | None = None,
+        target: str = "cuda",
+        pass_configs: Mapping[Any, Any] | None = None,
+    ) -> None:
+        outputs = () if out_idx is None else (out_idx,) if isinstance(out_idx, int) else tuple(out_idx)
+        self.prim_func = function
+        self.pass_configs = dict(pass_configs or {})
+        options = tuple((getattr(name, "value", name), str(value)) for name, value in self.pass_configs.items())
+        self._launcher = _native.Launcher(function.handle, target, options, outputs)
+        self._launch_direct = self._launcher.launch_direct
+        self.name, self.target = self._launcher.identity()
+        self.params = [Parameter(*fields) for fields in self._launcher.parameters()]
+        self.out_idx = [index % len(self.params) for index in outputs]
+        self.inputs = [parameter for index, parameter in enumerate(self.params) if index not in self.out_idx]
+
+    def __class_getitem__(cls, _: object) -> type[Kernel]:
+        return cls
+
+    def __repr__(self) -> str:
+        return f"<tilecc kernel {self.name} for {self.target}>"
+
+    # ---- Launching ----
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if keywords:
+            arguments = self._in_order(arguments, keywords)
+        result = self._launch_direct(arguments, _allocate_torch)
+        return self._launch(arguments) if result is NotImplemented else result
+
+    def _in_order(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        rest = [parameter.name for parameter in self.inputs[len(arguments) :]]
+        if sorted(rest) != sorted(keywords):
+            raise TypeError(f"{self.name}: expected the keywords ({', '.join(rest)}), but got ({', '.join(keywords)})")
+        return *arguments, *(keywords[name] for name in rest)
+
+    def _named(self, error: Exception, parameter: Parameter) -> Exception:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        return kind(f"{self.name}: cannot take the argument {parameter.name}: {error}")
+
+    def _launch(self, arguments: tuple[Any, ...]) -> Any:
+        """The general way, for arrays of any library."""
+        if len(arguments) != len(self.inputs):
+            names = ", ".join(parameter.name for parameter in self.inputs)
+            raise TypeError(
+                f"{self.name}: it takes {len(self.inputs)} arguments ({names}), but {len(arguments)} were given"
+            )
+        libraries = [
+            arrays.library_of(value) if parameter.shape or getattr(value, "shape", ()) != () else None
+            for value, parameter in zip(arguments, self.inputs, strict=True)
+        ]
+        home, device = self._home(arguments, libraries)
+        stream = 0 if device == arrays.HOST else home.stream(device)
+        keep: list[Any] = []
+        described = []
+        for value, library, parameter in zip(arguments, libraries, self.inputs, strict=True):
+            try:
+                described.append(library.describe(value, stream, keep) if library else _scalar(value, parameter))
+            except (TypeError, ValueError, BufferError) as error:
+                raise self._named(error, parameter) from None
+        if device == arrays.HOST:
+            _warn_if_a_gpu_is_idle()
+            return self._launcher.launch(tuple(described), home.allocate, device, 0, None, self.seed)
+        return self._launch_on_gpu(tuple(described), home, device, stream)
+
+    def _home(self, arguments: tuple[Any, ...], libraries: list[arrays.Library | None]) -> tuple[arrays.Library, int]:
+        """The library and the device of the first array, which the outputs will share."""
+        for value, library, parameter in zip(arguments, libraries, self.inputs, strict=True):
+            if library:
+                try:
+                    return library, library.device(value)
+                except ValueError as error:
+                    raise self._named(error, parameter) from None
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return arrays.NUMPY, arrays.HOST
+        return arrays.TORCH, torch.cuda.current_device() if torch.cuda.is_available() else arrays.HOST
+
+    def _launch_on_gpu(self, described: tuple[Any, ...], home: arrays.Library, device: int, stream: int) -> Any:
+        if home is arrays.TORCH:
+            torch = sys.modules["torch"]
+            self._launcher.adopt(
+                torch.Tensor, torch.nn.Parameter, getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+            )
+        made: list[tuple[Any, int]] = []  # holds the temporaries until the kernel has ended, if that is waited for
+
+        def allocate(*request: Any) -> tuple[Any, int]:
+            made.append(home.allocate(*request))
+            return made[-1]
+
+        result = self._launcher.launch(described, allocate, device, stream, None, 0)
+        if home.waits:
+            _native.synchronize(device, stream)
+        return result
+
+    def shapes(self, *inputs: Any, **sizes: int) -> list[tuple[arrays.Sizes, arrays.Sizes] | None]:
+        """By parameter, the shape and strides of each tensor that is an output or is given as None.
+
+        Inputs are scalars or `arrays.Description`s, and keywords give run-time sizes.
+        """
+        found: list[tuple[arrays.Sizes, arrays.Sizes] | None] = self._launcher.shapes(inputs, sizes)
+        return found
+
+    # ---- Looking at it ----
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The PTX."""
+        return self.variants[0]
+
+    kernel_source = property(get_kernel_source)
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        """The PTX, then that of each variant made since for arguments that were misaligned, overlapping or empty."""
+        found: tuple[str, ...] = self._launcher.variants()
+        return found
+
+    def get_cubin(self) -> bytes:
+        """The machine code, from ptxas."""
+        cubin: bytes = self._launcher.cubin()
+        return cubin
+
+    def explain(self) -> str:
+        """What the compiler chose, and why."""
+        report: str = self._launcher.explain(_TEXT)
+        return report
+
+    @functools.cached_property
+    def plan(self) -> dict[str, Any]:
+        """The same as a dict."""
+        import json
+
+        report: dict[str, Any] = json.loads(self._launcher.explain(_JSON))
+        return report
+
+    @functools.cached_property
+    def resources(self) -> list[Resources]:
+        """Registers, spills and occupancy, from the GPU or else from ptxas."""
+        return [Resources(*fields) for fields in self._launcher.resources()]
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.c` file and its header, which launch the kernel with the CUDA driver alone."""
+        self._launcher.export(path)
+
+    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
+        """Checks and times it on inputs made up for it."""
+        from tilecc.profiler import Profiler
+
+        return Profiler(self, tensor_supply_type)
+
+    # ---- TileLang's other names ----
+
+    def get_tir(self) -> Any:
+        """The function that was compiled."""
+        return self.prim_func
+
+    def show_source(self, which: str = "kernel") -> None:
+        """Prints the PTX."""
+        print(self.get_kernel_source())
+
+    show_ptx = print_source_code = show_source
+
+    def export_ptx(self, path: str | os.PathLike[str]) -> None:
+        """Writes the PTX."""
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(self.get_kernel_source())
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        """What `tilecc.autotune` found."""
+        if self.config is None:
+            raise ValueError(f"{self.name} was not tuned")
+        return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}

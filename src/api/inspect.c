@@ -1,0 +1,180 @@
+// What can be asked of a kernel: its code, its parameters, its report and its resources.
+#include "api/kernel.h"
+
+#include "base/text.h"
+#include "report/report.h"
+#include "runtime/assemble.h"
+
+#include <string.h>
+
+const char *tilecc_kernel_name(const tilecc_kernel *kernel) {
+    return kernel->program.name;
+}
+
+const char *tilecc_kernel_arch(const tilecc_kernel *kernel) {
+    return kernel->program.target->name;
+}
+
+const char *tilecc_kernel_ptx(const tilecc_kernel *kernel) {
+    return tilecc_variant_ptx(kernel, 0);
+}
+
+const char *tilecc_variant_ptx(const tilecc_kernel *kernel, int variant) {
+    const Variant *found = kernel->program.variants;
+    for (; found && variant; variant--) found = found->next;
+    return found ? found->ptx : NULL;
+}
+
+// ---- Parameters ----
+
+int tilecc_parameter_count(const tilecc_kernel *kernel) {
+    return kernel->program.argument_count;
+}
+
+bool tilecc_parameter_at(const tilecc_kernel *kernel, int index, tilecc_parameter_info *info) {
+    if (index < 0 || index >= kernel->program.argument_count) return false;
+    const Slot *slot = kernel->program.slots;
+    while (slot->argument != index) slot++;
+    *info = (tilecc_parameter_info){.name = slot->name,
+                                    .dtype = dtype_name(slot->type),
+                                    .bits = slot->bits,
+                                    .rank = slot->rank,
+                                    .is_output = slot->is_output,
+                                    .is_written = slot->is_written};
+    for (int dim = 0; dim < slot->rank; dim++) {
+        const Formula *formula = slot->shape[dim].formula;
+        info->shape[dim] = formula->op == FORMULA_CONSTANT ? formula->value : -1;
+        info->formulas[dim] = slot->shape[dim].text;
+    }
+    return true;
+}
+
+const char *tilecc_symbol_name(const tilecc_kernel *kernel, int index) {
+    const Program *program = &kernel->program;
+    return index >= 0 && index < program->slot_count - program->parameter_count
+               ? program->slots[program->parameter_count + index].name
+               : NULL;
+}
+
+// ---- Machine code and resources ----
+
+typedef struct {
+    tilecc_kernel *kernel;
+    void *result;
+    size_t bytes;
+    tilecc_report_format format;
+} Question;
+
+static Assembly assembled(Context *context, const Program *program) {
+    Assembly assembly;
+    if (!assemble(context, ((const Variant *)program->variants)->ptx, program->target->name, &assembly))
+        fail_as(context, FAULT_SYSTEM, NOWHERE, "%s cannot be assembled: %s", program->name, assembly.log);
+    return assembly;
+}
+
+static void give_cubin(Context *context, void *data) {
+    Question *question = data;
+    Assembly assembly = assembled(context, &question->kernel->program);
+    question->result = api_give(context, assembly.cubin, assembly.bytes);
+    question->bytes = assembly.bytes;
+}
+
+void *tilecc_kernel_cubin(tilecc_kernel *kernel, size_t *bytes, tilecc_error *error) {
+    Question question = {.kernel = kernel};
+    api_call(give_cubin, &question, error);
+    *bytes = question.bytes;
+    return question.result;
+}
+
+int tilecc_entry_count(const tilecc_kernel *kernel) {
+    return ((const Variant *)kernel->program.variants)->stage_count;
+}
+
+typedef struct {
+    Context *context;
+    Program *program;
+    int entry, device;
+    Usage usage;
+    const char *notes;
+} Survey;
+
+static void ask_gpu(void *data) {
+    Survey *survey = data;
+    const Loaded *loaded = gpu_loaded(survey->context, survey->program, survey->program->variants, survey->device);
+    survey->usage = loaded->stages[survey->entry].usage;
+    survey->notes = loaded->notes;
+}
+
+static void keep_notes(void *data) {
+    Survey *survey = data;
+    survey->notes = *survey->notes ? copy_string(&survey->program->memory, survey->notes) : "";
+}
+
+static void take_survey(Context *context, void *data) {
+    Survey *survey = data;
+    Program *program = survey->program;
+    const Variant *variant = program->variants;
+    if (survey->entry < 0 || survey->entry >= variant->stage_count)
+        fail_as(context, FAULT_VALUE, NOWHERE, "%s has no entry %d", program->name, survey->entry);
+    survey->context = context;
+    survey->device = driver_if_present() ? driver_current_device(context) : TILECC_HOST;
+    if (survey->device != TILECC_HOST && gpu_can_run(context, survey->device, program->target)) {
+        driver_on_device(context, survey->device, ask_gpu, survey);
+        return;
+    }
+    const char *log = assembled(context, program).log;
+    survey->usage = assembler_usage(context, log, &variant->stages[survey->entry], program->target);
+    survey->notes = assembler_notes(context, log);
+    program_locked(context, program, keep_notes, survey);
+}
+
+bool tilecc_entry_resources(tilecc_kernel *kernel, int entry, tilecc_resources *resources, tilecc_error *error) {
+    Survey survey = {.program = &kernel->program, .entry = entry};
+    if (!api_call(take_survey, &survey, error)) return false;
+    const Stage *stage = &((const Variant *)kernel->program.variants)->stages[entry];
+    *resources = (tilecc_resources){stage->name,
+                                    stage->threads,
+                                    stage->shared_bytes,
+                                    survey.usage.registers,
+                                    survey.usage.local_bytes,
+                                    survey.usage.resident_blocks,
+                                    survey.notes};
+    return true;
+}
+
+// ---- Reports ----
+
+static void add_resources(Text *text, tilecc_kernel *kernel) {
+    tilecc_resources used = {.notes = ""};
+    tilecc_error error;
+    text_add(text, "\nmachine code\n");
+    for (int i = 0; i < tilecc_entry_count(kernel); i++) {
+        if (!tilecc_entry_resources(kernel, i, &used, &error)) {
+            text_printf(text, "  unknown: %s\n", error.message);
+            return;
+        }
+        text_printf(text,
+                    "  %s: %d registers a thread, %d bytes spilled to local memory, occupancy %d block%s of %d threads "
+                    "a multiprocessor\n",
+                    used.entry, used.registers, used.local_bytes, used.resident_blocks,
+                    used.resident_blocks == 1 ? "" : "s", used.threads);
+    }
+    text_add(text, used.notes);
+}
+
+static void give_report(Context *context, void *data) {
+    Question *question = data;
+    const Variant *first = question->kernel->program.variants;
+    Compilation *compilation = compilation_start(context, question->kernel, &first->assumed);
+    const Module *module = compilation_run(compilation, NULL);
+    Text text = {.context = context};
+    text_add(&text, (question->format == TILECC_REPORT_JSON ? report_json : report_text)(compilation, module));
+    if (question->format == TILECC_REPORT_TEXT) add_resources(&text, question->kernel);
+    question->result = api_give(context, text_string(&text), text.length);
+}
+
+char *tilecc_explain(tilecc_kernel *kernel, tilecc_report_format format, tilecc_error *error) {
+    Question question = {.kernel = kernel, .format = format};
+    api_call(give_report, &question, error);
+    return question.result;
+}

@@ -1,0 +1,135 @@
+// Runs ptxas, unless the disk cache already has its answer.
+#include "runtime/assemble.h"
+
+#include "base/integer.h"
+#include "base/text.h"
+#include "runtime/cache.h"
+#include "runtime/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+extern char **environ;
+
+static const char *find_ptxas(Context *context) {
+    const char *named = getenv("TILECC_PTXAS"), *path = getenv("PATH");
+    if (named) return *named ? named : NULL;
+    while (path && *path) {
+        int length = (int)strcspn(path, ":");
+        const char *candidate = format_string(context, "%.*s/ptxas", length, path);
+        if (*path == '/' && !access(candidate, X_OK)) return candidate;
+        path += length + (path[length] == ':');
+    }
+    return NULL;
+}
+
+static bool run_to_end(char *const *command, const char *log_path) {
+    posix_spawn_file_actions_t actions;
+    pid_t child;
+    int status = 1;
+    if (posix_spawn_file_actions_init(&actions)) return false;
+    bool started = !posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log_path, O_WRONLY | O_CREAT, 0600) &&
+                   !posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO) &&
+                   !posix_spawn(&child, command[0], &actions, NULL, command, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    while (started && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+    return status == 0;
+}
+
+static bool run_ptxas(Context *context, const char *ptxas, const char *ptx, const char *arch, Assembly *assembly) {
+    const char *parent = getenv("TMPDIR");
+    char *folder = (char *)format_string(context, "%s/tilecc-XXXXXX", parent && *parent ? parent : "/tmp");
+    if (!mkdtemp(folder)) {
+        assembly->log = format_string(context, "ptxas has no folder to work in: %s", strerror(errno));
+        return false;
+    }
+    const char *input = format_string(context, "%s/kernel.ptx", folder),
+               *output = format_string(context, "%s/kernel.cubin", folder);
+    const char *log = format_string(context, "%s/log", folder);
+    const char *command[] = {ptxas, "-v", "-lineinfo", "-arch", arch, input, "-o", output, NULL};
+    bool succeeded = file_write(context, input, ptx, strlen(ptx)) && run_to_end((char *const *)command, log);
+    size_t length;
+    assembly->cubin = succeeded ? file_read(context, output, &assembly->bytes) : NULL;
+    assembly->log = file_read(context, log, &length);
+    if (!assembly->log || !length)
+        assembly->log = succeeded ? "" : format_string(context, "%s could not be run", ptxas);
+    unlink(input);
+    unlink(output);
+    unlink(log);
+    rmdir(folder);
+    return assembly->cubin;
+}
+
+// An entry is the log, its terminator, and the machine code.
+static bool recall(Context *context, const Digest *key, Assembly *assembly) {
+    size_t bytes;
+    const char *entry = cache_get(context, key, &bytes);
+    if (!entry || strlen(entry) >= bytes) return false;
+    size_t skipped = strlen(entry) + 1;
+    *assembly = (Assembly){duplicate(context, entry + skipped, bytes - skipped), bytes - skipped, entry};
+    return true;
+}
+
+static void remember(Context *context, const Digest *key, const Assembly *assembly) {
+    Text entry = {.context = context};
+    text_append(&entry, assembly->log, strlen(assembly->log) + 1);
+    text_append(&entry, assembly->cubin, assembly->bytes);
+    cache_put(context, key, entry.data, entry.length);
+}
+
+bool assemble(Context *context, const char *ptx, const char *arch, Assembly *assembly) {
+    const char *ptxas = find_ptxas(context);
+    struct stat file;
+    if (!ptxas || stat(ptxas, &file)) {
+        assembly->log = ptxas ? format_string(context, "%s: %s", ptxas, strerror(errno))
+                              : "there is no ptxas on PATH or in TILECC_PTXAS";
+        return false;
+    }
+    const char *inputs = format_string(context, "%s %lld %lld -v -lineinfo -arch %s\n%s", ptxas,
+                                       (long long)file.st_size, (long long)file.st_mtime, arch, ptx);
+    Digest key = digest_of(inputs, strlen(inputs));
+    if (recall(context, &key, assembly)) return true;
+    if (!run_ptxas(context, ptxas, ptx, arch, assembly)) return false;
+    remember(context, &key, assembly);
+    return true;
+}
+
+const char *assembler_notes(Context *context, const char *log) {
+    Text notes = {.context = context};
+    while (*log) {
+        int length = (int)strcspn(log, "\n");
+        const char *line = format_string(context, "%.*s", length, log), *remark = strstr(line, ": ");
+        if (strstr(line, "Potential Performance Loss") || strstr(line, " is injected "))
+            text_printf(&notes, "%s\n", remark ? remark + 2 : line);
+        log += length + (log[length] == '\n');
+    }
+    return text_string(&notes);
+}
+
+static int number_after(const char *text, const char *marker) {
+    const char *at = text ? strstr(text, marker) : NULL;
+    return at ? (int)strtol(at + strlen(marker), NULL, 10) : 0;
+}
+
+static int resident_blocks(const Stage *stage, int registers, const Target *target) {
+    enum { QUARTER_REGISTERS = 16384, RESERVED_SHARED = 1024 };
+    bool is_data_centre = target->shared_limit > 100 * 1024;
+    int64_t warps = ceil_div(stage->threads, 32);
+    int64_t by_registers = 4 * (QUARTER_REGISTERS / (32 * round_up(max64(registers, 1), 8))) / warps;
+    int64_t by_shared =
+        (target->shared_limit + RESERVED_SHARED) / (round_up(stage->shared_bytes, 128) + RESERVED_SHARED);
+    int64_t by_threads = min64((is_data_centre ? 64 : 48) / warps, is_data_centre ? 32 : target->sm == 86 ? 16 : 24);
+    return (int)min64(by_registers, min64(by_shared, by_threads));
+}
+
+Usage assembler_usage(Context *context, const char *log, const Stage *stage, const Target *target) {
+    const char *heading = format_string(context, "Function properties for %s\n", stage->name);
+    int registers = number_after(strstr(log, heading), "Used ");
+    return (Usage){registers, number_after(log, heading), resident_blocks(stage, registers, target)};
+}

@@ -1,0 +1,120 @@
+// Runs a launch on a GPU, in the caller's stream.
+#include "runtime/gpu.h"
+
+#include "base/integer.h"
+#include "base/vec.h"
+#include "runtime/maps.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    Launch launch; // first, so that the Machine's functions can find the rest
+    Loaded *loaded;
+    Vec(CUdeviceptr) reserved;
+} GpuLaunch;
+
+CUlaunchConfig gpu_launch_config(const Stage *stage, const uint32_t grid[3], CUlaunchAttribute *attributes) {
+    CUlaunchConfig config = {.gridDimX = grid[0],
+                             .gridDimY = grid[1],
+                             .gridDimZ = grid[2],
+                             .blockDimX = (unsigned)stage->threads,
+                             .blockDimY = 1,
+                             .blockDimZ = 1,
+                             .sharedMemBytes = (unsigned)stage->shared_bytes,
+                             .attrs = attributes};
+    if (stage_cluster_size(stage) > 1)
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                .value.clusterDim = {stage->cluster[0], stage->cluster[1], stage->cluster[2]}};
+    if (stage->cooperative)
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    return config;
+}
+
+static void *reserve(Launch *launch, size_t bytes) {
+    GpuLaunch *gpu = (GpuLaunch *)launch;
+    vec_push(launch->context, &gpu->reserved, 0);
+    CUDA(launch->context, cuMemAllocAsync, &vec_last(gpu->reserved), bytes, launch->options->stream);
+    return (void *)(uintptr_t)vec_last(gpu->reserved);
+}
+
+static void fit_grid(Launch *launch, const Stage *stage, int64_t capacity, uint32_t grid[3]) {
+    int64_t rest = (int64_t)grid[1] * grid[2];
+    if (stage->persistent) {
+        int64_t clusters = max64(capacity / rest / stage->cluster[0], 1);
+        grid[0] = (uint32_t)min64(grid[0], clusters * stage->cluster[0]);
+    }
+    if (stage->cooperative && grid[0] * rest > capacity)
+        fail_as(launch->context, FAULT_VALUE, stage->at,
+                "a kernel that synchronises its grid needs all %" PRId64
+                " blocks resident at once, but GPU %d holds %" PRId64,
+                grid[0] * rest, launch->device, capacity);
+}
+
+static void run_stage(Launch *launch, const Stage *stage, CUfunction function, const uint32_t grid[3]) {
+    CUstream stream = launch->options->stream;
+    void *parameters[stage->passed_count + 1];
+    for (int i = 0; i < stage->passed_count; i++) parameters[i] = launch_passed(launch, &stage->passed[i]);
+    if (stage->uses_scratch)
+        CUDA(launch->context, cuMemsetD8Async, (uintptr_t)launch->scratch, 0, launch->variant->scratch_bytes, stream);
+    CUlaunchAttribute attributes[2];
+    CUlaunchConfig config = gpu_launch_config(stage, grid, attributes);
+    config.hStream = stream;
+    CUDA(launch->context, cuLaunchKernelEx, &config, function, parameters, NULL);
+}
+
+static void run_stages(GpuLaunch *gpu) {
+    Launch *launch = &gpu->launch;
+    for (int i = 0; i < launch->variant->stage_count; i++)
+        if (launch->grids[i][0])
+            run_stage(launch, &launch->variant->stages[i], gpu->loaded->stages[i].function, launch->grids[i]);
+}
+
+// What a captured graph logs is read by the kernel's next launch outside one.
+static void run_and_read_log(void *data) {
+    Launch *launch = data;
+    CUstreamCaptureStatus capture;
+    CUDA(launch->context, cuStreamIsCapturing, launch->options->stream, &capture);
+    run_stages(data);
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return;
+    CUresult result = driver(launch->context)->cuStreamSynchronize(launch->options->stream);
+    log_drain(launch, launch->log);
+    driver_check(launch->context, "cuStreamSynchronize", result);
+}
+
+static void run(Launch *launch) {
+    GpuLaunch *gpu = (GpuLaunch *)launch;
+    Loaded *loaded = gpu->loaded = gpu_loaded(launch->context, launch->program, launch->variant, launch->device);
+    for (int i = 0; i < launch->variant->stage_count; i++)
+        if (loaded->stages[i].capacity && launch->grids[i][0])
+            fit_grid(launch, &launch->variant->stages[i], loaded->stages[i].capacity, launch->grids[i]);
+    launch->log = loaded->log;
+    if (!launch->log) {
+        run_stages(gpu);
+        return;
+    }
+    pthread_mutex_lock(&loaded->log_lock);
+    bool succeeded = context_protect(launch->context, run_and_read_log, gpu);
+    pthread_mutex_unlock(&loaded->log_lock);
+    if (!succeeded) fail_again(launch->context);
+}
+
+static void launch_in_context(void *data) {
+    static const Machine GPU = {reserve, map_encode_for_gpu, run};
+    launch_on(data, &GPU);
+}
+
+static void launch_and_free(void *data) {
+    Launch *launch = data;
+    GpuLaunch gpu = {.launch = *launch};
+    bool succeeded = context_protect(launch->context, launch_in_context, &gpu);
+    launch->verdict = gpu.launch.verdict;
+    vec_each (memory, gpu.reserved)
+        if (*memory) driver(launch->context)->cuMemFreeAsync(*memory, launch->options->stream);
+    if (!succeeded) fail_again(launch->context);
+}
+
+void gpu_launch(Launch *launch) {
+    driver_on_device(launch->context, launch->device, launch_and_free, launch);
+}

@@ -1,0 +1,46 @@
+// Programs on a GPU: their machine code in each CUDA context, and their launches.
+#ifndef TILECC_RUNTIME_GPU_H
+#define TILECC_RUNTIME_GPU_H
+
+#include "runtime/driver.h"
+#include "runtime/launch.h"
+
+// What a stage takes of a multiprocessor.
+typedef struct {
+    int registers, local_bytes;
+    int resident_blocks;
+} Usage;
+
+typedef struct {
+    CUfunction function;
+    Usage usage;
+    int64_t capacity; // blocks resident on the whole GPU, in whole clusters; persistent and cooperative stages only
+} LoadedStage;
+
+// A variant in one CUDA context. It is never unloaded, since a stream or a captured graph may still run it.
+typedef struct Loaded {
+    unsigned long long context_id;
+    LoadedStage *stages;
+    const char *notes; // the assembler's remarks on lost performance
+    uint64_t *log;
+    pthread_mutex_t log_lock;
+    struct Loaded *next;
+} Loaded;
+
+// In the current CUDA context, which is on that device. Loads it if need be. (load.c)
+Loaded *gpu_loaded(Context *context, Program *program, Variant *variant, int device);
+void gpu_forget(Variant *variant);
+
+// Compute capability, as 90 for 9.0.
+int gpu_generation(Context *context, int device);
+bool gpu_can_run(Context *context, int device, const Target *target);
+
+// `attributes` has room for two.
+CUlaunchConfig gpu_launch_config(const Stage *stage, const uint32_t grid[3], CUlaunchAttribute *attributes);
+
+void gpu_launch(Launch *launch);
+
+// Launches a fresh copy of `launch` each time, and gives the median in milliseconds. (timing.c)
+double gpu_time(const Launch *launch, int repeats);
+
+#endif

@@ -1,0 +1,74 @@
+// One call of a program: its arguments checked and bound, a variant chosen, and each stage run.
+//
+// A launch that succeeds on a GPU allocates nothing and takes no lock.
+#ifndef TILECC_RUNTIME_LAUNCH_H
+#define TILECC_RUNTIME_LAUNCH_H
+
+#include "runtime/program.h"
+
+typedef struct {
+    _Alignas(64) unsigned char bytes[MAP_BYTES];
+} EncodedMap;
+
+typedef struct {
+    size_t bytes; // from the tensor's first to its last
+    bool present, read_only;
+} Span;
+
+typedef struct Launch {
+    Context *context;
+    Program *program;
+    tilecc_argument *arguments;
+    int count;
+    const tilecc_launch_options *options;
+    tilecc_sim_status verdict; // the kind of a FAULT_KERNEL
+
+    int device;
+    int64_t *values; // by slot
+    Span *spans;     // by parameter
+    uint64_t known;  // a bit for each symbol that has its value
+
+    Variant *variant;
+    EncodedMap *maps;
+    uint32_t (*grids)[3]; // by stage; zeros for one that has nothing to do
+    void *scratch, *log;
+} Launch;
+
+// Where a launch runs.
+typedef struct {
+    void *(*reserve)(Launch *launch, size_t bytes); // memory that lasts until the launch ends
+    const char *(*encode)(Launch *launch, const MapRecipe *recipe, EncodedMap *encoded); // NULL, or why it cannot
+    void (*run)(Launch *launch);
+} Machine;
+
+// These two want the fields up to `options` filled in and the rest zero. The second only describes the outputs.
+void launch_program(Launch *launch);
+void launch_describe(Launch *launch, int64_t *symbols);
+
+// ---- The steps of a launch ----
+
+// Checks the arguments, finds the device and the symbols' values, and describes the outputs. (bind.c)
+void bind_arguments(Launch *launch);
+
+// Checks a tensor that has just been allocated, and keeps its place.
+void bind_memory(Launch *launch, int parameter, const tilecc_argument *tensor);
+
+void describe_tensor(Launch *launch, int parameter, tilecc_argument *tensor);
+
+// False if it overflows.
+bool tensor_bytes(const tilecc_argument *tensor, int bits, size_t *bytes);
+
+// Everything after binding. (launch.c)
+void launch_on(Launch *launch, const Machine *machine);
+
+// Points at the value of one of an entry's parameters.
+void *launch_passed(Launch *launch, const Passed *passed);
+
+_Noreturn void launch_refuse(Launch *launch, FaultKind kind, const char *format, ...) PRINTF_LIKE(3);
+
+// Prints the log and empties it. Fails if it holds an assertion. (log.c)
+void log_drain(Launch *launch, uint64_t *log);
+
+void simulate(Launch *launch);
+
+#endif

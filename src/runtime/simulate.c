@@ -1,0 +1,124 @@
+// Runs a launch on host memory, in the simulator.
+#include "runtime/launch.h"
+
+#include "base/integer.h"
+#include "runtime/maps.h"
+
+#include <string.h>
+
+// Few enough that a persistent kernel goes round its loop on a small input.
+enum { RESIDENT_CLUSTERS = 3, ALIGNMENT = 256 };
+
+typedef struct {
+    Launch *launch;
+    int stage;
+} Running;
+
+static void *reserve(Launch *launch, size_t bytes) {
+    char *memory = allocate(launch->context, bytes + ALIGNMENT);
+    return memory + (0 - (uintptr_t)memory) % ALIGNMENT;
+}
+
+static const char *encode(Launch *launch, const MapRecipe *recipe, EncodedMap *encoded) {
+    TensorMapFields fields = map_fields(recipe, launch->values);
+    const char *reason = tensor_map_why_rejected(launch->context, &fields);
+    if (reason) return reason;
+    tilecc_sim_tensor_map map = map_in_driver_terms(&fields);
+    tilecc_sim_error error;
+    if (tilecc_sim_encode_tensor_map(&map, encoded->bytes, &error) != TILECC_SIM_OK)
+        launch_refuse(launch, FAULT_INTERNAL, "the simulator refuses a tensor map: %s", error.message);
+    return NULL;
+}
+
+static _Noreturn void report(Launch *launch, const tilecc_sim_error *error) {
+    FaultKind kind = error->status == TILECC_SIM_INVALID     ? FAULT_INTERNAL
+                     : error->status == TILECC_SIM_NO_MEMORY ? FAULT_MEMORY
+                                                             : FAULT_KERNEL;
+    launch->verdict = error->status;
+    fail_as(launch->context, kind, NOWHERE, "%s", error->message);
+}
+
+static const tilecc_sim_module *parsed(Launch *launch) {
+    Variant *variant = launch->variant;
+    if (variant->simulated) return variant->simulated;
+    tilecc_sim_error error;
+    tilecc_sim_module *module = tilecc_sim_parse(variant->ptx, &error), *none = NULL;
+    if (!module) report(launch, &error);
+    if (!atomic_compare_exchange_strong(&variant->simulated, &none, module)) tilecc_sim_free(module);
+    return variant->simulated;
+}
+
+static void add_ranges(Launch *launch, tilecc_sim_launch *run) {
+    const Program *program = launch->program;
+    tilecc_sim_range *ranges = NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + 2);
+    int count = 0;
+    for (int i = 0; i < program->parameter_count; i++) {
+        const Slot *slot = &program->slots[i];
+        const Span *span = &launch->spans[i];
+        if (span->bytes)
+            ranges[count++] = (tilecc_sim_range){slot->name, (void *)(uintptr_t)launch->values[i], span->bytes,
+                                                 slot->rank ? slot->bits : 0, span->read_only};
+    }
+    if (launch->scratch)
+        ranges[count++] = (tilecc_sim_range){"scratch", launch->scratch, launch->variant->scratch_bytes, 0, false};
+    if (launch->log) ranges[count++] = (tilecc_sim_range){"log", launch->log, LOG_WORDS * sizeof(uint64_t), 0, false};
+    run->ranges = ranges;
+    run->range_count = count;
+}
+
+static void add_arguments(Launch *launch, const Stage *stage, tilecc_sim_launch *run) {
+    tilecc_sim_argument *arguments = NEW_ARRAY(launch->context, tilecc_sim_argument, stage->passed_count);
+    for (int i = 0; i < stage->passed_count; i++)
+        arguments[i] = (tilecc_sim_argument){launch_passed(launch, &stage->passed[i]), (size_t)stage->passed[i].bytes};
+    run->arguments = arguments;
+    run->argument_count = stage->passed_count;
+}
+
+static bool show_progress(void *user, uint64_t blocks_done, uint64_t blocks) {
+    const tilecc_launch_options *options = ((Running *)user)->launch->options;
+    return !options->progress || options->progress(options->user, blocks_done, blocks);
+}
+
+static bool name_element(void *user, int buffer, size_t offset, char *name, size_t capacity) {
+    const Running *running = user;
+    Program *program = running->launch->program;
+    return program->name_element(program, running->launch->variant, running->stage, buffer, offset, name, capacity);
+}
+
+static void run_stage(Launch *launch, int index) {
+    const Stage *stage = &launch->variant->stages[index];
+    Running running = {launch, index};
+    tilecc_sim_launch run = {.entry = stage->name,
+                             .block = {(uint32_t)stage->threads, 1, 1},
+                             .shared_bytes = (size_t)stage->shared_bytes,
+                             .strict = true,
+                             .seed = launch->options->seed,
+                             .threads = launch->options->threads,
+                             .progress = show_progress,
+                             .name_element = name_element,
+                             .user = &running};
+    for (int axis = 0; axis < 3; axis++) {
+        run.grid[axis] = launch->grids[index][axis];
+        run.cluster[axis] = (uint32_t)stage->cluster[axis];
+    }
+    if (stage->persistent) run.grid[0] = (uint32_t)min64(run.grid[0], (int64_t)RESIDENT_CLUSTERS * stage->cluster[0]);
+    if (stage->uses_scratch) memset(launch->scratch, 0, launch->variant->scratch_bytes);
+    add_ranges(launch, &run);
+    add_arguments(launch, stage, &run);
+
+    tilecc_sim_error error;
+    tilecc_sim_status status = tilecc_sim_run(parsed(launch), &run, &error);
+    if (launch->log) log_drain(launch, launch->log);
+    if (status != TILECC_SIM_OK) report(launch, &error);
+}
+
+static void run_stages(Launch *launch) {
+    if (launch->variant->message_count) launch->log = reserve(launch, LOG_WORDS * sizeof(uint64_t));
+    for (int i = 0; i < launch->variant->stage_count; i++)
+        if (launch->grids[i][0]) run_stage(launch, i);
+}
+
+void simulate(Launch *launch) {
+    static const Machine SIMULATOR = {reserve, encode, run_stages};
+    launch_on(launch, &SIMULATOR);
+}
