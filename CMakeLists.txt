@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(tilecc VERSION ${version} LANGUAGES C)
 
 option(TILECC_PYTHON "Build the Python extension" OFF)
+option(TILECC_LIBRARY "Build and install the shared library, its headers and its package files" ON)
 option(TILECC_TESTS "Build the C tests" ON)
 set(TILECC_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -32,6 +33,17 @@ add_library(tilecc_pending STATIC cmake/pending.c)
 target_include_directories(tilecc_pending PRIVATE include src)
 target_link_libraries(tilecc_core PUBLIC tilecc_pending)
 
+# Exported kernels carry the text of these two headers.
+set(support_headers src/runtime/cuda_abi.h src/runtime/export_support.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${support_headers})
+foreach(header ${support_headers})
+  file(READ ${header} digits HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes ${digits})
+  string(APPEND support_bytes "${bytes}'\\n',\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/export_support.inc CONTENT "@support_bytes@" @ONLY)
+set_property(SOURCE src/runtime/export.c PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
   add_executable(tilecc_command ${command_sources})
@@ -51,6 +63,8 @@ if(TILECC_PYTHON)
     set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tilecc)
   endif()
 endif()
+
+include(cmake/install.cmake)
 
 if(TILECC_TESTS)
   enable_testing()

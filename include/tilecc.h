@@ -18,6 +18,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 #define TILECC_VERSION "0.1.0"
 
@@ -198,6 +199,7 @@ bool tilecc_tensor_map_nearest(tilecc_tensor_map *map);
 // The driver's name for a dtype, and the room that an element takes in global memory. NULL if it is unknown.
 const char *tilecc_tensor_map_dtype(const char *dtype, int *bits);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

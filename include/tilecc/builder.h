@@ -25,6 +25,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 typedef struct tilecc_builder tilecc_builder;
 typedef struct tilecc_value tilecc_value;
@@ -230,6 +231,7 @@ bool tilecc_assert(tilecc_builder *builder, tilecc_value *condition, tilecc_valu
 // function that ends without one.
 bool tilecc_return(tilecc_builder *builder, tilecc_value *value);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

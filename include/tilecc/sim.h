@@ -12,6 +12,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 typedef enum {
     TILECC_SIM_OK,
@@ -108,6 +109,7 @@ typedef struct {
 tilecc_sim_status tilecc_sim_run(const tilecc_sim_module *module, const tilecc_sim_launch *launch,
                                  tilecc_sim_error *error);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

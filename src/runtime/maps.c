@@ -59,7 +59,6 @@ tilecc_sim_tensor_map map_in_driver_terms(const TensorMapFields *fields) {
     return map;
 }
 
-// Drivers up to 13.1 set a bit that is wrong for tensors under 128 KiB. CUTLASS and Triton clear it too.
 static void mend_small_map(const Driver *cuda, const TensorMapFields *fields, EncodedMap *encoded) {
     double bytes = (double)fields->sizes[0] * tensor_map_type_bits(fields->type) / 8;
     for (int i = 1; i < fields->rank; i++) bytes += (double)(fields->sizes[i] - 1) * (double)fields->strides[i - 1];
