@@ -1,0 +1,89 @@
+# make demo    build the command, then compile, run and check examples/gemm.tile (on a GPU if there is one)
+# make test    install what the tests need into .venv, and run them: C, C under sanitizers, and Python
+# make bench   time tilecc against its peers on a GPU
+# make lint    clang-format, clang-tidy, ruff and mypy; `make format` mends what can be mended
+# make dev     build everything in place with the current Python, and download nothing
+#
+# Where a Python already has the packages, `make test PYTHON=python` uses it and installs nothing.
+
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BUILD ?= build
+VENV := $(CURDIR)/.venv
+
+ifdef PYTHON
+installed =
+else
+PYTHON := $(VENV)/bin/python
+installed = $(patsubst %,$(VENV)/%.installed,$(1))
+endif
+
+missing = $(if $(shell command -v $(1)),,$(2))
+NEEDS_CMAKE := $(call installed,$(call missing,cmake,build))
+NEEDS_TESTS := $(call installed,test $(call missing,nvcc,cuda))
+export PATH := $(PATH):$(VENV)/bin
+export TILECC_BUILD := $(abspath $(BUILD))
+
+# $(call build,FOLDER,OPTIONS,TARGET)
+define build
+	env cmake -S . -B $(1) --log-level=WARNING $(if $(wildcard $(1)/CMakeCache.txt)$(call missing,ninja,yes),,-G Ninja) $(2)
+	env MAKEFLAGS= cmake --build $(1) --parallel $(JOBS) $(if $(3),--target $(3))
+endef
+with_python = -DTILECC_PYTHON=ON -DPython_EXECUTABLE="$$($(1) -c 'import sys; print(sys.executable)')"
+
+# The real program inside one of the lint packages, or else the one on PATH.
+tool = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/$(subst -,_,$(1))/data/bin/$(1)) $(1))
+C_FILES = $(shell find $(wildcard include src python tests examples tools benchmarks) -name '*.[ch]')
+TIDY_FILES = $(shell find src python -name '*.c') $(wildcard tests/c/test_*.c)
+
+.PHONY: all demo dev extension test test-c test-sanitized test-python bench lint format clean
+.NOTPARALLEL:
+
+all: $(NEEDS_CMAKE)
+	$(call build,$(BUILD),,tilecc_command)
+
+demo: all
+	$(BUILD)/tilecc run examples/gemm.tile --check
+
+dev:
+	$(call build,$(BUILD),$(call with_python,$(if $(filter $(VENV)/%,$(PYTHON)),python3,$(PYTHON))))
+
+extension: $(NEEDS_CMAKE) $(NEEDS_TESTS)
+	$(call build,$(BUILD),$(call with_python,$(PYTHON)))
+
+test: test-c test-sanitized test-python
+
+test-c: extension
+	env ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+test-sanitized: $(NEEDS_CMAKE)
+	$(call build,$(BUILD)-sanitized,-DCMAKE_BUILD_TYPE=Debug -DTILECC_LIBRARY=OFF "-DTILECC_SANITIZE=address$(COMMA)undefined")
+	env ctest --test-dir $(BUILD)-sanitized --parallel $(JOBS) --output-on-failure
+COMMA := ,
+
+test-python: extension
+	$(PYTHON) -m pytest -q --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
+
+bench: extension
+	PYTHONPATH=python $(PYTHON) benchmarks/run.py $(BENCH_FLAGS)
+
+lint: extension $(call installed,lint)
+	@$(call tool,clang-format) --dry-run --Werror $(C_FILES)
+	$(PYTHON) -m ruff format --check --quiet
+	$(PYTHON) -m ruff check --quiet
+	$(PYTHON) -m mypy
+	@echo $(TIDY_FILES) | xargs -n 8 -P $(JOBS) $(call tool,clang-tidy) -p $(BUILD) --quiet
+
+format: $(call installed,lint)
+	@$(call tool,clang-format) -i $(C_FILES)
+	$(PYTHON) -m ruff check --quiet --fix --exit-zero
+	$(PYTHON) -m ruff format --quiet
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-sanitized python/tilecc/*.so
+
+$(VENV)/bin/python:
+	python3 -m venv $(VENV)
+
+$(VENV)/%.installed: requirements/%.txt | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --no-compile --disable-pip-version-check -r $<
+	touch $@
