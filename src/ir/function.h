@@ -48,6 +48,7 @@ typedef struct Function {
     Vec(Parameter) parameters;
     Vec(Var *) symbols; // each is a whole dimension or stride of some tensor parameter, or linear in one
     Vec(Kernel *) kernels;
+    Vec(const char *) sources; // C++ that defines the functions which CALL_EXTERN names
     Options options;
 } Function;
 

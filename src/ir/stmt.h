@@ -102,6 +102,13 @@ typedef struct {
     GemmMode mode;
     Expr *clear;   // bool: c = a b
     Expr *barrier; // an EXPR_ADDRESS, or NULL
+    bool paired;   // two blocks share the product: each holds its own rows of a and c, and half of b's columns
+
+    // Block-scaled products only. `k_start` is where a's columns begin along the whole of K, and one scale factor
+    // covers `granularity` of them.
+    Region scale_a, scale_b;
+    Expr *k_start;
+    int granularity_a, granularity_b;
     struct GemmPlan *plan;
 } Gemm;
 
@@ -145,6 +152,29 @@ typedef enum {
     CALL_SHUFFLE_XOR,    // mask, value, lane mask, width
     CALL_SHUFFLE_UP,     // mask, value, distance, width
     CALL_SHUFFLE_DOWN,   // mask, value, distance, width
+    CALL_ATOMIC_STORE,   // place, value of the buffer's type
+    CALL_VOTE_ANY,       // mask, condition; gives bool
+    CALL_VOTE_ALL,       // mask, condition; gives bool
+    CALL_BALLOT,         // mask, condition; gives uint32, like the next three
+    CALL_ACTIVE_MASK,    //
+    CALL_MATCH_ANY,      // mask, value (uint32 or uint64)
+    CALL_MATCH_ALL,      // mask, value (uint32 or uint64)
+    CALL_SYNC_COUNT,     // condition: synchronises the block, and gives int32, how many threads it holds for
+    CALL_ASYNC_COPY,     // shared place, global place, bytes (4, 8 or 16), condition: cp.async; zeros where it is false
+    CALL_LAUNCH_NEXT,    // lets the next kernel on the stream start
+    CALL_WAIT_PREVIOUS,  // waits for the kernel before it
+    CALL_PRINT,          // the values for `text`, which is written as base/log.h says
+    CALL_FAIL,           // likewise, and then ends the launch
+    CALL_EXTERN,         // the arguments of the C++ function that `text` names
+    CALL_WGMMA_FENCE,    //
+    CALL_WGMMA_COMMIT,   //
+    CALL_TMEM_FREE,      // place: frees its buffer
+    CALL_TMEM_COMMIT,    // barrier, in both blocks of a pair (bool constant)
+    CALL_TMEM_FENCE,     // after a synchronisation, not before (bool constant)
+    CALL_SCALES_COPY,    // shared place, tensor-memory place, words (constant), for a pair of blocks (bool constant)
+    CALL_SCALES_SHUFFLE, // shared place, words (constant): one warp transposes each 4 x 32 words in place
+    CALL_CANCEL,         // place of 16 shared bytes, barrier, for the whole cluster (bool constant): try_cancel
+    CALL_CANCELLED,      // place, what to ask (constant): 0 whether it succeeded, 1 to 3 the block's x, y, z; int32
     CALL_COUNT
 } Callee;
 

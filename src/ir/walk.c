@@ -16,6 +16,8 @@ void stmt_each_region(Stmt *stmt, void (*visit)(Region *region, bool written, vo
     } else if (stmt->kind == STMT_GEMM) {
         visit(&stmt->gemm.a, false, data);
         visit(&stmt->gemm.b, false, data);
+        if (stmt->gemm.scale_a.buffer) visit(&stmt->gemm.scale_a, false, data);
+        if (stmt->gemm.scale_b.buffer) visit(&stmt->gemm.scale_b, false, data);
         visit(&stmt->gemm.c, true, data);
     } else if (stmt->kind == STMT_REDUCE || stmt->kind == STMT_SCAN) {
         visit(&stmt->reduce.source, false, data);
@@ -56,6 +58,7 @@ void stmt_each_expr(Stmt *stmt, void (*visit)(Expr **slot, void *data), void *da
     case STMT_GEMM:
         visit_slots(&visitor, &stmt->gemm.clear, 1);
         visit_slots(&visitor, &stmt->gemm.barrier, 1);
+        visit_slots(&visitor, &stmt->gemm.k_start, 1);
         break;
     case STMT_CALL: visit_slots(&visitor, stmt->call.args.items, stmt->call.args.count); break;
     case STMT_INSTRUCTION:

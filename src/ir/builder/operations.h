@@ -1,0 +1,56 @@
+// The handlers that the table of names points to, by the file that defines them.
+#ifndef TILECC_IR_BUILDER_OPERATIONS_H
+#define TILECC_IR_BUILDER_OPERATIONS_H
+
+#include "ir/builder/builder.h"
+
+// scope.c
+Handler build_if, build_arm, build_while, build_jump, build_transparent;
+
+// signature.c
+Handler build_symbols, build_tensor_type, build_output, build_workspace, build_tensor_at, build_options;
+
+// kernel.c
+enum { OF_THREAD, OF_BLOCK };                             // variants of the next two
+enum { ASK_INDEX, ASK_INDICES, ASK_EXTENT, ASK_EXTENTS }; // their details
+Handler build_kernel, build_launch_query, build_thread_binding, build_worker_index, build_cluster_rank, build_elect,
+    build_warpgroups, build_block_order, build_min_blocks;
+
+// loop.c, parallel.c, scheduler.c
+Handler build_loop, build_grid, build_persistent, build_parallel, build_scheduler;
+
+// allocate.c
+Handler build_tile, build_variable, build_barriers, build_view, build_fill, build_safe_values, build_address;
+
+// copy.c
+Handler build_copy, build_im2col, build_four_rows, build_four_rows_bytes, build_transpose, build_async_vector;
+
+// gemm.c
+Handler build_gemm, build_tmem_free, build_scales_copy, build_scales_shuffle;
+
+// reduce.c
+Handler build_reduce, build_scan, build_reducer, build_reducer_init, build_reducer_update, build_reducer_finish,
+    build_tile_test;
+
+// scalar.c
+enum { LIMIT_LEAST, LIMIT_GREATEST, LIMIT_INFINITY };
+Handler build_operator, build_unary, build_math, build_round, build_extreme, build_clamp, build_ceiling,
+    build_truncated, build_select, build_cast, build_convert, build_reinterpret, build_limit, build_dtype,
+    build_coordinates, build_dot4, build_identity, build_nothing, build_opaque;
+
+// sync.c, warp.c, atomic.c
+Handler build_call, build_sync_threads, build_registers, build_store_wait, build_cancelled;
+Handler build_shuffle, build_warp_reduce, build_vote, build_match, build_block_vote;
+Handler build_atomic, build_atomic_vector, build_atomic_load, build_atomic_store;
+
+// formula.c, mesh.c
+Handler build_layout, build_fragment, build_swizzled, build_replicated, build_annotate_layout, build_layout_apply,
+    build_layout_expand, build_layout_repeat, build_fragment_replicate;
+Handler build_mesh, build_shard;
+
+// random.c, debug.c, extern.c
+Handler build_random_init, build_random_bits, build_random_real;
+Handler build_print, build_assert;
+Handler build_extern, build_source;
+
+#endif
