@@ -112,7 +112,7 @@ typedef struct {
     int bits;       // of one element in memory
     int rank;       // 0 for a scalar or a pointer
     bool is_output; // made by T.empty
-    bool is_written;
+    bool is_written, is_row_major;
     int64_t shape[TILECC_MAX_RANK];        // -1 where it is known only at run time
     const char *formulas[TILECC_MAX_RANK]; // the same as text: "64", "M", "2 * N"
 } tilecc_parameter_info;
@@ -174,6 +174,13 @@ bool tilecc_export(tilecc_kernel *kernel, const char *name, char **source, char 
 
 // Writes a path that ends in ".c" and the header beside it, each whole or not at all. NAME is the file's stem.
 bool tilecc_export_files(tilecc_kernel *kernel, const char *path, tilecc_error *error);
+
+// ---- The disk cache ----
+
+// Keeps text beside the machine code, within the same limit, for things such as a tuner's findings. What is loaded is
+// for the caller to keep, and is NULL after any kind of miss.
+char *tilecc_cache_load(const char *key);
+void tilecc_cache_store(const char *key, const char *text);
 
 // ---- Tensor maps ----
 

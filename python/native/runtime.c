@@ -167,8 +167,8 @@ static PyObject *size_at(const void *data, int dim) {
 static PyObject *parameter_at(const void *kernel, int index) {
     tilecc_parameter_info info;
     tilecc_parameter_at(kernel, index, &info);
-    return Py_BuildValue("NsNN", decode(info.name), info.dtype, tuple_from(&info, info.rank, size_at),
-                         PyBool_FromLong(info.is_written));
+    return Py_BuildValue("NsNNN", decode(info.name), info.dtype, tuple_from(&info, info.rank, size_at),
+                         PyBool_FromLong(info.is_written), PyBool_FromLong(info.is_row_major));
 }
 
 QUESTION(parameters) {
@@ -256,6 +256,22 @@ static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return succeeded ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
+static PyObject *cache_load(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *key;
+    if (!PyArg_ParseTuple(arguments, "s", &key)) return NULL;
+    char *text = tilecc_cache_load(key);
+    PyObject *result = text ? decode(text) : Py_NewRef(Py_None);
+    tilecc_free(text);
+    return result;
+}
+
+static PyObject *cache_store(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *key, *text;
+    if (!PyArg_ParseTuple(arguments, "ss", &key, &text)) return NULL;
+    tilecc_cache_store(key, text);
+    Py_RETURN_NONE;
+}
+
 // tensor_map_fault(dtype, address, sizes, strides, box, element_strides, interleave, swizzle, l2_promotion, nan_fill)
 static PyObject *tensor_map_fault(PyObject *Py_UNUSED(module), PyObject *arguments) {
     tilecc_tensor_map map = {0};
@@ -292,6 +308,8 @@ static PyMethodDef functions[] = {
     {"gpus", gpus, METH_NOARGS, NULL},
     {"default_arch", default_arch, METH_NOARGS, NULL},
     {"synchronize", synchronize, METH_VARARGS, NULL},
+    {"cache_load", cache_load, METH_VARARGS, NULL},
+    {"cache_store", cache_store, METH_VARARGS, NULL},
     {"describe_dlpack", describe_dlpack, METH_O, NULL},
     {"tensor_map_fault", tensor_map_fault, METH_VARARGS, NULL},
     {0},

@@ -6,6 +6,7 @@ A library is imported here only once the caller has passed one of its arrays.
 from __future__ import annotations
 
 import importlib
+import math
 import sys
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ Sizes = tuple[int, ...]
 
 # The dtypes that arrays hold under another name. The 4-bit ones are packed along the last dimension.
 _STORED_AS = {"tfloat32": "float32", "int4": "int8", "uint4": "uint8"}
-_PACKED = ("int4", "uint4", "float4_e2m1fn", "float4_e2m1_unpacked")
+PACKED = ("int4", "uint4", "float4_e2m1fn", "float4_e2m1_unpacked")
 
 
 class Description(NamedTuple):
@@ -32,12 +33,17 @@ class Description(NamedTuple):
 
 def stored_form(dtype: str, shape: Sizes, strides: Sizes) -> tuple[str, Sizes, Sizes]:
     """The dtype, shape and strides of the array that holds such a tensor."""
-    if dtype not in _PACKED:
+    if dtype not in PACKED:
         return _STORED_AS.get(dtype, dtype), shape, strides
     if shape[-1] % 2 or strides[-1] != 1 or any(stride % 2 for stride in strides[:-1]):
         raise ValueError(f"a {dtype} tensor of shape {shape} and strides {strides} does not pack into whole bytes")
     halved = (*shape[:-1], shape[-1] // 2), (*(stride // 2 for stride in strides[:-1]), 1)
     return _STORED_AS.get(dtype, "float4_e2m1fn_x2"), *halved
+
+
+def row_major(shape: Sizes) -> Sizes:
+    """The strides of a contiguous tensor."""
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def _reach(shape: Sizes, strides: Sizes) -> int:
@@ -93,7 +99,7 @@ class Library:
             shape, dtype=getattr(space, dtype.replace("float4_e2m1fn_x2", "uint8")), device=self.example.device
         )
         made = self.describe(array, 0, [])
-        if _reach(shape, strides) != _reach(shape, made.strides) or strides[-1] != 1:
+        if strides != row_major(shape):
             raise ValueError(f"a {type(array).__name__} cannot be made with strides {strides}")
         return array, made.address
 
@@ -106,7 +112,7 @@ class NumPy(Library):
 
     def describe(self, array: Any, stream: int, keep: list[Any]) -> Description:
         dtype, size = array.dtype.name, array.itemsize or 1
-        if dtype in _PACKED:
+        if dtype in PACKED:
             dtype += " with a byte to each value"
         if not array.dtype.isnative:
             dtype += " with its bytes swapped"

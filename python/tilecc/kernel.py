@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 
 _TEXT, _JSON = range(2)
 _allocate_torch = arrays.TORCH.allocate
+_numbers = itertools.count()
+
+# By number, since that is all of a kernel that torch.compile can hold as a constant.
+KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
 
 
 class Parameter(NamedTuple):
@@ -27,6 +33,11 @@ class Parameter(NamedTuple):
     dtype: str
     shape: tuple[int | str, ...]
     is_written: bool
+    is_row_major: bool
+
+    def torch_dtype(self) -> Any:
+        """That of the PyTorch tensor that holds it."""
+        return getattr(sys.modules["torch"], arrays.stored_form(self.dtype, (2,), (1,))[0])
 
 
 class Resources(NamedTuple):
@@ -99,6 +110,8 @@ class Kernel:
         self.params = [Parameter(*fields) for fields in self._launcher.parameters()]
         self.out_idx = [index % len(self.params) for index in outputs]
         self.inputs = [parameter for index, parameter in enumerate(self.params) if index not in self.out_idx]
+        self._number = str(next(_numbers))
+        KERNELS[self._number] = self
 
     def __class_getitem__(cls, _: object) -> type[Kernel]:
         return cls
@@ -111,8 +124,27 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords:
             arguments = self._in_order(arguments, keywords)
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+            return self._call_traced(arguments)
         result = self._launch_direct(arguments, _allocate_torch)
         return self._launch(arguments) if result is NotImplemented else result
+
+    def launch(self, arguments: tuple[Any, ...]) -> Any:
+        """The same as a call, but never diverted into a graph that `torch.compile` is building."""
+        result = self._launch_direct(arguments, _allocate_torch)
+        return self._launch(arguments) if result is NotImplemented else result
+
+    def _call_traced(self, arguments: tuple[Any, ...]) -> Any:
+        from tilecc import torch_ops
+
+        return torch_ops.call_traced(self._number, arguments)
+
+    @property
+    def torch_op(self) -> Any:
+        """The kernel as a PyTorch custom operator, for `torch.library.register_autograd` and the like."""
+        from tilecc import torch_ops
+
+        return getattr(sys.modules["torch"].ops.tilecc, torch_ops.register(self)).default
 
     def _in_order(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         rest = [parameter.name for parameter in self.inputs[len(arguments) :]]

@@ -31,6 +31,18 @@ int tilecc_parameter_count(const tilecc_kernel *kernel) {
     return kernel->program.argument_count;
 }
 
+// Judged at unrelated sample values of the sizes.
+static bool is_row_major(const Slot *slot) {
+    int64_t samples[MAX_PARAMETERS + MAX_SYMBOLS];
+    for (int i = 0; i < COUNT_OF(samples); i++) samples[i] = 1009 + 2 * i;
+    uint64_t dense = 1;
+    for (int dim = slot->rank - 1; dim >= 0; dim--) {
+        if ((uint64_t)formula_value(slot->strides[dim].formula, samples) != dense) return false;
+        dense *= (uint64_t)formula_value(slot->shape[dim].formula, samples);
+    }
+    return true;
+}
+
 bool tilecc_parameter_at(const tilecc_kernel *kernel, int index, tilecc_parameter_info *info) {
     if (index < 0 || index >= kernel->program.argument_count) return false;
     const Slot *slot = kernel->program.slots;
@@ -40,7 +52,8 @@ bool tilecc_parameter_at(const tilecc_kernel *kernel, int index, tilecc_paramete
                                     .bits = slot->bits,
                                     .rank = slot->rank,
                                     .is_output = slot->is_output,
-                                    .is_written = slot->is_written};
+                                    .is_written = slot->is_written,
+                                    .is_row_major = is_row_major(slot)};
     for (int dim = 0; dim < slot->rank; dim++) {
         const Formula *formula = slot->shape[dim].formula;
         info->shape[dim] = formula->op == FORMULA_CONSTANT ? formula->value : -1;
