@@ -24,9 +24,6 @@ __attribute__((weak)) const char *report_json(const Compilation *compilation) {
     return report_text(compilation);
 }
 
-MISSING(builder_function)
-MISSING(tilecc_builder_retain)
-MISSING(tilecc_builder_free)
 MISSING(tilecc_sim_status_name)
 MISSING(tilecc_sim_parse)
 MISSING(tilecc_sim_free)

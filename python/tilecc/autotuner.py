@@ -305,7 +305,7 @@ class AutoTuner:
     def run(
         self, warmup: float | None = None, rep: float | None = None, timeout: float = 0, **_: Any
     ) -> AutotuneResult:
-        """Tunes, unless the disk cache has the answer. TileLang's options for scheduling its own workers are ignored."""
+        """Tunes, unless the disk cache has the answer. TileLang's options for its own workers are ignored."""
         times = {name: value for name, value in (("warmup", warmup), ("rep", rep)) if value is not None}
         self.profile_args = dataclasses.replace(self.profile_args, **times)  # type: ignore[arg-type]
         configs = [dict(config) for config in (self.configs() if callable(self.configs) else self.configs)]

@@ -291,6 +291,6 @@ class Profiler:
         dynamic_symbolic_constraints: dict[str, int] | None = None,
         **options: Any,
     ) -> Any:
-        """Times the kernel, or `func` on the kernel's inputs. The other options are those of the function `do_bench`."""
+        """Times the kernel, or `func` on the same inputs. The other options are those of the function `do_bench`."""
         inputs = self._get_inputs(False, dynamic_symbolic_constraints) if input_tensors is None else input_tensors
         return do_bench(functools.partial(func or self.func, *inputs), warmup, rep, n_warmup, n_repeat, **options)

@@ -73,7 +73,7 @@ def _as_returned(outputs: Any) -> Any:
 
 
 def register(kernel: Kernel) -> str:
-    """Returns the operator's name in `torch.ops.tilecc`. It depends on the code, since compiled graphs are cached by it."""
+    """Returns its name in `torch.ops.tilecc`, which depends on the code, since compiled graphs are cached by it."""
     identity = f"{kernel.get_kernel_source()} {kernel.prim_func} {kernel.params} {kernel.out_idx}"
     name = f"{re.sub('[^A-Za-z0-9]', '_', 'k_' + kernel.name)}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     if name not in _registered:
