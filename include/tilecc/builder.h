@@ -57,6 +57,9 @@ bool tilecc_builder_warning(const tilecc_builder *builder, int index, tilecc_bui
 // Checks the whole function. From here on it never changes, and any number of threads may compile it at once.
 bool tilecc_builder_finish(tilecc_builder *builder);
 
+// A finished function as .tile text, for the caller to free. NULL if it is unfinished or there is no memory.
+char *tilecc_builder_text(const tilecc_builder *builder);
+
 // ---- The names under `T.` ----
 
 typedef enum {
@@ -191,6 +194,9 @@ tilecc_value *tilecc_call(tilecc_builder *builder, tilecc_value *callee, tilecc_
 
 // Adds a parameter, and returns its value. The annotation is a tensor type, a dtype, or `T.ptr`.
 tilecc_value *tilecc_parameter(tilecc_builder *builder, const char *name, tilecc_value *annotation);
+
+// Moves the input of that name to an earlier place, for a front end that declares its inputs out of order.
+bool tilecc_move_parameter(tilecc_builder *builder, const char *name, int place);
 
 // `name = value`: returns what the name stands for from now on. Call it for every target of an assignment, a loop or a
 // `with`, and for a macro's parameters. It names buffers and variables, and captures what an expression reads.

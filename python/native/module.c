@@ -3,8 +3,8 @@
 #include <Python.h>
 
 // Each adds its types and functions to the module and returns 0, or -1 with an exception set.
-__attribute__((weak)) int native_add_builder(PyObject *module);
-__attribute__((weak)) int native_add_runtime(PyObject *module);
+int native_add_builder(PyObject *module);
+int native_add_runtime(PyObject *module);
 __attribute__((weak)) int native_add_sim(PyObject *module);
 
 static int add_bindings(PyObject *module) {

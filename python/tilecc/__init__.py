@@ -16,8 +16,9 @@ __all__ = ["CompileError", "KernelError", "cdiv", "next_power_of_2"]
 # Each public name, and the submodule that defines it.
 _HOMES = {
     "Kernel": "kernel",
-    "compile": "jit",
-    "jit": "jit",
+    "compile": "compiling",
+    "jit": "compiling",
+    "par_compile": "compiling",
 }
 
 

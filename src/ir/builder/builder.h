@@ -374,6 +374,7 @@ void parallel_to_serial(Builder *b, Stmt *stmt, LoopKind innermost);
 // ---- Parts of other operations ----
 
 Value *function_parameter(Builder *b, const char *name, Value *annotation); // signature.c
+void function_move_parameter(Builder *b, const char *name, int place);
 void function_return(Builder *b, Value *value);
 void function_finish(Builder *b);
 Buffer *tensor_new(Builder *b, const char *name, const TensorType *type);

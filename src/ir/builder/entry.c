@@ -1,6 +1,7 @@
 // The public interface: each call checks the values that it is given, and catches the failures of the work it asks for.
 #include "ir/builder/builder.h"
 #include "ir/builder/result.h"
+#include "ir/print.h"
 
 #include <stdlib.h>
 
@@ -151,6 +152,28 @@ const Function *builder_function(const tilecc_builder *b) {
     return b->finished ? b->function : NULL;
 }
 
+typedef struct {
+    Ir ir;
+    const Function *function;
+    char *text;
+} Printing;
+
+static void print_function(void *data) {
+    Printing *printing = data;
+    const char *text =
+        function_text(&printing->ir, function_clone(&printing->ir, printing->function, &(Assumptions){0}));
+    printing->text = malloc(strlen(text) + 1);
+    if (printing->text) memcpy(printing->text, text, strlen(text) + 1);
+}
+
+char *tilecc_builder_text(const tilecc_builder *b) {
+    Context context = {0};
+    Printing printing = {.ir = {.context = &context}, .function = b->function};
+    if (b->finished) context_protect(&context, print_function, &printing);
+    context_release(&context);
+    return printing.text;
+}
+
 const Fault *builder_fault(const tilecc_builder *b) {
     return &b->context.fault;
 }
@@ -263,6 +286,10 @@ tilecc_value *tilecc_call(tilecc_builder *b, tilecc_value *callee, tilecc_value 
 
 tilecc_value *tilecc_parameter(tilecc_builder *b, const char *name, tilecc_value *annotation) {
     RETURN_GUARDED(b, function_parameter(b, copy_string(&b->context, name), checked(b, annotation)));
+}
+
+bool tilecc_move_parameter(tilecc_builder *b, const char *name, int place) {
+    RETURN_GUARDED(b, function_move_parameter(b, name, place), true);
 }
 
 tilecc_value *tilecc_bind(tilecc_builder *b, const char *name, tilecc_value *value, tilecc_value *previous) {

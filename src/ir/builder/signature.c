@@ -123,6 +123,19 @@ Value *function_parameter(Builder *b, const char *name, Value *annotation) {
     return value;
 }
 
+void function_move_parameter(Builder *b, const char *name, int place) {
+    Parameter *parameters = b->function->parameters.items;
+    for (int i = place; i >= 0 && i < b->function->parameters.count; i++) {
+        Parameter moved = parameters[i];
+        if (moved.is_output || moved.is_workspace || strcmp(moved.var ? moved.var->name : moved.buffer->name, name))
+            continue;
+        memmove(parameters + place + 1, parameters + place, sizeof moved * (size_t)(i - place));
+        parameters[place] = moved;
+        return;
+    }
+    builder_refuse(b, "no input called '%s' can move to place %d", name, place);
+}
+
 int tilecc_parameter_index(const tilecc_builder *b, const tilecc_value *value) {
     tilecc_kind kind = tilecc_kind_of(value);
     for (int i = 0; i < b->function->parameters.count; i++) {

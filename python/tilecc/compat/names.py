@@ -1,0 +1,92 @@
+"""TileLang's modules, and where tilecc keeps each of their names."""
+
+from __future__ import annotations
+
+
+def _at(module: str, names: str) -> dict[str, str]:
+    """Names of the module `tilecc.module`. `theirs=ours` gives one that is spelled differently."""
+    pairs = (name.partition("=") for name in names.split())
+    return {theirs: f"tilecc{module and '.'}{module}:{ours or theirs}" for theirs, _, ours in pairs}
+
+
+# Those that are a module of ours.
+SAME = {
+    "tilelang.language": "tilecc.language",
+    "tilelang.language.dtypes": "tilecc.language",
+    "tilelang.cuda.language": "tilecc.language",
+    "tilelang.layout": "tilecc.layout",
+    "tilelang.layout.swizzle": "tilecc.layout",
+    "tilelang.testing": "tilecc.compat.testing",
+    "tvm.tir": "tilecc.compat.tir",
+    "tvm.tirx": "tilecc.compat.tir",
+}
+
+_MATH = _at("", "cdiv next_power_of_2")
+_JIT = _at("compiling", "jit compile par_compile JITImpl=JitFunction") | _at("kernel", "JITKernel=Kernel")
+_CACHE = _at("compat.settings", "enable_cache disable_cache is_cache_enabled clear_cache")
+_TENSOR = _at("profiler", "TensorSupplyType get_tensor_supply torch_assert_close")
+_PROFILER = _at("profiler", "Profiler do_bench TensorSupplyType")
+_TUNER = _at("autotuner", "autotune AutoTuner set_autotune_inputs")
+_TARGET = _at("compat.device", "determine_target Target")
+_FP8 = _at("compat.device", "determine_fp8_type determine_torch_fp8_type")
+_DEVICE = _at("compat.device", "get_current_device get_available_cpu_count")
+_PARAMETER = _at("kernel", "KernelParam=Parameter")
+_OPTIONS = _at("compat.settings", "PassConfigKey")
+_DATA_TYPE = _at("language", "DataType=dtype")
+_DRIVER = _at(
+    "compat.device", "get_num_sms get_device_name get_shared_memory_per_block get_max_dynamic_shared_size_bytes"
+)
+_NVCC = "get_target_compute_version parse_compute_version get_target_arch have_tma have_fp8 is_hopper"
+
+# The others, each with its names as "module:attribute", or "module" for a whole one.
+MODULES: dict[str, dict[str, str]] = {
+    "tilelang": {
+        **_MATH,
+        **_JIT,
+        **_CACHE,
+        **_TENSOR,
+        **_OPTIONS,
+        **_DATA_TYPE,
+        **_PARAMETER,
+        **_at("profiler", "Profiler"),
+        **_at("autotuner", "autotune"),
+        **_at("layout", "Layout Fragment"),
+        **_at("compat.settings", "env set_log_level __version__"),
+        "dtypes": "tilecc.language",
+        "tvm": "tvm",
+    },
+    "tilelang.autotuner": _TUNER,
+    "tilelang.autotuner.capture": _TUNER,
+    "tilelang.autotuner.tuner": _TUNER,
+    "tilelang.cache": _CACHE,
+    "tilelang.carver": {},
+    "tilelang.carver.arch": {},
+    "tilelang.carver.arch.driver": _DRIVER,
+    "tilelang.carver.arch.driver.cuda_driver": _DRIVER,
+    "tilelang.contrib": {},
+    "tilelang.contrib.nvcc": _at("compat.device", _NVCC),
+    "tilelang.cuda": {},
+    "tilelang.engine": _PARAMETER,
+    "tilelang.engine.param": _PARAMETER,
+    "tilelang.env": _CACHE | _at("compat.settings", "env"),
+    "tilelang.jit": _JIT,
+    "tilelang.jit.kernel": _JIT,
+    "tilelang.language.fp8": _FP8,
+    "tilelang.math": _MATH,
+    "tilelang.profiler": _PROFILER,
+    "tilelang.profiler.bench": _PROFILER,
+    "tilelang.primitives": {},
+    "tilelang.primitives.gemm": {},
+    "tilelang.primitives.gemm.base": _at("language", "GemmWarpPolicy"),
+    "tilelang.tileop": {},
+    "tilelang.tileop.base": _at("language", "GemmWarpPolicy"),
+    "tilelang.transform": _OPTIONS | _at("compat.settings", "simplify_prim_func"),
+    "tilelang.transform.pass_config": _OPTIONS,
+    "tilelang.utils": _TENSOR | _TARGET | _FP8,
+    "tilelang.utils.device": _DEVICE,
+    "tilelang.utils.target": _TARGET | _FP8,
+    "tilelang.utils.tensor": _TENSOR | _at("compat.device", "map_torch_type"),
+    "tilelang.version": _at("compat.settings", "__version__"),
+    "tvm": _DATA_TYPE,
+    "tvm.target": _TARGET,
+}

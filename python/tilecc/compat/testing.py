@@ -1,0 +1,79 @@
+"""`tilelang.testing`: marks for pytest, seeds, and a comparison that forgives a few elements."""
+
+from __future__ import annotations
+
+import importlib.util
+import operator
+import random
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tilecc.compat import device
+
+Decorator = Callable[[Any], Any]
+
+
+def _skip_unless(holds: Callable[[], bool], reason: str) -> Decorator:
+    def decorate(test: Any) -> Any:
+        import pytest
+
+        return pytest.mark.skipif(not holds(), reason=reason)(test)
+
+    return decorate
+
+
+requires_cuda = requires_cuda_or_cdna = requires_gpu = _skip_unless(lambda: device.has_gpu(), "needs an NVIDIA GPU")
+requires_rocm = requires_cdna = requires_gfx950 = requires_metal = requires_llvm = _skip_unless(
+    lambda: False, "tilecc compiles for NVIDIA GPUs only"
+)
+
+
+def requires_package(*packages: str) -> Decorator:
+    """Skips a test unless the packages are installed."""
+    return _skip_unless(lambda: all(map(importlib.util.find_spec, packages)), f"needs {', '.join(packages)}")
+
+
+def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> Decorator:
+    """Skips a test unless the GPU's compute capability compares with this one as `mode` says."""
+    if mode not in ("ge", "gt", "le", "lt", "eq"):
+        raise ValueError(f"mode must be ge, gt, le, lt or eq, not {mode!r}")
+    wanted = major_version, minor_version
+    return _skip_unless(
+        lambda: device.has_gpu() and getattr(operator, mode)(device.capability(), wanted),
+        f"needs an NVIDIA GPU of compute capability {mode} {major_version}.{minor_version}",
+    )
+
+
+def _comparing(mode: str) -> Callable[..., Decorator]:
+    return lambda major_version, minor_version=0: requires_cuda_compute_version(major_version, minor_version, mode)
+
+
+requires_cuda_compute_version_ge = _comparing("ge")
+requires_cuda_compute_version_gt = _comparing("gt")
+requires_cuda_compute_version_le = _comparing("le")
+requires_cuda_compute_version_lt = _comparing("lt")
+requires_cuda_compute_version_eq = _comparing("eq")
+
+
+def main() -> NoReturn:
+    """Runs pytest on the calling file."""
+    import pytest
+
+    sys.exit(pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
+
+
+def set_random_seed(seed: int = 42) -> None:
+    """Seeds Python and NumPy, and PyTorch if it is installed."""
+    import numpy as np
+
+    random.seed(seed)
+    np.random.seed(seed)
+    if importlib.util.find_spec("torch"):
+        importlib.import_module("torch").manual_seed(seed)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "torch_assert_close":
+        return getattr(importlib.import_module("tilecc.profiler"), name)
+    raise AttributeError(f"tilecc has no counterpart of tilelang.testing.{name}")

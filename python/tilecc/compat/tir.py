@@ -1,0 +1,39 @@
+"""The constructors of `tvm.tir` whose arguments differ from those of their `T.` counterparts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilecc.staging import values
+
+
+def const(value: Any, dtype: Any = None) -> Any:
+    """A constant, int32 or float32 unless a dtype is given."""
+    natural = "bool" if isinstance(value, bool) else "int32" if isinstance(value, int) else "float32"
+    return values.call("cast", (value, dtype or natural), {})
+
+
+def typed_constant(dtype: Any, value: Any) -> Any:
+    """`IntImm`, `FloatImm` and `Cast`, which take the dtype first."""
+    return const(value, dtype)
+
+
+def reinterpret(dtype: Any, value: Any) -> Any:
+    """The value's bits as another type."""
+    return values.call("reinterpret", (value, dtype), {})
+
+
+def variable(name: str, dtype: Any = "int32") -> Any:
+    """A size that is only known at launch."""
+    return values.call("dynamic", (name, dtype), {})
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return values.look_up({"Min": "min", "Max": "max"}.get(name, name))
+
+
+IntImm = FloatImm = Cast = typed_constant
+Var = variable
+PrimExpr = Buffer = values.Operand

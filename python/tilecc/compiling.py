@@ -1,0 +1,340 @@
+"""`tilecc.compile` and `tilecc.jit`: from a Python function to a kernel, and the caches between them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from tilecc.kernel import Kernel
+from tilecc.staging import eager
+from tilecc.staging.definition import Definition
+from tilecc.staging.function import PrimFunc, parameter_names
+from tilecc.staging.trace import OutsideFunctionError, active, without_our_frames
+
+if TYPE_CHECKING:
+    import inspect
+
+_VARIADIC, _KEYWORDS = 0x04, 0x08
+_MOST_REMEMBERED_CALLS = 4096
+
+
+def compile(
+    func: PrimFunc,
+    out_idx: int | list[int] | None = None,
+    execution_backend: str | None = None,
+    target: Any = None,
+    target_host: Any = None,
+    verbose: bool | None = None,
+    pass_configs: dict[Any, Any] | None = None,
+    compile_flags: list[str] | str | None = None,
+) -> Kernel:
+    """Compiles a `T.prim_func`. The kernel allocates and returns the parameters that `out_idx` lists.
+
+    `execution_backend`, `target_host` and `verbose` choose among TileLang's host-side machinery, and are ignored.
+    """
+    if not isinstance(func, PrimFunc):
+        raise TypeError(f"tilecc.compile takes a function decorated with T.prim_func, not {type(func).__name__}")
+    if func.out_idx and out_idx is not None:
+        raise ValueError(f"{func.name} returns the tensors that it makes with T.empty, so it takes no out_idx")
+    options = {
+        getattr(key, "value", key): value for key, value in {**func.pass_configs, **(pass_configs or {})}.items()
+    }
+    flags = [*func.compile_flags, *_words(compile_flags), *_words(options.pop("tl.device_compile_flags", None))]
+    if flags:
+        options["tl.device_compile_flags"] = " ".join(flags)
+    return Kernel(func, out_idx=func.out_idx or out_idx, target=_architecture(target), pass_configs=options)
+
+
+def _words(flags: list[str] | str | None) -> list[str]:
+    return [flags] if isinstance(flags, str) else list(flags or ())
+
+
+def _architecture(target: Any) -> str:
+    """Takes TileLang's spellings too: "auto", "cuda -arch=sm_90" and {"kind": "cuda", "arch": "sm_90"}."""
+    if isinstance(target, dict):
+        target = target.get("arch") or target.get("kind")
+    name = "cuda" if target is None or target == "auto" else str(target)
+    if "-arch=" in name:
+        name = name.partition("-arch=")[2].split()[0]
+    return {"sm_90": "sm_90a", "sm_100": "sm_100a"}.get(name, name)
+
+
+def par_compile(
+    funcs: Iterable[PrimFunc],
+    *arguments: Any,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+    **options: Any,
+) -> list[Any]:
+    """`compile` for several functions at once. With `ignore_error`, one that fails gives None."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(num_workers or os.cpu_count()) as pool:
+        futures = [pool.submit(compile, func, *arguments, **options) for func in funcs]
+        return [None if ignore_error and future.exception() else future.result() for future in futures]
+
+
+def _frozen(value: Any) -> Any:
+    """A key that tells apart the compile-time values that could build different kernels, such as 1 and 1.0."""
+    if isinstance(value, (tuple, list)):
+        return type(value), *map(_frozen, value)
+    if isinstance(value, dict):
+        return dict, frozenset((key, _frozen(item)) for key, item in value.items())
+    if isinstance(value, set):
+        return frozenset(value)
+    if isinstance(value, float):
+        return float, value.hex()
+    if type(value).__hash__ is None and dataclasses.is_dataclass(value):
+        return type(value), *(_frozen(getattr(value, field.name)) for field in dataclasses.fields(value))
+    if type(value).__hash__ is None:
+        raise TypeError(
+            f"a compile-time argument must be hashable, and a {type(value).__name__} is not; "
+            "a tensor argument needs an annotation such as T.Tensor(shape, dtype)"
+        )
+    return type(value), value
+
+
+def _make_binder(definition: Definition, run_time: Iterable[str]) -> Callable[..., Any]:
+    """A function with the user's signature that sorts a call's arguments, at the speed of Python's own binding.
+
+    It returns the run-time arguments, the compile-time ones, the extra positional ones and the extra keywords.
+    """
+    code, names = definition.code, parameter_names(definition)
+    heading = [*names[: code.co_argcount], "*_rest" if code.co_flags & _VARIADIC else "*"]
+    heading += names[code.co_argcount :]
+    heading = heading[:-1] if heading[-1] == "*" else heading
+    passed = "".join(f"{name}, " for name in run_time)
+    settings = "".join(f"{name}, " for name in names if name not in run_time)
+    rest = "_rest" if code.co_flags & _VARIADIC else "()"
+    binder: Any = eval(f"lambda {', '.join([*heading, '**_more'])}: (({passed}), ({settings}), {rest}, _more)")
+    function = definition.function
+    given = function.__defaults__ or ()
+    binder.__defaults__ = (_MISSING,) * (code.co_argcount - len(given)) + given
+    binder.__kwdefaults__ = {**dict.fromkeys(names[code.co_argcount :], _MISSING), **(function.__kwdefaults__ or {})}
+    binder.__qualname__ = function.__qualname__
+    return binder  # type: ignore[no-any-return]
+
+
+class _Missing:
+    """The default of an argument that has none."""
+
+
+_MISSING = _Missing()
+
+
+class _Specialization:
+    """The kernels of an eager function for one set of compile-time arguments, by the values of its constants."""
+
+    def __init__(self, template: eager.Template, names: list[str]) -> None:
+        self.template = template
+        self.names = names
+        self.kernels: dict[tuple[int, ...], Kernel] = {}
+        self.passed = None if template.declared == names else [names.index(name) for name in template.declared]
+        first = [sources[0] for sources in template.sources.values()]
+        plain = not any(source.is_stride or source.packed_bits for source in first)
+        self.dimensions = [(names.index(source.parameter), source.axis) for source in first] if plain else None
+
+    def constants(self, tensors: tuple[Any, ...]) -> dict[str, int]:
+        given = {name: tensor for name, tensor in zip(self.names, tensors, strict=True) if tensor is not _MISSING}
+        return self.template.constants(given)
+
+
+class JitFunction:
+    """What `tilecc.jit` makes.
+
+    A lazy function returns a `T.prim_func`, and calling it gives the kernel. An eager function is the kernel's body
+    itself, and calling it compiles the kernel, launches it and returns its outputs.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.func = function
+        self.options = options
+        self.mode = "auto"
+        self._definition = Definition(function) if hasattr(function, "__code__") else None
+        self._kernels: dict[Any, Kernel] = {}
+        self._calls: dict[Any, Any] = {}  # by the arguments as they were spelled: a kernel or a specialization
+        self._specializations: dict[Any, _Specialization] = {}
+        self._run_time: dict[str, Any] = {}
+        self._bind: Callable[..., Any] | None = None
+        functools.update_wrapper(self, function, updated=())
+
+    def __class_getitem__(cls, _: object) -> type[JitFunction]:
+        return cls
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OPTIONS:
+            return self.options.get(name)
+        raise AttributeError(f"a function decorated with jit has no '{name}'")
+
+    @property
+    def signature(self) -> inspect.Signature:
+        """That of the decorated function."""
+        import inspect
+
+        return inspect.signature(self.func)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._bind is not None:
+            tensors, settings, rest, more = self._bind(*arguments, **keywords)
+            try:
+                known = self._calls[settings, tuple(map(type, settings)), rest, tuple(more.items()) if more else ()]
+                kernel = known.kernels[tuple([tensors[index].shape[axis] for index, axis in known.dimensions])]
+            except (KeyError, TypeError, AttributeError, IndexError):
+                return self._call_eager(tensors, settings, rest, more)
+            if known.passed is None and len(arguments) + len(keywords) >= len(tensors):
+                return kernel(*tensors)
+            return self._launch(kernel, known, tensors)
+        spelling = (arguments, *keywords.items(), *map(type, arguments), *map(type, keywords.values()))
+        try:
+            return self._calls[spelling]
+        except (KeyError, TypeError):
+            pass
+        return self._call_undecided(spelling, arguments, keywords)
+
+    def get_tir(self, *arguments: Any, **keywords: Any) -> PrimFunc:
+        """The function that a call with these arguments compiles. Keywords may stand in for an eager one's tensors."""
+        try:
+            made = self._call_lazy(arguments, keywords)
+            if made is not None:
+                return made
+            assert self._bind is not None
+            tensors, settings, rest, more = self._bind(*arguments, **keywords)
+            specialization = self._specialize(settings, rest, more)
+            return specialization.template.build(specialization.constants(tensors))
+        except Exception as error:
+            without_our_frames(error)
+            raise
+
+    def compile(self, *arguments: Any, **keywords: Any) -> Kernel:
+        """The kernel for these arguments, without launching it."""
+        return compile(self.get_tir(*arguments, **keywords), **self.options)
+
+    def par_compile(
+        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+    ) -> list[Any]:
+        """`compile` for each tuple of arguments or dict of keywords."""
+        funcs = [self.get_tir(**config) if isinstance(config, dict) else self.get_tir(*config) for config in configs]
+        return par_compile(funcs, num_workers=num_workers, ignore_error=ignore_error, **self.options)
+
+    def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
+        """The PTX for these arguments."""
+        return self.compile(*arguments, **keywords).get_kernel_source()
+
+    def _call_undecided(self, spelling: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """A call that is the first of its kind on a lazy function, or the very first on an eager one."""
+        self._decide()
+        key = self._lazy_key(arguments, keywords) if self.mode == "lazy" else None
+        kernel = self._kernels.get(key)
+        if kernel is None:
+            made = self._call_lazy(arguments, keywords)
+            if made is None:
+                return self(*arguments, **keywords)
+            kernel = self._kernels[key or self._lazy_key(arguments, keywords)] = compile(made, **self.options)
+        self._remember(spelling, kernel)
+        return kernel
+
+    def _remember(self, spelling: Any, found: Any) -> None:
+        if len(self._calls) >= _MOST_REMEMBERED_CALLS:
+            self._calls.clear()
+        try:
+            self._calls[spelling] = found
+        except TypeError:
+            return
+
+    def _lazy_key(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return _frozen(arguments), _frozen(keywords)
+
+    def _decide(self) -> None:
+        """Settles the mode, if the function's code alone can."""
+        definition = self._definition
+        if self.mode != "auto":
+            return
+        if definition is None or "prim_func" in definition.code.co_names:
+            self.mode = "lazy"
+        elif {"Kernel", "ClusterKernel", "const"} & {*definition.code.co_names} or definition.rewritten.declared:
+            self._become_eager()
+
+    def _become_eager(self) -> None:
+        assert self._definition is not None
+        if self.options.get("out_idx") is not None:
+            raise ValueError("out_idx is for lazy functions; an eager one makes its outputs with T.empty")
+        self._run_time = eager.run_time_parameters(self._definition)
+        self._bind = _make_binder(self._definition, self._run_time)
+        self.mode = "eager"
+
+    def _call_lazy(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> PrimFunc | None:
+        """Runs the function as plain Python. None if it is, or turns out to be, eager."""
+        self._decide()
+        if self.mode == "eager":
+            return None
+        outer, active.trace = active.trace, None
+        try:
+            made = self.func(*arguments, **keywords)
+        except OutsideFunctionError:
+            if self.mode == "lazy":
+                raise
+            self._become_eager()
+            return None
+        finally:
+            active.trace = outer
+        if not isinstance(made, PrimFunc):
+            name = getattr(self.func, "__name__", "the function")
+            raise TypeError(f"{name} must return a T.prim_func or launch a T.Kernel, but it returned {made!r}")
+        self.mode = "lazy"
+        return made
+
+    def _specialize(self, settings: tuple[Any, ...], rest: tuple[Any, ...], more: dict[str, Any]) -> _Specialization:
+        key = _frozen(settings), _frozen(rest), _frozen(more)
+        found = self._specializations.get(key)
+        if found is None:
+            definition = self._definition
+            assert definition is not None
+            names = [name for name in parameter_names(definition) if name not in self._run_time]
+            given = dict(zip(names, settings, strict=True))
+            self._require(given)
+            given.update({"*": rest}, **(more if definition.code.co_flags & _KEYWORDS else {}))
+            template = eager.Template(definition, self._run_time, given, {**given, **more})
+            found = self._specializations[key] = _Specialization(template, list(self._run_time))
+        return found
+
+    def _require(self, arguments: dict[str, Any]) -> None:
+        for name, value in arguments.items():
+            if value is _MISSING:
+                raise TypeError(f"{self.func.__name__}() needs the argument '{name}'")
+
+    def _call_eager(self, tensors: tuple[Any, ...], settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> Any:
+        try:
+            known = self._specialize(settings, rest, more)
+            constants = known.constants(tensors)
+            kernel = known.kernels.get(tuple(constants.values()))
+            if kernel is None:
+                kernel = compile(known.template.build(constants), **self.options)
+                known.kernels[tuple(constants.values())] = kernel
+        except Exception as error:
+            without_our_frames(error)
+            raise
+        self._remember((settings, tuple(map(type, settings)), rest, tuple(more.items())), known)
+        return self._launch(kernel, known, tensors)
+
+    def _launch(self, kernel: Kernel, known: _Specialization, tensors: tuple[Any, ...]) -> Any:
+        given = {name: tensors[known.names.index(name)] for name in known.template.declared}
+        self._require(given)
+        return kernel(*given.values())
+
+
+_OPTIONS = ("out_idx", "execution_backend", "target", "target_host", "verbose", "pass_configs", "compile_flags")
+
+
+def jit(func: Callable[..., Any] | None = None, *, debug_root_path: str | None = None, **options: Any) -> Any:
+    """Decorates a lazy or an eager function. The options are those of `compile`."""
+    for name in options:
+        if name not in _OPTIONS:
+            raise TypeError(f"jit has no option '{name}'; it takes {', '.join(_OPTIONS)}")
+    if func is None:
+        return functools.partial(jit, **options)
+    if isinstance(func, PrimFunc):
+        return compile(func, **options)
+    return JitFunction(func, **options)

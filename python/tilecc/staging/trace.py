@@ -1,0 +1,120 @@
+"""The function that this thread is building, and the place in the user's source that is building it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import threading
+from types import CodeType, FrameType, TracebackType
+from typing import Any, TypeVar
+
+from tilecc.errors import CompileError
+
+Place = tuple[str, int, int]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_Error = TypeVar("_Error", bound=BaseException)
+
+
+class OutsideFunctionError(CompileError):
+    """A statement of the language was made where no function is being built."""
+
+
+class SignatureKnown(BaseException):
+    """Ends a run that only wanted the parameters of an eager function."""
+
+
+class Trace:
+    """One run of a function's body. `with trace:` makes it this thread's current one."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+        self.replayed: dict[int, tuple[Any, Any]] = {}  # by a recipe's id: the recipe, and its value here
+        self.conditional = 0  # how many arms of a run-time `and`, `or` or ternary are being evaluated
+        self.is_scratch = False  # only checks a value made outside any function
+        self.eager: Any = None  # the EagerRun, if the function is an eager one
+        self.pass_configs: dict[str, Any] = {}
+        self.compile_flags: list[str] = []
+        self._positions: dict[int, tuple[CodeType, list[Any]]] = {}
+        self._outer: Trace | None = None
+
+    def __enter__(self) -> Trace:
+        self._outer, active.trace = active.trace, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        active.trace = self._outer
+        self.replayed.clear()
+        self.builder.release_callbacks()
+
+    def here(self) -> Any:
+        """The builder, told which expression of the user's is running."""
+        frame = _user_frame()
+        code = frame.f_code
+        known = self._positions.get(id(code))
+        if known is None:
+            whole = not self.is_scratch and hasattr(code, "co_positions")
+            known = self._positions[id(code)] = code, list(code.co_positions()) if whole else []
+        self.builder.at(*_place(frame, known[1]))
+        return self.builder
+
+
+class _Active(threading.local):
+    trace: Trace | None = None
+
+
+active = _Active()
+
+
+def current(what: str) -> Trace:
+    """The function being built, which `what` needs."""
+    trace = active.trace
+    if trace is None or trace.is_scratch:
+        message = f"{what} can only be used inside a function decorated with T.prim_func or tilecc.jit"
+        raise OutsideFunctionError(message, *user_place())
+    return trace
+
+
+def user_place() -> Place:
+    """The file, line and column of the innermost expression that is not tilecc's."""
+    frame = _user_frame()
+    return _place(frame, list(frame.f_code.co_positions()) if hasattr(frame.f_code, "co_positions") else [])
+
+
+def refusal(message: str) -> CompileError:
+    """An error at the user's place."""
+    return CompileError(message, *user_place())
+
+
+def without_our_frames(error: _Error) -> _Error:
+    """Cuts tilecc's own frames from a traceback that blames the user's code."""
+    kept: list[TracebackType] = []
+    entry, ours = error.__traceback__, False
+    while entry is not None:
+        ours = entry.tb_frame.f_code.co_filename.startswith(_PACKAGE)
+        if not ours:
+            kept.append(entry)
+        entry = entry.tb_next
+    if ours and not isinstance(error, (CompileError, AssertionError)):
+        return error
+    following = None
+    for entry in reversed(kept):
+        entry.tb_next, following = following, entry
+    return error.with_traceback(following)
+
+
+def _user_frame() -> FrameType:
+    frame = sys._getframe(2)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def _place(frame: FrameType, positions: list[Any]) -> Place:
+    file = frame.f_code.co_filename
+    line, _, offset, _ = positions[frame.f_lasti >> 1] if positions else (None, None, None, None)
+    if line is None or offset is None:
+        return file, frame.f_lineno, 0
+    text = linecache.getline(file, line)
+    return file, line, 1 + (offset if text.isascii() else len(text.encode()[:offset].decode(errors="ignore")))

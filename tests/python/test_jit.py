@@ -1,0 +1,150 @@
+"""Lazy and eager functions: what they compile, and when they compile again."""
+
+import numpy as np
+import pytest
+
+import tilecc
+import tilecc.language as T
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def test_a_lazy_function_compiles_once_for_each_set_of_values():
+    staged = []
+
+    @tilecc.jit(out_idx=[-1])
+    def scale(length, factors):
+        staged.append(factors)
+
+        @T.prim_func
+        def main(A: T.Tensor((length,)), B: T.Tensor((length,))):
+            with T.Kernel(length, threads=1) as i:
+                B[i] = A[i] * factors[0]
+
+        return main
+
+    assert scale(2, [3]) is scale(2, [3])
+    assert scale(2, [3])(floats(1, 2)).tolist() == [3, 6]
+    assert scale(2, (4,))(floats(1, 2)).tolist() == [4, 8]
+    assert staged == [[3], (4,)]
+
+
+def test_equal_values_of_different_types_are_different_kernels():
+    @tilecc.jit
+    def describe(A, value):
+        A: T.Tensor((1,))
+        with T.Kernel(1, threads=1):
+            A[0] = {int: 1, float: 2, bool: 3}[type(value)]
+
+    a = floats(0)
+    seen = []
+    for value in (1, 1.0, True, 1):
+        describe(a, value)
+        seen.append(a[0])
+    assert seen == [1, 2, 3, 1]
+
+
+def test_a_function_that_only_calls_a_factory_is_lazy():
+    def factory(value):
+        @T.prim_func
+        def main(A: T.Tensor((1,))):
+            with T.Kernel(1, threads=1):
+                A[0] = value
+
+        return main
+
+    @tilecc.jit(out_idx=0)
+    def wrapper(value):
+        return factory(value + 1)
+
+    assert wrapper(1)().tolist() == [2]
+
+
+@tilecc.jit
+def difference(A, B, offset: T.float32, twice: bool = False):
+    N = T.const("N")
+    B: T.Tensor[[N], T.float32]
+    Sum = T.empty((N,))
+    Difference = T.empty((N,))
+    A: T.Tensor(B.shape, B.dtype)
+    with T.Kernel(N, threads=1) as i:
+        Sum[i] = A[i] + B[i]
+        Difference[i] = (A[i] - B[i]) * (2 if twice else 1) + offset
+    return Difference, Sum
+
+
+def test_eager_arguments_follow_the_signature_and_outputs_the_return():
+    a, b = floats(5, 7), floats(1, 2)
+    assert [out.tolist() for out in difference(a, b, 0.5)] == [[4.5, 5.5], [6, 9]]
+    assert difference(B=b, twice=True, A=a, offset=0)[0].tolist() == [8, 10]
+    assert difference(a[:1], b[:1], 1.0)[0].tolist() == [5]
+    assert difference.compile(N=2)(a, b, 0.0)[0].tolist() == [4, 5]
+
+
+def test_a_constant_compiles_per_value_and_a_dynamic_size_does_not():
+    staged = []
+
+    @tilecc.jit
+    def first_column(A):
+        rows, (columns, pitch) = T.dynamic("rows"), T.const("columns pitch")
+        A: T.StridedTensor((rows, columns), (pitch, 1), T.float32)
+        staged.append((columns, pitch))
+        Out = T.empty((rows,))
+        with T.Kernel(rows, threads=1) as row:
+            Out[row] = A[row, 0]
+        return Out
+
+    whole = np.arange(12, dtype=np.float32).reshape(3, 4)
+    assert first_column(whole).tolist() == [0, 4, 8]
+    assert first_column(whole[:2]).tolist() == [0, 4]
+    assert first_column(whole[:, 1:3]).tolist() == [1, 5, 9]
+    assert staged == [(4, 4), (2, 4)]
+
+
+def test_a_packed_tensor_counts_its_elements():
+    seen = []
+
+    @tilecc.jit
+    def packed(A):
+        M, N = T.const("M, N")
+        A: T.Tensor((M, N), T.int4)
+        seen.append((M, N))
+        with T.Kernel(1):
+            pass
+
+    packed.get_tir(np.zeros((3, 8), np.int8))
+    assert seen == [(3, 16)]
+
+
+def test_eager_mistakes_are_named():
+    a = floats(1, 2)
+    difference(a, a, 0.0)
+    with pytest.raises(TypeError, match="'offset'"):
+        difference(a, a, twice=False)
+    with pytest.raises(TypeError, match="'B' must be a tensor, not list"):
+        difference(a, [1, 2], 0.0)
+    with pytest.raises(TypeError, match="the keyword 'N'"):
+        difference.compile()
+    with pytest.raises(ValueError, match="out_idx is for lazy"):
+        tilecc.jit(out_idx=[0])(difference.func).compile(N=2)
+    with pytest.raises(TypeError, match="no option 'outidx'"):
+        tilecc.jit(outidx=[0])
+
+
+def test_a_constant_must_be_a_whole_dimension():
+    @tilecc.jit
+    def doubled(A):
+        N = T.const("N")
+        A: T.Tensor((2 * N,))
+        with T.Kernel(1):
+            pass
+
+    with pytest.raises(tilecc.CompileError, match=r"(?s)'N' is no whole dimension.*N = T.const"):
+        doubled(floats(1, 2))
+
+
+def test_several_functions_compile_at_once():
+    kernels = difference.par_compile([{"N": 1}, {"N": 2}])
+    assert kernels[1](floats(5, 7), floats(1, 2), 0.0)[1].tolist() == [6, 9]

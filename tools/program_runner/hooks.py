@@ -1,0 +1,134 @@
+"""Watches a program compile, launch and check, and spares it the timing and tuning that prove nothing."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from program_runner import pretend
+from tilecc import arrays
+from tilecc.kernel import Kernel
+
+if TYPE_CHECKING:
+    from program_runner.child import Recorder
+
+_SOME_ADDRESS = 1 << 40
+_MOST_RECORDED_LAUNCHES = 200
+
+
+def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function with `wrapper(original, ...)`."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(lambda *given, **named: wrapper(original, *given, **named)))
+
+
+def _watch_compiling(record: Recorder, options: argparse.Namespace) -> None:
+    numbers = itertools.count()
+    assembled = set()
+
+    def construct(original: Any, kernel: Kernel, function: Any, *arguments: Any, **keywords: Any) -> None:
+        record(doing=f"compiling {function.name}")
+        stem = record.folder / f"{next(numbers)}_{function.name}"
+        stem.with_suffix(".tile").write_text(function.script())
+        started = time.perf_counter()
+        original(kernel, function, *arguments, **keywords)
+        record(count="kernels", milliseconds=round((time.perf_counter() - started) * 1000, 1))
+        source = kernel.get_kernel_source()
+        stem.with_suffix(".ptx").write_text(source)
+        if options.device != "gpu" and not options.no_ptxas and source not in assembled:
+            record(doing=f"assembling {function.name}")
+            assembled.add(source)
+            for entry in kernel.resources:
+                if entry.notes or entry.local_bytes:
+                    record(note=f"{entry.entry}: {entry.local_bytes} bytes of local memory. {entry.notes}"[:300])
+        record(doing="running the program")
+
+    _around(Kernel, "__init__", construct)
+
+
+def _describe(value: Any, index: int) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value.item() if hasattr(value, "item") else value
+    address = _SOME_ADDRESS * (index + 1) + value.storage_offset() * value.element_size()
+    dtype = str(value.dtype).removeprefix("torch.")
+    return arrays.Description(address, dtype, arrays.HOST, False, tuple(value.shape), value.stride())
+
+
+def _pretend_to_launch(kernel: Kernel, *arguments: Any, **keywords: Any) -> Any:
+    """Checks the arguments, and returns outputs that have no values."""
+    arguments = kernel._in_order(arguments, keywords)
+    if len(arguments) != len(kernel.inputs):
+        return kernel._launch(arguments)
+    given = [
+        pretend.stand_in(value).item()
+        if torch.is_tensor(value) and not (value.ndim or parameter.shape)
+        else _describe(value, index)
+        for index, (value, parameter) in enumerate(zip(arguments, kernel.inputs, strict=True))
+    ]
+    forms = kernel.shapes(*given)
+    outputs = []
+    for index in kernel.out_idx:
+        dtype, shape, strides = arrays.stored_form(kernel.params[index].dtype, *forms[index] or ((), ()))
+        outputs.append(torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="meta"))
+    return outputs if len(outputs) > 1 else next(iter(outputs), None)
+
+
+def _watch_launches(record: Recorder, device: str) -> None:
+    numbers = itertools.count()
+    seen = set()
+
+    def launch(original: Any, kernel: Kernel, *arguments: Any, **keywords: Any) -> Any:
+        first = kernel not in seen
+        seen.add(kernel)
+        if first:
+            record(doing=f"running {kernel.name}")
+        try:
+            with contextlib.nullcontext() if device == "gpu" else torch._C.DisableTorchFunction():
+                result = (_pretend_to_launch if device == "none" else original)(kernel, *arguments, **keywords)
+        except (TypeError, ValueError) as error:
+            vars(error)["refused_by_tilecc"] = True
+            raise
+        if first and device == "gpu" and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.synchronize()  # so that a fault or a hang is blamed on this kernel
+        if first or next(numbers) < _MOST_RECORDED_LAUNCHES:
+            record(count="launches", doing="running the program")
+        return result
+
+    _around(Kernel, "__call__", launch)
+
+
+def _count_checks(record: Recorder) -> None:
+    def check(original: Any, *arguments: Any, **keywords: Any) -> Any:
+        record(count="checks")
+        return original(*arguments, **keywords)
+
+    for owner, name in ((torch.testing, "assert_close"), (torch, "allclose"), (torch, "isclose"), (torch, "equal")):
+        _around(owner, name, check)
+
+
+@contextlib.contextmanager
+def installed(record: Recorder, options: argparse.Namespace) -> Iterator[None]:
+    """For the rest of the process's life, but for the tensor mode."""
+    os.environ["TILECC_CACHE_DIR"] = str(record.folder / "cache")
+    torch.manual_seed(0)
+    _watch_compiling(record, options)
+    _watch_launches(record, options.device)
+    if options.device == "none":
+        pretend.skip_checks()
+    else:
+        _count_checks(record)
+    if options.device == "gpu":
+        yield
+        torch.cuda.synchronize()
+        return
+    pretend.pretend_gpu()
+    with pretend.ShapesOnly() if options.device == "none" else pretend.HostTensors():
+        yield
