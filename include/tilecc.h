@@ -146,6 +146,57 @@ bool tilecc_launch(tilecc_kernel *kernel, tilecc_argument *arguments, int count,
 bool tilecc_time(tilecc_kernel *kernel, tilecc_argument *arguments, int count, int repeats, double *milliseconds,
                  tilecc_error *error);
 
+// ---- .tile files ----
+
+enum { TILECC_SOURCE_LIMIT = 4 << 20 }; // bytes
+
+// All zeros is a fine choice.
+typedef struct {
+    const char *file;                 // for messages
+    const char *function;             // which kernel, if the text has several
+    const tilecc_option *definitions; // new values for the text's constants, such as {"M", "4096"}
+    int definition_count;
+} tilecc_parse_options;
+
+// The result is freed with tilecc_builder_free. `options` may be NULL.
+tilecc_function *tilecc_parse(const char *text, size_t length, const tilecc_parse_options *options, tilecc_error *error);
+
+// That line of the text with a caret under that column, to follow a message. For the caller to keep, or NULL.
+char *tilecc_quote(const char *text, size_t length, int line, int column);
+
+// Text that parses back to the same function. For the caller to keep.
+char *tilecc_function_text(tilecc_function *function, tilecc_error *error);
+
+// The compiler's passes in order, from "parse" on. NULL past the last.
+const char *tilecc_pass_name(int index);
+
+// Compiles as far as is needed to show the program after that pass, or after each if it is "all".
+bool tilecc_dump(tilecc_function *function, const tilecc_compile_options *options, const char *pass,
+                 void (*show)(void *user, const char *pass, const char *text), void *user, tilecc_error *error);
+
+// ---- The reference evaluator ----
+
+// All zeros runs every block.
+typedef struct {
+    // If the last kernel's blocks are independent, runs a sample of them that touches about this many elements.
+    uint64_t work_limit;
+
+    // Optional, by argument, and each optional: a zeroed bit for each of a tensor's bytes, from the low bit of the
+    // first byte on. It is set for those that a sample has given their final values.
+    uint8_t *const *written;
+
+    uint64_t blocks_run, blocks; // results
+} tilecc_evaluation;
+
+// Like tilecc_launch on host tensors, but nothing is compiled: the function's own statements run in program order.
+// Refuses a kernel whose threads or blocks wait for one another. `options` and `evaluation` may be NULL.
+bool tilecc_evaluate(tilecc_function *function, tilecc_argument *arguments, int count,
+                     const tilecc_launch_options *options, tilecc_evaluation *evaluation, tilecc_error *error);
+
+// Read and write `count` elements of a host array, from element `first` on. False if the dtype is unknown.
+bool tilecc_decode(const char *dtype, const void *data, size_t first, size_t count, double *values);
+bool tilecc_encode(const char *dtype, void *data, size_t first, size_t count, const double *values);
+
 // ---- GPUs, for programs that do not use CUDA themselves ----
 
 // 0 when there is no driver. It is libcuda.so.1, or the library that TILECC_LIBCUDA names.

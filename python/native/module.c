@@ -6,9 +6,10 @@
 int native_add_builder(PyObject *module);
 int native_add_runtime(PyObject *module);
 __attribute__((weak)) int native_add_sim(PyObject *module);
+int native_add_evaluator(PyObject *module);
 
 static int add_bindings(PyObject *module) {
-    int (*const parts[])(PyObject *) = {native_add_builder, native_add_runtime, native_add_sim};
+    int (*const parts[])(PyObject *) = {native_add_builder, native_add_runtime, native_add_sim, native_add_evaluator};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         if (parts[i] && parts[i](module) < 0) return -1;
     return 0;

@@ -30,6 +30,7 @@ int read_integers(PyObject *sequence, int64_t *items);
 
 // ---- runtime_launch.c ----
 
+bool read_argument(PyObject *object, tilecc_argument *argument);
 PyObject *launcher_launch(Launcher *self, PyObject *arguments);
 PyObject *launcher_launch_direct(Launcher *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *launcher_shapes(Launcher *self, PyObject *arguments);

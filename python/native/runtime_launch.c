@@ -112,6 +112,10 @@ static bool read_description(PyObject *description, tilecc_argument *tensor) {
     return tensor->rank >= 0 && read_integers(strides, tensor->strides) >= 0;
 }
 
+bool read_argument(PyObject *object, tilecc_argument *argument) {
+    return read_scalar(object, argument) || read_description(object, argument);
+}
+
 // With `absent_are_outputs`, a None that stands for a tensor is to be described too.
 static bool read_described(const Launcher *self, PyObject *inputs, bool absent_are_outputs,
                            tilecc_argument *arguments) {
@@ -119,7 +123,7 @@ static bool read_described(const Launcher *self, PyObject *inputs, bool absent_a
         arguments[i].kind = TILECC_ARGUMENT_OUTPUT;
         if (self->places[i] < 0) continue;
         PyObject *input = PyTuple_GetItem(inputs, self->places[i]);
-        if (!input || (!read_scalar(input, &arguments[i]) && !read_description(input, &arguments[i]))) return false;
+        if (!input || !read_argument(input, &arguments[i])) return false;
         if (input == Py_None && absent_are_outputs) arguments[i].kind = TILECC_ARGUMENT_OUTPUT;
     }
     return true;

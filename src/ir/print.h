@@ -11,6 +11,9 @@
 const char *expr_text(Ir *ir, Expr *expr);
 const char *region_text(Ir *ir, const Region *region);
 
+// The name under `T.` that makes such a call.
+const char *callee_name(Callee callee);
+
 const char *function_text(Ir *ir, const Function *function);
 const char *kernel_text(Ir *ir, const Kernel *kernel);
 const char *entry_text(Ir *ir, const Entry *entry);

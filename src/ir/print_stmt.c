@@ -186,6 +186,10 @@ static const char *const CALLEES[CALL_COUNT] = {
     [CALL_SHUFFLE_DOWN] = "shfl_down",
 };
 
+const char *callee_name(Callee callee) {
+    return CALLEES[callee] ? CALLEES[callee] : "intrinsic";
+}
+
 static void print_call(Printer *printer, const Stmt *stmt) {
     const Call *call = &stmt->call;
     if (stmt->var) print(printer, "%v = ", stmt->var);

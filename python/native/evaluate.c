@@ -1,0 +1,91 @@
+// Binds the reference evaluator, the .tile parser and the printer. A function travels as a capsule.
+#include "runtime.h"
+
+#include <string.h>
+
+static const char CAPSULE[] = "tilecc.function";
+
+// ---- The evaluator ----
+
+static bool check_signals(void *thread, uint64_t blocks_done, uint64_t blocks) {
+    (void)blocks_done, (void)blocks;
+    PyEval_RestoreThread(*(PyThreadState **)thread);
+    bool goes_on = PyErr_CheckSignals() == 0;
+    *(PyThreadState **)thread = PyEval_SaveThread();
+    return goes_on;
+}
+
+// evaluate(function, arguments), with arguments as Launcher.launch takes them.
+static PyObject *evaluate(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *capsule, *inputs;
+    if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyTuple_Type, &inputs)) return NULL;
+    tilecc_function *function = PyCapsule_GetPointer(capsule, CAPSULE);
+    if (!function) return NULL;
+    int count = (int)PyTuple_Size(inputs);
+    tilecc_argument *converted = PyMem_Calloc((size_t)count + 1, sizeof *converted);
+    if (!converted) return PyErr_NoMemory();
+    bool succeeded = true;
+    for (int i = 0; succeeded && i < count; i++) succeeded = read_argument(PyTuple_GetItem(inputs, i), &converted[i]);
+    tilecc_error error;
+    if (succeeded) {
+        PyThreadState *thread = PyEval_SaveThread();
+        tilecc_launch_options options = {.progress = check_signals, .user = &thread};
+        succeeded = tilecc_evaluate(function, converted, count, &options, NULL, &error);
+        PyEval_RestoreThread(thread);
+    }
+    PyMem_Free(converted);
+    return succeeded ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+// ---- Text ----
+
+static void release_function(PyObject *capsule) {
+    tilecc_builder_free(PyCapsule_GetPointer(capsule, CAPSULE));
+}
+
+// parse(bytes, file, ((name, value), ...))
+static PyObject *parse(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *text;
+    Py_ssize_t length;
+    PyObject *pairs;
+    tilecc_parse_options options = {0};
+    if (!PyArg_ParseTuple(arguments, "y#sO!", &text, &length, &options.file, &PyTuple_Type, &pairs)) return NULL;
+    options.definition_count = (int)PyTuple_Size(pairs);
+    tilecc_option *definitions = PyMem_Calloc((size_t)options.definition_count + 1, sizeof *definitions);
+    if (!definitions) return PyErr_NoMemory();
+    options.definitions = definitions;
+    bool succeeded = true;
+    for (int i = 0; succeeded && i < options.definition_count; i++)
+        succeeded = PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "ss", &definitions[i].name, &definitions[i].value);
+    tilecc_error error;
+    tilecc_function *function = succeeded ? tilecc_parse(text, (size_t)length, &options, &error) : NULL;
+    PyMem_Free(definitions);
+    if (!function) return raise_error(&error);
+    PyObject *capsule = PyCapsule_New(function, CAPSULE, release_function);
+    if (!capsule) tilecc_builder_free(function);
+    return capsule;
+}
+
+static PyObject *function_text(PyObject *module, PyObject *capsule) {
+    (void)module;
+    tilecc_function *function = PyCapsule_GetPointer(capsule, CAPSULE);
+    tilecc_error error;
+    char *text = function ? tilecc_function_text(function, &error) : NULL;
+    if (!text) return raise_error(&error);
+    PyObject *result = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+    tilecc_free(text);
+    return result;
+}
+
+static PyMethodDef functions[] = {
+    {"evaluate", evaluate, METH_VARARGS, NULL},
+    {"parse", parse, METH_VARARGS, NULL},
+    {"function_text", function_text, METH_O, NULL},
+    {0},
+};
+
+int native_add_evaluator(PyObject *module) {
+    return PyModule_AddFunctions(module, functions);
+}

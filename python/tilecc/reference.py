@@ -1,0 +1,47 @@
+"""What a kernel means, to test against: the reference evaluator, and functions read from `.tile` text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilecc import _native, arrays
+from tilecc.staging.function import PrimFunc
+
+
+def evaluate(func: PrimFunc, *arguments: Any) -> None:
+    """Runs the function's statements in program order on host arrays, in place. Nothing is compiled.
+
+    It takes every parameter, outputs included. A kernel whose threads or blocks wait for one another raises
+    `CompileError`, and an on-chip index out of range `KernelError`.
+    """
+    keep: list[Any] = []
+    _native.evaluate(func.handle, tuple(_described(argument, keep) for argument in arguments))
+
+
+def _described(argument: Any, keep: list[Any]) -> Any:
+    library = arrays.library_of(argument)
+    if library:
+        return library.describe(argument, 0, keep)
+    value = argument.item() if hasattr(argument, "item") else argument
+    if value is not None and not isinstance(value, (int, float)):
+        raise TypeError(f"an argument must be an array or a number, not a {type(argument).__name__}")
+    return value
+
+
+class _ParsedFunc(PrimFunc):
+    def __init__(self, handle: Any, name: str) -> None:
+        self.handle = handle
+        self.name = self.__name__ = name
+        self.out_idx = []
+        self.pass_configs = {}
+        self.compile_flags = []
+        self.attrs = {}
+
+
+def parse(text: str | bytes, file: str = "<text>", /, **constants: Any) -> PrimFunc:
+    """The function that `.tile` text describes. Keywords set its constants, as `-D` does.
+
+    Its kernel takes every parameter, those made by `T.empty` last.
+    """
+    source = text.encode() if isinstance(text, str) else text
+    return _ParsedFunc(_native.parse(source, file, tuple((name, repr(value)) for name, value in constants.items())), file)

@@ -1,0 +1,162 @@
+// The `tilecc` command: reads and compiles a file, then runs, builds or explains it.
+#include "cli.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// A wrong value here can only have come from an option.
+static _Noreturn void die_compiling(const Command *command, const tilecc_error *error) {
+    die_of(command, error->status == TILECC_ERROR_VALUE ? EXIT_USAGE : EXIT_FAULT, error);
+}
+
+static void read_function(Command *command) {
+    command->source = read_file(command->file, TILECC_SOURCE_LIMIT + 1, &command->source_length);
+    tilecc_parse_options options = {
+        .file = strcmp(command->file, "-") ? command->file : "<stdin>",
+        .function = command->function_name,
+        .definitions = command->definitions.items,
+        .definition_count = command->definitions.count,
+    };
+    tilecc_error error;
+    double start = seconds_now();
+    command->function = tilecc_parse(command->source, command->source_length, &options, &error);
+    command->compile_seconds = seconds_now() - start;
+    if (!command->function) die_compiling(command, &error);
+    tilecc_builder_message warning;
+    for (int i = 0; tilecc_builder_warning(command->function, i, &warning); i++)
+        print_diagnostic(command, "warning", warning.file, warning.line, warning.column, warning.message);
+}
+
+static tilecc_compile_options compile_options(const Command *command) {
+    return (tilecc_compile_options){command->arch ? command->arch : tilecc_default_arch(), command->switches.items,
+                                    command->switches.count};
+}
+
+static void compile(Command *command) {
+    tilecc_compile_options options = compile_options(command);
+    tilecc_error error;
+    double start = seconds_now();
+    command->kernel = tilecc_compile(command->function, &options, &error);
+    command->compile_seconds += seconds_now() - start;
+    if (!command->kernel) die_compiling(command, &error);
+}
+
+static void write_text(const char *path, const char *text) {
+    write_files(&(OutputFile){.path = path, .body = text, .body_bytes = strlen(text)}, 1);
+}
+
+static void refuse_to_overwrite_source(const Command *command, const char *path) {
+    char *source = realpath(command->file, NULL), *output = path ? realpath(path, NULL) : NULL;
+    bool is_same = source && output && !strcmp(source, output);
+    free(source);
+    free(output);
+    if (is_same) die(EXIT_USAGE, "the output would replace the source file %s", command->file);
+}
+
+// ---- build ----
+
+static void print_dump(void *user, const char *pass, const char *text) {
+    if (!strcmp(user, "all")) printf("# ---- after %s ----\n", pass);
+    fputs(text, stdout);
+}
+
+static void dump(const Command *command) {
+    tilecc_compile_options options = compile_options(command);
+    tilecc_error error;
+    if (!tilecc_dump(command->function, &options, command->dump, print_dump, (void *)command->dump, &error))
+        die_compiling(command, &error);
+}
+
+static void write_cubin(const Command *command, const char *path) {
+    tilecc_error error;
+    OutputFile file = {.path = path};
+    if (!strcmp(path, "-") && isatty(STDOUT_FILENO)) die(EXIT_USAGE, "a cubin is not text; name a file with -o");
+    file.body = tilecc_kernel_cubin(command->kernel, &file.body_bytes, &error);
+    if (!file.body) die_of(command, EXIT_FAULT, &error);
+    write_files(&file, 1);
+    tilecc_free((void *)file.body);
+}
+
+static const char *format_to_emit(const Command *command) {
+    const char *dot = command->output ? strrchr(command->output, '.') : NULL;
+    if (command->emit) return command->emit;
+    return dot && (!strcmp(dot, ".cubin") || !strcmp(dot, ".c")) ? dot + 1 : "ptx";
+}
+
+static int build_command(Command *command) {
+    refuse_to_overwrite_source(command, command->output);
+    if (command->dump) dump(command);
+    if (command->dump && !command->output && !command->emit) return EXIT_FINE;
+    compile(command);
+    const char *format = format_to_emit(command);
+    char *usual = format_text("%s.%s", tilecc_kernel_name(command->kernel), format);
+    const char *path = command->output ? command->output : usual;
+    tilecc_error error;
+    if (!strcmp(format, "ptx")) write_text(command->output, tilecc_kernel_ptx(command->kernel));
+    if (!strcmp(format, "cubin")) write_cubin(command, path);
+    if (!strcmp(format, "c") && !tilecc_export_files(command->kernel, path, &error)) die_compiling(command, &error);
+    free(usual);
+    return EXIT_FINE;
+}
+
+// ---- explain ----
+
+static int explain_command(Command *command) {
+    refuse_to_overwrite_source(command, command->html);
+    compile(command);
+    if (command->html) die(EXIT_USAGE, "this build has no HTML report");
+    tilecc_error error;
+    char *report = tilecc_explain(command->kernel, command->json ? TILECC_REPORT_JSON : TILECC_REPORT_TEXT, &error);
+    if (!report) die_of(command, EXIT_FAULT, &error);
+    write_text(command->html, report);
+    if (!command->html && *report && report[strlen(report) - 1] != '\n') putchar('\n');
+    tilecc_free(report);
+    return EXIT_FINE;
+}
+
+// ---- Dispatch ----
+
+static int carry_out(CommandKind kind, int count, char **words) {
+    Command command = parse_command_line(kind, count, words);
+    read_function(&command);
+    if (kind == COMMAND_RUN) compile(&command);
+    int status = kind == COMMAND_RUN     ? run_command(&command)
+                 : kind == COMMAND_BUILD ? build_command(&command)
+                                         : explain_command(&command);
+    if (command.kernel) tilecc_kernel_free(command.kernel);
+    tilecc_builder_free(command.function);
+    free(command.source);
+    free(command.definitions.items);
+    free(command.switches.items);
+    free(command.inputs.items);
+    return status;
+}
+
+static bool asks_for_help(int count, char **words) {
+    for (int i = 0; i < count && strcmp(words[i], "--") != 0; i++)
+        if (!strcmp(words[i], "--help") || !strcmp(words[i], "-h")) return true;
+    return !strcmp(words[0], "help");
+}
+
+static int dispatch(int count, char **words) {
+    if (count > 0 && !strcmp(words[0], "tma")) return tma_command(count - 1, words + 1);
+    if (count <= 0 || asks_for_help(count, words)) {
+        print_usage(count > 0 ? stdout : stderr);
+        return count > 0 ? EXIT_FINE : EXIT_USAGE;
+    }
+    if (!strcmp(words[0], "run")) return carry_out(COMMAND_RUN, count - 1, words + 1);
+    if (!strcmp(words[0], "build")) return carry_out(COMMAND_BUILD, count - 1, words + 1);
+    if (!strcmp(words[0], "explain")) return carry_out(COMMAND_EXPLAIN, count - 1, words + 1);
+    if (strcmp(words[0], "--version") != 0)
+        die(EXIT_USAGE, "unknown command '%s'; the commands are run, build, explain and tma", words[0]);
+    printf("tilecc %s\n", tilecc_version());
+    return EXIT_FINE;
+}
+
+int main(int argc, char **argv) {
+    int status = dispatch(argc - 1, argv + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) die(EXIT_FAULT, "cannot write the output: %s", strerror(errno));
+    return status;
+}

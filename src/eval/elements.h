@@ -1,0 +1,57 @@
+// Elements in host memory, which is little-endian like a GPU's. A place is counted in bits.
+#ifndef TILECC_EVAL_ELEMENTS_H
+#define TILECC_EVAL_ELEMENTS_H
+
+#include "ir/expr.h"
+
+#include <string.h>
+
+static inline int global_bits(DType type) {
+    return type == TYPE_E2M1_UNPACKED ? 4 : dtype_bits(type);
+}
+
+static inline uint64_t bits_read(const uint8_t *data, int64_t place, int width) {
+    uint64_t bits = 0;
+    data += place >> 3;
+    switch (width) {
+    case 4: return *data >> (place & 4) & 0xF;
+    case 8: return *data;
+    case 16: memcpy(&bits, data, 2); return bits;
+    case 32: memcpy(&bits, data, 4); return bits;
+    default: memcpy(&bits, data, 8); return bits;
+    }
+}
+
+static inline void bits_write(uint8_t *data, int64_t place, int width, uint64_t bits) {
+    data += place >> 3;
+    switch (width) {
+    case 4: *data = (uint8_t)((*data & 0xF0 >> (place & 4)) | (bits & 0xF) << (place & 4)); break;
+    case 8: *data = (uint8_t)bits; break;
+    case 16: memcpy(data, &bits, 2); break;
+    case 32: memcpy(data, &bits, 4); break;
+    default: memcpy(data, &bits, 8);
+    }
+}
+
+static inline float float_from_bits(uint64_t bits) {
+    float value;
+    memcpy(&value, &(uint32_t){(uint32_t)bits}, sizeof value);
+    return value;
+}
+
+// These two are scalar_from_bits and scalar_to_bits, with short cuts for the common types.
+static inline Scalar decode(DType type, uint64_t bits) {
+    if (type == TYPE_F32 || type == TYPE_BF16)
+        return (Scalar){.real = float_from_bits(type == TYPE_F32 ? bits : bits << 16)};
+    if (type != TYPE_F16 || (bits & 0x7C00) == 0x7C00) return scalar_from_bits(type, bits);
+    return (Scalar){.real = float_from_bits((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13) * 0x1p112};
+}
+
+static inline uint64_t encode(DType type, Scalar value) {
+    if (type != TYPE_F32) return scalar_to_bits(type, value);
+    uint32_t bits;
+    memcpy(&bits, &(float){(float)value.real}, sizeof bits);
+    return bits;
+}
+
+#endif

@@ -1,0 +1,220 @@
+"""The `tilecc` command, as a user meets it."""
+
+import json
+import os
+import pathlib
+import pty
+import resource
+import signal
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+GEMM = pathlib.Path(__file__).parents[2] / "examples" / "gemm.tile"
+SMALL_GEMM = [GEMM, "-D", "M=130", "-DN=72", "-DK=96", "-Dblock_N=64"]
+
+SCALE = """\
+n = T.dynamic("n")
+dtype = T.float32
+
+@T.prim_func
+def scale(A: T.Tensor((n, 3, 4), dtype), factor: T.float32, B: T.Tensor((n, 3, 4), dtype), C: T.Tensor((n,), T.int32)):
+    with T.Kernel(n, threads=32) as row:
+        for i, j in T.Parallel(3, 4):
+            B[row, i, j] = A[row, i, j] * factor
+        C[row] = row
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scale.tile").write_text(SCALE)
+    return tmp_path
+
+
+def tilecc(*words, status=0, **options):
+    done = subprocess.run(["tilecc", *map(str, words)], capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else done.stdout
+
+
+def scale(*words, **options):
+    return tilecc("run", "scale.tile", "factor=2", "--out", "out", *words, **options)
+
+
+def counting(dtype="float32"):
+    return np.arange(24).reshape(2, 3, 4).astype(dtype)
+
+
+# ---- run ----
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_the_example_multiplies(arch):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-3, 4, shape).astype(np.float16) for shape in ((130, 96), (96, 72)))
+    np.save("a.npy", a), np.save("b.npy", b)
+    printed = tilecc("run", *SMALL_GEMM, "--arch", arch, "A=a.npy", "B=b.npy", "--out", "x/y", "--check", "--time")
+    np.testing.assert_array_equal(np.load("x/y/C.npy"), a.astype(float) @ b.astype(float))
+    assert "C matches the reference in 9360 elements" in printed and "ms to compile" in printed
+    assert os.listdir("x/y") == ["C.npy"]
+
+
+def test_random_inputs_follow_the_seed():
+    first = tilecc("run", *SMALL_GEMM, "-Ddtype=bfloat16", "--check")
+    assert first == tilecc("run", *SMALL_GEMM, "-Ddtype=bfloat16", "--check", "--seed", "0")
+    assert first != tilecc("run", *SMALL_GEMM, "-Ddtype=bfloat16", "--check", "--seed", "1")
+
+
+def test_a_check_that_fails_says_where_and_saves_nothing(folder):
+    message = tilecc("run", *SMALL_GEMM, "-DK=512", "--check", "--tolerance", "0", "--out", "out", status=1)
+    assert "C differs from the reference" in message and "; C[" in message
+    assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_every_form_of_npy_file(version, order, dtype):
+    with open("a.npy", "wb") as file:
+        np.lib.format.write_array(file, np.array(counting(dtype), order=order), version)
+    scale("A=a.npy")
+    np.testing.assert_array_equal(np.load("out/B.npy"), 2 * counting())
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_types_that_numpy_lacks_come_raw_or_as_float32(dtype):
+    for saved in (getattr(ml_dtypes, dtype), np.float32):
+        np.save("a.npy", (counting() % 5).astype(saved))
+        scale("A=a.npy", f"-Ddtype={dtype}")
+        np.testing.assert_array_equal(np.load("out/B.npy"), 2 * (counting() % 5))
+
+
+def test_a_size_may_be_named_and_may_be_zero():
+    scale("n=5", "--check")
+    np.testing.assert_array_equal(np.load("out/C.npy"), np.arange(5))
+    scale("n=0", "--check")
+    assert np.load("out/B.npy").shape == (0, 3, 4)
+
+
+@pytest.mark.parametrize(
+    "spoil, message",
+    [
+        (lambda path: np.save(path, counting("float64")), "A is float32, but a.npy holds float64"),
+        (lambda path: np.save(path, counting()[:, :2]), "(2, 2, 4)"),
+        (lambda path: np.save(path, counting("complex64")), "complex"),
+        (lambda path: np.save(path, counting(object)), "pickled"),
+        (lambda path: np.save(path, np.zeros(3, "f4,i4")), "named fields"),
+        (lambda path: np.savez("b.npz", counting()) or os.rename("b.npz", path), "zip archive"),
+        (lambda path: np.save(path, counting()) or os.truncate(path, 150), "cut short"),
+        (lambda path: np.savetxt(path, counting()[0]), "not a .npy file"),
+        (lambda path: path.touch(), "empty"),
+    ],
+)
+def test_bad_data_is_named(folder, spoil, message):
+    spoil(folder / "a.npy")
+    assert message in scale("A=a.npy", status=1)
+    assert not (folder / "out").exists()
+
+
+def test_outputs_are_written_whole_or_not_at_all(folder):
+    scale("n=2")
+    before = {path: path.read_bytes() for path in (folder / "out").iterdir()}
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    assert "cannot write out/B.npy" in scale("n=100", status=1, preexec_fn=limit, env={"PATH": os.environ["PATH"]})
+    assert {path: path.read_bytes() for path in (folder / "out").iterdir()} == before
+
+
+def test_a_terminal_gets_a_progress_bar_and_ctrl_c_stops_it(folder):
+    ours, theirs = pty.openpty()
+    words = ["tilecc", "run", GEMM, "-DM=4096", "-DN=4096", "-DK=1024", "--device", "sim", "--out", "out"]
+    with subprocess.Popen(words, stderr=theirs, env={**os.environ, "TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        while b"blocks" not in shown:
+            shown += os.read(ours, 1000)
+        process.send_signal(signal.SIGINT)
+    os.close(ours)
+    assert b"simulating [" in shown and process.returncode == -signal.SIGINT
+    assert not (folder / "out").exists()
+
+
+# ---- build and explain ----
+
+
+def test_build_writes_what_the_extension_says(folder):
+    ptx = tilecc("build", GEMM, "--arch", "sm_80")
+    assert ".target sm_80" in ptx and "mma.sync" in ptx
+    tilecc("build", GEMM, "--arch", "sm_80", "-o", "g.ptx")
+    assert (folder / "g.ptx").read_text() == ptx
+    tilecc("build", "scale.tile", "--emit", "cubin")
+    assert (folder / "scale.cubin").read_bytes().startswith(b"\x7fELF")
+    tilecc("build", "scale.tile", "-o", "twice.c")
+    assert "twice(" in (folder / "twice.h").read_text()
+
+
+def test_each_pass_can_be_dumped_and_the_first_dump_parses():
+    passes = [line.split()[3] for line in tilecc("build", GEMM, "--dump", "all").splitlines() if line.startswith("# ----")]
+    assert passes[0] == "parse" and "lower" in passes
+    assert "wgmma" in tilecc("build", GEMM, "--arch", "sm_90a", "--dump", passes[-1])
+    text = tilecc("build", GEMM, "--dump", "parse")
+    assert tilecc("build", "-", "--dump", "parse", input=text) == text
+
+
+def test_explain():
+    plan = json.loads(tilecc("explain", GEMM, "--arch", "sm_90a", "--json"))
+    assert plan["shared_bytes"] >= 4 * (128 + 256) * 64 * 2
+    assert "wgmma" in tilecc("explain", GEMM, "--arch", "sm_90a")
+
+
+def test_a_gemm_compiles_in_32_megabytes():
+    limit = lambda: resource.setrlimit(resource.RLIMIT_DATA, (32 << 20, 32 << 20))
+    assert "wgmma" in tilecc("build", GEMM, "--arch", "sm_90a", preexec_fn=limit)
+
+
+# ---- Mistakes ----
+
+
+def test_an_error_shows_its_line_and_a_caret(folder):
+    (folder / "bad.tile").write_bytes(SCALE.replace("* factor", "* facteur").replace("    ", "\t").encode("utf-16"))
+    assert tilecc("build", "bad.tile", status=1).splitlines() == [
+        "bad.tile:8:34: error: the name 'facteur' is not defined",
+        "\t\t\tB[row, i, j] = A[row, i, j] * facteur",
+        "\t\t\t" + " " * 30 + "^",
+    ]
+
+
+def test_too_much_shared_memory_has_a_place():
+    message = tilecc("build", GEMM, "-Dblock_K=1024", status=1)
+    assert message.startswith(f"{GEMM}:") and "shared" in message
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        ("", "usage: tilecc run"),
+        ("compile scale.tile", "unknown command 'compile'"),
+        ("run", "no file was given"),
+        ("run absent.tile", "cannot read absent.tile"),
+        ("run .", "cannot read ."),
+        ("run scale.tile --fast", "unknown option '--fast'"),
+        ("run scale.tile --device cpu", "auto|gpu|sim"),
+        ("run scale.tile --out", "--out needs a value"),
+        ("run scale.tile n=2", "factor=..."),
+        ("run scale.tile factor=x", "takes a number"),
+        ("run scale.tile Z=z.npy", "no parameter 'Z'"),
+        ("run scale.tile a.npy", "NAME=FILE.npy"),
+        ("build scale.tile --check", "belongs to 'tilecc run'"),
+        ("build scale.tile --arch sm_70", "sm_80"),
+        ("build scale.tile -D size=4", "no constant 'size'"),
+        ("build scale.tile -D dtype=(", "in the definition dtype=("),
+        ("build scale.tile --dump last", "no pass 'last'"),
+        ("build scale.tile --kernel other", "only scale"),
+        ("build scale.tile -o ./scale.tile", "would replace the source"),
+    ],
+)
+def test_bad_usage(words, message):
+    assert message in tilecc(*words.split(), status=2)

@@ -1,0 +1,132 @@
+"""Runs many random programs on all cores, shrinks the failures, and counts the lowering paths that were taken.
+
+    python tests/random/campaign.py --count 20000
+    ACCEPT_GPU=1 python tests/random/campaign.py --count 2000
+    python tests/random/campaign.py --first 1234 --count 1 --show
+"""
+
+import argparse
+import collections
+import concurrent.futures
+import multiprocessing
+import os
+import pathlib
+import queue
+import sys
+
+import tqdm
+from choices import Choices, shrink
+from statements import TARGETS, generate
+from trial import GPU_TARGETS, ON_GPU, Verdict, run_case
+
+
+def serve(connection):
+    while True:
+        try:
+            connection.send(run_case(*connection.recv()))
+        except (EOFError, KeyboardInterrupt):
+            return
+
+
+class Worker:
+    """A process that runs cases. It is replaced when it crashes or hangs, or has spoiled its CUDA context."""
+
+    def __init__(self, patience):
+        self.patience = patience
+        self.process = None
+
+    def run(self, case, seed):
+        if not self.process:
+            context = multiprocessing.get_context("spawn")
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=serve, args=(theirs,), daemon=True)
+            self.process.start()
+            theirs.close()
+        try:
+            self.connection.send((case, seed))
+            has_ended = self.connection.poll(self.patience)
+            verdict = self.connection.recv() if has_ended else Verdict("hang", f"no result in {self.patience} seconds")
+        except (EOFError, ConnectionError):
+            self.process.join()
+            verdict = Verdict("crash", f"the process ended with status {self.process.exitcode}")
+        if verdict.kind in ("hang", "crash") or (ON_GPU and verdict.kind.startswith("run")):
+            self.process.kill()
+            self.process = None
+        return verdict
+
+
+class Campaign:
+    def __init__(self, settings):
+        self.settings = settings
+        self.workers = queue.SimpleQueue()
+        for _ in range(settings.jobs):
+            self.workers.put(Worker(settings.patience))
+
+    def render(self, choices):
+        return generate(choices, self.settings.targets)
+
+    def run(self, case, seed):
+        worker = self.workers.get()
+        try:
+            return worker.run(case, seed % 3)
+        finally:
+            self.workers.put(worker)
+
+    def try_seed(self, seed):
+        return self.run(self.render(Choices.seeded(seed)), seed)
+
+    def report(self, seed, kind):
+        """The smallest program found that fails as that seed does, as a file that `tilecc run --check` takes."""
+        choices = Choices.seeded(seed)
+        self.render(choices)
+        attempts = min(self.settings.attempts, 10) if kind == "hang" else self.settings.attempts
+        case = self.render(shrink(choices, self.render, lambda case: self.run(case, seed).kind == kind, attempts))
+        remarks = [f"seed {seed}: --arch {case.target}" + "".join(f" --option {name}" for name in case.options)]
+        remarks += [f"{tensor.name} has shape {tensor.shape}" for tensor in case.tensors if tensor.is_dynamic]
+        remarks += [f"{tensor.name} starts one element past an aligned address" for tensor in case.tensors if tensor.offset]
+        return "".join(f"# {line}\n" for line in remarks + self.run(case, seed).message.splitlines()) + case.text
+
+
+def read_settings():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 8 if ON_GPU else 256))
+    parser.add_argument("--targets", nargs="+", default=GPU_TARGETS if ON_GPU else TARGETS)
+    parser.add_argument("--patience", type=int, default=60, help="seconds after which a program counts as hung")
+    parser.add_argument("--examples", type=int, default=1, help="how many failures of each kind to shrink")
+    parser.add_argument("--attempts", type=int, default=600, help="programs to try while shrinking one")
+    parser.add_argument("--out", type=pathlib.Path, help="a folder for the shrunk programs")
+    parser.add_argument("--show", action="store_true", help="print each program before running it")
+    return parser.parse_args()
+
+
+def main():
+    settings = read_settings()
+    campaign = Campaign(settings)
+    seeds = range(settings.first, settings.first + settings.count)
+    for seed in seeds if settings.show else ():
+        print(campaign.render(Choices.seeded(seed)).text)
+    paths, failures = collections.Counter(), collections.defaultdict(list)
+    with concurrent.futures.ThreadPoolExecutor(settings.jobs) as pool:
+        verdicts = tqdm.tqdm(pool.map(campaign.try_seed, seeds), total=len(seeds), unit="program", disable=None)
+        for seed, verdict in zip(seeds, verdicts, strict=True):
+            paths.update(verdict.paths)
+            if verdict.kind:
+                failures[verdict.kind].append(seed)
+        for path, count in sorted(paths.items()):
+            print(f"{count:7} {path}")
+        print(f"{len(seeds)} programs, {sum(map(len, failures.values()))} failures")
+        for kind, failed in failures.items():
+            print(f"{len(failed):7} {kind} (seeds {', '.join(map(str, failed[:8]))})", flush=True)
+        examples = [(seed, kind) for kind, failed in failures.items() for seed in failed[: settings.examples]]
+        for (seed, _), text in zip(examples, pool.map(lambda example: campaign.report(*example), examples), strict=True):
+            print(f"\n{text}", flush=True)
+            if settings.out:
+                settings.out.mkdir(parents=True, exist_ok=True)
+                (settings.out / f"seed{seed}.tile").write_text(text)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

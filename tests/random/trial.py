@@ -1,0 +1,111 @@
+"""Runs one random program: the compiled kernel, in the simulator or on a GPU, against the reference evaluator."""
+
+import dataclasses
+import math
+import os
+import re
+
+import ml_dtypes
+import numpy as np
+
+import tilecc
+from tilecc import reference
+
+GPU_TARGETS = ("sm_90a", "sm_80")  # what a Hopper card can run
+ON_GPU = os.environ.get("ACCEPT_GPU") == "1"
+MARGIN = 64  # elements on either side of each tensor, which nothing may write
+
+
+@dataclasses.dataclass
+class Verdict:
+    """`kind` is empty for a program that passed. Failures of one kind are taken to be one bug while shrinking."""
+
+    kind: str = ""
+    message: str = ""
+    paths: frozenset = frozenset()
+
+
+def storage_for(tensor, rng):
+    name = tensor.dtype.replace("tfloat32", "float32")
+    count = math.prod(tensor.shape[:-1]) * (tensor.shape[-1] + tensor.gap) + 2 * MARGIN
+    values = rng.integers(-3, 4, count, np.int8).astype(np.float32).astype(getattr(ml_dtypes, name, name))
+    room = np.empty(values.nbytes + 64, np.uint8)
+    aligned = room[-room.ctypes.data % 64 :][: values.nbytes].view(values.dtype)
+    aligned[:] = values
+    return aligned
+
+
+def view_of(storage, tensor):
+    """Works on NumPy arrays and on PyTorch tensors."""
+    padded = (*tensor.shape[:-1], tensor.shape[-1] + tensor.gap)
+    start = MARGIN + tensor.offset
+    return storage[start : start + math.prod(padded)].reshape(padded)[..., : tensor.shape[-1]]
+
+
+def launch_on_gpu(kernel, storages, tensors):
+    import torch
+
+    hosts = [torch.from_numpy(storage.view(np.uint8)) for storage in storages]
+    devices = [host.cuda() for host in hosts]
+    typed = [device.view(getattr(torch, storage.dtype.name)) for device, storage in zip(devices, storages, strict=True)]
+    kernel(*map(view_of, typed, tensors))
+    for host, device in zip(hosts, devices, strict=True):
+        host.copy_(device)
+
+
+def first_difference(tensor, got, want):
+    got, want = got.astype(np.float64), want.astype(np.float64)
+    if np.array_equal(got, want):
+        return None
+    got, want = view_of(got, tensor), view_of(want, tensor)
+    wrong = np.argwhere(got != want)
+    if not len(wrong):
+        return f"memory around {tensor.name} was written"
+    place = tuple(map(int, wrong[0]))
+    return f"{len(wrong)} of {got.size} elements are wrong: {tensor.name}{list(place)} is {got[place]}, not {want[place]}"
+
+
+# The keys under which a plan names a choice among lowering paths.
+CHOICES = ("path", "kind", "method", "schedule", "tiers")
+
+
+def paths_in(plan, section="plan"):
+    if isinstance(plan, list):
+        return {path for item in plan for path in paths_in(item, section)}
+    if not isinstance(plan, dict):
+        return set()
+    found = set()
+    for key, value in plan.items():
+        names = value if isinstance(value, list) else [value]
+        if key in CHOICES and all(isinstance(name, str) for name in names):
+            found |= {f"{section}: {name}" for name in names}
+        elif key != "passed_over":
+            found |= paths_in(value, key)
+    return found
+
+
+def kind_of(stage, error):
+    """The message without the names and numbers that shrinking will change."""
+    words = re.sub(r"'[^']*'|\[[^\]]*\]|\S*\d\S*", "", str(error).splitlines()[0]).split()
+    return f"{stage}: {' '.join(words[:12])}"
+
+
+def run_case(case, seed=0):
+    stage = "parse"
+    try:
+        function = reference.parse(case.text, "random.tile")
+        want, got = ([storage_for(t, np.random.default_rng(i)) for i, t in enumerate(case.tensors)] for _ in range(2))
+        stage = "evaluate"
+        reference.evaluate(function, *map(view_of, want, case.tensors))
+        stage = "compile"
+        kernel = tilecc.compile(function, target=case.target, pass_configs=dict.fromkeys(case.options, True))
+        paths = frozenset(paths_in(kernel.plan))
+        stage, kernel.seed = "run", seed
+        if ON_GPU and case.target in GPU_TARGETS:
+            launch_on_gpu(kernel, got, case.tensors)
+        else:
+            kernel(*map(view_of, got, case.tensors))
+    except Exception as error:
+        return Verdict(kind_of(stage, error), str(error))
+    problem = next(filter(None, map(first_difference, case.tensors, got, want)), None)
+    return Verdict("wrong result" if problem else "", problem or "", paths)
