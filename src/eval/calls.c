@@ -13,13 +13,13 @@ static void ignore(Machine *machine, const Stmt *stmt, Workers workers) {
 // When the whole block waits, whatever it waits for came earlier in program order.
 static void wait_together(Machine *machine, const Stmt *stmt, Workers workers) {
     if (stmt->call.args.count && workers.count != machine->live_count)
-        refuse(machine, "it synchronises its own threads, with T.%s", callee_name(stmt->call.callee));
+        machine_refuse(machine, "it synchronises its own threads, with T.%s", callee_name(stmt->call.callee));
 }
 
 static void arrive(Machine *machine, const Stmt *stmt, Workers workers) {
     (void)workers;
     if (stmt->call.args.count > 1)
-        refuse(machine, "its blocks signal one another, with T.%s", callee_name(stmt->call.callee));
+        machine_refuse(machine, "its blocks signal one another, with T.%s", callee_name(stmt->call.callee));
 }
 
 static void atomic(Machine *machine, const Stmt *stmt, Workers workers) {
@@ -28,11 +28,11 @@ static void atomic(Machine *machine, const Stmt *stmt, Workers workers) {
     DType type = target->buffer->type;
     for (int i = 0; i < workers.count; i++) {
         machine->worker = workers.items[i];
-        Scalar value = value_of(machine, stmt->call.args.items[1]);
-        int64_t place = place_of(machine, target);
+        Scalar value = machine_value(machine, stmt->call.args.items[1]);
+        int64_t place = machine_place(machine, target);
         Scalar old = place == OUTSIDE ? (Scalar){0} : decode(type, memory_read(machine, memory, place));
-        memory_write(machine, memory, place, encode(type, merge(stmt->call.combine, type, old, value)));
-        if (stmt->var) set_variable(machine, stmt->var, old);
+        memory_write(machine, memory, place, encode(type, scalar_merge(stmt->call.combine, type, old, value)));
+        if (stmt->var) machine_set(machine, stmt->var, old);
     }
 }
 
@@ -48,21 +48,22 @@ static int source_lane(Callee callee, int lane, int operand, int width) {
 }
 
 static void shuffle(Machine *machine, const Stmt *stmt, Workers workers) {
-    if (machine->in_parallel) refuse(machine, "a shuffle in a parallel loop depends on the loop's layout");
+    if (machine->in_parallel) machine_refuse(machine, "a shuffle in a parallel loop depends on the loop's layout");
     Expr *const *args = stmt->call.args.items;
-    Scalar *offered = scratch(machine, 0, machine->worker_count + 32, sizeof *offered);
+    Scalar *offered = machine_scratch(machine, 0, machine->worker_count + 32, sizeof *offered);
     for (int i = 0; i < workers.count; i++) {
         machine->worker = workers.items[i];
-        offered[machine->worker] = value_of(machine, args[1]);
+        offered[machine->worker] = machine_value(machine, args[1]);
     }
     for (int i = 0; stmt->var && i < workers.count; i++) {
         machine->worker = workers.items[i];
-        int lane = machine->worker % machine->kernel->threads % 32, operand = (int)(integer_of(machine, args[2]) & 31);
-        int64_t width = integer_of(machine, args[3]);
+        int lane = machine->worker % machine->kernel->threads % 32,
+            operand = (int)(machine_integer(machine, args[2]) & 31);
+        int64_t width = machine_integer(machine, args[3]);
         if (width > 32 || !is_power_of_two(width))
             fail_as(machine->context, FAULT_KERNEL, machine->at, "a shuffle's width must be a power of two up to 32");
-        set_variable(machine, stmt->var,
-                     offered[machine->worker - lane + source_lane(stmt->call.callee, lane, operand, (int)width)]);
+        machine_set(machine, stmt->var,
+                    offered[machine->worker - lane + source_lane(stmt->call.callee, lane, operand, (int)width)]);
     }
 }
 
@@ -89,12 +90,12 @@ static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_SHUFFLE_DOWN] = shuffle,
 };
 
-void check_call(Machine *machine, const Stmt *stmt) {
+void machine_check_call(Machine *machine, const Stmt *stmt) {
     if (!HANDLERS[stmt->call.callee])
-        refuse(machine, "T.%s has no meaning when threads and blocks run in program order",
-               callee_name(stmt->call.callee));
+        machine_refuse(machine, "T.%s has no meaning when threads and blocks run in program order",
+                       callee_name(stmt->call.callee));
 }
 
-void execute_call(Machine *machine, const Stmt *stmt, Workers workers) {
+void machine_run_call(Machine *machine, const Stmt *stmt, Workers workers) {
     HANDLERS[stmt->call.callee](machine, stmt, workers);
 }

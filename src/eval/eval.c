@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-void poll_progress(Machine *machine) {
+void machine_poll(Machine *machine) {
     const Evaluation *evaluation = machine->evaluation;
     machine->next_poll = machine->work + (1 << 18);
     if (evaluation->progress && !evaluation->progress(evaluation->user, evaluation->blocks_run, evaluation->blocks))
@@ -15,8 +15,8 @@ void poll_progress(Machine *machine) {
 static uint64_t measure_grid(Machine *machine, const Kernel *kernel, uint64_t grid[3]) {
     uint64_t blocks = 1;
     for (int d = 0; d < 3; d++) {
-        prepare_expr(machine, kernel->grid[d]);
-        grid[d] = (uint64_t)max64(integer_of(machine, kernel->grid[d]), 0);
+        machine_prepare_expr(machine, kernel->grid[d]);
+        grid[d] = (uint64_t)max64(machine_integer(machine, kernel->grid[d]), 0);
         if (__builtin_mul_overflow(blocks, grid[d], &blocks) || blocks > INT64_MAX)
             fail_as(machine->context, FAULT_VALUE, kernel->at, "the grid has too many blocks");
     }
@@ -32,16 +32,16 @@ static void run_team(Machine *machine, const uint64_t grid[3], uint64_t first_bl
     }
     for (machine->worker = 0; machine->worker < everyone.count; machine->worker++) {
         uint64_t block = first_block + (uint64_t)(machine->worker / kernel->threads);
-        set_variable(machine, kernel->thread, (Scalar){.integer = machine->worker % kernel->threads});
+        machine_set(machine, kernel->thread, (Scalar){.integer = machine->worker % kernel->threads});
         for (int d = 0; d < 3; block /= grid[d++])
-            set_variable(machine, kernel->block[d], (Scalar){.integer = (int64_t)(block % grid[d])});
+            machine_set(machine, kernel->block[d], (Scalar){.integer = (int64_t)(block % grid[d])});
     }
     memset(machine->status, RUNNING, (size_t)everyone.count);
     machine->live_count = everyone.count;
-    execute_block(machine, kernel->body, everyone, 0);
+    machine_run_block(machine, kernel->body, everyone, 0);
     machine->evaluation->blocks_run += (uint64_t)machine->team_blocks;
     machine->work += (uint64_t)everyone.count;
-    if (machine->work >= machine->next_poll) poll_progress(machine);
+    if (machine->work >= machine->next_poll) machine_poll(machine);
 }
 
 // Steps of about 0.618 of the way round visit every team once, and any prefix of them is well spread.
@@ -62,7 +62,7 @@ static void forget_writes(const Evaluation *evaluation) {
 static void run_kernel(Machine *machine, const Kernel *kernel, bool is_last) {
     const Evaluation *evaluation = machine->evaluation;
     uint64_t grid[3], blocks = measure_grid(machine, kernel, grid);
-    prepare_kernel(machine, kernel);
+    machine_prepare(machine, kernel);
     int *all = NEW_ARRAY(machine->context, int, machine->worker_count);
     for (int i = 0; i < machine->worker_count; i++) all[i] = i;
     bool samples = is_last && evaluation->work_limit && !machine->has_global_atomics;
@@ -79,10 +79,10 @@ void evaluate_function(Context *context, Evaluation *evaluation) {
     const Function *function = evaluation->function;
     Machine machine = {.context = context, .ir = &(Ir){.context = context}, .evaluation = evaluation};
     for (int i = 0; i < function->symbols.count; i++)
-        slot_for(&machine, function->symbols.items[i]->expr)->value.integer = evaluation->symbols[i];
+        machine_slot(&machine, function->symbols.items[i]->expr)->value.integer = evaluation->symbols[i];
     for (int i = 0; i < function->parameters.count; i++) {
         const Var *var = function->parameters.items[i].var;
-        if (var) slot_for(&machine, var->expr)->value = evaluation->arguments[i].scalar;
+        if (var) machine_slot(&machine, var->expr)->value = evaluation->arguments[i].scalar;
     }
     evaluation->blocks = evaluation->blocks_run = 0;
     uint64_t grid[3];

@@ -5,7 +5,7 @@ static bool varies(const Machine *machine, const Expr *expr) {
     return machine->slots[expr->id].varies;
 }
 
-void set_variable(Machine *machine, const Var *var, Scalar value) {
+void machine_set(Machine *machine, const Var *var, Scalar value) {
     Slot *slot = &machine->slots[var->expr->id];
     *(slot->by_worker ? &slot->by_worker[machine->worker] : &slot->value) = value;
 }
@@ -31,7 +31,7 @@ static void execute_let(Machine *machine, const Stmt *stmt, Workers workers) {
     int count = varies(machine, stmt->var->expr) ? workers.count : 1;
     for (int i = 0; i < count; i++) {
         machine->worker = workers.items[i];
-        set_variable(machine, stmt->var, value_of(machine, stmt->value));
+        machine_set(machine, stmt->var, machine_value(machine, stmt->value));
     }
 }
 
@@ -47,11 +47,11 @@ static void execute_store(Machine *machine, const Stmt *stmt, Workers workers) {
     const Memory *memory = machine->slots[target->id].memory;
     int count = stmt->store.accumulates || varies(machine, target) || varies(machine, stmt->value) ? workers.count : 1;
     bool at_once = count == 1 || stmt->store.accumulates || target->buffer->space == SPACE_LOCAL;
-    PendingStore *pending = at_once ? NULL : scratch(machine, 0, count, sizeof *pending);
+    PendingStore *pending = at_once ? NULL : machine_scratch(machine, 0, count, sizeof *pending);
     for (int i = 0; i < count; i++) {
         machine->worker = workers.items[i];
-        uint64_t bits = encode(target->buffer->type, value_of(machine, stmt->value));
-        int64_t place = place_of(machine, target);
+        uint64_t bits = encode(target->buffer->type, machine_value(machine, stmt->value));
+        int64_t place = machine_place(machine, target);
         if (pending)
             pending[i] = (PendingStore){*memory, place, bits};
         else
@@ -65,20 +65,22 @@ static void execute_store(Machine *machine, const Stmt *stmt, Workers workers) {
 
 static void execute_if(Machine *machine, const Stmt *stmt, Workers workers, int depth) {
     if (workers.count == 1 || !varies(machine, stmt->value)) {
-        execute_block(machine, integer_of(machine, stmt->value) ? stmt->body : stmt->otherwise, workers, depth + 1);
+        machine_run_block(machine, machine_integer(machine, stmt->value) ? stmt->body : stmt->otherwise, workers,
+                          depth + 1);
         return;
     }
-    int *sorted = list_at(machine, depth), *others = scratch(machine, 0, workers.count, sizeof *others), taken = 0;
+    int *sorted = list_at(machine, depth), *others = machine_scratch(machine, 0, workers.count, sizeof *others),
+        taken = 0;
     for (int i = 0; i < workers.count; i++) {
         machine->worker = workers.items[i];
-        if (integer_of(machine, stmt->value))
+        if (machine_integer(machine, stmt->value))
             sorted[taken++] = machine->worker;
         else
             others[i - taken] = machine->worker;
     }
     for (int i = taken; i < workers.count; i++) sorted[i] = others[i - taken];
-    execute_block(machine, stmt->body, (Workers){sorted, taken}, depth + 1);
-    execute_block(machine, stmt->otherwise, (Workers){sorted + taken, workers.count - taken}, depth + 1);
+    machine_run_block(machine, stmt->body, (Workers){sorted, taken}, depth + 1);
+    machine_run_block(machine, stmt->otherwise, (Workers){sorted + taken, workers.count - taken}, depth + 1);
 }
 
 static void resume(Machine *machine, Workers workers, Status status) {
@@ -88,11 +90,11 @@ static void resume(Machine *machine, Workers workers, Status status) {
 
 static Workers with_trips_left(Machine *machine, const Stmt *loop, Workers workers, int64_t trip, int depth) {
     machine->worker = workers.items[0];
-    if (!varies(machine, loop->value)) return trip < integer_of(machine, loop->value) ? workers : (Workers){0};
+    if (!varies(machine, loop->value)) return trip < machine_integer(machine, loop->value) ? workers : (Workers){0};
     int *kept = list_at(machine, depth), count = 0;
     for (int i = 0; i < workers.count; i++) {
         machine->worker = workers.items[i];
-        if (trip < integer_of(machine, loop->value)) kept[count++] = machine->worker;
+        if (trip < machine_integer(machine, loop->value)) kept[count++] = machine->worker;
     }
     return (Workers){kept, count};
 }
@@ -103,11 +105,11 @@ static void execute_loop(Machine *machine, const Stmt *stmt, Workers entered, in
     for (int64_t trip = 0; workers.count; trip++) {
         if (stmt->kind == STMT_FOR) {
             workers = with_trips_left(machine, stmt, workers, trip, depth);
-            set_variable(machine, stmt->var, (Scalar){.integer = trip});
+            machine_set(machine, stmt->var, (Scalar){.integer = trip});
         }
         uint64_t jumps = machine->jumps;
-        execute_block(machine, stmt->body, workers, depth + 1);
-        if (++machine->work >= machine->next_poll) poll_progress(machine);
+        machine_run_block(machine, stmt->body, workers, depth + 1);
+        if (++machine->work >= machine->next_poll) machine_poll(machine);
         if (jumps == machine->jumps) continue;
         resume(machine, workers, CONTINUED);
         workers = still_running(machine, workers, depth);
@@ -116,7 +118,8 @@ static void execute_loop(Machine *machine, const Stmt *stmt, Workers entered, in
 }
 
 static void execute_jump(Machine *machine, Status status, Workers workers) {
-    if (status == EXITED && machine->in_parallel) refuse(machine, "a thread returns from within a parallel loop");
+    if (status == EXITED && machine->in_parallel)
+        machine_refuse(machine, "a thread returns from within a parallel loop");
     for (int i = 0; i < workers.count; i++) machine->status[workers.items[i]] = (uint8_t)status;
     if (status == EXITED) machine->live_count -= workers.count;
     machine->jumps++;
@@ -127,10 +130,10 @@ static void execute_jump(Machine *machine, Status status, Workers workers) {
 static bool all_agree(Machine *machine, Exprs exprs, Workers workers) {
     vec_each (expr, exprs) {
         machine->worker = workers.items[0];
-        int64_t first = integer_of(machine, *expr);
+        int64_t first = machine_integer(machine, *expr);
         for (int i = 1; i < workers.count; i++) {
             machine->worker = workers.items[i];
-            if (integer_of(machine, *expr) != first) return false;
+            if (machine_integer(machine, *expr) != first) return false;
         }
     }
     return true;
@@ -140,9 +143,9 @@ static int owner_of(Machine *machine, const Parallel *loop, const Expr *guide, c
     int64_t index[MAX_RANK], at[AXIS_COUNT];
     const Layout *layout = loop->layout ? loop->layout : guide->buffer->layout;
     for (int d = 0; d < layout->rank; d++) {
-        index[d] = loop->layout ? iteration[d] : integer_of(machine, guide->args[d]);
+        index[d] = loop->layout ? iteration[d] : machine_integer(machine, guide->args[d]);
         if (index[d] < 0 || index[d] >= layout->shape[d])
-            refuse(machine, "this loop passes the end of the layout that it follows");
+            machine_refuse(machine, "this loop passes the end of the layout that it follows");
     }
     layout_locate(layout, index, 0, at);
     int64_t block = (at[AXIS_CTA] * kernel_cluster_size(machine->kernel) + at[AXIS_CLUSTER]) % machine->team_blocks;
@@ -163,19 +166,20 @@ static void execute_parallel(Machine *machine, const Stmt *stmt, Workers workers
     const Ownership *ownership = map_get(&machine->owners, stmt);
     int64_t extents[MAX_RANK], index[MAX_RANK] = {0};
     for (int d = 0; d < loop->rank; d++)
-        if ((extents[d] = integer_of(machine, loop->extents[d])) <= 0) return;
+        if ((extents[d] = machine_integer(machine, loop->extents[d])) <= 0) return;
     bool needs_owner = !all_agree(machine, ownership->outer, workers);
     if (needs_owner && !loop->layout && !ownership->guide)
-        refuse(machine, "this parallel loop depends on which thread runs each iteration, and no layout says which");
+        machine_refuse(machine,
+                       "this parallel loop depends on which thread runs each iteration, and no layout says which");
     machine->in_parallel = true;
     do {
-        for (int d = 0; d < loop->rank; d++) set_variable(machine, loop->vars[d], (Scalar){.integer = index[d]});
+        for (int d = 0; d < loop->rank; d++) machine_set(machine, loop->vars[d], (Scalar){.integer = index[d]});
         int worker = needs_owner ? owner_of(machine, loop, ownership->guide, index) : workers.items[0];
         uint8_t status = machine->status[worker];
         machine->status[worker] = RUNNING;
-        execute_block(machine, stmt->body, (Workers){&worker, 1}, depth + 1);
+        machine_run_block(machine, stmt->body, (Workers){&worker, 1}, depth + 1);
         machine->status[worker] = status;
-        if (++machine->work >= machine->next_poll) poll_progress(machine);
+        if (++machine->work >= machine->next_poll) machine_poll(machine);
     } while (next_iteration(index, extents, loop->rank));
     machine->in_parallel = false;
 }
@@ -193,13 +197,13 @@ static void execute_stmt(Machine *machine, Stmt *stmt, Workers workers, int dept
     case STMT_CONTINUE: execute_jump(machine, CONTINUED, workers); break;
     case STMT_RETURN: execute_jump(machine, EXITED, workers); break;
     case STMT_PARALLEL: execute_parallel(machine, stmt, workers, depth); break;
-    case STMT_CALL: execute_call(machine, stmt, workers); break;
-    case STMT_INSTRUCTION: refuse(machine, "it holds an instruction written in PTX");
-    default: execute_tile_operation(machine, stmt, workers);
+    case STMT_CALL: machine_run_call(machine, stmt, workers); break;
+    case STMT_INSTRUCTION: machine_refuse(machine, "it holds an instruction written in PTX");
+    default: machine_run_tiles(machine, stmt, workers);
     }
 }
 
-void execute_block(Machine *machine, Block block, Workers workers, int depth) {
+void machine_run_block(Machine *machine, Block block, Workers workers, int depth) {
     for (int i = 0; i < block.count && workers.count; i++) {
         uint64_t jumps = machine->jumps;
         execute_stmt(machine, block.items[i], workers, depth + 1);

@@ -75,37 +75,37 @@ typedef struct {
 
 // ---- Looking a kernel over (prepare.c) ----
 
-Slot *slot_for(Machine *machine, const Expr *expr);
-void prepare_expr(Machine *machine, Expr *expr);
-void prepare_kernel(Machine *machine, const Kernel *kernel);
-_Noreturn void refuse(Machine *machine, const char *format, ...) PRINTF_LIKE(2);
+Slot *machine_slot(Machine *machine, const Expr *expr);
+void machine_prepare_expr(Machine *machine, Expr *expr);
+void machine_prepare(Machine *machine, const Kernel *kernel);
+_Noreturn void machine_refuse(Machine *machine, const char *format, ...) PRINTF_LIKE(2);
 
 // ---- Values and elements (memory.c) ----
 
 enum { OUTSIDE = -1 };
 
-Scalar value_of(Machine *machine, const Expr *expr);
-int64_t integer_of(Machine *machine, const Expr *expr);
-Memory *memory_of(Machine *machine, const Buffer *buffer);
+Scalar machine_value(Machine *machine, const Expr *expr);
+int64_t machine_integer(Machine *machine, const Expr *expr);
+Memory *machine_memory(Machine *machine, const Buffer *buffer);
 void memory_settle(Machine *machine, Memory *memory);
-void *scratch(Machine *machine, int which, int64_t count, size_t item_bytes);
+void *machine_scratch(Machine *machine, int which, int64_t count, size_t item_bytes);
 
 // The element's address counted in bits, or OUTSIDE a global tensor. Any other index out of range is a failure.
 int64_t memory_locate(Machine *machine, const Memory *memory, const int64_t *index);
-int64_t place_of(Machine *machine, const Expr *access);
+int64_t machine_place(Machine *machine, const Expr *access);
 uint64_t memory_read(Machine *machine, const Memory *memory, int64_t place);
 void memory_write(Machine *machine, const Memory *memory, int64_t place, uint64_t bits);
 
 // Floats are not rounded.
-Scalar merge(Combine combine, DType type, Scalar a, Scalar b);
+Scalar scalar_merge(Combine combine, DType type, Scalar a, Scalar b);
 
 // ---- Statements (execute.c, calls.c, tiles.c) ----
 
-void execute_block(Machine *machine, Block block, Workers workers, int depth);
-void set_variable(Machine *machine, const Var *var, Scalar value);
-void poll_progress(Machine *machine);
-void check_call(Machine *machine, const Stmt *stmt);
-void execute_call(Machine *machine, const Stmt *stmt, Workers workers);
-void execute_tile_operation(Machine *machine, Stmt *stmt, Workers workers);
+void machine_run_block(Machine *machine, Block block, Workers workers, int depth);
+void machine_set(Machine *machine, const Var *var, Scalar value);
+void machine_poll(Machine *machine);
+void machine_check_call(Machine *machine, const Stmt *stmt);
+void machine_run_call(Machine *machine, const Stmt *stmt, Workers workers);
+void machine_run_tiles(Machine *machine, Stmt *stmt, Workers workers);
 
 #endif

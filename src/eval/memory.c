@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-void *scratch(Machine *machine, int which, int64_t count, size_t item_bytes) {
+void *machine_scratch(Machine *machine, int which, int64_t count, size_t item_bytes) {
     Scratch *room = &machine->scratch[which];
     size_t bytes;
     if (__builtin_mul_overflow((size_t)count, item_bytes, &bytes)) bytes = SIZE_MAX;
@@ -16,7 +16,7 @@ void *scratch(Machine *machine, int which, int64_t count, size_t item_bytes) {
     return room->data;
 }
 
-Scalar merge(Combine combine, DType type, Scalar a, Scalar b) {
+Scalar scalar_merge(Combine combine, DType type, Scalar a, Scalar b) {
     if (combine == COMBINE_NONE) return b;
     if (dtype_is_float(type))
         return (Scalar){.real = combine == COMBINE_SUM ? a.real + b.real
@@ -35,7 +35,7 @@ Scalar merge(Combine combine, DType type, Scalar a, Scalar b) {
 
 static Scalar evaluate(Machine *machine, const Expr *expr);
 
-Memory *memory_of(Machine *machine, const Buffer *buffer) {
+Memory *machine_memory(Machine *machine, const Buffer *buffer) {
     Memory *memory = map_get(&machine->memories, buffer);
     if (memory->is_moving) memory_settle(machine, memory);
     return memory;
@@ -139,7 +139,8 @@ static int64_t locate_access(Machine *machine, const Expr *access) {
 }
 
 static Scalar address_of(Machine *machine, const Expr *access) {
-    if (access->buffer->space != SPACE_GLOBAL) refuse(machine, "it takes the address of '%s'", access->buffer->name);
+    if (access->buffer->space != SPACE_GLOBAL)
+        machine_refuse(machine, "it takes the address of '%s'", access->buffer->name);
     Memory *memory = machine->slots[access->id].memory;
     if (memory->is_moving) settle(machine, memory);
     uint64_t offset = 0;
@@ -173,16 +174,16 @@ static Scalar evaluate(Machine *machine, const Expr *expr) {
     return slot->value;
 }
 
-Scalar value_of(Machine *machine, const Expr *expr) {
+Scalar machine_value(Machine *machine, const Expr *expr) {
     machine->stamp++;
     return evaluate(machine, expr);
 }
 
-int64_t integer_of(Machine *machine, const Expr *expr) {
-    return value_of(machine, expr).integer;
+int64_t machine_integer(Machine *machine, const Expr *expr) {
+    return machine_value(machine, expr).integer;
 }
 
-int64_t place_of(Machine *machine, const Expr *access) {
+int64_t machine_place(Machine *machine, const Expr *access) {
     machine->stamp++;
     return locate_access(machine, access);
 }

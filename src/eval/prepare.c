@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-void refuse(Machine *machine, const char *format, ...) {
+void machine_refuse(Machine *machine, const char *format, ...) {
     Text reason = {.context = machine->context};
     va_list arguments;
     va_start(arguments, format);
@@ -17,7 +17,7 @@ void refuse(Machine *machine, const char *format, ...) {
          machine->evaluation->function->name, text_string(&reason));
 }
 
-Slot *slot_for(Machine *machine, const Expr *expr) {
+Slot *machine_slot(Machine *machine, const Expr *expr) {
     if (expr->id >= machine->slot_count) {
         int count = 2 * expr->id + 64;
         Slot *slots = NEW_ARRAY(machine->context, Slot, count);
@@ -32,7 +32,7 @@ Slot *slot_for(Machine *machine, const Expr *expr) {
 
 // Returns whether it comes from the kernel's own variables.
 static bool prepare_part(Machine *machine, Expr *expr) {
-    if (expr) prepare_expr(machine, expr);
+    if (expr) machine_prepare_expr(machine, expr);
     return expr && expr->uses;
 }
 
@@ -78,27 +78,27 @@ static Memory *prepare_buffer(Machine *machine, Buffer *buffer) {
 // ---- Expressions ----
 
 static bool varies(Machine *machine, const Expr *expr) {
-    return expr && slot_for(machine, expr)->varies;
+    return expr && machine_slot(machine, expr)->varies;
 }
 
-void prepare_expr(Machine *machine, Expr *expr) {
-    if (slot_for(machine, expr)->is_known) return;
-    slot_for(machine, expr)->is_known = true;
+void machine_prepare_expr(Machine *machine, Expr *expr) {
+    if (machine_slot(machine, expr)->is_known) return;
+    machine_slot(machine, expr)->is_known = true;
     bool differs = varies(machine, expr);
     for (int i = 0; i < expr->count; i++) {
-        prepare_expr(machine, expr->args[i]);
+        machine_prepare_expr(machine, expr->args[i]);
         differs |= varies(machine, expr->args[i]);
     }
     if (expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS) {
         Memory *memory = prepare_buffer(machine, expr->buffer);
-        slot_for(machine, expr)->memory = memory;
+        machine_slot(machine, expr)->memory = memory;
         differs |= expr->buffer->space == SPACE_LOCAL || varies(machine, buffer_root(expr->buffer)->pointer);
     }
-    slot_for(machine, expr)->varies = differs;
+    machine_slot(machine, expr)->varies = differs;
 }
 
 static void declare(Machine *machine, const Var *var, bool differs) {
-    Slot *slot = slot_for(machine, var->expr);
+    Slot *slot = machine_slot(machine, var->expr);
     slot->varies = differs;
     slot->by_worker = differs ? NEW_ARRAY(machine->context, Scalar, machine->worker_count) : NULL;
 }
@@ -165,7 +165,7 @@ static void survey_loop(Machine *machine, const Stmt *stmt) {
 // ---- Statements ----
 
 static void prepare_slot(Expr **slot, void *machine) {
-    prepare_expr(machine, *slot);
+    machine_prepare_expr(machine, *slot);
 }
 
 static void prepare_region(Region *region, bool written, void *machine) {
@@ -185,9 +185,9 @@ static void prepare_block(Machine *machine, Block block, bool in_parallel) {
     vec_each (item, block) {
         Stmt *stmt = *item;
         machine->at = stmt->at;
-        if (stmt->kind == STMT_CALL) check_call(machine, stmt);
+        if (stmt->kind == STMT_CALL) machine_check_call(machine, stmt);
         if (stmt->kind == STMT_COPY && stmt->copy.mode == COPY_CLUSTER)
-            refuse(machine, "its blocks work together, with T.copy_cluster");
+            machine_refuse(machine, "its blocks work together, with T.copy_cluster");
         stmt_each_region(stmt, prepare_region, machine);
         stmt_each_expr(stmt, prepare_slot, machine);
         note_atomics(machine, stmt);
@@ -209,9 +209,10 @@ static void widen_team(Machine *machine, const Layout *layout) {
     for (int i = 0; layout && i < layout->count; i++) {
         const Digit *digit = &layout->digits[i];
         if (digit->dim == REPLICA || (digit->axis != AXIS_CTA && digit->axis != AXIS_CLUSTER)) continue;
-        int64_t blocks = digit->axis == AXIS_CTA ? integer_of(machine, machine->kernel->grid[0])
+        int64_t blocks = digit->axis == AXIS_CTA ? machine_integer(machine, machine->kernel->grid[0])
                                                  : kernel_cluster_size(machine->kernel);
-        if (blocks * machine->kernel->threads > INT32_MAX) refuse(machine, "a fragment is spread over too many blocks");
+        if (blocks * machine->kernel->threads > INT32_MAX)
+            machine_refuse(machine, "a fragment is spread over too many blocks");
         machine->team_blocks = (int)max64(machine->team_blocks, blocks);
     }
 }
@@ -236,12 +237,12 @@ static void widen_for_stmt(Stmt *stmt, void *machine) {
     if (stmt->kind == STMT_PARALLEL) widen_team(machine, stmt->parallel.layout);
 }
 
-void prepare_kernel(Machine *machine, const Kernel *kernel) {
+void machine_prepare(Machine *machine, const Kernel *kernel) {
     machine->kernel = kernel;
     machine->at = kernel->at;
     machine->on_chip.count = machine->lists.count = 0;
     machine->has_global_atomics = false;
-    for (int d = 0; d < 3; d++) prepare_expr(machine, kernel->grid[d]);
+    for (int d = 0; d < 3; d++) machine_prepare_expr(machine, kernel->grid[d]);
     machine->team_blocks = 1;
     if (kernel->mesh.count) block_visit(kernel->body, widen_for_stmt, machine);
     machine->worker_count = machine->team_blocks * kernel->threads;

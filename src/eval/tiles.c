@@ -27,10 +27,10 @@ static void count_elements(Box *box) {
 
 static Box box_of(Machine *machine, const Region *region) {
     Box box = {
-        .memory = *memory_of(machine, region->buffer), .type = region->buffer->type, .rank = region->buffer->rank};
+        .memory = *machine_memory(machine, region->buffer), .type = region->buffer->type, .rank = region->buffer->rank};
     for (int d = 0; d < box.rank; d++) {
-        box.origin[d] = integer_of(machine, region->origin[d]);
-        box.extent[d] = integer_of(machine, region->extent[d]);
+        box.origin[d] = machine_integer(machine, region->origin[d]);
+        box.extent[d] = machine_integer(machine, region->extent[d]);
     }
     count_elements(&box);
     return box;
@@ -49,7 +49,7 @@ static void read_into(Machine *machine, const Box *box, uint64_t *bits) {
 }
 
 static uint64_t *read_box(Machine *machine, const Box *box, int room) {
-    uint64_t *bits = scratch(machine, room, box->count, sizeof *bits);
+    uint64_t *bits = machine_scratch(machine, room, box->count, sizeof *bits);
     read_into(machine, box, bits);
     return bits;
 }
@@ -62,7 +62,7 @@ static void write_box(Machine *machine, const Box *box, const uint64_t *bits, Co
         uint64_t merged = bits[i];
         if (combine) {
             Scalar old = decode(box->type, memory_read(machine, &box->memory, place));
-            merged = encode(box->type, merge(combine, box->type, old, decode(box->type, merged)));
+            merged = encode(box->type, scalar_merge(combine, box->type, old, decode(box->type, merged)));
         }
         memory_write(machine, &box->memory, place, merged);
     }
@@ -79,7 +79,8 @@ static void read_im2col(Machine *machine, const Im2col *window, const Box *image
     int64_t span = (int64_t)(window->kernel - 1) * window->dilation + 1;
     int64_t height = max64((shape[1] + 2 * window->pad - span) / window->stride + 1, 1);
     int64_t width = max64((shape[2] + 2 * window->pad - span) / window->stride + 1, 1), channels = max64(shape[3], 1);
-    int64_t first_pixel = integer_of(machine, window->pixel), first_column = integer_of(machine, window->column);
+    int64_t first_pixel = machine_integer(machine, window->pixel),
+            first_column = machine_integer(machine, window->column);
     int64_t columns = target->extent[target->rank - 1];
     for (int64_t i = 0; i < target->count; i++) {
         int64_t pixel = first_pixel + i / columns, k = first_column + i % columns, tap = k / channels;
@@ -95,7 +96,7 @@ static void read_im2col(Machine *machine, const Im2col *window, const Box *image
 
 // One of the four rows that a gather reads or a scatter writes.
 static Box row_of(Machine *machine, Box whole, const Expr *row) {
-    whole.origin[whole.rank - 2] = integer_of(machine, row);
+    whole.origin[whole.rank - 2] = machine_integer(machine, row);
     whole.extent[whole.rank - 2] = 1;
     count_elements(&whole);
     return whole;
@@ -108,7 +109,7 @@ static void execute_copy(Machine *machine, const Copy *copy) {
     if (!copy->rows[0] && !copy->im2col.kernel && source.count != count)
         fail_as(machine->context, FAULT_KERNEL, machine->at, "this copies %lld elements into room for %lld",
                 (long long)source.count, (long long)count);
-    uint64_t *bits = scratch(machine, ROOM_SOURCE, count, sizeof *bits);
+    uint64_t *bits = machine_scratch(machine, ROOM_SOURCE, count, sizeof *bits);
     if (copy->im2col.kernel) read_im2col(machine, &copy->im2col, &source, &target, bits);
     if (!copy->im2col.kernel && !gathers) read_into(machine, &source, bits);
     for (int r = 0; gathers && r < 4; r++) {
@@ -139,7 +140,7 @@ typedef struct {
 
 static Matrix matrix_new(Machine *machine, int room, int64_t rows, int64_t columns) {
     Matrix matrix = {.rows = rows, .columns = columns, .pitch = round_up(columns, PANEL)};
-    matrix.values = scratch(machine, room, rows * matrix.pitch, sizeof(double));
+    matrix.values = machine_scratch(machine, room, rows * matrix.pitch, sizeof(double));
     memset(matrix.values, 0, (size_t)(rows * matrix.pitch) * sizeof(double));
     return matrix;
 }
@@ -178,13 +179,13 @@ static void execute_gemm(Machine *machine, const Gemm *gemm) {
     Matrix a = read_matrix(machine, &left, gemm->transpose_a, ROOM_A),
            b = read_matrix(machine, &right, gemm->transpose_b, ROOM_B);
     if (a.columns != b.rows || a.rows * b.columns != target.count)
-        refuse(machine, "this product's operands are spread over several blocks");
-    bool clears = gemm->clear && integer_of(machine, gemm->clear);
+        machine_refuse(machine, "this product's operands are spread over several blocks");
+    bool clears = gemm->clear && machine_integer(machine, gemm->clear);
     Matrix c = clears ? matrix_new(machine, ROOM_C, a.rows, b.columns) : read_matrix(machine, &target, false, ROOM_C);
     for (int64_t column = 0; column < c.columns; column += PANEL)
         for (int64_t r = 0; r < c.rows; r++)
             multiply_panel(&a.values[r * a.pitch], &b, column, &c.values[r * c.pitch + column]);
-    uint64_t *bits = scratch(machine, ROOM_TARGET, target.count, sizeof *bits);
+    uint64_t *bits = machine_scratch(machine, ROOM_TARGET, target.count, sizeof *bits);
     bool is_float = dtype_is_float(target.type);
     for (int64_t r = 0; r < c.rows; r++)
         for (int64_t column = 0; column < c.columns; column++) {
@@ -207,7 +208,7 @@ static Scalar operand(const Reduce *reduce, DType type, uint64_t bits) {
 
 static Scalar accumulate(const Reduce *reduce, DType type, Scalar a, Scalar b) {
     if (reduce->propagates_nan && dtype_is_float(type) && isunordered(a.real, b.real)) return (Scalar){.real = NAN};
-    return merge(reduce->combine, type, a, b);
+    return scalar_merge(reduce->combine, type, a, b);
 }
 
 // The source is lines of `length` elements, `stride` apart. A reducer is kept whole here, so its lines have one.
@@ -247,7 +248,7 @@ typedef struct {
 static void add_operand(Expr **slot, void *data) {
     Operands *operands = data;
     if (operands->machine->slots[(*slot)->id].varies && (*slot)->op != EXPR_ADDRESS)
-        operands->values[operands->count++] = integer_of(operands->machine, *slot);
+        operands->values[operands->count++] = machine_integer(operands->machine, *slot);
 }
 
 static void add_region(Region *region, bool written, void *data) {
@@ -265,14 +266,14 @@ static Operands operands_of(Machine *machine, Stmt *stmt) {
 }
 
 // Neighbouring workers that give an operation the same operands run it together, once.
-void execute_tile_operation(Machine *machine, Stmt *stmt, Workers workers) {
+void machine_run_tiles(Machine *machine, Stmt *stmt, Workers workers) {
     Operands previous = {0};
     for (int i = 0; i < workers.count; i++) {
         machine->worker = workers.items[i];
         Operands operands = operands_of(machine, stmt);
         if (i && !operands.is_private && !memcmp(operands.values, previous.values, sizeof operands.values)) continue;
         if (i && !operands.is_private && machine->team_blocks > 1)
-            refuse(machine, "blocks that share a fragment give this operation different operands");
+            machine_refuse(machine, "blocks that share a fragment give this operation different operands");
         if (stmt->kind == STMT_COPY) execute_copy(machine, &stmt->copy);
         if (stmt->kind == STMT_GEMM) execute_gemm(machine, &stmt->gemm);
         if (stmt->kind == STMT_REDUCE || stmt->kind == STMT_SCAN)

@@ -18,22 +18,22 @@ static bool is_row_major(Ir *ir, const Buffer *buffer) {
 // The arguments that every kind of buffer takes.
 static void print_shape_and_type(Printer *printer, const Buffer *buffer) {
     print_tuple(printer, buffer->shape, buffer->rank);
-    print(printer, ", %t", buffer->type);
+    printer_add(printer, ", %t", buffer->type);
 }
 
 static void print_tensor_type(Printer *printer, const Buffer *buffer) {
     bool strided = !is_row_major(printer->ir, buffer);
-    print(printer, strided ? "T.StridedTensor(" : "T.Tensor(");
+    printer_add(printer, strided ? "T.StridedTensor(" : "T.Tensor(");
     print_tuple(printer, buffer->shape, buffer->rank);
-    if (strided) print(printer, ", ");
+    if (strided) printer_add(printer, ", ");
     if (strided) print_tuple(printer, buffer->strides, buffer->rank);
-    print(printer, ", %t)", buffer->type);
+    printer_add(printer, ", %t)", buffer->type);
 }
 
 static void print_barriers(Printer *printer, const Buffer *buffer) {
-    print(printer, buffer->cluster_visible ? "T.alloc_cluster_barrier([" : "T.alloc_barrier([");
-    for (int i = 0; i < buffer_elements(buffer); i++) print(printer, i ? ", %d" : "%d", buffer->arrivals[i]);
-    print(printer, "]");
+    printer_add(printer, buffer->cluster_visible ? "T.alloc_cluster_barrier([" : "T.alloc_barrier([");
+    for (int i = 0; i < buffer_elements(buffer); i++) printer_add(printer, i ? ", %d" : "%d", buffer->arrivals[i]);
+    printer_add(printer, "]");
 }
 
 static void print_allocation(Printer *printer, const Buffer *buffer) {
@@ -43,31 +43,31 @@ static void print_allocation(Printer *printer, const Buffer *buffer) {
         return;
     }
     if (buffer->base)
-        print(printer, "T.view(%n, ", buffer->base);
+        printer_add(printer, "T.view(%n, ", buffer->base);
     else if (buffer->pointer)
-        print(printer, "T.make_tensor(%e, ", buffer->pointer);
+        printer_add(printer, "T.make_tensor(%e, ", buffer->pointer);
     else
-        print(printer, "T.alloc_%s(", buffer->partial ? "reducer" : SPACES[buffer->space]);
+        printer_add(printer, "T.alloc_%s(", buffer->partial ? "reducer" : SPACES[buffer->space]);
     print_shape_and_type(printer, buffer);
     if (buffer->base) return;
     if (buffer->pointer && !is_row_major(printer->ir, buffer)) {
-        print(printer, ", strides=");
+        printer_add(printer, ", strides=");
         print_tuple(printer, buffer->strides, buffer->rank);
     }
-    if (buffer->partial) print(printer, ", op=%q", combine_name(buffer->partial));
-    if (buffer->duplication) print(printer, ", duplication=%q", duplication_name(buffer->duplication));
+    if (buffer->partial) printer_add(printer, ", op=%q", combine_name(buffer->partial));
+    if (buffer->duplication) printer_add(printer, ", duplication=%q", duplication_name(buffer->duplication));
 }
 
 static void print_annotations(Printer *printer, const Buffer *buffer) {
     if (buffer->layout) {
         print_indent(printer);
-        print(printer, "T.annotate_layout({%n: ", buffer);
+        printer_add(printer, "T.annotate_layout({%n: ", buffer);
         print_layout(printer, buffer->layout, buffer->space);
-        print(printer, "})\n");
+        printer_add(printer, "})\n");
     }
     if (buffer->safe_value) {
         print_indent(printer);
-        print(printer, "T.annotate_safe_value({%n: %e})\n", buffer, buffer->safe_value);
+        printer_add(printer, "T.annotate_safe_value({%n: %e})\n", buffer, buffer->safe_value);
     }
 }
 
@@ -78,9 +78,9 @@ static void declare(Printer *printer, Buffer *buffer) {
     vec_push(printer->ir->context, &printer->scope, buffer);
     if (buffer->space != SPACE_GLOBAL || buffer->base || buffer->pointer) {
         print_indent(printer);
-        print(printer, "%n = ", buffer);
+        printer_add(printer, "%n = ", buffer);
         print_allocation(printer, buffer);
-        print(printer, ")\n");
+        printer_add(printer, ")\n");
     }
     print_annotations(printer, buffer);
 }
@@ -141,18 +141,18 @@ static void print_code(Printer *printer, Block body) {
 
 static void print_mesh(Printer *printer, const Kernel *kernel) {
     static const Axis LEVELS[] = {AXIS_CTA, AXIS_CLUSTER, AXIS_THREAD};
-    print(printer, "mesh = T.Mesh(");
+    printer_add(printer, "mesh = T.Mesh(");
     int levels = 0;
     for (int level = 0; level < COUNT_OF(LEVELS); level++) {
         int axes = 0;
         vec_each (axis, kernel->mesh) {
             if (axis->axis != LEVELS[level]) continue;
-            if (!axes) print(printer, "%s%s={", levels++ ? ", " : "", layout_axis_name(axis->axis));
-            print(printer, "%s%q: %l", axes++ ? ", " : "", axis->name, axis->extent);
+            if (!axes) printer_add(printer, "%s%s={", levels++ ? ", " : "", layout_axis_name(axis->axis));
+            printer_add(printer, "%s%q: %l", axes++ ? ", " : "", axis->name, axis->extent);
         }
-        if (axes) print(printer, "}");
+        if (axes) printer_add(printer, "}");
     }
-    print(printer, ")\n");
+    printer_add(printer, ")\n");
     print_indent(printer);
 }
 
@@ -161,14 +161,14 @@ static void print_launch(Printer *printer, const Kernel *kernel) {
     while (rank > 1 && expr_is(kernel->grid[rank - 1], 1)) rank--;
     print_indent(printer);
     if (kernel->mesh.count) print_mesh(printer, kernel);
-    print(printer, "with T.Kernel(");
-    for (int d = 0; d < rank; d++) print(printer, kernel->mesh.count ? "mesh, " : "%e, ", kernel->grid[d]);
-    print(printer, "threads=%d", kernel->threads);
+    printer_add(printer, "with T.Kernel(");
+    for (int d = 0; d < rank; d++) printer_add(printer, kernel->mesh.count ? "mesh, " : "%e, ", kernel->grid[d]);
+    printer_add(printer, "threads=%d", kernel->threads);
     if (!kernel->mesh.count && kernel_cluster_size(kernel) > 1)
-        print(printer, ", cluster_dims=(%d, %d, %d)", kernel->cluster[0], kernel->cluster[1], kernel->cluster[2]);
-    print(printer, rank > 1 ? ") as (%v" : ") as %v", kernel->block[0]);
-    for (int d = 1; d < rank; d++) print(printer, ", %v", kernel->block[d]);
-    print(printer, rank > 1 ? "):\n" : ":\n");
+        printer_add(printer, ", cluster_dims=(%d, %d, %d)", kernel->cluster[0], kernel->cluster[1], kernel->cluster[2]);
+    printer_add(printer, rank > 1 ? ") as (%v" : ") as %v", kernel->block[0]);
+    for (int d = 1; d < rank; d++) printer_add(printer, ", %v", kernel->block[d]);
+    printer_add(printer, rank > 1 ? "):\n" : ":\n");
 }
 
 static void print_kernel(Printer *printer, const Kernel *kernel) {
@@ -176,14 +176,14 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
     print_launch(printer, kernel);
     printer->depth++;
     print_indent(printer);
-    print(printer, "%v = T.get_thread_binding()\n", kernel->thread);
+    printer_add(printer, "%v = T.get_thread_binding()\n", kernel->thread);
     if (kernel->panel) {
         print_indent(printer);
-        print(printer, "T.use_swizzle(%d, order=%q)\n", kernel->panel, kernel->panel_by_column ? "col" : "row");
+        printer_add(printer, "T.use_swizzle(%d, order=%q)\n", kernel->panel, kernel->panel_by_column ? "col" : "row");
     }
     if (kernel->min_blocks) {
         print_indent(printer);
-        print(printer, "T.annotate_min_blocks_per_sm(%d)\n", kernel->min_blocks);
+        printer_add(printer, "T.annotate_min_blocks_per_sm(%d)\n", kernel->min_blocks);
     }
     print_code(printer, kernel->body);
     printer->depth--;
@@ -203,18 +203,18 @@ static bool is_made_inside(const Parameter *parameter) {
 
 static void print_signature(Printer *printer, const Function *function) {
     vec_each (symbol, function->symbols)
-        print(printer, "%v = T.dynamic(%q, %t)\n", *symbol, printer_name(printer, *symbol, (*symbol)->name),
-              (*symbol)->expr->type);
-    print(printer, "%s@T.prim_func\ndef %s(\n", function->symbols.count ? "\n\n" : "",
-          printer_name(printer, function, function->name));
+        printer_add(printer, "%v = T.dynamic(%q, %t)\n", *symbol, printer_name(printer, *symbol, (*symbol)->name),
+                    (*symbol)->expr->type);
+    printer_add(printer, "%s@T.prim_func\ndef %s(\n", function->symbols.count ? "\n\n" : "",
+                printer_name(printer, function, function->name));
     vec_each (parameter, function->parameters) {
         if (is_made_inside(parameter)) continue;
-        if (parameter->var) print(printer, "    %v: %t", parameter->var, parameter->var->expr->type);
-        if (parameter->buffer) print(printer, "    %n: ", parameter->buffer);
+        if (parameter->var) printer_add(printer, "    %v: %t", parameter->var, parameter->var->expr->type);
+        if (parameter->buffer) printer_add(printer, "    %n: ", parameter->buffer);
         if (parameter->buffer) print_tensor_type(printer, parameter->buffer);
-        print(printer, ",\n");
+        printer_add(printer, ",\n");
     }
-    print(printer, "):\n");
+    printer_add(printer, "):\n");
 }
 
 const char *function_text(Ir *ir, const Function *function) {
@@ -223,15 +223,15 @@ const char *function_text(Ir *ir, const Function *function) {
     printer.depth = 1;
     vec_each (parameter, function->parameters) {
         if (!is_made_inside(parameter)) continue;
-        print(&printer, "    %n = T.%s(", parameter->buffer, parameter->is_output ? "empty" : "alloc_global");
+        printer_add(&printer, "    %n = T.%s(", parameter->buffer, parameter->is_output ? "empty" : "alloc_global");
         print_shape_and_type(&printer, parameter->buffer);
-        print(&printer, ")\n");
+        printer_add(&printer, ")\n");
     }
     vec_each (kernel, function->kernels) print_kernel(&printer, *kernel);
     int outputs = 0;
     vec_each (parameter, function->parameters)
-        if (parameter->is_output) print(&printer, outputs++ ? ", %n" : "    return %n", parameter->buffer);
-    print(&printer, outputs ? "\n" : function->kernels.count ? "" : "    pass\n");
+        if (parameter->is_output) printer_add(&printer, outputs++ ? ", %n" : "    return %n", parameter->buffer);
+    printer_add(&printer, outputs ? "\n" : function->kernels.count ? "" : "    pass\n");
     return text_string(&printer.text);
 }
 
@@ -240,17 +240,17 @@ const char *function_text(Ir *ir, const Function *function) {
 const char *entry_text(Ir *ir, const Entry *entry) {
     static const char *const KINDS[] = {"scalar", "pointer", "tensor_map", "scratch"};
     Printer state = printer_start(ir), *printer = &state;
-    print(printer, "entry %s(", entry->name);
+    printer_add(printer, "entry %s(", entry->name);
     vec_each (argument, entry->arguments)
-        print(printer, "%s%v: %s", argument == entry->arguments.items ? "" : ", ", argument->var,
-              KINDS[argument->kind]);
-    print(printer, "):\n    # grid ");
+        printer_add(printer, "%s%v: %s", argument == entry->arguments.items ? "" : ", ", argument->var,
+                    KINDS[argument->kind]);
+    printer_add(printer, "):\n    # grid ");
     print_tuple(printer, entry->grid, 3);
-    print(printer, ", cluster (%d, %d, %d), %d threads, %l bytes of shared memory\n", entry->cluster[0],
-          entry->cluster[1], entry->cluster[2], entry->threads, entry->shared_bytes);
+    printer_add(printer, ", cluster (%d, %d, %d), %d threads, %l bytes of shared memory\n", entry->cluster[0],
+                entry->cluster[1], entry->cluster[2], entry->threads, entry->shared_bytes);
     vec_each (slot, entry->shared)
-        print(printer, "    # %s: %l bytes at %l\n", slot->buffer ? slot->buffer->name : "?", slot->bytes,
-              slot->offset);
+        printer_add(printer, "    # %s: %l bytes at %l\n", slot->buffer ? slot->buffer->name : "?", slot->bytes,
+                    slot->offset);
     printer->depth = 1;
     print_code(printer, entry->body);
     return text_string(&printer->text);

@@ -69,7 +69,7 @@ void printer_count_references(Printer *printer, Expr *expr) {
 // The shortest decimal that rounds back to the same value of the type.
 static void print_real(Printer *printer, DType type, double value) {
     if (!isfinite(value)) {
-        print(printer, "float(\"%s\")", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+        printer_add(printer, "float(\"%s\")", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
         return;
     }
     char digits[40];
@@ -79,7 +79,7 @@ static void print_real(Printer *printer, DType type, double value) {
     }
     char *comma = strchr(digits, ','); // the host program may have set a locale
     if (comma) *comma = '.';
-    print(printer, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+    printer_add(printer, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
 }
 
 static bool is_bare_constant(const Expr *expr) {
@@ -87,16 +87,16 @@ static bool is_bare_constant(const Expr *expr) {
 }
 
 static void print_constant(Printer *printer, const Expr *expr) {
-    if (!is_bare_constant(expr)) print(printer, "%t(", expr->type);
+    if (!is_bare_constant(expr)) printer_add(printer, "%t(", expr->type);
     if (expr->type == TYPE_BOOL)
-        print(printer, "%b", expr->value.integer != 0);
+        printer_add(printer, "%b", expr->value.integer != 0);
     else if (dtype_is_float(expr->type))
         print_real(printer, expr->type, expr->value.real);
     else if (expr->type == TYPE_U64)
         text_printf(&printer->text, "%" PRIu64, (uint64_t)expr->value.integer);
     else
-        print(printer, "%l", expr->value.integer);
-    if (!is_bare_constant(expr)) print(printer, ")");
+        printer_add(printer, "%l", expr->value.integer);
+    if (!is_bare_constant(expr)) printer_add(printer, ")");
 }
 
 // ---- Operators ----
@@ -135,13 +135,13 @@ static Spelling spelling_of(const Expr *expr) {
 static void print_within(Printer *printer, Expr *expr, int level);
 
 static void print_list(Printer *printer, Expr *const *items, int count) {
-    for (int i = 0; i < count; i++) print(printer, i ? ", %e" : "%e", items[i]);
+    for (int i = 0; i < count; i++) printer_add(printer, i ? ", %e" : "%e", items[i]);
 }
 
 void print_tuple(Printer *printer, Expr *const *items, int count) {
-    print(printer, "(");
+    printer_add(printer, "(");
     print_list(printer, items, count);
-    print(printer, count == 1 ? ",)" : ")");
+    printer_add(printer, count == 1 ? ",)" : ")");
 }
 
 // Sums keep `a - b` as a + b * -1, and `a - 1` as a + -1.
@@ -151,22 +151,22 @@ static bool print_as_difference(Printer *printer, const Expr *sum) {
     Expr *factor = term->op == EXPR_MUL ? term->args[1] : term;
     if (!expr_is_const(factor) || factor->value.integer >= 0 || factor->value.integer == INT32_MIN) return false;
     if ((intptr_t)map_get(&printer->references, term) > 1 && term != factor && term->args[0]->count) return false;
-    print(printer, " - ");
+    printer_add(printer, " - ");
     if (term != factor) print_within(printer, term->args[0], PRODUCT);
     if (term == factor || factor->value.integer != -1)
-        print(printer, term == factor ? "%l" : " * %l", -factor->value.integer);
+        printer_add(printer, term == factor ? "%l" : " * %l", -factor->value.integer);
     return true;
 }
 
 static void print_operator(Printer *printer, Expr *expr, Spelling spelling) {
     if (expr->count == 1) {
-        print(printer, "%s", spelling.text);
+        printer_add(printer, "%s", spelling.text);
         print_within(printer, expr->args[0], spelling.level);
         return;
     }
     print_within(printer, expr->args[0], spelling.level + (spelling.level == COMPARE));
     if (print_as_difference(printer, expr)) return;
-    print(printer, " %s ", spelling.text);
+    printer_add(printer, " %s ", spelling.text);
     print_within(printer, expr->args[1], spelling.level + 1);
 }
 
@@ -174,48 +174,48 @@ static void print_math(Printer *printer, const Expr *expr) {
     static const char *const MODES[] = {
         [ROUND_NEAREST] = "rn", [ROUND_ZERO] = "rz", [ROUND_DOWN] = "rd", [ROUND_UP] = "ru"};
     Rounding rounding = expr->math.rounding;
-    print(printer, "T.%s%s(",
-          rounding == ROUND_FAST ? "__"
-          : MODES[rounding]      ? "ieee_"
-                                 : "",
-          math_name(expr->math.function));
+    printer_add(printer, "T.%s%s(",
+                rounding == ROUND_FAST ? "__"
+                : MODES[rounding]      ? "ieee_"
+                                       : "",
+                math_name(expr->math.function));
     print_list(printer, expr->args, expr->count);
-    if (MODES[rounding]) print(printer, ", %q", MODES[rounding]);
-    print(printer, ")");
+    if (MODES[rounding]) printer_add(printer, ", %q", MODES[rounding]);
+    printer_add(printer, ")");
 }
 
 static void print_lookup(Printer *printer, const Expr *expr) {
-    print(printer, "(");
-    for (int i = 0; i < expr->table->count; i++) print(printer, "%d, ", expr->table->values[i]);
-    print(printer, ")[%e]", expr->args[0]);
+    printer_add(printer, "(");
+    for (int i = 0; i < expr->table->count; i++) printer_add(printer, "%d, ", expr->table->values[i]);
+    printer_add(printer, ")[%e]", expr->args[0]);
 }
 
 static void print_element(Printer *printer, const Expr *expr) {
-    print(printer, "%n[", expr->buffer);
+    printer_add(printer, "%n[", expr->buffer);
     print_list(printer, expr->args, expr->count);
-    print(printer, "]");
+    printer_add(printer, "]");
 }
 
 static void print_atom(Printer *printer, Expr *expr) {
     switch (expr->op) {
     case EXPR_CONST: print_constant(printer, expr); break;
-    case EXPR_VAR: print(printer, "%v", expr->var); break;
+    case EXPR_VAR: printer_add(printer, "%v", expr->var); break;
     case EXPR_LOAD: print_element(printer, expr); break;
-    case EXPR_ADDRESS: print(printer, "T.address_of(%p)", expr); break;
+    case EXPR_ADDRESS: printer_add(printer, "T.address_of(%p)", expr); break;
     case EXPR_LOOKUP: print_lookup(printer, expr); break;
-    case EXPR_CAST: print(printer, "T.cast(%e, %t)", expr->args[0], expr->type); break;
-    case EXPR_REINTERPRET: print(printer, "T.reinterpret(%e, %t)", expr->args[0], expr->type); break;
-    case EXPR_EXTRACT: print(printer, "T.extract(%e, %e, %t)", expr->args[0], expr->args[1], expr->type); break;
+    case EXPR_CAST: printer_add(printer, "T.cast(%e, %t)", expr->args[0], expr->type); break;
+    case EXPR_REINTERPRET: printer_add(printer, "T.reinterpret(%e, %t)", expr->args[0], expr->type); break;
+    case EXPR_EXTRACT: printer_add(printer, "T.extract(%e, %e, %t)", expr->args[0], expr->args[1], expr->type); break;
     case EXPR_MATH: print_math(printer, expr); break;
     case EXPR_INSTRUCTION:
-        print(printer, "ptx(%q, ", expr->text);
+        printer_add(printer, "ptx(%q, ", expr->text);
         print_list(printer, expr->args, expr->count);
-        print(printer, ")");
+        printer_add(printer, ")");
         break;
     default:
-        print(printer, "T.%s(", SPELLINGS[expr->op].text);
+        printer_add(printer, "T.%s(", SPELLINGS[expr->op].text);
         print_list(printer, expr->args, expr->count);
-        print(printer, ")");
+        printer_add(printer, ")");
     }
 }
 
@@ -226,25 +226,25 @@ static void name_printed(Printer *printer, Expr *expr, size_t start) {
     text_add(&printer->text, opening);
     memmove(printer->text.data + start + added, printer->text.data + start, length);
     memcpy(printer->text.data + start, opening, added);
-    print(printer, ")");
+    printer_add(printer, ")");
 }
 
 static void print_within(Printer *printer, Expr *expr, int level) {
     enum { WORTH_A_NAME = 60, LONGEST_MESSAGE = 400 };
     const char *name = map_get(&printer->names, expr);
     if (name || (printer->keeps_hints && printer->text.length > LONGEST_MESSAGE)) {
-        print(printer, "%s", name ? name : "...");
+        printer_add(printer, "%s", name ? name : "...");
         return;
     }
     Spelling spelling = spelling_of(expr);
     bool bracketed = spelling.level && spelling.level < level;
     size_t start = printer->text.length;
-    if (bracketed) print(printer, "(");
+    if (bracketed) printer_add(printer, "(");
     if (spelling.level)
         print_operator(printer, expr, spelling);
     else
         print_atom(printer, expr);
-    if (bracketed) print(printer, ")");
+    if (bracketed) printer_add(printer, ")");
     if (printer->names_shared && printer->text.length - start > WORTH_A_NAME &&
         (intptr_t)map_get(&printer->references, expr) > 1)
         name_printed(printer, expr, start);
@@ -254,21 +254,21 @@ static void print_within(Printer *printer, Expr *expr, int level) {
 
 static void print_region(Printer *printer, const Region *region) {
     const Buffer *buffer = region->buffer;
-    print(printer, "%n", buffer);
+    printer_add(printer, "%n", buffer);
     if (region_is_whole(region)) return;
     bool is_point = true;
     for (int d = 0; d < buffer->rank; d++) is_point &= expr_is(region->extent[d], 1);
     for (int d = 0; d < buffer->rank; d++) {
         Expr *origin = region->origin[d], *extent = region->extent[d];
-        print(printer, d ? ", " : "[");
+        printer_add(printer, d ? ", " : "[");
         if (expr_is(origin, 0) && extent == buffer->shape[d])
-            print(printer, ":");
+            printer_add(printer, ":");
         else if (expr_is(extent, 1) && !(is_point && d == 0))
-            print(printer, "%e", origin);
+            printer_add(printer, "%e", origin);
         else
-            print(printer, "%e:%e", origin, ix_add(printer->ir, origin, extent));
+            printer_add(printer, "%e:%e", origin, ix_add(printer->ir, origin, extent));
     }
-    print(printer, "]");
+    printer_add(printer, "]");
 }
 
 static void print_quoted(Text *text, const char *string) {
@@ -291,7 +291,7 @@ static const char *buffer_name(Printer *printer, const Buffer *buffer) {
     return printer_name(printer, buffer, buffer->name);
 }
 
-void print(Printer *printer, const char *format, ...) {
+void printer_add(Printer *printer, const char *format, ...) {
     Text *text = &printer->text;
     va_list arguments;
     va_start(arguments, format);
@@ -322,7 +322,7 @@ void print_indent(Printer *printer) {
 
 const char *expr_text(Ir *ir, Expr *expr) {
     Printer printer = {.ir = ir, .text = {.context = ir->context}, .keeps_hints = true};
-    print(&printer, expr->op == EXPR_ADDRESS ? "%p" : "%e", expr);
+    printer_add(&printer, expr->op == EXPR_ADDRESS ? "%p" : "%e", expr);
     return text_string(&printer.text);
 }
 

@@ -2,26 +2,27 @@
 #include "ir/printer.h"
 
 static void print_shape(Printer *printer, const Layout *layout) {
-    for (int d = 0; d < layout->rank; d++) print(printer, d ? ", %l" : "(%l", layout->shape[d]);
-    print(printer, layout->rank == 1 ? ",)" : ")");
+    for (int d = 0; d < layout->rank; d++) printer_add(printer, d ? ", %l" : "(%l", layout->shape[d]);
+    printer_add(printer, layout->rank == 1 ? ",)" : ")");
 }
 
 static void print_table(Printer *printer, const Layout *layout, Axis axis) {
     const LayoutTable *table = layout->table;
     int64_t place = layout_elements(layout) * table->replicas;
-    print(printer, "(");
-    for (int64_t i = 0; i < place; i++) print(printer, "%d, ", table->coordinates[axis][i]);
-    print(printer, ")[");
-    for (int d = 0; d < layout->rank; d++) print(printer, d ? " + i%d * %l" : "i%d * %l", d, place /= layout->shape[d]);
-    print(printer, table->replicas > 1 ? " + replica]" : "]");
+    printer_add(printer, "(");
+    for (int64_t i = 0; i < place; i++) printer_add(printer, "%d, ", table->coordinates[axis][i]);
+    printer_add(printer, ")[");
+    for (int d = 0; d < layout->rank; d++)
+        printer_add(printer, d ? " + i%d * %l" : "i%d * %l", d, place /= layout->shape[d]);
+    printer_add(printer, table->replicas > 1 ? " + replica]" : "]");
 }
 
 static void print_digit(Printer *printer, const Layout *layout, const Digit *digit) {
     int64_t size = digit->dim == REPLICA ? layout_replicas(layout) : layout->shape[digit->dim];
-    print(printer, digit->dim == REPLICA ? "replica" : "i%d", digit->dim);
-    if (digit->place > 1) print(printer, " // %l", digit->place);
-    if (digit->place * digit->extent < size) print(printer, " %% %l", digit->extent);
-    if (digit->stride != 1) print(printer, " * %l", digit->stride);
+    printer_add(printer, digit->dim == REPLICA ? "replica" : "i%d", digit->dim);
+    if (digit->place > 1) printer_add(printer, " // %l", digit->place);
+    if (digit->place * digit->extent < size) printer_add(printer, " %% %l", digit->extent);
+    if (digit->stride != 1) printer_add(printer, " * %l", digit->stride);
 }
 
 static void print_coordinate(Printer *printer, const Layout *layout, Axis axis) {
@@ -32,38 +33,38 @@ static void print_coordinate(Printer *printer, const Layout *layout, Axis axis) 
     }
     for (const Digit *digit = layout->digits; digit < layout->digits + layout->count; digit++) {
         if (digit->axis != axis) continue;
-        if (terms++) print(printer, " + ");
+        if (terms++) printer_add(printer, " + ");
         print_digit(printer, layout, digit);
     }
-    if (layout->origin[axis] || !terms) print(printer, terms ? " + %l" : "%l", layout->origin[axis]);
+    if (layout->origin[axis] || !terms) printer_add(printer, terms ? " + %l" : "%l", layout->origin[axis]);
 }
 
 static void print_offset(Printer *printer, const Layout *layout) {
     Swizzle swizzle = layout->swizzle;
-    if (swizzle.bits) print(printer, "(offset := ");
+    if (swizzle.bits) printer_add(printer, "(offset := ");
     print_coordinate(printer, layout, AXIS_MEM);
     if (swizzle.bits)
-        print(printer, ") ^ (offset >> %d & %d) << %d", swizzle.base + swizzle.shift, (1 << swizzle.bits) - 1,
-              swizzle.base);
+        printer_add(printer, ") ^ (offset >> %d & %d) << %d", swizzle.base + swizzle.shift, (1 << swizzle.bits) - 1,
+                    swizzle.base);
 }
 
 // A digit of a mesh's level may stand for several of its axes, merged.
 static void print_factors(Printer *printer, const Digit *digit) {
-    if (digit->axis == AXIS_REG) print(printer, "%l, ", digit->extent);
+    if (digit->axis == AXIS_REG) printer_add(printer, "%l, ", digit->extent);
     vec_each (axis, printer->kernel->mesh)
         if (axis->axis == digit->axis && axis->stride >= digit->stride && axis->stride < digit->stride * digit->extent)
-            print(printer, "mesh.%s, ", axis->name);
+            printer_add(printer, "mesh.%s, ", axis->name);
 }
 
 static void print_shard(Printer *printer, const Layout *layout) {
-    print(printer, "T.shard(");
+    printer_add(printer, "T.shard(");
     for (int d = 0; d < layout->rank; d++) {
-        print(printer, d ? ", (" : "(");
+        printer_add(printer, d ? ", (" : "(");
         for (int i = 0; i < layout->count; i++)
             if (layout->digits[i].dim == d) print_factors(printer, &layout->digits[i]);
-        print(printer, layout_padded(layout, d) == 1 ? "1,)" : ")");
+        printer_add(printer, layout_padded(layout, d) == 1 ? "1,)" : ")");
     }
-    print(printer, ")");
+    printer_add(printer, ")");
 }
 
 static bool is_shard(const Kernel *kernel, const Layout *layout, Space space) {
@@ -78,7 +79,7 @@ static bool is_shard(const Kernel *kernel, const Layout *layout, Space space) {
 
 void print_layout(Printer *printer, const Layout *layout, Space space) {
     if (printer->kernel && printer->kernel->plan) {
-        print(printer, "%q", layout_text(printer->ir->context, layout));
+        printer_add(printer, "%q", layout_text(printer->ir->context, layout));
         return;
     }
     if (is_shard(printer->kernel, layout, space)) {
@@ -87,17 +88,17 @@ void print_layout(Printer *printer, const Layout *layout, Space space) {
     }
     bool is_fragment = space == SPACE_FRAGMENT;
     int64_t replicas = layout_replicas(layout);
-    print(printer, is_fragment ? "T.Fragment(" : "T.Layout(");
+    printer_add(printer, is_fragment ? "T.Fragment(" : "T.Layout(");
     print_shape(printer, layout);
-    print(printer, is_fragment ? ", forward_fn=lambda " : ", lambda ");
-    for (int d = 0; d < layout->rank; d++) print(printer, d ? ", i%d" : "i%d", d);
-    print(printer, replicas > 1 ? ", replica: [" : ": [");
+    printer_add(printer, is_fragment ? ", forward_fn=lambda " : ", lambda ");
+    for (int d = 0; d < layout->rank; d++) printer_add(printer, d ? ", i%d" : "i%d", d);
+    printer_add(printer, replicas > 1 ? ", replica: [" : ": [");
     if (is_fragment || space == SPACE_TMEM) {
         print_coordinate(printer, layout, is_fragment ? AXIS_THREAD : AXIS_LANE);
-        print(printer, ", ");
+        printer_add(printer, ", ");
         print_coordinate(printer, layout, is_fragment ? AXIS_REG : AXIS_COLUMN);
     } else {
         print_offset(printer, layout);
     }
-    print(printer, replicas > 1 ? "], replicate=%l)" : "])", replicas);
+    printer_add(printer, replicas > 1 ? "], replicate=%l)" : "])", replicas);
 }

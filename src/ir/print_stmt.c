@@ -21,29 +21,29 @@ static const char *atomic_name(Combine combine) {
 // ---- Control flow ----
 
 static void print_body(Printer *printer, Block body) {
-    print(printer, ":\n");
+    printer_add(printer, ":\n");
     printer->depth++;
     if (body.count == 0) {
         print_indent(printer);
-        print(printer, "pass\n");
+        printer_add(printer, "pass\n");
     }
     print_statements(printer, body);
     printer->depth--;
 }
 
 static void print_if(Printer *printer, const Stmt *stmt) {
-    print(printer, "if %e", stmt->value);
+    printer_add(printer, "if %e", stmt->value);
     print_body(printer, stmt->body);
     if (stmt->otherwise.count == 0) return;
     print_indent(printer);
-    print(printer, "else");
+    printer_add(printer, "else");
     print_body(printer, stmt->otherwise);
 }
 
 static void print_for(Printer *printer, const Stmt *stmt) {
     static const char *const KINDS[] = {"serial", "unroll", "vectorized", "Pipelined"};
-    print(printer, "for %v in T.%s(%e", stmt->var, KINDS[stmt->loop.kind], stmt->value);
-    print(printer, stmt->loop.kind == LOOP_PIPELINED ? ", num_stages=%d)" : ")", stmt->loop.stages);
+    printer_add(printer, "for %v in T.%s(%e", stmt->var, KINDS[stmt->loop.kind], stmt->value);
+    printer_add(printer, stmt->loop.kind == LOOP_PIPELINED ? ", num_stages=%d)" : ")", stmt->loop.stages);
     print_body(printer, stmt->body);
 }
 
@@ -52,41 +52,41 @@ static void print_forever(Printer *printer, const Stmt *stmt) {
     const Stmt *first = body.count ? body.items[0] : NULL;
     if (first && first->kind == STMT_IF && !first->otherwise.count && first->body.count == 1 &&
         first->body.items[0]->kind == STMT_BREAK) {
-        print(printer, "while %e", expr_unary(printer->ir, EXPR_NOT, first->value));
+        printer_add(printer, "while %e", expr_unary(printer->ir, EXPR_NOT, first->value));
         body = (Block){body.items + 1, body.count - 1, 0};
     } else {
-        print(printer, "while True");
+        printer_add(printer, "while True");
     }
     print_body(printer, body);
 }
 
 static void print_loop_options(Printer *printer, int coalesced_width, const Layout *layout) {
-    if (coalesced_width) print(printer, ", coalesced_width=%d", coalesced_width);
-    if (layout) print(printer, ", loop_layout=");
+    if (coalesced_width) printer_add(printer, ", coalesced_width=%d", coalesced_width);
+    if (layout) printer_add(printer, ", loop_layout=");
     if (layout) print_layout(printer, layout, SPACE_FRAGMENT);
 }
 
 static void print_parallel(Printer *printer, const Stmt *stmt) {
     const Parallel *loop = &stmt->parallel;
-    for (int d = 0; d < loop->rank; d++) print(printer, d ? ", %v" : "for %v", loop->vars[d]);
-    for (int d = 0; d < loop->rank; d++) print(printer, d ? ", %e" : " in T.Parallel(%e", loop->extents[d]);
+    for (int d = 0; d < loop->rank; d++) printer_add(printer, d ? ", %v" : "for %v", loop->vars[d]);
+    for (int d = 0; d < loop->rank; d++) printer_add(printer, d ? ", %e" : " in T.Parallel(%e", loop->extents[d]);
     print_loop_options(printer, loop->coalesced_width, loop->layout);
-    print(printer, ")");
+    printer_add(printer, ")");
     print_body(printer, stmt->body);
 }
 
 // Python works out the right side first, and so that side must name what the two share.
 static void print_store(Printer *printer, const Stmt *stmt) {
     if (stmt->store.accumulates) {
-        print(printer, "T.reducer_update(%p, %e)", stmt->store.target, stmt->value);
+        printer_add(printer, "T.reducer_update(%p, %e)", stmt->store.target, stmt->value);
         return;
     }
     Text line = printer->text;
     printer->text = (Text){.context = line.context};
-    print(printer, "%e", stmt->value);
+    printer_add(printer, "%e", stmt->value);
     const char *value = text_string(&printer->text);
     printer->text = line;
-    print(printer, "%p = %s", stmt->store.target, value);
+    printer_add(printer, "%p = %s", stmt->store.target, value);
 }
 
 // ---- Tile operations ----
@@ -95,22 +95,23 @@ static void print_copy_operands(Printer *printer, const Copy *copy) {
     static const char *const MODES[] = {"copy", "async_copy", "tma_copy", "copy_cluster"};
     const Im2col *window = &copy->im2col;
     if (copy->combine) {
-        print(printer, "T.atomic_%s(%r, %r", atomic_name(copy->combine), &copy->target, &copy->source);
+        printer_add(printer, "T.atomic_%s(%r, %r", atomic_name(copy->combine), &copy->target, &copy->source);
     } else if (window->kernel) {
         Ir *ir = printer->ir;
         Expr *rows = copy->target.extent[0], *columns = copy->target.extent[1];
-        print(printer, "T.im2col(%r, %r, %e, %e, %d, %d, %d, %d", &copy->source, &copy->target,
-              ix_binary(ir, EXPR_FLOORDIV, window->pixel, rows), ix_binary(ir, EXPR_FLOORDIV, window->column, columns),
-              window->kernel, window->stride, window->dilation, window->pad);
+        printer_add(printer, "T.im2col(%r, %r, %e, %e, %d, %d, %d, %d", &copy->source, &copy->target,
+                    ix_binary(ir, EXPR_FLOORDIV, window->pixel, rows),
+                    ix_binary(ir, EXPR_FLOORDIV, window->column, columns), window->kernel, window->stride,
+                    window->dilation, window->pad);
     } else if (copy->rows[0]) {
         bool gathers = copy->source.buffer->space == SPACE_GLOBAL;
         const Region *global = gathers ? &copy->source : &copy->target;
-        if (gathers) print(printer, "T.tma_gather4(%n, %r, ", global->buffer, &copy->target);
-        if (!gathers) print(printer, "T.tma_scatter4(%r, %n, ", &copy->source, global->buffer);
-        print(printer, "%e, ", global->origin[1]);
+        if (gathers) printer_add(printer, "T.tma_gather4(%n, %r, ", global->buffer, &copy->target);
+        if (!gathers) printer_add(printer, "T.tma_scatter4(%r, %n, ", &copy->source, global->buffer);
+        printer_add(printer, "%e, ", global->origin[1]);
         print_tuple(printer, copy->rows, 4);
     } else {
-        print(printer, "T.%s(%r, %r", MODES[copy->mode], &copy->source, &copy->target);
+        printer_add(printer, "T.%s(%r, %r", MODES[copy->mode], &copy->source, &copy->target);
     }
 }
 
@@ -118,43 +119,45 @@ static void print_copy(Printer *printer, const Copy *copy) {
     static const char *const PREFERENCES[] = {"", "tma", "cp_async", "sync"};
     static const char *const EVICTIONS[] = {"", "evict_first", "evict_last"};
     print_copy_operands(printer, copy);
-    if (copy->peer) print(printer, ", dst_block=%e", copy->peer);
-    if (copy->cluster_mask) print(printer, ", cluster_mask=%d", copy->cluster_mask);
-    if (copy->barrier) print(printer, ", %sbarrier=%p", copy->mode == COPY_CLUSTER ? "remote_" : "", copy->barrier);
-    if (copy->leader_threads) print(printer, ", leader_scope_threads=%d", copy->leader_threads);
-    if (copy->prefer) print(printer, ", prefer_instruction=%q", PREFERENCES[copy->prefer]);
-    if (copy->disable_tma) print(printer, ", disable_tma=True");
-    if (copy->eviction) print(printer, ", eviction_policy=%q", EVICTIONS[copy->eviction]);
-    if (copy->multicast) print(printer, ", multicast=%q", duplication_name(copy->multicast));
+    if (copy->peer) printer_add(printer, ", dst_block=%e", copy->peer);
+    if (copy->cluster_mask) printer_add(printer, ", cluster_mask=%d", copy->cluster_mask);
+    if (copy->barrier)
+        printer_add(printer, ", %sbarrier=%p", copy->mode == COPY_CLUSTER ? "remote_" : "", copy->barrier);
+    if (copy->leader_threads) printer_add(printer, ", leader_scope_threads=%d", copy->leader_threads);
+    if (copy->prefer) printer_add(printer, ", prefer_instruction=%q", PREFERENCES[copy->prefer]);
+    if (copy->disable_tma) printer_add(printer, ", disable_tma=True");
+    if (copy->eviction) printer_add(printer, ", eviction_policy=%q", EVICTIONS[copy->eviction]);
+    if (copy->multicast) printer_add(printer, ", multicast=%q", duplication_name(copy->multicast));
     print_loop_options(printer, copy->coalesced_width, copy->loop_layout);
-    print(printer, ")");
+    printer_add(printer, ")");
 }
 
 static void print_gemm(Printer *printer, const Gemm *gemm) {
     static const char *const MODES[] = {"gemm", "wgmma_gemm", "tcgen05_gemm"};
     static const char *const POLICIES[] = {"Square", "FullRow", "FullCol"};
-    print(printer, "T.%s(%r, %r, %r", MODES[gemm->mode], &gemm->a, &gemm->b, &gemm->c);
-    if (gemm->transpose_a) print(printer, ", transpose_A=True");
-    if (gemm->transpose_b) print(printer, ", transpose_B=True");
-    if (gemm->policy) print(printer, ", policy=T.GemmWarpPolicy.%s", POLICIES[gemm->policy]);
-    if (gemm->clear && !expr_is(gemm->clear, 0)) print(printer, ", clear_accum=%e", gemm->clear);
-    if (gemm->barrier) print(printer, ", mbar=%p", gemm->barrier);
-    print(printer, ")");
+    printer_add(printer, "T.%s(%r, %r, %r", MODES[gemm->mode], &gemm->a, &gemm->b, &gemm->c);
+    if (gemm->transpose_a) printer_add(printer, ", transpose_A=True");
+    if (gemm->transpose_b) printer_add(printer, ", transpose_B=True");
+    if (gemm->policy) printer_add(printer, ", policy=T.GemmWarpPolicy.%s", POLICIES[gemm->policy]);
+    if (gemm->clear && !expr_is(gemm->clear, 0)) printer_add(printer, ", clear_accum=%e", gemm->clear);
+    if (gemm->barrier) printer_add(printer, ", mbar=%p", gemm->barrier);
+    printer_add(printer, ")");
 }
 
 static void print_reduce(Printer *printer, const Reduce *reduce) {
     if (reduce->dim == ACROSS_PARTIALS) {
-        print(printer, "T.finalize_reducer(%r, %r)", &reduce->source, &reduce->target);
+        printer_add(printer, "T.finalize_reducer(%r, %r)", &reduce->source, &reduce->target);
         return;
     }
-    print(printer, "T.reduce_%s%s(%r, %r, dim=%d", reduce->absolute ? "abs" : "", combine_name(reduce->combine),
-          &reduce->source, &reduce->target, reduce->dim);
-    print(printer, "%s%s)", reduce->clear ? "" : ", clear=False", reduce->propagates_nan ? ", nan_propagate=True" : "");
+    printer_add(printer, "T.reduce_%s%s(%r, %r, dim=%d", reduce->absolute ? "abs" : "", combine_name(reduce->combine),
+                &reduce->source, &reduce->target, reduce->dim);
+    printer_add(printer, "%s%s)", reduce->clear ? "" : ", clear=False",
+                reduce->propagates_nan ? ", nan_propagate=True" : "");
 }
 
 static void print_scan(Printer *printer, const Reduce *scan) {
-    print(printer, "T.cum%s(%r, %r, dim=%d%s)", combine_name(scan->combine), &scan->source, &scan->target, scan->dim,
-          scan->reverse ? ", reverse=True" : "");
+    printer_add(printer, "T.cum%s(%r, %r, dim=%d%s)", combine_name(scan->combine), &scan->source, &scan->target,
+                scan->dim, scan->reverse ? ", reverse=True" : "");
 }
 
 // ---- Calls and instructions ----
@@ -192,31 +195,31 @@ const char *callee_name(Callee callee) {
 
 static void print_call(Printer *printer, const Stmt *stmt) {
     const Call *call = &stmt->call;
-    if (stmt->var) print(printer, "%v = ", stmt->var);
+    if (stmt->var) printer_add(printer, "%v = ", stmt->var);
     if (call->callee == CALL_ATOMIC)
-        print(printer, "T.atomic_%s(", atomic_name(call->combine));
+        printer_add(printer, "T.atomic_%s(", atomic_name(call->combine));
     else if (CALLEES[call->callee])
-        print(printer, "T.%s(", CALLEES[call->callee]);
+        printer_add(printer, "T.%s(", CALLEES[call->callee]);
     else
-        print(printer, "T.call_%d(", call->callee);
+        printer_add(printer, "T.call_%d(", call->callee);
     for (int i = 0; i < call->args.count; i++) {
-        print(printer, i ? ", " : "");
-        print(printer, call->args.items[i]->op == EXPR_ADDRESS ? "%p" : "%e", call->args.items[i]);
+        printer_add(printer, i ? ", " : "");
+        printer_add(printer, call->args.items[i]->op == EXPR_ADDRESS ? "%p" : "%e", call->args.items[i]);
     }
-    print(printer, ")");
+    printer_add(printer, ")");
 }
 
 static void print_operand(Printer *printer, const Operand *operand) {
     Expr *expr = operand->expr;
     bool is_place = operand->role == OPERAND_WRITTEN || operand->role == OPERAND_UPDATED;
     if (is_place && expr->op == EXPR_ADDRESS)
-        print(printer, "%p", expr);
+        printer_add(printer, "%p", expr);
     else
-        print(printer, operand->role == OPERAND_MEMORY ? "[%e]" : "%e", expr);
+        printer_add(printer, operand->role == OPERAND_MEMORY ? "[%e]" : "%e", expr);
 }
 
 static void print_instruction(Printer *printer, const Instruction *instruction) {
-    if (instruction->guard) print(printer, "@(%e) ", instruction->guard);
+    if (instruction->guard) printer_add(printer, "@(%e) ", instruction->guard);
     int next = 0;
     for (const char *c = instruction->text; *c; c++) {
         if (*c == '$' && next < instruction->operands.count)
@@ -234,11 +237,11 @@ static void print_statement(Printer *printer, const Stmt *stmt) {
     case STMT_FOR: print_for(printer, stmt); return;
     case STMT_FOREVER: print_forever(printer, stmt); return;
     case STMT_PARALLEL: print_parallel(printer, stmt); return;
-    case STMT_LET: print(printer, "%v = %e", stmt->var, stmt->value); break;
+    case STMT_LET: printer_add(printer, "%v = %e", stmt->var, stmt->value); break;
     case STMT_STORE: print_store(printer, stmt); break;
-    case STMT_BREAK: print(printer, "break"); break;
-    case STMT_CONTINUE: print(printer, "continue"); break;
-    case STMT_RETURN: print(printer, "T.thread_return()"); break;
+    case STMT_BREAK: printer_add(printer, "break"); break;
+    case STMT_CONTINUE: printer_add(printer, "continue"); break;
+    case STMT_RETURN: printer_add(printer, "T.thread_return()"); break;
     case STMT_COPY: print_copy(printer, &stmt->copy); break;
     case STMT_GEMM: print_gemm(printer, &stmt->gemm); break;
     case STMT_REDUCE: print_reduce(printer, &stmt->reduce); break;
@@ -246,7 +249,7 @@ static void print_statement(Printer *printer, const Stmt *stmt) {
     case STMT_CALL: print_call(printer, stmt); break;
     case STMT_INSTRUCTION: print_instruction(printer, &stmt->instruction); break;
     }
-    print(printer, "\n");
+    printer_add(printer, "\n");
 }
 
 void print_statements(Printer *printer, Block block) {

@@ -27,7 +27,7 @@ void printer_count_references(Printer *printer, Expr *expr);
 
 // Like printf, with these conversions only: %d int, %l int64_t, %s string, %q quoted string, %b bool, %t DType,
 // %e Expr *, %p the element that an EXPR_ADDRESS names, %v Var *, %n Buffer *, %r Region *.
-void print(Printer *printer, const char *format, ...);
+void printer_add(Printer *printer, const char *format, ...);
 void print_indent(Printer *printer);
 void print_tuple(Printer *printer, Expr *const *items, int count);
 

@@ -27,25 +27,25 @@ static Value *only(Stager *stager, const Arguments *arguments, const char *name)
 }
 
 static Values only_sequence(Stager *stager, const Arguments *arguments, const char *name) {
-    return items_of(stager, arguments->at, only(stager, arguments, name));
+    return stage_items(stager, arguments->at, only(stager, arguments, name));
 }
 
 static int64_t constant_integer(Stager *stager, Position at, Value *value) {
     int64_t integer;
     if (tilecc_kind_of(value) == TILECC_FLOAT || !tilecc_as_int(value, &integer))
-        fail(stager->context, at, "expected a constant integer, not %s", describe(stager, value));
+        fail(stager->context, at, "expected a constant integer, not %s", stage_describe(stager, value));
     return integer;
 }
 
 static double constant_number(Stager *stager, Position at, Value *value) {
     double number;
     if (!tilecc_as_float(value, &number))
-        fail(stager->context, at, "expected a constant number, not %s", describe(stager, value));
+        fail(stager->context, at, "expected a constant number, not %s", stage_describe(stager, value));
     return number;
 }
 
 static Value *integer_value(Stager *stager, int64_t integer) {
-    return checked(stager, tilecc_int(stager->builder, integer));
+    return stage_checked(stager, tilecc_int(stager->builder, integer));
 }
 
 static Value *whole_value(Stager *stager, Position at, double whole) {
@@ -59,7 +59,7 @@ static bool is_plain(const Value *value) {
 
 static Value *call_language_on(Stager *stager, Position at, const char *name, Value *a, Value *b) {
     Arguments pair = {.at = at, .values = {(Value *[]){a, b}, 2, 2}};
-    return call_language(stager, name, &pair);
+    return stage_call_language(stager, name, &pair);
 }
 
 // ---- Sequences ----
@@ -69,7 +69,8 @@ Value *builtin_range(Stager *stager, const Arguments *arguments) {
     int count = arguments->values.count;
     int64_t bounds[3] = {0, 0, 1}, next;
     for (int i = 0; i < count; i++) {
-        if (!is_plain(given[i]) && !tilecc_as_int(given[i], &next)) return call_language(stager, "serial", arguments);
+        if (!is_plain(given[i]) && !tilecc_as_int(given[i], &next))
+            return stage_call_language(stager, "serial", arguments);
         bounds[count == 1 ? 1 : i] = constant_integer(stager, arguments->at, given[i]);
     }
     if (!bounds[2]) fail(stager->context, arguments->at, "the step of a range cannot be zero");
@@ -78,33 +79,33 @@ Value *builtin_range(Stager *stager, const Arguments *arguments) {
         vec_push(stager->context, &items, integer_value(stager, next));
         if (__builtin_add_overflow(next, bounds[2], &next)) break;
     }
-    spend(stager, arguments->at, items.count);
-    return tuple_of(stager, arguments->at, items);
+    stage_spend(stager, arguments->at, items.count);
+    return stage_tuple(stager, arguments->at, items);
 }
 
 static Value *builtin_len(Stager *stager, const Arguments *arguments) {
     Value *value = only(stager, arguments, "len");
     if (tilecc_kind_of(value) == TILECC_TUPLE) return integer_value(stager, tilecc_length(value));
-    return integer_value(stager, items_of(stager, arguments->at, value).count);
+    return integer_value(stager, stage_items(stager, arguments->at, value).count);
 }
 
 static Value *builtin_tuple(Stager *stager, const Arguments *arguments) {
-    return tuple_of(stager, arguments->at,
-                    arguments->values.count ? only_sequence(stager, arguments, "tuple") : (Values){0});
+    return stage_tuple(stager, arguments->at,
+                       arguments->values.count ? only_sequence(stager, arguments, "tuple") : (Values){0});
 }
 
 static Value *builtin_reversed(Stager *stager, const Arguments *arguments) {
     Values items = only_sequence(stager, arguments, "reversed"), reversed = {0};
     while (items.count) vec_push(stager->context, &reversed, items.items[--items.count]);
-    return tuple_of(stager, arguments->at, reversed);
+    return stage_tuple(stager, arguments->at, reversed);
 }
 
 static Value *builtin_enumerate(Stager *stager, const Arguments *arguments) {
     Values items = only_sequence(stager, arguments, "enumerate");
     for (int i = 0; i < items.count; i++)
         items.items[i] =
-            tuple_of(stager, arguments->at, (Values){(Value *[]){integer_value(stager, i), items.items[i]}, 2, 2});
-    return tuple_of(stager, arguments->at, items);
+            stage_tuple(stager, arguments->at, (Values){(Value *[]){integer_value(stager, i), items.items[i]}, 2, 2});
+    return stage_tuple(stager, arguments->at, items);
 }
 
 static Value *builtin_zip(Stager *stager, const Arguments *arguments) {
@@ -112,19 +113,19 @@ static Value *builtin_zip(Stager *stager, const Arguments *arguments) {
     int count = arguments->values.count, shortest = SEQUENCE_LIMIT;
     Values *columns = NEW_ARRAY(stager->context, Values, count), rows = {0};
     for (int i = 0; i < count; i++) {
-        columns[i] = items_of(stager, arguments->at, given[i]);
+        columns[i] = stage_items(stager, arguments->at, given[i]);
         shortest = (int)min64(shortest, columns[i].count);
     }
     while (rows.count < shortest) {
         Values row = {0};
         for (int i = 0; i < count; i++) vec_push(stager->context, &row, columns[i].items[rows.count]);
-        vec_push(stager->context, &rows, tuple_of(stager, arguments->at, row));
+        vec_push(stager->context, &rows, stage_tuple(stager, arguments->at, row));
     }
-    return tuple_of(stager, arguments->at, rows);
+    return stage_tuple(stager, arguments->at, rows);
 }
 
 static Value *fold(Stager *stager, Position at, Values items, tilecc_binary_operator op, Value *total) {
-    vec_each (item, items) total = binary(stager, at, op, total, *item);
+    vec_each (item, items) total = stage_binary(stager, at, op, total, *item);
     return total;
 }
 
@@ -138,8 +139,8 @@ static Value *math_prod(Stager *stager, const Arguments *arguments) {
 }
 
 static Value *as_bool(Stager *stager, Position at, Value *value) {
-    tilecc_builder *builder = builder_at(stager, at);
-    return checked(stager, tilecc_unary(builder, TILECC_NOT, tilecc_unary(builder, TILECC_NOT, value)));
+    tilecc_builder *builder = stage_builder(stager, at);
+    return stage_checked(stager, tilecc_unary(builder, TILECC_NOT, tilecc_unary(builder, TILECC_NOT, value)));
 }
 
 static Value *builtin_all(Stager *stager, const Arguments *arguments) {
@@ -162,7 +163,7 @@ static Value *extreme(Stager *stager, const Arguments *arguments, const char *na
     for (Value **item = items.items + 1; item < items.items + items.count; item++) {
         if (!is_plain(best) || !is_plain(*item))
             best = call_language_on(stager, arguments->at, name, best, *item);
-        else if (known_truth(stager, arguments->at, binary(stager, arguments->at, beats, *item, best)))
+        else if (stage_truth(stager, arguments->at, stage_binary(stager, arguments->at, beats, *item, best)))
             best = *item;
     }
     return best;
@@ -178,17 +179,17 @@ static Value *builtin_max(Stager *stager, const Arguments *arguments) {
 
 static Value *builtin_abs(Stager *stager, const Arguments *arguments) {
     Value *value = only(stager, arguments, "abs");
-    if (!is_plain(value)) return call_language(stager, "abs", arguments);
+    if (!is_plain(value)) return stage_call_language(stager, "abs", arguments);
     bool negative = signbit(constant_number(stager, arguments->at, value));
-    return checked(stager,
-                   tilecc_unary(builder_at(stager, arguments->at), negative ? TILECC_NEGATE : TILECC_PLUS, value));
+    return stage_checked(
+        stager, tilecc_unary(stage_builder(stager, arguments->at), negative ? TILECC_NEGATE : TILECC_PLUS, value));
 }
 
 static Value *builtin_divmod(Stager *stager, const Arguments *arguments) {
     Value *const *given = positional(stager, arguments, "divmod", 2, 2);
-    Value *pair[] = {binary(stager, arguments->at, TILECC_FLOOR_DIVIDE, given[0], given[1]),
-                     binary(stager, arguments->at, TILECC_MODULO, given[0], given[1])};
-    return tuple_of(stager, arguments->at, (Values){pair, 2, 2});
+    Value *pair[] = {stage_binary(stager, arguments->at, TILECC_FLOOR_DIVIDE, given[0], given[1]),
+                     stage_binary(stager, arguments->at, TILECC_MODULO, given[0], given[1])};
+    return stage_tuple(stager, arguments->at, (Values){pair, 2, 2});
 }
 
 static Value *builtin_int(Stager *stager, const Arguments *arguments) {
@@ -201,12 +202,12 @@ static Value *builtin_int(Stager *stager, const Arguments *arguments) {
 static Value *builtin_float(Stager *stager, const Arguments *arguments) {
     Value *value = only(stager, arguments, "float");
     if (tilecc_kind_of(value) != TILECC_STRING)
-        return checked(stager, tilecc_float(stager->builder, constant_number(stager, arguments->at, value)));
+        return stage_checked(stager, tilecc_float(stager->builder, constant_number(stager, arguments->at, value)));
     char *end;
     double number = strtod(tilecc_as_string(value), &end);
     if (*end || end == tilecc_as_string(value))
-        fail(stager->context, arguments->at, "%s is not a number", describe(stager, value));
-    return checked(stager, tilecc_float(stager->builder, number));
+        fail(stager->context, arguments->at, "%s is not a number", stage_describe(stager, value));
+    return stage_checked(stager, tilecc_float(stager->builder, number));
 }
 
 static Value *builtin_bool(Stager *stager, const Arguments *arguments) {
@@ -217,14 +218,14 @@ static Value *builtin_str(Stager *stager, const Arguments *arguments) {
     Value *value = only(stager, arguments, "str");
     const char *text = is_plain(value) ? tilecc_as_string(value) : NULL;
     if (!text) text = format_string(stager->context, "%lld", (long long)constant_integer(stager, arguments->at, value));
-    return checked(stager, tilecc_string(stager->builder, text));
+    return stage_checked(stager, tilecc_string(stager->builder, text));
 }
 
 static Value *builtin_getattr(Stager *stager, const Arguments *arguments) {
     Value *const *given = positional(stager, arguments, "getattr", 2, 2);
     if (tilecc_kind_of(given[1]) != TILECC_STRING)
         fail(stager->context, arguments->at, "an attribute's name is a string");
-    return attribute(stager, arguments->at, given[0], tilecc_as_string(given[1]));
+    return stage_attribute(stager, arguments->at, given[0], tilecc_as_string(given[1]));
 }
 
 static double apply_real(Stager *stager, const Arguments *arguments, const char *name, double (*function)(double)) {
@@ -240,7 +241,7 @@ static double apply_real(Stager *stager, const Arguments *arguments, const char 
     }
 
 static Value *real_value(Stager *stager, Position at, double real) {
-    return checked(stager, tilecc_float(builder_at(stager, at), real));
+    return stage_checked(stager, tilecc_float(stage_builder(stager, at), real));
 }
 
 MATH_FUNCTION(sqrt, real_value)
@@ -258,7 +259,7 @@ static Value *math_gcd(Stager *stager, const Arguments *arguments) {
 }
 
 static Value *tilecc_cdiv(Stager *stager, const Arguments *arguments) {
-    return call_language(stager, "ceildiv", arguments);
+    return stage_call_language(stager, "ceildiv", arguments);
 }
 
 static Value *tilecc_next_power_of_2(Stager *stager, const Arguments *arguments) {
@@ -274,15 +275,15 @@ static Value *language_const(Stager *stager, const Arguments *arguments) {
         fail(stager->context, arguments->at, "T.const takes names, such as \"M, N\"");
     Values values = {0};
     for (const char *text = tilecc_as_string(names); *(text += strspn(text, ", ")); text += strcspn(text, ", ")) {
-        const char *name = intern(stager->context, stager->names, text, strcspn(text, ", "));
-        Value *value = configured_value(stager, name);
+        const char *name = names_intern(stager->context, stager->names, text, strcspn(text, ", "));
+        Value *value = stage_configured(stager, name);
         if (!value)
             fail(stager->context, arguments->at, "the constant '%s' has no value; give it one with -D %s=...", name,
                  name);
-        spend(stager, arguments->at, 1);
+        stage_spend(stager, arguments->at, 1);
         vec_push(stager->context, &values, value);
     }
-    return values.count == 1 ? values.items[0] : tuple_of(stager, arguments->at, values);
+    return values.count == 1 ? values.items[0] : stage_tuple(stager, arguments->at, values);
 }
 
 // ---- Names ----
@@ -328,19 +329,20 @@ static const struct {
     double value;
 } NUMBERS[] = {{"math.e", M_E}, {"math.pi", M_PI}, {"math.inf", INFINITY}, {"math.nan", NAN}};
 
-Value *module_value(Stager *stager, const char *path) {
-    return object_value(stager, (Object){.kind = OBJECT_MODULE, .name = strcmp(path, "tilelang") ? path : "tilecc"});
+Value *builtin_module(Stager *stager, const char *path) {
+    return stage_object(stager, (Object){.kind = OBJECT_MODULE, .name = strcmp(path, "tilelang") ? path : "tilecc"});
 }
 
 static Value *make_builtin(Stager *stager, const char *name) {
     for (int i = 0; i < COUNT_OF(FUNCTIONS); i++)
         if (!strcmp(name, FUNCTIONS[i].name))
-            return object_value(stager,
+            return stage_object(stager,
                                 (Object){.kind = OBJECT_BUILTIN, .name = name, .builtin = FUNCTIONS[i].function});
     for (int i = 0; i < COUNT_OF(NUMBERS); i++)
-        if (!strcmp(name, NUMBERS[i].name)) return checked(stager, tilecc_float(stager->builder, NUMBERS[i].value));
-    if (!strcmp(name, "__name__")) return checked(stager, tilecc_string(stager->builder, "__tile__"));
-    if (!strcmp(name, "T") || !strcmp(name, "tilecc") || !strcmp(name, "math")) return module_value(stager, name);
+        if (!strcmp(name, NUMBERS[i].name))
+            return stage_checked(stager, tilecc_float(stager->builder, NUMBERS[i].value));
+    if (!strcmp(name, "__name__")) return stage_checked(stager, tilecc_string(stager->builder, "__tile__"));
+    if (!strcmp(name, "T") || !strcmp(name, "tilecc") || !strcmp(name, "math")) return builtin_module(stager, name);
     return NULL;
 }
 
@@ -351,16 +353,16 @@ Value *builtin_named(Stager *stager, const char *name) {
 }
 
 // What another module holds is unknown, but may be named, in an import or an annotation, as long as it is never used.
-Value *module_attribute(Stager *stager, Position at, const char *path, const char *name) {
-    tilecc_builder *builder = builder_at(stager, at);
-    if (!strcmp(path, "T") && strcmp(name, "const") != 0) return checked(stager, tilecc_lookup(builder, name));
-    spend(stager, at, (int)strlen(path) / 8);
-    const char *whole = name_of(stager, format_string(stager->context, "%s.%s", path, name));
-    if (!strcmp(whole, "tilecc.language")) return builtin_named(stager, name_of(stager, "T"));
-    if (!strcmp(whole, "tilecc.layout")) return checked(stager, tilecc_lookup(builder, "layout"));
+Value *builtin_attribute(Stager *stager, Position at, const char *path, const char *name) {
+    tilecc_builder *builder = stage_builder(stager, at);
+    if (!strcmp(path, "T") && strcmp(name, "const") != 0) return stage_checked(stager, tilecc_lookup(builder, name));
+    stage_spend(stager, at, (int)strlen(path) / 8);
+    const char *whole = stage_name(stager, format_string(stager->context, "%s.%s", path, name));
+    if (!strcmp(whole, "tilecc.language")) return builtin_named(stager, stage_name(stager, "T"));
+    if (!strcmp(whole, "tilecc.layout")) return stage_checked(stager, tilecc_lookup(builder, "layout"));
     Value *value = builtin_named(stager, whole);
     if (value) return value;
     if (!strcmp(path, "math")) fail(stager->context, at, "%s is not available in a .tile file", whole);
     value = !strcmp(path, "torch") || !strcmp(path, "numpy") ? tilecc_lookup(builder, name) : NULL;
-    return value && tilecc_kind_of(value) == TILECC_DTYPE ? value : module_value(stager, whole);
+    return value && tilecc_kind_of(value) == TILECC_DTYPE ? value : builtin_module(stager, whole);
 }

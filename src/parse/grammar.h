@@ -15,29 +15,29 @@ typedef struct {
 
 // ---- Tokens (grammar_expr.c) ----
 
-Token take(Parser *parser);
-bool sees(const Parser *parser, const char *symbol);
-bool accept(Parser *parser, const char *symbol);
-void expect(Parser *parser, const char *symbol);
-const char *expect_name(Parser *parser);
-_Noreturn void expected(Parser *parser, const char *what);
-Node *node_new(Parser *parser, NodeKind kind, Position at);
+Token parser_take(Parser *parser);
+bool parser_sees(const Parser *parser, const char *symbol);
+bool parser_accept(Parser *parser, const char *symbol);
+void parser_expect(Parser *parser, const char *symbol);
+const char *parser_expect_name(Parser *parser);
+_Noreturn void parser_expected(Parser *parser, const char *what);
+Node *parser_node(Parser *parser, NodeKind kind, Position at);
 
 // Counts a level of nesting, and fails past the limit. The caller restores parser->depth.
-void descend(Parser *parser);
+void parser_descend(Parser *parser);
 
 // ---- Rules (grammar_expr.c) ----
 
-Node *expression(Parser *parser);
-Node *named_expression(Parser *parser);
-Node *expression_list(Parser *parser);
-Node *target(Parser *parser);
-Node *target_list(Parser *parser);
-void parameters(Parser *parser, Node *function, const char *closing);
-bool starts_expression(const Parser *parser);
-void check_target(Parser *parser, const Node *node);
+Node *parse_expression(Parser *parser);
+Node *parse_named_expression(Parser *parser);
+Node *parse_expression_list(Parser *parser);
+Node *parse_target(Parser *parser);
+Node *parse_target_list(Parser *parser);
+void parse_parameters(Parser *parser, Node *function, const char *closing);
+bool parser_starts_expression(const Parser *parser);
+void parser_check_target(Parser *parser, const Node *node);
 
 // The builder's operator for a token such as "+=", or -1.
-int update_operator(const Parser *parser);
+int parser_update_operator(const Parser *parser);
 
 #endif

@@ -8,23 +8,23 @@
 
 // ---- Tokens ----
 
-Token take(Parser *parser) {
+Token parser_take(Parser *parser) {
     Token token = parser->token;
     parser->token = lexer_next(&parser->lexer);
     return token;
 }
 
-bool sees(const Parser *parser, const char *symbol) {
+bool parser_sees(const Parser *parser, const char *symbol) {
     return parser->token.kind == TOKEN_SYMBOL && !strcmp(parser->token.text, symbol);
 }
 
-bool accept(Parser *parser, const char *symbol) {
-    bool seen = sees(parser, symbol);
-    if (seen) take(parser);
+bool parser_accept(Parser *parser, const char *symbol) {
+    bool seen = parser_sees(parser, symbol);
+    if (seen) parser_take(parser);
     return seen;
 }
 
-void expected(Parser *parser, const char *what) {
+void parser_expected(Parser *parser, const char *what) {
     static const char *const FOUND[] = {
         [TOKEN_END] = "the end of the file",
         [TOKEN_NEWLINE] = "the end of the line",
@@ -46,16 +46,16 @@ void expected(Parser *parser, const char *what) {
     fail(parser->context, token->at, "expected %s, found %s", what, found);
 }
 
-void expect(Parser *parser, const char *symbol) {
-    if (!accept(parser, symbol)) expected(parser, format_string(parser->context, "'%s'", symbol));
+void parser_expect(Parser *parser, const char *symbol) {
+    if (!parser_accept(parser, symbol)) parser_expected(parser, format_string(parser->context, "'%s'", symbol));
 }
 
-const char *expect_name(Parser *parser) {
-    if (parser->token.kind != TOKEN_NAME) expected(parser, "a name");
-    return take(parser).text;
+const char *parser_expect_name(Parser *parser) {
+    if (parser->token.kind != TOKEN_NAME) parser_expected(parser, "a name");
+    return parser_take(parser).text;
 }
 
-Node *node_new(Parser *parser, NodeKind kind, Position at) {
+Node *parser_node(Parser *parser, NodeKind kind, Position at) {
     Node *node = NEW(parser->context, Node);
     node->kind = kind;
     node->at = at;
@@ -63,21 +63,21 @@ Node *node_new(Parser *parser, NodeKind kind, Position at) {
 }
 
 static Node *node_around(Parser *parser, NodeKind kind, Node *first) {
-    Node *node = node_new(parser, kind, first->at);
+    Node *node = parser_node(parser, kind, first->at);
     node->a = first;
     return node;
 }
 
-void descend(Parser *parser) {
+void parser_descend(Parser *parser) {
     if (++parser->depth > NESTING_LIMIT)
         fail(parser->context, parser->token.at, "this is nested deeper than the limit of %d", NESTING_LIMIT);
 }
 
-bool starts_expression(const Parser *parser) {
+bool parser_starts_expression(const Parser *parser) {
     static const char *const STARTS[] = {"(",   "[",   "{",      "-",    "+",     "~",   "*",
                                          "...", "not", "lambda", "True", "False", "None"};
     for (int i = 0; i < COUNT_OF(STARTS); i++)
-        if (sees(parser, STARTS[i])) return true;
+        if (parser_sees(parser, STARTS[i])) return true;
     return parser->token.kind >= TOKEN_NAME && parser->token.kind != TOKEN_SYMBOL;
 }
 
@@ -119,11 +119,11 @@ static const Operator OPERATORS[] = {
 
 static const Operator *next_operator(const Parser *parser) {
     for (int i = 0; i < COUNT_OF(OPERATORS); i++)
-        if (sees(parser, OPERATORS[i].symbol)) return &OPERATORS[i];
+        if (parser_sees(parser, OPERATORS[i].symbol)) return &OPERATORS[i];
     return NULL;
 }
 
-int update_operator(const Parser *parser) {
+int parser_update_operator(const Parser *parser) {
     for (const Operator *row = OPERATORS; row < OPERATORS + COUNT_OF(OPERATORS); row++) {
         size_t length = strlen(row->symbol);
         const char *text = parser->token.kind == TOKEN_SYMBOL ? parser->token.text : "";
@@ -139,18 +139,18 @@ static Node *operation(Parser *parser, int level);
 typedef Node *Rule(Parser *parser);
 
 static Node *starred(Parser *parser, Rule *rule) {
-    if (!sees(parser, "*")) return rule(parser);
-    Node *star = node_new(parser, NODE_STAR, take(parser).at);
+    if (!parser_sees(parser, "*")) return rule(parser);
+    Node *star = parser_node(parser, NODE_STAR, parser_take(parser).at);
     star->a = operation(parser, BIT_OR);
     return star;
 }
 
 // first ("," rule)* ","?   A comma makes a tuple.
 static Node *list_after(Parser *parser, Node *first, Rule *rule, bool always_tuple) {
-    if (!always_tuple && !sees(parser, ",")) return first;
-    Node *tuple = node_new(parser, NODE_TUPLE, first->at);
+    if (!always_tuple && !parser_sees(parser, ",")) return first;
+    Node *tuple = parser_node(parser, NODE_TUPLE, first->at);
     vec_push(parser->context, &tuple->items, first);
-    while (accept(parser, ",") && starts_expression(parser))
+    while (parser_accept(parser, ",") && parser_starts_expression(parser))
         vec_push(parser->context, &tuple->items, starred(parser, rule));
     return tuple;
 }
@@ -159,11 +159,11 @@ static Node *list_after(Parser *parser, Node *first, Rule *rule, bool always_tup
 static Node *comprehension(Parser *parser, Node *element, Node *value) {
     Node *node = node_around(parser, NODE_COMPREHENSION, element);
     node->b = value;
-    while (sees(parser, "for") || sees(parser, "if")) {
-        Node *clause = node_new(parser, sees(parser, "for") ? NODE_FOR : NODE_IF, parser->token.at);
-        take(parser);
-        clause->a = clause->kind == NODE_FOR ? target_list(parser) : operation(parser, LOGIC_OR);
-        if (clause->kind == NODE_FOR) expect(parser, "in");
+    while (parser_sees(parser, "for") || parser_sees(parser, "if")) {
+        Node *clause = parser_node(parser, parser_sees(parser, "for") ? NODE_FOR : NODE_IF, parser->token.at);
+        parser_take(parser);
+        clause->a = clause->kind == NODE_FOR ? parse_target_list(parser) : operation(parser, LOGIC_OR);
+        if (clause->kind == NODE_FOR) parser_expect(parser, "in");
         if (clause->kind == NODE_FOR) clause->b = operation(parser, LOGIC_OR);
         vec_push(parser->context, &node->items, clause);
     }
@@ -171,32 +171,33 @@ static Node *comprehension(Parser *parser, Node *element, Node *value) {
 }
 
 static Node *dictionary_after(Parser *parser, Node *key) {
-    Node *dictionary = node_new(parser, NODE_DICT, key->at);
-    for (;; key = expression(parser)) {
-        expect(parser, ":");
-        Node *value = expression(parser);
-        if (!dictionary->items.count && sees(parser, "for")) return comprehension(parser, key, value);
+    Node *dictionary = parser_node(parser, NODE_DICT, key->at);
+    for (;; key = parse_expression(parser)) {
+        parser_expect(parser, ":");
+        Node *value = parse_expression(parser);
+        if (!dictionary->items.count && parser_sees(parser, "for")) return comprehension(parser, key, value);
         vec_push(parser->context, &dictionary->items, key);
         vec_push(parser->context, &dictionary->items, value);
-        if (!accept(parser, ",") || sees(parser, "}")) return dictionary;
+        if (!parser_accept(parser, ",") || parser_sees(parser, "}")) return dictionary;
     }
 }
 
 static void close_list(Parser *parser, const char *closing) {
-    if (!accept(parser, closing)) expected(parser, format_string(parser->context, "',' or '%s'", closing));
+    if (!parser_accept(parser, closing))
+        parser_expected(parser, format_string(parser->context, "',' or '%s'", closing));
 }
 
 // "(" ... ")" | "[" ... "]" | "{" ... "}"
 static Node *display(Parser *parser, const char *closing) {
-    Position at = take(parser).at;
-    if (accept(parser, closing)) return node_new(parser, *closing == '}' ? NODE_DICT : NODE_TUPLE, at);
-    Node *node = starred(parser, named_expression);
-    if (*closing == '}' && sees(parser, ":"))
+    Position at = parser_take(parser).at;
+    if (parser_accept(parser, closing)) return parser_node(parser, *closing == '}' ? NODE_DICT : NODE_TUPLE, at);
+    Node *node = starred(parser, parse_named_expression);
+    if (*closing == '}' && parser_sees(parser, ":"))
         node = dictionary_after(parser, node);
-    else if (sees(parser, "for"))
+    else if (parser_sees(parser, "for"))
         node = comprehension(parser, node, NULL);
     else
-        node = list_after(parser, node, named_expression, *closing != ')');
+        node = list_after(parser, node, parse_named_expression, *closing != ')');
     close_list(parser, closing);
     if (node->kind == NODE_TUPLE || node->kind == NODE_DICT) node->at = at;
     return node;
@@ -204,11 +205,11 @@ static Node *display(Parser *parser, const char *closing) {
 
 // STRING+
 static Node *strings(Parser *parser) {
-    Node *node = node_new(parser, NODE_STRING, parser->token.at);
+    Node *node = parser_node(parser, NODE_STRING, parser->token.at);
     Text text = {.context = parser->context};
     while (parser->token.kind == TOKEN_STRING || parser->token.kind == TOKEN_FORMAT_STRING) {
         if (parser->token.kind == TOKEN_FORMAT_STRING) node->kind = NODE_FORMAT_STRING;
-        text_add(&text, take(parser).text);
+        text_add(&text, parser_take(parser).text);
     }
     node->text = text_string(&text);
     return node;
@@ -217,21 +218,21 @@ static Node *strings(Parser *parser) {
 static Node *atom(Parser *parser) {
     Token token = parser->token;
     if (token.kind == TOKEN_STRING || token.kind == TOKEN_FORMAT_STRING) return strings(parser);
-    if (sees(parser, "(")) return display(parser, ")");
-    if (sees(parser, "[")) return display(parser, "]");
-    if (sees(parser, "{")) return display(parser, "}");
-    Node *node = node_new(parser, NODE_NONE, token.at);
+    if (parser_sees(parser, "(")) return display(parser, ")");
+    if (parser_sees(parser, "[")) return display(parser, "]");
+    if (parser_sees(parser, "{")) return display(parser, "}");
+    Node *node = parser_node(parser, NODE_NONE, token.at);
     if (token.kind == TOKEN_NAME)
         *node = (Node){.kind = NODE_NAME, .at = token.at, .text = token.text};
     else if (token.kind == TOKEN_INT)
         *node = (Node){.kind = NODE_INT, .at = token.at, .integer = token.integer};
     else if (token.kind == TOKEN_FLOAT)
         *node = (Node){.kind = NODE_FLOAT, .at = token.at, .real = token.real};
-    else if (sees(parser, "True") || sees(parser, "False"))
-        *node = (Node){.kind = NODE_BOOL, .at = token.at, .integer = sees(parser, "True")};
-    else if (!sees(parser, "None") && !sees(parser, "..."))
-        expected(parser, "an expression");
-    take(parser);
+    else if (parser_sees(parser, "True") || parser_sees(parser, "False"))
+        *node = (Node){.kind = NODE_BOOL, .at = token.at, .integer = parser_sees(parser, "True")};
+    else if (!parser_sees(parser, "None") && !parser_sees(parser, "..."))
+        parser_expected(parser, "an expression");
+    parser_take(parser);
     return node;
 }
 
@@ -240,26 +241,26 @@ static Node *atom(Parser *parser) {
 // "**" expression | "*" expression | NAME "=" expression | expression comprehension?
 static Node *argument(Parser *parser) {
     Node *keyword = NULL;
-    if (sees(parser, "**")) {
-        keyword = node_new(parser, NODE_KEYWORD, take(parser).at);
+    if (parser_sees(parser, "**")) {
+        keyword = parser_node(parser, NODE_KEYWORD, parser_take(parser).at);
     } else {
-        Node *node = starred(parser, named_expression);
-        if (sees(parser, "for")) return comprehension(parser, node, NULL);
-        if (node->kind != NODE_NAME || !accept(parser, "=")) return node;
-        keyword = node_new(parser, NODE_KEYWORD, node->at);
+        Node *node = starred(parser, parse_named_expression);
+        if (parser_sees(parser, "for")) return comprehension(parser, node, NULL);
+        if (node->kind != NODE_NAME || !parser_accept(parser, "=")) return node;
+        keyword = parser_node(parser, NODE_KEYWORD, node->at);
         keyword->text = node->text;
     }
-    keyword->a = expression(parser);
+    keyword->a = parse_expression(parser);
     return keyword;
 }
 
 static void arguments(Parser *parser, Node *call) {
-    while (!sees(parser, ")")) {
+    while (!parser_sees(parser, ")")) {
         Node *next = argument(parser);
         if (call->items.count && vec_last(call->items)->kind == NODE_KEYWORD && next->kind != NODE_KEYWORD)
             fail(parser->context, next->at, "a positional argument cannot follow a keyword argument");
         vec_push(parser->context, &call->items, next);
-        if (!accept(parser, ",")) break;
+        if (!parser_accept(parser, ",")) break;
     }
     close_list(parser, ")");
 }
@@ -267,21 +268,22 @@ static void arguments(Parser *parser, Node *call) {
 // expression | expression? ":" expression? (":" expression?)?
 static Node *slice(Parser *parser) {
     Position at = parser->token.at;
-    Node *start = sees(parser, ":") ? NULL : starred(parser, named_expression);
-    if (!accept(parser, ":")) return start;
-    Node *node = node_new(parser, NODE_SLICE, at);
+    Node *start = parser_sees(parser, ":") ? NULL : starred(parser, parse_named_expression);
+    if (!parser_accept(parser, ":")) return start;
+    Node *node = parser_node(parser, NODE_SLICE, at);
     node->a = start;
-    if (starts_expression(parser)) node->b = expression(parser);
-    if (accept(parser, ":") && starts_expression(parser)) node->c = expression(parser);
+    if (parser_starts_expression(parser)) node->b = parse_expression(parser);
+    if (parser_accept(parser, ":") && parser_starts_expression(parser)) node->c = parse_expression(parser);
     return node;
 }
 
 static Node *subscript(Parser *parser) {
     Node *index = slice(parser);
-    if (sees(parser, ",") || index->kind == NODE_STAR) {
-        Node *tuple = node_new(parser, NODE_TUPLE, index->at);
+    if (parser_sees(parser, ",") || index->kind == NODE_STAR) {
+        Node *tuple = parser_node(parser, NODE_TUPLE, index->at);
         vec_push(parser->context, &tuple->items, index);
-        while (accept(parser, ",") && !sees(parser, "]")) vec_push(parser->context, &tuple->items, slice(parser));
+        while (parser_accept(parser, ",") && !parser_sees(parser, "]"))
+            vec_push(parser->context, &tuple->items, slice(parser));
         index = tuple;
     }
     close_list(parser, "]");
@@ -292,11 +294,11 @@ static Node *subscript(Parser *parser) {
 static Node *primary(Parser *parser) {
     int depth = parser->depth;
     Node *node = atom(parser);
-    for (int count = 0; sees(parser, ".") || sees(parser, "(") || sees(parser, "["); count++) {
-        if (count >= 2) descend(parser); // T.name(...) counts as one level, like a bracket
-        char opening = *take(parser).text;
+    for (int count = 0; parser_sees(parser, ".") || parser_sees(parser, "(") || parser_sees(parser, "["); count++) {
+        if (count >= 2) parser_descend(parser); // T.name(...) counts as one level, like a bracket
+        char opening = *parser_take(parser).text;
         node = node_around(parser, opening == '.' ? NODE_ATTRIBUTE : opening == '(' ? NODE_CALL : NODE_INDEX, node);
-        if (opening == '.') node->text = expect_name(parser);
+        if (opening == '.') node->text = parser_expect_name(parser);
         if (opening == '(') arguments(parser, node);
         if (opening == '[') node->b = subscript(parser);
     }
@@ -307,7 +309,7 @@ static Node *primary(Parser *parser) {
 // ---- Operations ----
 
 static Node *nested_operation(Parser *parser, int level) {
-    descend(parser);
+    parser_descend(parser);
     Node *node = operation(parser, level);
     parser->depth--;
     return node;
@@ -318,8 +320,8 @@ static Node *prefixed(Parser *parser, int level) {
     static const char *const PREFIXES[] = {
         [TILECC_NEGATE] = "-", [TILECC_PLUS] = "+", [TILECC_INVERT] = "~", [TILECC_NOT] = "not"};
     for (int op = 0; op < COUNT_OF(PREFIXES); op++) {
-        if (!sees(parser, PREFIXES[op]) || (op == TILECC_NOT && level > LOGIC_NOT)) continue;
-        Node *node = node_new(parser, NODE_UNARY, take(parser).at);
+        if (!parser_sees(parser, PREFIXES[op]) || (op == TILECC_NOT && level > LOGIC_NOT)) continue;
+        Node *node = parser_node(parser, NODE_UNARY, parser_take(parser).at);
         node->op = op;
         node->a = nested_operation(parser, op == TILECC_NOT ? LOGIC_NOT : UNARY);
         return node;
@@ -328,11 +330,11 @@ static Node *prefixed(Parser *parser, int level) {
 }
 
 static Node *link(Parser *parser, const Operator *row) {
-    bool negated = sees(parser, "not");
-    Node *node = node_new(parser, NODE_LINK, take(parser).at);
-    if (negated) expect(parser, "in");
+    bool negated = parser_sees(parser, "not");
+    Node *node = parser_node(parser, NODE_LINK, parser_take(parser).at);
+    if (negated) parser_expect(parser, "in");
     node->op = row->op;
-    node->integer = negated || (row->op == TILECC_IS && accept(parser, "not"));
+    node->integer = negated || (row->op == TILECC_IS && parser_accept(parser, "not"));
     node->a = row->level == POWER ? nested_operation(parser, UNARY) : operation(parser, row->level + 1);
     return node;
 }
@@ -354,42 +356,43 @@ static Node *operation(Parser *parser, int level) {
 }
 
 // ("*" | "**")? NAME (":" expression)? ("=" expression)?, between commas, with "*" and "/" as markers
-void parameters(Parser *parser, Node *function, const char *closing) {
+void parse_parameters(Parser *parser, Node *function, const char *closing) {
     bool after_star = false;
-    while (!sees(parser, closing)) {
-        Node *parameter = node_new(parser, NODE_PARAMETER, parser->token.at);
-        parameter->op = accept(parser, "**") ? 2 : accept(parser, "*");
+    while (!parser_sees(parser, closing)) {
+        Node *parameter = parser_node(parser, NODE_PARAMETER, parser->token.at);
+        parameter->op = parser_accept(parser, "**") ? 2 : parser_accept(parser, "*");
         parameter->integer = after_star;
         after_star |= parameter->op != 0;
-        if (!accept(parser, "/") && !(parameter->op == 1 && sees(parser, ","))) {
-            parameter->text = expect_name(parser);
+        if (!parser_accept(parser, "/") && !(parameter->op == 1 && parser_sees(parser, ","))) {
+            parameter->text = parser_expect_name(parser);
             vec_each (other, function->items)
                 if ((*other)->text == parameter->text)
                     fail(parser->context, parameter->at, "there are two parameters named '%s'", parameter->text);
             if (function->items.count == PARAMETER_LIMIT)
                 fail(parser->context, parameter->at, "a function may have at most %d parameters", PARAMETER_LIMIT);
-            if (function->kind == NODE_DEF && accept(parser, ":")) parameter->a = expression(parser);
-            if (accept(parser, "=")) parameter->b = expression(parser);
+            if (function->kind == NODE_DEF && parser_accept(parser, ":")) parameter->a = parse_expression(parser);
+            if (parser_accept(parser, "=")) parameter->b = parse_expression(parser);
             vec_push(parser->context, &function->items, parameter);
         }
-        if (!accept(parser, ",")) break;
+        if (!parser_accept(parser, ",")) break;
     }
     close_list(parser, closing);
 }
 
 // "lambda" parameters ":" expression | operation ("if" operation "else" expression)?
-Node *expression(Parser *parser) {
-    descend(parser);
-    Node *node = sees(parser, "lambda") ? node_new(parser, NODE_LAMBDA, take(parser).at) : operation(parser, LOGIC_OR);
+Node *parse_expression(Parser *parser) {
+    parser_descend(parser);
+    Node *node = parser_sees(parser, "lambda") ? parser_node(parser, NODE_LAMBDA, parser_take(parser).at)
+                                               : operation(parser, LOGIC_OR);
     if (node->kind == NODE_LAMBDA && !node->a) {
-        parameters(parser, node, ":");
-        node->a = expression(parser);
-    } else if (sees(parser, "if")) {
-        Node *choice = node_new(parser, NODE_CONDITIONAL, take(parser).at);
+        parse_parameters(parser, node, ":");
+        node->a = parse_expression(parser);
+    } else if (parser_sees(parser, "if")) {
+        Node *choice = parser_node(parser, NODE_CONDITIONAL, parser_take(parser).at);
         choice->b = node;
         choice->a = operation(parser, LOGIC_OR);
-        expect(parser, "else");
-        choice->c = expression(parser);
+        parser_expect(parser, "else");
+        choice->c = parse_expression(parser);
         node = choice;
     }
     parser->depth--;
@@ -397,31 +400,31 @@ Node *expression(Parser *parser) {
 }
 
 // (NAME ":=")? expression
-Node *named_expression(Parser *parser) {
-    Node *node = expression(parser);
-    if (node->kind != NODE_NAME || !accept(parser, ":=")) return node;
+Node *parse_named_expression(Parser *parser) {
+    Node *node = parse_expression(parser);
+    if (node->kind != NODE_NAME || !parser_accept(parser, ":=")) return node;
     node->kind = NODE_NAMING;
-    node->a = expression(parser);
+    node->a = parse_expression(parser);
     return node;
 }
 
-Node *expression_list(Parser *parser) {
-    return list_after(parser, starred(parser, expression), expression, false);
+Node *parse_expression_list(Parser *parser) {
+    return list_after(parser, starred(parser, parse_expression), parse_expression, false);
 }
 
-void check_target(Parser *parser, const Node *node) {
+void parser_check_target(Parser *parser, const Node *node) {
     if (node->kind == NODE_ATTRIBUTE) fail(parser->context, node->at, "an attribute cannot be assigned");
     if (node->kind != NODE_NAME && node->kind != NODE_INDEX && node->kind != NODE_TUPLE)
         fail(parser->context, node->at, "only a name, an element or a tuple of those can be assigned");
-    vec_each (item, node->items) check_target(parser, *item);
+    vec_each (item, node->items) parser_check_target(parser, *item);
 }
 
-Node *target(Parser *parser) {
+Node *parse_target(Parser *parser) {
     Node *node = nested_operation(parser, BIT_OR);
-    check_target(parser, node);
+    parser_check_target(parser, node);
     return node;
 }
 
-Node *target_list(Parser *parser) {
-    return list_after(parser, target(parser), target, false);
+Node *parse_target_list(Parser *parser) {
+    return list_after(parser, parse_target(parser), parse_target, false);
 }

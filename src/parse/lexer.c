@@ -14,7 +14,7 @@ typedef struct Name {
     char text[];
 } Name;
 
-const char *intern(Context *context, Names *names, const char *text, size_t length) {
+const char *names_intern(Context *context, Names *names, const char *text, size_t length) {
     uintptr_t hash = 2166136261U;
     for (size_t i = 0; i < length; i++) hash = (hash ^ (unsigned char)text[i]) * 16777619U;
     const void *key = (const void *)(hash << 4 | 8);
@@ -197,7 +197,7 @@ static void read_word(Lexer *lexer, Token *token) {
     const char *start = lexer->next;
     while (is_letter(peek(lexer)) || is_digit(peek(lexer))) advance(lexer);
     size_t length = (size_t)(lexer->next - start);
-    token->text = intern(lexer->context, lexer->names, start, length);
+    token->text = names_intern(lexer->context, lexer->names, start, length);
     token->kind = is_keyword(token->text) ? TOKEN_SYMBOL : TOKEN_NAME;
     if (is_quote(*lexer->next) && length <= 2 && strspn(token->text, "rRuUbBfF") == length)
         read_string(lexer, token, token->text);

@@ -33,7 +33,7 @@ typedef struct {
     Map by_hash;
 } Names;
 
-const char *intern(Context *context, Names *names, const char *text, size_t length);
+const char *names_intern(Context *context, Names *names, const char *text, size_t length);
 
 // How far a line is indented if a tab is eight columns wide, and if it is one.
 typedef struct {

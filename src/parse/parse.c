@@ -49,13 +49,13 @@ static void add_overrides(Stager *stager, const ParseRequest *request) {
     for (int i = 0; i < request->definition_count; i++) {
         Override *override = NEW(stager->context, Override);
         override->definition = &request->definitions[i];
-        map_put(stager->context, &stager->overrides, name_of(stager, override->definition->name), override);
+        map_put(stager->context, &stager->overrides, stage_name(stager, override->definition->name), override);
     }
 }
 
 static void check_overrides_used(Stager *stager, const ParseRequest *request) {
     for (int i = 0; i < request->definition_count; i++) {
-        const char *name = name_of(stager, request->definitions[i].name);
+        const char *name = stage_name(stager, request->definitions[i].name);
         const Override *override = map_get(&stager->overrides, name);
         if (!override->is_used)
             fail_as(stager->context, FAULT_VALUE, (Position){request->file, 0, 0},
@@ -72,18 +72,18 @@ void parse_tile(Context *context, const ParseRequest *request, tilecc_builder **
     const Node *entry = find_entry(context, request, module);
     *builder = stager->builder = tilecc_builder_new(entry->text);
     if (!*builder) fail_as(context, FAULT_MEMORY, NOWHERE, "out of memory");
-    builder_at(stager, entry->at);
+    stage_builder(stager, entry->at);
 
     add_overrides(stager, request);
-    stager->module = scope_within(stager, NULL);
+    stager->module = stage_scope(stager, NULL);
     stager->frame = NEW(context, Frame);
     stager->frame->scope = stager->module;
-    if (execute(stager, module) == FLOW_RETURN) fail(context, stager->at, "'return' is outside any function");
+    if (stage_execute(stager, module) == FLOW_RETURN) fail(context, stager->at, "'return' is outside any function");
 
-    const Object *function = object_of(stager, scope_get(stager, entry->at, entry->text));
+    const Object *function = stage_object_of(stager, stage_get(stager, entry->at, entry->text));
     if (!function || function->node != entry)
         fail(context, entry->at, "the name '%s' is later given to something else", entry->text);
-    run_entry(stager, function);
+    stage_entry(stager, function);
     check_overrides_used(stager, request);
-    check(stager, tilecc_builder_finish(builder_at(stager, entry->at)));
+    stage_check(stager, tilecc_builder_finish(stage_builder(stager, entry->at)));
 }

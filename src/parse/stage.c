@@ -8,13 +8,13 @@
 
 // ---- The builder ----
 
-tilecc_builder *builder_at(Stager *stager, Position at) {
+tilecc_builder *stage_builder(Stager *stager, Position at) {
     stager->at = at;
     tilecc_builder_at(stager->builder, at.file, at.line, at.column);
     return stager->builder;
 }
 
-void check(Stager *stager, bool succeeded) {
+void stage_check(Stager *stager, bool succeeded) {
     if (succeeded) return;
     if (stager->fault_passed) fail_again(stager->context);
     tilecc_builder_message error = tilecc_builder_last_error(stager->builder);
@@ -22,32 +22,32 @@ void check(Stager *stager, bool succeeded) {
             (Position){error.file, error.line, error.column}, "%s", error.message);
 }
 
-Value *checked(Stager *stager, Value *value) {
-    check(stager, value != NULL);
+Value *stage_checked(Stager *stager, Value *value) {
+    stage_check(stager, value != NULL);
     return value;
 }
 
-void spend(Stager *stager, Position at, int steps) {
+void stage_spend(Stager *stager, Position at, int steps) {
     stager->steps += steps;
     if (stager->steps > STEP_LIMIT)
         fail(stager->context, at, "the file takes more than the limit of %d steps to read; is there an endless loop?",
              STEP_LIMIT);
 }
 
-void enter(Stager *stager, Position at) {
-    spend(stager, at, 1);
+void stage_enter(Stager *stager, Position at) {
+    stage_spend(stager, at, 1);
     if (++stager->depth > RECURSION_LIMIT)
         fail(stager->context, at, "calls are nested too deeply; does a function call itself without end?");
 }
 
 // ---- Values ----
 
-const char *name_of(Stager *stager, const char *text) {
-    return intern(stager->context, stager->names, text, strlen(text));
+const char *stage_name(Stager *stager, const char *text) {
+    return names_intern(stager->context, stager->names, text, strlen(text));
 }
 
-const char *describe(Stager *stager, Value *value) {
-    const Object *object = object_of(stager, value);
+const char *stage_describe(Stager *stager, Value *value) {
+    const Object *object = stage_object_of(stager, value);
     if (!object) return tilecc_describe(stager->builder, value);
     return format_string(stager->context, object->kind == OBJECT_MODULE ? "'%s'" : "the function '%s'", object->name);
 }
@@ -62,39 +62,40 @@ static int arity_of(const Object *object) {
     return arity;
 }
 
-Value *object_value(Stager *stager, Object object) {
+Value *stage_object(Stager *stager, Object object) {
     Object *kept = duplicate(stager->context, &object, sizeof object);
     kept->stager = stager;
-    Value *value = checked(stager, tilecc_lambda(stager->builder, call_from_builder, kept, arity_of(kept)));
+    Value *value = stage_checked(stager, tilecc_lambda(stager->builder, stage_callback, kept, arity_of(kept)));
     map_put(stager->context, &stager->objects, value, kept);
     return value;
 }
 
-Object *object_of(const Stager *stager, const Value *value) {
+Object *stage_object_of(const Stager *stager, const Value *value) {
     return tilecc_kind_of(value) == TILECC_OPERATION ? map_get(&stager->objects, value) : NULL;
 }
 
-Value *tuple_of(Stager *stager, Position at, Values values) {
+Value *stage_tuple(Stager *stager, Position at, Values values) {
     if (values.count > SEQUENCE_LIMIT) fail(stager->context, at, "a tuple may have at most %d items", SEQUENCE_LIMIT);
-    return checked(stager, tilecc_tuple(builder_at(stager, at), values.items, values.count));
+    return stage_checked(stager, tilecc_tuple(stage_builder(stager, at), values.items, values.count));
 }
 
-Values items_of(Stager *stager, Position at, Value *value) {
+Values stage_items(Stager *stager, Position at, Value *value) {
     tilecc_kind kind = tilecc_kind_of(value);
     if (kind != TILECC_TUPLE && kind != TILECC_DICT)
-        fail(stager->context, at, "expected a tuple, a list or a range of constants, not %s", describe(stager, value));
+        fail(stager->context, at, "expected a tuple, a list or a range of constants, not %s",
+             stage_describe(stager, value));
     Values items = {0};
-    spend(stager, at, tilecc_length(value));
+    stage_spend(stager, at, tilecc_length(value));
     for (int i = 0; i < tilecc_length(value); i += kind == TILECC_DICT ? 2 : 1)
         vec_push(stager->context, &items, tilecc_item(value, i));
     return items;
 }
 
-bool known_truth(Stager *stager, Position at, Value *value) {
+bool stage_truth(Stager *stager, Position at, Value *value) {
     tilecc_truth truth = tilecc_truth_of(value);
     if (truth == TILECC_RUN_TIME)
         fail(stager->context, at, "this condition must be known while compiling, but it is %s",
-             describe(stager, value));
+             stage_describe(stager, value));
     return truth == TILECC_TRUE;
 }
 
@@ -104,7 +105,7 @@ bool known_truth(Stager *stager, Position at, Value *value) {
 static Value *word_value(Stager *stager, const char *word) {
     Value *known = tilecc_lookup(stager->builder, word);
     if (known && tilecc_kind_of(known) == TILECC_DTYPE) return known;
-    return checked(stager, tilecc_string(stager->builder, word));
+    return stage_checked(stager, tilecc_string(stager->builder, word));
 }
 
 typedef struct {
@@ -119,10 +120,10 @@ static void evaluate_definition(void *data) {
     const char *source = source_decode(stager->context, NULL, text, strlen(text));
     const Node *node = parse_lone_expression(stager->context, stager->names, NULL, source);
     bool is_word = node->kind == NODE_NAME && !map_get(&stager->module->values, node->text);
-    override->value = is_word ? word_value(stager, node->text) : evaluate(stager, node);
+    override->value = is_word ? word_value(stager, node->text) : stage_evaluate(stager, node);
 }
 
-Value *defined_value(Stager *stager, const char *name) {
+Value *stage_defined(Stager *stager, const char *name) {
     Override *override = map_get(&stager->overrides, name);
     if (!override) return NULL;
     if (override->is_used) return override->value;
@@ -137,32 +138,32 @@ Value *defined_value(Stager *stager, const char *name) {
     return override->value;
 }
 
-Value *configured_value(Stager *stager, const char *name) {
+Value *stage_configured(Stager *stager, const char *name) {
     Value *value = map_get(&stager->module->values, name);
-    if (value && !object_of(stager, value)) return value;
-    return defined_value(stager, name);
+    if (value && !stage_object_of(stager, value)) return value;
+    return stage_defined(stager, name);
 }
 
 // ---- Scopes ----
 
-Scope *scope_within(Stager *stager, Scope *outer) {
+Scope *stage_scope(Stager *stager, Scope *outer) {
     Scope *scope = NEW(stager->context, Scope);
     scope->outer = outer;
     return scope;
 }
 
-void scope_set(Stager *stager, const char *name, Value *value) {
+void stage_set(Stager *stager, const char *name, Value *value) {
     map_put(stager->context, &stager->frame->scope->values, name, value);
 }
 
-Value *scope_get(Stager *stager, Position at, const char *name) {
+Value *stage_get(Stager *stager, Position at, const char *name) {
     Value *value = NULL;
     for (const Scope *scope = stager->frame->scope; scope && !value; scope = scope->outer)
         value = map_get(&scope->values, name);
     if (!value) value = builtin_named(stager, name);
-    if (!value) value = defined_value(stager, name);
+    if (!value) value = stage_defined(stager, name);
     if (!value) fail(stager->context, at, "the name '%s' is not defined", name);
-    const Object *object = object_of(stager, value);
+    const Object *object = stage_object_of(stager, value);
     if (object && object->kind == OBJECT_MISSING)
         fail(stager->context, at,
              "the parameter '%s' has no value: annotate it as a tensor, or give it one with -D %s=...", name, name);

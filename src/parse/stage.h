@@ -91,62 +91,62 @@ typedef enum { FLOW_ON, FLOW_BREAK, FLOW_CONTINUE, FLOW_RETURN } Flow;
 // ---- Values and names (stage.c) ----
 
 // The builder, with its position set.
-tilecc_builder *builder_at(Stager *stager, Position at);
+tilecc_builder *stage_builder(Stager *stager, Position at);
 
 // These pass on the builder's error if its call failed.
-Value *checked(Stager *stager, Value *value);
-void check(Stager *stager, bool succeeded);
+Value *stage_checked(Stager *stager, Value *value);
+void stage_check(Stager *stager, bool succeeded);
 
 // Counts work against STEP_LIMIT.
-void spend(Stager *stager, Position at, int steps);
-void enter(Stager *stager, Position at);
+void stage_spend(Stager *stager, Position at, int steps);
+void stage_enter(Stager *stager, Position at);
 
-const char *name_of(Stager *stager, const char *text);
-const char *describe(Stager *stager, Value *value);
-Value *object_value(Stager *stager, Object object);
-Object *object_of(const Stager *stager, const Value *value);
-Value *tuple_of(Stager *stager, Position at, Values values);
+const char *stage_name(Stager *stager, const char *text);
+const char *stage_describe(Stager *stager, Value *value);
+Value *stage_object(Stager *stager, Object object);
+Object *stage_object_of(const Stager *stager, const Value *value);
+Value *stage_tuple(Stager *stager, Position at, Values values);
 
 // What `for` would see. Fails unless that is known now.
-Values items_of(Stager *stager, Position at, Value *value);
-bool known_truth(Stager *stager, Position at, Value *value);
+Values stage_items(Stager *stager, Position at, Value *value);
+bool stage_truth(Stager *stager, Position at, Value *value);
 
-Scope *scope_within(Stager *stager, Scope *outer);
-void scope_set(Stager *stager, const char *name, Value *value);
-Value *scope_get(Stager *stager, Position at, const char *name);
+Scope *stage_scope(Stager *stager, Scope *outer);
+void stage_set(Stager *stager, const char *name, Value *value);
+Value *stage_get(Stager *stager, Position at, const char *name);
 
 // What the definitions give that name, or NULL.
-Value *defined_value(Stager *stager, const char *name);
+Value *stage_defined(Stager *stager, const char *name);
 
 // The same, or else the module's constant of that name.
-Value *configured_value(Stager *stager, const char *name);
+Value *stage_configured(Stager *stager, const char *name);
 
 // ---- Expressions and statements (stage_expr.c, stage_stmt.c) ----
 
-Value *evaluate(Stager *stager, const Node *node);
-Value *binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b);
-Value *attribute(Stager *stager, Position at, Value *value, const char *name);
-Flow execute(Stager *stager, const Node *node);
-void assign(Stager *stager, const Node *target, Value *value);
-Value *bind(Stager *stager, Position at, const char *name, Value *value, Value *previous);
+Value *stage_evaluate(Stager *stager, const Node *node);
+Value *stage_binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b);
+Value *stage_attribute(Stager *stager, Position at, Value *value, const char *name);
+Flow stage_execute(Stager *stager, const Node *node);
+void stage_assign(Stager *stager, const Node *target, Value *value);
+Value *stage_bind(Stager *stager, Position at, const char *name, Value *value, Value *previous);
 
 // ---- Calls (stage_call.c) ----
 
-Value *function_value(Stager *stager, const Node *node);
-Arguments evaluate_arguments(Stager *stager, const Node *call);
-Value *call(Stager *stager, Value *callee, const Arguments *arguments);
-Value *call_language(Stager *stager, const char *name, const Arguments *arguments);
-Value *call_from_builder(void *object, Value *const *values, int count);
+Value *stage_function(Stager *stager, const Node *node);
+Arguments stage_arguments(Stager *stager, const Node *call);
+Value *stage_call(Stager *stager, Value *callee, const Arguments *arguments);
+Value *stage_call_language(Stager *stager, const char *name, const Arguments *arguments);
+Value *stage_callback(void *object, Value *const *values, int count);
 
 // Runs the function that describes the kernel, or makes it.
-void run_entry(Stager *stager, const Object *function);
+void stage_entry(Stager *stager, const Object *function);
 
 // ---- Python's own names (builtins.c) ----
 
 // NULL if there is none. A module's names come with their path: "math.sqrt".
 Value *builtin_named(Stager *stager, const char *name);
-Value *module_value(Stager *stager, const char *path);
-Value *module_attribute(Stager *stager, Position at, const char *path, const char *name);
+Value *builtin_module(Stager *stager, const char *path);
+Value *builtin_attribute(Stager *stager, Position at, const char *path, const char *name);
 Value *builtin_range(Stager *stager, const Arguments *arguments);
 
 #endif

@@ -3,13 +3,13 @@
 
 #include <string.h>
 
-Value *function_value(Stager *stager, const Node *node) {
-    spend(stager, node->at, node->items.count);
+Value *stage_function(Stager *stager, const Node *node) {
+    stage_spend(stager, node->at, node->items.count);
     Value **defaults = NEW_ARRAY(stager->context, Value *, node->items.count);
     for (int i = 0; i < node->items.count; i++)
-        if (node->items.items[i]->b) defaults[i] = evaluate(stager, node->items.items[i]->b);
+        if (node->items.items[i]->b) defaults[i] = stage_evaluate(stager, node->items.items[i]->b);
     const char *name = node->kind == NODE_DEF ? node->text : "lambda";
-    return object_value(
+    return stage_object(
         stager,
         (Object){
             .kind = OBJECT_FUNCTION, .name = name, .node = node, .scope = stager->frame->scope, .defaults = defaults});
@@ -24,22 +24,22 @@ static void add_argument(Stager *stager, Arguments *arguments, const char *keywo
 
 static void add_keywords(Stager *stager, Arguments *arguments, Position at, Value *dictionary) {
     if (tilecc_kind_of(dictionary) != TILECC_DICT)
-        fail(stager->context, at, "** takes a dict, not %s", describe(stager, dictionary));
-    spend(stager, at, tilecc_length(dictionary));
+        fail(stager->context, at, "** takes a dict, not %s", stage_describe(stager, dictionary));
+    stage_spend(stager, at, tilecc_length(dictionary));
     for (int i = 0; i < tilecc_length(dictionary); i += 2) {
         Value *key = tilecc_item(dictionary, i);
         if (tilecc_kind_of(key) != TILECC_STRING) fail(stager->context, at, "the keys after ** must be strings");
-        add_argument(stager, arguments, name_of(stager, tilecc_as_string(key)), tilecc_item(dictionary, i + 1));
+        add_argument(stager, arguments, stage_name(stager, tilecc_as_string(key)), tilecc_item(dictionary, i + 1));
     }
 }
 
-Arguments evaluate_arguments(Stager *stager, const Node *call) {
+Arguments stage_arguments(Stager *stager, const Node *call) {
     Arguments arguments = {.at = call->at};
     vec_each (slot, call->items) {
         const Node *node = *slot;
-        Value *value = evaluate(stager, node->kind == NODE_STAR || node->kind == NODE_KEYWORD ? node->a : node);
+        Value *value = stage_evaluate(stager, node->kind == NODE_STAR || node->kind == NODE_KEYWORD ? node->a : node);
         if (node->kind == NODE_STAR) {
-            Values items = items_of(stager, node->at, value);
+            Values items = stage_items(stager, node->at, value);
             vec_each (item, items) add_argument(stager, &arguments, NULL, *item);
         } else if (node->kind == NODE_KEYWORD && !node->text) {
             add_keywords(stager, &arguments, node->at, value);
@@ -78,22 +78,23 @@ static void match_argument(Stager *stager, const Object *function, const Argumen
     if (matching->given[found]) fail(context, arguments->at, "%s() is given '%s' twice", function->name, keyword);
     if (stars == 0) matching->given[found] = value;
     if (stars == 1) vec_push(context, &matching->extra, value);
-    if (stars == 2) vec_push(context, &matching->extra_keys, checked(stager, tilecc_string(stager->builder, keyword)));
+    if (stars == 2)
+        vec_push(context, &matching->extra_keys, stage_checked(stager, tilecc_string(stager->builder, keyword)));
     if (stars == 2) vec_push(context, &matching->extra_values, value);
 }
 
 static Value **match_arguments(Stager *stager, const Object *function, const Arguments *arguments) {
     const Node *node = function->node;
-    spend(stager, arguments->at, node->items.count);
+    stage_spend(stager, arguments->at, node->items.count);
     Matching matching = {.given = NEW_ARRAY(stager->context, Value *, node->items.count)};
     for (int i = 0; i < arguments->values.count; i++) match_argument(stager, function, arguments, i, &matching);
     for (int i = 0; i < node->items.count; i++) {
         const Node *parameter = node->items.items[i];
         Value **given = &matching.given[i];
-        if (parameter->op == 1) *given = tuple_of(stager, arguments->at, matching.extra);
+        if (parameter->op == 1) *given = stage_tuple(stager, arguments->at, matching.extra);
         if (parameter->op == 2)
-            *given = checked(stager, tilecc_dict(stager->builder, matching.extra_keys.items,
-                                                 matching.extra_values.items, matching.extra_keys.count));
+            *given = stage_checked(stager, tilecc_dict(stager->builder, matching.extra_keys.items,
+                                                       matching.extra_values.items, matching.extra_keys.count));
         if (!*given) *given = function->defaults[i];
         if (!*given)
             fail(stager->context, arguments->at, "%s() needs its argument '%s'", function->name, parameter->text);
@@ -111,13 +112,13 @@ static bool is_named(const Node *annotation, const char *name) {
 // A macro takes scalars by value. A plain function takes them as Python does, as the expressions that they are.
 static Value *pass(Stager *stager, const Node *parameter, Role role, Position at, Value *value) {
     if (is_named(parameter->a, "Ref") || is_named(parameter->a, "Var"))
-        return checked(stager, tilecc_reference(builder_at(stager, at), value));
+        return stage_checked(stager, tilecc_reference(stage_builder(stager, at), value));
     if (role != ROLE_MACRO && tilecc_kind_of(value) != TILECC_VARIABLE) return value;
-    return bind(stager, at, parameter->text, value, NULL);
+    return stage_bind(stager, at, parameter->text, value, NULL);
 }
 
 static Frame frame_for(Stager *stager, const Object *function) {
-    return (Frame){.scope = scope_within(stager, function->scope),
+    return (Frame){.scope = stage_scope(stager, function->scope),
                    .is_staged = function->node->op != ROLE_HELPER,
                    .depth = tilecc_builder_depth(stager->builder)};
 }
@@ -130,18 +131,18 @@ static Value *call_function(Stager *stager, const Object *function, const Argume
     Frame frame = frame_for(stager, function), *caller = stager->frame;
     stager->frame = &frame;
     for (int i = 0; i < node->items.count; i++)
-        scope_set(stager, node->items.items[i]->text,
+        stage_set(stager, node->items.items[i]->text,
                   pass(stager, node->items.items[i], node->op, arguments->at, given[i]));
     if (node->kind == NODE_LAMBDA)
-        frame.result = evaluate(stager, node->a);
+        frame.result = stage_evaluate(stager, node->a);
     else
-        execute(stager, node->a);
+        stage_execute(stager, node->a);
     stager->frame = caller;
-    return frame.result ? frame.result : checked(stager, tilecc_none(stager->builder));
+    return frame.result ? frame.result : stage_checked(stager, tilecc_none(stager->builder));
 }
 
-Value *call(Stager *stager, Value *callee, const Arguments *arguments) {
-    const Object *object = object_of(stager, callee);
+Value *stage_call(Stager *stager, Value *callee, const Arguments *arguments) {
+    const Object *object = stage_object_of(stager, callee);
     if (object && object->kind == OBJECT_FUNCTION) return call_function(stager, object, arguments);
     if (object && object->kind == OBJECT_BUILTIN) return object->builtin(stager, arguments);
     if (object) fail(stager->context, arguments->at, "'%s' cannot be called in a .tile file", object->name);
@@ -149,12 +150,13 @@ Value *call(Stager *stager, Value *callee, const Arguments *arguments) {
     if (stager->formulas && name && strstr(name, "atomic_"))
         fail(stager->context, arguments->at,
              "an atomic cannot be an operand that 'and', 'or' or 'if' may skip; use an 'if' statement");
-    return checked(stager, tilecc_call(builder_at(stager, arguments->at), callee, arguments->values.items,
-                                       arguments->keywords.items, arguments->values.count));
+    return stage_checked(stager, tilecc_call(stage_builder(stager, arguments->at), callee, arguments->values.items,
+                                             arguments->keywords.items, arguments->values.count));
 }
 
-Value *call_language(Stager *stager, const char *name, const Arguments *arguments) {
-    return call(stager, checked(stager, tilecc_lookup(builder_at(stager, arguments->at), name)), arguments);
+Value *stage_call_language(Stager *stager, const char *name, const Arguments *arguments) {
+    return stage_call(stager, stage_checked(stager, tilecc_lookup(stage_builder(stager, arguments->at), name)),
+                      arguments);
 }
 
 typedef struct {
@@ -175,11 +177,11 @@ static void run_callback(void *data) {
     stager->formulas++;
     callback->result = call_function(stager, object, &arguments);
     stager->formulas--;
-    builder_at(stager, arguments.at);
+    stage_builder(stager, arguments.at);
 }
 
 // A failure must not jump across the builder's own frames, so it waits in the context until the builder has returned.
-Value *call_from_builder(void *object, Value *const *values, int count) {
+Value *stage_callback(void *object, Value *const *values, int count) {
     Callback callback = {object, values, count, NULL};
     Stager *stager = callback.object->stager;
     if (context_protect(stager->context, run_callback, &callback)) return callback.result;
@@ -200,7 +202,7 @@ static bool is_worth_evaluating(Stager *stager, const Node *annotation, Role rol
     while (annotation->kind == NODE_ATTRIBUTE || annotation->kind == NODE_CALL || annotation->kind == NODE_INDEX)
         annotation = annotation->a;
     if (annotation->kind != NODE_NAME) return false;
-    const Object *object = object_of(stager, scope_get(stager, annotation->at, annotation->text));
+    const Object *object = stage_object_of(stager, stage_get(stager, annotation->at, annotation->text));
     return !object || (object->kind == OBJECT_MODULE && !strcmp(object->name, "T"));
 }
 
@@ -208,18 +210,18 @@ static Value *entry_parameter(Stager *stager, const Object *function, int index)
     const Node *parameter = function->node->items.items[index];
     Role role = function->node->op;
     if (parameter->op) fail(stager->context, parameter->at, "a kernel cannot have a starred parameter");
-    Value *type = is_worth_evaluating(stager, parameter->a, role) ? evaluate(stager, parameter->a) : NULL;
+    Value *type = is_worth_evaluating(stager, parameter->a, role) ? stage_evaluate(stager, parameter->a) : NULL;
     if (role == ROLE_PRIM_FUNC && !type)
         fail(stager->context, parameter->at, "the parameter '%s' needs a type, such as T.Tensor((64, 64), T.float16)",
              parameter->text);
-    if (type && object_of(stager, type))
-        type = checked(stager, tilecc_string(stager->builder, object_of(stager, type)->name));
+    if (type && stage_object_of(stager, type))
+        type = stage_checked(stager, tilecc_string(stager->builder, stage_object_of(stager, type)->name));
     if (type && (role == ROLE_PRIM_FUNC || is_run_time_type(parameter->a, type)))
-        return checked(stager, tilecc_parameter(builder_at(stager, parameter->at), parameter->text, type));
-    Value *value = defined_value(stager, parameter->text);
+        return stage_checked(stager, tilecc_parameter(stage_builder(stager, parameter->at), parameter->text, type));
+    Value *value = stage_defined(stager, parameter->text);
     if (!value) value = function->defaults[index];
-    if (!value) value = configured_value(stager, parameter->text);
-    return value ? value : object_value(stager, (Object){.kind = OBJECT_MISSING, .name = parameter->text});
+    if (!value) value = stage_configured(stager, parameter->text);
+    return value ? value : stage_object(stager, (Object){.kind = OBJECT_MISSING, .name = parameter->text});
 }
 
 // A lazy function returns the prim_func, or just defines it.
@@ -228,22 +230,22 @@ static const Object *inner_prim_func(Stager *stager, const Node *function, const
     vec_each (statement, function->a->items)
         if (!frame->result && (*statement)->kind == NODE_DEF && (*statement)->op == ROLE_PRIM_FUNC)
             value = map_get(&frame->scope->values, (*statement)->text);
-    const Object *object = value ? object_of(stager, value) : NULL;
+    const Object *object = value ? stage_object_of(stager, value) : NULL;
     return object && object->kind == OBJECT_FUNCTION && object->node->op == ROLE_PRIM_FUNC ? object : NULL;
 }
 
-void run_entry(Stager *stager, const Object *function) {
+void stage_entry(Stager *stager, const Object *function) {
     const Node *node = function->node;
     Frame frame = frame_for(stager, function), *caller = stager->frame;
     frame.is_staged = frame.is_entry = true;
     stager->frame = &frame;
     for (int i = 0; i < node->items.count; i++)
-        scope_set(stager, node->items.items[i]->text, entry_parameter(stager, function, i));
-    if (execute(stager, node->a) != FLOW_RETURN) builder_at(stager, node->at);
+        stage_set(stager, node->items.items[i]->text, entry_parameter(stager, function, i));
+    if (stage_execute(stager, node->a) != FLOW_RETURN) stage_builder(stager, node->at);
     stager->frame = caller;
     const Object *inner = node->op == ROLE_PRIM_FUNC ? NULL : inner_prim_func(stager, node, &frame);
     if (inner)
-        run_entry(stager, inner);
+        stage_entry(stager, inner);
     else
-        check(stager, tilecc_return(stager->builder, frame.result ? frame.result : tilecc_none(stager->builder)));
+        stage_check(stager, tilecc_return(stager->builder, frame.result ? frame.result : tilecc_none(stager->builder)));
 }

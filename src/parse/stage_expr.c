@@ -6,118 +6,120 @@
 #include <string.h>
 
 static Value *evaluate_optional(Stager *stager, const Node *node) {
-    return node ? evaluate(stager, node) : checked(stager, tilecc_none(stager->builder));
+    return node ? stage_evaluate(stager, node) : stage_checked(stager, tilecc_none(stager->builder));
 }
 
 // ---- Operators ----
 
-Value *binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b) {
-    Value *result = checked(stager, tilecc_binary(builder_at(stager, at), op, a, b));
+Value *stage_binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b) {
+    Value *result = stage_checked(stager, tilecc_binary(stage_builder(stager, at), op, a, b));
     const char *text = tilecc_kind_of(result) == TILECC_STRING ? tilecc_as_string(result) : "";
-    spend(stager, at, (tilecc_length(result) + (int)strlen(text)) / 8);
+    stage_spend(stager, at, (tilecc_length(result) + (int)strlen(text)) / 8);
     return result;
 }
 
 static Value *unary(Stager *stager, Position at, tilecc_unary_operator op, Value *value) {
-    return checked(stager, tilecc_unary(builder_at(stager, at), op, value));
+    return stage_checked(stager, tilecc_unary(stage_builder(stager, at), op, value));
 }
 
 static Value *evaluate_unary(Stager *stager, const Node *node) {
     if (node->op == TILECC_NEGATE && node->a->kind == NODE_INT && node->a->integer == UINT64_C(1) << 63)
-        return checked(stager, tilecc_int(stager->builder, INT64_MIN));
-    return unary(stager, node->at, node->op, evaluate(stager, node->a));
+        return stage_checked(stager, tilecc_int(stager->builder, INT64_MIN));
+    return unary(stager, node->at, node->op, stage_evaluate(stager, node->a));
 }
 
 static Value *evaluate_chain(Stager *stager, const Node *node) {
-    Value *value = evaluate(stager, node->a);
-    vec_each (link, node->items) value = binary(stager, (*link)->at, (*link)->op, value, evaluate(stager, (*link)->a));
+    Value *value = stage_evaluate(stager, node->a);
+    vec_each (link, node->items)
+        value = stage_binary(stager, (*link)->at, (*link)->op, value, stage_evaluate(stager, (*link)->a));
     return value;
 }
 
 // An operand that only a value known at run time decides to use.
 static Value *evaluate_formula(Stager *stager, const Node *node) {
     stager->formulas++;
-    Value *value = evaluate(stager, node);
+    Value *value = stage_evaluate(stager, node);
     stager->formulas--;
     return value;
 }
 
 static Value *evaluate_comparison(Stager *stager, const Node *node) {
-    Value *left = evaluate(stager, node->a), *all = NULL;
+    Value *left = stage_evaluate(stager, node->a), *all = NULL;
     vec_each (slot, node->items) {
         const Node *link = *slot;
         tilecc_truth so_far = all ? tilecc_truth_of(all) : TILECC_TRUE;
         if (so_far == TILECC_FALSE) break;
-        Value *right = so_far == TILECC_TRUE ? evaluate(stager, link->a) : evaluate_formula(stager, link->a);
-        Value *test = binary(stager, link->at, link->op, left, right);
+        Value *right = so_far == TILECC_TRUE ? stage_evaluate(stager, link->a) : evaluate_formula(stager, link->a);
+        Value *test = stage_binary(stager, link->at, link->op, left, right);
         if (link->integer) test = unary(stager, link->at, TILECC_NOT, test);
-        all = so_far == TILECC_TRUE ? test : binary(stager, link->at, TILECC_AND, all, test);
+        all = so_far == TILECC_TRUE ? test : stage_binary(stager, link->at, TILECC_AND, all, test);
         left = right;
     }
     return all;
 }
 
 static Value *evaluate_logic(Stager *stager, const Node *node) {
-    Value *value = evaluate(stager, node->a);
+    Value *value = stage_evaluate(stager, node->a);
     vec_each (slot, node->items) {
         const Node *link = *slot;
         tilecc_truth truth = tilecc_truth_of(value);
         if (truth == (link->op == TILECC_AND ? TILECC_FALSE : TILECC_TRUE)) break;
-        value = truth == TILECC_RUN_TIME ? binary(stager, link->at, link->op, value, evaluate_formula(stager, link->a))
-                                         : evaluate(stager, link->a);
+        value = truth == TILECC_RUN_TIME
+                    ? stage_binary(stager, link->at, link->op, value, evaluate_formula(stager, link->a))
+                    : stage_evaluate(stager, link->a);
     }
     return value;
 }
 
 static Value *evaluate_conditional(Stager *stager, const Node *node) {
-    Value *condition = evaluate(stager, node->a);
+    Value *condition = stage_evaluate(stager, node->a);
     tilecc_truth truth = tilecc_truth_of(condition);
-    if (truth != TILECC_RUN_TIME) return evaluate(stager, truth == TILECC_TRUE ? node->b : node->c);
+    if (truth != TILECC_RUN_TIME) return stage_evaluate(stager, truth == TILECC_TRUE ? node->b : node->c);
     Value *chosen = evaluate_formula(stager, node->b), *other = evaluate_formula(stager, node->c);
-    return checked(stager, tilecc_select(builder_at(stager, node->at), condition, chosen, other));
+    return stage_checked(stager, tilecc_select(stage_builder(stager, node->at), condition, chosen, other));
 }
 
 // ---- Tuples and dicts ----
 
 static void add_item(Stager *stager, Values *values, const Node *node) {
     if (node->kind != NODE_STAR) {
-        vec_push(stager->context, values, evaluate(stager, node));
+        vec_push(stager->context, values, stage_evaluate(stager, node));
         return;
     }
-    Values items = items_of(stager, node->at, evaluate(stager, node->a));
+    Values items = stage_items(stager, node->at, stage_evaluate(stager, node->a));
     vec_each (item, items) vec_push(stager->context, values, *item);
 }
 
 static Value *dictionary_of(Stager *stager, Position at, Values pairs) {
     Values keys = {0}, values = {0};
     for (int i = 0; i < pairs.count; i++) vec_push(stager->context, i % 2 ? &values : &keys, pairs.items[i]);
-    return checked(stager, tilecc_dict(builder_at(stager, at), keys.items, values.items, keys.count));
+    return stage_checked(stager, tilecc_dict(stage_builder(stager, at), keys.items, values.items, keys.count));
 }
 
 static Value *evaluate_display(Stager *stager, const Node *node) {
     Values values = {0};
     vec_each (item, node->items) {
-        if (node->kind == NODE_DICT) vec_push(stager->context, &values, evaluate(stager, *item));
+        if (node->kind == NODE_DICT) vec_push(stager->context, &values, stage_evaluate(stager, *item));
         if (node->kind != NODE_DICT) add_item(stager, &values, *item);
     }
-    return (node->kind == NODE_DICT ? dictionary_of : tuple_of)(stager, node->at, values);
+    return (node->kind == NODE_DICT ? dictionary_of : stage_tuple)(stager, node->at, values);
 }
 
 static void run_clauses(Stager *stager, const Node *node, int first, Values *values) {
     if (first == node->items.count) {
-        vec_push(stager->context, values, evaluate(stager, node->a));
-        if (node->b) vec_push(stager->context, values, evaluate(stager, node->b));
+        vec_push(stager->context, values, stage_evaluate(stager, node->a));
+        if (node->b) vec_push(stager->context, values, stage_evaluate(stager, node->b));
         return;
     }
     const Node *clause = node->items.items[first];
-    enter(stager, clause->at);
+    stage_enter(stager, clause->at);
     if (clause->kind == NODE_FOR) {
-        Values items = items_of(stager, clause->b->at, evaluate(stager, clause->b));
+        Values items = stage_items(stager, clause->b->at, stage_evaluate(stager, clause->b));
         vec_each (item, items) {
-            assign(stager, clause->a, *item);
+            stage_assign(stager, clause->a, *item);
             run_clauses(stager, node, first + 1, values);
         }
-    } else if (known_truth(stager, clause->a->at, evaluate(stager, clause->a))) {
+    } else if (stage_truth(stager, clause->a->at, stage_evaluate(stager, clause->a))) {
         run_clauses(stager, node, first + 1, values);
     }
     stager->depth--;
@@ -125,53 +127,53 @@ static void run_clauses(Stager *stager, const Node *node, int first, Values *val
 
 static Value *evaluate_comprehension(Stager *stager, const Node *node) {
     Scope *outer = stager->frame->scope;
-    stager->frame->scope = scope_within(stager, outer);
+    stager->frame->scope = stage_scope(stager, outer);
     Values values = {0};
     run_clauses(stager, node, 0, &values);
     stager->frame->scope = outer;
-    return (node->b ? dictionary_of : tuple_of)(stager, node->at, values);
+    return (node->b ? dictionary_of : stage_tuple)(stager, node->at, values);
 }
 
 // ---- Attributes and subscripts ----
 
-Value *attribute(Stager *stager, Position at, Value *value, const char *name) {
-    const Object *object = object_of(stager, value);
-    if (object && object->kind == OBJECT_MODULE) return module_attribute(stager, at, object->name, name);
+Value *stage_attribute(Stager *stager, Position at, Value *value, const char *name) {
+    const Object *object = stage_object_of(stager, value);
+    if (object && object->kind == OBJECT_MODULE) return builtin_attribute(stager, at, object->name, name);
     if (tilecc_kind_of(value) == TILECC_TUPLE && (!strcmp(name, "append") || !strcmp(name, "extend")))
         fail(stager->context, at, "a list cannot be changed in a .tile file; use += or a comprehension");
-    return checked(stager, tilecc_attribute(builder_at(stager, at), value, name));
+    return stage_checked(stager, tilecc_attribute(stage_builder(stager, at), value, name));
 }
 
 static Value *evaluate_slice(Stager *stager, const Node *node) {
     Value *start = evaluate_optional(stager, node->a), *stop = evaluate_optional(stager, node->b);
     Value *step = evaluate_optional(stager, node->c);
-    return checked(stager, tilecc_slice(builder_at(stager, node->at), start, stop, step));
+    return stage_checked(stager, tilecc_slice(stage_builder(stager, node->at), start, stop, step));
 }
 
 static Value *evaluate_index(Stager *stager, const Node *node) {
-    Value *whole = evaluate(stager, node->a), *index = evaluate(stager, node->b);
-    Value *part = checked(stager, tilecc_index(builder_at(stager, node->at), whole, index));
-    if (node->b->kind == NODE_SLICE) spend(stager, node->at, tilecc_length(part) / 8);
+    Value *whole = stage_evaluate(stager, node->a), *index = stage_evaluate(stager, node->b);
+    Value *part = stage_checked(stager, tilecc_index(stage_builder(stager, node->at), whole, index));
+    if (node->b->kind == NODE_SLICE) stage_spend(stager, node->at, tilecc_length(part) / 8);
     return part;
 }
 
 static Value *evaluate_call(Stager *stager, const Node *node) {
-    Value *callee = evaluate(stager, node->a);
-    Arguments arguments = evaluate_arguments(stager, node);
-    return call(stager, callee, &arguments);
+    Value *callee = stage_evaluate(stager, node->a);
+    Arguments arguments = stage_arguments(stager, node);
+    return stage_call(stager, callee, &arguments);
 }
 
 // Unlike an assignment, this makes no variable: the name stands for the expression itself.
 static Value *evaluate_naming(Stager *stager, const Node *node) {
-    Value *value = evaluate(stager, node->a);
-    scope_set(stager, node->text, value);
+    Value *value = stage_evaluate(stager, node->a);
+    stage_set(stager, node->text, value);
     return value;
 }
 
 static Value *evaluate_node(Stager *stager, const Node *node) {
     tilecc_builder *builder = stager->builder;
     switch (node->kind) {
-    case NODE_NAME: return scope_get(stager, node->at, node->text);
+    case NODE_NAME: return stage_get(stager, node->at, node->text);
     case NODE_INT: return tilecc_unsigned(builder, node->integer);
     case NODE_FLOAT: return tilecc_float(builder, node->real);
     case NODE_STRING: return tilecc_string(builder, node->text);
@@ -187,8 +189,8 @@ static Value *evaluate_node(Stager *stager, const Node *node) {
     case NODE_LOGIC: return evaluate_logic(stager, node);
     case NODE_CONDITIONAL: return evaluate_conditional(stager, node);
     case NODE_NAMING: return evaluate_naming(stager, node);
-    case NODE_LAMBDA: return function_value(stager, node);
-    case NODE_ATTRIBUTE: return attribute(stager, node->at, evaluate(stager, node->a), node->text);
+    case NODE_LAMBDA: return stage_function(stager, node);
+    case NODE_ATTRIBUTE: return stage_attribute(stager, node->at, stage_evaluate(stager, node->a), node->text);
     case NODE_INDEX: return evaluate_index(stager, node);
     case NODE_CALL: return evaluate_call(stager, node);
     case NODE_FORMAT_STRING:
@@ -197,9 +199,9 @@ static Value *evaluate_node(Stager *stager, const Node *node) {
     }
 }
 
-Value *evaluate(Stager *stager, const Node *node) {
-    enter(stager, node->at);
-    Value *value = checked(stager, evaluate_node(stager, node));
+Value *stage_evaluate(Stager *stager, const Node *node) {
+    stage_enter(stager, node->at);
+    Value *value = stage_checked(stager, evaluate_node(stager, node));
     stager->depth--;
     return value;
 }

@@ -14,11 +14,11 @@ static void require_statements(Stager *stager, Position at, const char *what) {
 
 // ---- Assignment ----
 
-Value *bind(Stager *stager, Position at, const char *name, Value *value, Value *previous) {
+Value *stage_bind(Stager *stager, Position at, const char *name, Value *value, Value *previous) {
     bool stores = previous && tilecc_kind_of(previous) == TILECC_VARIABLE;
     if (stores) require_statements(stager, at, "a store");
-    if (stager->formulas || object_of(stager, value)) return value;
-    return checked(stager, tilecc_bind(builder_at(stager, at), name, value, previous));
+    if (stager->formulas || stage_object_of(stager, value)) return value;
+    return stage_checked(stager, tilecc_bind(stage_builder(stager, at), name, value, previous));
 }
 
 // A definition replaces the first value that the module gives its name.
@@ -26,13 +26,13 @@ static Value *overridden(Stager *stager, const char *name, Value *value) {
     Override *override = stager->frame->scope == stager->module ? map_get(&stager->overrides, name) : NULL;
     if (!override || override->is_assigned) return value;
     override->is_assigned = true;
-    Value *defined = defined_value(stager, name);
+    Value *defined = stage_defined(stager, name);
     return defined ? defined : value;
 }
 
 static void store(Stager *stager, const Node *target, Value *whole, Value *index, Value *value) {
     require_statements(stager, target->at, "a store");
-    check(stager, tilecc_store(builder_at(stager, target->at), whole, index, value));
+    stage_check(stager, tilecc_store(stage_builder(stager, target->at), whole, index, value));
 }
 
 static void unpack(Stager *stager, const Node *target, Value *value, bool is_new);
@@ -42,10 +42,10 @@ static void assign_as(Stager *stager, const Node *target, Value *value, bool is_
     if (target->kind == NODE_NAME) {
         Value *previous = is_new ? NULL : map_get(&stager->frame->scope->values, target->text);
         if (!is_new) value = overridden(stager, target->text, value);
-        scope_set(stager, target->text, bind(stager, target->at, target->text, value, previous));
+        stage_set(stager, target->text, stage_bind(stager, target->at, target->text, value, previous));
     } else if (target->kind == NODE_INDEX) {
-        Value *whole = evaluate(stager, target->a);
-        store(stager, target, whole, evaluate(stager, target->b), value);
+        Value *whole = stage_evaluate(stager, target->a);
+        store(stager, target, whole, stage_evaluate(stager, target->b), value);
     } else {
         unpack(stager, target, value, is_new);
     }
@@ -53,66 +53,66 @@ static void assign_as(Stager *stager, const Node *target, Value *value, bool is_
 
 static void unpack(Stager *stager, const Node *target, Value *value, bool is_new) {
     int count = target->items.count;
-    spend(stager, target->at, count);
+    stage_spend(stager, target->at, count);
     Value **items = NEW_ARRAY(stager->context, Value *, count);
     if (stager->formulas && tilecc_kind_of(value) == TILECC_TUPLE && tilecc_length(value) == count)
-        items = items_of(stager, target->at, value).items;
+        items = stage_items(stager, target->at, value).items;
     else
-        check(stager, tilecc_unpack(builder_at(stager, target->at), value, items, count));
+        stage_check(stager, tilecc_unpack(stage_builder(stager, target->at), value, items, count));
     for (int i = 0; i < count; i++) assign_as(stager, target->items.items[i], items[i], is_new);
 }
 
-void assign(Stager *stager, const Node *target, Value *value) {
+void stage_assign(Stager *stager, const Node *target, Value *value) {
     assign_as(stager, target, value, true);
 }
 
 static void execute_assign(Stager *stager, const Node *node) {
-    Value *value = evaluate(stager, node->a);
+    Value *value = stage_evaluate(stager, node->a);
     if (node->items.count > 1 && tilecc_kind_of(value) == TILECC_EXPRESSION)
-        value = bind(stager, node->at, "value", value, NULL);
+        value = stage_bind(stager, node->at, "value", value, NULL);
     vec_each (target, node->items) assign_as(stager, *target, value, false);
 }
 
 static void execute_update(Stager *stager, const Node *node) {
     const Node *target = node->a;
     if (target->kind == NODE_NAME) {
-        Value *old = evaluate(stager, target);
-        Value *value = binary(stager, node->at, node->op, old, evaluate(stager, node->b));
-        scope_set(stager, target->text, bind(stager, node->at, target->text, value, old));
+        Value *old = stage_evaluate(stager, target);
+        Value *value = stage_binary(stager, node->at, node->op, old, stage_evaluate(stager, node->b));
+        stage_set(stager, target->text, stage_bind(stager, node->at, target->text, value, old));
         return;
     }
-    Value *whole = evaluate(stager, target->a), *index = evaluate(stager, target->b);
-    Value *old = checked(stager, tilecc_index(builder_at(stager, target->at), whole, index));
-    store(stager, target, whole, index, binary(stager, node->at, node->op, old, evaluate(stager, node->b)));
+    Value *whole = stage_evaluate(stager, target->a), *index = stage_evaluate(stager, target->b);
+    Value *old = stage_checked(stager, tilecc_index(stage_builder(stager, target->at), whole, index));
+    store(stager, target, whole, index, stage_binary(stager, node->at, node->op, old, stage_evaluate(stager, node->b)));
 }
 
 // `A: T.Tensor(...)` in the body of an eager function makes its parameter a tensor.
 static void execute_annotation(Stager *stager, const Node *node) {
     const char *name = node->a->text;
     Value *value = stager->frame->is_entry ? map_get(&stager->frame->scope->values, name) : NULL;
-    const Object *object = value ? object_of(stager, value) : NULL;
+    const Object *object = value ? stage_object_of(stager, value) : NULL;
     if (!object || object->kind != OBJECT_MISSING) return;
-    Value *annotation = evaluate(stager, node->b);
-    scope_set(stager, name, checked(stager, tilecc_parameter(builder_at(stager, node->at), name, annotation)));
+    Value *annotation = stage_evaluate(stager, node->b);
+    stage_set(stager, name, stage_checked(stager, tilecc_parameter(stage_builder(stager, node->at), name, annotation)));
 }
 
 // ---- Control flow ----
 
 static void close_scope(Stager *stager, const Node *node) {
-    check(stager, tilecc_end(builder_at(stager, node->at)));
+    stage_check(stager, tilecc_end(stage_builder(stager, node->at)));
 }
 
 static Flow execute_if(Stager *stager, const Node *node) {
-    Value *condition = evaluate(stager, node->a);
+    Value *condition = stage_evaluate(stager, node->a);
     tilecc_truth truth = tilecc_truth_of(condition);
-    if (truth == TILECC_TRUE) return execute(stager, node->b);
-    if (truth == TILECC_FALSE) return node->c ? execute(stager, node->c) : FLOW_ON;
+    if (truth == TILECC_TRUE) return stage_execute(stager, node->b);
+    if (truth == TILECC_FALSE) return node->c ? stage_execute(stager, node->c) : FLOW_ON;
     require_statements(stager, node->at, "an 'if' statement on a run-time value");
-    check(stager, tilecc_begin_if(builder_at(stager, node->a->at), condition));
-    execute(stager, node->b);
+    stage_check(stager, tilecc_begin_if(stage_builder(stager, node->a->at), condition));
+    stage_execute(stager, node->b);
     if (node->c) {
-        check(stager, tilecc_else(builder_at(stager, node->at)));
-        execute(stager, node->c);
+        stage_check(stager, tilecc_else(stage_builder(stager, node->at)));
+        stage_execute(stager, node->c);
     }
     close_scope(stager, node);
     return FLOW_ON;
@@ -121,7 +121,7 @@ static Flow execute_if(Stager *stager, const Node *node) {
 static Flow execute_body(Stager *stager, const Node *body, LoopState loop) {
     LoopState outer = stager->frame->loop;
     stager->frame->loop = loop;
-    Flow flow = execute(stager, body);
+    Flow flow = stage_execute(stager, body);
     stager->frame->loop = outer;
     return flow;
 }
@@ -131,9 +131,9 @@ static Flow execute_trip(Stager *stager, const Node *body) {
 }
 
 static Flow unroll(Stager *stager, const Node *node, Value *sequence) {
-    Values items = items_of(stager, node->b->at, sequence);
+    Values items = stage_items(stager, node->b->at, sequence);
     vec_each (item, items) {
-        assign(stager, node->a, *item);
+        stage_assign(stager, node->a, *item);
         Flow flow = execute_trip(stager, node->c);
         if (flow == FLOW_BREAK) break;
         if (flow == FLOW_RETURN) return flow;
@@ -143,20 +143,21 @@ static Flow unroll(Stager *stager, const Node *node, Value *sequence) {
 
 // In a kernel or a macro, `for ... in range(...)` is a loop of the kernel's even when its bounds are constants.
 static Value *evaluate_loop(Stager *stager, const Node *node) {
-    if (node->kind != NODE_CALL) return evaluate(stager, node);
-    Value *callee = evaluate(stager, node->a);
-    Arguments arguments = evaluate_arguments(stager, node);
-    const Object *object = object_of(stager, callee);
+    if (node->kind != NODE_CALL) return stage_evaluate(stager, node);
+    Value *callee = stage_evaluate(stager, node->a);
+    Arguments arguments = stage_arguments(stager, node);
+    const Object *object = stage_object_of(stager, callee);
     bool in_kernel = stager->frame->is_staged && !stager->formulas && tilecc_builder_depth(stager->builder) > 0;
-    if (in_kernel && object && object->builtin == builtin_range) return call_language(stager, "serial", &arguments);
-    return call(stager, callee, &arguments);
+    if (in_kernel && object && object->builtin == builtin_range)
+        return stage_call_language(stager, "serial", &arguments);
+    return stage_call(stager, callee, &arguments);
 }
 
 static Flow execute_for(Stager *stager, const Node *node) {
     Value *loop = evaluate_loop(stager, node->b);
     if (tilecc_kind_of(loop) == TILECC_TUPLE || tilecc_kind_of(loop) == TILECC_DICT) return unroll(stager, node, loop);
     require_statements(stager, node->at, "a loop");
-    assign(stager, node->a, checked(stager, tilecc_begin_for(builder_at(stager, node->b->at), loop)));
+    stage_assign(stager, node->a, stage_checked(stager, tilecc_begin_for(stage_builder(stager, node->b->at), loop)));
     execute_body(stager, node->c, (LoopState){IN_KERNEL_LOOP, 0});
     close_scope(stager, node);
     return FLOW_ON;
@@ -164,14 +165,14 @@ static Flow execute_for(Stager *stager, const Node *node) {
 
 static Flow execute_while(Stager *stager, const Node *node) {
     if (stager->frame->is_staged && !stager->formulas && tilecc_builder_depth(stager->builder) > 0) {
-        check(stager, tilecc_begin_while(builder_at(stager, node->at)));
-        Value *condition = evaluate(stager, node->a);
-        check(stager, tilecc_while_condition(builder_at(stager, node->a->at), condition));
+        stage_check(stager, tilecc_begin_while(stage_builder(stager, node->at)));
+        Value *condition = stage_evaluate(stager, node->a);
+        stage_check(stager, tilecc_while_condition(stage_builder(stager, node->a->at), condition));
         execute_body(stager, node->b, (LoopState){IN_KERNEL_LOOP, 0});
         close_scope(stager, node);
         return FLOW_ON;
     }
-    while (known_truth(stager, node->a->at, evaluate(stager, node->a))) {
+    while (stage_truth(stager, node->a->at, stage_evaluate(stager, node->a))) {
         Flow flow = execute_trip(stager, node->b);
         if (flow == FLOW_BREAK) break;
         if (flow == FLOW_RETURN) return flow;
@@ -181,10 +182,10 @@ static Flow execute_while(Stager *stager, const Node *node) {
 
 static void execute_with(Stager *stager, const Node *node) {
     require_statements(stager, node->at, "a 'with' statement");
-    Value *frame = evaluate(stager, node->b);
-    Value *received = checked(stager, tilecc_begin_with(builder_at(stager, node->b->at), frame));
-    if (node->a) assign(stager, node->a, received);
-    execute(stager, node->c);
+    Value *frame = stage_evaluate(stager, node->b);
+    Value *received = stage_checked(stager, tilecc_begin_with(stage_builder(stager, node->b->at), frame));
+    if (node->a) stage_assign(stager, node->a, received);
+    stage_execute(stager, node->c);
     close_scope(stager, node);
 }
 
@@ -194,7 +195,7 @@ static Flow execute_jump(Stager *stager, const Node *node) {
     const char *word = breaks ? "break" : "continue";
     if (loop.kind == IN_NO_LOOP) fail(stager->context, node->at, "'%s' is outside any loop", word);
     if (loop.kind == IN_KERNEL_LOOP) {
-        check(stager, (breaks ? tilecc_break : tilecc_continue)(builder_at(stager, node->at)));
+        stage_check(stager, (breaks ? tilecc_break : tilecc_continue)(stage_builder(stager, node->at)));
         return FLOW_ON;
     }
     if (loop.depth != tilecc_builder_depth(stager->builder))
@@ -208,26 +209,26 @@ static Flow execute_return(Stager *stager, const Node *node) {
     if (stager->frame->depth != tilecc_builder_depth(stager->builder))
         fail(stager->context, node->at,
              "'return' cannot leave a loop, a branch or a 'with' of the kernel; T.thread_return() ends a thread");
-    stager->frame->result = node->a ? evaluate(stager, node->a) : NULL;
-    builder_at(stager, node->at);
+    stager->frame->result = node->a ? stage_evaluate(stager, node->a) : NULL;
+    stage_builder(stager, node->at);
     return FLOW_RETURN;
 }
 
 // ---- The rest ----
 
 static Value *message_value(Stager *stager, const Node *node) {
-    if (!node) return checked(stager, tilecc_none(stager->builder));
-    if (node->kind == NODE_FORMAT_STRING) return checked(stager, tilecc_string(stager->builder, node->text));
-    return evaluate(stager, node);
+    if (!node) return stage_checked(stager, tilecc_none(stager->builder));
+    if (node->kind == NODE_FORMAT_STRING) return stage_checked(stager, tilecc_string(stager->builder, node->text));
+    return stage_evaluate(stager, node);
 }
 
 static void execute_assert(Stager *stager, const Node *node) {
-    Value *condition = evaluate(stager, node->a);
+    Value *condition = stage_evaluate(stager, node->a);
     if (tilecc_truth_of(condition) == TILECC_TRUE) return;
     if (tilecc_truth_of(condition) == TILECC_RUN_TIME)
         require_statements(stager, node->at, "an assert on a run-time value");
     Value *message = message_value(stager, node->b);
-    check(stager, tilecc_assert(builder_at(stager, node->at), condition, message));
+    stage_check(stager, tilecc_assert(stage_builder(stager, node->at), condition, message));
 }
 
 static _Noreturn void execute_raise(Stager *stager, const Node *node) {
@@ -239,17 +240,17 @@ static _Noreturn void execute_raise(Stager *stager, const Node *node) {
 
 static void execute_import(Stager *stager, const Node *node) {
     size_t length = strcspn(node->text, ".");
-    Value *value = module_value(stager, intern(stager->context, stager->names, node->text, length));
+    Value *value = builtin_module(stager, names_intern(stager->context, stager->names, node->text, length));
     for (const char *part = node->text + length; *part; part += length) {
         length = strcspn(++part, ".");
-        value = attribute(stager, node->at, value, intern(stager->context, stager->names, part, length));
+        value = stage_attribute(stager, node->at, value, names_intern(stager->context, stager->names, part, length));
     }
-    scope_set(stager, node->a->text, value);
+    stage_set(stager, node->a->text, value);
 }
 
 static Flow execute_block(Stager *stager, const Node *block) {
     vec_each (statement, block->items) {
-        Flow flow = execute(stager, *statement);
+        Flow flow = stage_execute(stager, *statement);
         if (flow != FLOW_ON) return flow;
     }
     return FLOW_ON;
@@ -269,16 +270,16 @@ static Flow execute_node(Stager *stager, const Node *node) {
     case NODE_UPDATE: execute_update(stager, node); break;
     case NODE_ANNOTATION: execute_annotation(stager, node); break;
     case NODE_WITH: execute_with(stager, node); break;
-    case NODE_DEF: scope_set(stager, node->text, function_value(stager, node)); break;
+    case NODE_DEF: stage_set(stager, node->text, stage_function(stager, node)); break;
     case NODE_ASSERT: execute_assert(stager, node); break;
     case NODE_IMPORT: execute_import(stager, node); break;
-    default: evaluate(stager, node->a);
+    default: stage_evaluate(stager, node->a);
     }
     return FLOW_ON;
 }
 
-Flow execute(Stager *stager, const Node *node) {
-    enter(stager, node->at);
+Flow stage_execute(Stager *stager, const Node *node) {
+    stage_enter(stager, node->at);
     Flow flow = execute_node(stager, node);
     stager->depth--;
     return flow;
