@@ -12,6 +12,10 @@ __attribute__((weak)) void plan_function(Compilation *compilation) {
     fail_as(compilation->ir->context, FAULT_INTERNAL, NOWHERE, "this build has no planner");
 }
 
+__attribute__((weak)) const char *plan_pass_name(int index) {
+    return index ? NULL : "plan";
+}
+
 __attribute__((weak)) void *lower_function(Compilation *compilation) {
     fail_as(compilation->ir->context, FAULT_INTERNAL, NOWHERE, "this build has no lowering");
 }

@@ -10,6 +10,7 @@ typedef struct {
     Program program; // described but never compiled; all the work is done in its memory
     Launch launch;
     const Function *function;
+    Evaluation evaluation;
     tilecc_evaluation *result;
 } Job;
 
@@ -54,7 +55,7 @@ static void run_job(void *data) {
 
     EvalArgument *arguments = NEW_ARRAY(context, EvalArgument, program->parameter_count);
     for (int i = 0; i < program->parameter_count; i++) arguments[i] = argument_for(job, i);
-    Evaluation evaluation = {
+    job->evaluation = (Evaluation){
         .function = job->function,
         .arguments = arguments,
         .symbols = launch->values + program->parameter_count,
@@ -62,9 +63,9 @@ static void run_job(void *data) {
         .progress = launch->options->progress,
         .user = launch->options->user,
     };
-    evaluate_function(context, &evaluation);
-    job->result->blocks_run = evaluation.blocks_run;
-    job->result->blocks = evaluation.blocks;
+    evaluate_function(context, &job->evaluation);
+    job->result->blocks_run = job->evaluation.blocks_run;
+    job->result->blocks = job->evaluation.blocks;
 }
 
 bool tilecc_evaluate(tilecc_function *function, tilecc_argument *arguments, int count,
@@ -76,7 +77,7 @@ bool tilecc_evaluate(tilecc_function *function, tilecc_argument *arguments, int 
     };
     bool succeeded = context_protect(&job.program.memory, run_job, &job);
     if (!succeeded) error_from_fault(error, &job.program.memory.fault);
-    if (!succeeded && error && error->status == TILECC_ERROR_KERNEL) error->fault = TILECC_SIM_BOUNDS;
+    if (!succeeded && error && error->status == TILECC_ERROR_KERNEL) error->fault = job.evaluation.has_failed_assertion ? TILECC_SIM_ASSERT : TILECC_SIM_BOUNDS;
     context_release(&job.program.memory);
     return succeeded;
 }

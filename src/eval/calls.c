@@ -2,7 +2,10 @@
 #include "eval/machine.h"
 
 #include "base/integer.h"
+#include "base/text.h"
 #include "ir/print.h"
+
+#include <string.h>
 
 typedef void Handler(Machine *machine, const Stmt *stmt, Workers workers);
 
@@ -67,7 +70,74 @@ static void shuffle(Machine *machine, const Stmt *stmt, Workers workers) {
     }
 }
 
-// The calls that are left out have no meaning in program order.
+// Each worker has offered the rest of its warp, or of its block, its last operand.
+static uint64_t answer_for(Machine *machine, const Call *call, const int64_t *offered, const bool *is_present) {
+    int threads = machine->kernel->threads, thread = machine->worker % threads;
+    int group = call->callee == CALL_SYNC_COUNT ? threads : 32, first = machine->worker - thread % group;
+    uint64_t mask = call->args.count == 2 ? (uint64_t)machine_integer(machine, call->args.items[0]) : UINT64_MAX;
+    bool matches = call->callee == CALL_MATCH_ANY || call->callee == CALL_MATCH_ALL;
+    uint64_t present = 0, agreeing = 0, count = 0;
+    for (int i = 0; i < group && thread - thread % group + i < threads; i++) {
+        if (!is_present[first + i] || !(mask >> i % 32 & 1)) continue;
+        bool agrees = matches ? offered[first + i] == offered[machine->worker] : offered[first + i] != 0;
+        present |= UINT64_C(1) << i % 32;
+        agreeing |= (uint64_t)agrees << i % 32;
+        count += agrees;
+    }
+    switch (call->callee) {
+    case CALL_SYNC_COUNT: return count;
+    case CALL_VOTE_ANY: return agreeing != 0;
+    case CALL_VOTE_ALL: return agreeing == present;
+    case CALL_MATCH_ALL: return agreeing == present ? mask : 0;
+    default: return agreeing;
+    }
+}
+
+static void vote(Machine *machine, const Stmt *stmt, Workers workers) {
+    if (machine->in_parallel) machine_refuse(machine, "a vote in a parallel loop depends on the loop's layout");
+    int64_t *offered = machine_scratch(machine, 0, machine->worker_count, sizeof *offered);
+    bool *is_present = memset(machine_scratch(machine, 1, machine->worker_count, 1), 0, (size_t)machine->worker_count);
+    for (int i = 0; i < workers.count; i++) {
+        machine->worker = workers.items[i];
+        offered[machine->worker] = stmt->call.args.count ? machine_integer(machine, vec_last(stmt->call.args)) : 1;
+        is_present[machine->worker] = true;
+    }
+    for (int i = 0; stmt->var && i < workers.count; i++) {
+        machine->worker = workers.items[i];
+        machine_set(machine, stmt->var, (Scalar){.integer = (int64_t)answer_for(machine, &stmt->call, offered, is_present)});
+    }
+}
+
+static void copy_bytes(Machine *machine, const Stmt *stmt, Workers workers) {
+    Expr *const *args = stmt->call.args.items;
+    const Memory *to = machine->slots[args[0]->id].memory, *from = machine->slots[args[1]->id].memory;
+    for (int i = 0; i < workers.count; i++) {
+        machine->worker = workers.items[i];
+        bool is_wanted = machine_integer(machine, args[3]);
+        int64_t target = machine_place(machine, args[0]), source = is_wanted ? machine_place(machine, args[1]) : OUTSIDE;
+        int64_t bits = 8 * args[2]->value.integer;
+        if (target + bits > 8 * to->bytes || (source != OUTSIDE && source + bits > 8 * (int64_t)from->argument->bytes))
+            fail_as(machine->context, FAULT_KERNEL, machine->at, "this copy runs past the end of a buffer");
+        for (int64_t bit = 0; bit < bits; bit += to->bits)
+            memory_write(machine, to, target + bit, source == OUTSIDE ? 0 : memory_read(machine, from, source + bit));
+    }
+}
+
+static void fail_assertion(Machine *machine, const Stmt *stmt, Workers workers) {
+    (void)workers;
+    Text message = {.context = machine->context};
+    int next = 0;
+    for (const char *at = stmt->call.text; *at; at++) {
+        const Expr *value = !strncmp(at, "{}", 2) && next < stmt->call.args.count ? stmt->call.args.items[next++] : NULL;
+        if (value) text_printf(&message, "%.17g", scalar_cast(TYPE_F64, value->type, machine_value(machine, value)).real);
+        if (!value) text_append(&message, at, 1);
+        at += value || !strncmp(at, "{{", 2);
+    }
+    machine->evaluation->has_failed_assertion = true;
+    fail_as(machine->context, FAULT_KERNEL, machine->at, "assertion failed: %s", text_string(&message));
+}
+
+// Those that are left out have no meaning in program order, or none but the hardware's.
 static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_SYNC_THREADS] = wait_together,
     [CALL_SYNC_WARP] = ignore,
@@ -84,6 +154,12 @@ static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_PROXY_FENCE] = ignore,
     [CALL_SET_REGISTERS] = ignore,
     [CALL_ATOMIC] = atomic,
+    [CALL_ATOMIC_STORE] = atomic,
+    [CALL_VOTE_ANY] = vote, [CALL_VOTE_ALL] = vote, [CALL_BALLOT] = vote, [CALL_ACTIVE_MASK] = vote,
+    [CALL_MATCH_ANY] = vote, [CALL_MATCH_ALL] = vote, [CALL_SYNC_COUNT] = vote,
+    [CALL_ASYNC_COPY] = copy_bytes, [CALL_LAUNCH_NEXT] = ignore, [CALL_WAIT_PREVIOUS] = ignore,
+    [CALL_PRINT] = ignore, [CALL_FAIL] = fail_assertion, [CALL_WGMMA_FENCE] = ignore, [CALL_WGMMA_COMMIT] = ignore,
+    [CALL_TMEM_FREE] = ignore, [CALL_TMEM_COMMIT] = ignore, [CALL_TMEM_FENCE] = ignore,
     [CALL_SHUFFLE] = shuffle,
     [CALL_SHUFFLE_XOR] = shuffle,
     [CALL_SHUFFLE_UP] = shuffle,
@@ -92,7 +168,7 @@ static Handler *const HANDLERS[CALL_COUNT] = {
 
 void machine_check_call(Machine *machine, const Stmt *stmt) {
     if (!HANDLERS[stmt->call.callee])
-        machine_refuse(machine, "T.%s has no meaning when threads and blocks run in program order",
+        machine_refuse(machine, "it does not model T.%s",
                        callee_name(stmt->call.callee));
 }
 

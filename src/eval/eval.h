@@ -32,6 +32,7 @@ typedef struct {
     void *user;
 
     uint64_t blocks_run, blocks; // results, over all kernels
+    bool has_failed_assertion;
 } Evaluation;
 
 // An invalid kernel is a FAULT_KERNEL, and one that has no meaning in program order a FAULT_SOURCE.

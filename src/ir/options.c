@@ -156,3 +156,9 @@ void options_set(Context *context, Position at, Options *options, const char *na
              text_string(&known));
     }
 }
+
+const char *options_switch(const Options *options, int index, bool *is_on) {
+    if (index >= COUNT_OF(SWITCHES)) return NULL;
+    *is_on = *(const bool *)((const char *)options + SWITCHES[index].offset);
+    return SWITCHES[index].name;
+}

@@ -1,6 +1,7 @@
 // Prints functions, kernels and entries: their signatures, and the declarations of their buffers.
 #include "ir/printer.h"
 
+#include "ir/options.h"
 #include "ir/walk.h"
 
 // ---- Buffers ----
@@ -54,7 +55,7 @@ static void print_allocation(Printer *printer, const Buffer *buffer) {
         printer_add(printer, ", strides=");
         print_tuple(printer, buffer->strides, buffer->rank);
     }
-    if (buffer->partial) printer_add(printer, ", op=%q", combine_name(buffer->partial));
+    if (buffer->partial) printer_add(printer, ", op=%q, replication=\"all\"", combine_name(buffer->partial));
     if (buffer->duplication) printer_add(printer, ", duplication=%q", duplication_name(buffer->duplication));
 }
 
@@ -203,7 +204,7 @@ static bool is_made_inside(const Parameter *parameter) {
 
 static void print_signature(Printer *printer, const Function *function) {
     vec_each (symbol, function->symbols)
-        printer_add(printer, "%v = T.dynamic(%q, %t)\n", *symbol, printer_name(printer, *symbol, (*symbol)->name),
+        printer_add(printer, "%v = T.dynamic(%q, %t)\n", *symbol, (*symbol)->name,
                     (*symbol)->expr->type);
     printer_add(printer, "%s@T.prim_func\ndef %s(\n", function->symbols.count ? "\n\n" : "",
                 printer_name(printer, function, function->name));
@@ -221,6 +222,10 @@ const char *function_text(Ir *ir, const Function *function) {
     Printer printer = printer_start(ir);
     print_signature(&printer, function);
     printer.depth = 1;
+    bool is_on;
+    for (int i = 0; options_switch(&function->options, i, &is_on); i++)
+        if (is_on) printer_add(&printer, "    T.annotate_pass_configs({%q: True})\n", options_switch(&function->options, i, &is_on));
+    vec_each (source, function->sources) printer_add(&printer, "    T.import_source(%q)\n", *source);
     vec_each (parameter, function->parameters) {
         if (!is_made_inside(parameter)) continue;
         printer_add(&printer, "    %n = T.%s(", parameter->buffer, parameter->is_output ? "empty" : "alloc_global");

@@ -173,14 +173,16 @@ static void print_operator(Printer *printer, Expr *expr, Spelling spelling) {
 static void print_math(Printer *printer, const Expr *expr) {
     static const char *const MODES[] = {
         [ROUND_NEAREST] = "rn", [ROUND_ZERO] = "rz", [ROUND_DOWN] = "rd", [ROUND_UP] = "ru"};
+    MathFunction function = expr->math.function;
     Rounding rounding = expr->math.rounding;
-    printer_add(printer, "T.%s%s(",
-                rounding == ROUND_FAST ? "__"
-                : MODES[rounding]      ? "ieee_"
-                                       : "",
-                math_name(expr->math.function));
+    const char *name = math_name(function);
+    if (function == MATH_FMA && !MODES[rounding]) name = "fma";
+    if (function == MATH_SQRT && MODES[rounding]) name = "ieee_fsqrt";
+    if (function == MATH_RSQRT && MODES[rounding]) name = "ieee_frsqrt";
+    if (function == MATH_RECIPROCAL && rounding == ROUND_FAST) name = "fast_rcp";
+    printer_add(printer, "T.%s%s(", rounding == ROUND_FAST && function != MATH_RECIPROCAL ? "__" : "", name);
     print_list(printer, expr->args, expr->count);
-    if (MODES[rounding]) printer_add(printer, ", %q", MODES[rounding]);
+    if (MODES[rounding] && function != MATH_RSQRT) printer_add(printer, ", %q", MODES[rounding]);
     printer_add(printer, ")");
 }
 

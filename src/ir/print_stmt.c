@@ -13,11 +13,6 @@ const char *duplication_name(Duplication duplication) {
     return NAMES[duplication];
 }
 
-static const char *atomic_name(Combine combine) {
-    static const char *const NAMES[] = {"exch", "add", "max", "min", "and", "or", "xor"};
-    return NAMES[combine];
-}
-
 // ---- Control flow ----
 
 static void print_body(Printer *printer, Block body) {
@@ -68,6 +63,11 @@ static void print_loop_options(Printer *printer, int coalesced_width, const Layo
 
 static void print_parallel(Printer *printer, const Stmt *stmt) {
     const Parallel *loop = &stmt->parallel;
+    const Stmt *only = stmt->body.count == 1 ? stmt->body.items[0] : NULL;
+    if (only && only->kind == STMT_STORE && only->store.target->buffer->partial && !only->store.accumulates) {
+        printer_add(printer, "T.reducer_init(%n, %e)\n", only->store.target->buffer, only->value);
+        return;
+    }
     for (int d = 0; d < loop->rank; d++) printer_add(printer, d ? ", %v" : "for %v", loop->vars[d]);
     for (int d = 0; d < loop->rank; d++) printer_add(printer, d ? ", %e" : " in T.Parallel(%e", loop->extents[d]);
     print_loop_options(printer, loop->coalesced_width, loop->layout);
@@ -77,10 +77,6 @@ static void print_parallel(Printer *printer, const Stmt *stmt) {
 
 // Python works out the right side first, and so that side must name what the two share.
 static void print_store(Printer *printer, const Stmt *stmt) {
-    if (stmt->store.accumulates) {
-        printer_add(printer, "T.reducer_update(%p, %e)", stmt->store.target, stmt->value);
-        return;
-    }
     Text line = printer->text;
     printer->text = (Text){.context = line.context};
     printer_add(printer, "%e", stmt->value);
@@ -98,7 +94,8 @@ static void print_copy_operands(Printer *printer, const Copy *copy) {
         printer_add(printer, "T.atomic_%s(%r, %r", atomic_name(copy->combine), &copy->target, &copy->source);
     } else if (window->kernel) {
         Ir *ir = printer->ir;
-        Expr *rows = copy->target.extent[0], *columns = copy->target.extent[1];
+        int last = copy->target.buffer->rank - 1;
+        Expr *rows = copy->target.extent[last - 1], *columns = copy->target.extent[last];
         printer_add(printer, "T.im2col(%r, %r, %e, %e, %d, %d, %d, %d", &copy->source, &copy->target,
                     ix_binary(ir, EXPR_FLOORDIV, window->pixel, rows),
                     ix_binary(ir, EXPR_FLOORDIV, window->column, columns), window->kernel, window->stride,
@@ -135,7 +132,11 @@ static void print_copy(Printer *printer, const Copy *copy) {
 static void print_gemm(Printer *printer, const Gemm *gemm) {
     static const char *const MODES[] = {"gemm", "wgmma_gemm", "tcgen05_gemm"};
     static const char *const POLICIES[] = {"Square", "FullRow", "FullCol"};
-    printer_add(printer, "T.%s(%r, %r, %r", MODES[gemm->mode], &gemm->a, &gemm->b, &gemm->c);
+    printer_add(printer, "T.%s%s(%r, %r, %r", MODES[gemm->mode], gemm->scale_a.buffer ? "_blockscaled" : "", &gemm->a, &gemm->b, &gemm->c);
+    if (gemm->scale_a.buffer)
+        printer_add(printer, ", %r, %r, k_start=%e, sf_a_granularity_k=%d, sf_b_granularity_k=%d", &gemm->scale_a, &gemm->scale_b,
+                    gemm->k_start, gemm->granularity_a, gemm->granularity_b);
+    if (gemm->paired) printer_add(printer, ", use_2cta=True");
     if (gemm->transpose_a) printer_add(printer, ", transpose_A=True");
     if (gemm->transpose_b) printer_add(printer, ", transpose_B=True");
     if (gemm->policy) printer_add(printer, ", policy=T.GemmWarpPolicy.%s", POLICIES[gemm->policy]);
@@ -146,7 +147,7 @@ static void print_gemm(Printer *printer, const Gemm *gemm) {
 
 static void print_reduce(Printer *printer, const Reduce *reduce) {
     if (reduce->dim == ACROSS_PARTIALS) {
-        printer_add(printer, "T.finalize_reducer(%r, %r)", &reduce->source, &reduce->target);
+        printer_add(printer, "T.finalize_reducer(%r, %r%s)", &reduce->source, &reduce->target, reduce->clear ? "" : ", clear=False");
         return;
     }
     printer_add(printer, "T.reduce_%s%s(%r, %r, dim=%d", reduce->absolute ? "abs" : "", combine_name(reduce->combine),
@@ -160,54 +161,7 @@ static void print_scan(Printer *printer, const Reduce *scan) {
                 scan->dim, scan->reverse ? ", reverse=True" : "");
 }
 
-// ---- Calls and instructions ----
-
-static const char *const CALLEES[CALL_COUNT] = {
-    [CALL_SYNC_THREADS] = "sync_threads",
-    [CALL_NAMED_ARRIVE] = "named_barrier_arrive",
-    [CALL_SYNC_WARP] = "sync_warp",
-    [CALL_SYNC_CLUSTER] = "cluster_sync",
-    [CALL_CLUSTER_ARRIVE] = "cluster_arrive",
-    [CALL_CLUSTER_WAIT] = "cluster_wait",
-    [CALL_SYNC_GRID] = "sync_grid",
-    [CALL_ARRIVE] = "mbarrier_arrive",
-    [CALL_EXPECT] = "mbarrier_expect_tx",
-    [CALL_ARRIVE_EXPECT] = "mbarrier_arrive_expect_tx",
-    [CALL_WAIT] = "mbarrier_wait_parity",
-    [CALL_ASYNC_COMMIT] = "ptx_commit_group",
-    [CALL_ASYNC_WAIT] = "ptx_wait_group",
-    [CALL_ASYNC_ARRIVE] = "cp_async_barrier_noinc",
-    [CALL_STORE_COMMIT] = "tma_store_arrive",
-    [CALL_STORE_WAIT] = "tma_store_wait",
-    [CALL_WGMMA_WAIT] = "wait_wgmma",
-    [CALL_PROXY_FENCE] = "fence_proxy_async",
-    [CALL_SET_REGISTERS] = "set_max_nreg",
-    [CALL_ATOMIC_LOAD] = "atomic_load",
-    [CALL_SHUFFLE] = "shfl_sync",
-    [CALL_SHUFFLE_XOR] = "shfl_xor",
-    [CALL_SHUFFLE_UP] = "shfl_up",
-    [CALL_SHUFFLE_DOWN] = "shfl_down",
-};
-
-const char *callee_name(Callee callee) {
-    return CALLEES[callee] ? CALLEES[callee] : "intrinsic";
-}
-
-static void print_call(Printer *printer, const Stmt *stmt) {
-    const Call *call = &stmt->call;
-    if (stmt->var) printer_add(printer, "%v = ", stmt->var);
-    if (call->callee == CALL_ATOMIC)
-        printer_add(printer, "T.atomic_%s(", atomic_name(call->combine));
-    else if (CALLEES[call->callee])
-        printer_add(printer, "T.%s(", CALLEES[call->callee]);
-    else
-        printer_add(printer, "T.call_%d(", call->callee);
-    for (int i = 0; i < call->args.count; i++) {
-        printer_add(printer, i ? ", " : "");
-        printer_add(printer, call->args.items[i]->op == EXPR_ADDRESS ? "%p" : "%e", call->args.items[i]);
-    }
-    printer_add(printer, ")");
-}
+// ---- Instructions ----
 
 static void print_operand(Printer *printer, const Operand *operand) {
     Expr *expr = operand->expr;

@@ -35,10 +35,12 @@ void print_tuple(Printer *printer, Expr *const *items, int count);
 
 void print_layout(Printer *printer, const Layout *layout, Space space);
 
-// ---- Statements (print_stmt.c) and buffers (print.c) ----
+// ---- Statements (print_stmt.c, print_call.c) and buffers (print.c) ----
 
 void print_statements(Printer *printer, Block block);
 void print_declarations_for(Printer *printer, Stmt *stmt);
+void print_call(Printer *printer, const Stmt *stmt);
+const char *atomic_name(Combine combine);
 const char *combine_name(Combine combine);
 const char *duplication_name(Duplication duplication);
 

@@ -82,6 +82,17 @@ Value *build_print(Builder *b, const Args *args) {
     return NULL;
 }
 
+// What the printer writes for the others: one message of the log, exactly as it is.
+Value *build_formatted(Builder *b, const Args *args) {
+    const Value *values = arg(args, "values");
+    if (values->count > LOG_VALUES) builder_refuse(b, "it takes at most %d values", LOG_VALUES);
+    Report report = {.builder = b, .text.context = &b->context};
+    text_add(&report.text, want_string(b, arg(args, "text"), "the text"));
+    for (int i = 0; i < values->count; i++) vec_push(&b->context, &report.values, want_scalar(b, values->items[i], "each value"));
+    report_send(&report, scope_block(b), (Callee)args->row->variant);
+    return NULL;
+}
+
 static void assert_at_run_time(Builder *b, Expr *condition, const char *message) {
     if (expr_is(condition, true)) return;
     Report report = report_start(b, !scope_in_parallel(b));

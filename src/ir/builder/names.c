@@ -226,7 +226,7 @@ static const Row ROWS[] = {
     ROW("alloc_reducer", ROLE_DEVICE, build_reducer, "shape dtype op? replication?"),
     ROW("reducer_init", ROLE_TILE, build_reducer_init, "reducer init?"),
     ROW("reducer_update", ROLE_DEVICE, build_reducer_update, "target value"),
-    ROW("finalize_reducer", ROLE_TILE, build_reducer_finish, "reducer dst? batch? annotations?"),
+    ROW("finalize_reducer", ROLE_TILE, build_reducer_finish, "reducer dst? batch? annotations? clear?"),
     {"any_of", ROLE_DEVICE, build_tile_test, "buffer", COMBINE_OR, 0},
     {"all_of", ROLE_DEVICE, build_tile_test, "buffer", COMBINE_AND, 0},
 
@@ -403,6 +403,8 @@ static const Row ROWS[] = {
     ROW("rng_rand", ROLE_DEVICE, build_random_bits, ""),
     ROW("rng_rand_float", ROLE_DEVICE, build_random_real, "bit? dist?"),
     ROW("print", ROLE_DEVICE, build_print, "obj? msg? warp_group_id? warp_id?"),
+    {"print_format", ROLE_DEVICE, build_formatted, "text *values", CALL_PRINT, 0},
+    {"fail_format", ROLE_DEVICE, build_formatted, "text *values", CALL_FAIL, 0},
     ROW("device_assert", ROLE_HOST, build_assert, "condition msg? no_stack_info?"),
     ROW("call_extern", ROLE_DEVICE, build_extern, "*arguments dtype?"),
     ROW("call_pure_extern", ROLE_DEVICE, build_extern, "*arguments dtype?"),

@@ -50,7 +50,7 @@ Handler build_mesh, build_shard;
 
 // random.c, debug.c, extern.c
 Handler build_random_init, build_random_bits, build_random_real;
-Handler build_print, build_assert;
+Handler build_print, build_formatted, build_assert;
 Handler build_extern, build_source;
 
 #endif
