@@ -1,6 +1,8 @@
 # make demo    build the command, then compile, run and check examples/gemm.tile (on a GPU if there is one)
 # make test    install what the tests need into .venv, and run them: C, C under sanitizers, and Python
 # make bench   time tilecc against its peers on a GPU
+# make fuzz    fuzz the readers of .tile, PTX and .npy files for FUZZ_SECONDS each; needs clang and libFuzzer
+# make random  run RANDOM_FLAGS="--count 20000" random programs against the reference evaluator
 # make lint    clang-format, clang-tidy, ruff and mypy; `make format` mends what can be mended
 # make dev     build everything in place with the current Python, and download nothing
 #
@@ -35,7 +37,7 @@ tool = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/$(subst -,_,$(1)
 C_FILES = $(shell find $(wildcard include src python tests examples tools benchmarks) -name '*.[ch]')
 TIDY_FILES = $(shell find src python -name '*.c') $(wildcard tests/c/test_*.c)
 
-.PHONY: all demo dev extension test test-c test-sanitized test-python bench lint format clean
+.PHONY: all demo dev extension test test-c test-sanitized test-python fuzz random bench lint format clean
 .NOTPARALLEL:
 
 all: $(NEEDS_CMAKE)
@@ -62,6 +64,13 @@ COMMA := ,
 
 test-python: extension
 	$(PYTHON) -m pytest -q --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
+
+FUZZ_SECONDS ?= 60
+fuzz: extension
+	PYTHONPATH=python $(PYTHON) tests/fuzz/fuzz.py --seconds $(FUZZ_SECONDS)
+
+random: extension
+	PYTHONPATH=python $(PYTHON) tests/random/campaign.py $(RANDOM_FLAGS)
 
 bench: extension
 	PYTHONPATH=python $(PYTHON) benchmarks/run.py $(BENCH_FLAGS)

@@ -159,7 +159,8 @@ typedef struct {
 } tilecc_parse_options;
 
 // The result is freed with tilecc_builder_free. `options` may be NULL.
-tilecc_function *tilecc_parse(const char *text, size_t length, const tilecc_parse_options *options, tilecc_error *error);
+tilecc_function *tilecc_parse(const char *text, size_t length, const tilecc_parse_options *options,
+                              tilecc_error *error);
 
 // That line of the text with a caret under that column, to follow a message. For the caller to keep, or NULL.
 char *tilecc_quote(const char *text, size_t length, int line, int column);

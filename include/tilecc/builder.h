@@ -57,9 +57,6 @@ bool tilecc_builder_warning(const tilecc_builder *builder, int index, tilecc_bui
 // Checks the whole function. From here on it never changes, and any number of threads may compile it at once.
 bool tilecc_builder_finish(tilecc_builder *builder);
 
-// A finished function as .tile text, for the caller to free. NULL if it is unfinished or there is no memory.
-char *tilecc_builder_text(const tilecc_builder *builder);
-
 // ---- The names under `T.` ----
 
 typedef enum {

@@ -99,14 +99,6 @@ METHOD(finish) {
     return capsule;
 }
 
-METHOD(script) {
-    TAKES(0);
-    char *text = tilecc_builder_text(self->builder);
-    PyObject *script = text ? PyUnicode_FromString(text) : PyErr_NoMemory();
-    free(text);
-    return script;
-}
-
 // ---- Expressions ----
 
 METHOD(lookup) {
@@ -257,7 +249,7 @@ STEP_ON_VALUE(give, tilecc_return)
 
 // clang-format off
 static PyMethodDef builder_methods[] = {
-    ROW(at), ROW(warning), ROW(release_callbacks), ROW(finish), ROW(script), ROW(move_parameter), ROW(lookup),
+    ROW(at), ROW(warning), ROW(release_callbacks), ROW(finish), ROW(move_parameter), ROW(lookup),
     ROW(function), ROW(binary), ROW(unary), ROW(select), ROW(index), ROW(attribute), ROW(call), ROW(parameter),
     ROW(bind), ROW(unpack), ROW(reference), ROW(store), ROW(begin_for), ROW(begin_with), ROW(check), ROW(depth),
     ROW(begin_else), ROW(begin_while), ROW(end), ROW(break_loop), ROW(continue_loop), ROW(begin_if),

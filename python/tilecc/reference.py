@@ -44,4 +44,6 @@ def parse(text: str | bytes, file: str = "<text>", /, **constants: Any) -> PrimF
     Its kernel takes every parameter, those made by `T.empty` last.
     """
     source = text.encode() if isinstance(text, str) else text
-    return _ParsedFunc(_native.parse(source, file, tuple((name, repr(value)) for name, value in constants.items())), file)
+    return _ParsedFunc(
+        _native.parse(source, file, tuple((name, repr(value)) for name, value in constants.items())), file
+    )

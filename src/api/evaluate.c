@@ -77,7 +77,8 @@ bool tilecc_evaluate(tilecc_function *function, tilecc_argument *arguments, int 
     };
     bool succeeded = context_protect(&job.program.memory, run_job, &job);
     if (!succeeded) error_from_fault(error, &job.program.memory.fault);
-    if (!succeeded && error && error->status == TILECC_ERROR_KERNEL) error->fault = job.evaluation.has_failed_assertion ? TILECC_SIM_ASSERT : TILECC_SIM_BOUNDS;
+    if (!succeeded && error && error->status == TILECC_ERROR_KERNEL)
+        error->fault = job.evaluation.has_failed_assertion ? TILECC_SIM_ASSERT : TILECC_SIM_BOUNDS;
     context_release(&job.program.memory);
     return succeeded;
 }

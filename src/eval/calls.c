@@ -104,7 +104,8 @@ static void vote(Machine *machine, const Stmt *stmt, Workers workers) {
     }
     for (int i = 0; stmt->var && i < workers.count; i++) {
         machine->worker = workers.items[i];
-        machine_set(machine, stmt->var, (Scalar){.integer = (int64_t)answer_for(machine, &stmt->call, offered, is_present)});
+        machine_set(machine, stmt->var,
+                    (Scalar){.integer = (int64_t)answer_for(machine, &stmt->call, offered, is_present)});
     }
 }
 
@@ -114,7 +115,8 @@ static void copy_bytes(Machine *machine, const Stmt *stmt, Workers workers) {
     for (int i = 0; i < workers.count; i++) {
         machine->worker = workers.items[i];
         bool is_wanted = machine_integer(machine, args[3]);
-        int64_t target = machine_place(machine, args[0]), source = is_wanted ? machine_place(machine, args[1]) : OUTSIDE;
+        int64_t target = machine_place(machine, args[0]),
+                source = is_wanted ? machine_place(machine, args[1]) : OUTSIDE;
         int64_t bits = 8 * args[2]->value.integer;
         if (target + bits > 8 * to->bytes || (source != OUTSIDE && source + bits > 8 * (int64_t)from->argument->bytes))
             fail_as(machine->context, FAULT_KERNEL, machine->at, "this copy runs past the end of a buffer");
@@ -128,8 +130,10 @@ static void fail_assertion(Machine *machine, const Stmt *stmt, Workers workers) 
     Text message = {.context = machine->context};
     int next = 0;
     for (const char *at = stmt->call.text; *at; at++) {
-        const Expr *value = !strncmp(at, "{}", 2) && next < stmt->call.args.count ? stmt->call.args.items[next++] : NULL;
-        if (value) text_printf(&message, "%.17g", scalar_cast(TYPE_F64, value->type, machine_value(machine, value)).real);
+        const Expr *value =
+            !strncmp(at, "{}", 2) && next < stmt->call.args.count ? stmt->call.args.items[next++] : NULL;
+        if (value)
+            text_printf(&message, "%.17g", scalar_cast(TYPE_F64, value->type, machine_value(machine, value)).real);
         if (!value) text_append(&message, at, 1);
         at += value || !strncmp(at, "{{", 2);
     }
@@ -155,11 +159,23 @@ static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_SET_REGISTERS] = ignore,
     [CALL_ATOMIC] = atomic,
     [CALL_ATOMIC_STORE] = atomic,
-    [CALL_VOTE_ANY] = vote, [CALL_VOTE_ALL] = vote, [CALL_BALLOT] = vote, [CALL_ACTIVE_MASK] = vote,
-    [CALL_MATCH_ANY] = vote, [CALL_MATCH_ALL] = vote, [CALL_SYNC_COUNT] = vote,
-    [CALL_ASYNC_COPY] = copy_bytes, [CALL_LAUNCH_NEXT] = ignore, [CALL_WAIT_PREVIOUS] = ignore,
-    [CALL_PRINT] = ignore, [CALL_FAIL] = fail_assertion, [CALL_WGMMA_FENCE] = ignore, [CALL_WGMMA_COMMIT] = ignore,
-    [CALL_TMEM_FREE] = ignore, [CALL_TMEM_COMMIT] = ignore, [CALL_TMEM_FENCE] = ignore,
+    [CALL_VOTE_ANY] = vote,
+    [CALL_VOTE_ALL] = vote,
+    [CALL_BALLOT] = vote,
+    [CALL_ACTIVE_MASK] = vote,
+    [CALL_MATCH_ANY] = vote,
+    [CALL_MATCH_ALL] = vote,
+    [CALL_SYNC_COUNT] = vote,
+    [CALL_ASYNC_COPY] = copy_bytes,
+    [CALL_LAUNCH_NEXT] = ignore,
+    [CALL_WAIT_PREVIOUS] = ignore,
+    [CALL_PRINT] = ignore,
+    [CALL_FAIL] = fail_assertion,
+    [CALL_WGMMA_FENCE] = ignore,
+    [CALL_WGMMA_COMMIT] = ignore,
+    [CALL_TMEM_FREE] = ignore,
+    [CALL_TMEM_COMMIT] = ignore,
+    [CALL_TMEM_FENCE] = ignore,
     [CALL_SHUFFLE] = shuffle,
     [CALL_SHUFFLE_XOR] = shuffle,
     [CALL_SHUFFLE_UP] = shuffle,
@@ -167,9 +183,7 @@ static Handler *const HANDLERS[CALL_COUNT] = {
 };
 
 void machine_check_call(Machine *machine, const Stmt *stmt) {
-    if (!HANDLERS[stmt->call.callee])
-        machine_refuse(machine, "it does not model T.%s",
-                       callee_name(stmt->call.callee));
+    if (!HANDLERS[stmt->call.callee]) machine_refuse(machine, "it does not model T.%s", callee_name(stmt->call.callee));
 }
 
 void machine_run_call(Machine *machine, const Stmt *stmt, Workers workers) {

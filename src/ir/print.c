@@ -204,8 +204,7 @@ static bool is_made_inside(const Parameter *parameter) {
 
 static void print_signature(Printer *printer, const Function *function) {
     vec_each (symbol, function->symbols)
-        printer_add(printer, "%v = T.dynamic(%q, %t)\n", *symbol, (*symbol)->name,
-                    (*symbol)->expr->type);
+        printer_add(printer, "%v = T.dynamic(%q, %t)\n", *symbol, (*symbol)->name, (*symbol)->expr->type);
     printer_add(printer, "%s@T.prim_func\ndef %s(\n", function->symbols.count ? "\n\n" : "",
                 printer_name(printer, function, function->name));
     vec_each (parameter, function->parameters) {
@@ -224,7 +223,9 @@ const char *function_text(Ir *ir, const Function *function) {
     printer.depth = 1;
     bool is_on;
     for (int i = 0; options_switch(&function->options, i, &is_on); i++)
-        if (is_on) printer_add(&printer, "    T.annotate_pass_configs({%q: True})\n", options_switch(&function->options, i, &is_on));
+        if (is_on)
+            printer_add(&printer, "    T.annotate_pass_configs({%q: True})\n",
+                        options_switch(&function->options, i, &is_on));
     vec_each (source, function->sources) printer_add(&printer, "    T.import_source(%q)\n", *source);
     vec_each (parameter, function->parameters) {
         if (!is_made_inside(parameter)) continue;

@@ -6,8 +6,8 @@
 #include <string.h>
 
 // In the arguments, `$n` is operand n, and `#n` that operand as a count of elements of operand 0: bytes, or else the
-// region of that many words. `$o` is the memory order, `$t` the text, `$b` operand 0's buffer, and `$*` all the operands, each after a comma.
-// What is in brackets is left out if the call has too few operands.
+// region of that many words. `$o` is the memory order, `$t` the text, `$b` operand 0's buffer, and `$*` all the
+// operands, each after a comma. What is in brackets is left out if the call has too few operands.
 typedef struct {
     const char *name, *arguments;
     const char *flagged_name; // used instead if the last operand is true
@@ -75,7 +75,8 @@ const char *atomic_name(Combine combine) {
 }
 
 static void print_name(Printer *printer, const Call *call, const Template *template) {
-    static const char *const QUESTIONS[] = {"is_canceled", "get_first_ctaid_x", "get_first_ctaid_y", "get_first_ctaid_z"};
+    static const char *const QUESTIONS[] = {"is_canceled", "get_first_ctaid_x", "get_first_ctaid_y",
+                                            "get_first_ctaid_z"};
     bool is_flagged = template->flagged_name && call->args.count && expr_is(vec_last(call->args), true);
     printer_add(printer, "T.%s", is_flagged ? template->flagged_name : template->name);
     if (call->callee == CALL_ATOMIC) printer_add(printer, "%s", atomic_name(call->combine));
@@ -84,7 +85,8 @@ static void print_name(Printer *printer, const Call *call, const Template *templ
 
 static void print_count(Printer *printer, const Call *call, const Expr *count) {
     const Expr *place = call->args.items[0];
-    int64_t elements = count->value.integer * (call->callee == CALL_ASYNC_COPY ? 8 : 32) / dtype_bits(place->buffer->type);
+    int64_t elements =
+        count->value.integer * (call->callee == CALL_ASYNC_COPY ? 8 : 32) / dtype_bits(place->buffer->type);
     if (call->callee == CALL_ASYNC_COPY) {
         printer_add(printer, "%l", elements);
         return;
@@ -106,7 +108,8 @@ static void print_field(Printer *printer, const Call *call, char field) {
     if (field == 'b') printer_add(printer, "%n", call->args.items[0]->buffer);
     for (int i = 0; i < call->args.count; i++) {
         if (field == '*') printer_add(printer, ", %e", call->args.items[i]);
-        if (field == '0' + i) printer_add(printer, call->args.items[i]->op == EXPR_ADDRESS ? "%p" : "%e", call->args.items[i]);
+        if (field == '0' + i)
+            printer_add(printer, call->args.items[i]->op == EXPR_ADDRESS ? "%p" : "%e", call->args.items[i]);
     }
 }
 
@@ -125,12 +128,15 @@ static void print_arguments(Printer *printer, const Call *call, const char *form
 
 void print_call(Printer *printer, const Stmt *stmt) {
     const Call *call = &stmt->call;
-    const Template *template = TEMPLATES[call->callee].name ? &TEMPLATES[call->callee] : &(Template){.name = "intrinsic", .arguments = "$t$*"};
+    const Template *template =
+        TEMPLATES[call->callee].name ? &TEMPLATES[call->callee] : &(Template){.name = "intrinsic", .arguments = "$t$*"};
     if (stmt->var) printer_add(printer, template->result ? "%v = T.cast(" : "%v = ", stmt->var);
     print_name(printer, call, template);
     printer_add(printer, "(");
     print_arguments(printer, call, template->arguments);
-    if (call->callee == CALL_ATOMIC && (stmt->var || !call->combine)) printer_add(printer, ", return_prev=%b", stmt->var != NULL);
-    if (call->callee == CALL_EXTERN) printer_add(printer, ", dtype=%q", dtype_name(stmt->var ? stmt->var->expr->type : TYPE_VOID));
+    if (call->callee == CALL_ATOMIC && (stmt->var || !call->combine))
+        printer_add(printer, ", return_prev=%b", stmt->var != NULL);
+    if (call->callee == CALL_EXTERN)
+        printer_add(printer, ", dtype=%q", dtype_name(stmt->var ? stmt->var->expr->type : TYPE_VOID));
     printer_add(printer, stmt->var && template->result ? "), %t)" : ")", template->result);
 }

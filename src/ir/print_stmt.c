@@ -132,10 +132,11 @@ static void print_copy(Printer *printer, const Copy *copy) {
 static void print_gemm(Printer *printer, const Gemm *gemm) {
     static const char *const MODES[] = {"gemm", "wgmma_gemm", "tcgen05_gemm"};
     static const char *const POLICIES[] = {"Square", "FullRow", "FullCol"};
-    printer_add(printer, "T.%s%s(%r, %r, %r", MODES[gemm->mode], gemm->scale_a.buffer ? "_blockscaled" : "", &gemm->a, &gemm->b, &gemm->c);
+    printer_add(printer, "T.%s%s(%r, %r, %r", MODES[gemm->mode], gemm->scale_a.buffer ? "_blockscaled" : "", &gemm->a,
+                &gemm->b, &gemm->c);
     if (gemm->scale_a.buffer)
-        printer_add(printer, ", %r, %r, k_start=%e, sf_a_granularity_k=%d, sf_b_granularity_k=%d", &gemm->scale_a, &gemm->scale_b,
-                    gemm->k_start, gemm->granularity_a, gemm->granularity_b);
+        printer_add(printer, ", %r, %r, k_start=%e, sf_a_granularity_k=%d, sf_b_granularity_k=%d", &gemm->scale_a,
+                    &gemm->scale_b, gemm->k_start, gemm->granularity_a, gemm->granularity_b);
     if (gemm->paired) printer_add(printer, ", use_2cta=True");
     if (gemm->transpose_a) printer_add(printer, ", transpose_A=True");
     if (gemm->transpose_b) printer_add(printer, ", transpose_B=True");
@@ -147,7 +148,8 @@ static void print_gemm(Printer *printer, const Gemm *gemm) {
 
 static void print_reduce(Printer *printer, const Reduce *reduce) {
     if (reduce->dim == ACROSS_PARTIALS) {
-        printer_add(printer, "T.finalize_reducer(%r, %r%s)", &reduce->source, &reduce->target, reduce->clear ? "" : ", clear=False");
+        printer_add(printer, "T.finalize_reducer(%r, %r%s)", &reduce->source, &reduce->target,
+                    reduce->clear ? "" : ", clear=False");
         return;
     }
     printer_add(printer, "T.reduce_%s%s(%r, %r, dim=%d", reduce->absolute ? "abs" : "", combine_name(reduce->combine),

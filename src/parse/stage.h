@@ -34,6 +34,7 @@ typedef struct {
     bool is_entry;  // it declares the kernel's parameters
     int depth;      // the builder's, at the call
     LoopState loop; // the innermost
+    Map declared;   // the entry: the names of its parameters that the kernel takes
     Value *result;
 } Frame;
 
@@ -137,6 +138,8 @@ Arguments stage_arguments(Stager *stager, const Node *call);
 Value *stage_call(Stager *stager, Value *callee, const Arguments *arguments);
 Value *stage_call_language(Stager *stager, const char *name, const Arguments *arguments);
 Value *stage_callback(void *object, Value *const *values, int count);
+
+Value *stage_parameter(Stager *stager, Position at, const char *name, Value *type);
 
 // Runs the function that describes the kernel, or makes it.
 void stage_entry(Stager *stager, const Object *function);

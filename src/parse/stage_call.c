@@ -217,7 +217,7 @@ static Value *entry_parameter(Stager *stager, const Object *function, int index)
     if (type && stage_object_of(stager, type))
         type = stage_checked(stager, tilecc_string(stager->builder, stage_object_of(stager, type)->name));
     if (type && (role == ROLE_PRIM_FUNC || is_run_time_type(parameter->a, type)))
-        return stage_checked(stager, tilecc_parameter(stage_builder(stager, parameter->at), parameter->text, type));
+        return stage_parameter(stager, parameter->at, parameter->text, type);
     Value *value = stage_defined(stager, parameter->text);
     if (!value) value = function->defaults[index];
     if (!value) value = stage_configured(stager, parameter->text);
@@ -234,6 +234,19 @@ static const Object *inner_prim_func(Stager *stager, const Node *function, const
     return object && object->kind == OBJECT_FUNCTION && object->node->op == ROLE_PRIM_FUNC ? object : NULL;
 }
 
+// An eager function's body may annotate its tensors in any order.
+static void restore_order(Stager *stager, const Node *function, const Frame *frame) {
+    int place = 0;
+    vec_each (parameter, function->items)
+        if (map_get(&frame->declared, (*parameter)->text))
+            stage_check(stager, tilecc_move_parameter(stager->builder, (*parameter)->text, place++));
+}
+
+Value *stage_parameter(Stager *stager, Position at, const char *name, Value *type) {
+    map_put(stager->context, &stager->frame->declared, name, type);
+    return stage_checked(stager, tilecc_parameter(stage_builder(stager, at), name, type));
+}
+
 void stage_entry(Stager *stager, const Object *function) {
     const Node *node = function->node;
     Frame frame = frame_for(stager, function), *caller = stager->frame;
@@ -243,6 +256,7 @@ void stage_entry(Stager *stager, const Object *function) {
         stage_set(stager, node->items.items[i]->text, entry_parameter(stager, function, i));
     if (stage_execute(stager, node->a) != FLOW_RETURN) stage_builder(stager, node->at);
     stager->frame = caller;
+    restore_order(stager, node, &frame);
     const Object *inner = node->op == ROLE_PRIM_FUNC ? NULL : inner_prim_func(stager, node, &frame);
     if (inner)
         stage_entry(stager, inner);

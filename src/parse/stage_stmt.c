@@ -93,7 +93,7 @@ static void execute_annotation(Stager *stager, const Node *node) {
     const Object *object = value ? stage_object_of(stager, value) : NULL;
     if (!object || object->kind != OBJECT_MISSING) return;
     Value *annotation = stage_evaluate(stager, node->b);
-    stage_set(stager, name, stage_checked(stager, tilecc_parameter(stage_builder(stager, node->at), name, annotation)));
+    stage_set(stager, name, stage_parameter(stager, node->at, name, annotation));
 }
 
 // ---- Control flow ----

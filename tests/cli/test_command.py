@@ -157,7 +157,9 @@ def test_build_writes_what_the_extension_says(folder):
 
 
 def test_each_pass_can_be_dumped_and_the_first_dump_parses():
-    passes = [line.split()[3] for line in tilecc("build", GEMM, "--dump", "all").splitlines() if line.startswith("# ----")]
+    passes = [
+        line.split()[3] for line in tilecc("build", GEMM, "--dump", "all").splitlines() if line.startswith("# ----")
+    ]
     assert passes[0] == "parse" and "lower" in passes
     assert "wgmma" in tilecc("build", GEMM, "--arch", "sm_90a", "--dump", passes[-1])
     text = tilecc("build", GEMM, "--dump", "parse")

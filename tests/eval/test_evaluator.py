@@ -59,7 +59,11 @@ def test_scalar_accesses_are_checked_in_each_dimension():
 
 def test_a_copy_reads_all_before_it_writes():
     out = blank(8)
-    run("s = T.alloc_shared((8,), T.float32)\nT.copy(A, s)\nT.copy(s[0:6], s[2:8])\nT.copy(s, Out)", A=counting(8), Out=out)
+    run(
+        "s = T.alloc_shared((8,), T.float32)\nT.copy(A, s)\nT.copy(s[0:6], s[2:8])\nT.copy(s, Out)",
+        A=counting(8),
+        Out=out,
+    )
     same(out, [1, 2, 1, 2, 3, 4, 5, 6])
 
 
@@ -98,7 +102,9 @@ def test_im2col(stride, dilation, pad):
     """
     run(body, f"{-(-len(out) // 16)}", X=x, Out=out)
     padded = np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
-    taps = [padded[:, r * dilation :: stride, c * dilation :: stride][:, :side, :side] for r in range(3) for c in range(3)]
+    taps = [
+        padded[:, r * dilation :: stride, c * dilation :: stride][:, :side, :side] for r in range(3) for c in range(3)
+    ]
     same(out, np.concatenate(taps, -1).reshape(out.shape))
 
 
@@ -126,7 +132,9 @@ def test_gemm(dtype, wide, transpose_a, transpose_b):
 
 
 @pytest.mark.parametrize("dim", [0, 1, 2])
-@pytest.mark.parametrize("op, combine", [("sum", np.add), ("max", np.maximum), ("min", np.minimum), ("absmax", np.maximum)])
+@pytest.mark.parametrize(
+    "op, combine", [("sum", np.add), ("max", np.maximum), ("min", np.minimum), ("absmax", np.maximum)]
+)
 def test_reduce_merges_with_the_old_value_once(dim, op, combine):
     a = small(3, 4, 5) * counting(3, 4, 5)
     want = combine(combine.reduce(np.abs(a) if op == "absmax" else a, dim), 2)
@@ -210,7 +218,11 @@ def test_threads_leave_loops_at_different_times():
 
 def test_each_thread_copies_into_its_own_local_buffer():
     a, out = counting(128), blank(64)
-    run("pair = T.alloc_local((2,), T.float32)\nT.copy(A[2 * t : 2 * t + 2], pair)\nOut[t] = pair[0] * pair[1]", A=a, Out=out)
+    run(
+        "pair = T.alloc_local((2,), T.float32)\nT.copy(A[2 * t : 2 * t + 2], pair)\nOut[t] = pair[0] * pair[1]",
+        A=a,
+        Out=out,
+    )
     same(out, a[::2] * a[1::2])
 
 
@@ -267,7 +279,10 @@ def test_an_on_chip_index_out_of_range_is_reported():
 @pytest.mark.parametrize(
     "body, reason",
     [
-        ("m = T.alloc_barrier(32)\nif t < 32:\n    T.barrier_wait(m, 0)\nelse:\n    T.barrier_arrive(m)", "its own threads"),
+        (
+            "m = T.alloc_barrier(32)\nif t < 32:\n    T.barrier_wait(m, 0)\nelse:\n    T.barrier_arrive(m)",
+            "its own threads",
+        ),
         ("T.sync_grid()", "T.sync_grid"),
         ("for i in T.Parallel(8):\n    Out[i] = t", "which thread"),
     ],

@@ -60,9 +60,9 @@ EXPRESSIONS = st.recursive(
     st.integers(1, 9).map(str),
     lambda inner: st.one_of(
         st.tuples(inner, st.sampled_from(OPERATORS), inner).map(" ".join),
-        st.tuples(st.sampled_from(["-{}", "~{}", "({})", "(not {})", "({}) ** 2", "({} >> 1)", "-2 ** 2 * {}"]), inner).map(
-            lambda pair: pair[0].format(pair[1])
-        ),
+        st.tuples(
+            st.sampled_from(["-{}", "~{}", "({})", "(not {})", "({}) ** 2", "({} >> 1)", "-2 ** 2 * {}"]), inner
+        ).map(lambda pair: pair[0].format(pair[1])),
     ),
     max_leaves=8,
 )
@@ -176,7 +176,7 @@ KERNEL = "@T.prim_func\ndef main(A: T.Tensor((8,), T.int32)):\n    with T.Kernel
         ("[].append(1)", "4:9", "list cannot be changed"),
         ("(lambda x: x)(y=1)", "4:10", "no parameter 'y'"),
         ("raise ValueError('too wide')", "4:9", "too wide"),
-        ("T.annotate_layout({T.alloc_shared((8,)): T.Layout((8,), lambda i: [j])})", "4:76", "'j' is not defined"),
+        ("layout = T.Layout((8,), lambda i: [j])", "4:44", "'j' is not defined"),
     ],
 )
 def test_an_error_names_its_place_and_cause(body, place, message):

@@ -1,8 +1,8 @@
 """Runs many random programs on all cores, shrinks the failures, and counts the lowering paths that were taken.
 
-    python tests/random/campaign.py --count 20000
-    ACCEPT_GPU=1 python tests/random/campaign.py --count 2000
-    python tests/random/campaign.py --first 1234 --count 1 --show
+python tests/random/campaign.py --count 20000
+ACCEPT_GPU=1 python tests/random/campaign.py --count 2000
+python tests/random/campaign.py --first 1234 --count 1 --show
 """
 
 import argparse
@@ -83,7 +83,9 @@ class Campaign:
         case = self.render(shrink(choices, self.render, lambda case: self.run(case, seed).kind == kind, attempts))
         remarks = [f"seed {seed}: --arch {case.target}" + "".join(f" --option {name}" for name in case.options)]
         remarks += [f"{tensor.name} has shape {tensor.shape}" for tensor in case.tensors if tensor.is_dynamic]
-        remarks += [f"{tensor.name} starts one element past an aligned address" for tensor in case.tensors if tensor.offset]
+        remarks += [
+            f"{tensor.name} starts one element past an aligned address" for tensor in case.tensors if tensor.offset
+        ]
         return "".join(f"# {line}\n" for line in remarks + self.run(case, seed).message.splitlines()) + case.text
 
 
@@ -120,7 +122,9 @@ def main():
         for kind, failed in failures.items():
             print(f"{len(failed):7} {kind} (seeds {', '.join(map(str, failed[:8]))})", flush=True)
         examples = [(seed, kind) for kind, failed in failures.items() for seed in failed[: settings.examples]]
-        for (seed, _), text in zip(examples, pool.map(lambda example: campaign.report(*example), examples), strict=True):
+        for (seed, _), text in zip(
+            examples, pool.map(lambda example: campaign.report(*example), examples), strict=True
+        ):
             print(f"\n{text}", flush=True)
             if settings.out:
                 settings.out.mkdir(parents=True, exist_ok=True)

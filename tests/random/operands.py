@@ -111,7 +111,9 @@ def source(program, choices, shape, spaces=ON_CHIP, dtype=None, avoiding=()):
 def target(program, choices, shape, spaces=ON_CHIP, dtype=None, avoiding=()):
     """A part to overwrite."""
     part = existing_part(program, choices, shape, spaces, dtype, avoiding) if choices.chance(40) else None
-    return part or Part.whole(new_tile(program, choices, choices.pick(spaces), shape, dtype or any_dtype(program, choices)))
+    return part or Part.whole(
+        new_tile(program, choices, choices.pick(spaces), shape, dtype or any_dtype(program, choices))
+    )
 
 
 def narrow(program, wide, part):
@@ -176,7 +178,9 @@ def store(program, choices, part):
     """Windows of one block may overlap from trip to trip, which only a store that keeps its order gets right."""
     dtype = part.tile.dtype if DTYPES[part.tile.dtype][1] > 2**24 or not choices.chance(20) else "float32"
     block, *loops = program.counters()
-    _, region = window(program, choices, "Out", part.shape, dtype, [block, *(c for c in loops if not choices.chance(15))])
+    _, region = window(
+        program, choices, "Out", part.shape, dtype, [block, *(c for c in loops if not choices.chance(15))]
+    )
     program.emit(f"T.copy({part}, {region}{copy_options(choices)})")
     program.scopes[-1].effects.append(lambda bounds: fits(bound_of(part)(bounds), dtype))
     if part.is_whole and part.tile in program.unseen and len(program.scopes) == 1:

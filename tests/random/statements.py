@@ -77,7 +77,9 @@ def element(program, choices, written):
         return f"({flat_index(names, shape)} + {choices.pick(program.counters())[0]}) % 7", lambda bounds: 6
     if form == "global":
         tensor = program.add_tensor("In", [n + choices.pick([0, 3]) for n in shape], any_dtype(program, choices))
-        indices = [name + choices.pick(["", " + block", " - 1" * (n > 1)]) for name, n in zip(names, shape, strict=True)]
+        indices = [
+            name + choices.pick(["", " + block", " - 1" * (n > 1)]) for name, n in zip(names, shape, strict=True)
+        ]
         return f"{tensor.name}[{', '.join(indices)}]", lambda bounds: INPUT_BOUND
     if form == "broadcast" and len(shape) > 1:
         dropped = choices.below(len(shape))
@@ -120,7 +122,9 @@ def formula(program, choices, written, dtype):
 def elementwise(program, choices):
     shape = some_part(program, choices).shape if choices.chance(80) else any_shape(program, choices)
     written = target(program, choices, shape, ANYWHERE)
-    text, bound = formula(program, choices, written, choices.pick(["float32", "int32", "float32", "float16", "bfloat16"]))
+    text, bound = formula(
+        program, choices, written, choices.pick(["float32", "int32", "float32", "float16", "bfloat16"])
+    )
     names = index_names(shape)
     guards = [f"{names[0]} % 2 == 0", f"{names[-1]} <= {names[0]} + block", f"{names[-1]} < {shape[-1] - 1}"]
     guard = f"if {choices.pick(guards)}:" if written.tile in program.ready and choices.chance(25) else None
@@ -148,7 +152,9 @@ def by_threads(program, choices):
 
 
 def wide_dtype(choices, part):
-    return choices.pick([part.tile.dtype, "int32" if "int" in part.tile.dtype else "float32"]).replace("float8_e4m3fn", "float32")
+    return choices.pick([part.tile.dtype, "int32" if "int" in part.tile.dtype else "float32"]).replace(
+        "float8_e4m3fn", "float32"
+    )
 
 
 def reduce(program, choices):
@@ -173,7 +179,11 @@ def scan(program, choices):
 
 def reducer(program, choices):
     given = some_part(program, choices)
-    names, dim, operation = index_names(given.shape), choices.below(len(given.shape)), choices.pick(["sum", "max", "min"])
+    names, dim, operation = (
+        index_names(given.shape),
+        choices.below(len(given.shape)),
+        choices.pick(["sum", "max", "min"]),
+    )
     size, index = (given.shape[dim], names[dim]) if choices.chance(70) else (1, "0")
     require(size <= 128)
     dtype = choices.pick(["float32", "int32"])
@@ -196,7 +206,12 @@ def reducer(program, choices):
 def product_types(program, choices):
     """The operands' dtype, the size up to which the tensor cores take them exactly, and the accumulator's dtype."""
     rows = [("float16", 2048, "float32"), ("bfloat16", 256, "float32")] * 3
-    rows += [("float32", 2048, "float32"), ("int8", 127, "int32"), ("float16", 2048, "float16"), ("tfloat32", 2048, "float32")]
+    rows += [
+        ("float32", 2048, "float32"),
+        ("int8", 127, "int32"),
+        ("float16", 2048, "float16"),
+        ("tfloat32", 2048, "float32"),
+    ]
     return choices.pick(rows + [("float8_e4m3fn", 3, "float32")] * (program.target != "sm_80"))
 
 
@@ -263,7 +278,10 @@ def gemm_loop(program, choices):
 @contextlib.contextmanager
 def open_loop(program, choices, kind, may_be_empty=True):
     require(len(program.scopes) < 4)
-    variable, trips = f"t{len(program.scopes)}", choices.pick([2, 1, 3, 4, 7, 5] if len(program.scopes) == 1 else [2, 1, 3])
+    variable, trips = (
+        f"t{len(program.scopes)}",
+        choices.pick([2, 1, 3, 4, 7, 5] if len(program.scopes) == 1 else [2, 1, 3]),
+    )
     stages = choices.pick([2, 1, 3, 4, 0]) if kind == "Pipelined" else 1
     is_variable = kind != "unroll" and may_be_empty and choices.chance(25)
     extent = f"({choices.pick(program.counters())[0]} + {trips - 1}) % {trips + 1}" if is_variable else trips

@@ -27,6 +27,8 @@ def test_shrinking_keeps_only_what_fails():
     def fails(case):
         return "T.cumsum" in case.text
 
-    choices = next(c for c in map(Choices.seeded, range(500)) if fails(case := generate(c)) and case.text.count("\n") > 50)
+    choices = next(
+        c for c in map(Choices.seeded, range(500)) if fails(case := generate(c)) and case.text.count("\n") > 50
+    )
     small = generate(shrink(choices, generate, fails))
     assert fails(small) and small.text.count("\n") < 16

@@ -62,7 +62,9 @@ def first_difference(tensor, got, want):
     if not len(wrong):
         return f"memory around {tensor.name} was written"
     place = tuple(map(int, wrong[0]))
-    return f"{len(wrong)} of {got.size} elements are wrong: {tensor.name}{list(place)} is {got[place]}, not {want[place]}"
+    return (
+        f"{len(wrong)} of {got.size} elements are wrong: {tensor.name}{list(place)} is {got[place]}, not {want[place]}"
+    )
 
 
 # The keys under which a plan names a choice among lowering paths.

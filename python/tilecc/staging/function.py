@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from tilecc import _native
 from tilecc.errors import CompileError
 from tilecc.staging import values
 from tilecc.staging.definition import Definition
@@ -45,7 +46,7 @@ class PrimFunc:
 
     def script(self) -> str:
         """The function as `.tile` text."""
-        text: str = self._builder.script()
+        text: str = _native.function_text(self.handle)
         return text
 
     def show(self) -> None:

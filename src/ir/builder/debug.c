@@ -88,7 +88,8 @@ Value *build_formatted(Builder *b, const Args *args) {
     if (values->count > LOG_VALUES) builder_refuse(b, "it takes at most %d values", LOG_VALUES);
     Report report = {.builder = b, .text.context = &b->context};
     text_add(&report.text, want_string(b, arg(args, "text"), "the text"));
-    for (int i = 0; i < values->count; i++) vec_push(&b->context, &report.values, want_scalar(b, values->items[i], "each value"));
+    for (int i = 0; i < values->count; i++)
+        vec_push(&b->context, &report.values, want_scalar(b, values->items[i], "each value"));
     report_send(&report, scope_block(b), (Callee)args->row->variant);
     return NULL;
 }

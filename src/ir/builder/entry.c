@@ -152,28 +152,6 @@ const Function *builder_function(const tilecc_builder *b) {
     return b->finished ? b->function : NULL;
 }
 
-typedef struct {
-    Ir ir;
-    const Function *function;
-    char *text;
-} Printing;
-
-static void print_function(void *data) {
-    Printing *printing = data;
-    const char *text =
-        function_text(&printing->ir, function_clone(&printing->ir, printing->function, &(Assumptions){0}));
-    printing->text = malloc(strlen(text) + 1);
-    if (printing->text) memcpy(printing->text, text, strlen(text) + 1);
-}
-
-char *tilecc_builder_text(const tilecc_builder *b) {
-    Context context = {0};
-    Printing printing = {.ir = {.context = &context}, .function = b->function};
-    if (b->finished) context_protect(&context, print_function, &printing);
-    context_release(&context);
-    return printing.text;
-}
-
 const Fault *builder_fault(const tilecc_builder *b) {
     return &b->context.fault;
 }

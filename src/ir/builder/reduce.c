@@ -168,8 +168,10 @@ static Buffer *take_over_name(Builder *b, Buffer *reducer) {
 Value *build_reducer_finish(Builder *b, const Args *args) {
     Buffer *reducer = want_reducer(b, arg(args, "reducer"));
     Expr *start = notes_of(b, reducer)->start;
-    Reduce reduce = {
-        .source = region_whole(&b->ir, reducer), .dim = ACROSS_PARTIALS, .combine = reducer->partial, .clear = !start && arg_flag(b, args, "clear", true)};
+    Reduce reduce = {.source = region_whole(&b->ir, reducer),
+                     .dim = ACROSS_PARTIALS,
+                     .combine = reducer->partial,
+                     .clear = !start && arg_flag(b, args, "clear", true)};
     reduce.target =
         arg(args, "dst") ? want_operand(b, arg(args, "dst"), "dst") : region_whole(&b->ir, take_over_name(b, reducer));
     require_result(b, &reduce.source, -1, &reduce.target);
