@@ -155,7 +155,12 @@ def test_reduce_merges_with_the_old_value_once(dim, op, combine):
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_scan_changes_only_its_slice(dim, reverse):
     a, out = counting(6, 4), blank(6, 4)
-    body = f"s = T.alloc_shared((6, 4), T.float32)\nT.copy(A, s)\nT.cumsum(s[2:6, :], dim={dim}, reverse={reverse})\nT.copy(s, Out)"
+    body = f"""
+        s = T.alloc_shared((6, 4), T.float32)
+        T.copy(A, s)
+        T.cumsum(s[2:6, :], dim={dim}, reverse={reverse})
+        T.copy(s, Out)
+    """
     run(body, A=a, Out=out)
     same(out, np.vstack([a[:2], np.flip(np.flip(a[2:], dim).cumsum(dim), dim) if reverse else a[2:].cumsum(dim)]))
 

@@ -43,7 +43,7 @@ def fits(bound, dtype):
 
 @dataclasses.dataclass(frozen=True)
 class Tensor:
-    """A parameter. Its array starts `offset` elements into an allocation, and has `gap` spare elements after each row."""
+    """A parameter. Its array starts `offset` elements past an aligned address, and has a `gap` after each row."""
 
     name: str
     shape: tuple

@@ -139,11 +139,12 @@ def by_threads(program, choices):
     taken = target(program, choices, given.shape, ("shared", "shared", "global"), given.tile.dtype, avoiding=[given])
     count, shape = math.prod(given.shape), given.shape
     indices = [f"e // {math.prod(shape[d + 1 :])} % {n}" for d, n in enumerate(shape)]
+    mirrored = [f"({n - 1} - {index})" for index, n in zip(indices, shape, strict=True)]
     program.emit(
         f"for step in T.serial({-(-count // program.threads)}):",
         f"    e = step * {program.threads} + T.get_thread_binding()",
         f"    if e < {count}:",
-        f"        {taken.at(*indices)} = {given.at(*(f'({n - 1} - {i})' for i, n in zip(indices, shape, strict=True)))}",
+        f"        {taken.at(*indices)} = {given.at(*mirrored)}",
     )
     program.writes(taken, bound_of(given))
 
@@ -279,7 +280,7 @@ def gemm_loop(program, choices):
 def open_loop(program, choices, kind, may_be_empty=True):
     require(len(program.scopes) < 4)
     variable, trips = (
-        f"t{len(program.scopes)}",
+        f"n{len(program.scopes)}",
         choices.pick([2, 1, 3, 4, 7, 5] if len(program.scopes) == 1 else [2, 1, 3]),
     )
     stages = choices.pick([2, 1, 3, 4, 0]) if kind == "Pipelined" else 1

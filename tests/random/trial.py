@@ -92,13 +92,22 @@ def kind_of(stage, error):
     return f"{stage}: {' '.join(words[:12])}"
 
 
+def storages_for(case):
+    return [storage_for(tensor, np.random.default_rng(number)) for number, tensor in enumerate(case.tensors)]
+
+
+def evaluated(function, case):
+    storages = storages_for(case)
+    reference.evaluate(function, *map(view_of, storages, case.tensors))
+    return storages
+
+
 def run_case(case, seed=0):
     stage = "parse"
     try:
         function = reference.parse(case.text, "random.tile")
-        want, got = ([storage_for(t, np.random.default_rng(i)) for i, t in enumerate(case.tensors)] for _ in range(2))
         stage = "evaluate"
-        reference.evaluate(function, *map(view_of, want, case.tensors))
+        want, got = evaluated(function, case), storages_for(case)
         stage = "compile"
         kernel = tilecc.compile(function, target=case.target, pass_configs=dict.fromkeys(case.options, True))
         paths = frozenset(paths_in(kernel.plan))
