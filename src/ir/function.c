@@ -57,6 +57,7 @@ Function *function_clone(Ir *ir, const Function *function, const Assumptions *as
     }
     vec_each (parameter, clone->parameters)
         if (parameter->buffer) parameter->buffer = clone_buffer(&rewriter, parameter->buffer);
+    vec_each (source, function->sources) vec_push(context, &clone->sources, *source);
     vec_each (kernel, function->kernels) vec_push(context, &clone->kernels, clone_kernel(&rewriter, *kernel));
     return clone;
 }

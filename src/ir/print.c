@@ -158,18 +158,18 @@ static void print_mesh(Printer *printer, const Kernel *kernel) {
 }
 
 static void print_launch(Printer *printer, const Kernel *kernel) {
-    int rank = kernel->mesh.count ? 1 : 3;
-    while (rank > 1 && expr_is(kernel->grid[rank - 1], 1)) rank--;
     print_indent(printer);
-    if (kernel->mesh.count) print_mesh(printer, kernel);
-    printer_add(printer, "with T.Kernel(");
-    for (int d = 0; d < rank; d++) printer_add(printer, kernel->mesh.count ? "mesh, " : "%e, ", kernel->grid[d]);
-    printer_add(printer, "threads=%d", kernel->threads);
-    if (!kernel->mesh.count && kernel_cluster_size(kernel) > 1)
+    if (kernel->mesh.count) {
+        print_mesh(printer, kernel);
+        printer_add(printer, "with T.Kernel(mesh, threads=%d) as %v:\n", kernel->threads, kernel->block[0]);
+        for (int d = 1; d < 3; d++) map_put(printer->ir->context, &printer->names, kernel->block[d], "0");
+        return;
+    }
+    printer_add(printer, "with T.Kernel(%e, %e, %e, threads=%d", kernel->grid[0], kernel->grid[1], kernel->grid[2],
+                kernel->threads);
+    if (kernel_cluster_size(kernel) > 1)
         printer_add(printer, ", cluster_dims=(%d, %d, %d)", kernel->cluster[0], kernel->cluster[1], kernel->cluster[2]);
-    printer_add(printer, rank > 1 ? ") as (%v" : ") as %v", kernel->block[0]);
-    for (int d = 1; d < rank; d++) printer_add(printer, ", %v", kernel->block[d]);
-    printer_add(printer, rank > 1 ? "):\n" : ":\n");
+    printer_add(printer, ") as (%v, %v, %v):\n", kernel->block[0], kernel->block[1], kernel->block[2]);
 }
 
 static void print_kernel(Printer *printer, const Kernel *kernel) {

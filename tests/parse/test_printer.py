@@ -1,0 +1,45 @@
+"""A function prints as text that parses back to it."""
+
+import pathlib
+
+import pytest
+
+from tilecc import reference
+
+HERE = pathlib.Path(__file__).parent
+FILES = [*sorted(HERE.glob("*.tile")), *sorted(HERE.parents[1].glob("examples/*.tile"))]
+
+
+def kernel(*lines):
+    heading = "@T.prim_func\ndef main(A: T.Tensor((64,), T.float32)):\n    with T.Kernel(2, threads=32) as b:\n"
+    return heading + "".join(f"        {line}\n" for line in lines)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_the_text_parses_back_to_the_same_text(path):
+    text = reference.parse(path.read_bytes()).script()
+    assert reference.parse(text).script() == text
+
+
+def test_nothing_is_left_out():
+    text = reference.parse((HERE / "operations.tile").read_bytes()).script()
+    details = [
+        '"fast_math": True', "return 2 * x;", "T.float16(-1.5)", "per_sm(2)", 'order="col"', "replicate=2", "evict_last",
+        "coalesced_width=4", "read=False", "inc_max_nreg(240)", "FullRow", "nan_propagate=True", "reverse=True", '"rz"',
+        "2.5e-09", "acq_rel", "1099511627776", "strides=(8, 1)", 'duplication="warpx4"', "sf_b_granularity_k=128",
+        "arrive_2cta=True", "cluster_arrive_relaxed", "ctaid_y", "mesh.part, mesh.warp, mesh.lane, 4", "return Out",
+    ]  # fmt: skip
+    assert [detail for detail in details if detail not in text] == []
+
+
+def test_what_is_shared_is_written_once():
+    def size(steps):
+        doubling = "lambda x, n: x if n == 0 else double(T.exp(x) * T.sin(x), n - 1)"
+        return len(reference.parse(kernel(f"double = {doubling}", f"A[b] = double(A[0], {steps})")).script())
+
+    assert size(40) < 2.2 * size(20)
+
+
+def test_names_stay_apart():
+    lines = ["for T_ in T.serial(2):", "    for tx in T.serial(3):", "        A[T_ * 3 + tx] = T.get_thread_binding()"]
+    assert "A[T_ * 3 + tx_1] = T.cast(tx, T.float32)" in reference.parse(kernel(*lines)).script()
