@@ -183,10 +183,14 @@ class JitFunction:
                 known = self._calls[settings, tuple(map(type, settings)), rest, tuple(more.items()) if more else ()]
                 kernel = known.kernels[tuple([tensors[index].shape[axis] for index, axis in known.dimensions])]
             except (KeyError, TypeError, AttributeError, IndexError):
-                return self._call_eager(tensors, settings, rest, more)
-            if known.passed is None and len(arguments) + len(keywords) >= len(tensors):
-                return kernel(*tensors)
-            return self._launch(kernel, known, tensors)
+                kernel = None
+            if kernel is None:
+                known, kernel = self._find_kernel(tensors, settings, rest, more)
+            try:
+                return kernel(*(tensors if known.passed is None else [tensors[index] for index in known.passed]))
+            except TypeError:
+                self._require({name: tensors[known.names.index(name)] for name in known.template.declared})
+                raise
         spelling = (arguments, *keywords.items(), *map(type, arguments), *map(type, keywords.values()))
         try:
             return self._calls[spelling]
@@ -303,9 +307,9 @@ class JitFunction:
     def _require(self, arguments: dict[str, Any]) -> None:
         for name, value in arguments.items():
             if value is _MISSING:
-                raise TypeError(f"{self.func.__name__}() needs the argument '{name}'")
+                raise TypeError(f"{self.func.__name__}() needs the argument '{name}'") from None
 
-    def _call_eager(self, tensors: tuple[Any, ...], settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> Any:
+    def _find_kernel(self, tensors: tuple[Any, ...], settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> Any:
         try:
             known = self._specialize(settings, rest, more)
             constants = known.constants(tensors)
@@ -317,12 +321,7 @@ class JitFunction:
             without_our_frames(error)
             raise
         self._remember((settings, tuple(map(type, settings)), rest, tuple(more.items())), known)
-        return self._launch(kernel, known, tensors)
-
-    def _launch(self, kernel: Kernel, known: _Specialization, tensors: tuple[Any, ...]) -> Any:
-        given = {name: tensors[known.names.index(name)] for name in known.template.declared}
-        self._require(given)
-        return kernel(*given.values())
+        return known, kernel
 
 
 _OPTIONS = ("out_idx", "execution_backend", "target", "target_host", "verbose", "pass_configs", "compile_flags")

@@ -1,7 +1,7 @@
 """Reads what a program's process recorded, and counts results by cause.
 
-Statuses: passed; compiled (with no device, where nothing can be checked); skipped; refused (tilecc said why); wrong (the
-program's check failed); error (any other exception); crashed; timeout; not run.
+Statuses: passed; compiled (with no device, where nothing can be checked); skipped; refused (tilecc said why); wrong
+(the program's check failed); error (any other exception); crashed; timeout; not run.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ Result = dict[str, Any]
 
 # Some programs print a failed check rather than raise it.
 _COMPLAINT = re.compile(
-    r"❌|✗|match: False|\b(?:FAIL|FAILED|[Cc]heck failed|[Tt]est failed|[Mm]ismatch(?:ed)?)\b(?!\W*0\b)|WARNING: .* Error"
+    r"❌|✗|match: False|"
+    r"\b(?:FAIL|FAILED|[Cc]heck failed|[Tt]est failed|[Mm]ismatch(?:ed)?)\b(?!\W*0\b)|WARNING: .* Error"
 )
 _WORST_FIRST = ("crashed", "wrong", "refused", "error", "timeout", "passed", "compiled", "skipped")
 

@@ -6,6 +6,7 @@ which dimension or stride gives each constant. The second run has the constants'
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Any, NamedTuple
 
@@ -175,10 +176,8 @@ class Template:
         self._definition, self._run_time, self._settings, self._keywords = definition, run_time, settings, keywords
         probe = EagerRun(definition, None, keywords)
         with probe.trace:
-            try:
+            with contextlib.suppress(SignatureKnown):
                 probe.run(run_time, settings)
-            except SignatureKnown:
-                pass
             self.sources = _find_sources(probe)
         self.declared = [name for name in run_time if name in probe.declared]
 
