@@ -19,6 +19,12 @@ _HOMES = {
     "compile": "compiling",
     "jit": "compiling",
     "par_compile": "compiling",
+    "autotune": "autotuner",
+    "Profiler": "profiler",
+    "TensorSupplyType": "profiler",
+    "Layout": "layout",
+    "Fragment": "layout",
+    "PassConfigKey": "settings",
 }
 
 

@@ -72,7 +72,7 @@ def _fill(array: Any, dtype: str, supply: TensorSupplyType) -> None:
     elif supply is TensorSupplyType.Uniform:
         array[...] = 2 * uniform() - 1
     else:
-        array[...] = normal() - (supply is TensorSupplyType.Normal)
+        array[...] = normal() - int(supply is TensorSupplyType.Normal)
 
 
 def make_tensor(dtype: str, shape: arrays.Sizes, strides: arrays.Sizes, supply: TensorSupplyType) -> Any:

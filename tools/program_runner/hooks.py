@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from program_runner import pretend
-from tilecc import arrays
+from tilecc import arrays, autotuner, profiler
 from tilecc.kernel import Kernel
 
 if TYPE_CHECKING:
@@ -110,8 +110,23 @@ def _count_checks(record: Recorder) -> None:
         record(count="checks")
         return original(*arguments, **keywords)
 
-    for owner, name in ((torch.testing, "assert_close"), (torch, "allclose"), (torch, "isclose"), (torch, "equal")):
+    for owner, name in ((torch.testing, "assert_close"), (torch, "allclose"), (torch, "isclose"), (torch, "equal"), (profiler, "assert_close")):
         _around(owner, name, check)
+
+
+def _shorten_timing(most_configs: int) -> None:
+    def time_once(_: Any, fn: Callable[[], Any], *arguments: Any, quantiles: Any = None, **keywords: Any) -> Any:
+        fn()
+        return [1.0] * len(quantiles) if quantiles and len(quantiles) > 1 else 1.0
+
+    def tune(original: Any, tuner: autotuner.AutoTuner, *arguments: Any, **keywords: Any) -> Any:
+        configs = list(tuner.configs() if callable(tuner.configs) else tuner.configs)
+        tuner.configs = configs[:: -(-len(configs) // most_configs)] if most_configs and configs else configs
+        return original(tuner, *arguments, **keywords)
+
+    _around(profiler, "do_bench", time_once)
+    _around(autotuner, "do_bench", time_once)
+    _around(autotuner.AutoTuner, "run", tune)
 
 
 @contextlib.contextmanager
@@ -121,6 +136,7 @@ def installed(record: Recorder, options: argparse.Namespace) -> Iterator[None]:
     torch.manual_seed(0)
     _watch_compiling(record, options)
     _watch_launches(record, options.device)
+    _shorten_timing(options.configs)
     if options.device == "none":
         pretend.skip_checks()
     else:

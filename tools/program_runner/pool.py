@@ -18,7 +18,7 @@ from pathlib import Path
 from program_runner import tally
 from program_runner.jobs import Job
 
-_PRELOADED = ("numpy", "torch", "torch.testing", "torch._dynamo", "pytest", "einops", "triton", "tilecc.compiling")
+_PRELOADED = ("numpy", "torch", "torch.testing", "torch._dynamo", "pytest", "einops", "triton", "tilecc.autotuner")
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """Lets a program written for a GPU run on a machine with none.
 
-Every tensor claims to be on cuda:0 and is really on the host. When values are not wanted, large tensors are on
-PyTorch's meta device instead, so that references cost nothing; small ones keep their values, since programs take sizes
-from them. A meta tensor that is asked for a value gives a harmless one.
+Every tensor claims to be on cuda:0 and is really on the host. When values are not wanted, tensors of floats are
+on PyTorch's meta device instead, so that references cost nothing; small ones of integers keep their values, since
+programs take sizes from them. A meta tensor that is asked for a value gives a harmless one.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tilecc import autotuner, profiler
 from tilecc.compat import device
 
 _GPU, _HOST, _META = torch.device("cuda:0"), torch.device("cpu"), torch.device("meta")
-_LARGEST_FLOAT, _LARGEST_INTEGER, _LARGEST_STAND_IN = 1 << 16, 1 << 22, 1 << 26
+_LARGEST_KEPT, _LARGEST_STAND_IN = 1 << 22, 1 << 26
 _FACTORIES = {
     torch.empty,
     torch.zeros,
@@ -51,8 +52,8 @@ _ANSWERS: dict[Any, Any] = {
 
 
 def stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """A host tensor of the same form: true for bools, and zero otherwise."""
-    return torch.full(tensor.shape, tensor.dtype == torch.bool, dtype=tensor.dtype) if tensor.is_meta else tensor
+    """A host tensor of the same form, full of ones."""
+    return torch.ones(tensor.shape, dtype=tensor.dtype) if tensor.is_meta else tensor
 
 
 def _is_device(item: Any) -> bool:
@@ -86,7 +87,7 @@ class HostTensors(TorchFunctionMode):
 
 
 class ShapesOnly(HostTensors):
-    """Keeps only the shapes of large tensors."""
+    """Keeps only the shapes of most tensors."""
 
     def perform(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Moves a call to the meta device if any operand is there."""
@@ -103,7 +104,7 @@ class ShapesOnly(HostTensors):
         if name in _ASKS_FOR_A_VALUE:
             return func(stand_in(args[0]), *args[1:], **kwargs)
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        if in_place and name != "requires_grad_" and not args[0].requires_grad:
+        if in_place and args and name != "requires_grad_" and not args[0].requires_grad:
             return args[0] if name != "__setitem__" else None
         try:
             moved = tree_map_only(torch.Tensor, lambda tensor: tensor.to(_META), (args, kwargs))
@@ -116,21 +117,21 @@ class ShapesOnly(HostTensors):
 
     def _make(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         made = func(*args, **{**{key: item for key, item in kwargs.items() if key != "generator"}, "device": _META})
-        if made.requires_grad or made.numel() > (_LARGEST_FLOAT if made.is_floating_point() else _LARGEST_INTEGER):
+        if made.is_floating_point() or made.numel() > _LARGEST_KEPT:
             return made
-        return (torch.zeros if func is torch.empty else func)(*args, **kwargs)
+        return func(*args, **kwargs).zero_() if func is torch.empty else func(*args, **kwargs)
 
 
 class _Anything(contextlib.nullcontext[Any]):
-    """A stream, an event or a device guard."""
+    """A stream, an event, a profile or a device guard."""
 
     cuda_stream = 0
 
     def __init__(self, *_: Any, **__: Any) -> None:
         super().__init__(self)
 
-    def __getattr__(self, name: str) -> Callable[..., float]:
-        return lambda *_, **__: 1.0
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *_, **__: 1.0 if name == "elapsed_time" else self
 
 
 def _answer(value: Any) -> Callable[..., Any]:
@@ -168,6 +169,7 @@ def pretend_gpu() -> None:
     generator = torch.Generator
     replacements = [
         (torch, "Generator", lambda device=None: generator()),
+        (torch.profiler, "profile", _Anything),
         (torch, "set_default_device", _answer(None)),
         (torch.Tensor, "backward", _backward),
         (device, "has_gpu", _answer(True)),
@@ -178,7 +180,9 @@ def pretend_gpu() -> None:
 
 def skip_checks() -> None:
     """Without values a check means nothing, and must not end the program before its later kernels compile."""
-    vars(torch.testing)["assert_close"] = _answer(None)
+    for module in (torch.testing, profiler, autotuner):
+        vars(module)["assert_close"] = _answer(None)
+    importlib.import_module("torch.fx.experimental._config").__setattr__("meta_nonzero_assume_all_nonzero", True)
     if "triton" in sys.modules:
         sys.modules["triton"].runtime.KernelInterface.__getitem__ = _answer(_answer(None))
     loader: Any = importlib.machinery.SourceFileLoader

@@ -23,15 +23,15 @@ SAME = {
 
 _MATH = _at("", "cdiv next_power_of_2")
 _JIT = _at("compiling", "jit compile par_compile JITImpl=JitFunction") | _at("kernel", "JITKernel=Kernel")
-_CACHE = _at("compat.settings", "enable_cache disable_cache is_cache_enabled clear_cache")
-_TENSOR = _at("profiler", "TensorSupplyType get_tensor_supply torch_assert_close")
+_CACHE = _at("settings", "enable_cache disable_cache is_cache_enabled clear_cache")
+_TENSOR = _at("profiler", "TensorSupplyType get_tensor_supply") | _at("compat.testing", "torch_assert_close")
 _PROFILER = _at("profiler", "Profiler do_bench TensorSupplyType")
 _TUNER = _at("autotuner", "autotune AutoTuner set_autotune_inputs")
 _TARGET = _at("compat.device", "determine_target Target")
 _FP8 = _at("compat.device", "determine_fp8_type determine_torch_fp8_type")
 _DEVICE = _at("compat.device", "get_current_device get_available_cpu_count")
 _PARAMETER = _at("kernel", "KernelParam=Parameter")
-_OPTIONS = _at("compat.settings", "PassConfigKey")
+_OPTIONS = _at("settings", "PassConfigKey")
 _DATA_TYPE = _at("language", "DataType=dtype")
 _DRIVER = _at(
     "compat.device", "get_num_sms get_device_name get_shared_memory_per_block get_max_dynamic_shared_size_bytes"
@@ -51,7 +51,7 @@ MODULES: dict[str, dict[str, str]] = {
         **_at("profiler", "Profiler"),
         **_at("autotuner", "autotune"),
         **_at("layout", "Layout Fragment"),
-        **_at("compat.settings", "env set_log_level __version__"),
+        **_at("settings", "env set_log_level __version__"),
         "dtypes": "tilecc.language",
         "tvm": "tvm",
     },
@@ -68,7 +68,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.cuda": {},
     "tilelang.engine": _PARAMETER,
     "tilelang.engine.param": _PARAMETER,
-    "tilelang.env": _CACHE | _at("compat.settings", "env"),
+    "tilelang.env": _CACHE | _at("settings", "env"),
     "tilelang.jit": _JIT,
     "tilelang.jit.kernel": _JIT,
     "tilelang.language.fp8": _FP8,
@@ -80,13 +80,13 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.primitives.gemm.base": _at("language", "GemmWarpPolicy"),
     "tilelang.tileop": {},
     "tilelang.tileop.base": _at("language", "GemmWarpPolicy"),
-    "tilelang.transform": _OPTIONS | _at("compat.settings", "simplify_prim_func"),
+    "tilelang.transform": _OPTIONS | _at("settings", "simplify_prim_func"),
     "tilelang.transform.pass_config": _OPTIONS,
     "tilelang.utils": _TENSOR | _TARGET | _FP8,
     "tilelang.utils.device": _DEVICE,
     "tilelang.utils.target": _TARGET | _FP8,
     "tilelang.utils.tensor": _TENSOR | _at("compat.device", "map_torch_type"),
-    "tilelang.version": _at("compat.settings", "__version__"),
+    "tilelang.version": _at("settings", "__version__"),
     "tvm": _DATA_TYPE,
     "tvm.target": _TARGET,
 }

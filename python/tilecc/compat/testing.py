@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from tilecc import profiler
 from tilecc.compat import device
 
 Decorator = Callable[[Any], Any]
@@ -73,7 +74,29 @@ def set_random_seed(seed: int = 42) -> None:
         importlib.import_module("torch").manual_seed(seed)
 
 
-def __getattr__(name: str) -> Any:
-    if name == "torch_assert_close":
-        return getattr(importlib.import_module("tilecc.profiler"), name)
-    raise AttributeError(f"tilecc has no counterpart of tilelang.testing.{name}")
+def torch_assert_close(
+    tensor_a: Any,
+    tensor_b: Any,
+    rtol: float = 1e-2,
+    atol: float = 1e-3,
+    max_mismatched_ratio: float = 0.001,
+    verbose: bool = False,
+    equal_nan: bool = True,
+    check_device: bool = True,
+    check_dtype: bool = True,
+    check_layout: bool = True,
+    check_stride: bool = False,
+    base_name: str = "LHS",
+    ref_name: str = "RHS",
+) -> bool:
+    """Raises AssertionError if more than that share of the elements differ."""
+    for wanted, attribute in ((check_device, "device"), (check_dtype, "dtype"), (check_layout, "layout")):
+        ours, theirs = getattr(tensor_a, attribute), getattr(tensor_b, attribute)
+        if wanted and ours != theirs:
+            raise AssertionError(f"the {attribute} of {base_name} is {ours}, but that of {ref_name} is {theirs}")
+    if check_stride and tensor_a.stride() != tensor_b.stride():
+        raise AssertionError(f"{base_name} has strides {tensor_a.stride()}, but {ref_name} has {tensor_b.stride()}")
+    if not equal_nan and int((tensor_a != tensor_a).sum()) > max_mismatched_ratio * tensor_a.numel():
+        raise AssertionError(f"{base_name} holds NaN")
+    profiler.assert_close(tensor_a, tensor_b, rtol, atol, max_mismatched_ratio)
+    return True
