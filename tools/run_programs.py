@@ -37,6 +37,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--budget", type=float, default=float("inf"), help="seconds for all of them")
     parser.add_argument("--sample", type=int, default=3, help="parameter sets for each test function; 0 for all")
     parser.add_argument("--configs", type=int, default=2, help="configurations for each autotuned kernel; 0 for all")
+    parser.add_argument(
+        "--evaluate", type=int, default=0, metavar="N", help="compare N kernels of each name with the evaluator"
+    )
     parser.add_argument("--no-ptxas", action="store_true", help="with --device none, do not assemble")
     parser.add_argument("--json", type=Path, help="where to write the results")
     parser.add_argument("--keep", type=Path, help="a folder for each program's output, and the source of its kernels")

@@ -15,27 +15,35 @@ static bool check_signals(void *thread, uint64_t blocks_done, uint64_t blocks) {
     return goes_on;
 }
 
-// evaluate(function, arguments), with arguments as Launcher.launch takes them.
+// evaluate(function, arguments, work_limit, written) gives the blocks run and the blocks in all. The arguments are as
+// Launcher.launch takes them, and `written` is empty or has an address, or 0, for each.
 static PyObject *evaluate(PyObject *module, PyObject *arguments) {
     (void)module;
-    PyObject *capsule, *inputs;
-    if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyTuple_Type, &inputs)) return NULL;
+    PyObject *capsule, *inputs, *masks;
+    unsigned long long work_limit;
+    if (!PyArg_ParseTuple(arguments, "OO!KO!", &capsule, &PyTuple_Type, &inputs, &work_limit, &PyTuple_Type, &masks))
+        return NULL;
     tilecc_function *function = PyCapsule_GetPointer(capsule, CAPSULE);
     if (!function) return NULL;
     int count = (int)PyTuple_Size(inputs);
     tilecc_argument *converted = PyMem_Calloc((size_t)count + 1, sizeof *converted);
-    if (!converted) return PyErr_NoMemory();
-    bool succeeded = true;
+    uint8_t **written = PyMem_Calloc((size_t)count + 1, sizeof *written);
+    bool succeeded = (converted && written) || PyErr_NoMemory();
+    for (int i = 0; succeeded && i < count && i < PyTuple_Size(masks); i++)
+        succeeded = (written[i] = PyLong_AsVoidPtr(PyTuple_GetItem(masks, i))) || !PyErr_Occurred();
+    tilecc_evaluation evaluation = {.work_limit = work_limit, .written = written};
     for (int i = 0; succeeded && i < count; i++) succeeded = read_argument(PyTuple_GetItem(inputs, i), &converted[i]);
     tilecc_error error;
     if (succeeded) {
         PyThreadState *thread = PyEval_SaveThread();
         tilecc_launch_options options = {.progress = check_signals, .user = &thread};
-        succeeded = tilecc_evaluate(function, converted, count, &options, NULL, &error);
+        succeeded = tilecc_evaluate(function, converted, count, &options, &evaluation, &error);
         PyEval_RestoreThread(thread);
     }
     PyMem_Free(converted);
-    return succeeded ? Py_NewRef(Py_None) : raise_error(&error);
+    PyMem_Free(written);
+    if (!succeeded) return raise_error(&error);
+    return Py_BuildValue("KK", (unsigned long long)evaluation.blocks_run, (unsigned long long)evaluation.blocks);
 }
 
 // ---- Text ----

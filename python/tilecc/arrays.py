@@ -46,7 +46,7 @@ def row_major(shape: Sizes) -> Sizes:
     return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
-def _reach(shape: Sizes, strides: Sizes) -> int:
+def reach(shape: Sizes, strides: Sizes) -> int:
     """The elements from the first to the last."""
     return all(shape) * (1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)))
 
@@ -128,7 +128,7 @@ class NumPy(Library):
 
         dtype, shape, strides = stored_form(dtype, shape, strides)
         element = numpy_dtype(dtype)
-        room = np.zeros(_reach(shape, strides) * element.itemsize + 64, np.uint8)
+        room = np.zeros(reach(shape, strides) * element.itemsize + 64, np.uint8)
         array = np.ndarray(
             shape, element, room, -room.ctypes.data % 64, [stride * element.itemsize for stride in strides]
         )
@@ -177,7 +177,7 @@ class CuPy(Library):
         dtype, shape, strides = stored_form(dtype, shape, strides)
         element = numpy_dtype(dtype)
         with cupy.cuda.Device(device):
-            room = cupy.cuda.alloc(_reach(shape, strides) * element.itemsize)
+            room = cupy.cuda.alloc(reach(shape, strides) * element.itemsize)
             return cupy.ndarray(shape, element, room, tuple(stride * element.itemsize for stride in strides)), room.ptr
 
 

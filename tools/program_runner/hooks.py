@@ -7,13 +7,15 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from program_runner import pretend
+from program_runner import compare, pretend
 from tilecc import arrays, autotuner, profiler
 from tilecc.kernel import Kernel
 
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from program_runner.child import Recorder
 
 _SOME_ADDRESS = 1 << 40
-_MOST_RECORDED_LAUNCHES = 200
 
 
 def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -48,7 +49,7 @@ def _watch_compiling(record: Recorder, options: argparse.Namespace) -> None:
             assembled.add(source)
             for entry in kernel.resources:
                 if entry.notes or entry.local_bytes:
-                    record(note=f"{entry.entry}: {entry.local_bytes} bytes of local memory. {entry.notes}"[:300])
+                    record(notes=f"{entry.entry}: {entry.local_bytes} bytes of local memory. {entry.notes}"[:300])
         record(doing="running the program")
 
     _around(Kernel, "__init__", construct)
@@ -62,9 +63,16 @@ def _describe(value: Any, index: int) -> Any:
     return arrays.Description(address, dtype, arrays.HOST, False, tuple(value.shape), value.stride())
 
 
-def _pretend_to_launch(kernel: Kernel, *arguments: Any, **keywords: Any) -> Any:
+def _symbols(kernel: Kernel, arguments: list[Any], absent: bool) -> set[str]:
+    """Those in the shapes of the tensors that were passed as None, or of the others."""
+    shapes = [
+        parameter.shape for parameter, value in zip(kernel.inputs, arguments, strict=True) if (value is None) == absent
+    ]
+    return set(re.findall(r"\b[^\W\d]\w*\b(?![.(])", str(shapes)))
+
+
+def _pretend_to_launch(kernel: Kernel, *arguments: Any) -> Any:
     """Checks the arguments, and returns outputs that have no values."""
-    arguments = kernel._in_order(arguments, keywords)
     if len(arguments) != len(kernel.inputs):
         return kernel._launch(arguments)
     given = [
@@ -73,7 +81,7 @@ def _pretend_to_launch(kernel: Kernel, *arguments: Any, **keywords: Any) -> Any:
         else _describe(value, index)
         for index, (value, parameter) in enumerate(zip(arguments, kernel.inputs, strict=True))
     ]
-    forms = kernel.shapes(*given)
+    forms = kernel.shapes(*given, **dict.fromkeys(_symbols(kernel, given, True) - _symbols(kernel, given, False), 1))
     outputs = []
     for index in kernel.out_idx:
         dtype, shape, strides = arrays.stored_form(kernel.params[index].dtype, *forms[index] or ((), ()))
@@ -81,26 +89,35 @@ def _pretend_to_launch(kernel: Kernel, *arguments: Any, **keywords: Any) -> Any:
     return outputs if len(outputs) > 1 else next(iter(outputs), None)
 
 
-def _watch_launches(record: Recorder, device: str) -> None:
-    numbers = itertools.count()
-    seen = set()
+def _watch_launches(record: Recorder, options: argparse.Namespace) -> None:
+    seen: set[Kernel] = set()
+    evaluated: Counter[str] = Counter()
 
-    def launch(original: Any, kernel: Kernel, *arguments: Any, **keywords: Any) -> Any:
-        first = kernel not in seen
-        seen.add(kernel)
-        if first:
-            record(doing=f"running {kernel.name}")
+    def perform(original: Any, kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
         try:
-            with contextlib.nullcontext() if device == "gpu" else torch._C.DisableTorchFunction():
-                result = (_pretend_to_launch if device == "none" else original)(kernel, *arguments, **keywords)
+            return (_pretend_to_launch if options.device == "none" else original)(kernel, *arguments)
         except (TypeError, ValueError) as error:
             vars(error)["refused_by_tilecc"] = True
             raise
-        if first and device == "gpu" and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.synchronize()  # so that a fault or a hang is blamed on this kernel
-        if first or next(numbers) < _MOST_RECORDED_LAUNCHES:
-            record(count="launches", doing="running the program")
+
+    def perform_first(original: Any, kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+        seen.add(kernel)
+        evaluated[kernel.name] += 1
+        record(doing=f"running {kernel.name}")
+        is_evaluated = options.device != "none" and evaluated[kernel.name] <= options.evaluate
+        launch = compare.Launch(kernel, arguments) if is_evaluated else None
+        result = perform(original, kernel, arguments)
+        torch.cuda.synchronize()  # so that a fault or a hang is blamed on this kernel
+        if launch:
+            record(doing=f"evaluating {kernel.name}")
+            record(evaluator=f"{launch.verdict(result)[:200]} ({kernel.name})")
+        record(count="launched", doing="running the program")
         return result
+
+    def launch(original: Any, kernel: Kernel, *arguments: Any, **keywords: Any) -> Any:
+        is_first = kernel not in seen and not torch.cuda.is_current_stream_capturing()
+        with contextlib.nullcontext() if options.device == "gpu" else torch._C.DisableTorchFunction():
+            return (perform_first if is_first else perform)(original, kernel, kernel._in_order(arguments, keywords))
 
     _around(Kernel, "__call__", launch)
 
@@ -110,7 +127,13 @@ def _count_checks(record: Recorder) -> None:
         record(count="checks")
         return original(*arguments, **keywords)
 
-    for owner, name in ((torch.testing, "assert_close"), (torch, "allclose"), (torch, "isclose"), (torch, "equal"), (profiler, "assert_close")):
+    for owner, name in (
+        (torch.testing, "assert_close"),
+        (torch, "allclose"),
+        (torch, "isclose"),
+        (torch, "equal"),
+        (profiler, "assert_close"),
+    ):
         _around(owner, name, check)
 
 
@@ -135,7 +158,7 @@ def installed(record: Recorder, options: argparse.Namespace) -> Iterator[None]:
     os.environ["TILECC_CACHE_DIR"] = str(record.folder / "cache")
     torch.manual_seed(0)
     _watch_compiling(record, options)
-    _watch_launches(record, options.device)
+    _watch_launches(record, options)
     _shorten_timing(options.configs)
     if options.device == "none":
         pretend.skip_checks()

@@ -35,7 +35,7 @@ def read(program: str, folder: Path, ending: str, seconds: float) -> list[Result
     for text in (folder / "events").read_text().splitlines():
         event = json.loads(text) if text.endswith("}") else {}
         case = event.pop("case", case)
-        result = cases.setdefault(case, {"kernels": 0, "launches": 0, "checks": 0, "finished": False})
+        result = cases.setdefault(case, {"kernels": 0, "launched": 0, "checks": 0, "finished": False})
         _merge(result, event)
     if len(cases) > 1 and is_good({"status": "passed", **cases.get("", {})}):
         cases.pop("", None)
@@ -47,6 +47,9 @@ def read(program: str, folder: Path, ending: str, seconds: float) -> list[Result
         complaint = next((line for line in output.splitlines() if _COMPLAINT.search(line)), None)
         if result["status"] == "passed" and not name and complaint:
             result.update(status="wrong", cause="it printed a failed check", detail=complaint[:300])
+        differences = [verdict for verdict in result.get("evaluator", ()) if verdict.startswith("differs")]
+        if result["status"] == "passed" and differences and not result["checks"]:
+            result.update(status="wrong", cause=f"the evaluator {differences[0]}")
         result.pop("doing", None)
         results.append(
             {"program": program, "case": name, **result, "seconds": round(seconds, 1), "output": output[-1500:]}
@@ -55,6 +58,9 @@ def read(program: str, folder: Path, ending: str, seconds: float) -> list[Result
 
 
 def _merge(result: Result, event: Result) -> None:
+    for key in ("evaluator", "notes"):
+        if key in event:
+            result.setdefault(key, []).append(event.pop(key))
     if "count" in event:
         result[event.pop("count")] += 1
     if "status" in event and _WORST_FIRST.index(event["status"]) >= _WORST_FIRST.index(result.get("status", "skipped")):
@@ -66,6 +72,8 @@ def line(result: Result) -> str:
     """A result in brief."""
     name = "::".join(filter(None, (result["program"], result.get("case"))))
     counts = f"{result.get('kernels', 0)} kernels, {result.get('seconds', 0)} s"
+    verdicts = Counter(verdict.split()[0].rstrip(":") for verdict in result.get("evaluator", ()))
+    counts += "".join(f", evaluator {verdict} {count}" for verdict, count in verdicts.items())
     return f"{result['status']:9}{name} ({counts}) {result.get('cause', '')[:200]}".rstrip()
 
 
