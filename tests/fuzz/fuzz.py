@@ -71,7 +71,8 @@ def main():
     parser.add_argument("--seconds", type=int, default=60, help="for each format")
     settings = parser.parse_args()
     subprocess.run(["cmake", "-S", ROOT / "tests" / "fuzz", "-B", BUILD, "-DCMAKE_C_COMPILER=clang"], check=True)
-    subprocess.run(["cmake", "--build", BUILD, "--parallel", "2"], check=True)
+    targets = [f"fuzz_{name}" for name in settings.formats]
+    subprocess.run(["cmake", "--build", BUILD, "--parallel", "2", "--target", *targets], check=True)
     return any(fuzz(name, settings.seconds) for name in settings.formats)
 
 

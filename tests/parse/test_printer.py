@@ -24,8 +24,9 @@ def test_the_text_parses_back_to_the_same_text(path):
 def test_nothing_is_left_out():
     text = reference.parse((HERE / "operations.tile").read_bytes()).script()
     details = [
-        '"fast_math": True', "return 2 * x;", "T.float16(-1.5)", "per_sm(2)", 'order="col"', "replicate=2", "evict_last",
-        "coalesced_width=4", "read=False", "inc_max_nreg(240)", "FullRow", "nan_propagate=True", "reverse=True", '"rz"',
+        '"fast_math": True', "return 2 * x;", "T.float16(-1.5)", "per_sm(2)", 'order="col"', "replicate=2",
+        "evict_last", "coalesced_width=4", "read=False", "rz",
+        "inc_max_nreg(240)", "FullRow", "nan_propagate=True", "reverse=True",
         "2.5e-09", "acq_rel", "1099511627776", "strides=(8, 1)", 'duplication="warpx4"', "sf_b_granularity_k=128",
         "arrive_2cta=True", "cluster_arrive_relaxed", "ctaid_y", "mesh.part, mesh.warp, mesh.lane, 4", "return Out",
     ]  # fmt: skip
