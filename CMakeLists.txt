@@ -33,6 +33,13 @@ add_library(tilecc_pending STATIC cmake/pending.c)
 target_include_directories(tilecc_pending PRIVATE include src)
 target_link_libraries(tilecc_core PUBLIC tilecc_pending)
 
+# The simulator's loops over lanes must vectorise, whatever the build type.
+file(GLOB_RECURSE simulator_sources src/sim/*.c)
+list(FILTER simulator_sources EXCLUDE REGEX "/src/sim/read/")
+if(NOT TILECC_SANITIZE)
+  set_property(SOURCE ${simulator_sources} PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize -fno-math-errno -fno-trapping-math)
+endif()
+
 # Exported kernels carry the text of these two headers.
 set(support_headers src/runtime/cuda_abi.h src/runtime/export_support.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${support_headers})

@@ -2,12 +2,6 @@
 #include "base/context.h"
 #include "plan/plan.h"
 
-#define MISSING(name)                                                                                                  \
-    __attribute__((weak)) void name(void);                                                                             \
-    void name(void) {                                                                                                  \
-        __builtin_trap();                                                                                              \
-    }
-
 __attribute__((weak)) void plan_function(Compilation *compilation) {
     fail_as(compilation->ir->context, FAULT_INTERNAL, NOWHERE, "this build has no planner");
 }
@@ -28,8 +22,3 @@ __attribute__((weak)) const char *report_json(const Compilation *compilation) {
     return report_text(compilation);
 }
 
-MISSING(tilecc_sim_status_name)
-MISSING(tilecc_sim_parse)
-MISSING(tilecc_sim_free)
-MISSING(tilecc_sim_run)
-MISSING(tilecc_sim_encode_tensor_map)

@@ -5,7 +5,7 @@
 // Each adds its types and functions to the module and returns 0, or -1 with an exception set.
 int native_add_builder(PyObject *module);
 int native_add_runtime(PyObject *module);
-__attribute__((weak)) int native_add_sim(PyObject *module);
+int native_add_sim(PyObject *module);
 int native_add_evaluator(PyObject *module);
 
 static int add_bindings(PyObject *module) {

@@ -1,0 +1,59 @@
+// Addresses moved between state spaces, and between the blocks of a cluster.
+#include "sim/isa/isa.h"
+#include "sim/machine/memory.h"
+
+LANEWISE(into_window, uint32_t, uint64_t, SOURCE_IN(uint64_t, 1) | a)
+
+static uint64_t window_of(Space space) {
+    return space == SPACE_SHARED || space == SPACE_CLUSTER ? SHARED_WINDOW : space == SPACE_LOCAL ? LOCAL_WINDOW : 0;
+}
+
+void sim_decode_cvta(Decoder *decoder) {
+    bool from_generic = sim_take(decoder, "to");
+    uint64_t window = window_of(sim_take_space(decoder));
+    PtxType type = sim_take_type(decoder);
+    Value result = sim_result(decoder, 0, type), address = sim_source(decoder, 1, type);
+    if (window)
+        sim_emit_compute(decoder, into_window, SPREAD_ALL,
+                         VALUES(result, address, sim_constant(decoder, from_generic ? 0 : window, 64)));
+    else
+        sim_emit_move(decoder, result, address);
+}
+
+// The sources are the address and the block's rank.
+static uint64_t is_in_space(const Instruction *in, const uint64_t *sources) {
+    uint64_t window = sources[0] & ~(uint64_t)UINT32_MAX;
+    if (window != SHARED_WINDOW && window != LOCAL_WINDOW) window = 0;
+    bool inside =
+        window == window_of(in->space) && (in->space != SPACE_SHARED || shared_rank(sources[0]) == sources[1]);
+    return inside ? UINT32_MAX : 0;
+}
+
+void sim_decode_isspacep(Decoder *decoder) {
+    if (sim_take_any(decoder, "const param param::entry") >= 0)
+        sim_reject(decoder, "that space has no window of its own");
+    Value rank = sim_preset(decoder, PRESET_CLUSTER_RANK, 0, 32);
+    Space space = sim_take_space(decoder);
+    sim_emit_scalar(decoder, is_in_space, SPREAD_ALL,
+                    VALUES(sim_result(decoder, 0, PTX_PRED), sim_source(decoder, 1, PTX_U64), rank))
+        ->space = space;
+}
+
+static uint64_t in_other_block(const Instruction *in, const uint64_t *sources) {
+    (void)in;
+    uint64_t rank = sources[1] < 0xFF ? sources[1] : 0xFF;
+    return (sources[0] & ~(UINT64_C(0xFF) << RANK_SHIFT)) | rank << RANK_SHIFT;
+}
+
+LANEWISE(rank_of, uint32_t, uint32_t, a >> RANK_SHIFT)
+
+void sim_decode_mapa(Decoder *decoder) {
+    sim_take(decoder, "shared::cluster");
+    PtxType type = sim_take_type(decoder);
+    Value address = sim_source(decoder, 1, type);
+    if (!strcmp(decoder->name, "mapa"))
+        sim_emit_scalar(decoder, in_other_block, SPREAD_ALL,
+                        VALUES(sim_result(decoder, 0, type), address, sim_source(decoder, 2, PTX_U32)));
+    else
+        sim_emit_compute(decoder, rank_of, SPREAD_ALL, VALUES(sim_result(decoder, 0, PTX_U32), address));
+}

@@ -1,0 +1,163 @@
+// atom and red. They are atomic on the host too, since other clusters run on other threads.
+#include "sim/isa/isa.h"
+#include "sim/machine/clock.h"
+#include "sim/machine/memory.h"
+#include "sim/machine/undefined.h"
+
+#include <math.h>
+
+typedef struct {
+    AtomicOperation operation;
+    PtxType type; // not a pair
+    bool flush;   // f32 sums in global memory lose their subnormals
+    uint64_t value, replacement;
+} Update;
+
+static double flush_single(double value) {
+    return fabs(value) < 0x1p-126 ? copysign(0, value) : value;
+}
+
+static uint64_t combine_floats(const Update *update, uint64_t old) {
+    double a = sim_decode(update->type, old), b = sim_decode(update->type, update->value);
+    double result = update->operation != ATOMIC_ADD ? sim_float_extreme(a, b, update->operation == ATOMIC_MAX, false)
+                    : update->flush                 ? flush_single(flush_single(a) + flush_single(b))
+                                                    : a + b;
+    return sim_encode(update->type, result, ROUND_EVEN, false);
+}
+
+static uint64_t combine(const Update *update, uint64_t old) {
+    if (is_float(update->type) && update->operation <= ATOMIC_MAX) return combine_floats(update, old);
+    uint64_t value = update->value, bias = is_signed(update->type) ? UINT64_C(1) << (type_bits(update->type) - 1) : 0;
+    switch (update->operation) {
+    case ATOMIC_ADD: return old + value;
+    case ATOMIC_MIN: return (value ^ bias) < (old ^ bias) ? value : old;
+    case ATOMIC_MAX: return (value ^ bias) > (old ^ bias) ? value : old;
+    case ATOMIC_INC: return old >= value ? 0 : old + 1;
+    case ATOMIC_DEC: return old == 0 || old > value ? value : old - 1;
+    case ATOMIC_AND: return old & value;
+    case ATOMIC_OR: return old | value;
+    case ATOMIC_XOR: return old ^ value;
+    case ATOMIC_EXCH: return value;
+    default: return old == value ? update->replacement : old;
+    }
+}
+
+// Returns the old value.
+static uint64_t apply(void *memory, const Update *update) {
+#define APPLY(Word)                                                                                                    \
+    do {                                                                                                               \
+        Word old = __atomic_load_n((Word *)memory, __ATOMIC_RELAXED);                                                  \
+        while (!__atomic_compare_exchange_n((Word *)memory, &old, (Word)combine(update, old), true, __ATOMIC_SEQ_CST,  \
+                                            __ATOMIC_RELAXED))                                                         \
+            continue;                                                                                                  \
+        return old;                                                                                                    \
+    } while (0)
+    switch (type_bits(update->type)) {
+    case 8: APPLY(uint8_t);
+    case 16: APPLY(uint16_t);
+    case 32: APPLY(uint32_t);
+    default: APPLY(uint64_t);
+    }
+#undef APPLY
+}
+
+void sim_reduce_into(uint8_t *memory, const uint8_t *values, size_t bytes, AtomicOperation operation, PtxType type) {
+    size_t size = (size_t)type_bits(type) / 8;
+    for (size_t at = 0; at + size <= bytes; at += size) {
+        Update update = {operation, type, type == PTX_F32, 0, 0};
+        memcpy(&update.value, values + at, size);
+        apply(memory + at, &update);
+    }
+}
+
+// Applies one register of a vector, and returns what was there.
+static uint64_t apply_register(const Instruction *in, uint8_t *memory, bool global, uint64_t value,
+                               uint64_t replacement) {
+    PtxType type = element_of(in->type);
+    uint64_t old = 0;
+    for (int shift = 0; shift < type_bits(in->type); shift += type_bits(type)) {
+        Update update = {(AtomicOperation)in->operation, type, global && type == PTX_F32,
+                         value >> shift & low_bits(type_bits(type)), replacement};
+        old |= apply(memory + shift / 8, &update) << shift;
+    }
+    return old;
+}
+
+// Returns the undefined bits of the old value. In shared memory they spread; in global memory they are a fault.
+static uint64_t follow_undefined(Warp *warp, const Instruction *in, uint32_t lane, const Place *place, size_t offset,
+                                 Value value) {
+    size_t size = (size_t)type_bits(in->type) / 8;
+    uint64_t old = 0, incoming = undefined_bits(warp, value, lane);
+    if (!place->undefined) {
+        if (incoming)
+            sim_report_undefined(
+                warp, (int)lane, sim_origin_of(warp, value),
+                format_string(&warp->cluster->context, "is written to %s", sim_name_place(warp, place, offset)));
+        return 0;
+    }
+    memcpy(&old, place->undefined + offset, size);
+    uint64_t bits = in->operation == ATOMIC_EXCH ? incoming : old | incoming;
+    if (in->operation == ATOMIC_AND) bits = incoming | (old & lane_of(warp, value, lane));
+    if (in->operation == ATOMIC_OR) bits = incoming | (old & ~lane_of(warp, value, lane));
+    memcpy(place->undefined + offset, &bits, size);
+    return old;
+}
+
+// The sources are the address, `count` values, and for cas the replacement.
+static Step atomic(Warp *warp, const Instruction *in, uint32_t lanes) {
+    const Value *sources = in->operands + in->result_count;
+    size_t size = (size_t)type_bits(in->type) / 8, bytes = size * (size_t)in->count;
+    require_defined(warp, sources[0], lanes, "is used as an address");
+    Access access = sim_access(warp, 0, ACCESS_STRONG_WRITE);
+    sim_before_strong_write(warp, lanes, in->order);
+    uint64_t hash = 0;
+    bool global = false;
+    EACH_LANE (lane, lanes) {
+        Place place = sim_locate(warp, lane, in->space, address_in(warp, sources[0], lane), bytes, bytes, LOCATE_WRITE);
+        global |= place.space == SPACE_GLOBAL;
+        move_to_lane(&access, lane);
+        sim_record(&access, &place, bytes, NULL);
+        for (int i = 0; i < in->count; i++) {
+            size_t offset = size * (size_t)i;
+            uint64_t undefined = follow_undefined(warp, in, lane, &place, offset, sources[1 + i]);
+            uint64_t old = apply_register(in, place.data + offset, global, lane_of(warp, sources[1 + i], lane),
+                                          lane_of(warp, in->operands[in->operand_count - 1], lane));
+            hash = hash * 257 + old + place.address * 31;
+            if (!in->result_count) continue;
+            set_lane(warp, in->operands[i], lane, old);
+            if (undefined) sim_undefine(warp, in->operands[i], lane, undefined, sim_origin_at(warp, &place, offset));
+        }
+    }
+    warp->cluster->progressed |= !in->result_count;
+    if (!in->result_count) return STEP_NEXT;
+    sim_after_strong_read(warp, in->order);
+    return sim_poll(warp, hash, global);
+}
+
+void sim_decode_atomic(Decoder *decoder) {
+    bool returns = !strcmp(decoder->name, "atom");
+    if (!returns && sim_take(decoder, "async")) {
+        sim_decode_async_store(decoder, true);
+        return;
+    }
+    sim_take_cache_hints(decoder);
+    sim_take(decoder, "noftz");
+    Space space = sim_take_space(decoder);
+    int count = sim_take_vector(decoder), operation = sim_take_one(decoder, REDUCTION_NAMES " exch cas");
+    PtxType type = sim_take_type(decoder);
+    if (type_bits(type) < 16 || type_bits(type) > 64) sim_reject(decoder, "it does not take this type");
+    Values values = {0};
+    for (int i = 0; returns && i < count; i++)
+        sim_add(decoder, &values, sim_write(decoder, sim_item(decoder, sim_operand(decoder, 0), i), type));
+    sim_add(decoder, &values, sim_address(decoder, returns, &space));
+    for (int i = 0; i < count; i++)
+        sim_add(decoder, &values, sim_read(decoder, sim_item(decoder, sim_operand(decoder, 1 + returns), i), type));
+    if (operation == ATOMIC_CAS) sim_add(decoder, &values, sim_source(decoder, 3, type));
+    Instruction *in = sim_emit(decoder, atomic, returns ? count : 0, values.count, values.items);
+    in->space = space;
+    in->type = type;
+    in->count = count;
+    in->operation = operation;
+    in->order = sim_take_order(decoder, ORDER_STRONG);
+    in->flags = FLAG_STORES;
+}

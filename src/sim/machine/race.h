@@ -1,0 +1,88 @@
+// Who last used each byte, and whether a new access is known to come after them.
+//
+// A cell stands for 16 bytes. It keeps one history until something touches a part of it, and then one for each part.
+#ifndef TILECC_SIM_MACHINE_RACE_H
+#define TILECC_SIM_MACHINE_RACE_H
+
+#include "sim/machine/machine.h"
+
+enum { CELL_BYTES = 16 };
+
+typedef enum {
+    ACCESS_READ,
+    ACCESS_WRITE,
+    ACCESS_STRONG_READ, // strong accesses never race with each other
+    ACCESS_STRONG_WRITE,
+    ACCESS_ECHO, // a write of the value that an unordered write had just put there
+} AccessKind;
+
+typedef struct {
+    uint32_t time;  // 0 for no access
+    uint32_t agent; // for threads, the first of the warp
+    uint32_t who;   // for threads, a set of lanes; otherwise the thread that issued the operation
+    uint32_t pc : 28, kind : 4;
+} Mark;
+
+typedef struct MarkList {
+    Mark mark;
+    struct MarkList *next;
+} MarkList;
+
+typedef struct {
+    Mark write;
+    MarkList since; // at most one of each kind for each warp or asynchronous agent
+} History;
+
+typedef struct Cell {
+    History whole;
+    History *parts;
+    int part_bytes;
+} Cell;
+
+// Memory that has passed its bounds check.
+typedef struct {
+    Space space;               // global, shared or local
+    uint8_t *data, *undefined; // `undefined` has a bit for each bit, and is NULL for global memory
+    Block *block;
+    uint64_t address; // within the block or the thread, unless global
+    bool watched;
+} Place;
+
+typedef struct {
+    Warp *warp;
+    int lane;
+    Mark mark;
+    const Knowledge *views[WARPGROUP_WARPS]; // each must know of an earlier access
+    int view_count;
+    bool async_proxy; // ordinary writes must be followed by a proxy fence
+    bool in_order;    // it follows its own agent's earlier operations
+
+    // What is being recorded. Without a place it is tensor memory, and `offset` is a tensor-memory address.
+    const Place *place;
+    const uint8_t *new_data;
+    size_t offset, bytes;
+} Access;
+
+// An access by one thread, at the instruction that its warp is at.
+Access sim_access(Warp *warp, uint32_t lane, AccessKind kind);
+
+static inline void move_to_lane(Access *access, uint32_t lane) {
+    access->lane = (int)lane;
+    access->mark.who = 1U << lane;
+}
+
+// An access by an asynchronous operation that the thread issues.
+Access sim_async_access(Warp *warp, uint32_t lane, AccessKind kind, uint32_t agent, uint32_t time);
+
+// Checks and records an access. For a write, call it before the bytes change, with the new ones (or NULL).
+void sim_record(Access *access, const Place *place, size_t bytes, const void *new_data);
+
+void sim_record_in(Access *access, History *history);
+
+// Whether the access is known to come after the marked one.
+bool sim_comes_after(const Access *access, const Mark *mark);
+
+// What the marked access was, and who made it.
+const char *sim_describe_mark(Cluster *cluster, const Mark *mark, const char *verb);
+
+#endif
