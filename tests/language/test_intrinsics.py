@@ -1,0 +1,218 @@
+"""The operations of single threads and warps, compiled and run in the simulator."""
+
+import numpy as np
+import pytest
+from snippets import counting, run, same, zeros
+
+import tilecc
+
+TARGET = "sm_90a"
+LANES = np.arange(32)
+VALUES = (LANES * 7 + 3) % 11
+
+
+def per_lane(expression, dtype="int32", values=VALUES, result="int64"):
+    out = zeros(len(values), dtype=result)
+    x = zeros(len(values), dtype=dtype)
+    x[:] = values
+    run(TARGET, f"x = X[tx]\nOut[tx] = {expression}", f"1, threads={len(values)}", X=x, Out=out)
+    return out
+
+
+def bits(truths):
+    return sum(1 << int(lane) for lane in np.flatnonzero(truths))
+
+
+ACROSS_A_WARP = {
+    "T.shfl_sync(x, 5)": VALUES[5],
+    "T.shfl_sync(x, 1, width=8)": VALUES[LANES // 8 * 8 + 1],
+    "T.shfl_xor(x, 3)": VALUES[LANES ^ 3],
+    "T.shfl_up(x, 2)": VALUES[np.where(LANES < 2, LANES, LANES - 2)],
+    "T.shfl_down(x, 2, 16)": VALUES[np.where(LANES % 16 > 13, LANES, LANES + 2)],
+    "T.warp_reduce_sum(x)": VALUES.sum(),
+    "T.warp_reduce_max(x)": 10,
+    "T.warp_reduce_min(x + 1)": 1,
+    "T.warp_reduce_bitor(x)": 15,
+    "T.warp_reduce_bitand(x | 16)": 16,
+    "T.any_sync(x == 10) + 2 * T.any_sync(x == 11)": 1,
+    "T.all_sync(x < 10) + 2 * T.all_sync(x < 11)": 2,
+    "T.ballot(x > 4)": bits(VALUES > 4),
+    "T.activemask()": 2**32 - 1,
+    "T.match_any_sync(x)": [bits(value == VALUES) for value in VALUES],
+    "T.match_any_sync(T.int64(x) << 40)": [bits(value == VALUES) for value in VALUES],
+    "T.match_all_sync(x // 11) - T.match_all_sync(x)": 2**32 - 1,
+    "T.call_extern(T.uint32, '__match_any_sync', 0xFFFFFFFF, x)": [bits(value == VALUES) for value in VALUES],
+    "T.call_extern(T.int32, '__shfl_xor_sync', 0xFFFFFFFF, x, 1)": VALUES[LANES ^ 1],
+    "T.call_extern(T.int32, '__popc', x)": [bin(value).count("1") for value in VALUES],
+    "T.shuffle_elect(0)": LANES == 0,
+}
+
+
+@pytest.mark.parametrize("expression", ACROSS_A_WARP)
+def test_across_a_warp(expression):
+    same(per_lane(expression), np.broadcast_to(ACROSS_A_WARP[expression], 32))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float8_e4m3fn", "float32", "float64", "int64"])
+def test_a_shuffle_carries_any_type(dtype):
+    same(per_lane("T.shfl_xor(x, 1)", dtype, VALUES - 5, "float64"), VALUES[LANES ^ 1] - 5)
+
+
+def test_votes_across_a_block():
+    votes = "T.syncthreads_count(x < 70) * 100 + T.syncthreads_and(x < 95) * 10 + T.syncthreads_or(x == 95)"
+    same(per_lane(votes, values=np.arange(96)), np.full(96, 7001))
+
+
+def test_conversion_toward_zero():
+    values = np.array([1 + 2**-10 - 2**-20, -1 - 2**-10 + 2**-20, 1e9, -np.inf, 2**-25 * 1.5, 0.5], np.float32)
+    got = per_lane("T.call_extern(T.float16, '__float2half_rz', x)", "float32", values, "float16")
+    same(got, [1, -1, 65504, -np.inf, 0, 0.5])
+
+
+@pytest.mark.parametrize(
+    "name, want",
+    [("add", 5 + 528), ("max", 32), ("min", 1), ("or", 63), ("and", 0), ("xor", 5 ^ 32)],
+)
+@pytest.mark.parametrize("place", ["Out[0]", "s[0]"])
+def test_atomics(name, want, place):
+    out = np.array([5], np.int32)
+    body = f"s = T.alloc_shared((1,), T.int32)\nT.copy(Out, s)\nT.atomic_{name}({place}, tx + 1)\n"
+    run(TARGET, body + ("T.copy(s, Out)" if place == "s[0]" else ""), Out=out)
+    same(out, [want])
+
+
+def test_an_atomic_gives_each_thread_its_own_ticket():
+    count, out = zeros(1), zeros(32)
+    run(TARGET, "Out[tx] = T.atomic_add(Count[0], 1, 'acq_rel', return_prev=True)", Count=count, Out=out)
+    same(np.sort(out), LANES)
+
+
+@pytest.mark.parametrize("dtype, width", [("float32", 4), ("float32", 2), ("float16", 2)])
+def test_vector_atomics_skip_what_lies_outside(dtype, width):
+    a, out = counting(32 * width, dtype=dtype), zeros(31 * width, dtype=dtype)
+    run(TARGET, f"T.atomic_addx{width}(Out[tx * {width}], A[tx * {width}])", "2, threads=32", A=a, Out=out)
+    same(out, 2 * a[:-width])
+
+
+def test_a_flag_hands_data_from_one_block_to_another():
+    data, flag, out = zeros(1), zeros(2), zeros(1)
+    body = """
+        if bx == 0:
+            Data[0] = 42
+            T.atomic_store(Flag[0], 1, "release")
+            T.atomic_store(Flag[2], 1)
+        else:
+            while T.atomic_load(Flag[0], "acquire") == 0:
+                pass
+            Out[0] = Data[0]
+    """
+    run(TARGET, body, "2, threads=1", Data=data, Flag=flag, Out=out)
+    same(out, [42])
+
+
+@pytest.mark.parametrize("elements", [1, 2, 4])
+def test_one_threads_asynchronous_copy_gives_zeros_where_it_is_off_or_outside(elements):
+    a, out = counting(30, elements), counting(32, elements)
+    body = f"""
+        s = T.alloc_shared((32, {elements}), T.int32)
+        T.ptx_cp_async(T.access_ptr(s[31 - tx, 0], "w"), T.access_ptr(A[tx, 0], "r"), {elements}, tx != 3)
+        T.ptx_commit_group()
+        T.ptx_wait_group(0)
+        T.sync_threads()
+        T.copy(s, Out)
+    """
+    run(TARGET, body, A=a, Out=out)
+    same(out[::-1], np.pad(a, [(0, 2), (0, 0)]) * (LANES != 3)[:, None])
+
+
+def test_named_barriers_may_have_any_number():
+    out = zeros(64)
+    body = """
+        s = T.alloc_shared((64,), T.int32)
+        s[tx] = tx
+        T.sync_threads(100, 64)
+        Out[tx] = s[63 - tx]
+    """
+    run(TARGET, body, "1, threads=64", Out=out)
+    same(out, np.arange(64)[::-1])
+
+
+@pytest.mark.parametrize("target, present", [("sm_80", False), ("sm_90a", True)])
+def test_dependent_launch_is_emitted_where_it_exists(target, present):
+    out = zeros(32)
+    ptx = run(target, "T.pdl_sync()\nOut[tx] = 1\nT.pdl_trigger()", Out=out).get_kernel_source()
+    assert ("griddepcontrol.wait" in ptx) == ("griddepcontrol.launch_dependents" in ptx) == present
+    same(out, np.ones(32))
+
+
+def test_dp4a_any_of_and_all_of():
+    a, out = np.array([[1, -2, 3, 127], [5, 6, 0, -128]], np.int8), np.array([10, 0, 0], np.int32)
+    body = """
+        T.dp4a(A[0, 0], A[1, 0], Out[0])
+        Out[1] = T.all_of(A[0, :]) * 2 + T.all_of(A)
+        Out[2] = T.any_of(A[1, 2:3]) * 2 + T.any_of(A)
+    """
+    run(TARGET, body, "1, threads=1", A=a, Out=out)
+    same(out, [10 + 5 - 12 - 127 * 128, 2, 1])
+
+
+@pytest.mark.parametrize("machine", ["evaluator", TARGET])
+def test_random_words_are_philox(machine):
+    out = zeros(2, 4, dtype="uint32")
+    body = """
+        T.rng_init(0, 0)
+        for i in range(4):
+            Out[0, i] = T.rng_rand()
+        T.rng_init(0, 0, off=2)
+        Out[1, 0] = T.rng_rand()
+    """
+    run(machine, body, "1, threads=1", Out=out)
+    same(out, [[0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8], [0xBC57AC4C, 0, 0, 0]])  # the published test vector
+
+
+@pytest.mark.parametrize("dist, mean, deviation", [("uniform", 0.5, 12**-0.5), ("normal", 0, 1)])
+def test_random_numbers_have_their_distribution(dist, mean, deviation):
+    out = zeros(128, 16, dtype="float32")
+    body = f"T.rng_init(7)\nfor i in range(16):\n    Out[tx, i] = T.rng_rand_float(dist='{dist}')"
+    run(TARGET, body, "1, threads=128", Out=out)
+    assert len(np.unique(out)) > 2040
+    np.testing.assert_allclose([out.mean(), out.std()], [mean, deviation], atol=0.08 * deviation)
+
+
+def test_print(capfd):
+    body = """
+        f = T.alloc_fragment((2,), T.float16)
+        T.copy(A, f)
+        T.print(f)
+        T.print(A[1:2], "{tail}")
+        if tx == 5:
+            big = T.int64(A[1]) << 40
+            T.print(big)
+            T.print(msg="done")
+    """
+    kernel = run(TARGET, body, A=np.array([-1.5, 2], np.float32))
+    assert sorted(capfd.readouterr().out.splitlines()) == [
+        "block 0, thread 5: big = 2199023255552",
+        "block 0, thread 5: done",
+        "block 0: f[0] = -1.5",
+        "block 0: f[1] = 2",
+        "block 0: {tail}[1] = 2",
+    ]
+    assert "vprintf" not in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize(
+    "statement, says", [("T.device_assert(A[bx, tx] < 64, 'too big')", "too big"), ("assert A[bx, tx] < 64", "< 64")]
+)
+def test_a_failed_assertion_names_its_line_block_and_thread(statement, says):
+    run(TARGET, statement, "2, threads=32", A=counting(2, 32) - 1)
+    with pytest.raises(tilecc.KernelError, match=rf"snippet\.tile:6.*block 1, thread 31: .*{says}") as caught:
+        run(TARGET, statement, "2, threads=32", A=counting(2, 32))
+    assert caught.value.kind == "assert"
+
+
+def test_an_assertion_before_the_kernel_checks_its_arguments():
+    out = zeros(1)
+    with pytest.raises(tilecc.KernelError, match="n must be even"):
+        run(TARGET, "Out[0] = 1", before="assert n % 2 == 0, 'n must be even'", Out=out, n=3)
+    same(out, [0])

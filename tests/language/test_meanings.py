@@ -1,0 +1,333 @@
+"""The language's rules, each on the evaluator and, compiled, on the simulator."""
+
+import numpy as np
+import pytest
+from snippets import build, counting, run, same, zeros
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+ONE_THREAD = "1, threads=1"
+
+
+@pytest.fixture(params=["evaluator", "sm_90a"])
+def machine(request):
+    return request.param
+
+
+@pytest.mark.parametrize(
+    "left, right, result",
+    [
+        ("float16", "float32", "float32"),
+        ("bfloat16", "float16", "float16"),
+        ("float8_e4m3fn", "bfloat16", "bfloat16"),
+        ("float4_e2m1fn", "float8_e5m2", "float8_e5m2"),
+        ("int64", "float16", "float16"),
+        ("int8", "int32", "int32"),
+        ("uint8", "int16", "int16"),
+        ("int32", "uint32", "uint32"),
+        ("bool", "int8", "int8"),
+        ("bool", "bool", "int32"),
+    ],
+)
+def test_promotion(left, right, result):
+    build(f"assert (x + y).dtype == T.{result} and (y * x).dtype == T.{result}", f"x: T.{left}, y: T.{right}")
+
+
+@pytest.mark.parametrize(
+    "dtype, number, result",
+    [
+        ("float16", "2", "float16"),
+        ("float16", "2.0", "float32"),
+        ("uint8", "2", "int32"),
+        ("uint32", "2", "uint32"),
+        ("int32", "1 << 40", "int64"),
+        ("int64", "0.5", "float32"),
+    ],
+)
+def test_promotion_with_plain_numbers(dtype, number, result):
+    build(f"assert (x * ({number})).dtype == T.{result}", f"x: T.{dtype}")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    "-7 // 2; -7 % 3; 7 % -3; 7 / 2; 2 ** 10; 2 ** -1; -7.5 // 2; -7.5 % 2; -9 >> 1; 3 << 4; ~5; True + True; 1 < 1.5; "
+    "(1, 2, 3)[-1]; len((1, 2, 3, 4)[::-2]); len((1,) * 3 + (2,)); 2 in (1, 2); 'a' < 'b'; max(1, 2.5); 0 or 3".split("; "),
+)
+def test_plain_values_follow_python(expression):
+    out = zeros(1, dtype="float64")
+    run("evaluator", f"Out[0] = {expression}", ONE_THREAD, Out=out)
+    assert out[0] == eval(expression)
+
+
+def test_a_plain_float_is_rounded_once(machine):
+    x = np.ones(1)
+    run(machine, "X[0] = X[0] * 0.1", ONE_THREAD, X=x)
+    assert x[0] == 0.1
+
+
+def test_division_rounds_down_unless_asked(machine):
+    a, out = np.array([-7, 7], np.int32), zeros(6)
+    body = """
+        for i, x in enumerate((A[0] // 2, A[0] % 2, A[1] // -2, T.truncdiv(A[0], 2), T.truncmod(A[0], 2), T.ceildiv(A[0], 2))):
+            Out[i] = x
+    """
+    run(machine, body, ONE_THREAD, A=a, Out=out)
+    same(out, [-4, 1, -4, -3, -1, -3])
+
+
+def test_a_name_keeps_what_it_read_and_a_variable_changes(machine):
+    a = counting(6)
+    body = """
+        x = A[0]
+        A[0] = 10
+        A[1] = x
+        v = T.alloc_var(T.int32)
+        w = T.alloc_var(T.int32, init=7)
+        for i in range(4):
+            v += i
+        kept = v
+        v, w = w, v
+        A[2], A[3], A[4] = v, w, kept
+        A[5], A[0] = A[0], A[5]
+    """
+    run(machine, body, ONE_THREAD, A=a)
+    same(a, [6, 1, 7, 6, 6, 10])
+
+
+@pytest.mark.parametrize("bounds", [(5,), (2, 9), (1, 10, 4), (9, 0, -3), (9, 0, -2), (4, 4), (6, 2)])
+def test_ranges_known_only_at_run_time(machine, bounds):
+    out = zeros(12)
+    body = f"""
+        count = T.alloc_var(T.int32)
+        for i in range({", ".join(f"B[{n}]" for n in range(len(bounds)))}):
+            count += 1
+            Out[i] = count
+    """
+    run(machine, body, ONE_THREAD, B=np.array(bounds, np.int32), Out=out)
+    assert list(np.argsort(out)[12 - np.count_nonzero(out) :]) == list(range(*bounds))
+
+
+def test_while_break_and_continue(machine):
+    out = zeros(10)
+    body = """
+        i = T.alloc_var(T.int32)
+        while i < 9:
+            i += 1
+            if i % 2 == 0:
+                continue
+            if i > 6:
+                break
+            Out[i] = i
+    """
+    run(machine, body, ONE_THREAD, Out=out)
+    same(out, [0, 1, 0, 3, 0, 5, 0, 0, 0, 0])
+
+
+def test_continue_ends_one_parallel_iteration(machine):
+    out = zeros(100)
+    run(machine, "for i in T.Parallel(100):\n    if i % 3:\n        continue\n    Out[i] = 1", Out=out)
+    same(out, np.arange(100) % 3 == 0)
+
+
+def test_a_let_between_parallel_loops_is_read_before_the_inner_one_writes(machine):
+    a = counting(8, 16)
+    want = a - a[:, :1]
+    run(machine, "for i in T.Parallel(8):\n    x = A[i, 0]\n    for j in T.Parallel(16):\n        A[i, j] -= x", A=a)
+    same(a, want)
+
+
+def test_directly_nested_parallel_loops_merge():
+    body = "for i in T.Parallel(8):\n    x = B[i]\n    for j in T.Parallel(16):\n        A[i, j] = x"
+    assert "T.Parallel(8, 16)" in build(body, "A: T.Tensor((8, 16), T.int32), B: T.Tensor((8,), T.int32)").script()
+
+
+def test_locals_are_filled_and_copied_by_each_thread(machine):
+    a, out = counting(32, 4), zeros(32, 4)
+    body = """
+        mine = T.alloc_local((4,), T.int32)
+        extra = T.alloc_local((4,), T.int32)
+        T.fill(extra, tx)
+        T.copy(A[tx, 0], mine)
+        for i in T.Parallel(4):
+            mine[i] += extra[i] + A[0, i]
+        Out[31 - tx, :] = mine[0:4]
+    """
+    run(machine, body, A=a, Out=out)
+    same(out[::-1], a + a[0] + np.arange(32)[:, None])
+
+
+def test_negative_indices_wrap_only_when_provable(machine):
+    a, out = counting(4), zeros(3)
+    run(machine, "Out[0] = A[-1]\nOut[1] = A[n]\nOut[2] = A[-1 - tx]", ONE_THREAD, A=a, Out=out, n=-1)
+    same(out, [4, 0, 4])
+
+
+def test_a_slice_whose_bounds_are_loaded_has_a_constant_extent(machine):
+    a, out = counting(64), zeros(16)
+    body = "f = T.alloc_fragment((16,), T.int32)\nT.copy(A[K[0] * 16 : (K[0] + 1) * 16], f)\nT.copy(f, Out)"
+    run(machine, body, A=a, K=np.array([2], np.int32), Out=out)
+    same(out, a[32:48])
+
+
+@pytest.mark.parametrize(
+    "source, want",
+    [
+        ("A[1, 2, 4]", np.s_[1, 2:4, 4:8]),
+        ("A[0:2, 3, 2:6]", np.s_[0:2, 3, 2:6]),
+        ("A[1, 2, 0:4]", np.s_[1, 2:4, 0:4]),
+        ("A[1, 0:n, 0:4]", np.s_[1, 0:2, 0:4]),
+    ],
+)
+def test_copy_extents(machine, source, want):
+    a, out = counting(2, 4, 8), zeros(2, 4)
+    run(machine, f"s = T.alloc_shared((2, 4), T.int32)\nT.copy({source}, s)\nT.copy(s, Out)", A=a, Out=out, n=1)
+    same(out, a[want])
+
+
+def test_transpose(machine):
+    a, out = counting(8, 24), zeros(24, 8)
+    run(machine, "s = T.alloc_shared((24, 8), T.int32)\nT.transpose(A, s)\nT.copy(s, Out)", A=a, Out=out)
+    same(out, a.T)
+
+
+@pytest.mark.parametrize("rows, columns, group", [(2, 9, 8), (3, 4, 2), (5, 3, 8)])
+def test_persistent_workers_visit_every_tile_once(machine, rows, columns, group):
+    out = zeros(rows + 1, columns + 8)
+    body = f"for y, x in T.Persistent([{rows}, {columns}], 4, bx, {group}):\n    T.atomic_add(Out[y, x], 1)"
+    run(machine, body, "4, threads=1", Out=out)
+    same(out, np.pad(np.ones((rows, columns)), [(0, 1), (0, 8)]))
+
+
+@pytest.mark.parametrize("column_major", [False, True])
+def test_the_tile_scheduler_visits_every_tile_once(machine, column_major):
+    out = zeros(6, 8)
+    body = f"""
+        walk = T.PersistentTileScheduler(5, 7, swizzle_size=3, column_major={column_major})
+        walk.init(bx)
+        while walk.valid():
+            T.atomic_add(Out[walk.m_idx, walk.n_idx], 1)
+            walk.next_tile()
+    """
+    run(machine, body, "4, threads=1", Out=out)
+    same(out, np.pad(np.ones((5, 7)), [(0, 1), (0, 1)]))
+
+
+def test_threads_have_three_indices_and_warpgroups(machine):
+    out = zeros(4, 3, 32)
+    body = "x, y, z = T.get_thread_bindings()\nwith T.ws(0, 2):\n    Out[z, y, x] = T.get_warp_idx() + 1"
+    run(machine, body, "1, threads=(32, 3, 4)", Out=out)
+    same(out.reshape(12, 32)[:, 5], [1, 2, 3, 4, 0, 0, 0, 0, 9, 10, 11, 12])
+
+
+def test_a_ring_in_another_order_with_views_and_layouts(machine):
+    out = zeros(3, 8)
+    body = """
+        a = T.alloc_shared((2, 4), T.int32)
+        b = T.alloc_shared((2, 4), T.int32)
+        T.annotate_layout({a: T.Layout((2, 4), lambda i, j: [j, i])})
+        for k in range(2):
+            for i, j in T.Parallel(2, 4):
+                (a, b)[k][i, j] = 100 * k + 4 * i + j
+        for k in range(2):
+            T.copy(T.reshape((b, a)[k], (8,)), Out[k, :])
+        T.copy(T.reshape(b, (8,)), Out[2, :])
+    """
+    run(machine, body, Out=out)
+    same(out, np.arange(8) + np.array([[100], [0], [100]]))
+
+
+def test_a_reduction_of_a_ring_member_keeps_its_dimension(machine):
+    a, out = counting(4, 8), zeros(2, 8)
+    body = """
+        ring = (T.alloc_shared((4, 8), T.int32), T.alloc_shared((4, 8), T.int32))
+        sums = T.alloc_fragment((8,), T.int32)
+        T.copy(A, ring[n])
+        T.reduce_sum(ring[1], sums, dim=0)
+        T.copy(sums, Out[0, :])
+        T.reduce_max(ring[n], sums, dim=0)
+        T.copy(sums, Out[1, :])
+    """
+    run(machine, body, A=a, Out=out, n=1)
+    same(out, [a.sum(0), a.max(0)])
+
+
+def test_a_tuple_of_numbers_takes_a_run_time_index(machine):
+    out = zeros(5)
+    run(machine, "Out[tx] = (3, 1, 4, 1, 5)[tx]", "1, threads=5", Out=out)
+    same(out, [3, 1, 4, 1, 5])
+
+
+@pytest.mark.parametrize("op, want", [("sum", 100 + 36), ("max", 100), ("min", 1), ("bitxor", 100 ^ 8)])
+def test_a_reducers_starting_value_counts_once(machine, op, want):
+    out = zeros(1)
+    body = f"""
+        pending = T.alloc_reducer((1,), T.int32, op="{op}")
+        total = T.alloc_fragment((1,), T.int32)
+        T.reducer_init(pending, 100)
+        for i in T.Parallel(8):
+            T.reducer_update(pending[0], A[i])
+        T.finalize_reducer(pending, total)
+        T.copy(total, Out)
+    """
+    run(machine, body, "1, threads=64", A=counting(8), Out=out)
+    same(out, [want])
+
+
+def test_a_reducer_in_the_old_spelling_can_be_filled_again(machine):
+    a, out = counting(2, 40), zeros(2)
+    body = """
+        total = T.alloc_reducer((1,), T.int32, replication="all")
+        for k in range(2):
+            T.fill(total, 0)
+            for i in T.Parallel(40):
+                total[0] += A[k, i]
+            T.finalize_reducer(total)
+            Out[k] = total[0]
+    """
+    run(machine, body, "1, threads=64", A=a, Out=out)
+    same(out, a.sum(1))
+
+
+def test_a_layout_on_a_tensor_moves_its_elements(machine):
+    a, out = counting(6, 8), zeros(6, 8)
+    body = """
+        T.annotate_layout({Out: T.Layout((6, 8), lambda i, j: [j // 4, i, j % 4])})
+        f = T.alloc_fragment((4, 8), T.int32)
+        T.copy(A[bx * 4, 0], f)
+        T.atomic_add(Out[bx * 4, 0], f)
+    """
+    run(machine, body, "2, threads=32", A=a, Out=out)
+    same(out.reshape(2, 6, 4), a.reshape(6, 2, 4).transpose(1, 0, 2))
+
+
+@pytest.mark.parametrize(
+    "layout, owner",
+    [
+        ("T.Fragment((4, 8), lambda i, j: (4 * j + i, 0))", lambda i, j: 4 * j + i),
+        ("T.Fragment((8,), forward_thread_fn=lambda j: 7 - j)", lambda i, j: 7 - j),
+        ("T.Fragment((4, 2), lambda i, j: (i, j)).repeat([1, 4], True)", lambda i, j: i + j // 2 * 4),
+    ],
+)
+def test_a_loop_layout_says_which_thread_runs_each_iteration(layout, owner):
+    out = zeros(4, 8)
+    run("sm_90a", f"for i, j in T.Parallel(4, 8, loop_layout={layout}):\n    Out[i, j] = tx", Out=out)
+    same(out, np.fromfunction(owner, (4, 8)))
+
+
+def test_a_layout_of_lower_rank_repeats_over_the_leading_dimensions():
+    body = "s = T.alloc_shared((3, 4, 8), T.int32)\nT.annotate_layout({s: T.Layout((4, 8), lambda i, j: [j, i])})\n"
+    assert "lambda i0, i1, i2: [i0 * 32 + i1 + i2 * 4]" in build(body + "T.clear(s)").script()
+
+
+def test_a_tensor_at_an_address_in_a_table(machine):
+    rows, out = counting(2, 8), zeros(8)
+    table = np.array([rows.ctypes.data + 32], np.int64)
+    run(machine, "T.copy(T.make_tensor(Table[0], (8,), T.int32), Out)", Rows=rows, Table=table, Out=out)
+    same(out, rows[1])
+
+
+def test_limits(machine):
+    out = zeros(6, dtype="float64")
+    values = "T.max_value('float16'), T.min_value('float32'), T.max_value('float8_e4m3fn'), T.min_value('int8'), "
+    values += "T.max_value('uint32'), -T.infinity('bfloat16')"
+    run(machine, f"for i, x in enumerate(({values})):\n    Out[i] = x", ONE_THREAD, Out=out)
+    same(out, [65504, np.finfo(np.float32).min, 448, -128, 2**32 - 1, -np.inf])
