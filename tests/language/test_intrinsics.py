@@ -216,3 +216,33 @@ def test_an_assertion_before_the_kernel_checks_its_arguments():
     with pytest.raises(tilecc.KernelError, match="n must be even"):
         run(TARGET, "Out[0] = 1", before="assert n % 2 == 0, 'n must be even'", Out=out, n=3)
     same(out, [0])
+
+
+@pytest.mark.parametrize("machine", ["evaluator", TARGET])
+@pytest.mark.parametrize("half", ["float16", "bfloat16", "float32"])
+def test_pairs(machine, half):
+    a, out = zeros(4, dtype=half), zeros(5, dtype=half)
+    a[:] = [-3, 2, 1, -5]
+    body = f"""
+        pairs = T.alloc_local((2,), T.{half}x2)
+        x = T.{half}x2(A[0], A[1])
+        y = T.alloc_var(T.{half}x2, init=T.{half}x2(A[2], A[3]))
+        pairs[0] = T.max2(T.abs2(x), T.abs2(y))
+        pairs[1] = T.fma2(x, y, T.sub2(x, y))
+        T.copy(T.view(pairs, (4,), T.{half}), Out[0:4])
+        Out[4] = T.extract_lane(T.mul2(pairs[0], x), 1)
+    """
+    run(machine, body, "1, threads=1", A=a, Out=out)
+    same(out, [3, 5, -7, -3, 10])
+
+
+@pytest.mark.parametrize("threads, dim", [((8, 4), 0), ((2, 16), 1), ((5, 12), 0), ((4, 32), 1)])
+def test_a_reduction_across_one_thread_index(threads, dim):
+    a, out = counting(*threads), zeros(*threads)
+    body = f"""
+        index = T.get_thread_bindings()
+        with T.attr(T.comm_reducer(lambda x, y: x + y, [0]), "reduce_scope", 0):
+            T.tvm_thread_allreduce(1, A[index[0], index[1]], True, Out[index[0], index[1]], index[{dim}])
+    """
+    run(TARGET, body, f"1, threads={threads}", A=a, Out=out)
+    same(out, np.broadcast_to(a.sum(dim, keepdims=True), threads))

@@ -57,7 +57,7 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name == "__all__":
         return __dir__()
-    if name.startswith("_"):
+    if name.startswith("_") and name not in _values.NAMES:
         raise AttributeError(name)
     found = globals()[name] = _values.look_up(name)
     return found

@@ -28,9 +28,16 @@ Value *build_tile(Builder *b, const Args *args) {
     int rank = want_shape(b, arg(args, "shape"), "the shape", shape);
     int scope = arg_choice(b, args, "scope", "shared|shared.dyn local.fragment local|local.var shared.tmem", -1);
     Space space = scope < 0 ? (Space)args->row->variant : (Space)(SPACE_SHARED + scope);
-    Buffer *buffer = tile_new(b, space, arg_dtype(b, args, "dtype", TYPE_F32), rank, shape);
+    DType half = TYPE_VOID, type = arg(args, "dtype") ? want_storage(b, arg(args, "dtype"), "dtype", &half) : TYPE_F32;
+    Buffer *buffer = tile_new(b, space, type, rank, shape);
+    notes_of(b, buffer)->half = half;
     buffer->duplication = (Duplication)(1 + arg_choice(b, args, "duplication", "warpx4 warpx2_02_13 warpx2_01_23", -1));
     return value_buffer(b, buffer);
+}
+
+Value *build_any_buffer(Builder *b, const Args *args) {
+    const Value *scope = arg(args, "scope");
+    return !scope || !strcmp(want_string(b, scope, "scope"), "global") ? build_workspace(b, args) : build_tile(b, args);
 }
 
 Expr *variable_new(Builder *b, const char *name, Expr *initial) {
@@ -41,12 +48,14 @@ Expr *variable_new(Builder *b, const char *name, Expr *initial) {
 }
 
 Value *build_variable(Builder *b, const Args *args) {
-    DType type = arg_dtype(b, args, "dtype", TYPE_F32);
-    const Value *init = arg(args, "init");
+    DType half, type = want_storage(b, arg(args, "dtype"), "dtype", &half);
+    Value *init = arg(args, "init");
     bool has_init = init && init->kind != TILECC_STRING; // which is the scope, given in its place
     Value *value = value_new(b, TILECC_VARIABLE);
-    value->place =
-        variable_new(b, "variable", has_init ? want_typed(b, init, "init", type) : expr_const(&b->ir, type, 0));
+    value->place = variable_new(b, "variable",
+                                has_init && !half ? want_typed(b, init, "init", type) : expr_const(&b->ir, type, 0));
+    notes_of(b, value->place->buffer)->half = value->half = half;
+    if (has_init && half) store_element(b, value->place, init);
     value->scope = value_buffer(b, value->place->buffer)->scope;
     value->fresh = true;
     return value;
@@ -123,13 +132,16 @@ Value *build_view(Builder *b, const Args *args) {
     const Value *source = arg(args, "src");
     Window window = want_window(b, source, "the source");
     const Buffer *buffer = window.region.buffer;
-    DType type = arg_dtype(b, args, "dtype", buffer->type);
+    DType half = half_in(b, buffer),
+          type = arg(args, "dtype") ? want_storage(b, arg(args, "dtype"), "dtype", &half) : buffer->type;
     Expr *shape[MAX_RANK];
     int rank = buffer->rank - window.hidden;
     memcpy(shape, buffer->shape + window.hidden, sizeof(Expr *) * (size_t)rank);
     if (arg(args, "shape")) rank = want_shape(b, arg(args, "shape"), "the shape", shape);
-    if (window.hidden) return view_stage(b, &window, type, rank, shape);
-    return value_buffer(b, view_new(b, want_buffer(b, source, "the source"), type, rank, shape));
+    Value *view = window.hidden ? view_stage(b, &window, type, rank, shape)
+                                : value_buffer(b, view_new(b, want_buffer(b, source, "the source"), type, rank, shape));
+    notes_of(b, window.hidden ? view->window->region.buffer : view->buffer)->half = half;
+    return view;
 }
 
 // ---- Contents ----

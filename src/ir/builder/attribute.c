@@ -9,12 +9,15 @@ static DType type_of(Builder *b, const Value *value) {
     case TILECC_TENSOR_TYPE: return value->tensor_type->type;
     default:
         return value_place(value) && value->expr != value->place ? value->place->buffer->type
-                                                                 : want_scalar(b, value, "it")->type;
+                                                                 : want_bits(b, value, "it")->type;
     }
 }
 
 static Value *get_dtype(Builder *b, const Args *args) {
-    return value_dtype(b, type_of(b, args->self));
+    const Value *self = args->self;
+    Value *dtype = value_dtype(b, type_of(b, self));
+    dtype->half = self->kind == TILECC_BUFFER ? half_in(b, self->buffer) : self->half;
+    return dtype;
 }
 
 // The variant is the number of bits in the unit.
@@ -99,7 +102,7 @@ static const struct {
     {ON_DTYPE, {".bytes", ROLE_PURE, get_width, NULL, 8, 0}},
     {ON_DTYPE, {".itemsize", ROLE_PURE, get_width, NULL, 8, 0}},
     {ON_AXIS, {".extent", ROLE_PURE, get_extent, NULL, 0, 0}},
-    {ON_DTYPE, {".__call__", ROLE_PURE, build_convert, "value?", 0, 0}},
+    {ON_DTYPE, {".__call__", ROLE_PURE, build_convert, "value? high?", 0, 0}},
     {ON_NUMBER | ON_ELEMENT | ON_AXIS, {".astype", ROLE_PURE, build_cast, "dtype", 0, 0}},
     {ON_TILE, {".scope", ROLE_PURE, get_scope, "", 0, 0}},
     {ON_TILE, {".access_ptr", ROLE_DEVICE, build_address, "access_type? offset? extent?", 0, 0}},

@@ -35,9 +35,9 @@ static Value *captured(Builder *b, const Value *value, const char *name) {
         if (value->expr == value->place) element->expr = element->place;
         return element;
     }
-    Expr *expr = want_scalar(b, value, "the value");
+    Expr *expr = want_bits(b, value, "the value");
     if (b->scope->kernel && expr_is_unwieldy(b, expr)) expr = block_let(&b->ir, scope_block(b), b->at, name, expr);
-    Value *result = value_expr(b, capture_expr(b, expr, name));
+    Value *result = value_pair(b, capture_expr(b, expr, name), value->half);
     if (value->kind == TILECC_EXPRESSION) {
         result->place = value->place && has_fixed_indices(value->place) ? value->place : NULL;
         result->unnamed = value->unnamed;
@@ -122,5 +122,6 @@ Value *value_reference(Builder *b, Value *value) {
     Value *alias = value_new(b, TILECC_VARIABLE);
     alias->place = capture_place(b, value->place);
     alias->scope = b->scope;
+    alias->half = value->half;
     return alias;
 }

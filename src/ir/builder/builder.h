@@ -106,6 +106,7 @@ typedef struct {
 
 struct tilecc_value {
     tilecc_kind kind;
+    DType half;         // of a pair, or of the dtype of one; else TYPE_VOID
     const char *name;   // that it, or a part of it, was bound to
     const Scope *scope; // it may be used only while this is open; NULL for always
     union {
@@ -145,6 +146,7 @@ struct tilecc_value {
         struct {                // objects
             const char *prefix; // of the names within a namespace, such as "layout."
             struct TileScheduler *scheduler;
+            const struct Combiner *combiner;
         };
     };
 };
@@ -153,6 +155,7 @@ struct tilecc_value {
 typedef struct {
     Value *value;
     bool named;
+    DType half;        // its elements are pairs of these
     Buffer *annotated; // the one among a base and its views that has a layout
 
     struct Ring *ring; // that it is merged into, as this stage
@@ -203,6 +206,7 @@ struct Scope {
     Block *block;
     bool exited, continued; // a loop holds a way out, a `continue`
     const Formula *loop_layout;
+    const struct Combiner *combiner; // that `with T.attr(...)` names
 };
 
 typedef struct {
@@ -273,6 +277,7 @@ bool value_is_scalar(const Value *value); // anything that want_scalar takes
 Expr *value_place(const Value *value);    // the EXPR_ADDRESS of the element that it names, or NULL
 bool expr_is_unwieldy(Builder *b, Expr *expr);
 BufferNotes *notes_of(Builder *b, const Buffer *buffer);
+DType half_in(const Builder *b, const Buffer *buffer); // of its elements, if they are pairs
 
 // Each refuses any other kind of value, calling it `what`.
 int64_t want_int(Builder *b, const Value *value, const char *what, int64_t min, int64_t max);
@@ -390,6 +395,11 @@ void region_fill(Builder *b, const Region *region, Expr *value);
 Stmt *copy_add(Builder *b, Value *source, Value *target); // copy.c
 void copy_to_parallel(Builder *b, Stmt *stmt);
 void copy_finish(Builder *b, Stmt *stmt);
+
+DType want_storage(Builder *b, const Value *value, const char *what, DType *half); // pair.c: a dtype, or a pair's
+Expr *want_bits(Builder *b, const Value *value, const char *what);                 // a scalar, or a pair
+Value *value_pair(Builder *b, Expr *bits, DType half);
+Value *pair_of(Builder *b, DType half, Value *low, Value *high);
 
 void reducer_start(Builder *b, Buffer *reducer, Expr *start); // reduce.c
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y);

@@ -71,7 +71,7 @@ const char *describe_value(Builder *b, const Value *value) {
     case TILECC_INT: return format_string(context, "the integer %" PRId64, value->integer);
     case TILECC_FLOAT: return format_string(context, "the float %g", value->real);
     case TILECC_STRING: return format_string(context, "the string \"%.80s\"", value->text);
-    case TILECC_DTYPE: return format_string(context, "the dtype %s", dtype_name(value->dtype));
+    case TILECC_DTYPE: return format_string(context, "the dtype %s", tilecc_as_string(value));
     case TILECC_TUPLE: return format_string(context, "a tuple of %d", value->count);
     case TILECC_DICT: return "a dict";
     case TILECC_SLICE: return "a slice";

@@ -74,6 +74,9 @@ static const Row ROWS[] = {
     DTYPE("int", TYPE_I32),
     DTYPE("uint", TYPE_U32),
     DTYPE("long", TYPE_I64),
+    {"float16x2", ROLE_DTYPE, NULL, NULL, TYPE_U32, TYPE_F16},
+    {"bfloat16x2", ROLE_DTYPE, NULL, NULL, TYPE_U32, TYPE_BF16},
+    {"float32x2", ROLE_DTYPE, NULL, NULL, TYPE_U64, TYPE_F32},
     {"ptr", ROLE_DTYPE, NULL, NULL, TYPE_I64, true},
     {"handle", ROLE_DTYPE, NULL, NULL, TYPE_I64, true},
     ROW("dtype", ROLE_PURE, build_dtype, "value"),
@@ -143,6 +146,7 @@ static const Row ROWS[] = {
     // ---- Buffers ----
     {"alloc_local", ROLE_DEVICE, build_tile, "shape dtype scope?", SPACE_LOCAL, 0},
     {"alloc_tmem", ROLE_DEVICE, build_tile, "shape dtype duplication?", SPACE_TMEM, 0},
+    ROW("alloc_buffer", ROLE_HOST, build_any_buffer, "shape dtype? scope?"),
     ROW("alloc_var", ROLE_DEVICE, build_variable, "dtype init? scope?"),
     {"alloc_barrier", ROLE_DEVICE, build_barriers, "arrive_count", false, 0},
     {"alloc_cluster_barrier", ROLE_DEVICE, build_barriers, "arrive_count", true, 0},
@@ -266,6 +270,18 @@ static const Row ROWS[] = {
     ROW("likely", ROLE_PURE, build_identity, "value"),
     ROW("meta_var", ROLE_PURE, build_identity, "value"),
 
+    // ---- Pairs ----
+    {"add2", ROLE_PURE, build_pairwise, "x y", 0, 0},
+    {"sub2", ROLE_PURE, build_pairwise, "x y", 1, 0},
+    {"mul2", ROLE_PURE, build_pairwise, "x y", 2, 0},
+    {"fma2", ROLE_PURE, build_pairwise, "x y z", 3, 0},
+    {"max2", ROLE_PURE, build_pairwise, "x y", 4, 0},
+    {"min2", ROLE_PURE, build_pairwise, "x y", 5, 0},
+    {"abs2", ROLE_PURE, build_pairwise, "x", 6, 0},
+    ROW("extract_lane", ROLE_PURE, build_lane, "vector lane"),
+    ROW("pack", ROLE_PURE, build_pack, "low high"),
+    ROW("extract", ROLE_PURE, build_extract, "value field dtype"),
+
     // ---- Mathematics ----
     MATH("exp2", MATH_EXP2, "x"),
     MATH("exp", MATH_EXP, "x"),
@@ -384,6 +400,8 @@ static const Row ROWS[] = {
     {"syncthreads_count", ROLE_TILE, build_block_vote, "predicate", COMBINE_SUM, 0},
     {"syncthreads_and", ROLE_TILE, build_block_vote, "predicate", COMBINE_AND, 0},
     {"syncthreads_or", ROLE_TILE, build_block_vote, "predicate", COMBINE_OR, 0},
+    ROW("comm_reducer", ROLE_DEVICE, build_combiner, "combiner identity"),
+    ROW("tvm_thread_allreduce", ROLE_TILE, build_allreduce, "count value condition result index dtype?"),
 
     // ---- Atomics ----
     {"atomic_add", ROLE_DEVICE, build_atomic, ATOMIC, COMBINE_SUM, 0},
@@ -423,7 +441,7 @@ static const Row ROWS[] = {
     IGNORED("no_set_max_nreg"),
     IGNORED("disable_warp_group_reg_alloc"),
     IGNORED("warpgroup_fence_operand"),
-    ROW("attr", ROLE_FRAME, build_transparent, "*arguments **"),
+    ROW("attr", ROLE_FRAME, build_transparent, "node? attr_key? value?"),
     ROW("ws_op", ROLE_FRAME, build_transparent, "op_id"),
     CONSTANT("WSID"),
     OPAQUE("WSRole"),
@@ -451,7 +469,8 @@ static Value *value_of_row(Builder *b, const Row *row) {
     if (row->role == ROLE_CONSTANT) return value_string(b, row->name);
     if (row->role != ROLE_DTYPE) return value_operation(b, row, NULL);
     Value *value = value_dtype(b, (DType)row->variant);
-    value->is_pointer = row->detail;
+    value->is_pointer = row->variant == TYPE_I64 && row->detail;
+    if (!value->is_pointer) value->half = (DType)row->detail;
     return value;
 }
 

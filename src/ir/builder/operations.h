@@ -20,7 +20,8 @@ Handler build_kernel, build_launch_query, build_thread_binding, build_worker_ind
 Handler build_loop, build_grid, build_persistent, build_parallel, build_scheduler;
 
 // allocate.c
-Handler build_tile, build_variable, build_barriers, build_view, build_fill, build_safe_values, build_address;
+Handler build_tile, build_any_buffer, build_variable, build_barriers, build_view, build_fill, build_safe_values,
+    build_address;
 
 // copy.c
 Handler build_copy, build_im2col, build_four_rows, build_four_rows_bytes, build_transpose, build_async_vector;
@@ -37,6 +38,10 @@ enum { LIMIT_LEAST, LIMIT_GREATEST, LIMIT_INFINITY };
 Handler build_operator, build_unary, build_math, build_round, build_extreme, build_clamp, build_ceiling,
     build_truncated, build_select, build_cast, build_convert, build_reinterpret, build_limit, build_dtype,
     build_coordinates, build_dot4, build_identity, build_nothing, build_opaque;
+
+// pair.c, allreduce.c
+Handler build_pairwise, build_lane, build_pack, build_extract;
+Handler build_combiner, build_allreduce;
 
 // sync.c, warp.c, atomic.c
 Handler build_call, build_sync_threads, build_registers, build_store_wait, build_cancelled;

@@ -72,6 +72,7 @@ static Ring *ring_of(Builder *b, Buffer *const *members, int count) {
     }
     ring->whole = members[0]->arrivals ? joined_barriers(b, ring) : stacked(b, ring, members[0]);
     ring->whole->name = ring_name(b, ring);
+    notes_of(b, ring->whole)->half = half_in(b, members[0]);
     vec_push(&b->context, &scope_kernel(b)->rings, ring);
     return ring;
 }

@@ -26,7 +26,10 @@ Value *build_opaque(Builder *b, const Args *args) {
 // ---- Types ----
 
 Value *build_dtype(Builder *b, const Args *args) {
-    return value_dtype(b, arg_dtype(b, args, "value", TYPE_F32));
+    DType half;
+    Value *dtype = value_dtype(b, want_storage(b, arg(args, "value"), "the value", &half));
+    dtype->half = half;
+    return dtype;
 }
 
 static Value *converted(Builder *b, const Value *value, DType type) {
@@ -44,6 +47,9 @@ static Value *converted(Builder *b, const Value *value, DType type) {
 Value *build_convert(Builder *b, const Args *args) {
     if (!arg(args, "value") || args->self->is_pointer) return args->self;
     b->row = NULL;
+    Value *low = arg(args, "value"), *high = arg(args, "high");
+    if (args->self->half) return pair_of(b, args->self->half, low, high ? high : low);
+    if (high) builder_refuse(b, "T.%s takes one value", dtype_name(args->self->dtype));
     return converted(b, arg(args, "value"), args->self->dtype);
 }
 
@@ -55,12 +61,12 @@ Value *build_cast(Builder *b, const Args *args) {
 
 Value *build_reinterpret(Builder *b, const Args *args) {
     bool swapped = !value_is_scalar(arg(args, "value")) && value_is_scalar(arg(args, "dtype")); // the old order
-    Expr *value = want_scalar(b, arg(args, swapped ? "dtype" : "value"), "the value");
-    DType type = want_dtype(b, arg(args, swapped ? "value" : "dtype"), "dtype");
+    Expr *value = want_bits(b, arg(args, swapped ? "dtype" : "value"), "the value");
+    DType half, type = want_storage(b, arg(args, swapped ? "value" : "dtype"), "dtype", &half);
     if (dtype_bits(type) != dtype_bits(value->type))
         builder_refuse(b, "%s has %d bits, but %s has %d", dtype_name(value->type), dtype_bits(value->type),
                        dtype_name(type), dtype_bits(type));
-    return value_expr(b, expr_reinterpret(&b->ir, type, value));
+    return value_pair(b, expr_reinterpret(&b->ir, type, value), half);
 }
 
 static double greatest_finite(DType type) {

@@ -104,8 +104,9 @@ Value *build_arm(Builder *b, const Args *args) {
 }
 
 Value *build_transparent(Builder *b, const Args *args) {
-    (void)args;
-    scope_open(b, SCOPE_WITH, NULL, b->scope->block);
+    const Value *subject = arg(args, "node");
+    Scope *scope = scope_open(b, SCOPE_WITH, NULL, b->scope->block);
+    if (subject && subject->kind == TILECC_OBJECT) scope->combiner = subject->combiner;
     return NULL;
 }
 

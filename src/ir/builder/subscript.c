@@ -24,7 +24,11 @@ void store_element(Builder *b, Expr *place, Value *value) {
     require_plain_memory(b, buffer);
     if (buffer->partial && !notes_of(b, buffer)->partial)
         builder_refuse(b, "%s is changed only by T.reducer_update", describe_buffer(b, buffer));
-    if (dtype_is_integer(buffer->type) && value->kind != TILECC_FLOAT) {
+    DType half = half_in(b, buffer);
+    if (half) {
+        if (value->half != half) value = pair_of(b, half, value, value);
+        value = value_expr(b, want_bits(b, value, "the stored value"));
+    } else if (dtype_is_integer(buffer->type) && value->kind != TILECC_FLOAT) {
         DType type = want_scalar(b, value, "the stored value")->type;
         if (dtype_is_float(type))
             builder_warn(b, "a %s is stored in %s, and loses its fraction", dtype_name(type),
@@ -160,6 +164,9 @@ Window want_window(Builder *b, const Value *value, const char *what) {
 Region want_tile(Builder *b, const Value *value, const char *what) {
     Region region = want_window(b, value, what).region;
     if (region.buffer->arrivals) builder_refuse(b, "%s cannot be %s", what, describe_buffer(b, region.buffer));
+    if (half_in(b, region.buffer))
+        builder_refuse(b, "%s, '%s', holds pairs; use a T.view of it as %s", what, region.buffer->name,
+                       dtype_name(half_in(b, region.buffer)));
     if (region.buffer->partial)
         builder_refuse(b, "%s is %s, which holds only partial results until T.finalize_reducer", what,
                        describe_buffer(b, region.buffer));

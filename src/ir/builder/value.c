@@ -34,6 +34,11 @@ BufferNotes *notes_of(Builder *b, const Buffer *buffer) {
     return notes;
 }
 
+DType half_in(const Builder *b, const Buffer *buffer) {
+    const BufferNotes *notes = map_get(&b->notes, buffer);
+    return notes ? notes->half : TYPE_VOID;
+}
+
 // ---- Making values ----
 
 Value *value_new(Builder *b, tilecc_kind kind) {
@@ -118,6 +123,7 @@ Value *value_sizes(Builder *b, int count, Expr *const *sizes) {
 Value *value_element(Builder *b, Expr *place) {
     Value *value = value_expr(b, expr_load(&b->ir, place->buffer, place->args));
     value->place = place;
+    value->half = half_in(b, place->buffer);
     return value;
 }
 
@@ -158,7 +164,7 @@ Expr *value_place(const Value *value) {
 }
 
 static const Expr *constant_of(const Value *value) {
-    return value->kind == TILECC_EXPRESSION && expr_is_const(value->expr) ? value->expr : NULL;
+    return value->kind == TILECC_EXPRESSION && !value->half && expr_is_const(value->expr) ? value->expr : NULL;
 }
 
 tilecc_kind tilecc_kind_of(const tilecc_value *value) {
@@ -193,7 +199,10 @@ bool tilecc_as_float(const tilecc_value *value, double *result) {
 const char *tilecc_as_string(const tilecc_value *value) {
     switch (tilecc_kind_of(value)) {
     case TILECC_STRING: return value->text;
-    case TILECC_DTYPE: return value->is_pointer ? "handle" : dtype_name(value->dtype);
+    case TILECC_DTYPE:
+        if (value->half)
+            return value->half == TYPE_F16 ? "float16x2" : value->half == TYPE_BF16 ? "bfloat16x2" : "float32x2";
+        return value->is_pointer ? "handle" : dtype_name(value->dtype);
     case TILECC_BUFFER: return value->buffer->name;
     case TILECC_OPERATION: return value->row ? value->row->name : NULL;
     case TILECC_EXPRESSION:
@@ -238,6 +247,8 @@ const char *want_string(Builder *b, const Value *value, const char *what) {
 }
 
 DType want_dtype(Builder *b, const Value *value, const char *what) {
+    if (value->kind == TILECC_DTYPE && value->half)
+        builder_refuse(b, "%s cannot be a pair; only on-chip buffers and variables hold pairs", what);
     if (value->kind == TILECC_DTYPE) return value->dtype;
     if (value->kind != TILECC_STRING)
         builder_refuse(b, "%s must be a dtype, but is %s", what, describe_value(b, value));
@@ -252,6 +263,9 @@ DType want_dtype(Builder *b, const Value *value, const char *what) {
 }
 
 Expr *want_scalar(Builder *b, const Value *value, const char *what) {
+    if (value->half)
+        builder_refuse(b, "%s must be a scalar, but is a pair of %s; see T.add2 and T.extract_lane", what,
+                       dtype_name(value->half));
     switch (value->kind) {
     case TILECC_BOOL: return expr_bool(&b->ir, value->integer);
     case TILECC_INT: return expr_int(&b->ir, value->integer);

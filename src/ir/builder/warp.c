@@ -13,9 +13,9 @@ static Expr *shuffled(Builder *b, Callee callee, Expr *mask, Expr *value, Expr *
 Value *build_shuffle(Builder *b, const Args *args) {
     int64_t width = arg_int(b, args, "width", WARP_THREADS, 1, WARP_THREADS);
     if (!is_power_of_two(width)) builder_refuse(b, "width must be a power of two, but is %d", (int)width);
-    Expr *value = want_scalar(b, arg(args, "value"), "the value"),
-         *lane = want_index(b, arg(args, "delta"), "the lane");
-    return value_expr(b, shuffled(b, (Callee)args->row->variant, read_mask(b, args), value, lane, width));
+    Expr *value = want_bits(b, arg(args, "value"), "the value"), *lane = want_index(b, arg(args, "delta"), "the lane");
+    return value_pair(b, shuffled(b, (Callee)args->row->variant, read_mask(b, args), value, lane, width),
+                      arg(args, "value")->half);
 }
 
 Value *build_warp_reduce(Builder *b, const Args *args) {

@@ -1,0 +1,78 @@
+// Pairs of floats, such as bfloat16x2.
+//
+// A pair is held as an unsigned integer twice as wide, and its value remembers the type of its halves. Operations are
+// done on each half in turn; the middle end joins them again where an instruction can.
+#include "ir/builder/operations.h"
+
+DType want_storage(Builder *b, const Value *value, const char *what, DType *half) {
+    if (value->kind == TILECC_STRING && strlen(value->text) > 2 && !strcmp(strchr(value->text, 0) - 2, "x2"))
+        value = name_lookup(b, value->text);
+    *half = value->kind == TILECC_DTYPE ? value->half : TYPE_VOID;
+    return *half ? value->dtype : want_dtype(b, value, what);
+}
+
+Value *value_pair(Builder *b, Expr *bits, DType half) {
+    Value *value = value_expr(b, bits);
+    value->half = half;
+    return value;
+}
+
+Expr *want_bits(Builder *b, const Value *value, const char *what) {
+    if (!value->half || value->kind == TILECC_DTYPE) return want_scalar(b, value, what);
+    return value->expr ? value->expr : load_element(b, value->place);
+}
+
+Value *pair_of(Builder *b, DType half, Value *low, Value *high) {
+    return value_pair(
+        b, expr_pack(&b->ir, want_typed(b, low, "each half", half), want_typed(b, high, "each half", half)), half);
+}
+
+// A scalar serves as both halves.
+static Value *half_of(Builder *b, Value *value, int which) {
+    return value->half ? value_expr(b, expr_extract(&b->ir, value->half, want_bits(b, value, "a pair"), which)) : value;
+}
+
+// The variant is the place in NAMES of the operation that is done on each half.
+Value *build_pairwise(Builder *b, const Args *args) {
+    static const char *const NAMES[] = {"ieee_add", "ieee_sub", "ieee_mul", "fma", "max", "min", "abs"};
+    DType half = args->slots[0].value->half;
+    Value *halves[2];
+    for (int which = 0; which < 2; which++) {
+        Value *operands[3];
+        for (int i = 0; i < args->count; i++) {
+            if (!half || args->slots[i].value->half != half)
+                builder_refuse(b, "it takes pairs of one type, such as float16x2, not %s",
+                               describe_value(b, args->slots[i].value));
+            operands[i] = half_of(b, args->slots[i].value, which);
+        }
+        halves[which] = value_call(b, name_lookup(b, NAMES[args->row->variant]), operands, NULL, args->count);
+    }
+    return pair_of(b, half, halves[0], halves[1]);
+}
+
+Value *build_lane(Builder *b, const Args *args) {
+    Value *pair = arg(args, "vector");
+    if (!pair->half) builder_refuse(b, "it takes a pair, such as a float16x2, not %s", describe_value(b, pair));
+    return half_of(b, pair, (int)arg_int(b, args, "lane", 0, 0, 1));
+}
+
+// ---- The bits themselves ----
+
+Value *build_pack(Builder *b, const Args *args) {
+    Expr *low = want_scalar(b, arg(args, "low"), "low"), *high = want_scalar(b, arg(args, "high"), "high");
+    int bits = dtype_bits(low->type);
+    if (bits != dtype_bits(high->type) || bits > 32 || low->type == TYPE_BOOL || high->type == TYPE_BOOL)
+        builder_refuse(b, "it takes two numbers of one width, up to 32 bits, not %s and %s", dtype_name(low->type),
+                       dtype_name(high->type));
+    return value_expr(b, expr_pack(&b->ir, low, high));
+}
+
+Value *build_extract(Builder *b, const Args *args) {
+    Expr *whole = want_bits(b, arg(args, "value"), "the value");
+    DType type = arg_dtype(b, args, "dtype", TYPE_U8);
+    int fields = dtype_bits(whole->type) / dtype_bits(type);
+    if (fields < 2 || type == TYPE_BOOL)
+        builder_refuse(b, "%s has no fields of %s", dtype_name(whole->type), dtype_name(type));
+    whole = expr_reinterpret(&b->ir, dtype_unsigned(dtype_bits(whole->type)), whole);
+    return value_expr(b, expr_extract(&b->ir, type, whole, (int)arg_int(b, args, "field", 0, 0, fields - 1)));
+}
