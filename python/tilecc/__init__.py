@@ -16,6 +16,8 @@ __all__ = ["CompileError", "KernelError", "cdiv", "next_power_of_2"]
 # Each public name, and the submodule that defines it.
 _HOMES = {
     "Kernel": "kernel",
+    "TensorSupplyType": "profiler",
+    "autotune": "autotuner",
     "compile": "compiling",
     "jit": "compiling",
     "par_compile": "compiling",

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from tilecc.kernel import Kernel
+from tilecc.kernel import Kernel, enrol
 from tilecc.staging import eager
 from tilecc.staging.definition import Definition
 from tilecc.staging.function import PrimFunc, parameter_names
@@ -159,6 +160,7 @@ class JitFunction:
         self._specializations: dict[Any, _Specialization] = {}
         self._run_time: dict[str, Any] = {}
         self._bind: Callable[..., Any] | None = None
+        self._key = enrol(self)
         functools.update_wrapper(self, function, updated=())
 
     def __class_getitem__(cls, _: object) -> type[JitFunction]:
@@ -177,6 +179,10 @@ class JitFunction:
         return inspect.signature(self.func)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+            from tilecc import torch_ops
+
+            return torch_ops.trace_jit(self._key, arguments, keywords)
         if self._bind is not None:
             tensors, settings, rest, more = self._bind(*arguments, **keywords)
             try:

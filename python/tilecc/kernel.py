@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 import os
 import sys
@@ -20,10 +19,16 @@ if TYPE_CHECKING:
 
 _TEXT, _JSON = range(2)
 _allocate_torch = arrays.TORCH.allocate
-_numbers = itertools.count()
 
-# By number, since that is all of a kernel that torch.compile can hold as a constant.
-KERNELS: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+# torch.compile can hold a string as a constant, but not one of our objects.
+CALLABLES: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+def enrol(callee: Any) -> str:
+    """Adds a kernel or a jit function to CALLABLES, and returns its key, which is never used again."""
+    key = os.urandom(8).hex()
+    CALLABLES[key] = callee
+    return key
 
 
 class Parameter(NamedTuple):
@@ -110,8 +115,7 @@ class Kernel:
         self.params = [Parameter(*fields) for fields in self._launcher.parameters()]
         self.out_idx = [index % len(self.params) for index in outputs]
         self.inputs = [parameter for index, parameter in enumerate(self.params) if index not in self.out_idx]
-        self._number = str(next(_numbers))
-        KERNELS[self._number] = self
+        self._key = enrol(self)
 
     def __class_getitem__(cls, _: object) -> type[Kernel]:
         return cls
@@ -125,7 +129,9 @@ class Kernel:
         if keywords:
             arguments = self._in_order(arguments, keywords)
         if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
-            return self._call_traced(arguments)
+            from tilecc import torch_ops
+
+            return torch_ops.trace_kernel(self._key, arguments)
         result = self._launch_direct(arguments, _allocate_torch)
         return self._launch(arguments) if result is NotImplemented else result
 
@@ -133,11 +139,6 @@ class Kernel:
         """The same as a call, but never diverted into a graph that `torch.compile` is building."""
         result = self._launch_direct(arguments, _allocate_torch)
         return self._launch(arguments) if result is NotImplemented else result
-
-    def _call_traced(self, arguments: tuple[Any, ...]) -> Any:
-        from tilecc import torch_ops
-
-        return torch_ops.call_traced(self._number, arguments)
 
     @property
     def torch_op(self) -> Any:

@@ -5,14 +5,17 @@ Imported only once PyTorch is.
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import operator
 import re
 from typing import Any
 
 import torch
 
 from tilecc import arrays
-from tilecc.kernel import KERNELS, Kernel, Parameter
+from tilecc.kernel import CALLABLES, Kernel, Parameter
+from tilecc.staging import dtypes
 
 _library = torch.library.Library("tilecc", "FRAGMENT")
 _registered: set[str] = set()
@@ -86,12 +89,59 @@ def register(kernel: Kernel) -> str:
     return name
 
 
-@torch.compiler.assume_constant_result
-def _register_numbered(number: str) -> str:
-    return register(KERNELS[number])
+# ---- What torch.compile follows in place of a call ----
 
 
-def call_traced(number: str, arguments: tuple[Any, ...]) -> Any:
-    """What `torch.compile` follows in place of a launch."""
-    outputs = getattr(torch.ops.tilecc, _register_numbered(number))(*arguments)
+def _call_operator(name: str, *arguments: Any) -> Any:
+    outputs = getattr(torch.ops.tilecc, name)(*arguments)
     return list(outputs) if isinstance(outputs, tuple) else outputs
+
+
+@torch.compiler.assume_constant_result
+def _operator_for_kernel(key: str) -> str:
+    return register(CALLABLES[key])
+
+
+def trace_kernel(key: str, arguments: tuple[Any, ...]) -> Any:
+    """For a `Kernel`."""
+    return _call_operator(_operator_for_kernel(key), *arguments)
+
+
+def _as_constant(value: Any) -> tuple[Any, ...]:
+    """Reading a symbolic size makes the graph specific to it, as the kernel may be."""
+    if isinstance(value, torch.Tensor):
+        return tuple(map(operator.index, value.shape)), tuple(map(operator.index, value.stride())), value.dtype
+    if isinstance(value, str):
+        return type(value) is not str, "".join(value)
+    return (operator.index(value) if type(value) is int else value,)
+
+
+def _from_constant(constant: tuple[Any, ...]) -> Any:
+    if len(constant) == 3:
+        return torch.empty_strided(constant[0], constant[1], dtype=constant[2], device="meta")
+    return dtypes.dtype(constant[1]) if len(constant) == 2 and constant[0] else constant[-1]
+
+
+@torch.compiler.assume_constant_result
+def _operator_for_call(key: str, constants: tuple[Any, ...], keywords: tuple[str, ...]) -> tuple[str, Any]:
+    """Also gives, for an eager function, each of the kernel's inputs as (its place among the constants, its default)."""
+    function, values = CALLABLES[key], [_from_constant(constant) for constant in constants]
+    count = len(values) - len(keywords)
+    kernel = function.compile(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+    if function.mode == "lazy":
+        return register(kernel), None
+    parameters = function.signature.parameters
+    names = [*list(parameters)[:count], *keywords]
+    return register(kernel), tuple(
+        (names.index(each.name), None) if each.name in names else (-1, parameters[each.name].default)
+        for each in kernel.inputs
+    )
+
+
+def trace_jit(key: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """For a function decorated with `tilecc.jit`."""
+    values = [*arguments, *keywords.values()]
+    name, sources = _operator_for_call(key, tuple([_as_constant(value) for value in values]), tuple(keywords))
+    if sources is None:
+        return functools.partial(_call_operator, name)
+    return _call_operator(name, *[default if place < 0 else values[place] for place, default in sources])

@@ -1,0 +1,234 @@
+"""The GPU's side of launching. test_driver.py runs these in a process whose driver is mock_cuda.c."""
+
+import concurrent.futures
+import ctypes
+import os
+import re
+
+import numpy as np
+import pytest
+
+import tilecc
+from harness import blank, distinct, product, same, small
+from launch_kernels import (
+    add,
+    aligned,
+    cluster_ranks,
+    gemm,
+    print_and_assert,
+    reverse_in_two_steps,
+    rotate_across_the_grid,
+)
+from tilecc.gpu import default_arch, gpus
+
+mock = ctypes.CDLL(os.environ["TILECC_LIBCUDA"])
+mock.mock_take_trace.restype = ctypes.c_char_p
+mock.mock_wrap_exchange.restype = ctypes.c_void_p
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+EXCHANGE = b"dlpack_exchange_api"
+
+
+class OnGpu:
+    """An array of an unknown library, which speaks the oldest DLPack."""
+
+    def __init__(self, array, device=0):
+        self.host, self.device = aligned(array), device
+
+    def __dlpack_device__(self):
+        return 2, self.device
+
+    def __dlpack__(self, stream):
+        assert stream == 1
+        capsule = self.host.__dlpack__()
+        (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)[:] = self.__dlpack_device__()
+        return capsule
+
+    def __array_namespace__(self):
+        return Namespace
+
+
+class Namespace:
+    float32, int32, uint8 = np.float32, np.int32, np.uint8
+
+    @staticmethod
+    def zeros(shape, dtype, device):
+        return OnGpu(np.full(shape, 0x55, dtype), device)
+
+
+def calls(*kinds):
+    return [line for line in mock.mock_take_trace().decode().splitlines() if line.split()[0] in kinds]
+
+
+@pytest.fixture(autouse=True)
+def clean_slate():
+    calls()
+    yield
+    assert mock.mock_context_depth() == 0
+
+
+@pytest.fixture
+def stream():
+    """Sets PyTorch's current stream, as far as the mock is concerned."""
+    current, capturing = (ctypes.c_void_p.in_dll(mock, name) for name in ("mock_stream", "mock_capturing_stream"))
+
+    def choose(number, is_capturing=False):
+        current.value, capturing.value = number, number if is_capturing else None
+
+    yield choose
+    choose(None)
+
+
+def taking_torch(kernel):
+    """Has the kernel take PyTorch's host tensors for tensors on GPU 0."""
+    torch = pytest.importorskip("torch")
+    real = capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, EXCHANGE)
+    wrapped = new_capsule(mock.mock_wrap_exchange(ctypes.c_void_p(real)), EXCHANGE, None)
+    kernel._launcher.adopt(torch.Tensor, torch.nn.Parameter, wrapped)
+    return torch, kernel
+
+
+def test_the_gpu_decides_the_default_target(monkeypatch):
+    monkeypatch.setenv("TILECC_ARCH", "sm_80")
+    assert [gpu.name for gpu in gpus()] == ["Mock GPU 0", "Mock GPU 1"]
+    assert default_arch() == tilecc.compile(add()).target == "sm_90a"
+
+
+def test_host_arrays_draw_one_warning():
+    kernel, a = tilecc.compile(add(), out_idx=2), small(2, 32)
+    with pytest.warns(RuntimeWarning, match="simulating") as caught:
+        kernel(a, a), kernel(a, a)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_each_device_loads_the_kernel_once():
+    kernel, a = tilecc.compile(add(), out_idx=2), small(9, 64)
+    for device in (1, 0, 1):
+        c = kernel(OnGpu(a, device), OnGpu(a, device))
+        assert c.device == device
+        same(c.host, 2 * a)
+    assert [" ".join(line.split()[:2]) for line in calls("load", "launch")] == [
+        "load device=1", "launch device=1", "load device=0", "launch device=0", "launch device=1",
+    ]  # fmt: skip
+
+
+def test_tensors_must_share_a_device_that_can_run_the_kernel():
+    kernel, a = tilecc.compile(add(), out_idx=2), small(8, 64)
+    with pytest.raises(ValueError, match="B is on GPU 1, but A is on GPU 0"):
+        kernel(OnGpu(a), OnGpu(a, 1))
+    with pytest.raises(ValueError, match="B is on the host, but A is on GPU 0"):
+        kernel(OnGpu(a), a)
+    with pytest.raises(ValueError, match="there is no GPU 2"):
+        kernel(OnGpu(a, 2), OnGpu(a, 2))
+    with pytest.raises(
+        ValueError, match=r"compiled for sm_100a, which GPU 0 \(sm_90\) cannot run; compile it for sm_90a"
+    ):
+        tilecc.compile(add(), out_idx=2, target="sm_100a")(OnGpu(a), OnGpu(a))
+    assert not calls("launch")
+    same(tilecc.compile(add(), out_idx=2, target="sm_80")(OnGpu(a), OnGpu(a)).host, 2 * a)
+
+
+def test_tensor_maps_are_encoded_only_when_they_change():
+    kernel = tilecc.compile(gemm())
+    a, b, c = OnGpu(small(128, 128, dtype="float16")), OnGpu(small(128, 128, dtype="float16")), OnGpu(blank(128, 128))
+    kernel(a, b, c)
+    assert len(calls("encode")) >= 2
+    kernel(a, b, c)
+    assert not calls("encode")
+    same(c.host, product(a.host, b.host))
+    other = OnGpu(small(128, 128, dtype="float16"))
+    kernel(a, other, c)
+    assert len(calls("encode")) == 1
+    same(c.host, product(a.host, other.host))
+    a.host, c.host = a.host[:50], c.host[:50]  # the same addresses, with fewer rows
+    kernel(a, other, c)
+    assert calls("encode")
+
+
+def test_a_persistent_kernel_gets_no_more_blocks_than_are_resident():
+    kernel = tilecc.compile(gemm(N=256), out_idx=2)
+    a, b = small(700, 128, dtype="float16"), small(128, 256, dtype="float16")
+    same(kernel(OnGpu(a), OnGpu(b)).host, product(a, b))
+    blocks, cluster = map(int, re.search(r"blocks=(\d+) cluster=(\d+)", calls("launch")[0]).groups())
+    assert blocks in (12, 5 // cluster * cluster)
+
+
+def test_clusters():
+    y = OnGpu(blank(4, dtype="int32"))
+    tilecc.compile(cluster_ranks())(y)
+    same(y.host, [0, 1, 0, 1])
+    assert calls("launch") == ["launch device=0 stream=0 blocks=4 cluster=2 cooperative=0"]
+
+
+def test_a_grid_barrier_needs_a_cooperative_launch_that_fits():
+    same(tilecc.compile(rotate_across_the_grid(4), out_idx=1)(OnGpu(blank(4, dtype="int32"))).host, [11, 12, 13, 10])
+    assert calls("clear", "launch") == ["clear stream=0", "launch device=0 stream=0 blocks=4 cluster=1 cooperative=1"]
+    with pytest.raises(ValueError, match="all 6 blocks resident at once, but GPU 0 holds 5"):
+        tilecc.compile(rotate_across_the_grid(6), out_idx=1)(OnGpu(blank(6, dtype="int32")))
+
+
+def test_a_workspace_joins_two_launches():
+    x = distinct(70)
+    same(tilecc.compile(reverse_in_two_steps(), out_idx=1)(OnGpu(x)).host, 2 * x[::-1])
+    assert len(calls("launch")) == 2
+
+
+def test_prints_and_assertions(capsys):
+    kernel = tilecc.compile(print_and_assert())
+    for value in (-42, 17):
+        kernel(OnGpu(np.array([value, 1], np.int32)))
+        assert re.fullmatch(f".*first.*{value}.*\n", capsys.readouterr().out)
+    with pytest.raises(tilecc.KernelError, match=r"launch_kernels.py:\d+: .*must be positive"):
+        kernel(OnGpu(np.array([0, 0], np.int32)))
+
+
+def test_torch_tensors_go_to_the_current_stream_with_no_wait(stream):
+    torch, kernel = taking_torch(tilecc.compile(add(dtype="bfloat16")))
+    a, c = torch.randint(-3, 4, (8, 64)).bfloat16(), torch.zeros(8, 64, dtype=torch.bfloat16)
+    stream(1234)
+    kernel(a, torch.nn.Parameter(a), c)
+    assert torch.equal(c, a + a)
+    assert calls("launch", "synchronize") == ["launch device=0 stream=1234 blocks=1 cluster=1 cooperative=0"]
+    with pytest.raises(ValueError, match=r"B must have strides \(N=64, 1\), but it has \(1, 8\)"):
+        kernel(a, a.T.contiguous().T, c)
+    with pytest.raises(TypeError, match="B must be bfloat16, but it is float8_e4m3fn"):
+        kernel(a, a.to(torch.float8_e4m3fn), c)
+
+
+def test_a_first_launch_may_be_captured(stream):
+    torch, kernel = taking_torch(tilecc.compile(print_and_assert()))
+    stream(99, is_capturing=True)
+    kernel(torch.ones(2, dtype=torch.int32))
+    assert [line.split()[0] for line in calls("load", "launch", "synchronize")] == ["load", "launch"]
+
+
+def test_threads_load_a_kernel_once_between_them():
+    kernel, a = tilecc.compile(gemm(), out_idx=2), small(128, 128, dtype="float16")
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        for c in pool.map(lambda index: kernel(OnGpu(a, index % 2), OnGpu(a, index % 2)), range(8)):
+            same(c.host, product(a, a))
+    assert sorted(calls("load")) == ["load device=0 by=driver", "load device=1 by=driver"]
+
+
+def test_the_drivers_figures_and_notes_are_shown(monkeypatch):
+    note = "(C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized"
+    monkeypatch.setenv("MOCK_JIT_LOG", f"ptxas info    : 0 bytes gmem\nptxas info    : {note}\n")
+    kernel = tilecc.compile(add())
+    assert kernel.resources[0][3:] == (77, 8, 1, note + "\n")
+    assert note in kernel.explain()
+
+
+@pytest.mark.parametrize(
+    "script, loader", [('cp "$5" "$7"', "image"), ("exit 1", "driver"), (r"printf '\177ELF' >$7", "driver")]
+)
+def test_the_driver_compiles_what_ptxas_cannot(monkeypatch, tmp_path, script, loader):
+    ptxas, a = tmp_path / "ptxas", small(8, 64)
+    ptxas.write_text(f"#!/bin/sh\n{script}\n")
+    ptxas.chmod(0o755)
+    monkeypatch.setenv("TILECC_PTXAS", str(ptxas))
+    same(tilecc.compile(add(), out_idx=2)(OnGpu(a), OnGpu(a)).host, 2 * a)
+    assert calls("load") == [f"load device=0 by={loader}"]
