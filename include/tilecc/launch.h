@@ -62,6 +62,8 @@ typedef struct {
     bool (*progress)(void *user, uint64_t blocks_done, uint64_t blocks);
     uint64_t seed;
     int threads;
+    const tilecc_argument *reachable; // tensors that are no arguments, but whose addresses the kernel finds
+    int reachable_count;
 
     void *user;
 } tilecc_launch_options;

@@ -129,20 +129,33 @@ static bool read_described(const Launcher *self, PyObject *inputs, bool absent_a
     return true;
 }
 
-// launch(inputs, allocate, device, stream, progress, seed)
+static PyObject *run_reaching(Call *call, tilecc_argument *arguments, tilecc_launch_options *options,
+                              PyObject *reachable) {
+    options->reachable_count = (int)PyTuple_Size(reachable);
+    tilecc_argument *tensors = PyMem_Calloc((size_t)options->reachable_count + 1, sizeof *tensors);
+    bool ready = tensors || PyErr_NoMemory();
+    for (int i = 0; ready && i < options->reachable_count; i++)
+        ready = read_description(PyTuple_GetItem(reachable, i), &tensors[i]);
+    options->reachable = tensors;
+    PyObject *result = ready ? run(call, arguments, options) : NULL;
+    PyMem_Free(tensors);
+    return result;
+}
+
+// launch(inputs, allocate, device, stream, progress, seed, reachable)
 PyObject *launcher_launch(Launcher *self, PyObject *arguments) {
     Call call = {.launcher = self};
-    PyObject *inputs;
+    PyObject *inputs, *reachable;
     int device;
     unsigned long long stream, seed;
-    if (!PyArg_ParseTuple(arguments, "O!OiKOK", &PyTuple_Type, &inputs, &call.allocate, &device, &stream,
-                          &call.progress, &seed))
+    if (!PyArg_ParseTuple(arguments, "O!OiKOKO!", &PyTuple_Type, &inputs, &call.allocate, &device, &stream,
+                          &call.progress, &seed, &PyTuple_Type, &reachable))
         return NULL;
     if (call.progress == Py_None) call.progress = NULL;
     tilecc_launch_options options = {
         .stream = (void *)(uintptr_t)stream, .on_gpu = device != TILECC_HOST, .device = device, .seed = seed};
     tilecc_argument converted[self->count + 1];
-    return read_described(self, inputs, false, converted) ? run(&call, converted, &options) : NULL;
+    return read_described(self, inputs, false, converted) ? run_reaching(&call, converted, &options, reachable) : NULL;
 }
 
 static bool read_direct(const Launcher *self, PyObject *inputs, tilecc_argument *arguments, int *device) {

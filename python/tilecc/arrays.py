@@ -190,3 +190,11 @@ def library_of(value: Any) -> Library | None:
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return library
     return Library(value) if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__") else None
+
+
+def describe_on_host(array: Any, keep: list[Any]) -> Description:
+    """For any library's array."""
+    library = library_of(array)
+    if library is None or library.device(array) != HOST:
+        raise ValueError(f"the simulator can reach only arrays on the host, which this {type(array).__name__} is not")
+    return library.describe(array, 0, keep)

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilecc import _native, arrays
+from tilecc import _native, arrays, sim
 from tilecc.gpu import gpus
 
 if TYPE_CHECKING:
@@ -97,6 +97,8 @@ class Kernel:
 
     # The simulator's schedule: 0 runs warps in order, and any other value picks a different one.
     seed = 0
+    # For the simulator: any arrays that the kernel reaches through addresses, instead of taking them as arguments.
+    reachable: Iterable[Any] = ()
 
     def __init__(
         self,
@@ -179,7 +181,9 @@ class Kernel:
                 raise self._named(error, parameter) from None
         if device == arrays.HOST:
             _warn_if_a_gpu_is_idle()
-            return self._launcher.launch(tuple(described), home.allocate, device, 0, None, self.seed)
+            reachable = tuple(arrays.describe_on_host(array, keep) for array in self.reachable)
+            with sim.progress_bar(self.name) as advance:
+                return self._launcher.launch(tuple(described), home.allocate, device, 0, advance, self.seed, reachable)
         return self._launch_on_gpu(tuple(described), home, device, stream)
 
     def _home(self, arguments: tuple[Any, ...], libraries: list[arrays.Library | None]) -> tuple[arrays.Library, int]:
@@ -207,7 +211,7 @@ class Kernel:
             made.append(home.allocate(*request))
             return made[-1]
 
-        result = self._launcher.launch(described, allocate, device, stream, None, 0)
+        result = self._launcher.launch(described, allocate, device, stream, None, 0, ())
         if home.waits:
             _native.synchronize(device, stream)
         return result

@@ -133,22 +133,6 @@ def assert_close(
         )
 
 
-def torch_assert_close(
-    tensor_a: Any,
-    tensor_b: Any,
-    rtol: float = 1e-2,
-    atol: float = 1e-3,
-    max_mismatched_ratio: float = 0.001,
-    verbose: bool = False,
-    equal_nan: bool = True,
-    **_: Any,
-) -> None:
-    """`assert_close` with TileLang's defaults. Dtypes, devices and strides may differ."""
-    if not equal_nan and bool((tensor_a != tensor_a).any()):
-        raise AssertionError("the result holds NaN")
-    assert_close(tensor_a, tensor_b, rtol, atol, max_mismatched_ratio)
-
-
 # ---- Timing ----
 
 

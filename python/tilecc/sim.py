@@ -144,7 +144,8 @@ def _encode(name: str, value: Any, ranges: list[_Range], keep: list[Any]) -> byt
     """The bytes of one parameter. Adds the memory that it gives the kernel to `ranges`."""
     if isinstance(value, (bytes, bytearray)):
         return bytes(value)
-    if isinstance(value, getattr(sys.modules.get("numpy"), "generic", ())):
+    scalar_type: Any = getattr(sys.modules.get("numpy"), "generic", ())
+    if isinstance(value, scalar_type):
         return bytes(value.tobytes())
     address, span = _locate(name, value.array if isinstance(value, TensorMap) else value, keep)
     ranges.append(span)

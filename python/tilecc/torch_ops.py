@@ -9,7 +9,7 @@ import functools
 import hashlib
 import operator
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -19,6 +19,8 @@ from tilecc.staging import dtypes
 
 _library = torch.library.Library("tilecc", "FRAGMENT")
 _registered: set[str] = set()
+
+_Function = TypeVar("_Function")
 
 
 def _schema_type(index: int, parameter: Parameter) -> str:
@@ -92,12 +94,18 @@ def register(kernel: Kernel) -> str:
 # ---- What torch.compile follows in place of a call ----
 
 
+def _constant(function: _Function) -> _Function:
+    """torch.compile calls it once, as plain Python, and keeps the result."""
+    marked: _Function = torch.compiler.assume_constant_result(function)
+    return marked
+
+
 def _call_operator(name: str, *arguments: Any) -> Any:
     outputs = getattr(torch.ops.tilecc, name)(*arguments)
     return list(outputs) if isinstance(outputs, tuple) else outputs
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def _operator_for_kernel(key: str) -> str:
     return register(CALLABLES[key])
 
@@ -122,9 +130,9 @@ def _from_constant(constant: tuple[Any, ...]) -> Any:
     return dtypes.dtype(constant[1]) if len(constant) == 2 and constant[0] else constant[-1]
 
 
-@torch.compiler.assume_constant_result
+@_constant
 def _operator_for_call(key: str, constants: tuple[Any, ...], keywords: tuple[str, ...]) -> tuple[str, Any]:
-    """Also gives, for an eager function, each of the kernel's inputs as (its place among the constants, its default)."""
+    """Also gives each input of an eager function's kernel as (its place among the constants, its default)."""
     function, values = CALLABLES[key], [_from_constant(constant) for constant in constants]
     count = len(values) - len(keywords)
     kernel = function.compile(*values[:count], **dict(zip(keywords, values[count:], strict=True)))

@@ -122,7 +122,7 @@ bool tensor_bytes(const tilecc_argument *tensor, int bits, size_t *bytes) {
         if (__builtin_mul_overflow(tensor->shape[i] - 1, tensor->strides[i], &reach) ||
             __builtin_add_overflow(elements, reach, &elements))
             return false;
-    if (elements > INT64_MAX / 128) return false;
+    if (elements < 1 || elements > INT64_MAX / 128) return false;
     *bytes = (size_t)((elements * bits + 7) / 8);
     return true;
 }

@@ -2,6 +2,7 @@
 #include "runtime/launch.h"
 
 #include "base/integer.h"
+#include "base/text.h"
 #include "runtime/maps.h"
 
 #include <string.h>
@@ -48,9 +49,20 @@ static const tilecc_sim_module *parsed(Launch *launch) {
     return variant->simulated;
 }
 
+static tilecc_sim_range reachable_range(Launch *launch, int index) {
+    const tilecc_argument *tensor = &launch->options->reachable[index];
+    DType type = tensor->dtype ? dtype_from_name(tensor->dtype) : TYPE_VOID;
+    tilecc_sim_range range = {format_string(launch->context, "reachable[%d]", index), tensor->data, 0,
+                              type ? dtype_bits(type) : 8, tensor->read_only};
+    if (tensor->rank > TILECC_MAX_RANK || !tensor_bytes(tensor, range.element_bits, &range.bytes))
+        launch_refuse(launch, FAULT_VALUE, "%s has an impossible shape or strides", range.name);
+    return range;
+}
+
 static void add_ranges(Launch *launch, tilecc_sim_launch *run) {
     const Program *program = launch->program;
-    tilecc_sim_range *ranges = NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + 2);
+    tilecc_sim_range *ranges =
+        NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + launch->options->reachable_count + 2);
     int count = 0;
     for (int i = 0; i < program->parameter_count; i++) {
         const Slot *slot = &program->slots[i];
@@ -59,6 +71,7 @@ static void add_ranges(Launch *launch, tilecc_sim_launch *run) {
             ranges[count++] = (tilecc_sim_range){slot->name, (void *)(uintptr_t)launch->values[i], span->bytes,
                                                  slot->rank ? slot->bits : 0, span->read_only};
     }
+    for (int i = 0; i < launch->options->reachable_count; i++) ranges[count++] = reachable_range(launch, i);
     if (launch->scratch)
         ranges[count++] = (tilecc_sim_range){"scratch", launch->scratch, launch->variant->scratch_bytes, 0, false};
     if (launch->log) ranges[count++] = (tilecc_sim_range){"log", launch->log, LOG_WORDS * sizeof(uint64_t), 0, false};

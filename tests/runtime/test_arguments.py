@@ -154,6 +154,22 @@ def test_a_tensor_that_is_never_touched_may_be_none():
     assert len(kernel.variants) == 1
 
 
+def test_a_table_of_pointers_reaches_only_the_arrays_listed():
+    @T.prim_func
+    def main(First: T.ptr, Table: T.Tensor((1,), "int64"), Y: T.Tensor((4,), "float32")):
+        with T.Kernel(1, threads=32):
+            first, second = T.make_tensor(First, (4,), "float32"), T.make_tensor(Table[0], (4,), "float32")
+            for j in T.Parallel(4):
+                Y[j] = first[j] - second[j]
+
+    kernel, a, b = tilecc.compile(main, out_idx=2), distinct(4), small(4)
+    table = np.array([b.ctypes.data], "int64")
+    with pytest.raises(tilecc.KernelError, match="out of bounds"):
+        kernel(a, table)
+    kernel.reachable = [b]
+    same(kernel(a, table), a - b)
+
+
 def test_four_bit_tensors_are_packed_in_integers():
     n = T.dynamic("n")
 
