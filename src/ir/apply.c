@@ -23,10 +23,18 @@ static Scalar truncated(DType type, double value) {
     return integer(type, (uint64_t)(value >= (double)dtype_max(limit) ? dtype_max(limit) : (int64_t)value));
 }
 
+// A double from which any narrower float rounds as it would from the integer: the bits that do not fit become one.
+static double rounded_to_odd(DType type, int64_t value) {
+    bool negative = type != TYPE_U64 && value < 0;
+    uint64_t size = negative ? 0 - (uint64_t)value : (uint64_t)value;
+    if (size >> 53 && size & 0x7FF) size = (size & ~UINT64_C(0x7FF)) | 0x800;
+    return negative ? -(double)size : (double)size;
+}
+
 Scalar scalar_cast(DType to, DType from, Scalar value) {
     if (dtype_is_float(from)) return dtype_is_float(to) ? real(to, value.real) : truncated(to, value.real);
     if (!dtype_is_float(to)) return integer(to, (uint64_t)value.integer);
-    if (to == TYPE_F32) return real(to, from == TYPE_U64 ? (float)(uint64_t)value.integer : (float)value.integer);
+    if (to != TYPE_F64) return real(to, rounded_to_odd(from, value.integer));
     return real(to, from == TYPE_U64 ? (double)(uint64_t)value.integer : (double)value.integer);
 }
 
@@ -50,8 +58,8 @@ static Scalar apply_real(ExprOp op, DType type, double a, double b) {
     case EXPR_SUB: return real(type, a - b);
     case EXPR_MUL: return real(type, a * b);
     case EXPR_DIV: return real(type, a / b);
-    case EXPR_MIN: return real(type, a == b && signbit(a) ? a : fmin(a, b));
-    case EXPR_MAX: return real(type, a == b && signbit(a) ? b : fmax(a, b));
+    case EXPR_MIN: return real(type, a != b ? fmin(a, b) : signbit(a) ? a : b);
+    case EXPR_MAX: return real(type, a != b ? fmax(a, b) : signbit(a) ? b : a);
     case EXPR_EQ: return integer(type, a == b);
     case EXPR_NE: return integer(type, a != b);
     case EXPR_LT: return integer(type, a < b);

@@ -71,6 +71,11 @@ bool math_is_test(MathFunction function) {
     return function == MATH_ISNAN || function == MATH_ISINF || function == MATH_ISFINITE;
 }
 
+// With -0 below +0.
+static bool is_less(double a, double b) {
+    return a < b || (a == b && signbit(a));
+}
+
 double math_apply(MathFunction function, const double *args) {
     double a = args[0];
     if (FUNCTIONS[function].unary) return FUNCTIONS[function].unary(a);
@@ -83,8 +88,8 @@ double math_apply(MathFunction function, const double *args) {
     case MATH_ATAN2: return atan2(a, args[1]);
     case MATH_FMOD: return fmod(a, args[1]);
     case MATH_COPYSIGN: return copysign(a, args[1]);
-    case MATH_MAX_NAN: return isunordered(a, args[1]) ? NAN : fmax(a, args[1]);
-    case MATH_MIN_NAN: return isunordered(a, args[1]) ? NAN : fmin(a, args[1]);
+    case MATH_MAX_NAN: return isunordered(a, args[1]) ? NAN : is_less(a, args[1]) ? args[1] : a;
+    case MATH_MIN_NAN: return isunordered(a, args[1]) ? NAN : is_less(args[1], a) ? args[1] : a;
     case MATH_ADD: return a + args[1];
     case MATH_SUB: return a - args[1];
     case MATH_MUL: return a * args[1];

@@ -13,9 +13,9 @@ enum {
 
 typedef struct {
     Buffer *root;
-    DType accessed_as; // by the first access
-    bool mixed, wide;  // accessed as several types; as a 64-bit one
-    bool updated;      // in place, by an instruction that may be asynchronous
+    DType accessed_as;          // by the first access
+    bool mixed, wide, sub_byte; // accessed as several types; as a 64-bit one; as a 4-bit one
+    bool updated;               // in place, by an instruction that may be asynchronous
     const char *why_in_memory;
     Position why_at;
 
@@ -37,7 +37,7 @@ struct Word {
     Expr **fields;      // those that are pending or cheap to repeat
     int field_bits;
     unsigned pending;
-    bool read_early, merged;
+    bool read_early, cleared;
 };
 
 // The elements that an index may name.
@@ -80,6 +80,7 @@ static Array *survey_access(Arrays *arrays, const Expr *access) {
     Array *array = array_of(arrays, buffer);
     array->mixed |= buffer->type != array->accessed_as;
     array->wide |= dtype_bits(buffer->type) == 64;
+    array->sub_byte |= dtype_bits(buffer->type) < 8;
     Choices choices = choices_of(buffer, access->args[0]);
     if (choices.last > choices.first && (choices.last - choices.first) / choices.step >= MAX_CHOICES)
         send_to_memory(arrays, array, "its index is known only at run time");
@@ -140,7 +141,7 @@ static Array *placed(Arrays *arrays, Buffer *buffer) {
         array->words = NEW_ARRAY(context, Word *, words);
         return array;
     }
-    array->memory = local_memory_reserve(arrays, array->root);
+    array->memory = local_memory_reserve(arrays, array->root, array->sub_byte);
     unit_note(arrays->unit, array->why_at,
               format_string(context, "%s is kept in local memory (%lld bytes a thread), because %s", array->root->name,
                             (long long)ceil_div(bits, 8), array->why_in_memory));
@@ -207,13 +208,14 @@ static void write_word(Arrays *arrays, Word *word, Expr *value) {
     word->last_store = arrays->stores.count;
 }
 
-// What the word held before its pending fields came. A register read for this starts as zero, so that the fields that
-// were stored never share a word with undefined bits.
+// What the word held before its pending fields came.
 static Expr *old_contents(Arrays *arrays, Word *word) {
     if (word->value) return word->value;
-    if (!word->merged) vec_push(arrays->ir->context, &arrays->merged, word);
-    word->merged = true;
-    return word->value = read_register(arrays, word);
+    word->value = read_register(arrays, word);
+    if (!word->cleared)
+        block_store(arrays->ir, &arrays->prologue, word->at, word->address, expr_const(arrays->ir, word->type, 0));
+    word->cleared = true;
+    return word->value;
 }
 
 static Expr *field_of(Ir *ir, Expr *whole, DType type, int field) {
@@ -400,8 +402,6 @@ void arrays_finish(Arrays *arrays, Block *body) {
         made.count = 0;
     }
     close_gaps(body);
-    vec_each (word, arrays->merged)
-        block_store(ir, &made, (*word)->at, (*word)->address, expr_const(ir, (*word)->type, 0));
-    block_append(ir, &made, *body);
-    *body = made;
+    block_append(ir, &arrays->prologue, *body);
+    *body = arrays->prologue;
 }

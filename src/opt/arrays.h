@@ -40,7 +40,7 @@ typedef struct {
     Scope *scope;
     int first_open_store;      // those before it lie behind a branch or a label
     Vec(Word *) partly_stored; // may have fields that are not packed yet
-    Vec(Word *) merged;        // a part was stored over unknown contents
+    Block prologue;            // clears what may be stored in part, so that no word mixes defined and undefined bits
     Vec(PendingStore) stores;
 } Arrays;
 
@@ -78,7 +78,7 @@ void arrays_finish(Arrays *arrays, Block *body);
 // ---- Arrays in local memory (local_memory.c) ----
 
 // Reserves the room, and returns its address.
-Expr *local_memory_reserve(Arrays *arrays, const Buffer *root);
+Expr *local_memory_reserve(Arrays *arrays, const Buffer *root, bool cleared);
 
 Expr *local_memory_load(Arrays *arrays, Expr *base, const Buffer *buffer, Expr *index);
 void local_memory_store(Arrays *arrays, Expr *base, const Buffer *buffer, Expr *index, Expr *value);

@@ -8,7 +8,16 @@
 
 enum { LOCAL_MEMORY_LIMIT = 512 * 1024 };
 
-Expr *local_memory_reserve(Arrays *arrays, const Buffer *root) {
+static void clear(Arrays *arrays, Expr *base, int64_t bytes) {
+    Ir *ir = arrays->ir;
+    Stmt *loop = block_for(ir, &arrays->prologue, arrays->at, "word", expr_int(ir, bytes / 8), LOOP_SERIAL);
+    Instruction *store = &block_add(ir, &loop->body, STMT_INSTRUCTION, arrays->at)->instruction;
+    store->text = "st.local.b64 $, 0";
+    vec_push(ir->context, &store->operands,
+             (Operand){OPERAND_MEMORY, ix_add(ir, base, ix_times(ir, loop->var->expr, 8))});
+}
+
+Expr *local_memory_reserve(Arrays *arrays, const Buffer *root, bool cleared) {
     Context *context = arrays->ir->context;
     Entry *entry = arrays->unit->entry;
     LocalArray array = {.symbol = format_string(context, "tilecc_local_%d", entry->local_arrays.count),
@@ -19,7 +28,9 @@ Expr *local_memory_reserve(Arrays *arrays, const Buffer *root) {
         fail(context, root->at, "with %s, each thread needs %lld bytes of local memory, but the limit is %d",
              root->name, (long long)total, LOCAL_MEMORY_LIMIT);
     vec_push(context, &entry->local_arrays, array);
-    return var_new(arrays->ir, array.symbol, VAR_SPECIAL, TYPE_I32)->expr;
+    Expr *base = var_new(arrays->ir, array.symbol, VAR_SPECIAL, TYPE_I32)->expr;
+    if (cleared) clear(arrays, base, array.bytes);
+    return base;
 }
 
 static Expr *byte_address(Ir *ir, Expr *base, const Buffer *buffer, Expr *index) {

@@ -11,10 +11,12 @@ enum { COMMON_DIVISOR_USES = 4 };
 static const char *const ROUNDINGS[] = {[ROUND_DEFAULT] = ".rn", [ROUND_FAST] = ".rn", [ROUND_NEAREST] = ".rn",
                                         [ROUND_ZERO] = ".rz",    [ROUND_DOWN] = ".rm", [ROUND_UP] = ".rp"};
 
-static Expr *in_float32(Selector *selector, const Expr *expr) {
+// float8_e8m0fnu rounds up, so it shows a difference that float32 would lose.
+static Expr *widened(Selector *selector, const Expr *expr) {
     Ir *ir = selector->ir;
+    DType wide = expr->args[0]->type == TYPE_E8M0 ? TYPE_F64 : TYPE_F32;
     Expr *args[3];
-    for (int i = 0; i < expr->count; i++) args[i] = expr_cast(ir, TYPE_F32, expr->args[i]);
+    for (int i = 0; i < expr->count; i++) args[i] = expr_cast(ir, wide, expr->args[i]);
     return expr_cast(ir, expr->type, expr_rebuild(ir, expr, args));
 }
 
@@ -36,7 +38,7 @@ static Expr *arithmetic(Selector *selector, MathFunction function, Rounding roun
 static Expr *expand_sum(Selector *selector, const Expr *expr) {
     Expr *a = expr->args[0], *b = expr->args[1];
     bool subtracts = expr->op == EXPR_SUB;
-    bool fuse_second = b->op == EXPR_MUL && (a->op != EXPR_MUL || use_count(selector, b) < use_count(selector, a));
+    bool fuse_second = b->op == EXPR_MUL && (a->op != EXPR_MUL || uses_of(selector, b).all < uses_of(selector, a).all);
     if (fuse_second) return fused(selector, b->args[0], subtracts ? negated(selector, b->args[1]) : b->args[1], a);
     if (a->op == EXPR_MUL) return fused(selector, a->args[0], a->args[1], subtracts ? negated(selector, b) : b);
     return arithmetic(selector, subtracts ? MATH_SUB : MATH_ADD, ROUND_NEAREST, a, b);
@@ -73,7 +75,7 @@ static Expr *shared_quotient(Selector *selector, Expr *a, Expr *b) {
 }
 
 static bool is_common_divisor(Selector *selector, const Expr *divisor) {
-    if (expr_is_const(divisor) || use_count(selector, divisor) >= COMMON_DIVISOR_USES) return true;
+    if (uses_of(selector, divisor).as_divisor >= COMMON_DIVISOR_USES) return true;
     return divisor->op == EXPR_CAST && is_common_divisor(selector, divisor->args[0]);
 }
 
@@ -94,13 +96,19 @@ static Expr *comparison(Selector *selector, const Expr *expr) {
     static const char *const STEMS[] = {
         [EXPR_EQ] = "setp.eq", [EXPR_NE] = "setp.neu", [EXPR_LT] = "setp.lt", [EXPR_LE] = "setp.le"};
     DType type = expr->args[0]->type;
-    if (type == TYPE_BF16) return in_float32(selector, expr);
+    if (type == TYPE_BF16) return widened(selector, expr);
     return apply2(selector, TYPE_BOOL, with_type(selector, STEMS[expr->op], type), expr->args[0], expr->args[1]);
+}
+
+static Expr *small_negation(Selector *selector, Expr *x) {
+    int sign = x->type == TYPE_E8M0 ? 0 : x->type == TYPE_E4M3 || x->type == TYPE_E5M2 ? 0x80 : 8;
+    return expr_reinterpret(selector->ir, x->type, by_constant(selector, EXPR_XOR, bits_of(selector, x), sign));
 }
 
 Expr *expand_float(Selector *selector, Expr *expr) {
     Expr *a = expr->args[0], *b = expr->args[expr->count - 1];
-    if (dtype_bits(a->type) < 16 || (is_half(a->type) && expr->op == EXPR_DIV)) return in_float32(selector, expr);
+    if (dtype_bits(a->type) < 16 && expr->op == EXPR_NEG) return small_negation(selector, a);
+    if (dtype_bits(a->type) < 16 || (is_half(a->type) && expr->op == EXPR_DIV)) return widened(selector, expr);
     switch (expr->op) {
     case EXPR_ADD:
     case EXPR_SUB: return expand_sum(selector, expr);
@@ -136,20 +144,25 @@ static Expr *reciprocal_root(Selector *selector, Rounding rounding, Expr *x) {
     return expr_cast(ir, x->type, typed1(selector, "rcp.rn", root));
 }
 
-// Whether 16-bit floats have an instruction for it.
+static Expr *half_with_sign_of(Selector *selector, Expr *size, Expr *sign) {
+    Expr *bits = expr_binary(selector->ir, EXPR_OR, by_constant(selector, EXPR_AND, bits_of(selector, size), 0x7FFF),
+                             by_constant(selector, EXPR_AND, bits_of(selector, sign), 0x8000));
+    return expr_reinterpret(selector->ir, size->type, bits);
+}
+
+// Whether 16-bit floats need no conversion for it.
 static bool works_on_halves(MathCall call) {
     MathFunction function = call.function;
     bool rounds = function == MATH_ADD || function == MATH_SUB || function == MATH_MUL || function == MATH_FMA;
     if (rounds) return call.rounding <= ROUND_NEAREST;
-    return function == MATH_ABS || function == MATH_MAX_NAN || function == MATH_MIN_NAN;
+    return function == MATH_ABS || function == MATH_COPYSIGN || function == MATH_MAX_NAN || function == MATH_MIN_NAN;
 }
 
 Expr *expand_float_math(Selector *selector, Expr *expr) {
     Expr *x = expr->args[0], *y = expr->args[expr->count > 1];
     MathFunction function = expr->math.function;
     Rounding rounding = expr->math.rounding;
-    if (dtype_bits(x->type) < 32 && !(is_half(x->type) && works_on_halves(expr->math)))
-        return in_float32(selector, expr);
+    if (dtype_bits(x->type) < 32 && !(is_half(x->type) && works_on_halves(expr->math))) return widened(selector, expr);
     switch (function) {
     case MATH_ABS: return typed1(selector, "abs", x);
     case MATH_FLOOR: return to_integral(selector, "cvt.rmi", x);
@@ -162,7 +175,7 @@ Expr *expand_float_math(Selector *selector, Expr *expr) {
     case MATH_SQRT: return square_root(selector, rounding, x);
     case MATH_RSQRT: return reciprocal_root(selector, rounding, x);
     case MATH_RECIPROCAL: return quotient(selector, rounding, number(selector, x, 1), x);
-    case MATH_COPYSIGN: return with_sign_of(selector, x, y);
+    case MATH_COPYSIGN: return (is_half(x->type) ? half_with_sign_of : with_sign_of)(selector, x, y);
     case MATH_MAX_NAN:
     case MATH_MIN_NAN: return extreme_or_nan(selector, function == MATH_MAX_NAN, x, y);
     case MATH_ADD:

@@ -6,7 +6,7 @@
 
 typedef struct {
     Expr *selected;
-    int uses;
+    Uses uses;
 } Note;
 
 static const char BRANCH[] = "branch";
@@ -48,7 +48,7 @@ const char *with_width(Selector *selector, const char *stem, DType type) {
 
 // ---- Expressions ----
 
-int use_count(Selector *selector, const Expr *expr) {
+Uses uses_of(Selector *selector, const Expr *expr) {
     return note_of(selector, expr)->uses;
 }
 
@@ -158,7 +158,8 @@ static Expr *select_address(Selector *selector, Expr *address) {
 
 static void count_uses(Expr **slot, void *data) {
     Expr *expr = *slot;
-    if (note_of(data, expr)->uses++) return;
+    if (note_of(data, expr)->uses.all++) return;
+    if (expr->op == EXPR_DIV) note_of(data, expr->args[1])->uses.as_divisor++;
     for (int i = 0; i < expr->count; i++) count_uses(&expr->args[i], data);
 }
 

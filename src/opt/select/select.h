@@ -39,8 +39,12 @@ Expr *decode_small_float(Selector *selector, Expr *value);
 // A field of a word, in 32 bits, extended as its type asks. (fields.c)
 Expr *field_in_word(Selector *selector, DType type, Expr *whole, int field);
 
-// How many expressions use this one.
-int use_count(Selector *selector, const Expr *expr);
+// How many expressions, as they were before selection, have this one as an operand.
+typedef struct {
+    int all, as_divisor;
+} Uses;
+
+Uses uses_of(Selector *selector, const Expr *expr);
 
 // args[1] of a select that is printed as a branch.
 Expr *rarely(Selector *selector, Expr *condition, Expr *rare, Expr *usual);
