@@ -1,0 +1,12 @@
+// NVIDIA's run-time C++ compiler, opened only when a kernel calls C++.
+#ifndef TILECC_LOWER_NVRTC_H
+#define TILECC_LOWER_NVRTC_H
+
+#include "base/context.h"
+#include "target/target.h"
+
+// Gives the PTX, or fails at `at` with the compiler's own messages. `function` is what the kernel wanted to call.
+const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function,
+                          const char *source);
+
+#endif

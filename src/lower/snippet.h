@@ -1,0 +1,28 @@
+// A call of the user's C++, as one inline instruction.
+#ifndef TILECC_LOWER_SNIPPET_H
+#define TILECC_LOWER_SNIPPET_H
+
+#include "ir/function.h"
+#include "target/target.h"
+
+typedef struct {
+    DType type;      // of the value, or of the elements pointed to
+    bool is_pointer; // if so, `value` is a generic address, or else a number of bytes into `local`
+    Expr *value;
+    Buffer *local; // a whole local array of rank 1, seen as unsigned integers of up to 32 bits; or NULL
+} SnippetArgument;
+
+// Calls that differ only in their operands are compiled once. A zeroed one is empty.
+typedef Vec(struct CompiledSnippet) SnippetCache;
+
+typedef struct {
+    Position at;
+    const char *name;
+    Vec(SnippetArgument) arguments;
+    Var *result; // or NULL
+} Snippet;
+
+Instruction snippet_instruction(Ir *ir, const Function *function, const Target *target, const Snippet *snippet,
+                                SnippetCache *cache);
+
+#endif
