@@ -4,6 +4,7 @@
 # make fuzz    fuzz the readers of .tile, PTX and .npy files for FUZZ_SECONDS each; needs clang and libFuzzer
 # make random  run RANDOM_FLAGS="--count 20000" random programs against the reference evaluator
 # make lint    clang-format, clang-tidy, ruff and mypy; `make format` mends what can be mended
+# make wheel   build dist/*.whl, and try it and a git+file:// install, each in an empty environment
 # make dev     build everything in place with the current Python, and download nothing
 #
 # Where a Python already has the packages, `make test PYTHON=python` uses it and installs nothing.
@@ -37,7 +38,7 @@ tool = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/$(subst -,_,$(1)
 C_FILES = $(shell find $(wildcard include src python tests examples tools benchmarks) -name '*.[ch]')
 TIDY_FILES = $(shell find src python -name '*.c') $(wildcard tests/c/test_*.c)
 
-.PHONY: all demo dev extension test test-c test-sanitized test-python fuzz random bench lint format clean
+.PHONY: all demo dev extension test test-c test-sanitized test-python fuzz random bench wheel lint format clean
 .NOTPARALLEL:
 
 all: $(NEEDS_CMAKE)
@@ -74,6 +75,9 @@ random: extension
 
 bench: extension
 	PYTHONPATH=python $(PYTHON) benchmarks/run.py $(BENCH_FLAGS)
+
+wheel:
+	python3 tools/check_wheel.py
 
 lint: extension $(call installed,lint)
 	@$(call tool,clang-format) --dry-run --Werror $(C_FILES)

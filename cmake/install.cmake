@@ -15,6 +15,7 @@ include(CMakePackageConfigHelpers)
 # Only what the public headers declare is visible in it.
 add_library(tilecc SHARED $<TARGET_OBJECTS:tilecc_core>)
 target_link_libraries(tilecc PRIVATE tilecc_core)
+target_link_options(tilecc PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/public_names.map)
 target_include_directories(tilecc INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(tilecc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINKER_LANGUAGE C)

@@ -179,7 +179,7 @@ class JitFunction:
         return inspect.signature(self.func)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
             from tilecc import torch_ops
 
             return torch_ops.trace_jit(self._key, arguments, keywords)

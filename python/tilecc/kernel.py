@@ -130,15 +130,10 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords:
             arguments = self._in_order(arguments, keywords)
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
             from tilecc import torch_ops
 
             return torch_ops.trace_kernel(self._key, arguments)
-        result = self._launch_direct(arguments, _allocate_torch)
-        return self._launch(arguments) if result is NotImplemented else result
-
-    def launch(self, arguments: tuple[Any, ...]) -> Any:
-        """The same as a call, but never diverted into a graph that `torch.compile` is building."""
         result = self._launch_direct(arguments, _allocate_torch)
         return self._launch(arguments) if result is NotImplemented else result
 

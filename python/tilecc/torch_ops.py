@@ -83,7 +83,7 @@ def register(kernel: Kernel) -> str:
     name = f"{re.sub('[^A-Za-z0-9]', '_', 'k_' + kernel.name)}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     if name not in _registered:
         _library.define(name + _schema(kernel), tags=(torch.Tag.needs_fixed_stride_order,))
-        _library.impl(name, lambda *inputs: _as_returned(kernel.launch(inputs)), "CompositeExplicitAutograd")
+        _library.impl(name, lambda *inputs: _as_returned(kernel(*inputs)), "CompositeExplicitAutograd")
         torch.library.register_fake(
             f"tilecc::{name}", lambda *inputs: _as_returned(_fake_outputs(kernel, inputs)), lib=_library
         )
