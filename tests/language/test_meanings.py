@@ -50,7 +50,9 @@ def test_promotion_with_plain_numbers(dtype, number, result):
 @pytest.mark.parametrize(
     "expression",
     "-7 // 2; -7 % 3; 7 % -3; 7 / 2; 2 ** 10; 2 ** -1; -7.5 // 2; -7.5 % 2; -9 >> 1; 3 << 4; ~5; True + True; 1 < 1.5; "
-    "(1, 2, 3)[-1]; len((1, 2, 3, 4)[::-2]); len((1,) * 3 + (2,)); 2 in (1, 2); 'a' < 'b'; max(1, 2.5); 0 or 3".split("; "),
+    "(1, 2, 3)[-1]; len((1, 2, 3, 4)[::-2]); len((1,) * 3 + (2,)); 2 in (1, 2); 'a' < 'b'; max(1, 2.5); 0 or 3".split(
+        "; "
+    ),
 )
 def test_plain_values_follow_python(expression):
     out = zeros(1, dtype="float64")
@@ -67,7 +69,8 @@ def test_a_plain_float_is_rounded_once(machine):
 def test_division_rounds_down_unless_asked(machine):
     a, out = np.array([-7, 7], np.int32), zeros(6)
     body = """
-        for i, x in enumerate((A[0] // 2, A[0] % 2, A[1] // -2, T.truncdiv(A[0], 2), T.truncmod(A[0], 2), T.ceildiv(A[0], 2))):
+        a, b = A[0], A[1]
+        for i, x in enumerate((a // 2, a % 2, b // -2, T.truncdiv(a, 2), T.truncmod(a, 2), T.ceildiv(a, 2))):
             Out[i] = x
     """
     run(machine, body, ONE_THREAD, A=a, Out=out)
@@ -153,6 +156,22 @@ def test_locals_are_filled_and_copied_by_each_thread(machine):
     """
     run(machine, body, A=a, Out=out)
     same(out[::-1], a + a[0] + np.arange(32)[:, None])
+
+
+def test_each_thread_reduces_its_own_locals(machine):
+    a, out = counting(32, 2, 4) - 100, zeros(32, 3)
+    body = """
+        mine = T.alloc_local((2, 4), T.int32)
+        peaks = T.alloc_local((2,), T.int32)
+        total = T.alloc_var(T.int32, init=7)
+        T.copy(A[tx, 0, 0], mine)
+        T.reduce_absmax(mine, peaks)
+        T.reduce_sum(mine[1, :], total, clear=False)
+        T.copy(peaks, Out[tx, 0])
+        Out[tx, 2] = total
+    """
+    run(machine, body, A=a, Out=out)
+    same(out, np.column_stack([abs(a).max(2), a[:, 1].sum(1) + 7]))
 
 
 def test_negative_indices_wrap_only_when_provable(machine):

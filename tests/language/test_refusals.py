@@ -76,6 +76,7 @@ IN_A_KERNEL = {
     "T.atomic_add(r[0], 1)": "atomics work on tensors and shared buffers, not on the fragment 'r'",
     "T.barrier_wait(s, 0)": "must come from T.alloc_barrier",
     "p = T.alloc_reducer((1,), T.int32)\nI[0] = p[0]": "T.finalize_reducer gives its result",
+    "p = T.alloc_reducer((1,), T.int32)\np[0] = 5": "can only be added to",
     "T.rng_rand()": "T.rng_init must come first",
     # Layouts
     "T.annotate_layout({s: T.Layout((32, 16), lambda i: [i])})": "forward_fn takes 1 argument, but must take 2",
@@ -118,7 +119,10 @@ def test_around_a_kernel(where, says):
     "body, says",
     [
         ("x = mesh.lnae", "the mesh has no axis 'lnae'; it has 'block', 'warp', 'lane'"),
-        ("T.annotate_layout({x: T.shard((mesh.lane, 4))})", "256 elements, but its factors, lane (32) x 4, come to 128"),
+        (
+            "T.annotate_layout({x: T.shard((mesh.lane, 4))})",
+            "256 elements, but its factors, lane (32) x 4, come to 128",
+        ),
         ("T.annotate_layout({x: T.shard((mesh.warp, 16, mesh.warp))})", "uses the axis 'warp' twice"),
         ("T.annotate_layout({x: T.shard((128, mesh.block))})", "the axis 'block' splits dimension 0 between blocks"),
         ("with mesh.warp[1:5]:\n    pass", "a bound on the axis 'warp' must be from -4 to 4, but is 5"),

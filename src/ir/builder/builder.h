@@ -161,7 +161,7 @@ typedef struct {
     struct Ring *ring; // that it is merged into, as this stage
     int stage;
 
-    Buffer *partial, *merged; // a reducer in the old spelling: its name stands for one or the other
+    Buffer *partial, *merged; // a reducer: its name stands for the second once it is finalised in place
     Expr *start;              // a reducer: the EXPR_ADDRESS of a value that its result includes once, or NULL
     const Kernel *safe_in;    // the kernel that gave it a safe value
 } BufferNotes;
@@ -401,7 +401,8 @@ Expr *want_bits(Builder *b, const Value *value, const char *what);              
 Value *value_pair(Builder *b, Expr *bits, DType half);
 Value *pair_of(Builder *b, DType half, Value *low, Value *high);
 
-void reducer_start(Builder *b, Buffer *reducer, Expr *start); // reduce.c
+void reducer_start(Builder *b, Buffer *reducer, Expr *start);             // reduce.c
+bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored); // as opposed to started afresh
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y);
 
 Value *ring_index(Builder *b, Value *tuple, Expr *index); // ring.c

@@ -290,17 +290,28 @@ Value *build_transpose(Builder *b, const Args *args) {
     return NULL;
 }
 
+// For the sizes that cp.async lacks.
+static void copy_at_once(Builder *b, Expr *target, Expr *source, int64_t count, Expr *wanted) {
+    Ir *ir = &b->ir;
+    Stmt *loop = block_for(ir, scope_block(b), b->at, "i", expr_int(ir, count), LOOP_VECTORIZED);
+    Expr *value = load_element(b, place_offset(b, source, loop->var->expr));
+    value = expr_select(ir, wanted, value, expr_const(ir, value->type, 0));
+    block_store(ir, &loop->body, b->at, place_offset(b, target, loop->var->expr), value);
+}
+
 Value *build_async_vector(Builder *b, const Args *args) {
     Expr *target = want_place(b, arg(args, "dst"), "the target"),
          *source = want_place(b, arg(args, "src"), "the source");
     if (target->buffer->space != SPACE_SHARED || source->buffer->space != SPACE_GLOBAL)
         builder_refuse(b, "it copies from global to shared memory");
     if (target->buffer->type != source->buffer->type) builder_refuse(b, "it cannot convert between dtypes");
-    int64_t bits = arg_int(b, args, "num_elems", 1, 1, MAX_TILE_ELEMENTS) * dtype_bits(source->buffer->type);
-    if (bits != 32 && bits != 64 && bits != 128)
-        builder_refuse(b, "it moves 4, 8 or 16 bytes, not %g", (double)bits / 8);
+    int bits = dtype_bits(source->buffer->type);
+    int64_t count = arg_int(b, args, "num_elems", 1, 1, 128 / bits);
     Expr *wanted =
         arg(args, "predicate") ? want_condition(b, arg(args, "predicate"), "predicate") : expr_bool(&b->ir, true);
-    scope_call(b, CALL_ASYNC_COPY, 4, (Expr *[]){target, source, expr_int(&b->ir, bits / 8), wanted});
+    if (count * bits >= 32 && is_power_of_two(count))
+        scope_call(b, CALL_ASYNC_COPY, 4, (Expr *[]){target, source, expr_int(&b->ir, count * bits / 8), wanted});
+    else
+        copy_at_once(b, target, source, count, wanted);
     return NULL;
 }

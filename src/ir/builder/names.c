@@ -18,7 +18,7 @@
 #define CALL(name, callee, signature)                                                                                  \
     { name, ROLE_DEVICE, build_call, signature, callee, 0 }
 #define REDUCE(name, combine, absolute)                                                                                \
-    { name, ROLE_TILE, build_reduce, REDUCTION, combine, absolute }
+    { name, ROLE_DEVICE, build_reduce, REDUCTION, combine, absolute }
 #define IGNORED(name)                                                                                                  \
     { name, ROLE_HOST, build_nothing, "*arguments **", 0, 0 }
 #define OPAQUE(name)                                                                                                   \
@@ -224,7 +224,7 @@ static const Row ROWS[] = {
     REDUCE("reduce_bitand", COMBINE_AND, false),
     REDUCE("reduce_bitor", COMBINE_OR, false),
     REDUCE("reduce_bitxor", COMBINE_XOR, false),
-    ROW("reduce", ROLE_TILE, build_reduce, "buffer out reduce_type dim? clear? batch? nan_propagate? annotations?"),
+    ROW("reduce", ROLE_DEVICE, build_reduce, "buffer out reduce_type dim? clear? batch? nan_propagate? annotations?"),
     {"cumsum", ROLE_TILE, build_scan, SCAN, COMBINE_SUM, 0},
     {"cummax", ROLE_TILE, build_scan, SCAN, COMBINE_MAX, 0},
     ROW("alloc_reducer", ROLE_DEVICE, build_reducer, "shape dtype op? replication?"),

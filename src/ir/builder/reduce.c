@@ -23,10 +23,10 @@ static void require_fit(Builder *b, Combine combine, const Buffer *buffer) {
         builder_refuse(b, "bitwise reductions need integers, not %s", describe_buffer(b, buffer));
 }
 
-static Region want_operand(Builder *b, const Value *value, const char *what) {
+static Region want_operand(Builder *b, const Value *value, const char *what, bool may_be_local) {
     Region region = want_tile(b, value, what);
     Space space = region.buffer->space;
-    if (space != SPACE_FRAGMENT && space != SPACE_SHARED)
+    if (space != SPACE_FRAGMENT && space != SPACE_SHARED && (space != SPACE_LOCAL || !may_be_local))
         builder_refuse(b, "%s must be a fragment or a shared buffer, but is %s", what,
                        describe_buffer(b, region.buffer));
     return region;
@@ -56,6 +56,35 @@ static void require_result(Builder *b, const Region *source, int dim, const Regi
                        describe_extents(b, target->buffer->rank, target->extent), target->buffer->name);
 }
 
+// Each thread reduces its own local buffer.
+static void reduce_locally(Builder *b, const Reduce *reduce) {
+    Ir *ir = &b->ir;
+    Region target = reduce->target;
+    DType type = target.buffer->type;
+    if (target.buffer->space != SPACE_LOCAL)
+        builder_refuse(b, "a local buffer reduces into a local buffer or a variable, not %s",
+                       describe_buffer(b, target.buffer));
+    if (reduce->clear) region_fill(b, &target, identity_of(b, reduce->combine, type));
+    Expr *place;
+    Stmt *loop = parallel_over(b, &reduce->source, &place);
+    int dims[MAX_RANK], *next = dims;
+    region_squeeze(&target, dims);
+    for (int d = 0; d < place->count; d++) {
+        if (d == reduce->dim || expr_is(reduce->source.extent[d], 1)) continue;
+        Expr **index = &target.origin[*next++];
+        *index = ix_add(ir, *index, ix_sub(ir, place->args[d], reduce->source.origin[d]));
+    }
+    Expr *operands[] = {expr_cast(ir, type, load_element(b, place)), expr_load(ir, target.buffer, target.origin)};
+    if (reduce->absolute && (dtype_is_float(type) || dtype_is_signed(type)))
+        operands[0] = typed_math(b, (MathCall){MATH_ABS, ROUND_DEFAULT}, operands);
+    bool keeps_nan = reduce->propagates_nan && dtype_is_float(type) && reduce->combine != COMBINE_SUM;
+    MathCall extreme = {reduce->combine == COMBINE_MAX ? MATH_MAX_NAN : MATH_MIN_NAN, ROUND_DEFAULT};
+    Expr *merged =
+        keeps_nan ? typed_math(b, extreme, operands) : combine_exprs(b, reduce->combine, operands[1], operands[0]);
+    block_store(ir, &loop->body, b->at, expr_address(ir, target.buffer, target.origin), merged);
+    parallel_to_serial(b, loop, LOOP_SERIAL);
+}
+
 Value *build_reduce(Builder *b, const Args *args) {
     Reduce reduce = {.combine = (Combine)args->row->variant, .absolute = args->row->detail};
     if (!reduce.combine) {
@@ -63,22 +92,27 @@ Value *build_reduce(Builder *b, const Args *args) {
         reduce.absolute = choice > COMBINE_XOR;
         reduce.combine = (Combine)(reduce.absolute ? choice - COMBINE_XOR : choice);
     }
-    reduce.source = want_operand(b, arg(args, "buffer"), "the source");
-    reduce.target = want_operand(b, arg(args, "out"), "the target");
+    reduce.source = want_operand(b, arg(args, "buffer"), "the source", true);
+    reduce.target = want_operand(b, arg(args, "out"), "the target", reduce.source.buffer->space == SPACE_LOCAL);
     reduce.dim = read_dim(b, args, arg(args, "buffer"), -1);
     reduce.clear = arg_flag(b, args, "clear", true);
     reduce.propagates_nan = arg_flag(b, args, "nan_propagate", false);
     require_result(b, &reduce.source, reduce.dim, &reduce.target);
     require_fit(b, reduce.combine, reduce.target.buffer);
-    scope_add(b, STMT_REDUCE)->reduce = reduce;
+    if (reduce.source.buffer->space == SPACE_LOCAL)
+        reduce_locally(b, &reduce);
+    else if (scope_in_parallel(b))
+        builder_refuse(b, "it works on whole tiles, so it cannot stand inside a T.Parallel loop");
+    else
+        scope_add(b, STMT_REDUCE)->reduce = reduce;
     return NULL;
 }
 
 Value *build_scan(Builder *b, const Args *args) {
     Reduce scan = {
         .combine = (Combine)args->row->variant, .clear = true, .reverse = arg_flag(b, args, "reverse", false)};
-    scan.source = want_operand(b, arg(args, "src"), "the source");
-    scan.target = arg(args, "dst") ? want_operand(b, arg(args, "dst"), "the target") : scan.source;
+    scan.source = want_operand(b, arg(args, "src"), "the source", false);
+    scan.target = arg(args, "dst") ? want_operand(b, arg(args, "dst"), "the target", false) : scan.source;
     scan.dim = read_dim(b, args, arg(args, "src"), 0);
     require_result(b, &scan.source, -1, &scan.target);
     scope_add(b, STMT_SCAN)->reduce = scan;
@@ -107,15 +141,34 @@ Value *build_reducer(Builder *b, const Args *args) {
     require_fit(b, combine, buffer);
     buffer->name = "reducer";
     buffer->partial = combine;
-    if (arg_choice(b, args, "replication", "all none", -1) >= 0) notes_of(b, buffer)->partial = buffer;
+    arg_choice(b, args, "replication", "all none", 0);
+    notes_of(b, buffer)->partial = buffer;
     return value_buffer(b, buffer);
+}
+
+static bool ignores_repeats(Combine combine) {
+    return combine != COMBINE_SUM && combine != COMBINE_XOR;
+}
+
+static void forget_if_read(Expr *expr, void *data) {
+    const Buffer **unread = data;
+    if (expr->op == EXPR_LOAD && expr->buffer == *unread) *unread = NULL;
+}
+
+bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored) {
+    const Buffer *unread = reducer;
+    expr_visit(&b->ir, stored, USES_MEMORY, forget_if_read, &unread);
+    if (unread && !ignores_repeats(reducer->partial) && stored != identity_of(b, reducer->partial, reducer->type))
+        builder_refuse(b, "an element of %s can only be added to; T.reducer_init gives it a starting value",
+                       describe_buffer(b, reducer));
+    return !unread;
 }
 
 // Partial results start from the identity. A starting value that would count once for each is set aside instead.
 void reducer_start(Builder *b, Buffer *reducer, Expr *start) {
     BufferNotes *notes = notes_of(b, reducer);
     Expr *identity = identity_of(b, reducer->partial, reducer->type);
-    bool is_idempotent = reducer->partial != COMBINE_SUM && reducer->partial != COMBINE_XOR;
+    bool is_idempotent = ignores_repeats(reducer->partial);
     if (!start) start = identity;
     if (!is_idempotent && notes->start)
         block_store(&b->ir, scope_block(b), b->at, notes->start, start);
@@ -153,10 +206,10 @@ Value *build_reducer_update(Builder *b, const Args *args) {
     return NULL;
 }
 
-// In the old spelling the result takes over the reducer's name, until the reducer is filled again.
+// With no `dst`, the result takes over the reducer's name, until the reducer is filled again.
 static Buffer *take_over_name(Builder *b, Buffer *reducer) {
     BufferNotes *notes = notes_of(b, reducer);
-    if (!notes->partial) builder_refuse(b, "'dst' is missing: the result needs a fragment of its own");
+
     if (!notes->merged) {
         notes->merged = tile_new(b, SPACE_FRAGMENT, reducer->type, reducer->rank, reducer->shape);
         notes->merged->name = reducer->name;
@@ -172,8 +225,8 @@ Value *build_reducer_finish(Builder *b, const Args *args) {
                      .dim = ACROSS_PARTIALS,
                      .combine = reducer->partial,
                      .clear = !start && arg_flag(b, args, "clear", true)};
-    reduce.target =
-        arg(args, "dst") ? want_operand(b, arg(args, "dst"), "dst") : region_whole(&b->ir, take_over_name(b, reducer));
+    reduce.target = arg(args, "dst") ? want_operand(b, arg(args, "dst"), "dst", false)
+                                     : region_whole(&b->ir, take_over_name(b, reducer));
     require_result(b, &reduce.source, -1, &reduce.target);
     if (start) region_fill(b, &reduce.target, expr_cast(&b->ir, reduce.target.buffer->type, load_element(b, start)));
     scope_add(b, STMT_REDUCE)->reduce = reduce;

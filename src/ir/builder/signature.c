@@ -224,6 +224,7 @@ void function_return(Builder *b, Value *value) {
 typedef struct {
     Builder *builder;
     const Kernel *kernel; // being walked
+    const Buffer *stored; // by the statement being walked
     Map seen;
     Position at;
 } Census;
@@ -242,6 +243,9 @@ static void count_buffer(Census *census, Buffer *buffer) {
 
 static void count_read(Census *census, Buffer *buffer) {
     Builder *b = census->builder;
+    if (buffer->partial && buffer != census->stored)
+        fail(&b->context, census->at, "%s can be read only to update it; T.finalize_reducer gives its result",
+             describe_buffer(b, buffer));
     if (buffer->safe_value && notes_of(b, buffer)->safe_in != census->kernel)
         fail(&b->context, census->at,
              "'%s' has a safe value in another kernel, and may be read only in that one; "
@@ -285,13 +289,14 @@ static void count_expr(Expr **slot, void *data) {
 }
 
 static void count_region(Region *region, bool written, void *census) {
-    if (!written) count_read(census, region->buffer);
+    if (!written && !region->buffer->partial) count_read(census, region->buffer);
     count_buffer(census, region->buffer);
 }
 
 static void count_stmt(Stmt *stmt, void *data) {
     Census *census = data;
     census->at = stmt->at;
+    census->stored = stmt->kind == STMT_STORE ? stmt->store.target->buffer : NULL;
     stmt_each_expr(stmt, count_expr, census);
     stmt_each_region(stmt, count_region, census);
 }

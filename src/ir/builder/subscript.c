@@ -14,16 +14,14 @@ static void require_plain_memory(Builder *b, const Buffer *buffer) {
 
 Expr *load_element(Builder *b, Expr *place) {
     require_plain_memory(b, place->buffer);
-    if (place->buffer->partial && !notes_of(b, place->buffer)->partial)
-        builder_refuse(b, "%s cannot be read; T.finalize_reducer gives its result", describe_buffer(b, place->buffer));
+
     return expr_load(&b->ir, place->buffer, place->args);
 }
 
 void store_element(Builder *b, Expr *place, Value *value) {
     const Buffer *buffer = place->buffer;
     require_plain_memory(b, buffer);
-    if (buffer->partial && !notes_of(b, buffer)->partial)
-        builder_refuse(b, "%s is changed only by T.reducer_update", describe_buffer(b, buffer));
+
     DType half = half_in(b, buffer);
     if (half) {
         if (value->half != half) value = pair_of(b, half, value, value);
@@ -35,8 +33,8 @@ void store_element(Builder *b, Expr *place, Value *value) {
                          describe_buffer(b, buffer));
     }
     Expr *converted = want_typed(b, value, "the stored value", buffer->type);
-    Stmt *stmt = block_store(&b->ir, scope_block(b), b->at, place, converted);
-    stmt->store.accumulates = buffer->partial && scope_in_parallel(b);
+    bool accumulates = buffer->partial && reducer_is_updated(b, buffer, converted) && scope_in_parallel(b);
+    block_store(&b->ir, scope_block(b), b->at, place, converted)->store.accumulates = accumulates;
     b->effects.count = 0;
 }
 
