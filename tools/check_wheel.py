@@ -1,4 +1,4 @@
-"""Builds the wheel into dist/, and tries it and an install from git, each in an empty environment with no CUDA toolkit."""
+"""Builds the wheel into dist/, and tries it and an install from git, each in an empty environment."""
 
 import os
 import pathlib
