@@ -20,7 +20,7 @@ typedef enum {
     STMT_CONTINUE, // likewise
     STMT_RETURN,   // the thread exits
     STMT_PARALLEL, // holds no other tile operation: directly nested parallel loops are merged into one
-    STMT_COPY,
+    STMT_COPY,     // planning puts in `body` the loop that does it, unless special instructions will
     STMT_GEMM,
     STMT_REDUCE,
     STMT_SCAN,
@@ -46,6 +46,7 @@ typedef struct {
     Expr *extents[MAX_RANK]; // they read no memory, and may be known only at run time
     int coalesced_width;     // 0 if not given
     const Layout *layout;    // which thread runs each iteration: the user's, or else chosen by planning
+    struct LoopPlan *plan;
 } Parallel;
 
 typedef enum {
@@ -211,9 +212,16 @@ typedef struct {
     int buffer;     // the id of the SharedSlot that it addresses, or 0
 } Instruction;
 
+// The threads that run a statement, as planning works them out from the conditions around it.
+typedef struct {
+    int first, count;
+    bool divergent; // only some of them may get there
+} Crew;
+
 struct Stmt {
     StmtKind kind;
     Position at;
+    Crew crew;
     Var *var;
     Expr *value;
     Block body, otherwise;

@@ -3,9 +3,12 @@
 #define TILECC_REPORT_REPORT_H
 
 #include "ir/module.h"
-#include "plan/plan.h"
+#include "plan/decisions.h"
 
 const char *report_text(const Compilation *compilation, const Module *module);
 const char *report_json(const Compilation *compilation, const Module *module);
+
+// The instruction that finishes a copy, or a few words where none does.
+const char *report_copy_summary(const CopyPlan *copy);
 
 #endif

@@ -1,0 +1,27 @@
+// Which file lowers each call, and the oldest architecture that has it.
+#include "lower/lowering.h"
+
+static const struct {
+    void (*lower)(Lowering *, const Stmt *);
+    int sm;
+} CALLS[CALL_COUNT] = {
+    [CALL_SYNC_THREADS] = {lower_sync, 80},    [CALL_NAMED_ARRIVE] = {lower_sync, 80},
+    [CALL_SYNC_WARP] = {lower_sync, 80},       [CALL_SYNC_CLUSTER] = {lower_sync, 80},
+    [CALL_CLUSTER_ARRIVE] = {lower_sync, 90},  [CALL_CLUSTER_WAIT] = {lower_sync, 90},
+    [CALL_ARRIVE] = {lower_sync, 80},          [CALL_EXPECT] = {lower_sync, 90},
+    [CALL_ARRIVE_EXPECT] = {lower_sync, 90},   [CALL_WAIT] = {lower_sync, 80},
+    [CALL_ASYNC_COMMIT] = {lower_sync, 80},    [CALL_ASYNC_WAIT] = {lower_sync, 80},
+    [CALL_ASYNC_ARRIVE] = {lower_sync, 80},    [CALL_STORE_COMMIT] = {lower_sync, 90},
+    [CALL_STORE_WAIT] = {lower_sync, 90},      [CALL_WGMMA_WAIT] = {lower_sync, 90},
+    [CALL_PROXY_FENCE] = {lower_sync, 80},     [CALL_SET_REGISTERS] = {lower_sync, 80},
+    [CALL_ATOMIC] = {lower_atomic, 80},        [CALL_SHUFFLE] = {lower_shuffle, 80},
+    [CALL_SHUFFLE_XOR] = {lower_shuffle, 80},  [CALL_SHUFFLE_UP] = {lower_shuffle, 80},
+    [CALL_SHUFFLE_DOWN] = {lower_shuffle, 80},
+};
+
+void lower_call(Lowering *lowering, const Stmt *stmt) {
+    Callee callee = stmt->call.callee;
+    if (!CALLS[callee].lower || lowering->target->sm < CALLS[callee].sm)
+        fail(lowering->context, stmt->at, "this operation is not available on %s", lowering->target->name);
+    CALLS[callee].lower(lowering, stmt);
+}

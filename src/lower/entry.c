@@ -1,0 +1,126 @@
+// A kernel's entry: its name and geometry, the hardware's numbers, and the barriers' initialisation.
+#include "lower/lowering.h"
+
+#include <ctype.h>
+
+static const char *entry_name(Context *context, const Function *function, int index) {
+    Text name = {.context = context};
+    for (const char *letter = function->name; *letter && name.length < 100; letter++) {
+        bool is_plain = (unsigned char)*letter < 128 && isalnum((unsigned char)*letter);
+        if (!name.length && !(is_plain && isalpha((unsigned char)*letter))) text_add(&name, "k");
+        text_append(&name, is_plain ? letter : "_", 1);
+    }
+    text_add(&name, "_kernel");
+    if (index) text_printf(&name, "_%d", index);
+    return text_string(&name);
+}
+
+static Expr *read_special(Lowering *lowering, const char *name, const Var *like) {
+    Ir *ir = lowering->ir;
+    const Expr *range = like->expr;
+    if (range->min == range->max) return expr_const(ir, range->type, range->min);
+    Expr *special =
+        var_in_range(ir, name, VAR_SPECIAL, TYPE_I32, range->min, min64(range->max, INT32_MAX), range->divisor)->expr;
+    return block_let(ir, &lowering->opening, lowering->kernel->at, like->name, expr_cast(ir, range->type, special));
+}
+
+static void bind_hardware(Lowering *lowering) {
+    static const char *const BLOCKS[] = {"%ctaid.x", "%ctaid.y", "%ctaid.z"};
+    Ir *ir = lowering->ir;
+    const Kernel *kernel = lowering->kernel;
+    const KernelPlan *plan = kernel->plan;
+    lowering->thread = read_special(lowering, "%tid.x", plan->hardware_thread);
+    bind_values(lowering, plan->hardware_thread, same_in_all(lowering, lowering->thread));
+    bind_values(lowering, kernel->thread, same_in_all(lowering, thread_from(lowering, 0, kernel->threads)->expr));
+    for (int axis = 0; axis < 3; axis++)
+        bind_values(lowering, kernel->block[axis],
+                    same_in_all(lowering, read_special(lowering, BLOCKS[axis], kernel->block[axis])));
+    if (plan->resident)
+        bind_values(lowering, plan->resident,
+                    same_in_all(lowering, read_special(lowering, "%nctaid.x", plan->resident)));
+    if (!plan->shared_bytes) return;
+    Stmt *let = block_add(ir, &lowering->opening, STMT_LET, kernel->at);
+    let->var = var_in_range(ir, "shared", VAR_BOUND, TYPE_I32, 0, 1 << 30, 1024);
+    let->value = expr_cast(ir, TYPE_I32, var_new(ir, SHARED_SYMBOL, VAR_SPECIAL, TYPE_U32)->expr);
+    lowering->shared = let->var->expr;
+}
+
+static void initialize_barriers(Lowering *lowering) {
+    Ir *ir = lowering->ir;
+    const Kernel *kernel = lowering->kernel;
+    Block initializing = {0};
+    lowering->out = &initializing;
+    vec_each (argument, lowering->entry->arguments)
+        if (argument->kind == ARGUMENT_TENSOR_MAP) emit(lowering, "prefetch.tensormap %m", argument->var->expr);
+    int prefetches = initializing.count;
+    vec_each (buffer, kernel->plan->shared)
+        for (int i = 0; (*buffer)->arrivals && i < buffer_elements(*buffer); i++)
+            emit(lowering, "mbarrier.init.shared.b64 %m, %d",
+                 address_in(lowering, *buffer, expr_int(ir, INT64_C(8) * i)), (*buffer)->arrivals[i]);
+    bool has_barriers = initializing.count > prefetches, has_peers = kernel_cluster_size(kernel) > 1;
+    if (has_barriers && lowering->target->has_tma)
+        emit(lowering, has_peers ? "fence.mbarrier_init.release.cluster" : "fence.proxy.async.shared::cta");
+    lowering->out = &lowering->opening;
+    if (initializing.count)
+        block_if(ir, lowering->out, kernel->at, ix_is(ir, lowering->thread, 0))->body = initializing;
+    if (has_peers && (has_barriers || lowering->reaches_peers))
+        emit_cluster_barrier(lowering, has_barriers);
+    else if (has_barriers)
+        emit(lowering, "bar.sync 0");
+}
+
+static void note_users_barrier(Stmt *stmt, void *data) {
+    Lowering *lowering = data;
+    if (stmt->kind == STMT_COPY) lowering->reaches_peers |= stmt->copy.peer != NULL;
+    if (!(is_call(stmt, CALL_SYNC_THREADS) || is_call(stmt, CALL_NAMED_ARRIVE)) || !stmt->call.args.count) return;
+    const Expr *id = stmt->call.args.items[0];
+    for (int64_t i = max64(id->min, 0); i <= id->max && i < 16 && id->max - id->min < 8; i++)
+        lowering->users_barriers |= 1U << i;
+}
+
+static Entry *lower_kernel(Compilation *compilation, Module *module, int index) {
+    Context *context = compilation->ir->context;
+    const Kernel *kernel = compilation->function->kernels.items[index];
+    const KernelPlan *plan = kernel->plan;
+    Entry *entry = NEW(context, Entry);
+    *entry = (Entry){.name = entry_name(context, compilation->function, index),
+                     .at = kernel->at,
+                     .threads = plan->threads,
+                     .shared_bytes = plan->shared_bytes,
+                     .min_blocks = plan->min_blocks,
+                     .persistent = plan->persistent,
+                     .cooperative = plan->cooperative};
+    for (int axis = 0; axis < 3; axis++) {
+        entry->grid[axis] = kernel->grid[axis];
+        entry->cluster[axis] = kernel->cluster[axis];
+    }
+    vec_each (buffer, plan->shared)
+        vec_push(context, &entry->shared,
+                 (SharedSlot){(*buffer)->plan->slot, buffer_governor(*buffer), (*buffer)->plan->offset,
+                              (*buffer)->plan->bytes});
+
+    Frame top = {.lanes = 1};
+    Block body = {0};
+    Lowering lowering = {compilation->ir, context, compilation,  compilation->target, kernel,
+                         module,          entry,   .out = &body, .frame = &top,       .top = &top};
+    block_visit(kernel->body, note_users_barrier, &lowering);
+    bind_hardware(&lowering);
+    lower_block(&lowering, kernel->body);
+    initialize_barriers(&lowering);
+    entry->body = lowering.opening;
+    block_append(compilation->ir, &entry->body, body);
+    return entry;
+}
+
+Module *lower_function(Compilation *compilation) {
+    Context *context = compilation->ir->context;
+    const Function *function = compilation->function;
+    Module *module = NEW(context, Module);
+    module->function = function;
+    for (int i = 0; i < function->kernels.count; i++)
+        vec_push(context, &module->entries, lower_kernel(compilation, module, i));
+    vec_each (parameter, function->parameters)
+        vec_push(context, &module->written,
+                 parameter->buffer && parameter->buffer->plan && parameter->buffer->plan->is_output);
+    return module;
+}

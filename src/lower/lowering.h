@@ -1,0 +1,216 @@
+// What the parts of lowering share. Each instruction family has a file of its own.
+#ifndef TILECC_LOWER_LOWERING_H
+#define TILECC_LOWER_LOWERING_H
+
+#include "lower/lower.h"
+#include "plan/lanes.h"
+
+// An expression's value in each lane; a single one if they all agree.
+typedef struct {
+    int count;
+    Expr **at;
+} Values;
+
+static inline Expr *lane_of(Values values, int lane) {
+    return values.at[values.count > 1 ? lane : 0];
+}
+
+// The lanes that are being run side by side, and what the variables bound meanwhile stand for.
+typedef struct Frame {
+    struct Frame *outer;
+    int lanes;
+    int pick;   // which of the outer frame's lanes this one continues alone
+    Map values; // expression -> Values
+} Frame;
+
+// One access to memory or to a fragment, by all lanes.
+typedef struct {
+    Buffer *buffer;
+    Expr *element; // as the kernel has it; NULL for lowering's own
+    int lanes;
+    Values indices[MAX_RANK];
+    Expr **offsets; // in elements, or the register's number
+    Expr **guards;
+    Values condition; // the guards, less the check of the element's bounds
+    Expr *peer;       // the block whose shared memory is meant, or NULL
+} Reach;
+
+// An instruction as emitted, for the verifier and the report.
+typedef struct {
+    const Reach *reach;
+    Grouping grouping;
+    int first;           // lane
+    MatrixAccess matrix; // if it is ldmatrix or stmatrix
+    Expr *address;       // in bytes from the buffer's start; NULL for registers
+    const char *instruction;
+} Move;
+
+// The parallel loop being lowered.
+typedef struct {
+    const Stmt *stmt;
+    const Frame *frame;
+    Var *thread;                  // counted from the layout's first
+    Expr *slots[MAX_DIGITS];      // the loop variable that steps each register digit past its lanes, or NULL
+    Expr *rounds[MAX_RANK];       //
+    Values iteration[MAX_RANK];   //
+    Values valid;                 // false in padding
+    Expr *once, *once_in_cluster; // true in the first replica
+    Expr *table_slot;             // a table layout's register
+    Var *lane;                    // stands for any lane in `symbolic`
+    Expr *symbolic[MAX_RANK];     //
+    int depth;                    // of branches and loops within it
+    bool is_converged;            // whole warps run every lane
+    Vec(Move) moves;
+} Unfolding;
+
+typedef struct {
+    Ir *ir;
+    Context *context;
+    const Compilation *compilation;
+    const Target *target;
+    const Kernel *kernel;
+    Module *module;
+    Entry *entry;
+
+    Block opening; // runs first, in every thread
+    Block *out;
+    const Stmt *stmt; // being lowered
+    const Stmt *copy; // whose loop that is in, or NULL
+    Frame *frame, *top;
+    Unfolding *loop;
+    int loops;  // around the statement
+    Map loaded; // the statement's loads so far
+    bool pins;  // a value read from a register is bound to a variable, so that sums of it compare equal
+
+    Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
+    Expr *warp;            // made on first use
+    Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
+    Vec(int) barrier_crews;
+    unsigned users_barriers;
+    bool reaches_peers; // it writes to another block's shared memory
+} Lowering;
+
+// ---- Emitting (emit.c) ----
+
+// Appends an instruction. Besides %s and %d, the format has an Expr * for each of %v (value), %r (register),
+// %m (memory), %w (written) and %u (updated); their capitals take a count and an array, and print a list in braces.
+Instruction *emit(Lowering *lowering, const char *format, ...);
+
+Expr *emit_let(Lowering *lowering, const char *name, Expr *value);
+Expr *new_result(Lowering *lowering, const char *name, DType type);
+
+// Statements go into the branch or loop until `leave` is given what these return.
+Block *enter_if(Lowering *lowering, Expr *condition);
+Block *enter_for(Lowering *lowering, const char *name, Expr *trips, LoopKind kind, Expr **index);
+void leave(Lowering *lowering, Block *outer);
+
+// The warp's number, in a form that ptxas knows to be the same in all its threads.
+Expr *uniform_warp(Lowering *lowering);
+
+// The thread's number counted from `first`, for use where it is known to be below `count`.
+Var *thread_from(Lowering *lowering, int64_t first, int64_t count);
+
+// True in the threads [first, first + count), given that the statement's crew is running.
+Expr *is_among(Lowering *lowering, int64_t first, int64_t count);
+
+// True in one thread of the statement's crew.
+Expr *is_leader(Lowering *lowering);
+
+// ---- Expressions and statements (values.c, lower.c, loop.c) ----
+
+Values same_in_all(Lowering *lowering, Expr *value);
+void bind_values(Lowering *lowering, const Var *var, Values values);
+const Values *bound_values(const Frame *frame, const Expr *expr, int *pick);
+
+// Memory is read only where `guard` holds.
+Values lower_values(Lowering *lowering, Expr *expr, Values guard);
+
+// For statements that run one lane at a time, as calls do.
+Expr *lower_scalar(Lowering *lowering, Expr *expr);
+Region lower_region(Lowering *lowering, const Region *region);
+
+void lower_block(Lowering *lowering, Block block);
+void lower_branch(Lowering *lowering, Values condition, Block body, Block otherwise);
+void lower_parallel(Lowering *lowering, const Stmt *stmt);
+void lower_vectorized(Lowering *lowering, const Stmt *stmt);
+
+// True where an effect on this memory is to happen: in one replica of a parallel loop's iteration.
+Expr *effect_guard(Lowering *lowering, Expr *element);
+
+// ---- Registers and memory (registers.c, address.c, access.c) ----
+
+// The array behind a fragment or a local buffer, seen as `type`.
+Buffer *registers_of(Lowering *lowering, Buffer *buffer, DType type);
+Expr *register_address(Lowering *lowering, Buffer *array, Expr *number);
+Expr *register_value(Lowering *lowering, Buffer *array, Expr *number);
+Values load_registers(Lowering *lowering, Expr *element, Values guard);
+void store_registers(Lowering *lowering, const Stmt *store, Values values);
+
+Reach *reach_element(Lowering *lowering, Expr *element, Values guard);
+Reach *reach_offsets(Lowering *lowering, Buffer *buffer, Expr *first, int lanes);
+
+// In bytes from the buffer's start, and then in its state space.
+Expr *byte_offset(Lowering *lowering, const Buffer *buffer, Expr *offset);
+Expr *address_in(Lowering *lowering, Buffer *buffer, Expr *bytes);
+Expr *in_peer(Lowering *lowering, Expr *shared_address, Expr *rank);
+int slot_of(Buffer *buffer);
+
+// One element, named by an EXPR_ADDRESS.
+typedef struct {
+    const char *space; // "global" or "shared"
+    Expr *address, *exists;
+    int slot;
+} Place;
+
+Place lower_place(Lowering *lowering, Expr *element);
+Expr *generic_address(Lowering *lowering, Expr *element);
+
+Expr *argument_for(Lowering *lowering, Argument argument, DType type);
+int parameter_of(const Lowering *lowering, Buffer *tensor);
+
+Values load_memory(Lowering *lowering, const Reach *reach);
+void store_memory(Lowering *lowering, const Reach *reach, Values values);
+bool copy_asynchronously(Lowering *lowering, const Stmt *store);
+
+Grouping group_reach(const Reach *reach, int most_bits);
+Expr *pack_values(Ir *ir, Expr *const *values, int count);
+void record_move(Lowering *lowering, Move move);
+
+// Each returns false, having done nothing, unless the lanes form matrices. (matrix.c)
+bool load_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Expr **values);
+bool store_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Values values);
+
+// ---- Instruction families ----
+
+void lower_engine_copy(Lowering *lowering, const Stmt *stmt); // tma.c
+void lower_gemm(Lowering *lowering, const Stmt *stmt);        // mma.c
+void lower_merge(Lowering *lowering, const Stmt *stmt);       // merge.c
+void lower_call(Lowering *lowering, const Stmt *stmt);        // call.c
+void lower_sync(Lowering *lowering, const Stmt *stmt);        // sync.c
+void lower_atomic(Lowering *lowering, const Stmt *stmt);      // atomic.c
+void lower_shuffle(Lowering *lowering, const Stmt *stmt);     // shuffle.c
+
+Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
+void emit_crew_barrier(Lowering *lowering);
+void emit_cluster_barrier(Lowering *lowering, bool orders_memory);
+
+// The 64-bit descriptor of the tile that starts at these indices. (mma.c)
+Expr *matrix_descriptor(Lowering *lowering, Buffer *buffer, Expr *const *indices, const MatrixView *view,
+                        uint32_t high_bits);
+
+// ---- Verification (verify_loop.c, verify_tma.c) ----
+
+void verify_loop(Lowering *lowering, const Unfolding *loop);
+
+// One of the copy engine's instructions, in terms of the variable that counts them.
+typedef struct {
+    Expr *number;
+    Expr *near;                         // in bytes from the start of this block's buffer
+    Expr *far;                          // bulk copies: likewise for the other side
+    Expr *coordinates[TENSOR_MAP_RANK]; // tensor copies
+} Issue;
+
+void verify_engine_copy(Lowering *lowering, const Stmt *stmt, const Region *near, const Region *far,
+                        const Issue *issue);
+
+#endif

@@ -1,0 +1,145 @@
+// Merges partial results, tier by tier, so that every thread that holds an element ends with the same total.
+#include "lower/lowering.h"
+
+typedef struct {
+    Lowering *lowering;
+    const Reduce *reduce;
+    const ReducePlan *plan;
+    Buffer *registers;
+    Worker worker;
+    int64_t threads;
+} Merge;
+
+static Expr *merged(const Merge *merge, Expr *a, Expr *b) {
+    Ir *ir = merge->lowering->ir;
+    return emit_let(
+        merge->lowering, "total",
+        combine_values(ir, merge->reduce->combine, merge->reduce->propagates_nan, a, expr_cast(ir, a->type, b)));
+}
+
+static void set_register(const Merge *merge, Expr *number, Expr *value) {
+    Lowering *lowering = merge->lowering;
+    block_store(lowering->ir, lowering->out, lowering->stmt->at, register_address(lowering, merge->registers, number),
+                value);
+}
+
+static void merge_in_warp(const Merge *merge, Expr *number) {
+    Lowering *lowering = merge->lowering;
+    Ir *ir = lowering->ir;
+    Expr *in_whole_warp = ix_below(ir, merge->worker.along[AXIS_THREAD], merge->threads / WARP * WARP);
+    Expr *mask =
+        expr_select(ir, in_whole_warp, expr_int(ir, -1), expr_int(ir, (INT64_C(1) << merge->threads % WARP) - 1));
+    Expr *total = emit_let(lowering, "total", register_value(lowering, merge->registers, number));
+    for (int bit = 1; bit < WARP; bit *= 2)
+        if (merge->plan->shuffle_mask & bit)
+            total =
+                merged(merge, total,
+                       emit_shuffle(lowering, CALL_SHUFFLE_XOR, mask, total, expr_int(ir, bit), expr_int(ir, WARP)));
+    set_register(merge, number, total);
+}
+
+// How many values the merged digit that starts at this stride has; 1 if there is none.
+static int64_t merged_extent_at(const Merge *merge, int64_t stride) {
+    if (stride < WARP && is_power_of_two(stride) && merge->plan->shuffle_mask & stride) return 2;
+    vec_each (digit, merge->plan->across)
+        if (digit->axis == AXIS_THREAD && digit->stride == stride) return digit->extent;
+    return 1;
+}
+
+// The thread's number with the merged digits taken out.
+static Expr *keeper(const Merge *merge) {
+    Ir *ir = merge->lowering->ir;
+    Expr *number = expr_int(ir, 0);
+    int64_t kept_from = 1, place = 1;
+    for (int64_t stride = 1; stride <= merge->threads; stride++) {
+        int64_t extent = merged_extent_at(merge, stride);
+        if (extent == 1 && stride < merge->threads) continue;
+        number =
+            ix_add(ir, number,
+                   ix_times(ir, ix_digit(ir, merge->worker.along[AXIS_THREAD], kept_from, stride / kept_from), place));
+        place *= stride / kept_from;
+        kept_from = stride * extent;
+    }
+    return number;
+}
+
+static Expr *first_cell(const Merge *merge, Expr *number) {
+    Ir *ir = merge->lowering->ir;
+    return element_offset(ir, merge->plan->workspace, (Expr *[]){keeper(merge), number, expr_int(ir, 0)});
+}
+
+// Each party writes its part to its own cell, in every block that takes part.
+static void publish(const Merge *merge, Expr *number) {
+    Lowering *lowering = merge->lowering;
+    Ir *ir = lowering->ir;
+    Expr *cell = first_cell(merge, number), *peer = merge->worker.along[AXIS_CLUSTER];
+    int64_t place = 1;
+    bool has_peers = false;
+    Block *outer = lowering->out;
+    vec_each (digit, merge->plan->across) {
+        Expr *own = ix_digit(ir, merge->worker.along[digit->axis], digit->stride, digit->extent), *other;
+        cell = ix_add(ir, cell, ix_times(ir, own, place));
+        place *= digit->extent;
+        if (digit->axis != AXIS_CLUSTER) continue;
+        enter_for(lowering, "peer", expr_int(ir, digit->extent), LOOP_UNROLLED, &other);
+        peer = ix_add(ir, peer, ix_times(ir, ix_sub(ir, other, own), digit->stride));
+        has_peers = true;
+    }
+    Reach *reach = reach_offsets(lowering, merge->plan->workspace, cell, 1);
+    if (has_peers) reach->peer = peer;
+    store_memory(
+        lowering, reach,
+        same_in_all(lowering, expr_cast(ir, reach->buffer->type, register_value(lowering, merge->registers, number))));
+    leave(lowering, outer);
+}
+
+static void gather(const Merge *merge, Expr *number) {
+    Lowering *lowering = merge->lowering;
+    Ir *ir = lowering->ir;
+    int lanes = (int)gcd64(merge->plan->parties, 4);
+    Expr *total = NULL;
+    for (int64_t party = 0; party < merge->plan->parties; party += lanes) {
+        Values parts = load_memory(lowering, reach_offsets(lowering, merge->plan->workspace,
+                                                           ix_plus(ir, first_cell(merge, number), party), lanes));
+        for (int lane = 0; lane < lanes; lane++) total = total ? merged(merge, total, parts.at[lane]) : parts.at[lane];
+    }
+    set_register(merge, number, expr_cast(ir, merge->registers->type, total));
+}
+
+static void for_each_register(const Merge *merge, Expr *condition, void (*step)(const Merge *, Expr *)) {
+    Expr *number;
+    Block *outer = enter_if(merge->lowering, condition);
+    enter_for(merge->lowering, "cell", merge->registers->shape[0], LOOP_UNROLLED, &number);
+    step(merge, number);
+    leave(merge->lowering, outer);
+}
+
+void lower_merge(Lowering *lowering, const Stmt *stmt) {
+    Ir *ir = lowering->ir;
+    Buffer *partial = stmt->reduce.source.buffer;
+    const ReducePlan *plan = stmt->reduce.plan;
+    int64_t first = partial->layout->origin[AXIS_THREAD], threads = layout_span(partial->layout, AXIS_THREAD);
+    Expr *thread = thread_from(lowering, first, threads)->expr, *holds = is_among(lowering, first, threads);
+    Expr *block =
+        lowering->kernel->mesh.count ? lower_scalar(lowering, lowering->kernel->block[0]->expr) : expr_int(ir, 0);
+    Merge merge = {lowering,
+                   &stmt->reduce,
+                   plan,
+                   registers_of(lowering, partial, partial->type),
+                   worker_of(ir, lowering->kernel, thread, block),
+                   threads};
+    if (plan->shuffle_mask) for_each_register(&merge, holds, merge_in_warp);
+    if (!plan->workspace) return;
+
+    bool has_peers = false;
+    vec_each (digit, plan->across) has_peers |= digit->axis == AXIS_CLUSTER;
+    if (has_peers)
+        emit_cluster_barrier(lowering, lowering->loops > 0); // they have started, and read the last trip's cells
+    Expr *speaks = ix_is(ir, ix_binary(ir, EXPR_AND, thread, expr_int(ir, plan->shuffle_mask)), 0);
+    for_each_register(&merge, ix_and(ir, holds, speaks), publish);
+    if (has_peers)
+        emit_cluster_barrier(lowering, true);
+    else
+        emit_crew_barrier(lowering);
+    for_each_register(&merge, holds, gather);
+}

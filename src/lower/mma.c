@@ -1,0 +1,121 @@
+// mma.sync and wgmma.
+#include "target/mma.h"
+#include "lower/lowering.h"
+
+static const char *operand_name(DType type) {
+    return mma_type_name(type == TYPE_F32 ? TYPE_TF32 : type);
+}
+
+// `count` of a fragment's 32-bit registers, from `first` on.
+static Expr **words_of(Lowering *lowering, Buffer *fragment, int first, int count, bool are_written) {
+    Buffer *array = registers_of(lowering, fragment, dtype_bits(fragment->type) == 32 ? fragment->type : TYPE_U32);
+    Expr **words = NEW_ARRAY(lowering->context, Expr *, count);
+    for (int i = 0; i < count; i++)
+        words[i] =
+            (are_written ? register_address : register_value)(lowering, array, expr_int(lowering->ir, first + i));
+    return words;
+}
+
+static void lower_mma_sync(Lowering *lowering, const Gemm *gemm) {
+    const GemmPlan *plan = gemm->plan;
+    Buffer *a = gemm->a.buffer, *b = gemm->b.buffer, *c = gemm->c.buffer;
+    int words = dtype_bits(c->type) / 8;
+    const char *sum = mma_type_name(c->type);
+    for (int row = 0; row < plan->tiles_m; row++)
+        for (int column = 0; column < plan->tiles_n; column++) {
+            int tile = (row * plan->tiles_n + column) * words;
+            emit(lowering, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s %U, %R, %R, %R", plan->k, sum,
+                 operand_name(a->type), operand_name(b->type), sum, words, words_of(lowering, c, tile, words, true), 4,
+                 words_of(lowering, a, 4 * row, 4, false), 2, words_of(lowering, b, 2 * column, 2, false), words,
+                 words_of(lowering, c, tile, words, false));
+        }
+}
+
+Expr *matrix_descriptor(Lowering *lowering, Buffer *buffer, Expr *const *indices, const MatrixView *view,
+                        uint32_t high_bits) {
+    Ir *ir = lowering->ir;
+    uint32_t mode = view->swizzle == 16 ? 0 : (uint32_t)(8 - floor_log2(view->swizzle));
+    Expr *bytes = ix_plus(ir, byte_offset(lowering, buffer, unswizzled_offset(ir, buffer, indices)),
+                          buffer_root(buffer)->plan->offset);
+    Expr *start = ix_add(ir, ix_digit(ir, lowering->shared, 16, 1 << 14), ix_div(ir, bytes, 16));
+    Expr *low = ix_plus(ir, start, view->leading_bytes / 16 << 16);
+    return expr_pack(ir, low, expr_const(ir, TYPE_I32, (uint32_t)(view->step_bytes / 16) | mode << 30 | high_bits));
+}
+
+typedef struct {
+    Region region;
+    int outer_dim, k_dim;
+    Expr *group; // where this warpgroup's part begins along the outer dimension
+    const MatrixView *view;
+} SharedOperand;
+
+static SharedOperand shared_operand(Lowering *lowering, const Region *region, bool k_is_last, Expr *group,
+                                    const MatrixView *view) {
+    int last = region->buffer->rank - 1;
+    return (SharedOperand){lower_region(lowering, region), last - k_is_last, last - !k_is_last, group, view};
+}
+
+static Expr *tile_descriptor(Lowering *lowering, const SharedOperand *operand, int outer, int k) {
+    Ir *ir = lowering->ir;
+    Region tile = operand->region;
+    tile.origin[operand->outer_dim] = ix_add(ir, tile.origin[operand->outer_dim], ix_plus(ir, operand->group, outer));
+    tile.origin[operand->k_dim] = ix_plus(ir, tile.origin[operand->k_dim], k);
+    return matrix_descriptor(lowering, tile.buffer, tile.origin, operand->view, 0);
+}
+
+// What follows the predicate: the signs, which integers lack, and the transpositions, which only 16-bit types have.
+static const char *wgmma_options(Lowering *lowering, const Gemm *gemm) {
+    const GemmPlan *plan = gemm->plan;
+    if (gemm->c.buffer->type == TYPE_I32) return "";
+    if (dtype_bits(gemm->b.buffer->type) != 16) return ", 1, 1";
+    if (gemm->a.buffer->space != SPACE_SHARED)
+        return format_string(lowering->context, ", 1, 1, %d", !plan->b_view.along_k);
+    return format_string(lowering->context, ", 1, 1, %d, %d", !plan->a_view.along_k, !plan->b_view.along_k);
+}
+
+static void lower_wgmma(Lowering *lowering, const Gemm *gemm, int first_thread) {
+    Ir *ir = lowering->ir;
+    const GemmPlan *plan = gemm->plan;
+    Buffer *c = gemm->c.buffer;
+    Expr *group = ix_div(ir, ix_plus(ir, uniform_warp(lowering), -first_thread / WARP), 4);
+    SharedOperand a = shared_operand(
+        lowering, &gemm->a, !gemm->transpose_a,
+        ix_times(ir, ix_mod(ir, group, plan->groups_m), INT64_C(1) * plan->tiles_m * plan->m), &plan->a_view);
+    SharedOperand b = shared_operand(
+        lowering, &gemm->b, gemm->transpose_b,
+        ix_times(ir, ix_digit(ir, group, plan->groups_m, plan->groups_n), INT64_C(1) * plan->tiles_n * plan->n),
+        &plan->b_view);
+    const char *name =
+        format_string(lowering->context, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s", plan->n, plan->k,
+                      mma_type_name(c->type), operand_name(a.region.buffer->type), operand_name(b.region.buffer->type));
+    const char *options = wgmma_options(lowering, gemm);
+    Expr *keeps = emit_let(lowering, "keeps", ix_not(ir, lower_scalar(lowering, gemm->clear)));
+    int steps = (int)b.region.extent[b.k_dim]->max / plan->k, words = plan->n * dtype_bits(c->type) / 64;
+
+    emit(lowering, "wgmma.fence.sync.aligned");
+    for (int step = 0; step < steps; step++)
+        for (int tile = 0; tile < plan->tiles_m * plan->tiles_n; tile++) {
+            int row = tile / plan->tiles_n;
+            Expr **sums = words_of(lowering, c, tile * words, words, true), *adds = step ? expr_bool(ir, true) : keeps;
+            Expr *right = tile_descriptor(lowering, &b, tile % plan->tiles_n * plan->n, step * plan->k);
+            if (a.region.buffer->space == SPACE_SHARED)
+                emit(lowering, "%s %U, %r, %r, %v%s", name, words, sums,
+                     tile_descriptor(lowering, &a, row * plan->m, step * plan->k), right, adds, options);
+            else
+                emit(lowering, "%s %U, %R, %r, %v%s", name, words, sums, 4,
+                     words_of(lowering, a.region.buffer, 4 * (row * steps + step), 4, false), right, adds, options);
+        }
+    emit(lowering, "wgmma.commit_group.sync.aligned");
+    if (gemm->mode == GEMM_PLAIN) emit(lowering, "wgmma.wait_group.sync.aligned 0");
+}
+
+void lower_gemm(Lowering *lowering, const Stmt *stmt) {
+    const Layout *layout = stmt->gemm.c.buffer->layout;
+    int64_t first = layout->origin[AXIS_THREAD];
+    Block *outer = enter_if(lowering, is_among(lowering, first, layout_span(layout, AXIS_THREAD)));
+    if (stmt->gemm.plan->kind == MMA_SYNC)
+        lower_mma_sync(lowering, &stmt->gemm);
+    else
+        lower_wgmma(lowering, &stmt->gemm, (int)first);
+    leave(lowering, outer);
+}

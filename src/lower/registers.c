@@ -1,0 +1,113 @@
+// Fragments and local buffers, as each thread's own arrays.
+#include "layout/transport.h"
+#include "lower/lowering.h"
+
+Buffer *registers_of(Lowering *lowering, Buffer *buffer, DType type) {
+    Buffer *governor = buffer_governor(buffer);
+    Buffer **arrays = map_get(&lowering->made, governor);
+    if (!arrays)
+        map_put(lowering->context, &lowering->made, governor,
+                arrays = NEW_ARRAY(lowering->context, Buffer *, TYPE_COUNT));
+    if (arrays[type]) return arrays[type];
+    int64_t elements =
+        buffer->space == SPACE_FRAGMENT ? layout_span(governor->layout, AXIS_REG) : buffer_elements(governor);
+    elements = ceil_div(elements * dtype_bits(governor->type), dtype_bits(type));
+    arrays[type] = buffer_new(lowering->ir, governor->name, governor->at, SPACE_LOCAL, type, 1, &elements);
+    if (type != governor->type) arrays[type]->base = registers_of(lowering, governor, governor->type);
+    return arrays[type];
+}
+
+Expr *register_address(Lowering *lowering, Buffer *array, Expr *number) {
+    return expr_address(lowering->ir, array, &number);
+}
+
+Expr *register_value(Lowering *lowering, Buffer *array, Expr *number) {
+    return expr_load(lowering->ir, array, &number);
+}
+
+static Expr *register_number(Lowering *lowering, Buffer *buffer, Expr *const *indices) {
+    Ir *ir = lowering->ir;
+    const Buffer *governor = buffer_governor(buffer);
+    if (buffer->space == SPACE_LOCAL) return element_offset(ir, buffer, indices);
+    if (governor->layout->table) return lowering->loop->table_slot;
+    Expr *own[MAX_RANK];
+    Expr *part = view_indices(ir, buffer, indices, governor, own);
+    Expr *number = layout_coordinate(ir, governor->layout, own, AXIS_REG);
+    int bits = dtype_bits(buffer->type), own_bits = dtype_bits(governor->type);
+    if (bits > own_bits && own_run(governor->layout, governor->rank - 1) % (bits / own_bits))
+        fail(lowering->context, lowering->stmt->at,
+             "an element of the view `%s` would be spread over several threads; view a shared buffer instead",
+             buffer->name);
+    return bits <= own_bits ? ix_add(ir, ix_times(ir, number, own_bits / bits), part)
+                            : ix_div(ir, number, bits / own_bits);
+}
+
+static Reach *reach_registers(Lowering *lowering, Expr *element, Values guard) {
+    Reach *reach = NEW(lowering->context, Reach);
+    *reach = (Reach){element->buffer, element, .lanes = 1, .condition = guard};
+    for (int dim = 0; dim < element->count; dim++) {
+        reach->indices[dim] = lower_values(lowering, element->args[dim], guard);
+        reach->lanes = (int)max64(reach->lanes, reach->indices[dim].count);
+    }
+    reach->offsets = NEW_ARRAY(lowering->context, Expr *, reach->lanes);
+    for (int lane = 0; lane < reach->lanes; lane++) {
+        Expr *indices[MAX_RANK];
+        for (int dim = 0; dim < element->count; dim++) indices[dim] = lane_of(reach->indices[dim], lane);
+        reach->offsets[lane] = register_number(lowering, element->buffer, indices);
+    }
+    if (element->buffer->space == SPACE_FRAGMENT) record_move(lowering, (Move){.reach = reach});
+    return reach;
+}
+
+Values load_registers(Lowering *lowering, Expr *element, Values guard) {
+    const Reach *reach = reach_registers(lowering, element, guard);
+    Buffer *array = registers_of(lowering, element->buffer, element->type);
+    Values values = {reach->lanes, NEW_ARRAY(lowering->context, Expr *, reach->lanes)};
+    for (int lane = 0; lane < reach->lanes; lane++) {
+        int earlier = 0;
+        while (reach->offsets[earlier] != reach->offsets[lane]) earlier++;
+        values.at[lane] = earlier < lane ? values.at[earlier] : register_value(lowering, array, reach->offsets[lane]);
+        if (lowering->pins) values.at[lane] = emit_let(lowering, array->name, values.at[lane]);
+    }
+    return values;
+}
+
+// Outside a parallel loop, a store to a fragment is made by the threads that hold the element.
+static Expr *holds(Lowering *lowering, const Reach *reach) {
+    Ir *ir = lowering->ir;
+    const Buffer *governor = buffer_governor(reach->buffer);
+    const Layout *layout = governor->layout;
+    Expr *indices[MAX_RANK], *own[MAX_RANK];
+    for (int dim = 0; dim < reach->buffer->rank; dim++) indices[dim] = reach->indices[dim].at[0];
+    view_indices(ir, reach->buffer, indices, governor, own);
+    int64_t first = layout->origin[AXIS_THREAD], count = layout_span(layout, AXIS_THREAD);
+    Worker worker = worker_of(ir, lowering->kernel, ix_plus(ir, lowering->thread, -first),
+                              lower_scalar(lowering, lowering->kernel->block[0]->expr));
+    Expr *held = is_among(lowering, first, count);
+    for (int i = 0; i < layout->count; i++) {
+        const Digit *digit = &layout->digits[i];
+        if (digit->dim == REPLICA || digit->axis == AXIS_REG) continue;
+        held = ix_and(ir, held,
+                      ix_binary(ir, EXPR_EQ, ix_digit(ir, own[digit->dim], digit->place, digit->extent),
+                                ix_digit(ir, worker.along[digit->axis], digit->stride, digit->extent)));
+    }
+    return held;
+}
+
+void store_registers(Lowering *lowering, const Stmt *store, Values values) {
+    Ir *ir = lowering->ir;
+    Expr *target = store->store.target, *guard = expr_bool(ir, true);
+    const Reach *reach = reach_registers(lowering, target, same_in_all(lowering, guard));
+    if (store->store.accumulates && lowering->loop)
+        guard = lowering->loop->once;
+    else if (!lowering->loop && target->buffer->space == SPACE_FRAGMENT &&
+             !layout_is_everywhere(buffer_governor(target->buffer)->layout))
+        guard = holds(lowering, reach);
+    Buffer *array = registers_of(lowering, target->buffer, target->buffer->type);
+    Block *outer = enter_if(lowering, guard);
+    for (int lane = 0; lane < lowering->frame->lanes; lane++)
+        block_store(ir, lowering->out, store->at,
+                    register_address(lowering, array, reach->offsets[reach->lanes > 1 ? lane : 0]),
+                    lane_of(values, lane));
+    leave(lowering, outer);
+}

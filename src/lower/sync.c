@@ -1,0 +1,116 @@
+// Barriers, mbarriers, commits, waits and fences.
+#include "lower/lowering.h"
+
+// Each crew that is not the whole block has a named barrier of its own, counted down from the last.
+static int barrier_of(Lowering *lowering, Crew crew) {
+    int key = crew.first / WARP * 64 + crew.count / WARP, position = 0;
+    while (position < lowering->barrier_crews.count && lowering->barrier_crews.items[position] != key) position++;
+    if (position == lowering->barrier_crews.count) vec_push(lowering->context, &lowering->barrier_crews, key);
+    for (int id = 15; id > 0; id--)
+        if (!(lowering->users_barriers >> id & 1) && !position--) return id;
+    fail(lowering->context, lowering->stmt->at, "this needs a named barrier, and all 16 are taken");
+}
+
+void emit_crew_barrier(Lowering *lowering) {
+    Crew crew = lowering->stmt->crew;
+    if (crew.count == lowering->entry->threads)
+        emit(lowering, "bar.sync 0");
+    else if (crew.first % WARP + crew.count <= WARP)
+        emit(lowering, "bar.warp.sync %d", (int)(UINT32_MAX >> (WARP - crew.count) << crew.first % WARP));
+    else if (crew.first % WARP == 0 && crew.count % WARP == 0)
+        emit(lowering, "bar.sync %d, %d", barrier_of(lowering, crew), crew.count);
+    else
+        fail(lowering->context, lowering->stmt->at,
+             "threads %d to %d must meet at a barrier here, but they are not whole warps", crew.first,
+             crew.first + crew.count - 1);
+}
+
+void emit_cluster_barrier(Lowering *lowering, bool orders_memory) {
+    emit(lowering, orders_memory ? "barrier.cluster.arrive" : "barrier.cluster.arrive.relaxed");
+    emit(lowering, "barrier.cluster.wait");
+}
+
+static Expr *argument(Lowering *lowering, int index) {
+    return expr_cast(lowering->ir, TYPE_I32, lower_scalar(lowering, lowering->stmt->call.args.items[index]));
+}
+
+static int constant(Lowering *lowering, int index) {
+    return (int)lowering->stmt->call.args.items[index]->value.integer;
+}
+
+static Expr *barrier(Lowering *lowering) {
+    return lower_place(lowering, lowering->stmt->call.args.items[0]).address;
+}
+
+static void wait_for_phase(Lowering *lowering, const Stmt *stmt) {
+    const char *test = !lowering->target->has_tma                          ? "test_wait.parity"
+                       : stmt->call.args.items[0]->buffer->cluster_visible ? "try_wait.parity.acquire.cluster"
+                                                                           : "try_wait.parity";
+    emit(lowering, "{ .reg .pred done; again: mbarrier.%s.shared.b64 done, %m, %v; @!done bra again; }", test,
+         barrier(lowering), ix_mod(lowering->ir, argument(lowering, 1), 2));
+}
+
+static void arrive(Lowering *lowering, const Stmt *stmt) {
+    if (stmt->call.args.count == 1) {
+        emit(lowering, "mbarrier.arrive.shared.b64 _, %m", barrier(lowering));
+        return;
+    }
+    bool publishes = stmt->call.args.items[0]->buffer->cluster_visible;
+    emit(lowering, "mbarrier.arrive%s.shared::cluster.b64 _, %m", publishes ? ".release.cluster" : "",
+         in_peer(lowering, barrier(lowering), argument(lowering, 1)));
+}
+
+static void sync_threads(Lowering *lowering, const Stmt *stmt) {
+    if (stmt->call.args.count == 2)
+        emit(lowering, "bar.sync %v, %v", argument(lowering, 0), argument(lowering, 1));
+    else if (stmt->call.args.count)
+        emit(lowering, "bar.sync %v", argument(lowering, 0));
+    else
+        emit_crew_barrier(lowering);
+}
+
+static void fence_proxy(Lowering *lowering) {
+    bool reaches_global = false;
+    vec_each (parameter, lowering->compilation->function->parameters)
+        reaches_global |= parameter->buffer && parameter->buffer->plan && parameter->buffer->plan->async_access &&
+                          parameter->buffer->plan->scattered;
+    if (lowering->target->has_tma)
+        emit(lowering,
+             reaches_global || lowering->reaches_peers ? "fence.proxy.async" : "fence.proxy.async.shared::cta");
+}
+
+void lower_sync(Lowering *lowering, const Stmt *stmt) {
+    const Target *target = lowering->target;
+    bool has_peers = kernel_cluster_size(lowering->kernel) > 1;
+    switch (stmt->call.callee) {
+    case CALL_SYNC_THREADS: sync_threads(lowering, stmt); break;
+    case CALL_NAMED_ARRIVE: emit(lowering, "bar.arrive %v, %v", argument(lowering, 0), argument(lowering, 1)); break;
+    case CALL_SYNC_WARP: emit(lowering, "bar.warp.sync %v", argument(lowering, 0)); break;
+    case CALL_SYNC_CLUSTER: has_peers ? emit_cluster_barrier(lowering, true) : emit_crew_barrier(lowering); break;
+    case CALL_CLUSTER_ARRIVE:
+        emit(lowering, "barrier.cluster.arrive%s", constant(lowering, 0) ? ".relaxed" : "");
+        break;
+    case CALL_CLUSTER_WAIT: emit(lowering, "barrier.cluster.wait"); break;
+    case CALL_ARRIVE: arrive(lowering, stmt); break;
+    case CALL_EXPECT:
+        emit(lowering, "mbarrier.expect_tx.shared.b64 %m, %v", barrier(lowering), argument(lowering, 1));
+        break;
+    case CALL_ARRIVE_EXPECT:
+        emit(lowering, "mbarrier.arrive.expect_tx.shared.b64 _, %m, %v", barrier(lowering), argument(lowering, 1));
+        break;
+    case CALL_WAIT: wait_for_phase(lowering, stmt); break;
+    case CALL_ASYNC_COMMIT: emit(lowering, "cp.async.commit_group"); break;
+    case CALL_ASYNC_WAIT: emit(lowering, "cp.async.wait_group %d", constant(lowering, 0)); break;
+    case CALL_ASYNC_ARRIVE: emit(lowering, "cp.async.mbarrier.arrive.noinc.shared.b64 %m", barrier(lowering)); break;
+    case CALL_STORE_COMMIT: emit(lowering, "cp.async.bulk.commit_group"); break;
+    case CALL_STORE_WAIT:
+        emit(lowering, "cp.async.bulk.wait_group%s %d", constant(lowering, 1) ? ".read" : "", constant(lowering, 0));
+        break;
+    case CALL_WGMMA_WAIT: emit(lowering, "wgmma.wait_group.sync.aligned %d", constant(lowering, 0)); break;
+    case CALL_PROXY_FENCE: fence_proxy(lowering); break;
+    default:
+        if (target->has_setmaxnreg)
+            emit(lowering, "setmaxnreg.%s.sync.aligned.u32 %d", constant(lowering, 1) ? "inc" : "dec",
+                 constant(lowering, 0));
+    }
+}

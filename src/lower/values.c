@@ -1,0 +1,124 @@
+// Lowers an expression for all lanes at once, so that each load sees every lane's address together.
+#include "lower/lowering.h"
+
+typedef struct {
+    Values values, guard;
+} Loaded;
+
+Values same_in_all(Lowering *lowering, Expr *value) {
+    return (Values){1, duplicate(lowering->context, &value, sizeof(Expr *))};
+}
+
+static void remember(Lowering *lowering, Frame *frame, const Expr *expr, Values values) {
+    map_put(lowering->context, &frame->values, expr, duplicate(lowering->context, &values, sizeof values));
+}
+
+void bind_values(Lowering *lowering, const Var *var, Values values) {
+    remember(lowering, lowering->frame, var->expr, values);
+}
+
+const Values *bound_values(const Frame *frame, const Expr *expr, int *pick) {
+    for (*pick = -1; frame; frame = frame->outer) {
+        const Values *values = map_get(&frame->values, expr);
+        if (values) return values;
+        if (frame->outer && frame->outer->lanes > 1) *pick = frame->pick;
+    }
+    return NULL;
+}
+
+static Values lower_variable(Lowering *lowering, Expr *expr) {
+    int pick;
+    const Values *values = bound_values(lowering->frame, expr, &pick);
+    if (values) return pick >= 0 && values->count > 1 ? (Values){1, values->at + pick} : *values;
+    VarKind kind = expr->var->kind;
+    if (kind != VAR_SYMBOL && kind != VAR_ARGUMENT)
+        fail_as(lowering->context, FAULT_INTERNAL, lowering->stmt->at, "`%s` is read outside its scope",
+                expr->var->name);
+    Values own = same_in_all(lowering,
+                             argument_for(lowering, (Argument){.kind = ARGUMENT_SCALAR, .var = expr->var}, expr->type));
+    remember(lowering, lowering->top, expr, own);
+    return own;
+}
+
+// Applies the expression's operator lane by lane.
+static Values apply(Lowering *lowering, const Expr *expr, const Values *args) {
+    int lanes = 1;
+    for (int i = 0; i < expr->count; i++) lanes = args[i].count > lanes ? args[i].count : lanes;
+    Values result = {lanes, NEW_ARRAY(lowering->context, Expr *, lanes)};
+    bool all_agree = true;
+    for (int lane = 0; lane < lanes; lane++) {
+        Expr *operands[3];
+        bool repeats = lane > 0;
+        for (int i = 0; i < expr->count; i++) {
+            operands[i] = lane_of(args[i], lane);
+            repeats = repeats && operands[i] == lane_of(args[i], lane - 1);
+        }
+        result.at[lane] = repeats ? result.at[lane - 1] : expr_rebuild(lowering->ir, expr, operands);
+        all_agree &= result.at[lane] == result.at[0];
+    }
+    if (all_agree) result.count = 1;
+    return result;
+}
+
+static Values guard_further(Lowering *lowering, Values guard, Values condition, bool wanted) {
+    Expr *yes = expr_bool(lowering->ir, true);
+    if (!wanted) condition = apply(lowering, &(Expr){.op = EXPR_NOT, .count = 1}, &condition);
+    if (guard.count == 1 && guard.at[0] == yes) return condition;
+    return apply(lowering, &(Expr){.op = EXPR_AND, .count = 2}, (Values[]){guard, condition});
+}
+
+static bool is_never(Values condition) {
+    return condition.count == 1 && expr_is(condition.at[0], false);
+}
+
+static Values lower_operator(Lowering *lowering, Expr *expr, Values guard) {
+    bool is_lazy =
+        expr->op == EXPR_SELECT || (expr->type == TYPE_BOOL && (expr->op == EXPR_AND || expr->op == EXPR_OR));
+    Values args[3];
+    for (int i = 0; i < expr->count; i++) {
+        Values own = guard;
+        if (is_lazy && i && expr->args[i]->uses & USES_MEMORY)
+            own = guard_further(lowering, guard, args[0], expr->op != EXPR_OR && i == 1);
+        args[i] = is_never(own) ? same_in_all(lowering, expr_const(lowering->ir, expr->args[i]->type, 0))
+                                : lower_values(lowering, expr->args[i], own);
+    }
+    return apply(lowering, expr, args);
+}
+
+static Values lower_reading(Lowering *lowering, Expr *expr, Values guard) {
+    const Loaded *earlier = map_get(&lowering->loaded, expr);
+    bool is_covered = earlier && (earlier->guard.at == guard.at ||
+                                  (earlier->guard.count == 1 && expr_is(earlier->guard.at[0], true)));
+    if (is_covered) return earlier->values;
+    Loaded loaded = {.guard = guard};
+    if (expr->op == EXPR_ADDRESS)
+        loaded.values = same_in_all(lowering, generic_address(lowering, expr));
+    else if (expr->op != EXPR_LOAD)
+        loaded.values = lower_operator(lowering, expr, guard);
+    else if (expr->buffer->space == SPACE_TMEM)
+        fail(lowering->context, lowering->stmt->at,
+             "`%s` is in tensor memory, which only T.copy and the matrix products reach", expr->buffer->name);
+    else if (expr->buffer->space >= SPACE_FRAGMENT)
+        loaded.values = load_registers(lowering, expr, guard);
+    else
+        loaded.values = load_memory(lowering, reach_element(lowering, expr, guard));
+    map_put(lowering->context, &lowering->loaded, expr, duplicate(lowering->context, &loaded, sizeof loaded));
+    return loaded.values;
+}
+
+Values lower_values(Lowering *lowering, Expr *expr, Values guard) {
+    if (expr->op == EXPR_CONST) return same_in_all(lowering, expr);
+    if (expr->op == EXPR_VAR) return lower_variable(lowering, expr);
+    if (expr->uses & USES_MEMORY) return lower_reading(lowering, expr, guard);
+    const Values *known = map_get(&lowering->frame->values, expr);
+    if (known) return *known;
+    Values values = lower_operator(lowering, expr, guard);
+    remember(lowering, lowering->frame, expr, values);
+    return values;
+}
+
+Expr *lower_scalar(Lowering *lowering, Expr *expr) {
+    Values values = lower_values(lowering, expr, same_in_all(lowering, expr_bool(lowering->ir, true)));
+    ENSURE(lowering->context, values.count == 1);
+    return values.at[0];
+}

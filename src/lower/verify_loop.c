@@ -1,0 +1,232 @@
+// Verifies a loop that moves data, by running its lowered addresses for every thread, slot and lane.
+//
+// Each iteration must be run by the thread and register that the loop's layout names, and all must be run. Each lane of
+// each instruction must land on the element that its indices name, aligned, with a guard that is true just when that
+// element exists. Values known only at run time take two samples.
+#include "layout/transport.h"
+#include "lower/locate.h"
+
+enum { MOST_POINTS = 1 << 17 };
+
+typedef struct {
+    const Move *move;
+    Locator where, thread;
+    int *home; // fragments: each thread's number in the first replica
+    const Column *address, *guard, **conditions;
+    const Column **indices; // by lane and dimension
+    const Column **registers;
+    int count, lanes[MAX_LANES];
+} Check;
+
+typedef struct {
+    Lowering *lowering;
+    const Unfolding *loop;
+    const Layout *layout;
+    int threads, lanes;
+    Sampler sampler;
+    const Column **iteration, **valid;
+    Locator thread;
+    int *home;
+    Vec(Check) checks;
+    int64_t run; // iterations in the first replica
+} Verifier;
+
+static const Column **add_columns(Verifier *verifier, const Values *values, int count) {
+    const Column **columns = NEW_ARRAY(verifier->lowering->context, const Column *, verifier->lanes *count);
+    for (int lane = 0; lane < verifier->lanes; lane++)
+        for (int i = 0; i < count; i++)
+            columns[lane * count + i] = sampler_add(&verifier->sampler, lane_of(values[i], lane));
+    return columns;
+}
+
+static int *homes_in(const Verifier *verifier, const Layout *layout) {
+    int *home = NEW_ARRAY(verifier->lowering->context, int, verifier->threads);
+    for (int thread = 0; thread < verifier->threads; thread++) {
+        int64_t own = thread + verifier->layout->origin[AXIS_THREAD], within = own - layout->origin[AXIS_THREAD];
+        for (int i = 0; i < layout->count; i++)
+            if (layout->digits[i].dim == REPLICA && layout->digits[i].axis == AXIS_THREAD)
+                own -= within / layout->digits[i].stride % layout->digits[i].extent * layout->digits[i].stride;
+        home[thread] = (int)own;
+    }
+    return home;
+}
+
+static void add_check(Verifier *verifier, const Move *move) {
+    Lowering *lowering = verifier->lowering;
+    const Reach *reach = move->reach;
+    Check check = {move, .count = 0};
+    const Check *previous = verifier->checks.count ? &vec_last(verifier->checks) : NULL;
+    if (previous && previous->move->reach == reach) {
+        check = *previous;
+        check.move = move;
+    } else {
+        check.where = locator_for(lowering, &verifier->sampler, reach->buffer, move->address ? AXIS_MEM : AXIS_REG);
+        check.indices = add_columns(verifier, reach->indices, reach->buffer->rank);
+        check.conditions = add_columns(verifier, &reach->condition, 1);
+    }
+    if (move->address) {
+        check.address = sampler_add(&verifier->sampler, move->address);
+        check.guard = sampler_add(&verifier->sampler, reach->guards[move->first]);
+        check.count = move->matrix.matrices ? move->matrix.matrices * 32 / dtype_bits(reach->buffer->type)
+                                            : grouping_width(move->grouping);
+        for (int i = 0; i < check.count; i++)
+            check.lanes[i] = move->matrix.matrices ? move->first + i : grouping_lane(move->grouping, move->first, i);
+    } else {
+        check.thread = locator_for(lowering, &verifier->sampler, reach->buffer, AXIS_THREAD);
+        check.home = homes_in(verifier, check.thread.layout);
+        check.registers = add_columns(verifier, &(Values){reach->lanes, reach->offsets}, 1);
+        check.count = reach->lanes;
+        for (int i = 0; i < check.count; i++) check.lanes[i] = i;
+    }
+    vec_push(lowering->context, &verifier->checks, check);
+}
+
+static void read_index(const Column *const *columns, int rank, int lane, int thread, int64_t *index) {
+    for (int dim = 0; dim < rank; dim++) index[dim] = column_at(columns[lane * rank + dim], thread);
+}
+
+// Where the instruction puts, or finds, the element of a thread's i-th lane; and the address that says so.
+static int64_t bit_reached(const Check *check, int thread, int i, int bits, int64_t *address) {
+    const MatrixAccess *matrix = &check->move->matrix;
+    int word = 32 / bits, namer = thread, within = i;
+    if (matrix->matrices) {
+        int quad = thread % WARP / 4, pair = thread % 4;
+        namer = thread / WARP * WARP + i / word * 8 + (matrix->transposed ? 2 * pair + i % word : quad);
+        within = matrix->transposed ? quad : pair * word + i % word;
+    }
+    *address = column_at(check->address, namer);
+    return *address * 8 + INT64_C(1) * within * bits;
+}
+
+static void check_memory(const Verifier *verifier, const Check *check, int i) {
+    const Buffer *buffer = check->move->reach->buffer;
+    int lane = check->lanes[i], bits = (int)bit_of(buffer, 1);
+    int64_t size = check->move->matrix.matrices ? 16 : max64(check->count * bits / 8, 1),
+            slack = check->count * bits < 8 ? 4 : 0;
+    for (int thread = 0; thread < verifier->threads; thread++) {
+        int64_t index[MAX_RANK], offset, address;
+        if (!column_at(verifier->valid[lane], thread) || !column_at(check->conditions[lane], thread)) continue;
+        read_index(check->indices, buffer->rank, lane, thread, index);
+        bool exists = locate(&check->where, index, &offset);
+        if (buffer->space == SPACE_GLOBAL && exists != column_at(check->guard, thread))
+            fail_verification(verifier->lowering, "thread %d's guard on `%s` is wrong", thread, buffer->name);
+        if (!exists) continue;
+        int64_t reached = bit_reached(check, thread, i, bits, &address), wanted = bit_of(buffer, offset) & ~slack;
+        if (reached != wanted || address & (size - 1))
+            fail_verification(verifier->lowering,
+                              "thread %d reaches byte %lld of `%s` through an access of %lld bytes at %lld, and should "
+                              "reach byte %lld",
+                              thread, (long long)(reached / 8), buffer->name, (long long)size, (long long)address,
+                              (long long)(wanted / 8));
+    }
+}
+
+static void check_register(const Verifier *verifier, const Check *check, int lane) {
+    const Buffer *buffer = check->move->reach->buffer;
+    for (int thread = 0; thread < verifier->threads; thread++) {
+        int64_t index[MAX_RANK], number, holder;
+        if (!column_at(verifier->valid[lane], thread) || !column_at(check->conditions[lane], thread)) continue;
+        read_index(check->indices, buffer->rank, lane, thread, index);
+        if (!locate(&check->where, index, &number) || !locate(&check->thread, index, &holder)) continue;
+        if (holder != check->home[thread] || number != column_at(check->registers[lane], thread))
+            fail_verification(verifier->lowering,
+                              "thread %d takes an element of `%s` to be in its register %lld, but it is in register "
+                              "%lld of thread %lld",
+                              thread, buffer->name, (long long)column_at(check->registers[lane], thread),
+                              (long long)number, (long long)holder);
+    }
+}
+
+static void check_iterations(Verifier *verifier, int lane) {
+    const Layout *layout = verifier->layout;
+    for (int thread = 0; thread < verifier->threads; thread++) {
+        int64_t index[MAX_RANK], runner;
+        if (!column_at(verifier->valid[lane], thread)) continue;
+        read_index(verifier->iteration, layout->rank, lane, thread, index);
+        for (int dim = 0; dim < layout->rank; dim++)
+            if (verifier->loop->rounds[dim]) index[dim] %= layout->shape[dim];
+        if (!locate(&verifier->thread, index, &runner) || runner != verifier->home[thread])
+            fail_verification(verifier->lowering, "thread %d runs an iteration that is not its own", thread);
+        verifier->run += runner == thread + layout->origin[AXIS_THREAD];
+    }
+}
+
+static void set_slots(Verifier *verifier, int64_t number) {
+    const Unfolding *loop = verifier->loop;
+    for (int i = 0; i < verifier->layout->count; i++) {
+        if (!loop->slots[i] || expr_is_const(loop->slots[i])) continue;
+        sampler_set(&verifier->sampler, loop->slots[i], number % (loop->slots[i]->max + 1));
+        number /= loop->slots[i]->max + 1;
+    }
+    if (loop->table_slot && !expr_is_const(loop->table_slot)) sampler_set(&verifier->sampler, loop->table_slot, number);
+}
+
+static void check_slot(Verifier *verifier, int64_t number) {
+    set_slots(verifier, number);
+    sampler_run(&verifier->sampler);
+    for (int lane = 0; !verifier->layout->table && lane < verifier->lanes; lane++) check_iterations(verifier, lane);
+    vec_each (check, verifier->checks)
+        for (int i = 0; i < check->count; i++) (check->address ? check_memory : check_register)(verifier, check, i);
+}
+
+static void check_sample(Verifier *verifier) {
+    const Layout *layout = verifier->layout;
+    int64_t slots = layout_span(layout, AXIS_REG) / verifier->lanes,
+            stride = ceil_div(slots * verifier->lanes * verifier->threads, MOST_POINTS);
+    verifier->run = 0;
+    for (int64_t number = slots - 1; number >= 0; number -= stride) check_slot(verifier, number);
+    int64_t expected = 1;
+    for (int dim = 0; dim < layout->rank; dim++) {
+        const Expr *extent = verifier->loop->stmt->parallel.extents[dim];
+        if (!expr_is_const(extent) || stride > 1 || layout->table || verifier->lowering->kernel->mesh.count) return;
+        expected *= max64(extent->max, 0);
+    }
+    if (verifier->run != expected)
+        fail_verification(verifier->lowering, "%lld of %lld elements are moved", (long long)verifier->run,
+                          (long long)expected);
+}
+
+static int conflicts_of(const Verifier *verifier, const Check *check, int bytes) {
+    const MatrixAccess *matrix = &check->move->matrix;
+    int count = matrix->matrices ? 8 * matrix->matrices : (int)min64(verifier->threads, WARP);
+    int64_t addresses[WARP];
+    for (int thread = 0; thread < count; thread++) addresses[thread] = column_at(check->address, thread);
+    if (matrix->matrices) bytes = 16;
+    return (int)ceil_div(bank_wavefronts(addresses, count, bytes), ceil_div(INT64_C(1) * count * max64(bytes, 4), 128));
+}
+
+static void report_traffic(const Verifier *verifier, CopyPlan *plan) {
+    const Reach *last = NULL;
+    vec_each (check, verifier->checks) {
+        const Move *move = check->move;
+        if (!move->instruction || move->reach == last) continue;
+        last = move->reach;
+        int bytes = (int)max64(check->count * bit_of(last->buffer, 1) / 8, 1);
+        Traffic traffic = {move->instruction, bytes, layout_span(verifier->layout, AXIS_REG) / check->count, 0};
+        if (last->buffer->space == SPACE_SHARED) traffic.conflicts = conflicts_of(verifier, check, bytes);
+        vec_push(verifier->lowering->context, &plan->traffic, traffic);
+    }
+}
+
+void verify_loop(Lowering *lowering, const Unfolding *loop) {
+    const Layout *layout = loop->stmt->parallel.layout;
+    bool reaches_memory = false;
+    vec_each (move, loop->moves) reaches_memory |= move->address != NULL;
+    if (!reaches_memory && !lowering->copy) return;
+    Verifier verifier = {lowering, loop, layout, (int)layout_span(layout, AXIS_THREAD), .lanes = loop->frame->lanes};
+    verifier.sampler = (Sampler){.ir = lowering->ir, .threads = verifier.threads};
+    sampler_count_threads(&verifier.sampler, loop->thread->expr, 0);
+    verifier.iteration = add_columns(&verifier, loop->iteration, layout->rank);
+    verifier.valid = add_columns(&verifier, &loop->valid, 1);
+    verifier.thread = locator_of_layout(lowering, layout, AXIS_THREAD);
+    verifier.home = homes_in(&verifier, layout);
+    vec_each (move, loop->moves)
+        if (move->address || (!buffer_governor(move->reach->buffer)->layout->table &&
+                              !(move->reach->element->uses & (USES_THREAD | USES_BLOCK))))
+            add_check(&verifier, move);
+    set_slots(&verifier, 0);
+    for (int sample = 0; (sampler_choose(&verifier.sampler, sample) && sample < 2) || !sample; sample++)
+        check_sample(&verifier);
+    if (lowering->copy && lowering->copy->copy.plan->reported)
+        report_traffic(&verifier, lowering->copy->copy.plan->reported);
+}

@@ -1,0 +1,270 @@
+// Inserts the barriers, and the waits for TMA stores, that make the threads keep to program order.
+//
+// Walking forward, it keeps the accesses that no barrier has followed, and puts one before the first statement that
+// conflicts with any. A loop is first made safe against its own next trip. What is pending when a loop or a narrower
+// crew begins is only probed through it, and a barrier for that goes in front, where all the threads are together.
+#include "plan/hazards.h"
+
+typedef Vec(Access *) Accesses;
+typedef Vec(Pending) State;
+
+typedef struct {
+    Planner *planner;
+    Var *canonical[MAX_RANK];
+    Map accesses;         // statement -> Accesses
+    Map summaries;        // loop -> what is pending after it, from itself alone
+    Uses cp_async, wgmma; // what the waits for each may end
+    int role;
+    State jumped; // pending at the breaks and continues of the loop being walked
+} Inserter;
+
+static bool is_tracked(Planner *planner, Buffer *buffer) {
+    return buffer->space == SPACE_SHARED ||
+           (buffer->space == SPACE_GLOBAL && buffer_plan(planner->ir, buffer)->written);
+}
+
+static AccessKind kind_of(const Stmt *stmt, const Use *use) {
+    if (stmt->kind != STMT_COPY || stmt->copy.plan->kind == MOVE_LOOP || stmt->copy.peer) return ACCESS_PLAIN;
+    if (stmt->copy.target.buffer->space == SPACE_GLOBAL) return ACCESS_STORING;
+    if (!use->writes) return ACCESS_PLAIN;
+    return uses_copy_engine(stmt) && stmt->copy.plan->scheduled ? ACCESS_LANDS : ACCESS_STARTS;
+}
+
+static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
+    Planner *planner = inserter->planner;
+    Accesses *accesses = map_get(&inserter->accesses, stmt);
+    if (accesses) return *accesses;
+    map_put(planner->context, &inserter->accesses, stmt, accesses = NEW(planner->context, Accesses));
+    bool ends_loads = is_call(stmt, CALL_ASYNC_WAIT), ends = ends_loads || is_call(stmt, CALL_WGMMA_WAIT);
+    Uses uses = ends                      ? (ends_loads ? inserter->cp_async : inserter->wgmma)
+                : is_tile_operation(stmt) ? stmt_uses(planner, stmt)
+                                          : own_uses(planner, stmt);
+    vec_each (use, uses) {
+        bool is_arranged = stmt->kind == STMT_COPY && use->writes && (stmt->copy.plan->ordered || stmt->copy.peer);
+        if (!is_tracked(planner, use->buffer) || is_arranged) continue;
+        Access *access = NEW(planner->context, Access);
+        *access = (Access){*use, ends ? ACCESS_ENDS : kind_of(stmt, use), stmt->crew, .role = inserter->role};
+        if (stmt->kind == STMT_REDUCE) access->use.reads = true;
+        sign_access(planner, access, inserter->canonical);
+        vec_push(planner->context, accesses, access);
+    }
+    return *accesses;
+}
+
+static void add_pending(Inserter *inserter, State *state, Pending pending) {
+    vec_each (held, *state)
+        if (held->access == pending.access && held->age == pending.age) return;
+    vec_push(inserter->planner->context, state, pending);
+}
+
+static void join(Inserter *inserter, State *state, State more) {
+    vec_each (pending, more) add_pending(inserter, state, *pending);
+}
+
+static State copy_of(Inserter *inserter, State state) {
+    return (State){duplicate(inserter->planner->context, state.items, (size_t)state.count * sizeof(Pending)),
+                   state.count, state.count};
+}
+
+// A store that its thread has waited for is an ordinary access by that thread from then on.
+static Pending waited_for(Inserter *inserter, Pending pending) {
+    Access *access = map_get(&inserter->accesses, pending.access);
+    if (!access) {
+        access = duplicate(inserter->planner->context, pending.access, sizeof *access);
+        access->kind = ACCESS_PLAIN;
+        map_put(inserter->planner->context, &inserter->accesses, pending.access, access);
+    }
+    return (Pending){access, pending.age};
+}
+
+static bool is_barrier(const Stmt *stmt) {
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace != NULL;
+    if (is_call(stmt, CALL_SYNC_WARP))
+        return stmt->crew.first / WARP == (stmt->crew.first + stmt->crew.count - 1) / WARP;
+    return (is_call(stmt, CALL_SYNC_THREADS) &&
+            (!stmt->call.args.count || expr_is(stmt->call.args.items[1], stmt->crew.count))) ||
+           is_call(stmt, CALL_SYNC_CLUSTER) || is_call(stmt, CALL_SYNC_GRID);
+}
+
+// What a barrier or a wait does to the pending accesses.
+static void pass(Inserter *inserter, const Stmt *stmt, State *state) {
+    bool syncs = is_barrier(stmt), waits = is_call(stmt, CALL_STORE_WAIT);
+    int kept = 0;
+    for (int i = 0; (syncs || waits) && i < state->count; i++) {
+        Pending pending = state->items[i];
+        const Access *access = pending.access;
+        bool is_covered = crew_covers(stmt->crew, access->crew.first, access->crew.count);
+        if (waits && access->kind == ACCESS_STORING &&
+            (!access->use.writes || expr_is(stmt->call.args.items[1], false)))
+            pending = waited_for(inserter, pending);
+        if (!syncs || !is_covered || access->kind == ACCESS_STORING) state->items[kept++] = pending;
+    }
+    if (syncs || waits) state->count = kept;
+}
+
+static unsigned needs_of(Inserter *inserter, Stmt *stmt, State state) {
+    Accesses accesses = accesses_of(inserter, stmt);
+    unsigned needs = 0;
+    vec_each (pending, state)
+        vec_each (access, accesses) needs |= hazard_between(inserter->planner, *pending, *access);
+    return needs;
+}
+
+static int role_within(const Inserter *inserter, Block arm) {
+    const Planner *planner = inserter->planner;
+    bool begins_role =
+        inserter->role < 0 && planner->by_hand && arm.count && arm.items[0]->crew.count < planner->kernel->threads;
+    return begins_role ? arm.items[0]->crew.first : inserter->role;
+}
+
+static unsigned probe_block(Inserter *inserter, Block block, State *state);
+
+// What the pending accesses need before a statement, given the barriers already in it; they are left as after it.
+static unsigned probe(Inserter *inserter, Stmt *stmt, State *state) {
+    unsigned needs = state->count ? needs_of(inserter, stmt, *state) : 0;
+    pass(inserter, stmt, state);
+    if (is_tile_operation(stmt) || !state->count || (!stmt->body.count && !stmt->otherwise.count)) return needs;
+    State other = copy_of(inserter, *state);
+    needs |= probe_block(inserter, stmt->body, state) | probe_block(inserter, stmt->otherwise, &other);
+    if (stmt->kind != STMT_FOR || stmt->value->min <= 0 || stmt_contains(stmt, is_jump)) join(inserter, state, other);
+    return needs;
+}
+
+static unsigned probe_block(Inserter *inserter, Block block, State *state) {
+    int outer = inserter->role;
+    unsigned needs = 0;
+    inserter->role = role_within(inserter, block);
+    vec_each (stmt, block) needs |= probe(inserter, *stmt, state);
+    inserter->role = outer;
+    return needs;
+}
+
+static bool can_meet(Crew crew, const Planner *planner) {
+    bool in_one_warp = crew.first / WARP == (crew.first + crew.count - 1) / WARP;
+    return !crew.divergent && (in_one_warp || crew.count == planner->plan->threads || crew_is_aligned(crew, WARP));
+}
+
+static void satisfy(Inserter *inserter, unsigned needs, const Stmt *before, Block *out, State *state) {
+    Planner *planner = inserter->planner;
+    int start = out->count;
+    if (needs & (NEED_STORE_READ | NEED_STORE_DONE))
+        add_call(planner, out, before->at, CALL_STORE_WAIT, expr_int(planner->ir, 0),
+                 expr_bool(planner->ir, !(needs & NEED_STORE_DONE)));
+    if (needs && can_meet(before->crew, planner)) add_call(planner, out, before->at, CALL_SYNC_THREADS, NULL, NULL);
+    for (int i = start; i < out->count; i++) {
+        out->items[i]->crew = before->crew;
+        pass(inserter, out->items[i], state);
+    }
+}
+
+static void walk(Inserter *inserter, Block *block, State *state);
+
+static State summarize_loop(Inserter *inserter, Stmt *loop) {
+    Planner *planner = inserter->planner;
+    State *summary = map_get(&inserter->summaries, loop);
+    if (summary) return *summary;
+    State outer_jumps = inserter->jumped, first = {0}, carried = {0};
+    inserter->jumped = (State){0};
+    walk(inserter, &loop->body, &first);
+    join(inserter, &first, inserter->jumped);
+    vec_each (pending, first) // the blocks that one persistent block stands for are independent
+        if (loop != planner->plan->tile_loop || pending->access->use.buffer->space != SPACE_GLOBAL)
+            add_pending(inserter, &carried, carried_round(planner, *pending, loop));
+    if (loop->kind != STMT_FOR || loop->value->max > 1) walk(inserter, &loop->body, &carried);
+    join(inserter, &carried, inserter->jumped);
+    map_put(planner->context, &inserter->summaries, loop, summary = NEW(planner->context, State));
+    vec_each (pending, carried) add_pending(inserter, summary, carried_round(planner, *pending, loop));
+    inserter->jumped = outer_jumps;
+    return *summary;
+}
+
+// Takes from `outer` what the arm's own barriers can order, and walks the arm from there.
+static void walk_arm(Inserter *inserter, Block *arm, State incoming, State *result, State *beyond) {
+    State own = {0};
+    Crew crew = arm->count ? arm->items[0]->crew : (Crew){0};
+    vec_each (pending, incoming) {
+        Crew made_by = pending->access->crew;
+        bool is_inside =
+            arm->count && can_meet(crew, inserter->planner) && crew_covers(crew, made_by.first, made_by.count);
+        add_pending(inserter, is_inside ? &own : beyond, *pending);
+    }
+    int outer = inserter->role;
+    inserter->role = role_within(inserter, *arm);
+    walk(inserter, arm, &own);
+    inserter->role = outer;
+    join(inserter, result, own);
+}
+
+static void walk_branch(Inserter *inserter, Stmt *stmt, Block *out, State *state) {
+    State inner = {0}, beyond[2] = {{0}, {0}};
+    walk_arm(inserter, &stmt->body, *state, &inner, &beyond[0]);
+    walk_arm(inserter, &stmt->otherwise, *state, &inner, &beyond[1]);
+    unsigned needs = probe_block(inserter, stmt->body, &beyond[0]) | probe_block(inserter, stmt->otherwise, &beyond[1]);
+    *state = beyond[0];
+    join(inserter, state, beyond[1]);
+    satisfy(inserter, needs, stmt, out, state);
+    join(inserter, state, inner);
+}
+
+static void walk(Inserter *inserter, Block *block, State *state) {
+    Block out = {0};
+    vec_each (each, *block) {
+        Stmt *stmt = *each;
+        satisfy(inserter, needs_of(inserter, stmt, *state), stmt, &out, state);
+        pass(inserter, stmt, state);
+        Accesses own = accesses_of(inserter, stmt);
+        vec_each (access, own)
+            if ((*access)->kind != ACCESS_STARTS) add_pending(inserter, state, (Pending){*access, SAME_TRIP});
+        if (stmt->kind == STMT_IF) {
+            walk_branch(inserter, stmt, &out, state);
+        } else if (stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER) {
+            State summary = summarize_loop(inserter, stmt);
+            unsigned needs = probe(inserter, stmt, state);
+            satisfy(inserter, needs, stmt, &out, state);
+            join(inserter, state, summary);
+        } else if (stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE) {
+            join(inserter, &inserter->jumped, *state);
+        }
+        add_stmt(inserter->planner, &out, stmt);
+    }
+    *block = out;
+}
+
+static void collect_asynchronous(Stmt *stmt, void *data) {
+    Inserter *inserter = data;
+    Planner *planner = inserter->planner;
+    bool is_cp_async = stmt->kind == STMT_CALL || (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC);
+    if (!is_cp_async && !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_WGMMA)) return;
+    Uses uses = stmt_uses(planner, stmt);
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_SHARED && (stmt->kind != STMT_CALL || use->escapes))
+            vec_push(planner->context, is_cp_async ? &inserter->cp_async : &inserter->wgmma, *use);
+}
+
+static bool starts_store(const Stmt *stmt) {
+    return uses_copy_engine(stmt) && stmt->copy.target.buffer->space == SPACE_GLOBAL;
+}
+
+static void wait_before_return(Planner *planner, Stmt *stmt, Block *out) {
+    if (stmt->kind == STMT_RETURN)
+        add_call(planner, out, stmt->at, CALL_STORE_WAIT, expr_int(planner->ir, 0), expr_bool(planner->ir, true));
+    add_stmt(planner, out, stmt);
+}
+
+void plan_barriers(Planner *planner) {
+    Inserter inserter = {.planner = planner, .role = -1};
+    for (int dim = 0; dim < MAX_RANK; dim++) inserter.canonical[dim] = var_new(planner->ir, "i", VAR_BOUND, TYPE_I32);
+    Block *body = planner->specialized ? &vec_last(planner->kernel->body)->body : &planner->kernel->body;
+    block_visit(*body, collect_asynchronous, &inserter);
+    State state = {0};
+    walk(&inserter, body, &state);
+
+    // A block's shared memory must outlast the stores that read it.
+    if (block_contains(*body, starts_store)) replace_each(planner, body, wait_before_return);
+    vec_each (pending, state)
+        if (pending->access->kind == ACCESS_STORING && !pending->access->use.writes) {
+            add_call(planner, body, pending->access->use.stmt->at, CALL_STORE_WAIT, expr_int(planner->ir, 0),
+                     expr_bool(planner->ir, true));
+            break;
+        }
+}

@@ -1,0 +1,37 @@
+// A channel from the producer to the consumers: the rings, barriers and counters of the loads that share a segment.
+#ifndef TILECC_PLAN_CHANNEL_H
+#define TILECC_PLAN_CHANNEL_H
+
+#include "plan/schedule.h"
+
+// One side's place in the ring: mutable counters, and their values for the fill at hand.
+typedef struct {
+    Buffer *stage_counter, *phase_counter;
+    Expr *stage, *phase;
+} Cursor;
+
+typedef struct {
+    Planner *planner;
+    Position at;
+    Loads loads;
+    Buffers targets, rings;
+    int stages;
+    int blocks;           // that must all be done with a stage before it is filled again
+    Buffer *full, *empty; // `empty` is NULL if it is filled only once
+    Cursor producer, consumer;
+} Channel;
+
+// `repeats` says that the whole kernel runs more than once. The producer's counters start in `producer_opening`.
+Channel *new_channel(Planner *planner, Loads loads, bool repeats, Block *producer_opening);
+
+// The producer waits for a free stage, then issues each load into it.
+void channel_acquire(Channel *channel, Block *out);
+void channel_issue(const Channel *channel, Stmt *load, Block *out);
+
+// The consumers take the next stage where the loads stood, wait for it before its first use, and use it in the segment.
+void channel_receive(Channel *channel, Block block, Block *at_load, Block *before_use);
+
+// They give it back after its last use, or a trip later if that is a wgmma that can stay in flight.
+void channel_release(const Channel *channel, Block block, Block *after_use, Block *after_parent);
+
+#endif

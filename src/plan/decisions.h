@@ -1,0 +1,137 @@
+// What planning leaves on buffers, statements and kernels, for lowering to follow and the report to show.
+#ifndef TILECC_PLAN_DECISIONS_H
+#define TILECC_PLAN_DECISIONS_H
+
+#include "ir/module.h"
+#include "plan/plan.h"
+
+typedef Vec(Buffer *) Buffers;
+
+// On the base of a family of views.
+typedef struct BufferPlan {
+    Buffer *governor;   // the member whose layout holds for them all
+    const char *reason; // where that layout came from
+
+    // Global memory.
+    int alignment;      // of its address, in bytes
+    bool read, written; // it, or a tensor that may overlap it
+    bool is_output;     // some kernel of the function writes it
+    bool scattered;     // written by threads, not only by the copy engine
+
+    // Shared memory.
+    int slot; // from 1
+    int64_t offset, bytes;
+    int first_use, last_use; // in statements from the kernel's start
+    bool is_ring;            // its first dimension counts stages
+    bool filled_ahead;       // by a producer or a peer, at any time from the kernel's start on
+    bool async_access;       // TMA or the tensor cores reach it
+} BufferPlan;
+
+// A thread runs `lanes[i]` values of the layout's i-th digit side by side, so that their accesses can be merged.
+typedef struct LoopPlan {
+    int lanes[MAX_DIGITS];
+    bool first_replica_only; // it writes no fragment, so the other replicas have nothing to do
+    Expr *rounds[MAX_RANK];  // where the layout covers only a part of a dimension: how often it repeats; else NULL
+} LoopPlan;
+
+typedef enum {
+    MOVE_LOOP,     // the statement's body: loads and stores, merged into vectors or matrices where they can be
+    MOVE_CP_ASYNC, // the same, with cp.async for each vector of 4 bytes or more
+    MOVE_BULK,     // contiguous runs
+    MOVE_TILED,    // boxes of a tensor map
+    MOVE_IM2COL,
+    MOVE_GATHER, // or scatter
+} MoveKind;
+
+// The instruction is issued `extent` times, each time `step` further along dimension `dim` of the far side, which is
+// global memory or a peer's, and `stride` elements further in this block's shared memory.
+typedef struct {
+    int dim;
+    int64_t extent, step, stride;
+} Repeat;
+
+typedef struct {
+    const char *path, *reason;
+} PassedOver;
+
+// One side of a copy, as it was emitted.
+typedef struct {
+    const char *instruction;
+    int bytes;     // that one thread moves with each
+    int64_t count; // in each thread that takes part
+    int conflicts; // shared-memory wavefronts over the fewest possible; 1 for none, 0 if that does not apply
+} Traffic;
+
+typedef struct CopyPlan {
+    Position at;
+    const char *source, *target; // as the user wrote them
+    MoveKind kind;
+    Vec(PassedOver) passed_over;
+    Vec(Traffic) traffic;
+
+    // For the kinds that the copy engine does.
+    TensorMapRecipe map;
+    int dims[TENSOR_MAP_RANK]; // the tensor's dimension behind each of the map's
+    int64_t run;               // MOVE_BULK: elements in each
+    int repeat_count;
+    Repeat repeats[MAX_DIGITS];
+    int64_t bytes; // that the barrier will count
+
+    bool in_pipeline, in_registers;
+
+    // Set by the scheduler.
+    bool scheduled;            // the commit, the barrier and the wait are its own, not the user's
+    bool ordered;              // it has seen to every hazard on the shared side
+    bool arrives;              // the issuing thread arrives on the barrier; if not, another load does so for this one
+    int64_t announced;         // the bytes that it announces in arriving
+    bool split;                // multicast: every block of the mask issues a part, which the regions name
+    struct CopyPlan *reported; // where to record the traffic, when a load is issued from several places
+} CopyPlan;
+
+// How a shared-memory descriptor shows one instruction's operand.
+typedef struct {
+    bool along_k;                      // "K-major": neighbours in k are neighbours in memory
+    int swizzle;                       // in bytes; 16 for none
+    int64_t leading_bytes, step_bytes; // the LBO and SBO fields
+} MatrixView;
+
+typedef enum { MMA_SYNC, MMA_WGMMA } MmaKind;
+
+typedef struct GemmPlan {
+    MmaKind kind;
+    int m, n, k;            // one instruction
+    int groups_m, groups_n; // of warps, or of warpgroups
+    int tiles_m, tiles_n;   // instructions in each group, for each step along k
+    MatrixView a_view, b_view;
+} GemmPlan;
+
+// After planning, the only reductions left merge partial results in place. Each tier removes some replica digits.
+typedef struct ReducePlan {
+    Stmt *loop; // the one loop that made the partial results, reducing its dimension `dim`; NULL for a user's reducer
+    int dim;
+    int shuffle_mask;  // the bits of the lane number to merge across
+    Vec(Digit) across; // the thread and cluster digits that go through shared memory
+    Buffer *workspace; // [keepers, registers, parties], or NULL
+    int64_t parties;
+} ReducePlan;
+
+typedef struct {
+    const char *topic;
+    Position at;
+    const char *text;
+} Note;
+
+typedef struct KernelPlan {
+    int threads;          // with the producer's
+    Var *hardware_thread; // counts them all, where the kernel's own variable counts the user's
+    int min_blocks;
+    bool persistent, cooperative;
+    Var *resident;   // persistent kernels: the number of blocks launched
+    Stmt *tile_loop; // ... and the consumers' loop over the blocks that the user asked for
+    int64_t shared_bytes;
+    Buffers shared, fragments;
+    Vec(CopyPlan *) copies;
+    Vec(Note) notes;
+} KernelPlan;
+
+#endif

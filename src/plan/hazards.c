@@ -1,0 +1,153 @@
+// When two accesses need something between them: they may meet, one writes, and different threads may make them.
+#include "plan/hazards.h"
+
+#include "ir/linear.h"
+
+// An index that is the thread number times something, plus what is the same for all.
+static bool tells_threads_apart(Planner *planner, Expr *index) {
+    Linear sum;
+    linear_of(&sum, index);
+    int own = 0, others = 0;
+    for (int i = 0; i < sum.count; i++) {
+        own += sum.terms[i].atom == planner->kernel->thread->expr;
+        others += (sum.terms[i].atom->uses & USES_THREAD) != 0;
+    }
+    return own && others == 1;
+}
+
+// Such a layout may reach shared memory through ldmatrix or stmatrix, in which threads act for one another.
+static bool is_matrix_like(const Layout *layout) {
+    for (int i = 0; i < layout->count; i++)
+        if (layout->digits[i].axis == AXIS_THREAD && layout->digits[i].stride == 1)
+            return layout->digits[i].extent == 4;
+    return false;
+}
+
+void sign_access(Planner *planner, Access *access, Var *const *canonical) {
+    const Use *use = &access->use;
+    if (!use->element || access->kind != ACCESS_PLAIN || use->escapes || dtype_bits(use->buffer->type) < 8) return;
+    const Parallel *loop = use->loop ? &use->loop->parallel : NULL;
+    bool is_one_thread = loop && layout_replicas(loop->layout) == 1 &&
+                         (use->buffer->space == SPACE_GLOBAL || !is_matrix_like(loop->layout));
+    Rewriter rewriter = {.ir = planner->ir};
+    for (int dim = 0; loop && dim < loop->rank; dim++) rewriter_bind(&rewriter, loop->vars[dim], canonical[dim]->expr);
+    for (int dim = 0; dim < use->element->count; dim++) {
+        if (use->element->args[dim]->uses & USES_MEMORY) return;
+        is_one_thread |= !loop && tells_threads_apart(planner, use->element->args[dim]);
+    }
+    for (int dim = 0; is_one_thread && dim < use->element->count; dim++)
+        access->signature[dim] = rewrite_expr(&rewriter, use->element->args[dim]);
+}
+
+static bool same_threads(const Access *a, const Access *b) {
+    const Stmt *x = a->use.loop, *y = b->use.loop;
+    if (!a->signature[0] || a->use.buffer != b->use.buffer || !x != !y ||
+        (x && !layout_equal(x->parallel.layout, y->parallel.layout)))
+        return false;
+    for (int dim = 0; dim < a->use.buffer->rank; dim++)
+        if (a->signature[dim] != b->signature[dim]) return false;
+    return true;
+}
+
+static void reach_of(const Use *use, int dim, int64_t *first, int64_t *last) {
+    const Expr *origin = use->element ? use->element->args[dim] : use->region->origin[dim];
+    *first = origin->min;
+    if (__builtin_add_overflow(origin->max, use->element ? 0 : use->region->extent[dim]->max - 1, last))
+        *last = INT64_MAX;
+}
+
+static bool are_apart(Planner *planner, Pending earlier, const Use *b) {
+    const Use *a = &earlier.access->use;
+    if (a->buffer != b->buffer || a->escapes || b->escapes) return false;
+    for (int dim = 0; dim < a->buffer->rank; dim++) {
+        int64_t a_first, a_last, b_first, b_last;
+        reach_of(a, dim, &a_first, &a_last);
+        reach_of(b, dim, &b_first, &b_last);
+        if (a_last < b_first || b_last < a_first) return true;
+    }
+    if (!a->region || !b->region) return false;
+    return earlier.age == SAME_TRIP ? regions_are_apart(planner->ir, a->region, b->region)
+                                    : earlier.age == OTHER_ELEMENTS && a->region == b->region;
+}
+
+unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) {
+    const Access *first = earlier.access;
+    const Use *a = &first->use, *b = &later->use;
+    if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (a->atomic && b->atomic) ||
+        !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
+        return 0;
+    if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0; // their barriers are the user's
+    if (first->kind == ACCESS_STORING) return NEED_BARRIER | (a->writes ? NEED_STORE_DONE : NEED_STORE_READ);
+    if (first->kind == ACCESS_LANDS) return b->writes ? NEED_BARRIER : 0;
+    if (first->crew.count == 1 && later->crew.count == 1 && first->crew.first == later->crew.first) return 0;
+    if (earlier.age != ANY_ELEMENTS && same_threads(first, later)) return 0;
+
+    // Threads that scatter to global memory on their own account see to their own order.
+    bool is_scalar = a->element && b->element && !a->loop && !b->loop;
+    if (a->buffer->space == SPACE_GLOBAL && is_scalar && (a->stmt == b->stmt || a->atomic || b->atomic)) return 0;
+    return NEED_BARRIER;
+}
+
+typedef struct {
+    Planner *planner;
+    Map bound; // in the loop, other than by the access's own parallel loop
+    const Stmt *own_loop;
+    bool varies;
+} Variation;
+
+static void note_bound(Stmt *stmt, void *data) {
+    Variation *variation = data;
+    if (stmt->var) map_put(variation->planner->context, &variation->bound, stmt->var->expr, stmt);
+}
+
+static void note_variation(Expr *expr, void *data) {
+    Variation *variation = data;
+    variation->varies |= expr->op == EXPR_LOAD || map_get(&variation->bound, expr);
+}
+
+static bool varies(Variation *variation, Expr *expr) {
+    variation->varies = false;
+    expr_visit(variation->planner->ir, expr, USES_BOUND | USES_MEMORY | USES_BLOCK, note_variation, variation);
+    return variation->varies;
+}
+
+static bool is_own(const Variation *variation, Expr *atom) {
+    for (int dim = 0; variation->own_loop && dim < variation->own_loop->parallel.rank; dim++)
+        if (expr_mentions(variation->planner->ir, atom, variation->own_loop->parallel.vars[dim])) return true;
+    return (atom->uses & USES_THREAD) != 0;
+}
+
+// Whether each trip moves the index on by more than one trip covers.
+static bool steps_apart(Variation *variation, const Stmt *loop, Expr *index, int64_t extent) {
+    Linear sum;
+    linear_of(&sum, index);
+    __int128 step = 0, covered = extent;
+    for (int i = 0; i < sum.count; i++) {
+        Term term = sum.terms[i];
+        __int128 factor = term.factor < 0 ? -(__int128)term.factor : term.factor;
+        if (loop->var && term.atom == loop->var->expr)
+            step = factor;
+        else if (varies(variation, term.atom) || is_own(variation, term.atom))
+            covered +=
+                factor *
+                min64(term.atom->max / 2 - term.atom->min / 2 > INT32_MAX ? INT32_MAX : term.atom->max - term.atom->min,
+                      INT32_MAX);
+    }
+    return step >= covered;
+}
+
+Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
+    const Use *use = &pending.access->use;
+    if (pending.age == ANY_ELEMENTS || (use->element && !pending.access->signature[0]))
+        return (Pending){pending.access, ANY_ELEMENTS};
+    Variation variation = {.planner = planner, .own_loop = use->loop};
+    block_visit((Block){&loop, 1, 1}, note_bound, &variation);
+    bool moves = false;
+    for (int dim = 0; dim < use->buffer->rank; dim++) {
+        Expr *index = use->element ? use->element->args[dim] : use->region->origin[dim];
+        if (steps_apart(&variation, loop, index, use->element ? 1 : use->region->extent[dim]->max))
+            return (Pending){pending.access, OTHER_ELEMENTS};
+        moves |= varies(&variation, index);
+    }
+    return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP};
+}

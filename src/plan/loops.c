@@ -1,0 +1,180 @@
+// Gives every copy the loop that says what it means, and sorts out the loops that each thread runs alone.
+//
+// With that loop in its body, a copy needs no rules of its own in layout inference, and always has a way to be done.
+#include "ir/print.h"
+#include "plan/planner.h"
+
+Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs) {
+    return ix_plus(
+        ir, ix_div(ir, ix_plus(ir, inputs, 2 * how->pad - how->dilation * (how->kernel - 1) - 1), how->stride), 1);
+}
+
+static void im2col_source(Ir *ir, const Copy *copy, Expr *row, Expr *column, Expr **indices) {
+    const Im2col *how = &copy->im2col;
+    Expr *const *shape = copy->source.buffer->shape;
+    Expr *pixel = ix_add(ir, how->pixel, row), *k = ix_add(ir, how->column, column);
+    Expr *tap = ix_binary(ir, EXPR_FLOORDIV, k, shape[3]);
+    Expr *taps[] = {NULL, ix_div(ir, tap, how->kernel), ix_mod(ir, tap, how->kernel)};
+    for (int dim = 2; dim >= 1; dim--) {
+        Expr *outputs = im2col_outputs(ir, how, shape[dim]);
+        Expr *corner = ix_times(ir, ix_binary(ir, EXPR_FLOORMOD, pixel, outputs), how->stride);
+        indices[dim] = ix_plus(ir, ix_add(ir, corner, ix_times(ir, taps[dim], how->dilation)), -how->pad);
+        pixel = ix_binary(ir, EXPR_FLOORDIV, pixel, outputs);
+    }
+    indices[0] = expr_select(ir, ix_below(ir, taps[1], how->kernel), pixel, expr_const(ir, pixel->type, -1));
+    indices[3] = ix_binary(ir, EXPR_FLOORMOD, k, shape[3]);
+}
+
+static void gathered_element(Ir *ir, const Copy *copy, const Region *global, Expr *const *offsets, Expr **indices) {
+    indices[0] = expr_cast(ir, TYPE_I32, copy->rows[3]);
+    for (int row = 2; row >= 0; row--)
+        indices[0] = expr_select(ir, ix_is(ir, offsets[0], row), expr_cast(ir, TYPE_I32, copy->rows[row]), indices[0]);
+    indices[1] = ix_add(ir, global->origin[1], offsets[1]);
+}
+
+// The offsets within `region` of the element that comes at the same place in row-major order.
+static void repair_offsets(Ir *ir, const Stmt *loop, const Region *region, Expr **offsets) {
+    Expr *flat = expr_int(ir, 0), *extents[MAX_RANK];
+    for (int dim = 0; dim < loop->parallel.rank; dim++)
+        flat = ix_add(ir, ix_mul(ir, flat, loop->parallel.extents[dim]), offsets[dim]);
+    for (int dim = squeezed_extents(region, extents) - 1; dim >= 0; dim--) {
+        offsets[dim] = ix_binary(ir, EXPR_FLOORMOD, flat, extents[dim]);
+        flat = ix_binary(ir, EXPR_FLOORDIV, flat, extents[dim]);
+    }
+}
+
+// The user's layout for a copy may still have the dimensions of extent 1.
+static const Layout *squeezed_layout(Planner *planner, const Layout *layout, const Stmt *loop) {
+    if (!layout || layout->table) return layout && layout->rank == loop->parallel.rank ? layout : NULL;
+    Layout *squeezed = duplicate(planner->context, layout, sizeof *layout);
+    int renamed[MAX_RANK];
+    squeezed->rank = 0;
+    for (int dim = 0; dim < layout->rank; dim++) {
+        renamed[dim] = squeezed->rank;
+        if (layout->shape[dim] > 1) squeezed->shape[squeezed->rank++] = layout->shape[dim];
+    }
+    for (int i = 0; i < layout->count; i++)
+        if (layout->digits[i].dim != REPLICA) squeezed->digits[i].dim = renamed[layout->digits[i].dim];
+    return squeezed->rank == loop->parallel.rank ? squeezed : NULL;
+}
+
+static void add_move(Planner *planner, Block *block, const Stmt *stmt, Expr **source, Expr **target) {
+    Ir *ir = planner->ir;
+    Buffer *to = stmt->copy.target.buffer;
+    Expr *value = expr_cast(ir, to->type, expr_load(ir, stmt->copy.source.buffer, source));
+    Expr *place = expr_address(ir, to, target);
+    if (stmt->copy.combine)
+        add_call(planner, block, stmt->at, CALL_ATOMIC, place, value)->call.combine = stmt->copy.combine;
+    else
+        block_store(ir, block, stmt->at, place, value);
+}
+
+void give_copy_its_loop(Planner *planner, Stmt *stmt) {
+    Ir *ir = planner->ir;
+    Copy *copy = &stmt->copy;
+    bool gathers = copy->rows[0] && copy->source.buffer->space == SPACE_GLOBAL;
+    const Region *shaping = copy->im2col.kernel || gathers ? &copy->target : &copy->source;
+    Expr *extents[MAX_RANK], *offsets[MAX_RANK], *source[MAX_RANK], *target[MAX_RANK];
+    int rank = squeezed_extents(shaping, extents);
+    stmt->body = (Block){0};
+    Stmt *loop = add_parallel(planner, &stmt->body, stmt->at, rank, extents, offsets);
+    loop->crew = stmt->crew;
+    loop->parallel.coalesced_width = copy->coalesced_width;
+    loop->parallel.layout = squeezed_layout(planner, copy->loop_layout, loop);
+
+    if (copy->im2col.kernel) {
+        region_element(ir, &copy->target, offsets, target);
+        int last = copy->target.buffer->rank - 1;
+        im2col_source(ir, copy, ix_sub(ir, target[last - 1], copy->target.origin[last - 1]),
+                      ix_sub(ir, target[last], copy->target.origin[last]), source);
+    } else if (copy->rows[0]) {
+        if (rank < 2) offsets[1] = expr_int(ir, 0);
+        region_element(ir, shaping, offsets, gathers ? target : source);
+        gathered_element(ir, copy, gathers ? &copy->source : &copy->target, offsets, gathers ? source : target);
+    } else {
+        region_element(ir, &copy->source, offsets, source);
+        if (copy->peer) repair_offsets(ir, loop, &copy->target, offsets);
+        region_element(ir, &copy->target, offsets, target);
+    }
+    add_move(planner, &loop->body, stmt, source, target);
+    if (copy->plan) return;
+    copy->plan = NEW(planner->context, CopyPlan);
+    *copy->plan = (CopyPlan){stmt->at, region_text(ir, &copy->source), .target = region_text(ir, &copy->target)};
+    copy->plan->reported = copy->plan;
+}
+
+// Whether each thread runs the whole loop: it works on the thread's own arrays, or only some threads get to it.
+static bool runs_alone(Planner *planner, Stmt *loop) {
+    Uses uses = stmt_uses(planner, loop);
+    bool indexes_local = false, has_other_effects = false;
+    vec_each (use, uses) {
+        if (use->buffer->space == SPACE_FRAGMENT && !loop->crew.divergent) return false;
+        has_other_effects |= use->writes && use->buffer->space != SPACE_LOCAL;
+        for (int dim = 0; use->buffer->space == SPACE_LOCAL && dim < loop->parallel.rank; dim++)
+            indexes_local |= expr_mentions(planner->ir, use->element, loop->parallel.vars[dim]);
+    }
+    return loop->crew.divergent || indexes_local ||
+           (!has_other_effects && uses.count && uses.items[uses.count - 1].writes);
+}
+
+static void add_serial_nest(Planner *planner, const Stmt *loop, Block *out) {
+    for (int dim = 0; dim < loop->parallel.rank; dim++) {
+        Stmt *serial = block_add(planner->ir, out, STMT_FOR, loop->at);
+        serial->var = loop->parallel.vars[dim];
+        serial->value = loop->parallel.extents[dim];
+        serial->loop.kind = dim + 1 == loop->parallel.rank ? LOOP_VECTORIZED : LOOP_SERIAL;
+        out = &serial->body;
+    }
+    *out = loop->body;
+}
+
+static bool reads_what_it_writes(Planner *planner, const Copy *copy) {
+    return !copy->peer && copy->source.buffer->space != SPACE_LOCAL &&
+           may_share_memory(planner, copy->source.buffer, copy->target.buffer) &&
+           !regions_are_apart(planner->ir, &copy->source, &copy->target) && region_elements(&copy->source) <= 1 << 16;
+}
+
+// Everything is read before anything is written.
+static void copy_through_registers(Planner *planner, Stmt *stmt, Block *out) {
+    const Region *source = &stmt->copy.source;
+    Region held =
+        region_whole(planner->ir, buffer_for_region(planner, source, SPACE_FRAGMENT, source->buffer->type, "held"));
+    squeezed_extents(source, held.extent);
+    for (int dim = 0; dim < held.buffer->rank; dim++)
+        held.buffer->shape[dim] = expr_int(planner->ir, held.extent[dim]->max);
+    add_copy(planner, out, stmt->at, *source, held);
+    stmt->copy.source = held;
+}
+
+// A thread's load and store of one shared buffer may need a barrier between them.
+static void part_load_from_store(Planner *planner, Stmt *stmt, Block *out) {
+    Uses uses = own_uses(planner, stmt);
+    vec_each (use, uses)
+        if (use->reads && use->buffer->space == SPACE_SHARED && stmt->value->op != EXPR_VAR &&
+            stmt->store.target->buffer->space == SPACE_SHARED)
+            stmt->value = block_let(planner->ir, out, stmt->at, "value", stmt->value);
+}
+
+static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
+    if (stmt->kind == STMT_COPY) {
+        if (!stmt->crew.divergent && reads_what_it_writes(planner, &stmt->copy))
+            copy_through_registers(planner, stmt, out);
+        give_copy_its_loop(planner, stmt);
+    }
+    Stmt *loop = stmt->kind == STMT_COPY ? stmt->body.items[0] : stmt;
+    bool is_plain = stmt->kind == STMT_PARALLEL || (stmt->kind == STMT_COPY && stmt->copy.mode == COPY_PLAIN);
+    if (is_plain && runs_alone(planner, loop)) {
+        add_serial_nest(planner, loop, out);
+        return;
+    }
+    if (stmt->crew.divergent && is_tile_operation(stmt) && stmt->kind != STMT_COPY &&
+        !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_TCGEN05))
+        fail(planner->context, stmt->at,
+             "this operation needs all its threads, but a condition around it holds for only some");
+    if (stmt->kind == STMT_STORE) part_load_from_store(planner, stmt, out);
+    add_stmt(planner, out, stmt);
+}
+
+void plan_loops(Planner *planner) {
+    replace_each(planner, &planner->kernel->body, sort_out);
+}

@@ -1,0 +1,150 @@
+// The list of planning passes, and the retreat of a kernel that does not fit shared memory.
+#include "plan/planner.h"
+
+static void survey(Planner *planner);
+
+static const struct {
+    const char *name;
+    void (*run)(Planner *);
+} PASSES[] = {
+    {"survey", survey},
+    {"loops", plan_loops},
+    {"reductions", plan_reductions},
+    {"gemms", plan_gemms},
+    {"fragments", plan_fragments},
+    {"conversions", plan_conversions},
+    {"merges", plan_merges},
+    {"epilogues", plan_staged_stores},
+    {"banks", plan_shared_layouts},
+    {"copies", plan_copies},
+    {"schedule", plan_schedule},
+    {"lanes", plan_lanes},
+    {"storage", plan_storage},
+    {"barriers", plan_barriers},
+    {"fences", plan_fences},
+};
+
+const char *plan_pass_name(int index) {
+    return index < COUNT_OF(PASSES) ? PASSES[index].name : NULL;
+}
+
+static int alignment_of(const Planner *planner, const Buffer *tensor) {
+    const Compilation *compilation = planner->compilation;
+    int natural = (int)max64(dtype_bits(tensor->type) / 8, 1);
+    if (tensor->pointer) return (int)max64(gcd64(tensor->pointer->divisor, 16), natural);
+    for (int i = 0; compilation->assumptions.alignment && i < compilation->function->parameters.count; i++)
+        if (compilation->function->parameters.items[i].buffer == tensor) return compilation->assumptions.alignment[i];
+    return 16;
+}
+
+static bool is_grid_barrier(const Stmt *stmt) {
+    return is_call(stmt, CALL_SYNC_GRID);
+}
+
+static bool sets_registers(const Stmt *stmt) {
+    return is_call(stmt, CALL_SET_REGISTERS);
+}
+
+// Gathers what holds for the whole kernel: which tensors it reads and writes, and the user's layouts.
+static void survey(Planner *planner) {
+    const Kernel *kernel = planner->kernel;
+    if (kernel_cluster_size(kernel) > 1 && !planner->target->has_tma)
+        fail(planner->context, kernel->at, "clusters need sm_90a or later, and the target is %s",
+             planner->target->name);
+    planner->by_hand = block_contains(kernel->body, synchronizes_by_hand);
+    planner->plan->cooperative = block_contains(kernel->body, is_grid_barrier);
+    planner->plan->min_blocks = kernel->min_blocks ? kernel->min_blocks : block_contains(kernel->body, sets_registers);
+    Uses uses = block_uses(planner, kernel->body);
+    Buffers tensors = {0};
+    Map seen = {0};
+    vec_each (use, uses) {
+        Buffer *root = buffer_root(use->buffer);
+        BufferPlan *plan = buffer_plan(planner->ir, root);
+        if (!map_get(&seen, root)) {
+            *plan = (BufferPlan){.alignment = root->space == SPACE_GLOBAL ? alignment_of(planner, root) : 16,
+                                 .is_output = plan->is_output};
+            map_put(planner->context, &seen, root, root);
+            if (root->space == SPACE_GLOBAL) vec_push(planner->context, &tensors, root);
+            if (root->layout) set_layout(planner, root, root->layout, "annotated");
+        }
+        plan->is_output |= use->writes;
+        if (use->buffer->layout && !plan->governor) set_layout(planner, use->buffer, use->buffer->layout, "annotated");
+    }
+    vec_each (use, uses)
+        for (int i = 0; use->buffer->space == SPACE_GLOBAL && i < tensors.count; i++) {
+            if (!may_share_memory(planner, use->buffer, tensors.items[i])) continue;
+            tensors.items[i]->plan->read |= use->reads && !(use->region && use->atomic);
+            tensors.items[i]->plan->written |= use->writes;
+            tensors.items[i]->plan->scattered |= use->writes && buffer_root(use->buffer) != tensors.items[i];
+        }
+}
+
+static _Noreturn void refuse_for_size(const Planner *planner) {
+    Text list = {.context = planner->context};
+    const Buffer *largest = planner->plan->shared.items[0];
+    vec_each (buffer, planner->plan->shared) {
+        if ((*buffer)->plan->bytes > largest->plan->bytes) largest = *buffer;
+        if (!(*buffer)->arrivals && list.length < 1000)
+            text_printf(&list, "%s`%s` %lld", list.length ? ", " : "", (*buffer)->name,
+                        (long long)(*buffer)->plan->bytes);
+    }
+    fail(planner->context, largest->at.line ? largest->at : planner->kernel->at,
+         "this kernel needs %lld bytes of shared memory%s, and %s has %d: %s", (long long)planner->plan->shared_bytes,
+         planner->restraint.fewer_stages ? " even with one stage" : "", planner->target->name,
+         planner->target->shared_limit, text_string(&list));
+}
+
+// Gives up whatever costs the least speed.
+static Restraint retreat(const Planner *planner) {
+    Restraint restraint = planner->restraint;
+    if (planner->plan->persistent)
+        restraint.no_persistence = true;
+    else if (planner->staged_stores)
+        restraint.no_staged_stores = true;
+    else if (planner->specialized)
+        restraint.no_producer = true;
+    else if (planner->deepest_ring > 1)
+        restraint = (Restraint){.fewer_stages = restraint.fewer_stages + (int)max64(planner->deepest_ring / 8, 1)};
+    else
+        refuse_for_size(planner);
+    return restraint;
+}
+
+// Returns whether the kernel fits; if not, `restraint` says how to try again.
+static bool plan_kernel(Compilation *compilation, Kernel *kernel, Restraint *restraint) {
+    Ir *ir = compilation->ir;
+    kernel->plan = NEW(ir->context, KernelPlan);
+    kernel->plan->threads = kernel->threads;
+    kernel->plan->hardware_thread = var_in_range(ir, "thread", VAR_THREAD, TYPE_I32, 0, kernel->threads - 1, 1);
+    Planner planner = {ir,
+                       ir->context,
+                       compilation,
+                       compilation->target,
+                       &compilation->function->options,
+                       kernel,
+                       kernel->plan,
+                       .restraint = *restraint};
+    if (restraint->fewer_stages)
+        note(&planner, "schedule", kernel->at, "pipelines have %d fewer stages than asked for, to fit shared memory",
+             restraint->fewer_stages);
+    for (int i = 0; i < COUNT_OF(PASSES); i++) {
+        PASSES[i].run(&planner);
+        mark_crews(&planner);
+        if (compilation->after_pass) compilation->after_pass(compilation, PASSES[i].name, kernel);
+        if (kernel->plan->shared_bytes <= planner.target->shared_limit) continue;
+        *restraint = retreat(&planner);
+        return false;
+    }
+    return true;
+}
+
+void plan_function(Compilation *compilation) {
+    Function *function = compilation->function;
+    const Function *pristine = function_clone(compilation->ir, function, &compilation->assumptions);
+    Restraint *restraints = NEW_ARRAY(compilation->ir->context, Restraint, function->kernels.count + 1);
+    for (int i = 0; i < function->kernels.count; i++) {
+        if (plan_kernel(compilation, function->kernels.items[i], &restraints[i])) continue;
+        *function = *function_clone(compilation->ir, pristine, &compilation->assumptions);
+        i = -1;
+    }
+}

@@ -1,0 +1,185 @@
+// What the planning passes share. Each pass is one file; plan.c lists them in order.
+#ifndef TILECC_PLAN_PLANNER_H
+#define TILECC_PLAN_PLANNER_H
+
+#include "base/integer.h"
+#include "base/text.h"
+#include "ir/walk.h"
+#include "plan/place.h"
+
+enum { WARP = 32, WARPGROUP = 128 };
+
+// What a kernel gives up, step by step, until its buffers fit shared memory.
+typedef struct {
+    bool no_staged_stores, no_persistence, no_producer;
+    int fewer_stages;
+} Restraint;
+
+typedef struct {
+    Ir *ir;
+    Context *context;
+    const Compilation *compilation;
+    const Target *target;
+    const Options *options;
+    Kernel *kernel;
+    KernelPlan *plan;
+    Restraint restraint;
+    int deepest_ring;   // the most stages that any loop got
+    bool staged_stores; // some store goes through a shared buffer of ours
+    bool specialized;   // a producer was added
+    bool by_hand;       // the user's threads take roles and meet at barriers of their own
+    bool tight;         // buffers share memory even within one loop
+    Block opening;      // goes before all else: the scheduler's counters
+} Planner;
+
+void note(Planner *planner, const char *topic, Position at, const char *format, ...) PRINTF_LIKE(4);
+
+// ---- Reads and writes (uses.c) ----
+
+typedef struct {
+    Buffer *buffer;       // as named: it may be a view
+    Expr *element;        // an EXPR_LOAD or EXPR_ADDRESS,
+    const Region *region; // or else a region
+    bool reads, writes, atomic;
+    bool escapes; // its address is taken as a value
+    Stmt *stmt;
+    Stmt *loop; // the parallel loop around it, or NULL
+} Use;
+
+typedef Vec(Use) Uses;
+
+// In program order. A copy that has a body is told by its body alone. Barriers, as barriers, are left out.
+Uses own_uses(Planner *planner, Stmt *stmt);
+Uses stmt_uses(Planner *planner, Stmt *stmt);
+Uses block_uses(Planner *planner, Block block);
+
+bool stmt_touches(Planner *planner, Stmt *stmt, Buffer *buffer);
+bool may_share_memory(const Planner *planner, Buffer *a, Buffer *b);
+bool any_writes(const Planner *planner, Uses uses, Buffer *buffer);
+bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *));
+bool block_contains(Block block, bool (*wanted)(const Stmt *));
+
+// Whether the statement overwrites every element without reading any.
+bool overwrites(Planner *planner, Stmt *stmt, Buffer *buffer);
+
+// Whether the buffer's contents before block.items[from] may be read, given whether those at the block's end may be.
+bool is_live(Planner *planner, Block block, int from, Buffer *buffer, bool live_at_end);
+
+bool is_tile_operation(const Stmt *stmt);
+bool is_jump(const Stmt *stmt);
+bool is_call(const Stmt *stmt, Callee callee);
+bool synchronizes_by_hand(const Stmt *stmt); // with barriers that only some threads meet at
+
+// ---- Rewriting (edit.c) ----
+
+// Replaces each statement outside parallel loops and copies, innermost first, with what `replace` appends to `out`.
+void replace_each(Planner *planner, Block *block, void (*replace)(Planner *, Stmt *, Block *out));
+
+void add_stmt(Planner *planner, Block *block, Stmt *stmt);
+Stmt *add_call(Planner *planner, Block *block, Position at, Callee callee, Expr *first, Expr *second);
+Stmt *add_parallel(Planner *planner, Block *block, Position at, int rank, Expr *const *extents, Expr **indices);
+Stmt *add_copy(Planner *planner, Block *block, Position at, Region source, Region target);
+void add_fill(Planner *planner, Block *block, Position at, Buffer *buffer, Expr *value);
+
+// The extents other than 1. Returns how many there are.
+int squeezed_extents(const Region *region, Expr **extents);
+
+// An on-chip buffer for what a region holds, without its dimensions of extent 1.
+Buffer *buffer_for_region(Planner *planner, const Region *region, Space space, DType type, const char *role);
+
+// A mutable int32 of each thread, and a read of it that is known to lie in [0, limit).
+Buffer *add_counter(Planner *planner, Block *block, Position at, const char *name, int start);
+Expr *read_counter(Planner *planner, Block *block, Position at, Buffer *counter, int64_t limit);
+void set_counter(Planner *planner, Block *block, Position at, Buffer *counter, Expr *value);
+
+Buffer *new_barriers(Planner *planner, Position at, const char *name, int count, int arrivals);
+void set_layout(Planner *planner, Buffer *buffer, const Layout *layout, const char *reason);
+
+// ---- Which values differ between threads, and which threads run what (taint.c, crews.c) ----
+
+typedef struct {
+    Planner *planner;
+    bool for_producer; // whatever a producer warp could not work out counts as well
+    Expr *also;        // and this block variable, if not NULL
+    Map marks;         // on variables' expressions and on local buffers
+    Map known;
+    bool grew;
+} Taint;
+
+Taint taint_kernel(Planner *planner, bool for_producer, const Var *also);
+bool is_tainted(Taint *taint, Expr *expr);
+
+void mark_crews(Planner *planner);
+
+static inline bool crew_covers(Crew outer, int64_t first, int64_t count) {
+    return outer.first <= first && first + count <= outer.first + outer.count;
+}
+
+static inline bool crew_is_aligned(Crew crew, int unit) {
+    return !crew.divergent && crew.first % unit == 0 && crew.count % unit == 0;
+}
+
+// ---- The passes ----
+
+void plan_loops(Planner *planner);          // loops.c: each copy's loop, and loops that a thread runs alone
+void plan_reductions(Planner *planner);     // reduce.c, scan.c
+void plan_gemms(Planner *planner);          // gemm.c, mma_sync.c, wgmma.c
+void plan_fragments(Planner *planner);      // infer.c, spread.c
+void plan_conversions(Planner *planner);    // convert.c
+void plan_merges(Planner *planner);         // reduce.c
+void plan_staged_stores(Planner *planner);  // epilogue.c
+void plan_shared_layouts(Planner *planner); // banks.c
+void plan_copies(Planner *planner);         // copy.c, tma.c
+void plan_schedule(Planner *planner);       // schedule.c and those it names
+void plan_lanes(Planner *planner);          // lanes.c
+void plan_storage(Planner *planner);        // storage.c
+void plan_fences(Planner *planner);         // fences.c
+void plan_barriers(Planner *planner);       // barriers.c
+
+// ---- What one pass lends another ----
+
+void expand_scan(Planner *planner, Stmt *stmt, Block *out);
+void give_copy_its_loop(Planner *planner, Stmt *stmt);
+Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs);
+
+// The loop's extents, or bounds on those that are known only at run time.
+void loop_shape(Planner *planner, Stmt *loop, int64_t *shape);
+
+// A layout for a loop that nothing constrains.
+const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate);
+
+// The loop's dimension along which an access is contiguous, or -1; and how many elements can move as one along it.
+int contiguous_dimension(Planner *planner, const Use *use, int *width);
+
+// Whether every thread that runs an access holds the element, and for a write, every thread that holds it runs it.
+bool is_local(Planner *planner, const Use *use);
+
+// NULL if the copy engine can do the copy, with the plan filled in; else the rule that forbids it.
+const char *plan_tma(Planner *planner, const Copy *copy, CopyPlan *plan);
+
+// Chooses again, after a copy's regions have changed.
+void choose_copy(Planner *planner, Stmt *stmt);
+
+static inline bool uses_copy_engine(const Stmt *stmt) {
+    return stmt->kind == STMT_COPY && stmt->copy.plan->kind >= MOVE_BULK;
+}
+
+// How many instructions the copy engine is given.
+int64_t issue_count(const CopyPlan *plan);
+
+// The registers that each thread may have when a block has this many.
+int register_limit(int threads);
+
+// The shared memory that all buffers would take with no reuse, pipelined loads' stages included.
+int64_t estimate_shared_bytes(Planner *planner);
+
+// The layout that lets a loop reach a fragment in its own registers, or NULL.
+const Layout *loop_layout_for(Planner *planner, const Use *use);
+
+// The bytes of a shared buffer, with or without a layout so far.
+int64_t shared_bytes_of(Buffer *buffer);
+
+Expr *combine_identity(Ir *ir, Combine combine, DType type);
+Expr *combine_values(Ir *ir, Combine combine, bool propagates_nan, Expr *a, Expr *b);
+
+#endif

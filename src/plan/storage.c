@@ -1,0 +1,155 @@
+// Places the shared buffers. Those whose lifetimes do not meet may take the same bytes.
+//
+// Reuse within one loop costs a barrier on every trip, so a buffer used in a loop first counts as alive through all of
+// it, and only a kernel that does not fit that way is packed tighter.
+#include "plan/planner.h"
+
+#include <stdlib.h>
+
+int64_t shared_bytes_of(Buffer *buffer) {
+    const Buffer *governor = buffer_governor(buffer);
+    int64_t elements = governor->layout ? layout_span(governor->layout, AXIS_MEM) : buffer_elements(governor);
+    return ceil_div(elements * dtype_bits(governor->type), 8);
+}
+
+static void add_stages(Planner *planner, Block block, int stages, Map *counts) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        if (stmt->kind == STMT_COPY && stmt->copy.source.buffer->space == SPACE_GLOBAL && stages > 1)
+            map_put(planner->context, counts, buffer_root(stmt->copy.target.buffer),
+                    duplicate(planner->context, &stages, sizeof stages));
+        bool is_pipelined = stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED;
+        add_stages(planner, stmt->body, is_pipelined ? stmt->loop.stages - planner->restraint.fewer_stages : stages,
+                   counts);
+        add_stages(planner, stmt->otherwise, stages, counts);
+    }
+}
+
+int64_t estimate_shared_bytes(Planner *planner) {
+    Map counts = {0}, seen = {0};
+    add_stages(planner, planner->kernel->body, 1, &counts);
+    Uses uses = block_uses(planner, planner->kernel->body);
+    int64_t total = 0;
+    vec_each (use, uses) {
+        Buffer *root = buffer_root(use->buffer);
+        if (root->space != SPACE_SHARED || map_get(&seen, root)) continue;
+        map_put(planner->context, &seen, root, root);
+        const int *stages = map_get(&counts, root);
+        total += shared_bytes_of(root) * (stages && !root->plan->is_ring ? *stages : 1);
+    }
+    return total;
+}
+
+typedef struct {
+    Planner *planner;
+    int clock;
+    Stmt *stmt;
+} Timeline;
+
+static void touch(Timeline *timeline, Buffer *buffer, int first, int last) {
+    Planner *planner = timeline->planner;
+    if (buffer->space != SPACE_SHARED) return;
+    BufferPlan *plan = buffer_plan(planner->ir, buffer);
+    if (!plan->slot) {
+        vec_push(planner->context, &planner->plan->shared, buffer_root(buffer));
+        plan->slot = planner->plan->shared.count;
+        plan->first_use = first;
+    }
+    plan->first_use = plan->filled_ahead ? 0 : (int)min64(plan->first_use, first);
+    plan->last_use = (int)max64(plan->last_use, last);
+}
+
+static void touch_barrier(Expr *expr, void *timeline) {
+    if (expr->op == EXPR_ADDRESS && expr->buffer->arrivals) touch(timeline, expr->buffer, 0, INT32_MAX);
+}
+
+static void touch_barriers(Expr **slot, void *data) {
+    Timeline *timeline = data;
+    expr_visit(timeline->planner->ir, *slot, USES_MEMORY, touch_barrier, data);
+}
+
+// Program order does not tell when these are done with.
+static bool is_unbounded(const Planner *planner, const Use *use) {
+    const Stmt *stmt = use->stmt;
+    bool is_users = stmt->kind == STMT_COPY ? stmt->copy.mode != COPY_PLAIN && !stmt->copy.plan->scheduled : false;
+    bool is_in_role = planner->by_hand && stmt->crew.count < planner->kernel->threads;
+    return is_users || is_in_role || use->escapes || planner->options->disable_shared_reuse ||
+           (stmt->kind == STMT_REDUCE && kernel_cluster_size(planner->kernel) > 1);
+}
+
+static void time_block(Timeline *timeline, Block block) {
+    Planner *planner = timeline->planner;
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        int start = ++timeline->clock;
+        stmt_each_expr(stmt, touch_barriers, timeline);
+        if (!is_tile_operation(stmt)) {
+            time_block(timeline, stmt->body);
+            time_block(timeline, stmt->otherwise);
+        }
+        bool is_loop = stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
+        Uses uses = is_tile_operation(stmt) || is_loop ? stmt_uses(planner, stmt) : own_uses(planner, stmt);
+        vec_each (use, uses) {
+            if (use->buffer->space != SPACE_SHARED) continue;
+            const BufferPlan *plan = buffer_plan(planner->ir, use->buffer);
+            Use whole = *use;
+            if (stmt->kind == STMT_COPY) whole.stmt = stmt;
+            if (is_unbounded(planner, &whole))
+                touch(timeline, use->buffer, 0, INT32_MAX);
+            else if (!is_loop || !planner->tight || plan->is_ring ||
+                     is_live(planner, stmt->body, 0, use->buffer, false) || plan->first_use < start)
+                touch(timeline, use->buffer, start, timeline->clock);
+        }
+    }
+}
+
+static int64_t alignment_of(Buffer *buffer) {
+    Swizzle swizzle = buffer_governor(buffer)->layout->swizzle;
+    if (buffer->arrivals) return 8;
+    return swizzle.bits ? 1024 : buffer->plan->async_access ? 128 : 16;
+}
+
+static int larger_first(const void *left, const void *right) {
+    Buffer *a = *(Buffer *const *)left, *b = *(Buffer *const *)right;
+    if (alignment_of(a) != alignment_of(b)) return alignment_of(a) < alignment_of(b) ? 1 : -1;
+    if (a->plan->bytes != b->plan->bytes) return a->plan->bytes < b->plan->bytes ? 1 : -1;
+    return a->plan->slot - b->plan->slot;
+}
+
+static void place(Buffer *const *placed, int count, Buffer *buffer) {
+    BufferPlan *own = buffer->plan;
+    own->offset = 0;
+    for (int i = 0; i < count; i++) {
+        const BufferPlan *other = placed[i]->plan;
+        bool meet = own->first_use <= other->last_use && other->first_use <= own->last_use;
+        if (!meet || own->offset >= other->offset + other->bytes || other->offset >= own->offset + own->bytes) continue;
+        own->offset = round_up(other->offset + other->bytes, alignment_of(buffer));
+        i = -1;
+    }
+}
+
+static void pack(Planner *planner) {
+    KernelPlan *plan = planner->plan;
+    vec_each (buffer, plan->shared) (*buffer)->plan->slot = (*buffer)->plan->last_use = 0;
+    plan->shared.count = 0;
+    plan->shared_bytes = 0;
+    time_block(&(Timeline){.planner = planner}, planner->kernel->body);
+    if (!plan->shared.count) return;
+    vec_each (buffer, plan->shared) {
+        if (!buffer_governor(*buffer)->layout)
+            set_layout(planner, *buffer, layout_row_major(planner->context, 1, &(*buffer)->shape[0]->max), "barriers");
+        (*buffer)->plan->bytes = round_up(shared_bytes_of(*buffer), 4);
+    }
+    Buffer **order = duplicate(planner->context, plan->shared.items, (size_t)plan->shared.count * sizeof(Buffer *));
+    qsort(order, (size_t)plan->shared.count, sizeof(Buffer *), larger_first);
+    for (int i = 0; i < plan->shared.count; i++) {
+        place(order, i, order[i]);
+        plan->shared_bytes = max64(plan->shared_bytes, order[i]->plan->offset + order[i]->plan->bytes);
+    }
+}
+
+void plan_storage(Planner *planner) {
+    pack(planner);
+    planner->tight = planner->plan->shared_bytes > planner->target->shared_limit;
+    if (planner->tight) pack(planner);
+}

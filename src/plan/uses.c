@@ -1,0 +1,185 @@
+// What each statement reads and writes: the edges of the dependence graph.
+#include "plan/planner.h"
+
+typedef struct {
+    Planner *planner;
+    Uses uses;
+    Stmt *stmt, *loop;
+} Collector;
+
+static void add_use(Collector *collector, Use use) {
+    use.stmt = collector->stmt;
+    use.loop = collector->loop;
+    vec_push(collector->planner->context, &collector->uses, use);
+}
+
+static bool is_operand_of_call(const Stmt *stmt, const Expr *address) {
+    return stmt->kind == STMT_CALL && stmt->call.args.count && stmt->call.args.items[0] == address;
+}
+
+static void collect_element(Expr *expr, void *data) {
+    Collector *collector = data;
+    if ((expr->op != EXPR_LOAD && expr->op != EXPR_ADDRESS) || expr->buffer->arrivals) return;
+    const Stmt *stmt = collector->stmt;
+    Use use = {.buffer = expr->buffer, .element = expr, .reads = true};
+    if (expr->op == EXPR_ADDRESS) {
+        bool is_target = stmt->kind == STMT_STORE && stmt->store.target == expr;
+        bool is_operand = is_operand_of_call(stmt, expr);
+        use.atomic = is_operand && (is_call(stmt, CALL_ATOMIC) || is_call(stmt, CALL_ATOMIC_LOAD));
+        use.escapes = !is_target && !use.atomic;
+        use.reads = !is_target;
+        use.writes = !(is_operand && is_call(stmt, CALL_ATOMIC_LOAD));
+    }
+    add_use(collector, use);
+}
+
+static void collect_slot(Expr **slot, void *data) {
+    Collector *collector = data;
+    if ((*slot)->uses & USES_MEMORY) expr_visit(collector->planner->ir, *slot, USES_MEMORY, collect_element, data);
+}
+
+static void collect_region(Region *region, bool written, void *data) {
+    Collector *collector = data;
+    const Stmt *stmt = collector->stmt;
+    bool atomic = written && stmt->kind == STMT_COPY && stmt->copy.combine;
+    bool merges = stmt->kind == STMT_GEMM     ? !expr_is(stmt->gemm.clear, true)
+                  : stmt->kind == STMT_REDUCE ? !stmt->reduce.clear
+                                              : atomic;
+    add_use(collector, (Use){.buffer = region->buffer,
+                             .region = region,
+                             .reads = !written || merges,
+                             .writes = written,
+                             .atomic = atomic});
+}
+
+static void collect_own(Collector *collector, Stmt *stmt) {
+    collector->stmt = stmt;
+    stmt_each_expr(stmt, collect_slot, collector);
+    if (!stmt->body.count) stmt_each_region(stmt, collect_region, collector);
+    if (stmt->kind == STMT_REDUCE && stmt->reduce.plan && stmt->reduce.plan->workspace) {
+        Region whole = region_whole(collector->planner->ir, stmt->reduce.plan->workspace);
+        add_use(collector, (Use){.buffer = whole.buffer,
+                                 .region = duplicate(collector->planner->context, &whole, sizeof whole),
+                                 .writes = true});
+    }
+}
+
+static void collect(Collector *collector, Stmt *stmt) {
+    collect_own(collector, stmt);
+    Stmt *outer = collector->loop;
+    if (stmt->kind == STMT_PARALLEL) collector->loop = stmt;
+    vec_each (inner, stmt->body) collect(collector, *inner);
+    vec_each (inner, stmt->otherwise) collect(collector, *inner);
+    collector->loop = outer;
+}
+
+Uses own_uses(Planner *planner, Stmt *stmt) {
+    Collector collector = {.planner = planner};
+    collect_own(&collector, stmt);
+    return collector.uses;
+}
+
+Uses block_uses(Planner *planner, Block block) {
+    Collector collector = {.planner = planner};
+    vec_each (stmt, block) collect(&collector, *stmt);
+    return collector.uses;
+}
+
+Uses stmt_uses(Planner *planner, Stmt *stmt) {
+    return block_uses(planner, (Block){&stmt, 1, 1});
+}
+
+static bool any_touches(Uses uses, Buffer *buffer, bool only_reads) {
+    vec_each (use, uses)
+        if (buffer_root(use->buffer) == buffer_root(buffer) && (use->reads || !only_reads)) return true;
+    return false;
+}
+
+bool stmt_touches(Planner *planner, Stmt *stmt, Buffer *buffer) {
+    return any_touches(stmt_uses(planner, stmt), buffer, false);
+}
+
+bool may_share_memory(const Planner *planner, Buffer *a, Buffer *b) {
+    a = buffer_root(a);
+    b = buffer_root(b);
+    if (a == b || a->space != b->space) return a == b;
+    if (a->space == SPACE_GLOBAL) return planner->compilation->assumptions.overlapping || a->pointer || b->pointer;
+    if (a->space != SPACE_SHARED || !a->plan || !b->plan) return false;
+    return a->plan->offset < b->plan->offset + b->plan->bytes && b->plan->offset < a->plan->offset + a->plan->bytes;
+}
+
+bool any_writes(const Planner *planner, Uses uses, Buffer *buffer) {
+    vec_each (use, uses)
+        if (use->writes && may_share_memory(planner, use->buffer, buffer)) return true;
+    return false;
+}
+
+bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *)) {
+    return wanted(stmt) || block_contains(stmt->body, wanted) || block_contains(stmt->otherwise, wanted);
+}
+
+bool block_contains(Block block, bool (*wanted)(const Stmt *)) {
+    vec_each (stmt, block)
+        if (stmt_contains(*stmt, wanted)) return true;
+    return false;
+}
+
+// Whether a store's indices are the loop's variables, each running over its whole dimension.
+static bool stores_everywhere(const Parallel *loop, const Expr *target) {
+    unsigned seen = 0;
+    for (int dim = 0; dim < target->count; dim++) {
+        int64_t size = target->buffer->shape[dim]->max;
+        int which = 0;
+        while (which < loop->rank && loop->vars[which]->expr != target->args[dim]) which++;
+        if (size > 1 && (which == loop->rank || !expr_is(loop->extents[which], size) || seen >> which & 1))
+            return false;
+        seen |= 1U << which;
+    }
+    return true;
+}
+
+bool overwrites(Planner *planner, Stmt *stmt, Buffer *buffer) {
+    buffer = buffer_root(buffer);
+    bool whole = false;
+    if (stmt->kind == STMT_COPY) {
+        const Copy *copy = &stmt->copy;
+        whole = buffer_root(copy->target.buffer) == buffer && region_is_whole(&copy->target) && !copy->peer;
+    } else if (stmt->kind == STMT_REDUCE) {
+        whole = stmt->reduce.plan && stmt->reduce.plan->workspace == buffer;
+    } else if (stmt->kind == STMT_PARALLEL && !block_contains(stmt->body, is_jump)) {
+        vec_each (inner, stmt->body)
+            whole |= (*inner)->kind == STMT_STORE && buffer_root((*inner)->store.target->buffer) == buffer &&
+                     stores_everywhere(&stmt->parallel, (*inner)->store.target);
+    }
+    return whole && !any_touches(stmt_uses(planner, stmt), buffer, true);
+}
+
+bool is_live(Planner *planner, Block block, int from, Buffer *buffer, bool live_at_end) {
+    for (int i = from; i < block.count; i++) {
+        Stmt *stmt = block.items[i];
+        if (overwrites(planner, stmt, buffer)) return false;
+        if (stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE) return true;
+        if (any_touches(own_uses(planner, stmt), buffer, true) || is_live(planner, stmt->body, 0, buffer, false) ||
+            is_live(planner, stmt->otherwise, 0, buffer, false))
+            return true;
+    }
+    return live_at_end;
+}
+
+bool is_tile_operation(const Stmt *stmt) {
+    return stmt->kind >= STMT_PARALLEL && stmt->kind <= STMT_SCAN;
+}
+
+bool is_jump(const Stmt *stmt) {
+    return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE || stmt->kind == STMT_RETURN;
+}
+
+bool is_call(const Stmt *stmt, Callee callee) {
+    return stmt->kind == STMT_CALL && stmt->call.callee == callee;
+}
+
+bool synchronizes_by_hand(const Stmt *stmt) {
+    if (is_call(stmt, CALL_SYNC_THREADS)) return stmt->call.args.count > 0;
+    return is_call(stmt, CALL_NAMED_ARRIVE) || is_call(stmt, CALL_ARRIVE) || is_call(stmt, CALL_ARRIVE_EXPECT) ||
+           is_call(stmt, CALL_WAIT) || is_call(stmt, CALL_ASYNC_ARRIVE) || is_call(stmt, CALL_SET_REGISTERS);
+}

@@ -1,0 +1,127 @@
+// The report as JSON. Each kernel has an object under "kernels"; the top level gathers their lists.
+#include "plan/planner.h"
+#include "report/report.h"
+
+static void separate(Text *text) {
+    char last = text->data[text->length - 1];
+    if (last != '{' && last != '[') text_add(text, ", ");
+}
+
+static void add_string(Text *text, const char *string) {
+    text_add(text, "\"");
+    for (; *string; string++) {
+        unsigned char letter = (unsigned char)*string;
+        if (letter < ' ' || letter == '"' || letter == '\\' || letter == '<')
+            text_printf(text, "\\u%04x", letter);
+        else
+            text_append(text, string, 1);
+    }
+    text_add(text, "\"");
+}
+
+// Starts a member of an object, or with no key an item of an array.
+static void start(Text *text, const char *key, const char *opening) {
+    separate(text);
+    if (key) add_string(text, key);
+    text_printf(text, "%s%s", key ? ": " : "", opening);
+}
+
+static void string_member(Text *text, const char *key, const char *value) {
+    start(text, key, "");
+    add_string(text, value);
+}
+
+static void number_member(Text *text, const char *key, int64_t value) {
+    start(text, key, "");
+    text_printf(text, "%lld", (long long)value);
+}
+
+static void add_copy_object(Text *text, const CopyPlan *copy) {
+    static const char *const KINDS[] = {"loop", "cp.async", "bulk", "tiled", "im2col", "gather"};
+    start(text, NULL, "{");
+    number_member(text, "line", copy->at.line);
+    string_member(text, "source", copy->source);
+    string_member(text, "target", copy->target);
+    string_member(text, "kind", KINDS[copy->kind]);
+    string_member(text, "instruction", report_copy_summary(copy));
+    start(text, "traffic", "[");
+    vec_each (traffic, copy->traffic) {
+        start(text, NULL, "{");
+        string_member(text, "instruction", traffic->instruction);
+        number_member(text, "bytes", traffic->bytes);
+        number_member(text, "count", traffic->count);
+        number_member(text, "bank_conflicts", traffic->conflicts);
+        text_add(text, "}");
+    }
+    text_add(text, "]");
+    start(text, "passed_over", "{");
+    vec_each (passed, copy->passed_over) string_member(text, passed->path, passed->reason);
+    text_add(text, "}}");
+}
+
+static void add_buffer_object(Text *text, Buffer *buffer) {
+    const Buffer *governor = buffer_governor(buffer);
+    const BufferPlan *plan = buffer_root(buffer)->plan;
+    start(text, NULL, "{");
+    string_member(text, "name", governor->name);
+    string_member(text, "space", space_name(buffer->space));
+    string_member(text, "dtype", dtype_name(governor->type));
+    start(text, "shape", "[");
+    for (int dim = 0; dim < governor->rank; dim++) number_member(text, NULL, governor->shape[dim]->max);
+    text_add(text, "]");
+    string_member(text, "layout", layout_text(text->context, governor->layout));
+    string_member(text, "reason", plan->reason);
+    if (buffer->space == SPACE_SHARED) {
+        number_member(text, "offset", plan->offset);
+        number_member(text, "bytes", plan->bytes);
+    }
+    text_add(text, "}");
+}
+
+static void add_lists(Text *text, Kernel *const *kernels, int count) {
+    int64_t shared_bytes = 0;
+    for (int i = 0; i < count; i++) shared_bytes = max64(shared_bytes, kernels[i]->plan->shared_bytes);
+    number_member(text, "shared_bytes", shared_bytes);
+    start(text, "copies", "[");
+    for (int i = 0; i < count; i++)
+        vec_each (copy, kernels[i]->plan->copies) add_copy_object(text, *copy);
+    text_add(text, "], \"buffers\": [");
+    for (int i = 0; i < count; i++) {
+        vec_each (buffer, kernels[i]->plan->shared) add_buffer_object(text, *buffer);
+        vec_each (buffer, kernels[i]->plan->fragments) add_buffer_object(text, *buffer);
+    }
+    text_add(text, "], \"decisions\": [");
+    for (int i = 0; i < count; i++)
+        vec_each (note, kernels[i]->plan->notes) {
+            start(text, NULL, "{");
+            number_member(text, "line", note->at.line);
+            string_member(text, "topic", note->topic);
+            string_member(text, "text", note->text);
+            text_add(text, "}");
+        }
+    text_add(text, "]");
+}
+
+const char *report_json(const Compilation *compilation, const Module *module) {
+    const Function *function = compilation->function;
+    Text text = {.context = compilation->ir->context};
+    text_add(&text, "{");
+    string_member(&text, "name", function->name);
+    string_member(&text, "target", compilation->target->name);
+    add_lists(&text, function->kernels.items, function->kernels.count);
+    start(&text, "kernels", "[");
+    for (int i = 0; i < module->entries.count; i++) {
+        const Entry *entry = module->entries.items[i];
+        start(&text, NULL, "{");
+        string_member(&text, "name", entry->name);
+        number_member(&text, "threads", entry->threads);
+        number_member(&text, "cluster", kernel_cluster_size(function->kernels.items[i]));
+        start(&text, "persistent", entry->persistent ? "true" : "false");
+        add_lists(&text, &function->kernels.items[i], 1);
+        text_add(&text, "}");
+    }
+    text_add(&text, "], \"notes\": [");
+    vec_each (note, module->notes) string_member(&text, NULL, *note);
+    text_add(&text, "]}");
+    return text_string(&text);
+}
