@@ -1,5 +1,6 @@
 # make demo    build the command, then compile, run and check examples/gemm.tile (on a GPU if there is one)
 # make test    install what the tests need into .venv, and run them: C, C under sanitizers, and Python
+# make test-threads   compile and launch from sixteen threads under ThreadSanitizer
 # make bench   time tilecc against its peers on a GPU
 # make fuzz    fuzz the readers of .tile, PTX and .npy files for FUZZ_SECONDS each; needs clang and libFuzzer
 # make random  run RANDOM_FLAGS="--count 20000" random programs against the reference evaluator
@@ -11,6 +12,7 @@
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD ?= build
+COMMA := ,
 VENV := $(CURDIR)/.venv
 
 ifdef PYTHON
@@ -39,6 +41,7 @@ C_FILES = $(shell find $(wildcard include src python tests examples tools benchm
 TIDY_FILES = $(shell find src python -name '*.c') $(wildcard tests/c/test_*.c)
 
 .PHONY: all demo dev extension test test-c test-sanitized test-python fuzz random bench wheel lint format clean
+.PHONY: test-threads lint-c-format lint-c lint-python-format lint-python lint-types
 .NOTPARALLEL:
 
 all: $(NEEDS_CMAKE)
@@ -61,7 +64,10 @@ test-c: extension
 test-sanitized: $(NEEDS_CMAKE)
 	$(call build,$(BUILD)-sanitized,-DCMAKE_BUILD_TYPE=Debug -DTILECC_LIBRARY=OFF "-DTILECC_SANITIZE=address$(COMMA)undefined")
 	env ctest --test-dir $(BUILD)-sanitized --parallel $(JOBS) --output-on-failure
-COMMA := ,
+
+test-threads: $(NEEDS_CMAKE)
+	$(call build,$(BUILD)-threads,-DCMAKE_BUILD_TYPE=Debug -DTILECC_LIBRARY=OFF -DTILECC_SANITIZE=thread,test_runtime)
+	$(BUILD)-threads/test_runtime
 
 test-python: extension
 	$(PYTHON) -m pytest -q --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
@@ -79,12 +85,22 @@ bench: extension
 wheel:
 	python3 tools/check_wheel.py
 
-lint: extension $(call installed,lint)
+lint: lint-c-format lint-c lint-python-format lint-python lint-types
+
+lint-c-format: $(call installed,lint)
 	@$(call tool,clang-format) --dry-run --Werror $(C_FILES)
+
+lint-c: extension $(call installed,lint)
+	@echo $(TIDY_FILES) | xargs -n 8 -P $(JOBS) $(call tool,clang-tidy) -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+
+lint-python-format: $(call installed,lint)
 	$(PYTHON) -m ruff format --check --quiet
+
+lint-python: $(call installed,lint)
 	$(PYTHON) -m ruff check --quiet
+
+lint-types: $(call installed,lint test)
 	$(PYTHON) -m mypy
-	@echo $(TIDY_FILES) | xargs -n 8 -P $(JOBS) $(call tool,clang-tidy) -p $(BUILD) --quiet
 
 format: $(call installed,lint)
 	@$(call tool,clang-format) -i $(C_FILES)
@@ -92,7 +108,7 @@ format: $(call installed,lint)
 	$(PYTHON) -m ruff format --quiet
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitized python/tilecc/*.so
+	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-threads python/tilecc/*.so
 
 $(VENV)/bin/python:
 	python3 -m venv $(VENV)
