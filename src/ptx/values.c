@@ -57,7 +57,7 @@ Value bind_variable(Writer *writer, const Var *var) {
 }
 
 void print_let(Writer *writer, const Var *var, const Expr *value) {
-    bool never_changes = value->op != EXPR_VAR && value->op != EXPR_LOAD;
+    bool never_changes = value->op == EXPR_VAR ? !map_get(&writer->homes, value->var) : value->op != EXPR_LOAD;
     if (never_changes && !map_get(&writer->homes, var))
         remember(writer, var->expr, register_of(writer, value), writer->stretch);
     else
