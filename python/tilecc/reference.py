@@ -28,16 +28,23 @@ def evaluate_sample(func: PrimFunc, *arguments: Any, work_limit: int = 100_000_0
 
     keep: list[Any] = []
     described = tuple(_described(argument, keep) for argument in arguments)
-    sizes = [argument.dtype.itemsize if isinstance(form, tuple) else 0 for argument, form in zip(arguments, described, strict=True)]
+    sizes = [
+        argument.dtype.itemsize if isinstance(form, tuple) else 0
+        for argument, form in zip(arguments, described, strict=True)
+    ]
     masks = [
         np.zeros(arrays.reach(form.shape, form.strides) * size // 8 + 1, np.uint8) if size else None
         for form, size in zip(described, sizes, strict=True)
     ]
-    _native.evaluate(func.handle, described, work_limit, tuple(0 if mask is None else mask.ctypes.data for mask in masks))
+    _native.evaluate(
+        func.handle, described, work_limit, tuple(0 if mask is None else mask.ctypes.data for mask in masks)
+    )
     return [
         None
         if mask is None
-        else np.ndarray(form.shape, bool, np.unpackbits(mask, bitorder="little"), 0, [step * size for step in form.strides])
+        else np.ndarray(
+            form.shape, bool, np.unpackbits(mask, bitorder="little"), 0, [step * size for step in form.strides]
+        )
         for form, size, mask in zip(described, sizes, masks, strict=True)
     ]
 
