@@ -4,7 +4,9 @@ A program is one of:
   script.py [ARGUMENT ...]      run as __main__
   script.py::CODE               imported, after which CODE runs in it, such as main(batch=1)
   test_x.py [PYTEST OPTION ...] run by pytest; each test function counts as one result
+  test_x.py::FUNCTION           just that function
 A folder stands for the scripts and tests in it that can be run, and a .txt file lists programs, one to a line.
+A listed path starts with its project's folder, from which it may import.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -49,8 +52,10 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     """Returns 0 if everything passed."""
     options = parse_arguments()
-    chosen = jobs.find(options.programs, options.root, options.only)
+    listed = jobs.find(options.programs, options.root)
+    chosen = [job for name, job in listed.items() if re.search(options.only, name)]
     earlier = json.loads(options.again.read_text())["results"] if options.again else []
+    earlier = [result for result in earlier if result["program"] in listed]
     settled = {result["program"] for result in earlier} - {r["program"] for r in earlier if not tally.is_good(r)}
     chosen = [job for job in chosen if job.name not in settled]
     results = [result for result in earlier if result["program"] not in {job.name for job in chosen}]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -49,17 +50,21 @@ def compile(
     return Kernel(func, out_idx=func.out_idx or out_idx, target=_architecture(target), pass_configs=options)
 
 
+def lower(func: PrimFunc, target: Any = None, **_host_options: Any) -> Kernel:
+    """TileLang's way to see a function's code, which is the result's `kernel_source`."""
+    return compile(func, target=target)
+
+
 def _words(flags: list[str] | str | None) -> list[str]:
     return [flags] if isinstance(flags, str) else list(flags or ())
 
 
 def _architecture(target: Any) -> str:
     """Takes TileLang's spellings too: "auto", "cuda -arch=sm_90" and {"kind": "cuda", "arch": "sm_90"}."""
-    if isinstance(target, dict):
-        target = target.get("arch") or target.get("kind")
     name = "cuda" if target is None or target == "auto" else str(target)
-    if "-arch=" in name:
-        name = name.partition("-arch=")[2].split()[0]
+    if "cuda" in name:
+        found = re.search(r"sm_\w+", name)
+        name = found[0] if found else "cuda"
     return {"sm_90": "sm_90a", "sm_100": "sm_100a"}.get(name, name)
 
 

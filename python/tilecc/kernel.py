@@ -40,6 +40,10 @@ class Parameter(NamedTuple):
     is_written: bool
     is_row_major: bool
 
+    def is_scalar(self) -> bool:
+        """Whether it is no tensor."""
+        return not self.shape
+
     def torch_dtype(self) -> Any:
         """That of the PyTorch tensor that holds it."""
         return getattr(sys.modules["torch"], arrays.stored_form(self.dtype, (2,), (1,))[0])

@@ -85,10 +85,18 @@ def _run_tests(job: Job, record: Recorder, options: argparse.Namespace) -> None:
     import pytest
 
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    arguments = [str(job.path), "-q", "-s", "--tb=native", "-p", "no:cacheprovider", *job.arguments]
+    arguments = [
+        "::".join(filter(None, (str(job.path), job.code))),
+        "-q",
+        "-s",
+        "--tb=native",
+        "-p",
+        "no:cacheprovider",
+        *job.arguments,
+    ]
     arguments += ["--assert=plain"] if options.device == "none" else []
     status = pytest.main(arguments, plugins=[PytestPlugin(record, options.sample)])
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.INTERRUPTED):
+    if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
         raise RuntimeError(f"pytest ended with {status!r}")
     record(case="", status="skipped", finished=True)
 
@@ -113,6 +121,7 @@ def run(job: Job, folder: Path, options: argparse.Namespace) -> None:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         os.chdir(folder)
         sys.path[:0] = options.path
+        sys.path.append(str(job.project))
         record(doing="running the program")
         with hooks.installed(record, options):
             (_run_tests if job.is_test else _run_script)(job, record, options)

@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -150,6 +151,10 @@ def _shorten_timing(most_configs: int) -> None:
     _around(profiler, "do_bench", time_once)
     _around(autotuner, "do_bench", time_once)
     _around(autotuner.AutoTuner, "run", tune)
+    if "triton" in sys.modules:  # some references are Triton kernels
+        _around(
+            sys.modules["triton"], "autotune", lambda tune, configs, *rest, **named: tune(configs[:1], *rest, **named)
+        )
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,26 +15,27 @@ class Job:
     name: str
     path: Path
     arguments: tuple[str, ...] = ()
-    code: str = ""
+    code: str = ""  # for a script, what to run in it; for a test file, the one function to run
+    project: Path | None = None  # the first folder of a listed path, which the program may import from
 
     @property
     def is_test(self) -> bool:
         """Whether pytest runs it."""
-        return self.path.name.startswith("test_") and not self.code
+        return self.path.name.startswith("test_")
 
 
 def parse(text: str, root: Path) -> Job:
     """One line of a list."""
     path, _, code = text.partition("::")
     words = [path] if code else shlex.split(path)
-    return Job(text, (root / words[0]).resolve(), tuple(words[1:]), code)
+    return Job(text, (root / words[0]).resolve(), tuple(words[1:]), code, (root / Path(words[0]).parts[0]).resolve())
 
 
-def _in_folder(folder: Path, name: str) -> Iterator[Job]:
-    for path in sorted(folder.rglob("*.py")):
+def _in_folder(folder: Job) -> Iterator[Job]:
+    for path in sorted(folder.path.rglob("*.py")):
         text = path.read_text(errors="replace")
         if "def test" in text if path.name.startswith("test_") else "__main__" in text and "tilelang" in text:
-            yield Job(str(name / path.relative_to(folder)), path.resolve())
+            yield Job(str(folder.name / path.relative_to(folder.path)), path, project=folder.project)
 
 
 def _expand(text: str, root: Path, lists_root: Path) -> Iterator[Job]:
@@ -43,7 +43,7 @@ def _expand(text: str, root: Path, lists_root: Path) -> Iterator[Job]:
     if not job.path.exists():
         raise SystemExit(f"there is no file or folder '{job.path}'")
     if job.path.is_dir():
-        yield from _in_folder(job.path, text)
+        yield from _in_folder(job)
     elif job.path.suffix == ".txt":
         for line in map(str.strip, job.path.read_text().splitlines()):
             if line and not line.startswith("#"):
@@ -52,7 +52,6 @@ def _expand(text: str, root: Path, lists_root: Path) -> Iterator[Job]:
         yield job
 
 
-def find(programs: list[str], root: Path, only: str) -> list[Job]:
-    """In the order given, without repeats."""
-    found = {job.name: job for text in programs for job in _expand(text, Path(), root)}
-    return [job for name, job in found.items() if re.search(only, name)]
+def find(programs: list[str], root: Path) -> dict[str, Job]:
+    """By name, in the order given."""
+    return {job.name: job for text in programs for job in _expand(text, Path(), root)}

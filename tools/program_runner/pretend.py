@@ -104,7 +104,8 @@ class ShapesOnly(HostTensors):
         if name in _ASKS_FOR_A_VALUE:
             return func(stand_in(args[0]), *args[1:], **kwargs)
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        if in_place and args and name != "requires_grad_" and not args[0].requires_grad:
+        is_tracked = args and tensors[0].is_meta and any(tensor.requires_grad for tensor in tensors)
+        if in_place and args and name != "requires_grad_" and not is_tracked:
             return args[0] if name != "__setitem__" else None
         try:
             moved = tree_map_only(torch.Tensor, lambda tensor: tensor.to(_META), (args, kwargs))

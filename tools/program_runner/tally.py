@@ -70,7 +70,7 @@ def _merge(result: Result, event: Result) -> None:
 
 def line(result: Result) -> str:
     """A result in brief."""
-    name = "::".join(filter(None, (result["program"], result.get("case"))))
+    name = "::".join(filter(None, (result["program"].partition("::")[0], result.get("case"))))
     counts = f"{result.get('kernels', 0)} kernels, {result.get('seconds', 0)} s"
     verdicts = Counter(verdict.split()[0].rstrip(":") for verdict in result.get("evaluator", ()))
     counts += "".join(f", evaluator {verdict} {count}" for verdict, count in verdicts.items())

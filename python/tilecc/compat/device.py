@@ -28,6 +28,13 @@ _UNITS = {"bytes": 1, "kb": 1 << 10, "mb": 1 << 20}
 class Target(str):
     """An architecture's name, with the attributes that programs read from a TVM target."""
 
+    def __enter__(self) -> Target:
+        """TVM needs a current target; tilecc does not."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return
+
     @property
     def arch(self) -> str:
         """Such as "sm_90a"."""

@@ -9,10 +9,12 @@ def _at(module: str, names: str) -> dict[str, str]:
     return {theirs: f"tilecc{module and '.'}{module}:{ours or theirs}" for theirs, _, ours in pairs}
 
 
+_LANGUAGE_PARTS = "allocate atomic builtin common customize dtypes eager kernel loop proxy symbolics"
+
 # Those that are a module of ours.
 SAME = {
     "tilelang.language": "tilecc.language",
-    "tilelang.language.dtypes": "tilecc.language",
+    **{f"tilelang.language.{part}": "tilecc.language" for part in _LANGUAGE_PARTS.split()},
     "tilelang.cuda.language": "tilecc.language",
     "tilelang.layout": "tilecc.layout",
     "tilelang.layout.swizzle": "tilecc.layout",
@@ -32,6 +34,9 @@ _FP8 = _at("compat.device", "determine_fp8_type determine_torch_fp8_type")
 _DEVICE = _at("compat.device", "get_current_device get_available_cpu_count")
 _PARAMETER = _at("kernel", "KernelParam=Parameter")
 _OPTIONS = _at("settings", "PassConfigKey")
+_LOWER = _at("compiling", "lower")
+_SWIZZLE = _at("language", "make_mma_swizzle_layout")
+_SIMPLIFY = _at("settings", "simplify_prim_func")
 _DATA_TYPE = _at("language", "DataType=dtype")
 _DRIVER = _at(
     "compat.device", "get_num_sms get_device_name get_shared_memory_per_block get_max_dynamic_shared_size_bytes"
@@ -46,6 +51,7 @@ MODULES: dict[str, dict[str, str]] = {
         **_CACHE,
         **_TENSOR,
         **_OPTIONS,
+        **_LOWER,
         **_DATA_TYPE,
         **_PARAMETER,
         **_at("profiler", "Profiler"),
@@ -66,9 +72,15 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.contrib": {},
     "tilelang.contrib.nvcc": _at("compat.device", _NVCC),
     "tilelang.cuda": {},
-    "tilelang.engine": _PARAMETER,
+    "tilelang.cuda.intrinsics": _SWIZZLE,
+    "tilelang.cuda.intrinsics.layout": _SWIZZLE,
+    "tilelang.cuda.intrinsics.layout.mma_layout": _SWIZZLE,
+    "tilelang.engine": _PARAMETER | _LOWER,
+    "tilelang.engine.lower": _LOWER,
     "tilelang.engine.param": _PARAMETER,
     "tilelang.env": _CACHE | _at("settings", "env"),
+    "tilelang.intrinsics": _SWIZZLE,
+    "tilelang.intrinsics.mma_layout": _SWIZZLE,
     "tilelang.jit": _JIT,
     "tilelang.jit.kernel": _JIT,
     "tilelang.language.fp8": _FP8,
@@ -80,13 +92,15 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.primitives.gemm.base": _at("language", "GemmWarpPolicy"),
     "tilelang.tileop": {},
     "tilelang.tileop.base": _at("language", "GemmWarpPolicy"),
-    "tilelang.transform": _OPTIONS | _at("settings", "simplify_prim_func"),
+    "tilelang.transform": _OPTIONS | _SIMPLIFY,
+    "tilelang.transform.simplify": _SIMPLIFY,
     "tilelang.transform.pass_config": _OPTIONS,
     "tilelang.utils": _TENSOR | _TARGET | _FP8,
     "tilelang.utils.device": _DEVICE,
     "tilelang.utils.target": _TARGET | _FP8,
     "tilelang.utils.tensor": _TENSOR | _at("compat.device", "map_torch_type"),
     "tilelang.version": _at("settings", "__version__"),
-    "tvm": _DATA_TYPE,
+    "tvm": _DATA_TYPE | _at("errors", "TVMError=CompileError"),
+    "tvm.error": _at("errors", "TVMError=CompileError InternalError=CompileError"),
     "tvm.target": _TARGET,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilecc import language
 from tilecc.staging import values
 
 
@@ -23,17 +24,12 @@ def reinterpret(dtype: Any, value: Any) -> Any:
     return values.call("reinterpret", (value, dtype), {})
 
 
-def variable(name: str, dtype: Any = "int32") -> Any:
-    """A size that is only known at launch."""
-    return values.call("dynamic", (name, dtype), {})
-
-
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
-    return values.look_up({"Min": "min", "Max": "max"}.get(name, name))
+    return values.look_up(name)
 
 
 IntImm = FloatImm = Cast = typed_constant
-Var = variable
+Var = language.Var
 PrimExpr = Buffer = values.Operand

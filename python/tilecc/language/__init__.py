@@ -36,7 +36,19 @@ def dynamic(name: str, dtype: _typing.Any = "int32") -> _typing.Any:
     return _values.call("dynamic", (name, dtype), {})
 
 
-symbolic = Var = dynamic
+symbolic = dynamic
+
+
+class _SymbolType(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, _values.Operand) and value._kind == _values.EXPRESSION and value._label is not None
+
+
+class Var(metaclass=_SymbolType):
+    """Makes a symbol as `dynamic` does, and recognises one with `isinstance`."""
+
+    def __new__(cls, name: str, dtype: _typing.Any = "int32") -> _typing.Any:
+        return dynamic(name, dtype)
 
 
 def annotate_pass_configs(configs: dict[_typing.Any, _typing.Any]) -> None:
@@ -57,7 +69,7 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name == "__all__":
         return __dir__()
-    if name.startswith("_") and name not in _values.NAMES:
+    if name.endswith("__"):
         raise AttributeError(name)
     found = globals()[name] = _values.look_up(name)
     return found

@@ -140,8 +140,8 @@ def const(names: str, dtype: Any = "int32") -> Any:
     return found if len(found) > 1 or "," in names else found[0]
 
 
-def match_buffer(pointer: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Any:
-    """Gives a pointer argument a shape and a dtype."""
+def match_buffer(pointer: Any, shape: Any, dtype: Any = "float32", strides: Any = None, align: int = 0) -> Any:
+    """Gives a pointer argument a shape and a dtype. `align` is ignored: each launch looks at the address itself."""
     if not isinstance(pointer, Undeclared):
         return values.call("make_tensor", (pointer, shape, dtype, strides), {})
     if strides is None:

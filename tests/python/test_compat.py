@@ -1,0 +1,139 @@
+"""Programs that import tilelang, run in processes of their own."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+PROGRAM = """\
+import sys
+
+import numpy as np
+import tilelang
+import tilelang.language as T
+from helper import FACTOR
+
+
+@tilelang.jit(out_idx=[-1], pass_configs={tilelang.PassConfigKey.TL_DISABLE_TMA_LOWER: True})
+def scale(length):
+    @T.prim_func
+    def main(A: T.Tensor((length,), "int32"), B: T.Tensor((length,), "int32")):
+        with T.Kernel(tilelang.cdiv(length, 2), threads=32) as block:
+            for i in T.Parallel(2):
+                B[2 * block + i] = A[2 * block + i] * FACTOR
+
+    return main
+
+
+if __name__ == "__main__":
+    print(scale(3)(np.array(sys.argv[1:], np.int32)).tolist())
+"""
+
+
+def python(*arguments, folder=None):
+    return subprocess.run([sys.executable, *map(str, arguments)], cwd=folder, capture_output=True, text=True)
+
+
+def run_script(folder, text):
+    (folder / "script.py").write_text(textwrap.dedent(text))
+    return python("-m", "tilecc.compat", folder / "script.py")
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "helper.py").write_text("FACTOR = 7\n")
+    return tmp_path
+
+
+def test_a_script_runs_with_its_arguments_and_neighbours(project):
+    assert python("-m", "tilecc.compat", project / "program.py", 1, 2, 3).stdout == "[7, 14, 21]\n"
+
+
+def test_a_module_runs(project):
+    assert python("-m", "tilecc.compat", "-m", "program", 4, 5, 6, folder=project).stdout == "[28, 35, 42]\n"
+
+
+def test_one_import_is_enough(project):
+    (project / "program.py").write_text("import tilecc.compat\n" + PROGRAM)
+    assert python(project / "program.py", 0, 1, 0).stdout == "[0, 7, 0]\n"
+
+
+def test_the_exit_status_is_the_programs(tmp_path):
+    assert run_script(tmp_path, "raise SystemExit(5)").returncode == 5
+    assert python("-m", "tilecc.compat").returncode == 2
+    missing = python("-m", "tilecc.compat", tmp_path / "absent.py")
+    assert missing.returncode == 2 and "absent.py" in missing.stderr
+
+
+def test_every_listed_name_exists_and_none_imports_torch(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import importlib, sys
+        import tilelang
+        from tilecc.compat.names import MODULES, SAME
+
+        for name in SAME:
+            assert importlib.import_module(name).__name__ == SAME[name]
+        for name, members in MODULES.items():
+            for member in members:
+                getattr(importlib.import_module(name), member)
+        assert "torch" not in sys.modules
+        """,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_ways_that_programs_spell_their_imports(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import tilecc, tilelang
+        from tilelang.jit import JITKernel
+        from tilelang.env import env
+        from tilelang.autotuner import *
+        from tilelang import language as T, tvm
+        from tilelang.contrib import nvcc
+        from tilelang.utils.target import determine_target
+        from tvm import tir
+
+        assert tilelang.jit is tilecc.jit and JITKernel is tilecc.Kernel and tilelang.env is env
+        assert T is tilecc.language and autotune is tilecc.autotune and tilelang.math.next_power_of_2(5) == 8
+        assert nvcc.get_target_compute_version(determine_target("cuda -arch=sm_80")) == "8.0"
+        assert tilelang.carver.arch.driver.get_num_sms() > 0 and tvm.DataType("float16").bits == 16
+        assert int(tir.const(3, "uint8") << 1) == 6 and isinstance(T.symbolic("n"), tir.Var)
+        """,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "line, named",
+    [
+        ("import tilelang.rocm.intrinsics", "tilelang.rocm"),
+        ("import tilelang; tilelang.register_cuda_postproc", "tilelang.register_cuda_postproc"),
+        ("from tilelang.carver import roller", "tilelang.carver.roller"),
+    ],
+)
+def test_what_is_missing_is_named(tmp_path, line, named):
+    last = run_script(tmp_path, line).stderr.splitlines()[-1]
+    assert named.rpartition(".")[2] in last and named.rpartition(".")[0] in last
+
+
+def test_every_pass_option_is_accepted():
+    import tilecc
+    import tilecc.language as T
+
+    @T.prim_func
+    def main(A: T.Tensor((1,))):
+        with T.Kernel(1, threads=1):
+            A[0] = T.exp(A[0])
+
+    keys = [key for key in tilecc.PassConfigKey if "." in key.value and "COMPILE_FLAGS" not in key.name]
+    plain = tilecc.compile(main, pass_configs=dict.fromkeys(keys, False)).get_kernel_source()
+    fast = tilecc.compile(main, pass_configs={tilecc.PassConfigKey.TL_ENABLE_FAST_MATH: True}).get_kernel_source()
+    assert fast != plain and fast == tilecc.compile(main, compile_flags=["-O3", "--use_fast_math"]).get_kernel_source()
+    with pytest.raises(tilecc.CompileError, match=r"tl\.no_such_option"):
+        tilecc.compile(main, pass_configs={"tl.no_such_option": True})
