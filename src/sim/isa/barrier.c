@@ -197,7 +197,9 @@ void sim_retire(Warp *warp, uint32_t lanes) {
     warp->cluster->live_warps--;
     block->live_warps--;
     for (int id = 0; id < NAMED_BARRIERS; id++) complete_if_full(block, &block->barriers[id]);
-    if (!block->live_warps) sim_check_block_exit(warp);
+    if (block->live_warps) return;
+    sim_check_tensor_memory_freed(warp);
+    sim_check_block_exit(warp);
 }
 
 static Step fence(Warp *warp, const Instruction *in, uint32_t lanes) {

@@ -115,4 +115,10 @@ void sim_decode_wgmma(Decoder *decoder);
 // Fails if the instruction uses a register that an unfinished wgmma owns.
 void sim_check_wgmma_registers(const Warp *warp, const Instruction *in);
 
+// tmem.c
+void sim_decode_tcgen05(Decoder *decoder);
+
+// For the last warp of a block to exit.
+void sim_check_tensor_memory_freed(const Warp *warp);
+
 #endif

@@ -72,8 +72,7 @@ static void note_undefined(MatrixOperand *operand, const Access *access, const P
             sim_mark_undefined(operand, line + i / per_line, sim_origin_at(access->warp, place, (size_t)i));
 }
 
-// Gives each of 16 packed elements a byte.
-static void widen_chunk(uint8_t *to, const uint8_t *from, int bits) {
+void sim_widen_chunk(uint8_t *to, const uint8_t *from, int bits) {
     for (int i = 0; i < CHUNK; i++)
         to[i] = (uint8_t)((from[i * bits / 8] | from[i * bits / 8 + 1] << 8) >> i * bits % 8 & low_bits(bits));
 }
@@ -86,7 +85,7 @@ static void fetch_padded(MatrixOperand *operand, Access *access, Block *block, c
             Place place = sim_locate_in_matrix(access, block, matrix, (uint32_t)(first + line), (uint32_t)byte, 1);
             note_undefined(operand, access, &place, 2 * bits, line, CHUNK);
             uint8_t elements[CHUNK];
-            widen_chunk(elements, place.data, bits);
+            sim_widen_chunk(elements, place.data, bits);
             for (int i = 0; i < CHUNK; i++)
                 operand->values[line * DEPTH_BYTES + byte + i] = (float)sim_decode(type, elements[i]);
         }

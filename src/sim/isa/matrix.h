@@ -42,6 +42,9 @@ SharedMatrix sim_shared_matrix(uint64_t descriptor, Swizzle swizzle);
 Place sim_locate_in_matrix(Access *access, Block *block, const SharedMatrix *matrix, uint32_t line, uint32_t byte,
                            uint32_t element_bytes);
 
+// Gives each of 16 packed elements of `bits` bits a byte.
+void sim_widen_chunk(uint8_t *to, const uint8_t *from, int bits);
+
 void sim_begin_operand(MatrixOperand *operand, int count, int depth);
 void sim_mark_undefined(MatrixOperand *operand, int line, Origin origin);
 

@@ -98,6 +98,7 @@ static const Opcode OPCODES[] = {
     {"subc", sim_decode_with_carry},
     {"szext", sim_decode_bits},
     {"tanh", sim_decode_float},
+    {"tcgen05", sim_decode_tcgen05},
     {"tensormap", sim_decode_tensormap},
     {"testp", sim_decode_testp},
     {"trap", sim_decode_trap},

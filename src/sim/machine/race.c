@@ -149,11 +149,11 @@ static _Noreturn void report_conflict(const Access *access, Mark earlier) {
     } else {
         const Agent *agent = &cluster->agents[earlier.agent];
         const char *issue = sim_describe_mark(cluster, &earlier, "issued");
-        if (!access->place && warp->clock[earlier.agent].seen >= earlier.time)
+        if (!access->place && access->views[0] != warp->clock && warp->clock[earlier.agent].seen >= earlier.time)
             sim_fault(warp, access->lane, TILECC_SIM_ASYNC,
                       "this %s %s without tcgen05.fence::after_thread_sync since it waited for the operation that %s",
                       verb, target, issue);
-        bool waited = agent->owner && agent->owner->clock[earlier.agent].seen >= earlier.time;
+        bool waited = (agent->owner ? agent->owner : warp)->clock[earlier.agent].seen >= earlier.time;
         if (!waited && !access->place && agent->owner && agent->owner->tensor_clock[earlier.agent].seen >= earlier.time)
             sim_fault(warp, access->lane, TILECC_SIM_ASYNC,
                       "this %s %s, but tcgen05.fence::before_thread_sync has not followed the operation that %s", verb,

@@ -61,7 +61,7 @@ typedef struct {
     Vec(Symbol *) scope;
     Vec(Jump) jumps;
     Map constants[2];
-    int serial, depth, file, line, cta_group;
+    int serial, depth, file, line;
     Symbol *return_label; // NULL in the kernel's own body
     Value carry;
 
