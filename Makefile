@@ -66,8 +66,8 @@ test-sanitized: $(NEEDS_CMAKE)
 	env ctest --test-dir $(BUILD)-sanitized --parallel $(JOBS) --output-on-failure
 
 test-threads: $(NEEDS_CMAKE)
-	$(call build,$(BUILD)-threads,-DCMAKE_BUILD_TYPE=Debug -DTILECC_LIBRARY=OFF -DTILECC_SANITIZE=thread,test_runtime)
-	$(BUILD)-threads/test_runtime
+	$(call build,$(BUILD)-threads,-DCMAKE_BUILD_TYPE=Debug -DTILECC_LIBRARY=OFF -DTILECC_SANITIZE=thread,test_runtime test_threads)
+	$(BUILD)-threads/test_runtime && $(BUILD)-threads/test_threads
 
 test-python: extension
 	$(PYTHON) -m pytest -q --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)

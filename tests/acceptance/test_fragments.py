@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import tilecc.language as T
 
+import tilecc.language as T
 from harness import blank, distinct, product, run, same, small
 from test_gemm import check as check_gemm
 

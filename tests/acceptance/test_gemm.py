@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import tilecc.language as T
 
 import tilecc
+import tilecc.language as T
 from harness import blank, launch, product, run, same, small
 
 

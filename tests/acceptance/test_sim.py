@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import tilecc.sim
 
 import tilecc
+import tilecc.sim
 from harness import blank, distinct, product, same, small
 from recorded import integers, ptx_of, rows
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import tilecc.sim
 
 import tilecc
+import tilecc.sim
 from harness import same
 from recorded import ptx_of
 
