@@ -172,9 +172,9 @@ typedef enum {
 typedef enum { TILECC_NEGATE, TILECC_PLUS, TILECC_INVERT, TILECC_NOT } tilecc_unary_operator;
 
 // On plain values these give what Python gives, or an error where an integer would pass 64 bits.
-tilecc_value *tilecc_binary(tilecc_builder *builder, tilecc_binary_operator op, tilecc_value *a, tilecc_value *b);
-tilecc_value *tilecc_unary(tilecc_builder *builder, tilecc_unary_operator op, tilecc_value *a);
-tilecc_value *tilecc_select(tilecc_builder *builder, tilecc_value *condition, tilecc_value *a, tilecc_value *b);
+tilecc_value *tilecc_binary(tilecc_builder *builder, tilecc_binary_operator op, tilecc_value *x, tilecc_value *y);
+tilecc_value *tilecc_unary(tilecc_builder *builder, tilecc_unary_operator op, tilecc_value *x);
+tilecc_value *tilecc_select(tilecc_builder *builder, tilecc_value *condition, tilecc_value *x, tilecc_value *y);
 
 // `value[index]`, where several indices come as a tuple: an element or a region of a buffer, an item of a tuple (of
 // buffers, under a run-time index, too) or of a dict, a slice of a mesh axis, or `T.Tensor[...]`.
