@@ -2,8 +2,10 @@
 #include "lower/lowering.h"
 
 Expr *argument_for(Lowering *lowering, Argument argument, DType type) {
-    static const char *const NAMES[] = {
-        [ARGUMENT_POINTER] = "pointer", [ARGUMENT_TENSOR_MAP] = "map", [ARGUMENT_SCRATCH] = "scratch"};
+    static const char *const NAMES[] = {[ARGUMENT_POINTER] = "pointer",
+                                        [ARGUMENT_TENSOR_MAP] = "map",
+                                        [ARGUMENT_SCRATCH] = "scratch",
+                                        [ARGUMENT_LOG] = "log"};
     vec_each (held, lowering->entry->arguments)
         if (held->kind == argument.kind && held->parameter == argument.parameter && held->map == argument.map &&
             (!argument.var || held->var == argument.var))

@@ -182,13 +182,23 @@ bool store_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Val
 
 // ---- Instruction families ----
 
-void lower_engine_copy(Lowering *lowering, const Stmt *stmt); // tma.c
-void lower_gemm(Lowering *lowering, const Stmt *stmt);        // mma.c
-void lower_merge(Lowering *lowering, const Stmt *stmt);       // merge.c
-void lower_call(Lowering *lowering, const Stmt *stmt);        // call.c
-void lower_sync(Lowering *lowering, const Stmt *stmt);        // sync.c
-void lower_atomic(Lowering *lowering, const Stmt *stmt);      // atomic.c
-void lower_shuffle(Lowering *lowering, const Stmt *stmt);     // shuffle.c
+void lower_engine_copy(Lowering *lowering, const Stmt *stmt);   // tma.c
+void lower_gemm(Lowering *lowering, const Stmt *stmt);          // mma.c
+void lower_merge(Lowering *lowering, const Stmt *stmt);         // merge.c
+void lower_call(Lowering *lowering, const Stmt *stmt);          // call.c
+void lower_sync(Lowering *lowering, const Stmt *stmt);          // sync.c
+void lower_atomic(Lowering *lowering, const Stmt *stmt);        // atomic.c
+void lower_shuffle(Lowering *lowering, const Stmt *stmt);       // shuffle.c
+void lower_vote(Lowering *lowering, const Stmt *stmt);          // vote.c
+void lower_ordered_load(Lowering *lowering, const Stmt *stmt);  // ordered.c
+void lower_ordered_store(Lowering *lowering, const Stmt *stmt); // ordered.c
+void lower_grid_barrier(Lowering *lowering, const Stmt *stmt);  // ordered.c
+void lower_bare(Lowering *lowering, const Stmt *stmt);          // direct.c
+void lower_async_vector(Lowering *lowering, const Stmt *stmt);  // direct.c
+void lower_cancel(Lowering *lowering, const Stmt *stmt);        // direct.c
+void lower_cancelled(Lowering *lowering, const Stmt *stmt);     // direct.c
+void lower_log(Lowering *lowering, const Stmt *stmt);           // log.c
+void lower_extern(Lowering *lowering, const Stmt *stmt);        // extern.c
 
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
 void emit_crew_barrier(Lowering *lowering);

@@ -69,6 +69,19 @@ static void sync_threads(Lowering *lowering, const Stmt *stmt) {
         emit_crew_barrier(lowering);
 }
 
+static void sync_and_count(Lowering *lowering, const Stmt *stmt) {
+    Crew crew = stmt->crew;
+    Expr *count = new_result(lowering, "count", TYPE_I32),
+         *condition = lower_scalar(lowering, stmt->call.args.items[0]);
+    if (crew.count == lowering->entry->threads)
+        emit(lowering, "bar.red.popc.u32 %w, 0, %r", count, condition);
+    else if (crew_is_aligned(crew, WARP))
+        emit(lowering, "bar.red.popc.u32 %w, %d, %d, %r", count, barrier_of(lowering, crew), crew.count, condition);
+    else
+        fail(lowering->context, stmt->at, "only whole warps can vote at a barrier");
+    if (stmt->var) bind_values(lowering, stmt->var, same_in_all(lowering, count));
+}
+
 static void fence_proxy(Lowering *lowering) {
     bool reaches_global = false;
     vec_each (parameter, lowering->compilation->function->parameters)
@@ -84,6 +97,7 @@ void lower_sync(Lowering *lowering, const Stmt *stmt) {
     bool has_peers = kernel_cluster_size(lowering->kernel) > 1;
     switch (stmt->call.callee) {
     case CALL_SYNC_THREADS: sync_threads(lowering, stmt); break;
+    case CALL_SYNC_COUNT: sync_and_count(lowering, stmt); break;
     case CALL_NAMED_ARRIVE: emit(lowering, "bar.arrive %v, %v", argument(lowering, 0), argument(lowering, 1)); break;
     case CALL_SYNC_WARP: emit(lowering, "bar.warp.sync %v", argument(lowering, 0)); break;
     case CALL_SYNC_CLUSTER: has_peers ? emit_cluster_barrier(lowering, true) : emit_crew_barrier(lowering); break;

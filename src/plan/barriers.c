@@ -83,7 +83,7 @@ static bool is_barrier(const Stmt *stmt) {
         return stmt->crew.first / WARP == (stmt->crew.first + stmt->crew.count - 1) / WARP;
     return (is_call(stmt, CALL_SYNC_THREADS) &&
             (!stmt->call.args.count || expr_is(stmt->call.args.items[1], stmt->crew.count))) ||
-           is_call(stmt, CALL_SYNC_CLUSTER) || is_call(stmt, CALL_SYNC_GRID);
+           is_call(stmt, CALL_SYNC_CLUSTER) || is_call(stmt, CALL_SYNC_GRID) || is_call(stmt, CALL_SYNC_COUNT);
 }
 
 // What a barrier or a wait does to the pending accesses.

@@ -10,7 +10,7 @@
 static bool needs_every_thread(const Stmt *stmt) {
     if (stmt->kind == STMT_COPY) return stmt->copy.mode != COPY_TMA;
     return is_tile_operation(stmt) || is_call(stmt, CALL_SYNC_THREADS) || is_call(stmt, CALL_SYNC_CLUSTER) ||
-           is_call(stmt, CALL_SYNC_GRID);
+           is_call(stmt, CALL_SYNC_GRID) || is_call(stmt, CALL_SYNC_COUNT);
 }
 
 // The threads of the crew for which a condition on the thread number has the wanted value.

@@ -24,6 +24,7 @@ static bool hands_over(const Stmt *stmt) {
     if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace != NULL;
     if (stmt->kind != STMT_CALL) return uses_copy_engine(stmt) || is_jump(stmt);
     Callee callee = stmt->call.callee;
+    if (callee == CALL_SYNC_COUNT) return true;
     return callee <= CALL_ARRIVE_EXPECT && callee != CALL_EXPECT && callee != CALL_CLUSTER_WAIT;
 }
 

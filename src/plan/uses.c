@@ -25,10 +25,12 @@ static void collect_element(Expr *expr, void *data) {
     if (expr->op == EXPR_ADDRESS) {
         bool is_target = stmt->kind == STMT_STORE && stmt->store.target == expr;
         bool is_operand = is_operand_of_call(stmt, expr);
-        use.atomic = is_operand && (is_call(stmt, CALL_ATOMIC) || is_call(stmt, CALL_ATOMIC_LOAD));
+        use.atomic = is_operand && (is_call(stmt, CALL_ATOMIC) || is_call(stmt, CALL_ATOMIC_LOAD) ||
+                                    is_call(stmt, CALL_ATOMIC_STORE));
         use.escapes = !is_target && !use.atomic;
         use.reads = !is_target;
-        use.writes = !(is_operand && is_call(stmt, CALL_ATOMIC_LOAD));
+        use.writes = is_operand ? !is_call(stmt, CALL_ATOMIC_LOAD) && !is_call(stmt, CALL_CANCELLED)
+                                : !is_call(stmt, CALL_ASYNC_COPY);
     }
     add_use(collector, use);
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from snippets import counting, run, same, zeros
+from snippets import build, counting, run, same, zeros
 
 import tilecc
 
@@ -246,3 +246,32 @@ def test_a_reduction_across_one_thread_index(threads, dim):
     """
     run(TARGET, body, f"1, threads={threads}", A=a, Out=out)
     same(out, np.broadcast_to(a.sum(dim, keepdims=True), threads))
+
+
+def test_a_grid_barrier_can_be_passed_again_and_again():
+    data = zeros(2, 3, 64)
+    body = """
+        for k in range(4):
+            Data[k % 2, bx, tx] = Data[1 - k % 2, (bx + 1) % 3, 63 - tx] + bx * 64 + tx
+            T.sync_grid()
+    """
+    run(TARGET, body, "3, threads=64", Data=data)
+    want = np.zeros((3, 64))
+    for _ in range(4):
+        want = np.roll(want, -1, 0)[:, ::-1] + np.arange(192).reshape(3, 64)
+    same(data[1], want)
+
+
+def test_cluster_launch_control_assembles():
+    body = """
+        answer = T.alloc_shared((4,), T.uint32)
+        landed = T.alloc_barrier(1)
+        if tx == 0:
+            T.mbarrier_arrive_expect_tx(landed, 16)
+            T.clc_try_cancel(answer, landed)
+        T.mbarrier_wait_parity(landed, 0)
+        if T.clc_is_canceled(answer):
+            Out[bx] = T.clc_get_first_ctaid_x(answer)
+    """
+    ptx = tilecc.compile(build(body, "Out: T.Tensor((4,), T.int32)", "4"), target="sm_100a").get_kernel_source()
+    assert ptx.count("clusterlaunchcontrol.try_cancel") == 1 and ptx.count("clusterlaunchcontrol.query_cancel") == 2

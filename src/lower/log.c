@@ -1,0 +1,42 @@
+// T.print and failed assertions, as records in the log that base/log.h describes.
+//
+// A call to vprintf or __assertfail would make ptxas serialise every wgmma in the kernel.
+#include "lower/lowering.h"
+
+static Expr *as_word(Ir *ir, Expr *value) {
+    if (dtype_is_float(value->type)) value = expr_reinterpret(ir, dtype_unsigned(dtype_bits(value->type)), value);
+    return expr_cast(ir, TYPE_U64, value);
+}
+
+static void write_record(Lowering *lowering, Expr *const *words, int count) {
+    Ir *ir = lowering->ir;
+    Expr *log = argument_for(lowering, (Argument){.kind = ARGUMENT_LOG}, TYPE_I64);
+    Expr *claimed = new_result(lowering, "claimed", TYPE_I64);
+    emit(lowering, "atom.relaxed.gpu.global.add.u64 %w, %m, %d", claimed, log, count);
+    Block *outer = enter_if(lowering, ix_below(ir, claimed, LOG_WORDS - count));
+    Expr *start = emit_let(lowering, "record", ix_add(ir, log, ix_times(ir, claimed, sizeof(uint64_t))));
+    for (int i = count; i--;) // the message's number goes last, so a trap never leaves it with half its values
+        emit(lowering, "st.volatile.global.u64 %m, %r", ix_plus(ir, start, (i + 1) * (int64_t)sizeof(uint64_t)),
+             words[i]);
+    leave(lowering, outer);
+}
+
+void lower_log(Lowering *lowering, const Stmt *stmt) {
+    Ir *ir = lowering->ir;
+    const Call *call = &stmt->call;
+    LogMessage message = {stmt->at, call->text, call->args.count, .is_assertion = call->callee == CALL_FAIL};
+    Expr *words[1 + LOG_VALUES] = {expr_const(ir, TYPE_U64, lowering->module->messages.count + 1)};
+    for (int i = 0; i < message.count; i++) {
+        message.types[i] = call->args.items[i]->type;
+        words[1 + i] = as_word(ir, lower_scalar(lowering, call->args.items[i]));
+    }
+    vec_push(lowering->context, &lowering->module->messages, message);
+
+    Block *outer = enter_if(lowering, message.is_assertion ? expr_bool(ir, true) : effect_guard(lowering, NULL));
+    write_record(lowering, words, 1 + message.count);
+    if (message.is_assertion) {
+        emit(lowering, "fence.sc.sys");
+        emit(lowering, "trap");
+    }
+    leave(lowering, outer);
+}
