@@ -1,8 +1,8 @@
 // Unrolls the loops that ask for it and those whose variable indexes a local array, since registers have no addresses.
 //
 // On the way it substitutes integer lets, so that the simplifier sees each index whole, and drops the branches and
-// guards that become constant. Every variable is made anew in program order, which puts the terms of each sum in the
-// order of the loops that change them.
+// guards that become constant or that an enclosing branch has tested. Every variable is made anew in program order,
+// which puts the terms of each sum in the order of the loops that change them.
 #include "base/integer.h"
 #include "base/text.h"
 #include "ir/side_table.h"
@@ -21,6 +21,7 @@ typedef struct {
     Expr *replacement;
     int checked, changed; // the times at which the replacement was last found to hold, and last changed
     bool in_index;
+    int assumed; // of a condition: how many of the branches around the statement being copied depend on it
 } Note;
 
 // The innermost loop, if it is being unrolled. Each of its trips that can continue is a loop that runs once, and so
@@ -102,6 +103,29 @@ static Expr *substitute(Unroller *unroller, Expr *expr) {
     return replacement;
 }
 
+// ---- Conditions ----
+
+static void assume(Unroller *unroller, const Expr *condition, int change) {
+    if (condition->uses & USES_MEMORY) return;
+    note_of(unroller, condition)->assumed += change;
+    if (condition->op != EXPR_AND || !expr_is_within(condition, INLINED_NODES)) return;
+    assume(unroller, condition->args[0], change);
+    assume(unroller, condition->args[1], change);
+}
+
+static Expr *without_assumed(Unroller *unroller, Expr *condition) {
+    if (note_of(unroller, condition)->assumed) return expr_bool(unroller->ir, true);
+    if (condition->op != EXPR_AND || !expr_is_within(condition, INLINED_NODES)) return condition;
+    Expr *a = without_assumed(unroller, condition->args[0]), *b = without_assumed(unroller, condition->args[1]);
+    return a == condition->args[0] && b == condition->args[1] ? condition : ix_and(unroller->ir, a, b);
+}
+
+static Expr *substitute_condition(Unroller *unroller, Expr *condition) {
+    return without_assumed(unroller, substitute(unroller, condition));
+}
+
+// ---- Statements ----
+
 // A new variable with all that is known of both the old one and its value.
 static Var *renew(Unroller *unroller, const Var *var, const Expr *value) {
     const Expr *old = var->expr;
@@ -113,8 +137,6 @@ static Var *renew(Unroller *unroller, const Var *var, const Expr *value) {
     bind(unroller, var, renewed->expr);
     return renewed;
 }
-
-// ---- Statements ----
 
 static void copy_block(Unroller *unroller, Block *out, Block block);
 
@@ -144,7 +166,7 @@ static void copy_let(Unroller *unroller, Block *out, const Stmt *stmt) {
 
 static void copy_instruction(Unroller *unroller, Block *out, const Stmt *stmt) {
     Instruction instruction = stmt->instruction;
-    if (instruction.guard) instruction.guard = substitute(unroller, instruction.guard);
+    if (instruction.guard) instruction.guard = substitute_condition(unroller, instruction.guard);
     bool never = instruction.guard && expr_is(instruction.guard, false);
     if (instruction.guard && expr_is(instruction.guard, true)) instruction.guard = NULL;
     instruction.operands.capacity = instruction.operands.count;
@@ -162,15 +184,25 @@ static void copy_instruction(Unroller *unroller, Block *out, const Stmt *stmt) {
     if (!never) add(unroller, out, STMT_INSTRUCTION, stmt->at)->instruction = instruction;
 }
 
+// Neighbours with one condition become one branch, as the lanes of a vector at a tile's edge do.
+static Stmt *branch_on(Unroller *unroller, Block *out, Position at, Expr *condition) {
+    Stmt *last = out->count ? vec_last(*out) : NULL;
+    if (last && last->kind == STMT_IF && last->value == condition && !(condition->uses & USES_MEMORY)) return last;
+    Stmt *branch = add(unroller, out, STMT_IF, at);
+    branch->value = condition;
+    return branch;
+}
+
 static void copy_if(Unroller *unroller, Block *out, const Stmt *stmt) {
-    Expr *condition = substitute(unroller, stmt->value);
+    Expr *condition = substitute_condition(unroller, stmt->value);
     if (expr_is_const(condition)) {
         copy_block(unroller, out, expr_is(condition, true) ? stmt->body : stmt->otherwise);
         return;
     }
-    Stmt *branch = add(unroller, out, STMT_IF, stmt->at);
-    branch->value = condition;
+    Stmt *branch = branch_on(unroller, out, stmt->at, condition);
+    assume(unroller, condition, 1);
     copy_block(unroller, &branch->body, stmt->body);
+    assume(unroller, condition, -1);
     copy_block(unroller, &branch->otherwise, stmt->otherwise);
 }
 

@@ -65,12 +65,11 @@ static Expr *scale_of(Selector *selector, Expr *divisor) {
 static Expr *shared_quotient(Selector *selector, Expr *a, Expr *b) {
     Ir *ir = selector->ir;
     Expr *scale = scale_of(selector, b);
-    a = times(selector, a, scale);
+    Expr *opposite = times(selector, a, negated(selector, scale));
     b = expr_binary(ir, EXPR_MUL, b, scale);
-    Expr *reciprocal = expr_math(ir, (MathCall){MATH_RECIPROCAL, ROUND_NEAREST}, &b),
-         *guess = times(selector, a, reciprocal);
-    Expr *excess = fused(selector, guess, b, negated(selector, a));
-    Expr *corrected = fused(selector, excess, negated(selector, reciprocal), guess);
+    Expr *slope = negated(selector, expr_math(ir, (MathCall){MATH_RECIPROCAL, ROUND_NEAREST}, &b));
+    Expr *guess = times(selector, opposite, slope);
+    Expr *corrected = fused(selector, fused(selector, guess, b, opposite), slope, guess);
     return choose(selector, is_nan(selector, corrected), guess, corrected); // an infinity needs no correction
 }
 

@@ -1,5 +1,6 @@
 // Operators and functions on integers and bool.
 #include "base/integer.h"
+#include "ir/linear.h"
 #include "opt/select/select.h"
 
 // `any_width` operators keep a narrow value properly extended; the others are done in 32 bits.
@@ -103,6 +104,17 @@ static Expr *expand_shift(Selector *selector, Expr *expr) {
     return from_table(selector, expr, (Expr *[]){expr->args[0], expr_cast(ir, TYPE_U32, amount)});
 }
 
+// a + x < b + y is a - b < y - x, so that all the elements of a mask share one subtraction.
+static Expr *expand_comparison(Selector *selector, Expr *expr) {
+    Ir *ir = selector->ir;
+    if (expr->args[0]->type != TYPE_I32) return from_table(selector, expr, expr->args);
+    int64_t x, y;
+    Expr *a = linear_split_constant(ir, expr->args[0], &x), *b = linear_split_constant(ir, expr->args[1], &y);
+    bool fits = a->max - b->min <= INT32_MAX && a->min - b->max >= INT32_MIN && y - x == (int32_t)(y - x);
+    if (!fits || (!x && !y) || expr_is_const(a) || expr_is_const(b)) return from_table(selector, expr, expr->args);
+    return from_table(selector, expr, (Expr *[]){typed2(selector, "sub", a, b), expr_int(ir, y - x)});
+}
+
 Expr *expand_integer(Selector *selector, Expr *expr) {
     DType type = expr->args[0]->type;
     if (type == TYPE_BOOL) return expand_bool(selector, expr);
@@ -116,6 +128,10 @@ Expr *expand_integer(Selector *selector, Expr *expr) {
     case EXPR_TRUNCMOD: return expand_division(selector, expr);
     case EXPR_SHL:
     case EXPR_SHR: return expand_shift(selector, expr);
+    case EXPR_EQ:
+    case EXPR_NE:
+    case EXPR_LT:
+    case EXPR_LE: return expand_comparison(selector, expr);
     default: return from_table(selector, expr, expr->args);
     }
 }
