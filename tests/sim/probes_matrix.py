@@ -1,0 +1,191 @@
+"""Probes of ldmatrix, stmatrix, mma and wgmma. Operands are small integers, so that any order of summing is exact."""
+
+import itertools
+
+import numpy as np
+from probes import Probe, as_bytes, dump_shared, fill_shared, move_registers, noise, registers
+
+BITS = {
+    "f64": 64,
+    "tf32": 32,
+    "f32": 32,
+    "s32": 32,
+    "f16": 16,
+    "bf16": 16,
+    "e4m3": 8,
+    "e5m2": 8,
+    "s8": 8,
+    "u8": 8,
+    "s4": 4,
+    "u4": 4,
+}
+SMALL_CODES = {"e4m3": [0xC4, 0xC0, 0xB8, 0, 0x38, 0x40, 0x44], "e5m2": [0xC2, 0xC0, 0xBC, 0, 0x3C, 0x40, 0x42]}
+OPERAND_BYTES = 32 * 1024
+# For operands that are not integers, as a share of the largest result.
+SUM_TOLERANCE = {"f16": 2**-20, "bf16": 2**-20, "tf32": 2**-20, "e4m3": 2**-10}
+
+
+def elements(kind, count, salt, rough=False):
+    """`count` bytes of elements: integers from -3 to 3 or, if `rough`, numbers that use all their digits."""
+    words = noise(count * 8 // max(8, BITS[kind]), salt) >> np.uint64(20)
+    if kind[0] in "su":
+        return (words % 256).astype(np.uint8) if kind != "s32" else (words % 64).astype(np.int32)
+    if kind in SMALL_CODES:
+        return (
+            ((words % 64 + 16) | (words & 128)).astype(np.uint8)
+            if rough
+            else np.array(SMALL_CODES[kind], np.uint8)[words % 7]
+        )
+    values = (words % 2**24) / 2**22 - 2 if rough else (words % 7).astype(np.float64) - 3
+    if kind == "bf16":
+        return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+    return values.astype(f"float{BITS[kind]}")
+
+
+def joined(*parts):
+    return np.concatenate([as_bytes(part) for part in parts])
+
+
+def matrix_moves():
+    halves = np.arange(512, dtype=np.uint16)
+    row = "mul.lo.u32 %r20, %t, 11; and.b32 %r20, %r20, 31; mad.lo.u32 %r20, %r20, 16, %shared;"
+    for count, transpose in itertools.product((1, 2, 4), ("", ".trans")):
+        form = f"sync.aligned.m8n8.x{count}{transpose}.shared.b16"
+        body = f"{fill_shared(512, 32)} {row} ldmatrix.{form} {registers(0, count)}, [%r20]; {move_registers(0, count, 32, store=True)}"
+        yield Probe(f"ldmatrix.{form}", body, 32, halves, np.zeros(128 * count, np.uint8))
+        body = f"""{fill_shared(512, 32)} {row} {move_registers(0, count, 32, offset=512)}
+            stmatrix.{form} [%r20], {registers(0, count)}; bar.sync 0; {dump_shared(512, 32)}"""
+        yield Probe(f"stmatrix.{form}", body, 32, halves, np.zeros(512, np.uint8))
+    body = f"{move_registers(0, 1, 32)} movmatrix.sync.aligned.m8n8.trans.b16 %r1, %r0; {move_registers(1, 1, 32, store=True)}"
+    yield Probe("movmatrix", body, 32, halves, np.zeros(128, np.uint8))
+
+
+def tolerance_of(kind, rough):
+    return ("f32", 0, 16 * SUM_TOLERANCE[kind]) if rough else None
+
+
+def mma(m, k, result, a, b=None, rough=False):
+    b = b or a
+    kind, size = ("d", 8) if a == "f64" else ("r", 4)
+    counts = [
+        rows * columns * BITS[element] // (256 * size)
+        for rows, columns, element in ((m, k, a), (8, k, b), (m, 8, result))
+    ]
+    first = [0, counts[0], counts[0] + counts[1]]
+    opcode = f"mma.sync.aligned.m{m}n8k{k}.row.col.{result}.{a}.{b}.{result}"
+    lists = [registers(start, count, kind) for start, count in zip(first, counts)]
+    body = f"""{move_registers(0, sum(counts), 32, kind=kind)} {opcode} {lists[2]}, {", ".join(lists)};
+        {move_registers(first[2], counts[2], 32, store=True, kind=kind)}"""
+    source = joined(
+        *(
+            elements(element, 32 * size * count, f"{opcode} {i}", rough)
+            for i, (element, count) in enumerate(zip((a, b, result), counts))
+        )
+    )
+    return Probe(
+        opcode + " rough" * rough,
+        body,
+        32,
+        source,
+        np.zeros(32 * size * counts[2], np.uint8),
+        tolerance=tolerance_of(a, rough),
+    )
+
+
+def mmas():
+    for k, (result, kind) in itertools.product((8, 16), (("f32", "f16"), ("f16", "f16"), ("f32", "bf16"))):
+        yield mma(16, k, result, kind)
+    yield from (mma(16, k, "f32", "tf32") for k in (4, 8))
+    yield from (mma(m, k, "f64", "f64") for m, k in ((8, 4), (16, 4), (16, 8), (16, 16)))
+    yield from (
+        mma(m, k, "s32", "s8", b) for (m, k), b in itertools.product(((8, 16), (16, 16), (16, 32)), ("s8", "u8"))
+    )
+    yield from (mma(m, k, "s32", "u4", "s4") for m, k in ((8, 32), (16, 32), (16, 64)))
+    yield from (mma(16, 32, "f32", "e4m3", b) for b in ("e4m3", "e5m2"))
+    yield from (mma(16, 256 // BITS[kind], "f32", kind, rough=True) for kind in SUM_TOLERANCE)
+
+
+def descriptor(register, start, swizzle=0, leading=128, stride=256, base=0):
+    fields = leading >> 4 << 16 | stride >> 4 << 32 | base << 49 | {0: 0, 128: 1, 64: 2, 32: 3}[swizzle] << 62
+    return f"""add.u32 %r140, %shared, {start}; and.b32 %r140, %r140, 0x3FFFF; shr.u32 %r140, %r140, 4;
+        cvt.u64.u32 {register}, %r140; or.b64 {register}, {register}, {fields:#x};"""
+
+
+def wgmma(
+    label,
+    n=8,
+    result="f32",
+    a="f16",
+    b=None,
+    *,
+    layout=None,
+    start=0,
+    in_registers=False,
+    transposed=(0, 0),
+    adds=1,
+    sign=1,
+    rough=False,
+):
+    b, count = b or a, n * BITS[result] // 64
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{n}k{256 // BITS[a]}.{result}.{a}.{b}"
+    tail = [sign, 1] * (result != "s32") + list(transposed[in_registers:]) * (BITS[a] == 16)
+    body = f"""{fill_shared(OPERAND_BYTES, 128)} {move_registers(0, 4 + count, 128, offset=OPERAND_BYTES)}
+        {descriptor("%d0", start, **layout or {})} {descriptor("%d1", OPERAND_BYTES // 2 + start, **layout or {})}
+        wgmma.fence.sync.aligned;
+        {opcode} {registers(4, count)}, {registers(0, 4) if in_registers else "%d0"}, %d1, {", ".join(map(str, [adds, *tail]))};
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {move_registers(4, count, 128, store=True)}"""
+    sizes = (a, OPERAND_BYTES // 2), (b, OPERAND_BYTES // 2), (a, 4 * 512), (result, count * 512)
+    source = joined(*(elements(kind, size, f"{opcode} {i}", rough) for i, (kind, size) in enumerate(sizes)))
+    return Probe(
+        f"{opcode} {label}", body, 128, source, np.zeros(512 * count, np.uint8), tolerance=tolerance_of(a, rough)
+    )
+
+
+def wgmmas():
+    types = [
+        ("f32", "f16"),
+        ("f16", "f16"),
+        ("f32", "bf16"),
+        ("f32", "tf32"),
+        ("f32", "e4m3", "e5m2"),
+        ("f16", "e5m2", "e4m3"),
+        ("s32", "s8", "u8"),
+    ]
+    for kinds, in_registers in itertools.product(types, (False, True)):
+        yield wgmma(
+            "A in registers" if in_registers else "A in shared memory",
+            16 if kinds[0] == "f16" else 8,
+            *kinds,
+            in_registers=in_registers,
+        )
+    yield wgmma("negated, without D", 24, adds=0, sign=-1)
+    yield from (wgmma("rough", a=kind, rough=True) for kind in SUM_TOLERANCE)
+    yield wgmma("K-major, strides exchanged", 16, layout={"leading": 1040, "stride": 128})
+    yield wgmma("MN-major, no swizzle", 24, layout={"leading": 128, "stride": 384}, transposed=(1, 1))
+    yield wgmma(
+        "B MN-major, A in registers",
+        16,
+        layout={"swizzle": 32, "leading": 512, "stride": 256},
+        transposed=(0, 1),
+        in_registers=True,
+    )
+    for swizzle in (32, 64, 128):
+        rows = {"swizzle": swizzle, "leading": 16, "stride": 8 * swizzle}
+        yield wgmma(f"K-major, swizzle {swizzle}, last of the row", 16, layout=rows, start=swizzle - 32)
+        yield wgmma(f"K-major, swizzle {swizzle}, one line in", layout=rows, start=128)
+        yield wgmma(
+            f"K-major, swizzle {swizzle}, one line in with a base offset", layout={**rows, "base": 1}, start=128
+        )
+        columns = {"swizzle": swizzle, "leading": 24 * swizzle, "stride": 8 * swizzle}
+        yield wgmma(f"MN-major, swizzle {swizzle}", swizzle // 2 + 8, layout=columns, transposed=(1, 1))
+    yield wgmma(
+        "MN-major, swizzle 128, half a row in",
+        32,
+        layout={"swizzle": 128, "leading": 4096, "stride": 1024},
+        start=64,
+        transposed=(0, 1),
+    )
+
+
+def probes():
+    return [*matrix_moves(), *mmas(), *wgmmas()]

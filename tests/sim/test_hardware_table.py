@@ -1,0 +1,50 @@
+"""The simulator against what a real GPU did with the same probes."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+import probes
+import pytest
+
+import tilecc.sim
+
+TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32}
+PROBES = probes.all_probes()
+FAMILIES = sorted({probe.name.split()[0].split(".")[0] for probe in PROBES})
+recorded = functools.cache(probes.read_table)
+
+
+def simulate(probe):
+    source, output = probes.aligned(probe.source), probes.aligned(probe.blank)
+    mapped = output if "store" in probe.name else source
+    tensor_map = tilecc.sim.TensorMap(mapped, **probe.tensor_map) if probe.tensor_map else bytes(128)
+    tilecc.sim.launch(
+        probes.HEADER + probe.ptx(),
+        "probe",
+        grid=probe.cluster,
+        block=probe.threads,
+        args=[source, output, tensor_map],
+        shared_bytes=probes.SHARED_BYTES,
+    )
+    return output
+
+
+def agrees(probe, got, want):
+    if not probe.tolerance:
+        return np.array_equal(got, want)
+    kind, relative, absolute = probe.tolerance
+    with np.errstate(invalid="ignore"):
+        got, want = (array.view(TYPES[kind]).astype(np.float64) for array in (got, want))
+    return np.allclose(got, want, relative, absolute, equal_nan=True)
+
+
+def test_every_probe_has_a_name_of_its_own():
+    assert len({probe.name for probe in PROBES}) == len(PROBES)
+
+
+@pytest.mark.skipif(not probes.TABLE.exists(), reason="record_hardware.py has not been run")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_simulator_does_what_the_gpu_did(family):
+    members = [probe for probe in PROBES if probe.name.split()[0].split(".")[0] == family]
+    assert [p.name for p in members if not agrees(p, simulate(p), np.frombuffer(recorded()[p.name], np.uint8))] == []
