@@ -70,6 +70,7 @@ typedef struct {
     Vec(Entry *) entries;
     Vec(bool) written;        // by parameter: whether any kernel may write it
     Vec(const char *) notes;  // what the middle end could not do well, for the report
+    Vec(const char *) tables; // PTX that declares the constants of the user's C++
     Vec(LogMessage) messages; // what the entries may write to the log
 } Module;
 

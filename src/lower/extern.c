@@ -33,7 +33,7 @@ void lower_extern(Lowering *lowering, const Stmt *stmt) {
 
     Block *outer = enter_if(lowering, is_private ? expr_bool(ir, true) : effect_guard(lowering, NULL));
     block_add(ir, lowering->out, STMT_INSTRUCTION, stmt->at)->instruction =
-        snippet_instruction(ir, lowering->compilation->function, lowering->target, &snippet, cache);
+        snippet_instruction(ir, lowering->module, lowering->target, &snippet, cache);
     leave(lowering, outer);
     if (stmt->var) bind_values(lowering, stmt->var, same_in_all(lowering, snippet.result->expr));
 }

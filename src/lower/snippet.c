@@ -55,6 +55,7 @@ static const char *c_type(DType type) {
 
 typedef struct {
     Ir *ir;
+    Module *module;
     Text before, arguments, after;
     Vec(Operand) operands; // by the number in a mark
 } Wrapper;
@@ -170,7 +171,7 @@ static void splice_line(const Wrapper *wrapper, const char *line, const char *en
         char *after;
         if (starts_with(at, "TILECC_IN_")) {
             long mark = strtol(at + strlen("TILECC_IN_"), &after, 10);
-            ENSURE(code->context, mark >= 0 && mark < wrapper->operands.count);
+            ENSURE(code->context, instruction && mark >= 0 && mark < wrapper->operands.count);
             vec_push(code->context, &instruction->operands, wrapper->operands.items[mark]);
             text_add(code, "$");
             at = after - 1;
@@ -185,7 +186,15 @@ static void splice_line(const Wrapper *wrapper, const char *line, const char *en
     text_add(code, "\n");
 }
 
-// Tables that the code uses move inside it. Nothing else may stand beside the wrapper.
+static void add_table(const Wrapper *wrapper, const char *line, const char *end) {
+    Text table = {.context = wrapper->ir->context};
+    splice_line(wrapper, line, end, &table, NULL);
+    vec_each (known, wrapper->module->tables)
+        if (!strcmp(*known, table.data)) return;
+    vec_push(table.context, &wrapper->module->tables, table.data);
+}
+
+// Only tables may stand beside the wrapper.
 static void splice(const Wrapper *wrapper, const Snippet *snippet, const char *ptx, Text *code,
                    Instruction *instruction) {
     const char *entry = strstr(ptx, ".entry tilecc_snippet"), *body = entry ? strchr(entry, '{') : NULL;
@@ -199,7 +208,10 @@ static void splice(const Wrapper *wrapper, const Snippet *snippet, const char *p
         line += strspn(line, " \t");
         bool is_table = starts_with(line, ".global") || starts_with(line, ".const");
         bool is_code = line > body && line < last && line < end && !starts_with(line, "//");
-        if (is_table || is_code) splice_line(wrapper, line, end, code, instruction);
+        if (is_table)
+            add_table(wrapper, line, end);
+        else if (is_code)
+            splice_line(wrapper, line, end, code, instruction);
     }
 }
 
@@ -212,11 +224,12 @@ static const char *compiled(Context *context, const Target *target, const Snippe
     return vec_last(*cache).ptx;
 }
 
-Instruction snippet_instruction(Ir *ir, const Function *function, const Target *target, const Snippet *snippet,
+Instruction snippet_instruction(Ir *ir, Module *module, const Target *target, const Snippet *snippet,
                                 SnippetCache *cache) {
     Text code = {.context = ir->context}, results = code;
-    Wrapper wrapper = {ir, code, code, code, {0}};
-    const char *ptx = compiled(ir->context, target, snippet, wrapper_source(&wrapper, function, snippet), cache);
+    Wrapper wrapper = {ir, module, code, code, code, {0}};
+    const char *ptx =
+        compiled(ir->context, target, snippet, wrapper_source(&wrapper, module->function, snippet), cache);
     Instruction instruction = {0};
     text_add(&code, "{\n");
     for (int mark = 0; mark < wrapper.operands.count; mark++) {

@@ -2,7 +2,7 @@
 #ifndef TILECC_LOWER_SNIPPET_H
 #define TILECC_LOWER_SNIPPET_H
 
-#include "ir/function.h"
+#include "ir/module.h"
 #include "target/target.h"
 
 typedef struct {
@@ -22,7 +22,8 @@ typedef struct {
     Var *result; // or NULL
 } Snippet;
 
-Instruction snippet_instruction(Ir *ir, const Function *function, const Target *target, const Snippet *snippet,
+// Adds to the module the tables that the instruction reads.
+Instruction snippet_instruction(Ir *ir, Module *module, const Target *target, const Snippet *snippet,
                                 SnippetCache *cache);
 
 #endif

@@ -78,6 +78,7 @@ const char *ptx_print(Ir *ir, const Module *module, const Target *target) {
         print_body(&writers[i]);
     }
     print_header(&text, &shared, target);
+    vec_each (table, module->tables) text_add(&text, *table);
     for (int i = 0; i < module->entries.count; i++) print_entry(&text, &writers[i]);
     return text_string(&text);
 }
