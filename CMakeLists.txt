@@ -29,9 +29,6 @@ list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(tilecc_core STATIC ${library_sources})
 target_include_directories(tilecc_core PUBLIC include src)
 target_link_libraries(tilecc_core PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
-add_library(tilecc_pending STATIC cmake/pending.c)
-target_include_directories(tilecc_pending PRIVATE include src)
-target_link_libraries(tilecc_core PUBLIC tilecc_pending)
 
 # The simulator's loops over lanes must vectorise, whatever the build type.
 file(GLOB_RECURSE simulator_sources src/sim/*.c)

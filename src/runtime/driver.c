@@ -91,11 +91,16 @@ int driver_attribute(Context *context, int device, CUdevice_attribute attribute)
     return value;
 }
 
+// Asks for the context first, since tools such as compute-sanitizer count a refused call as an error.
+static bool find_current(const Driver *cuda, CUdevice *device) {
+    CUcontext current;
+    return cuda->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current && cuda->cuCtxGetDevice(device) == CUDA_SUCCESS;
+}
+
 int driver_current_device(Context *context) {
     const Driver *cuda = driver(context);
     CUdevice current;
-    if (cuda->cuCtxGetDevice(&current) != CUDA_SUCCESS) return 0;
-    int device = cuda->gpu_count - 1;
+    int device = find_current(cuda, &current) ? cuda->gpu_count - 1 : 0;
     while (device && cuda->devices[device] != current) device--;
     return device;
 }
@@ -104,7 +109,7 @@ int driver_current_device(Context *context) {
 void driver_on_device(Context *context, int device, void (*body)(void *), void *data) {
     const Driver *cuda = driver(context);
     CUdevice wanted = device_numbered(context, device), current;
-    if (cuda->cuCtxGetDevice(&current) == CUDA_SUCCESS && current == wanted) {
+    if (find_current(cuda, &current) && current == wanted) {
         body(data);
         return;
     }
