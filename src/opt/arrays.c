@@ -170,7 +170,7 @@ static bool is_free(const Expr *value) {
 }
 
 Expr *arrays_bind(Arrays *arrays, const char *name, Expr *value) {
-    return is_free(value) ? value : block_let(arrays->ir, arrays->out, arrays->at, name, value);
+    return is_free(value) ? value : thin_let(arrays->ir, arrays->out, arrays->at, name, value);
 }
 
 static void know(Arrays *arrays, Word *word, Expr *value) {
@@ -195,7 +195,7 @@ static void need_register(Arrays *arrays, Word *word) {
 
 static Expr *read_register(Arrays *arrays, Word *word) {
     need_register(arrays, word);
-    return block_let(arrays->ir, arrays->out, arrays->at, word->name, word->load);
+    return thin_let(arrays->ir, arrays->out, arrays->at, word->name, word->load);
 }
 
 // Leaves a gap for the store, which is made only if the register proves to be needed.
@@ -213,7 +213,7 @@ static Expr *old_contents(Arrays *arrays, Word *word) {
     if (word->value) return word->value;
     word->value = read_register(arrays, word);
     if (!word->cleared)
-        block_store(arrays->ir, &arrays->prologue, word->at, word->address, expr_const(arrays->ir, word->type, 0));
+        thin_store(arrays->ir, &arrays->prologue, word->at, word->address, expr_const(arrays->ir, word->type, 0));
     word->cleared = true;
     return word->value;
 }
@@ -327,6 +327,8 @@ Expr *array_load(Arrays *arrays, Buffer *buffer, Expr *index) {
     Expr *value = NULL;
     for (int64_t i = choices.first; i <= choices.last; i += choices.step) {
         Expr *element = read_element(arrays, array, buffer->type, i);
+        if (value && (i - choices.first) / choices.step % MAX_CHOICES == 0)
+            value = arrays_bind(arrays, buffer->name, value);
         value = value ? expr_select(ir, ix_is(ir, index, i), element, value) : element;
     }
     return value ? value : expr_const(ir, buffer->type, 0);
@@ -398,7 +400,7 @@ void arrays_finish(Arrays *arrays, Block *body) {
         const Word *word = store->word;
         if (!store->value || !word->reg) continue;
         store->block->items[store->index] =
-            block_store(ir, &made, store->at, word->address, as_type(ir, word->type, store->value));
+            thin_store(ir, &made, store->at, word->address, as_type(ir, word->type, store->value));
         made.count = 0;
     }
     close_gaps(body);

@@ -47,7 +47,7 @@ static bool varies(Hoister *hoister, const Expr *expr) {
 static void hoist(Hoister *hoister, Expr *expr) {
     int *budget = expr->type == TYPE_BOOL ? &hoister->predicates : &hoister->registers;
     *budget -= dtype_bits(expr->type) == 64 ? 2 : 1;
-    if (*budget >= 0) block_let(hoister->ir, hoister->out, hoister->at, "invariant", expr);
+    if (*budget >= 0) thin_let(hoister->ir, hoister->out, hoister->at, "invariant", expr);
 }
 
 static void search(Hoister *hoister, Expr *expr) {

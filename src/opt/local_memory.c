@@ -11,7 +11,7 @@ enum { LOCAL_MEMORY_LIMIT = 512 * 1024 };
 static void clear(Arrays *arrays, Expr *base, int64_t bytes) {
     Ir *ir = arrays->ir;
     Stmt *loop = block_for(ir, &arrays->prologue, arrays->at, "word", expr_int(ir, bytes / 8), LOOP_SERIAL);
-    Instruction *store = &block_add(ir, &loop->body, STMT_INSTRUCTION, arrays->at)->instruction;
+    Instruction *store = &thin_add(ir, &loop->body, STMT_INSTRUCTION, arrays->at)->instruction;
     store->text = "st.local.b64 $, 0";
     vec_push(ir->context, &store->operands,
              (Operand){OPERAND_MEMORY, ix_add(ir, base, ix_times(ir, loop->var->expr, 8))});
@@ -52,7 +52,7 @@ static DType carrier(DType type) {
 
 static Instruction *add_access(Arrays *arrays, const char *verb, Operand first, Operand second, DType type) {
     Context *context = arrays->ir->context;
-    Instruction *access = &block_add(arrays->ir, arrays->out, STMT_INSTRUCTION, arrays->at)->instruction;
+    Instruction *access = &thin_add(arrays->ir, arrays->out, STMT_INSTRUCTION, arrays->at)->instruction;
     access->text =
         format_string(context, "%s.local.%c%d $, $", verb, dtype_is_signed(type) ? 's' : 'u', dtype_bits(type));
     vec_push(context, &access->operands, first);

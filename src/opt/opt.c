@@ -29,6 +29,31 @@ void optimize_module(Ir *ir, Module *module, const Target *target,
     }
 }
 
+_Static_assert(sizeof(Instruction) >= sizeof(Loop) && sizeof(Instruction) >= sizeof(Store),
+               "thin statements are too thin");
+
+Stmt *thin_add(Ir *ir, Block *block, StmtKind kind, Position at) {
+    Stmt *stmt = allocate(ir->context, offsetof(Stmt, instruction) + sizeof(Instruction));
+    stmt->kind = kind;
+    stmt->at = at;
+    vec_push(ir->context, block, stmt);
+    return stmt;
+}
+
+Expr *thin_let(Ir *ir, Block *block, Position at, const char *name, Expr *value) {
+    Stmt *let = thin_add(ir, block, STMT_LET, at);
+    let->var = var_like(ir, name, value);
+    let->value = value;
+    return let->var->expr;
+}
+
+Stmt *thin_store(Ir *ir, Block *block, Position at, Expr *target, Expr *value) {
+    Stmt *store = thin_add(ir, block, STMT_STORE, at);
+    store->store.target = target;
+    store->value = value;
+    return store;
+}
+
 static int nodes_left(const Expr *expr, int nodes) {
     nodes--;
     for (int i = 0; i < expr->count && nodes >= 0; i++) nodes = nodes_left(expr->args[i], nodes);

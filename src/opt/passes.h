@@ -29,6 +29,12 @@ void hoist_invariants(const Unit *unit);
 
 enum { MAX_EXPR_ARGS = 4 };
 
+// Like block_add, block_let and block_store, but with room only for what per-thread code holds: a fifth of a whole
+// Stmt, which is never to be copied. Unrolled code is mostly statements, and fresh memory is most of its cost.
+Stmt *thin_add(Ir *ir, Block *block, StmtKind kind, Position at);
+Expr *thin_let(Ir *ir, Block *block, Position at, const char *name, Expr *value);
+Stmt *thin_store(Ir *ir, Block *block, Position at, Expr *target, Expr *value);
+
 // Whether the expression, written out as a tree, has at most that many nodes.
 bool expr_is_within(const Expr *expr, int nodes);
 

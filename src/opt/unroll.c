@@ -143,7 +143,7 @@ static void copy_block(Unroller *unroller, Block *out, Block block);
 static Stmt *add(Unroller *unroller, Block *out, StmtKind kind, Position at) {
     if (++unroller->statements > ENTRY_LIMIT)
         fail(unroller->ir->context, at, "this kernel unrolls to more than %d statements for each thread", ENTRY_LIMIT);
-    return block_add(unroller->ir, out, kind, at);
+    return thin_add(unroller->ir, out, kind, at);
 }
 
 static bool says_more_than(const Expr *var, const Expr *value) {
@@ -208,7 +208,7 @@ static void copy_if(Unroller *unroller, Block *out, const Stmt *stmt) {
 
 static void set_stopped(Unroller *unroller, Block *out, Position at, Buffer *stopped, bool value) {
     Ir *ir = unroller->ir;
-    block_store(ir, out, at, expr_address(ir, stopped, (Expr *[]){expr_int(ir, 0)}), expr_bool(ir, value));
+    thin_store(ir, out, at, expr_address(ir, stopped, (Expr *[]){expr_int(ir, 0)}), expr_bool(ir, value));
 }
 
 static void copy_jump(Unroller *unroller, Block *out, const Stmt *stmt) {

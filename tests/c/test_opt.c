@@ -155,8 +155,12 @@ static Expr *random_index(Maker *maker, const Buffer *buffer, int depth) {
     return ix_mod(ir, random_value(maker, choice == 7 ? depth - 1 : 0), elements);
 }
 
+// Half are from a small stock, so that neighbouring and nested branches often share one.
 static Expr *random_condition(Maker *maker) {
     Ir *ir = maker->program->ir;
+    Expr *first = ix_below(ir, maker->variables.items[0], 0), *second = ix_below(ir, maker->variables.items[1], 0);
+    int choice = pick(maker, 6);
+    if (choice < 3) return choice == 0 ? first : choice == 1 ? second : ix_and(ir, first, second);
     return ix_is(ir, ix_mod(ir, random_value(maker, 1), 2 + pick(maker, 2)), 0);
 }
 

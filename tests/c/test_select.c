@@ -175,6 +175,8 @@ static void add_integer_operators(Suite *suite) {
     add_case(suite, expr_binary(ir, EXPR_SUB, suite->z, expr_binary(ir, EXPR_MUL, x, y)));
     add_case(suite, ix_add(ir, expr_cast(ir, TYPE_I64, suite->z), ix_times(ir, expr_cast(ir, TYPE_I64, x), -12)));
     add_case(suite, ix_mul(ir, expr_cast(ir, TYPE_I64, x), expr_cast(ir, TYPE_I64, y)));
+    Expr *left = ix_plus(ir, ix_mod(ir, expr_cast(ir, TYPE_I32, x), 8), 3), *right = ix_mod(ir, expr_cast(ir, TYPE_I32, y), 16);
+    for (ExprOp op = EXPR_EQ; op <= EXPR_LE; op++) add_case(suite, expr_binary(ir, op, left, ix_plus(ir, right, -2)));
     add_divisions(suite, x);
     add_divisions(suite, expr_binary(ir, EXPR_MAX, x, expr_const(ir, suite->type, 0)));
     add_divisions(suite, expr_binary(ir, EXPR_AND, x, expr_const(ir, suite->type, 0xFFFE)));
