@@ -220,8 +220,7 @@ class JitFunction:
             specialization = self._specialize(settings, rest, more)
             return specialization.template.build(specialization.constants(tensors))
         except Exception as error:
-            without_our_frames(error)
-            raise
+            raise without_our_frames(error)  # noqa: B904
 
     def compile(self, *arguments: Any, **keywords: Any) -> Kernel:
         """The kernel for these arguments, without launching it."""
@@ -329,8 +328,7 @@ class JitFunction:
                 kernel = compile(known.template.build(constants), **self.options)
                 known.kernels[tuple(constants.values())] = kernel
         except Exception as error:
-            without_our_frames(error)
-            raise
+            raise without_our_frames(error)  # noqa: B904
         self._remember((settings, tuple(map(type, settings)), rest, tuple(more.items())), known)
         return known, kernel
 

@@ -115,8 +115,7 @@ def prim_func(function: Callable[..., Any] | None = None, **_ignored: Any) -> An
     try:
         return _stage(Definition(function))
     except Exception as error:
-        without_our_frames(error)
-        raise
+        raise without_our_frames(error)  # noqa: B904
 
 
 class Macro:
