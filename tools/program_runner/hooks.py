@@ -32,6 +32,12 @@ def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, functools.wraps(original)(lambda *given, **named: wrapper(original, *given, **named)))
 
 
+def _as_tile_file(function: Any, options: dict[str, Any]) -> str:
+    switches = {name: value for name, value in options.items() if isinstance(value, (int, str))}
+    text: str = function.script()
+    return text.replace("\n):\n", f"\n):\n    T.annotate_pass_configs({switches})\n", 1) if switches else text
+
+
 def _watch_compiling(record: Recorder, options: argparse.Namespace) -> None:
     numbers = itertools.count()
     assembled = set()
@@ -39,7 +45,7 @@ def _watch_compiling(record: Recorder, options: argparse.Namespace) -> None:
     def construct(original: Any, kernel: Kernel, function: Any, *arguments: Any, **keywords: Any) -> None:
         record(doing=f"compiling {function.name}")
         stem = record.folder / f"{next(numbers)}_{function.name}"
-        stem.with_suffix(".tile").write_text(function.script())
+        stem.with_suffix(".tile").write_text(_as_tile_file(function, keywords.get("pass_configs") or {}))
         started = time.perf_counter()
         original(kernel, function, *arguments, **keywords)
         record(count="kernels", milliseconds=round((time.perf_counter() - started) * 1000, 1))
