@@ -19,7 +19,16 @@ typedef struct {
     int32_t offset; // added to an address
 } Value;
 
-typedef enum { SPACE_GENERIC, SPACE_GLOBAL, SPACE_SHARED, SPACE_CLUSTER, SPACE_LOCAL, SPACE_PARAMETER } Space;
+// Only generic and global addresses need more than 32 bits.
+typedef enum {
+    SPACE_GENERIC,
+    SPACE_GLOBAL,
+    SPACE_SHARED,
+    SPACE_CLUSTER,
+    SPACE_LOCAL,
+    SPACE_PARAMETER,
+    SPACE_CONSTANT
+} Space;
 
 typedef enum {
     STEP_NEXT,
@@ -95,7 +104,7 @@ typedef enum {
     PRESET_TID, PRESET_NTID, PRESET_CTAID, PRESET_NCTAID, PRESET_CLUSTERID, PRESET_NCLUSTERID, // `value` is the axis
     PRESET_CLUSTER_CTAID, PRESET_CLUSTER_NCTAID,
     PRESET_CLUSTER_RANK, PRESET_CLUSTER_SIZE, PRESET_LANE, PRESET_WARP, PRESET_SM, PRESET_SM_COUNT,
-    PRESET_DYNAMIC_BYTES,
+    PRESET_DYNAMIC_BYTES, PRESET_PARAMETER_WINDOW,
     PRESET_LANES, // `value` is a set of: 1 the lanes below, 2 this one, 4 those above
 } PresetKind;
 // clang-format on

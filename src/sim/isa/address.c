@@ -2,22 +2,39 @@
 #include "sim/isa/isa.h"
 #include "sim/machine/memory.h"
 
-LANEWISE(into_window, uint32_t, uint64_t, SOURCE_IN(uint64_t, 1) | a)
+LANEWISE(into_window, uint32_t, uint64_t, SOURCE_IN(uint64_t, 1) + a)
+LANEWISE(out_of_window, uint32_t, uint64_t, a - b)
 
 static uint64_t window_of(Space space) {
     return space == SPACE_SHARED || space == SPACE_CLUSTER ? SHARED_WINDOW : space == SPACE_LOCAL ? LOCAL_WINDOW : 0;
 }
 
+// The generic address at which a space starts.
+static Value window_value(Decoder *decoder, Space space) {
+    if (space == SPACE_PARAMETER) return sim_preset(decoder, PRESET_PARAMETER_WINDOW, 0, 64);
+    if (space == SPACE_CONSTANT) return sim_preset(decoder, PRESET_VARIABLE, 0, 64);
+    return sim_constant(decoder, window_of(space), 64);
+}
+
+Value sim_generic_address(Decoder *decoder, int index) {
+    Space space = SPACE_GENERIC;
+    Value address = sim_address(decoder, index, &space);
+    if (space <= SPACE_GLOBAL) return address;
+    Value generic = sim_scratch(decoder, 64);
+    sim_emit_compute(decoder, into_window, SPREAD_ALL, VALUES(generic, address, window_value(decoder, space)));
+    generic.offset = address.offset;
+    return generic;
+}
+
 void sim_decode_cvta(Decoder *decoder) {
-    bool from_generic = sim_take(decoder, "to");
-    uint64_t window = window_of(sim_take_space(decoder));
+    Compute convert = sim_take(decoder, "to") ? out_of_window : into_window;
+    Space space = sim_take_space(decoder);
     PtxType type = sim_take_type(decoder);
     Value result = sim_result(decoder, 0, type), address = sim_source(decoder, 1, type);
-    if (window)
-        sim_emit_compute(decoder, into_window, SPREAD_ALL,
-                         VALUES(result, address, sim_constant(decoder, from_generic ? 0 : window, 64)));
-    else
+    if (space <= SPACE_GLOBAL)
         sim_emit_move(decoder, result, address);
+    else
+        sim_emit_compute(decoder, convert, SPREAD_ALL, VALUES(result, address, window_value(decoder, space)));
 }
 
 // The sources are the address and the block's rank.

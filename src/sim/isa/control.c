@@ -32,6 +32,37 @@ void sim_decode_branch(Decoder *decoder) {
     sim_emit_jump(decoder, label);
 }
 
+LANEWISE(is_index, uint32_t, uint32_t, a == b ? UINT32_MAX : 0)
+
+static Step miss_table(Warp *warp, const Instruction *in, uint32_t lanes) {
+    (void)in;
+    sim_fault(warp, (int)first_lane(lanes), TILECC_SIM_BOUNDS,
+              "out of bounds: the index is past the list of branch targets");
+}
+
+// One conditional branch for each target.
+void sim_decode_indexed_branch(Decoder *decoder) {
+    while (sim_take_any(decoder, "idx uni") >= 0) continue;
+    const Symbol *table = sim_operand(decoder, 1)->symbol;
+    if (!table || table->kind != SYMBOL_LABEL || decoder->guard >= 0)
+        sim_reject(decoder, "it has a guard, or no list of targets");
+    Value index = sim_source(decoder, 0, PTX_U32), chosen = sim_scratch(decoder, 32);
+    decoder->cursor.at = table->body;
+    if (!sim_accept_directive(&decoder->cursor, ".branchtargets"))
+        sim_syntax_error(&decoder->cursor, "expected .branchtargets");
+    uint64_t position = 0;
+    do {
+        const Symbol *label = sim_expect(&decoder->cursor, TOKEN_WORD)->name->symbol;
+        if (!label || label->kind != SYMBOL_LABEL) sim_syntax_error(&decoder->cursor, "a branch needs a label");
+        sim_emit_compute(decoder, is_index, SPREAD_ALL, VALUES(chosen, index, sim_constant(decoder, position++, 32)));
+        decoder->guard = (int)chosen.slot;
+        decoder->guard_negated = false;
+        sim_emit_jump(decoder, label);
+        decoder->guard = -1;
+    } while (sim_accept(&decoder->cursor, ','));
+    sim_emit(decoder, miss_table, 0, 0, NULL);
+}
+
 void sim_decode_return(Decoder *decoder) {
     sim_take(decoder, "uni");
     if (decoder->return_label && !strcmp(decoder->name, "ret"))

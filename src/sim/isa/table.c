@@ -25,6 +25,7 @@ static const Opcode OPCODES[] = {
     {"bra", sim_decode_branch},
     {"brev", sim_decode_bits},
     {"brkpt", sim_decode_trap},
+    {"brx", sim_decode_indexed_branch},
     {"call", sim_decode_call},
     {"clz", sim_decode_bits},
     {"cnot", sim_decode_bits},

@@ -225,7 +225,7 @@ static void add_vector(Decoder *decoder, Values *values, const Syntax *list, int
 }
 
 static void add_box(Decoder *decoder, Values *values, int operand, int coordinates) {
-    sim_add(decoder, values, sim_address(decoder, operand, NULL));
+    sim_add(decoder, values, sim_generic_address(decoder, operand));
     add_vector(decoder, values, sim_item(decoder, sim_operand(decoder, operand), 1), coordinates, PTX_S32);
 }
 

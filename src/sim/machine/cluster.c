@@ -73,10 +73,11 @@ static uint64_t preset_value(const Warp *warp, const Preset *preset, uint32_t la
     const Block *block = warp->block;
     uint64_t value = preset->value;
     switch (preset->kind) {
-    case PRESET_CONSTANT: return value;
+    case PRESET_CONSTANT:
+    case PRESET_PARAMETER: return value;
     case PRESET_SHARED: return shared_address(block->rank, 0) + value;
     case PRESET_DYNAMIC_SHARED: return shared_address(block->rank, launch->dynamic_start) + value;
-    case PRESET_PARAMETER: return (uintptr_t)launch->parameters + value;
+    case PRESET_PARAMETER_WINDOW: return (uintptr_t)launch->parameters;
     case PRESET_VARIABLE: return (uintptr_t)launch->variables + value;
     case PRESET_TID: return coordinate((uint32_t)warp->index * WARP_LANES + lane, launch->request->block, value);
     case PRESET_NTID: return launch->request->block[value];

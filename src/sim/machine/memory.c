@@ -108,6 +108,9 @@ const char *sim_name_place(const Warp *warp, const Place *place, size_t offset) 
 
 Place sim_locate_slowly(Warp *warp, uint32_t lane, Space space, uint64_t address, size_t bytes, size_t alignment,
                         unsigned flags) {
+    const Launch *launch = warp->cluster->launch;
+    if (space >= SPACE_PARAMETER)
+        address = (uintptr_t)(space == SPACE_PARAMETER ? launch->parameters : launch->variables) + (uint32_t)address;
     Request request = {warp, (int)lane, address, bytes, flags};
     if (space == SPACE_GENERIC && address >> 32 == SHARED_WINDOW >> 32) space = SPACE_CLUSTER;
     if (space == SPACE_GENERIC && address >> 32 == LOCAL_WINDOW >> 32) space = SPACE_LOCAL;

@@ -52,7 +52,7 @@ ALWAYS_INLINE Place sim_locate(Warp *warp, uint32_t lane, Space space, uint64_t 
         if (offset >= SHARED_START && offset + bytes <= launch->shared_end &&
             (!buffer || buffer_holds(launch, buffer, offset, bytes)))
             return shared_place(warp->block, offset);
-    } else if (space != SPACE_LOCAL) {
+    } else if (space <= SPACE_GLOBAL) {
         Range *range = warp->cluster->last_range;
         bool watched = atomic_load_explicit(&range->watched, memory_order_relaxed);
         if (address >= range->start && address < range->end && bytes <= range->end - address &&

@@ -195,7 +195,7 @@ static void declare_labels(Decoder *decoder) {
     int depth = 0;
     for (const PtxToken *token = decoder->cursor.at; depth >= 0 && token->kind != TOKEN_END; token++) {
         depth += (token->kind == '{') - (token->kind == '}');
-        if (depth == 0 && is_label(token)) sim_declare(decoder, token->name, SYMBOL_LABEL, 0);
+        if (depth == 0 && is_label(token)) sim_declare(decoder, token->name, SYMBOL_LABEL, 0)->body = token + 2;
     }
 }
 

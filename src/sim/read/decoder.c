@@ -66,7 +66,7 @@ PtxType sim_take_type(Decoder *decoder) {
 }
 
 Space sim_take_space(Decoder *decoder) {
-    static const Space SPACES[] = {SPACE_GENERIC, SPACE_GLOBAL, SPACE_GLOBAL,    SPACE_SHARED,    SPACE_SHARED,
+    static const Space SPACES[] = {SPACE_GENERIC, SPACE_GLOBAL, SPACE_CONSTANT,  SPACE_SHARED,    SPACE_SHARED,
                                    SPACE_CLUSTER, SPACE_LOCAL,  SPACE_PARAMETER, SPACE_PARAMETER, SPACE_PARAMETER};
     return SPACES[1 +
                   sim_take_any(decoder,

@@ -28,7 +28,7 @@ typedef struct Symbol {
     const SimKernel *placed_in; // a shared variable gets its offset from each kernel that uses it
 
     int target;                                  // of a label
-    const PtxToken *results, *parameters, *body; // of a function; each may be NULL
+    const PtxToken *results, *parameters, *body; // of a function; each may be NULL. A label's body follows it.
 } Symbol;
 
 typedef enum { SYNTAX_REGISTER, SYNTAX_NUMBER, SYNTAX_SYMBOL, SYNTAX_SINK, SYNTAX_LIST, SYNTAX_ADDRESS } SyntaxKind;

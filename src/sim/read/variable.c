@@ -69,7 +69,7 @@ static void parse_initial_address(Decoder *decoder, size_t at) {
         name = sim_expect(cursor, TOKEN_WORD)->name;
         sim_expect(cursor, ')');
     }
-    if (!name->symbol || name->symbol->base != PRESET_VARIABLE)
+    if (!name->symbol || (name->symbol->space != SPACE_GLOBAL && name->symbol->space != SPACE_CONSTANT))
         sim_syntax_error(cursor, "the address of %s is not supported as an initial value", name->text);
     size_t target = name->symbol->offset + (sim_accept(cursor, '+') ? sim_expect_count(cursor) : 0);
     vec_push(&decoder->module->context, &decoder->module->relocations, (Relocation){at, target});
@@ -114,7 +114,9 @@ void sim_parse_module_variable(Decoder *decoder, bool constant) {
     if (head.bytes < initial.length) head.bytes = initial.length;
     sim_expect(&decoder->cursor, ';');
 
-    sim_declare_variable(decoder, head, SPACE_GLOBAL, PRESET_VARIABLE)->offset = offset;
+    sim_declare_variable(decoder, head, constant ? SPACE_CONSTANT : SPACE_GLOBAL,
+                         constant ? PRESET_CONSTANT : PRESET_VARIABLE)
+        ->offset = offset;
     module->variable_bytes = offset + head.bytes + GAP;
     vec_push(&module->context, &module->variables,
              (ModuleVariable){copy_string(&module->context, head.name->text), offset, head.bytes, initial.length,
