@@ -344,6 +344,13 @@ def test_a_tensor_at_an_address_in_a_table(machine):
     same(out, rows[1])
 
 
+def test_a_safe_value_holds_in_its_own_kernel_only(machine):
+    out = zeros(2, 4)
+    second = "with T.Kernel(1):\n    T.copy(A[0], Out[1, :])"
+    run(machine, "T.annotate_safe_value({A: -9})\nT.copy(A[0], Out[0, :])", after=second, A=counting(2), Out=out)
+    same(out, [[1, 2, -9, -9], [1, 2, 0, 0]])
+
+
 def test_limits(machine):
     out = zeros(6, dtype="float64")
     values = "T.max_value('float16'), T.min_value('float32'), T.max_value('float8_e4m3fn'), T.min_value('int8'), "

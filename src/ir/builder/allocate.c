@@ -192,10 +192,40 @@ Value *build_safe_values(Builder *b, const Args *args) {
             builder_refuse(b, "only a tensor has an outside to read, and this is %s", describe_buffer(b, buffer));
         Expr *value = want_typed(b, map->items[i + 1], "the safe value", buffer->type);
         if (value->uses) builder_refuse(b, "the safe value of '%s' must be known at launch", buffer->name);
-        buffer->safe_value = value;
-        notes_of(b, buffer)->safe_in = scope_kernel(b)->kernel;
+        map_put(&b->context, &scope_kernel(b)->safe_values, buffer, value);
     }
     return NULL;
+}
+
+typedef struct {
+    Builder *builder;
+    const KernelNotes *notes;
+    Map twins;
+} SafeValues;
+
+// A safe value holds for one kernel. Where there are others, this one reads a view that has it.
+static Buffer *with_safe_value(Rewriter *rewriter, Buffer *tensor) {
+    SafeValues *safe = rewriter->data;
+    Builder *b = safe->builder;
+    Expr *value = map_get(&safe->notes->safe_values, tensor);
+    Buffer *twin = value ? map_get(&safe->twins, tensor) : tensor;
+    if (twin) return twin;
+    twin = b->kernels.count == 1 ? tensor : duplicate(&b->context, tensor, sizeof *tensor);
+    if (twin != tensor) twin->base = buffer_root(tensor);
+    twin->safe_value = value;
+    map_put(&b->context, &safe->twins, tensor, twin);
+    return twin;
+}
+
+static void give_safe_values(Stmt *stmt, void *rewriter) {
+    rewrite_operands(rewriter, stmt);
+}
+
+void safe_values_apply(Builder *b, KernelNotes *notes) {
+    if (!notes->safe_values.count) return;
+    SafeValues safe = {.builder = b, .notes = notes};
+    block_visit(notes->kernel->body, give_safe_values,
+                &(Rewriter){.ir = &b->ir, .buffer = with_safe_value, .data = &safe});
 }
 
 Value *build_address(Builder *b, const Args *args) {

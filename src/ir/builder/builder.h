@@ -163,7 +163,7 @@ typedef struct {
 
     Buffer *partial, *merged; // a reducer: its name stands for the second once it is finalised in place
     Expr *start;              // a reducer: the EXPR_ADDRESS of a value that its result includes once, or NULL
-    const Kernel *safe_in;    // the kernel that gave it a safe value
+
 } BufferNotes;
 
 // ---- Scopes ----
@@ -180,6 +180,7 @@ typedef struct {
     Vec(struct Ring *) rings;
     Vec(Buffer *) views;
     Vec(Reordering) reorderings; // global tensors that have a layout
+    Map safe_values;             // tensor -> Expr
     struct Generator *generator; // from T.rng_init
 } KernelNotes;
 
@@ -221,6 +222,7 @@ struct tilecc_builder {
     Function *function;
     bool finished;
     Scope *scope;
+    Vec(KernelNotes *) kernels;
     Block prologue; // assertions made outside a kernel, which the next one starts with
 
     Position at;
@@ -390,6 +392,7 @@ void kernel_close(Builder *b, KernelNotes *notes); // kernel.c
 Buffer *tile_new(Builder *b, Space space, DType type, int rank, Expr *const *shape); // allocate.c
 Expr *variable_new(Builder *b, const char *name, Expr *initial);                     // gives its address
 Buffer *view_new(Builder *b, Buffer *buffer, DType type, int rank, Expr *const *shape);
+void safe_values_apply(Builder *b, KernelNotes *notes);
 void region_fill(Builder *b, const Region *region, Expr *value);
 
 Stmt *copy_add(Builder *b, Value *source, Value *target); // copy.c

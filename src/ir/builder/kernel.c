@@ -117,6 +117,7 @@ void kernel_close(Builder *b, KernelNotes *notes) {
     if (notes->rings.count) rings_merge(b, notes);
     if (notes->reorderings.count) reorder_accesses(b, notes);
     vec_push(&b->context, &b->function->kernels, notes->kernel);
+    vec_push(&b->context, &b->kernels, notes);
 }
 
 // ---- Questions ----

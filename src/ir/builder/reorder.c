@@ -76,10 +76,8 @@ static void reorder_stmt(Stmt *stmt, void *data) {
 }
 
 void reorder_accesses(Builder *b, KernelNotes *notes) {
-    vec_each (reordering, notes->reorderings) {
-        reordering->flat->safe_value = reordering->tensor->safe_value;
-        notes_of(b, reordering->flat)->safe_in = notes_of(b, reordering->tensor)->safe_in;
-    }
+    vec_each (reordering, notes->reorderings)
+        reordering->flat->safe_value = map_get(&notes->safe_values, reordering->tensor);
     Reorderer reorderer = {b, notes};
     block_visit(notes->kernel->body, reorder_stmt, &(Rewriter){.ir = &b->ir, .node = reorder_node, .data = &reorderer});
 }

@@ -223,7 +223,7 @@ void function_return(Builder *b, Value *value) {
 
 typedef struct {
     Builder *builder;
-    const Kernel *kernel; // being walked
+
     const Buffer *stored; // by the statement being walked
     Map seen;
     Position at;
@@ -246,11 +246,6 @@ static void count_read(Census *census, Buffer *buffer) {
     if (buffer->partial && buffer != census->stored)
         fail(&b->context, census->at, "%s can be read only to update it; T.finalize_reducer gives its result",
              describe_buffer(b, buffer));
-    if (buffer->safe_value && notes_of(b, buffer)->safe_in != census->kernel)
-        fail(&b->context, census->at,
-             "'%s' has a safe value in another kernel, and may be read only in that one; "
-             "read a T.view of it here",
-             buffer->name);
 }
 
 static bool is_linear_in(Builder *b, Expr *size, const Var *symbol) {
@@ -289,7 +284,7 @@ static void count_expr(Expr **slot, void *data) {
 }
 
 static void count_region(Region *region, bool written, void *census) {
-    if (!written && !region->buffer->partial) count_read(census, region->buffer);
+    (void)written;
     count_buffer(census, region->buffer);
 }
 
@@ -308,6 +303,7 @@ void function_finish(Builder *b) {
         fail(&b->context, function->at, "the function '%s' has no `with T.Kernel(...)`", function->name);
     if (b->prologue.count)
         fail(&b->context, b->prologue.items[0]->at, "a run-time assertion must come before the last kernel ends");
+    vec_each (notes, b->kernels) safe_values_apply(b, *notes);
     Census census = {.builder = b};
     vec_each (parameter, function->parameters) {
         if (!parameter->buffer) continue;
@@ -315,7 +311,7 @@ void function_finish(Builder *b) {
         count_buffer(&census, parameter->buffer);
     }
     vec_each (kernel, function->kernels) {
-        census.kernel = *kernel;
+
         census.at = (*kernel)->at;
         for (int d = 0; d < 3; d++) count_expr(&(*kernel)->grid[d], &census);
         block_visit((*kernel)->body, count_stmt, &census);
