@@ -170,6 +170,22 @@ def test_random_words_are_philox(machine):
     same(out, [[0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8], [0xBC57AC4C, 0, 0, 0]])  # the published test vector
 
 
+def test_a_stream_is_the_one_that_curand_gives():
+    out = zeros(8, dtype="float64")
+    body = """
+        T.rng_init(0x123456789AB, 0x500000007, 6)
+        for i in range(3):
+            Out[i] = T.rng_rand()
+        Out[3] = T.rng_rand_float()
+        Out[4] = T.rng_rand_float(64)
+        for i in range(3):
+            Out[5 + i] = T.rng_rand_float(dist="normal")
+    """
+    run(TARGET, body, "1, threads=1", Out=out)
+    same(out[:5], [3388801205, 2371357537, 2271489319, np.float32(0.942408144), 0.75907785096205771])
+    np.testing.assert_allclose(out[5:], [0.469952464, -0.784627736, -1.97736073], rtol=1e-6)
+
+
 @pytest.mark.parametrize("dist, mean, deviation", [("uniform", 0.5, 12**-0.5), ("normal", 0, 1)])
 def test_random_numbers_have_their_distribution(dist, mean, deviation):
     out = zeros(128, 16, dtype="float32")
