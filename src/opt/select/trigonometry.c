@@ -30,6 +30,18 @@ static Expr *table_bits(Selector *selector, Expr *start, int part) {
     return expr_pack(selector->ir, halves[1], halves[0]);
 }
 
+// A signed fraction of a quarter turn, of 128 bits, as a float64 angle.
+static Expr *radians(Selector *selector, Expr *upper, Expr *lower) {
+    Ir *ir = selector->ir;
+    Expr *most = expr_cast(ir, TYPE_F64, expr_cast(ir, TYPE_I64, upper));
+    Expr *lost = expr_binary(ir, EXPR_SUB, upper, apply1(selector, TYPE_U64, "cvt.rzi.s64.f64", most));
+    Expr *least = fused(selector, expr_cast(ir, TYPE_F64, lower), number(selector, most, 0x1p-64),
+                        expr_cast(ir, TYPE_F64, expr_cast(ir, TYPE_I32, lost)));
+    Expr *angle = times(selector, least, term(selector, most, HALF_PI, 0, 0x1p-64));
+    for (int i = 1; i >= 0; i--) angle = fused(selector, most, term(selector, most, HALF_PI, i, 0x1p-64), angle);
+    return angle;
+}
+
 // With size = significand * 2^e, the table's bits of weight 2^(2 - e) and more make only whole turns. The next 192,
 // times the significand, give the quarters in the top two bits and then their fraction.
 static Angle reduce_large(Selector *selector, Expr *size) {
@@ -50,10 +62,7 @@ static Angle reduce_large(Selector *selector, Expr *size) {
     Expr *quarters = by_constant(selector, EXPR_SHR, by_constant(selector, EXPR_ADD, high, INT64_C(1) << 61), 62);
     Expr *upper =
         expr_binary(ir, EXPR_OR, by_constant(selector, EXPR_SHL, high, 2), by_constant(selector, EXPR_SHR, low, 62));
-    upper = expr_cast(ir, TYPE_F64, expr_cast(ir, TYPE_I64, upper));
-    Expr *lower = expr_cast(ir, TYPE_F64, by_constant(selector, EXPR_SHL, low, 2));
-    Expr *rest = times(selector, lower, term(selector, lower, HALF_PI, 0, 0x1p-128));
-    for (int i = 1; i >= 0; i--) rest = fused(selector, upper, term(selector, upper, HALF_PI, i, 0x1p-64), rest);
+    Expr *rest = radians(selector, upper, by_constant(selector, EXPR_SHL, low, 2));
     return (Angle){expr_cast(ir, TYPE_U32, quarters), expr_cast(ir, size->type, rest)};
 }
 
