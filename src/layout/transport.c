@@ -85,8 +85,7 @@ static bool fill_dimension(Context *context, Layout *result, const Digits *moved
     return true;
 }
 
-// Numbers the registers without gaps, in the order that their strides had.
-static void renumber_registers(Layout *layout) {
+void layout_renumber_registers(Layout *layout) {
     bool done[MAX_DIGITS] = {0};
     for (int64_t stride = 1;;) {
         int next = -1;
@@ -124,7 +123,7 @@ const Layout *layout_transport(Context *context, const Layout *layout, const Lin
         if (moved.items[i].dim == REPLICA)
             layout_add(context, result, REPLICA, moved.items[i].extent, moved.items[i].stride, moved.items[i].axis);
     if (workers(result) != workers(layout)) return NULL; // two digits landed on one place
-    renumber_registers(result);
+    layout_renumber_registers(result);
     if (unlinked) *unlinked = gaps;
     return layout_finish(result);
 }

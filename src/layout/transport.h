@@ -32,6 +32,9 @@ Links links_reversed(const Links *links);
 const Layout *layout_transport(Context *context, const Layout *layout, const Links *links, int rank,
                                const int64_t *shape, int64_t *unlinked);
 
+// Numbers an unfinished layout's registers without gaps, in the order that their strides had.
+void layout_renumber_registers(Layout *layout);
+
 // Every one of `threads` threads, from `first` on, holds every element.
 const Layout *layout_everywhere(Context *context, int rank, const int64_t *shape, int first, int threads);
 bool layout_is_everywhere(const Layout *layout);

@@ -30,6 +30,16 @@ static AccessKind kind_of(const Stmt *stmt, const Use *use) {
     return uses_copy_engine(stmt) && stmt->copy.plan->scheduled ? ACCESS_LANDS : ACCESS_STARTS;
 }
 
+// A load must not complete its barrier's next phase before every thread has seen the last, whether or not they read.
+static void add_barrier_access(Inserter *inserter, Stmt *stmt, Accesses *accesses) {
+    bool signals = uses_copy_engine(stmt) && stmt->copy.plan->scheduled && !stmt->copy.plan->ordered;
+    Expr *barrier = signals ? stmt->copy.barrier : is_call(stmt, CALL_WAIT) ? stmt->call.args.items[0] : NULL;
+    if (!barrier) return;
+    Use use = {barrier->buffer, barrier, .reads = !signals, .writes = signals, .stmt = stmt};
+    Access access = {use, signals ? ACCESS_STARTS : ACCESS_ENDS, stmt->crew, .role = inserter->role};
+    vec_push(inserter->planner->context, accesses, duplicate(inserter->planner->context, &access, sizeof access));
+}
+
 static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
     Planner *planner = inserter->planner;
     Accesses *accesses = map_get(&inserter->accesses, stmt);
@@ -48,6 +58,7 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
         sign_access(planner, access, inserter->canonical);
         vec_push(planner->context, accesses, access);
     }
+    add_barrier_access(inserter, stmt, accesses);
     return *accesses;
 }
 

@@ -132,6 +132,7 @@ static const Layout *spread_replicas(Planner *planner, const LoopNode *node, con
         if (layout->digits[i].dim == REPLICA && layout->digits[i].axis == AXIS_THREAD)
             layout_add(planner->context, wider, dim, layout->digits[i].extent, layout->digits[i].stride, AXIS_THREAD);
     layout_add(planner->context, wider, dim, node->shape[dim] / replicas / vector, registers * vector, AXIS_REG);
+    layout_renumber_registers(wider);
     return layout_finish(wider);
 }
 

@@ -43,7 +43,7 @@ int64_t estimate_shared_bytes(Planner *planner) {
 typedef struct {
     Planner *planner;
     int clock;
-    Stmt *stmt;
+    Block in_flight; // the loads that no wait has followed yet
 } Timeline;
 
 static void touch(Timeline *timeline, Buffer *buffer, int first, int last) {
@@ -77,12 +77,29 @@ static bool is_unbounded(const Planner *planner, const Use *use) {
            (stmt->kind == STMT_REDUCE && kernel_cluster_size(planner->kernel) > 1);
 }
 
+// A load's target is in use until the wait for it, even if nothing reads what it brings.
+static void follow_loads(Timeline *timeline, Stmt *stmt) {
+    if (stmt->kind == STMT_COPY && stmt->copy.plan->scheduled) add_stmt(timeline->planner, &timeline->in_flight, stmt);
+    if (!is_call(stmt, CALL_WAIT) && !is_call(stmt, CALL_ASYNC_WAIT)) return;
+    const Buffer *barriers = is_call(stmt, CALL_WAIT) ? stmt->call.args.items[0]->buffer : NULL;
+    int kept = 0;
+    vec_each (each, timeline->in_flight) {
+        const Copy *load = &(*each)->copy;
+        if ((load->barrier ? load->barrier->buffer : NULL) == barriers)
+            touch(timeline, load->target.buffer, timeline->clock, timeline->clock);
+        else
+            timeline->in_flight.items[kept++] = *each;
+    }
+    timeline->in_flight.count = kept;
+}
+
 static void time_block(Timeline *timeline, Block block) {
     Planner *planner = timeline->planner;
     vec_each (each, block) {
         Stmt *stmt = *each;
         int start = ++timeline->clock;
         stmt_each_expr(stmt, touch_barriers, timeline);
+        follow_loads(timeline, stmt);
         if (!is_tile_operation(stmt)) {
             time_block(timeline, stmt->body);
             time_block(timeline, stmt->otherwise);

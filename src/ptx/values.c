@@ -143,13 +143,17 @@ static int table_number(Writer *writer, const Table *table) {
     return shared->tables.count - 1;
 }
 
+// A lookup may be worked out where its guard, and so its index's range, does not hold. It must never leave its table.
 static Value print_lookup(Writer *writer, const Expr *expr) {
     Value index = register_of(writer, expr->args[0]);
     Value address = new_register(writer, TYPE_U64), result = new_register(writer, TYPE_I32);
     begin_line(writer);
     text_printf(&writer->code, "mov.b64 %%d%d, tilecc_table_%d;\n\t", address.number,
                 table_number(writer, expr->table));
-    put_pattern(writer, "mad.wide.u32 $1, $2, 4, $1;\nld.global.nc.b32 $0, [$1]", (Value[]){result, address, index});
+    const char *pattern = format_string(writer->ir->context,
+                                        "min.u32 $0, $2, %d;\nmad.wide.u32 $1, $0, 4, $1;\nld.global.nc.b32 $0, [$1]",
+                                        expr->table->count - 1);
+    put_pattern(writer, pattern, (Value[]){result, address, index});
     return result;
 }
 

@@ -81,12 +81,8 @@ class Campaign:
         self.render(choices)
         attempts = min(self.settings.attempts, 10) if kind == "hang" else self.settings.attempts
         case = self.render(shrink(choices, self.render, lambda case: self.run(case, seed).kind == kind, attempts))
-        remarks = [f"seed {seed}: --arch {case.target}" + "".join(f" --option {name}" for name in case.options)]
-        remarks += [f"{tensor.name} has shape {tensor.shape}" for tensor in case.tensors if tensor.is_dynamic]
-        remarks += [
-            f"{tensor.name} starts one element past an aligned address" for tensor in case.tensors if tensor.offset
-        ]
-        return "".join(f"# {line}\n" for line in remarks + self.run(case, seed).message.splitlines()) + case.text
+        remarks = [f"Seed {seed}", *self.run(case, seed).message.splitlines()]
+        return "".join(f"# {line}\n" for line in remarks) + case.as_file()
 
 
 def read_settings():

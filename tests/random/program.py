@@ -4,9 +4,11 @@ Every value is an integer small enough for its dtype to hold exactly, so sums co
 statement says how large its results can be, and one that could lose exactness, anywhere in the program, is taken back.
 """
 
+import ast
 import contextlib
 import dataclasses
 import math
+import re
 
 # dtype: (bytes, the size up to which every integer is exact)
 DTYPES = {
@@ -110,6 +112,23 @@ class Case:
     target: str
     tensors: tuple
     options: tuple
+
+    def as_file(self):
+        """A .tile file whose comments hold what its text does not."""
+        remarks = [f"--arch {self.target}" + "".join(f" --option {name}" for name in self.options)]
+        remarks += [f"{t.name} is {t.shape}, offset {t.offset}" for t in self.tensors if t.is_dynamic or t.offset]
+        return "".join(f"# {remark}\n" for remark in remarks) + self.text
+
+    @classmethod
+    def from_file(cls, text):
+        tensors = []
+        for name, sizes, dtype in re.findall(r"^    (\w+): T\.\w*Tensor\((.*), T\.(\w+)\),$", text, re.MULTILINE):
+            remark = re.search(rf"^# {name} is (.*), offset (\d+)$", text, re.MULTILINE)
+            shape, *strides = [ast.literal_eval(remark[1])] if "dynamic" in sizes else ast.literal_eval(f"[{sizes}]")
+            gap = strides[0][-2] - shape[-1] if strides and len(shape) > 1 else 0
+            tensors.append(Tensor(name, shape, dtype, "dynamic" in sizes, gap, int(remark[2]) if remark else 0))
+        options = tuple(re.findall(r"--option (\w+)", text))
+        return cls(text, re.search(r"--arch (\w+)", text)[1], tuple(tensors), options)
 
 
 @dataclasses.dataclass

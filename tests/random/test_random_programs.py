@@ -1,14 +1,17 @@
 """A fixed slice of the random programs. campaign.py runs many more, and shrinks those that fail."""
 
+import pathlib
 import re
 
 import pytest
 from choices import Choices, shrink
+from program import Case
 from statements import generate
 from trial import evaluated, first_difference, run_case
 
 from tilecc import reference
 
+FOUND = pathlib.Path(__file__).parent / "found"
 PER_TEST = 25
 
 
@@ -17,6 +20,13 @@ def test_compiled_kernels_agree_with_the_evaluator(first):
     for seed in range(first, first + PER_TEST):
         verdict = run_case(generate(Choices.seeded(seed)), seed % 3)
         assert not verdict.kind, f"{verdict.message}\nTo shrink it: tests/random/campaign.py --first {seed} --count 1"
+
+
+@pytest.mark.parametrize("path", sorted(FOUND.glob("*.tile")), ids=lambda path: path.stem)
+def test_programs_that_once_failed(path):
+    for seed in range(2):
+        verdict = run_case(Case.from_file(path.read_text()), seed)
+        assert not verdict.kind, verdict.message
 
 
 def test_a_printed_function_parses_back_to_itself():

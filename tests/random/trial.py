@@ -67,23 +67,17 @@ def first_difference(tensor, got, want):
     )
 
 
-# The keys under which a plan names a choice among lowering paths.
-CHOICES = ("path", "kind", "method", "schedule", "tiers")
-
-
-def paths_in(plan, section="plan"):
-    if isinstance(plan, list):
-        return {path for item in plan for path in paths_in(item, section)}
-    if not isinstance(plan, dict):
-        return set()
-    found = set()
-    for key, value in plan.items():
-        names = value if isinstance(value, list) else [value]
-        if key in CHOICES and all(isinstance(name, str) for name in names):
-            found |= {f"{section}: {name}" for name in names}
-        elif key != "passed_over":
-            found |= paths_in(value, key)
-    return found
+def paths_in(plan):
+    """The lowering paths that a plan took, without the names and numbers that make each use of one different."""
+    paths = {f"copy: {copy['kind']}" for copy in plan["copies"]}
+    for traffic in (traffic for copy in plan["copies"] for traffic in copy["traffic"]):
+        paths.add(
+            "instruction: " + re.sub(r"\.(nc|sync|aligned|m8n8|mbarrier\S*|bulk_group)\b", "", traffic["instruction"])
+        )
+    for decision in plan["decisions"]:
+        text = re.split(r": |, \d+ x ", re.sub(r"`[^`]*` ?", "", decision["text"]))[0]
+        paths.add(f"{decision['topic']}: " + re.sub(r"(?<![a-z\d])\d+|(?<=m64n)\d+", "N", text))
+    return paths
 
 
 def kind_of(stage, error):

@@ -85,20 +85,12 @@ Expr *expand(Selector *selector, Expr *expr) {
     }
 }
 
-// A lookup may be worked out where its guard does not hold, so it must never leave its table.
-static Expr *table_index(Selector *selector, const Expr *lookup) {
-    Expr *index = lookup->args[0];
-    bool inside = index->min >= 0 && index->max < lookup->table->count;
-    index = expr_cast(selector->ir, TYPE_U32, index);
-    return inside ? index : by_constant(selector, EXPR_MIN, index, lookup->table->count - 1);
-}
-
 static Expr *select_expr(Selector *selector, Expr *expr);
 
 static Expr *select_operands(Selector *selector, Expr *expr) {
     Ir *ir = selector->ir;
     if (expr->op == EXPR_LOOKUP)
-        return expr_lookup(ir, expr->table, select_expr(selector, table_index(selector, expr)));
+        return expr_lookup(ir, expr->table, select_expr(selector, expr_cast(ir, TYPE_U32, expr->args[0])));
     Expr *args[MAX_EXPR_ARGS] = {0};
     for (int i = 0; i < expr->count; i++) args[i] = select_expr(selector, expr->args[i]);
     if (expr->text == BRANCH) return expr_select(ir, args[0], args[1], args[2]);
