@@ -32,14 +32,14 @@ static void branch_if(Writer *writer, const Expr *condition, bool wanted, int la
 
 // ---- Instructions ----
 
-static const Expr *address_base(const Expr *address) {
+static const Expr *base_of(const Expr *address) {
     return address->op == EXPR_ADD ? address->args[0] : address;
 }
 
 // Asking again prints nothing more.
 static Value operand_value(Writer *writer, const Operand *operand) {
     if (operand->role == OPERAND_VALUE) return value_of(writer, operand->expr);
-    return register_of(writer, operand->role == OPERAND_MEMORY ? address_base(operand->expr) : operand->expr);
+    return register_of(writer, operand->role == OPERAND_MEMORY ? base_of(operand->expr) : operand->expr);
 }
 
 static void put_operand(Writer *writer, const Operand *operand) {

@@ -110,6 +110,24 @@ static void a_run_time_index_is_reported_only_if_it_needs_memory(Context *contex
     }
 }
 
+static void rows_at_a_run_time_stride_share_a_base(Context *context) {
+    Program *program = program_new(context);
+    Ir *ir = program->ir;
+    Expr *row = expr_cast(ir, TYPE_I64, input(program, 0, TYPE_I8)), *stride = expr_cast(ir, TYPE_I64, input(program, 1, TYPE_I16));
+    for (int i = 0; i < INPUTS; i++) {
+        Expr *cell = var_new(ir, "cell", VAR_BOUND, TYPE_U64)->expr;
+        Expr *element = ix_plus(ir, ix_mul(ir, ix_plus(ir, row, i), stride), THREADS);
+        Operand address = {OPERAND_MEMORY, ix_add(ir, program->inputs, ix_times(ir, element, 8))};
+        add_instruction(program, "ld.global.b64 $, $", 2, (Operand[]){{OPERAND_WRITTEN, cell}, address});
+        output(program, cell);
+    }
+    uint64_t inputs[INPUTS * THREADS];
+    for (int i = 0; i < INPUTS * THREADS; i++) inputs[i] = (uint64_t)i << 16 | (i < THREADS ? 0xFF : THREADS);
+    const char *ptx = compile(program, "sm_80");
+    CHECK(!memcmp(run(program, ptx, inputs), inputs, sizeof inputs));
+    CHECK(occurrences(ptx, "mul.") == 1);
+}
+
 static void a_huge_loop_stays_a_loop(Context *context) {
     Program *program = program_new(context);
     output(program, enter_loop(program, expr_int(program->ir, 1 << 30), LOOP_UNROLLED));
@@ -357,6 +375,6 @@ static void random_programs_keep_their_meaning(Context *context) {
 
 int main(void) {
     const Test tests[] = {halves_are_worked_in_pairs, a_main_loop_has_no_moves, a_run_time_index_is_reported_only_if_it_needs_memory,
-                          a_huge_loop_stays_a_loop, names_stay_inert, random_programs_keep_their_meaning};
+                          rows_at_a_run_time_stride_share_a_base, a_huge_loop_stays_a_loop, names_stay_inert, random_programs_keep_their_meaning};
     return run_tests(tests, COUNT_OF(tests));
 }

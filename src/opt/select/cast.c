@@ -36,7 +36,21 @@ static Expr *rounded_to_odd(Selector *selector, Expr *value) {
     return expr_reinterpret(ir, TYPE_F32, bits);
 }
 
+// An integer that fits the mantissa is put there, under the exponent that makes the last place 1, and the leading bit
+// is subtracted. Unlike cvt, both steps run at full rate and on pairs: this is the inner loop of dequantising.
+static Expr *small_integer_to_half(Selector *selector, DType to, Expr *value) {
+    Ir *ir = selector->ir;
+    int64_t leading = to == TYPE_F16 ? 1024 : 128, least = value->min < 0 ? value->min : 0;
+    if (least <= -leading || value->max >= leading + least) return NULL;
+    Expr *digits = expr_cast(ir, TYPE_U16, ix_plus(ir, expr_cast(ir, TYPE_I32, value), -least));
+    Expr *exponent = expr_const(ir, TYPE_U16, (int64_t)dtype_encode(to, (double)leading));
+    return expr_binary(ir, EXPR_SUB, apply2(selector, to, "or.b16", digits, exponent),
+                       expr_const(ir, to, leading - least));
+}
+
 static Expr *integer_to_float(Selector *selector, DType to, Expr *value) {
+    Expr *small = is_half(to) ? small_integer_to_half(selector, to, value) : NULL;
+    if (small) return small;
     if (dtype_bits(to) < 32 && to != TYPE_F16) return expr_cast(selector->ir, to, rounded_to_odd(selector, value));
     if (dtype_bits(value->type) < 32) value = expr_cast(selector->ir, TYPE_I32, value);
     return convert(selector, "cvt.rn", to, value);

@@ -80,6 +80,9 @@ static Expr *paired(Selector *selector, DType type, const Expr *low, const Expr 
     if (!strcmp(text, "cvt.rn.f16.f32")) return apply2(selector, type, "cvt.rn.f16x2.f32", high->args[0], low->args[0]);
     if (!strcmp(text, "cvt.rn.bf16.f32"))
         return apply2(selector, type, "cvt.rn.bf16x2.f32", high->args[0], low->args[0]);
+    if (!strcmp(text, "or.b16") && is_half(low->type))
+        return apply2(selector, type, "or.b32", expr_pack(selector->ir, low->args[0], high->args[0]),
+                      expr_pack(selector->ir, low->args[1], high->args[1]));
     if (is_half(low->type) && is_half(low->args[0]->type) && ends_with(text, "f16"))
         return paired_arithmetic(selector, low, high);
     bool encodes = dtype_is_float(low->type) && low->type != TYPE_E2M1_UNPACKED && strstr(text, "x2.f32");

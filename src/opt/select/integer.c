@@ -56,6 +56,11 @@ static Expr *wide_product(Selector *selector, DType type, Expr *a, Expr *b, Expr
     return NULL;
 }
 
+Expr *multiply_add(Selector *selector, Expr *a, Expr *b, Expr *c) {
+    Expr *wide = wide_product(selector, c->type, a, b, c);
+    return wide ? wide : apply3(selector, c->type, with_type(selector, "mad.lo", c->type), a, b, c);
+}
+
 static Expr *expand_product(Selector *selector, Expr *expr) {
     Expr *a = expr->args[0], *b = expr->args[1];
     Expr *wide = wide_product(selector, expr->type, a, b, NULL);
@@ -89,8 +94,7 @@ static Expr *expand_sum(Selector *selector, Expr *expr) {
         if (!product) continue;
         Expr *a = product->args[0], *b = product->args[1], *rest = expr->args[1 - side];
         if (expr_is(b, dtype_wrap(b->type, -1))) return typed2(selector, "sub", rest, a);
-        Expr *wide = wide_product(selector, expr->type, a, b, rest);
-        return wide ? wide : apply3(selector, expr->type, with_type(selector, "mad.lo", expr->type), a, b, rest);
+        return multiply_add(selector, a, b, rest);
     }
     return from_table(selector, expr, expr->args);
 }

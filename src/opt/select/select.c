@@ -108,42 +108,11 @@ static Expr *select_expr(Selector *selector, Expr *expr) {
     return note->selected = selected;
 }
 
-// ---- Addresses ----
-
-// Whether a constant can move out of the cast, in an address of that many bits.
-static bool passes_offsets(const Expr *cast, int bits) {
-    DType from = cast->args[0]->type;
-    return dtype_bits(cast->type) == bits && (from == TYPE_I32 || dtype_bits(from) == bits);
-}
-
-// Takes the constant out of a sum, and out of the sums that it scales or widens.
-static Expr *without_offset(Ir *ir, Expr *sum, int bits, uint64_t scale, uint64_t *offset) {
-    if (!dtype_is_integer(sum->type)) return sum;
-    if (expr_is_const(sum)) {
-        *offset += scale * (uint64_t)sum->value.integer;
-        return expr_const(ir, sum->type, 0);
-    }
-    bool scales = sum->op == EXPR_MUL && expr_is_const(sum->args[1]);
-    if (sum->op != EXPR_ADD && !scales && !(sum->op == EXPR_CAST && passes_offsets(sum, bits))) return sum;
-    Expr *args[] = {sum->args[0], sum->args[sum->count - 1]};
-    if (scales) scale *= (uint64_t)args[1]->value.integer;
-    bool changed = false;
-    for (int i = 0; i < (sum->op == EXPR_ADD ? 2 : 1); i++) {
-        args[i] = without_offset(ir, args[i], bits, scale, offset);
-        changed |= args[i] != sum->args[i];
-    }
-    return changed ? expr_rebuild(ir, sum, args) : sum;
-}
-
 static Expr *select_address(Selector *selector, Expr *address) {
-    Ir *ir = selector->ir;
-    uint64_t wrapped = 0;
-    Expr *base = without_offset(ir, address, dtype_bits(address->type), 1, &wrapped);
-    int64_t offset = dtype_bits(address->type) == 64 ? (int64_t)wrapped : (int32_t)wrapped;
-    if (expr_is_const(base) || offset != (int32_t)offset) return select_expr(selector, address);
-    base = select_expr(selector, base);
-    if (!dtype_is_integer(base->type)) return select_expr(selector, address);
-    return by_constant(selector, EXPR_ADD, base, offset);
+    int32_t offset;
+    Expr *base = select_expr(selector, address_base(selector, address, &offset));
+    return dtype_is_integer(base->type) ? by_constant(selector, EXPR_ADD, base, offset)
+                                        : select_expr(selector, address);
 }
 
 // ---- Statements ----

@@ -36,6 +36,12 @@ Expr *expand_extract(Selector *selector, Expr *expr);      // (fields.c)
 Expr *encode_small_float(Selector *selector, DType type, Expr *value);
 Expr *decode_small_float(Selector *selector, Expr *value);
 
+// a * b + c, in c's type, as one instruction. (integer.c)
+Expr *multiply_add(Selector *selector, Expr *a, Expr *b, Expr *c);
+
+// What is left of an address without the constant that an instruction can add to it. (address.c)
+Expr *address_base(Selector *selector, Expr *address, int32_t *constant);
+
 // A field of a word, in 32 bits, extended as its type asks. (fields.c)
 Expr *field_in_word(Selector *selector, DType type, Expr *whole, int field);
 
