@@ -45,6 +45,17 @@ static void bind_hardware(Lowering *lowering) {
     lowering->shared = let->var->expr;
 }
 
+static bool has_barriers(const Kernel *kernel) {
+    vec_each (buffer, kernel->plan->shared)
+        if ((*buffer)->arrivals) return true;
+    return false;
+}
+
+// A block may reach a peer only once that has started and initialised its barriers.
+static bool meets_peers_at_start(const Lowering *lowering) {
+    return kernel_cluster_size(lowering->kernel) > 1 && (has_barriers(lowering->kernel) || lowering->reaches_peers);
+}
+
 static void initialize_barriers(Lowering *lowering) {
     Ir *ir = lowering->ir;
     const Kernel *kernel = lowering->kernel;
@@ -52,21 +63,34 @@ static void initialize_barriers(Lowering *lowering) {
     lowering->out = &initializing;
     vec_each (argument, lowering->entry->arguments)
         if (argument->kind == ARGUMENT_TENSOR_MAP) emit(lowering, "prefetch.tensormap %m", argument->var->expr);
-    int prefetches = initializing.count;
     vec_each (buffer, kernel->plan->shared)
         for (int i = 0; (*buffer)->arrivals && i < buffer_elements(*buffer); i++)
             emit(lowering, "mbarrier.init.shared.b64 %m, %d",
                  address_in(lowering, *buffer, expr_int(ir, INT64_C(8) * i)), (*buffer)->arrivals[i]);
-    bool has_barriers = initializing.count > prefetches, has_peers = kernel_cluster_size(kernel) > 1;
-    if (has_barriers && lowering->target->has_tma)
-        emit(lowering, has_peers ? "fence.mbarrier_init.release.cluster" : "fence.proxy.async.shared::cta");
+    if (has_barriers(kernel) && lowering->target->has_tma) emit(lowering, "fence.mbarrier_init.release.cluster");
     lowering->out = &lowering->opening;
     if (initializing.count)
         block_if(ir, lowering->out, kernel->at, ix_is(ir, lowering->thread, 0))->body = initializing;
-    if (has_peers && (has_barriers || lowering->reaches_peers))
-        emit_cluster_barrier(lowering, has_barriers);
-    else if (has_barriers)
+    if (meets_peers_at_start(lowering))
+        emit(lowering, "barrier.cluster.arrive.relaxed");
+    else if (has_barriers(kernel))
         emit(lowering, "bar.sync 0");
+}
+
+static bool may_involve_peers(const Stmt *stmt) {
+    if (stmt->kind == STMT_COPY) return !stmt->body.count || stmt->copy.peer;
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->has_peers;
+    return stmt->kind == STMT_CALL || stmt->kind == STMT_GEMM || stmt->kind == STMT_RETURN;
+}
+
+// The wait for the peers comes as late as it can, so that the first loads are on their way meanwhile.
+static void lower_body(Lowering *lowering) {
+    Block body = lowering->kernel->body;
+    int alone = 0;
+    while (alone < body.count && !stmt_contains(body.items[alone], may_involve_peers)) alone++;
+    lower_block(lowering, (Block){body.items, alone, alone});
+    if (meets_peers_at_start(lowering)) emit(lowering, "barrier.cluster.wait");
+    if (alone < body.count) lower_block(lowering, (Block){body.items + alone, body.count - alone, 0});
 }
 
 static void note_users_barrier(Stmt *stmt, void *data) {
@@ -105,7 +129,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
                          module,          entry,   .out = &body, .frame = &top,       .top = &top};
     block_visit(kernel->body, note_users_barrier, &lowering);
     bind_hardware(&lowering);
-    lower_block(&lowering, kernel->body);
+    lower_body(&lowering);
     initialize_barriers(&lowering);
     entry->body = lowering.opening;
     block_append(compilation->ir, &entry->body, body);

@@ -81,7 +81,7 @@ static void lower_for(Lowering *lowering, const Stmt *stmt) {
 
 static void lower_compound(Lowering *lowering, const Stmt *stmt) {
     if (lowering->loop) lowering->loop->depth++;
-    lowering->loops += stmt->kind != STMT_IF;
+
     if (stmt->kind == STMT_IF) {
         lower_branch(lowering, branch_condition(lowering, stmt), stmt->body, stmt->otherwise);
     } else if (stmt->kind == STMT_FOREVER) {
@@ -94,7 +94,7 @@ static void lower_compound(Lowering *lowering, const Stmt *stmt) {
     } else {
         lower_for(lowering, stmt);
     }
-    lowering->loops -= stmt->kind != STMT_IF;
+
     if (lowering->loop) lowering->loop->depth--;
 }
 

@@ -78,7 +78,7 @@ typedef struct {
     const Stmt *copy; // whose loop that is in, or NULL
     Frame *frame, *top;
     Unfolding *loop;
-    int loops;  // around the statement
+
     Map loaded; // the statement's loads so far
     bool pins;  // a value read from a register is bound to a variable, so that sums of it compare equal
 
@@ -202,6 +202,7 @@ void lower_extern(Lowering *lowering, const Stmt *stmt);        // extern.c
 
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
 void emit_crew_barrier(Lowering *lowering);
+void emit_wait(Lowering *lowering, Expr *barrier, Expr *parity, bool acquires_from_peers);
 void emit_cluster_barrier(Lowering *lowering, bool orders_memory);
 
 // The 64-bit descriptor of the tile that starts at these indices. (mma.c)

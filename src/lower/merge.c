@@ -74,7 +74,6 @@ static void publish(const Merge *merge, Expr *number) {
     Ir *ir = lowering->ir;
     Expr *cell = first_cell(merge, number), *peer = merge->worker.along[AXIS_CLUSTER];
     int64_t place = 1;
-    bool has_peers = false;
     Block *outer = lowering->out;
     vec_each (digit, merge->plan->across) {
         Expr *own = ix_digit(ir, merge->worker.along[digit->axis], digit->stride, digit->extent), *other;
@@ -83,13 +82,17 @@ static void publish(const Merge *merge, Expr *number) {
         if (digit->axis != AXIS_CLUSTER) continue;
         enter_for(lowering, "peer", expr_int(ir, digit->extent), LOOP_UNROLLED, &other);
         peer = ix_add(ir, peer, ix_times(ir, ix_sub(ir, other, own), digit->stride));
-        has_peers = true;
     }
     Reach *reach = reach_offsets(lowering, merge->plan->workspace, cell, 1);
-    if (has_peers) reach->peer = peer;
-    store_memory(
-        lowering, reach,
-        same_in_all(lowering, expr_cast(ir, reach->buffer->type, register_value(lowering, merge->registers, number))));
+    Expr *part = expr_cast(ir, reach->buffer->type, register_value(lowering, merge->registers, number));
+    if (merge->plan->has_peers) reach->peer = peer;
+    if (merge->plan->landed)
+        emit(lowering, "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b%d %m, %r, %m",
+             dtype_bits(part->type),
+             in_peer(lowering, address_in(lowering, reach->buffer, byte_offset(lowering, reach->buffer, cell)), peer),
+             part, in_peer(lowering, lower_place(lowering, merge->plan->landed).address, peer));
+    else
+        store_memory(lowering, reach, same_in_all(lowering, part));
     leave(lowering, outer);
 }
 
@@ -114,6 +117,14 @@ static void for_each_register(const Merge *merge, Expr *condition, void (*step)(
     leave(merge->lowering, outer);
 }
 
+static void await_parts(Lowering *lowering, const ReducePlan *plan) {
+    Expr *barrier = lower_place(lowering, plan->landed).address;
+    Block *outer = enter_if(lowering, ix_is(lowering->ir, lowering->thread, 0));
+    emit(lowering, "mbarrier.arrive.expect_tx.shared.b64 _, %m, %d", barrier, (int)shared_bytes_of(plan->workspace));
+    leave(lowering, outer);
+    emit_wait(lowering, barrier, expr_int(lowering->ir, 0), false);
+}
+
 void lower_merge(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     Buffer *partial = stmt->reduce.source.buffer;
@@ -131,13 +142,12 @@ void lower_merge(Lowering *lowering, const Stmt *stmt) {
     if (plan->shuffle_mask) for_each_register(&merge, holds, merge_in_warp);
     if (!plan->workspace) return;
 
-    bool has_peers = false;
-    vec_each (digit, plan->across) has_peers |= digit->axis == AXIS_CLUSTER;
-    if (has_peers)
-        emit_cluster_barrier(lowering, lowering->loops > 0); // they have started, and read the last trip's cells
+    if (plan->has_peers && !plan->landed) emit_cluster_barrier(lowering, true); // they have read the last trip's cells
     Expr *speaks = ix_is(ir, ix_binary(ir, EXPR_AND, thread, expr_int(ir, plan->shuffle_mask)), 0);
     for_each_register(&merge, ix_and(ir, holds, speaks), publish);
-    if (has_peers)
+    if (plan->landed)
+        await_parts(lowering, plan);
+    else if (plan->has_peers)
         emit_cluster_barrier(lowering, true);
     else
         emit_crew_barrier(lowering);

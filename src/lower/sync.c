@@ -42,12 +42,15 @@ static Expr *barrier(Lowering *lowering) {
     return lower_place(lowering, lowering->stmt->call.args.items[0]).address;
 }
 
+void emit_wait(Lowering *lowering, Expr *barrier, Expr *parity, bool acquires_from_peers) {
+    const char *test = lowering->target->has_tma ? "try_wait" : "test_wait";
+    emit(lowering, "{ .reg .pred done; again: mbarrier.%s.parity%s.shared.b64 done, %m, %v; @!done bra again; }", test,
+         acquires_from_peers ? ".acquire.cluster" : "", barrier, ix_mod(lowering->ir, parity, 2));
+}
+
 static void wait_for_phase(Lowering *lowering, const Stmt *stmt) {
-    const char *test = !lowering->target->has_tma                          ? "test_wait.parity"
-                       : stmt->call.args.items[0]->buffer->cluster_visible ? "try_wait.parity.acquire.cluster"
-                                                                           : "try_wait.parity";
-    emit(lowering, "{ .reg .pred done; again: mbarrier.%s.shared.b64 done, %m, %v; @!done bra again; }", test,
-         barrier(lowering), ix_mod(lowering->ir, argument(lowering, 1), 2));
+    bool has_peers = stmt->call.args.items[0]->buffer->cluster_visible && lowering->target->has_tma;
+    emit_wait(lowering, barrier(lowering), argument(lowering, 1), has_peers);
 }
 
 static void arrive(Lowering *lowering, const Stmt *stmt) {

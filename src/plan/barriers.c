@@ -89,11 +89,12 @@ static Pending waited_for(Inserter *inserter, Pending pending) {
 }
 
 static bool is_barrier(const Stmt *stmt) {
-    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace != NULL;
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace && !stmt->reduce.plan->landed;
     if (is_call(stmt, CALL_SYNC_WARP))
         return stmt->crew.first / WARP == (stmt->crew.first + stmt->crew.count - 1) / WARP;
     return (is_call(stmt, CALL_SYNC_THREADS) &&
-            (!stmt->call.args.count || expr_is(stmt->call.args.items[1], stmt->crew.count))) ||
+            (!stmt->call.args.count || (stmt->call.args.count == 2 && expr_is_const(stmt->call.args.items[0]) &&
+                                        expr_is(stmt->call.args.items[1], stmt->crew.count)))) ||
            is_call(stmt, CALL_SYNC_CLUSTER) || is_call(stmt, CALL_SYNC_GRID) || is_call(stmt, CALL_SYNC_COUNT);
 }
 

@@ -67,8 +67,10 @@ void channel_issue(const Channel *channel, Stmt *load, Block *out) {
 
 void channel_receive(Channel *channel, Block block, Block *at_load, Block *before_use) {
     const Load *first = channel->loads.items[0];
-    advance(channel, &channel->consumer, at_load);
-    add_wait(channel, before_use, channel->full, &channel->consumer);
+    advance(channel, &channel->consumer, &channel->taking);
+    block_append(channel->planner->ir, at_load, channel->taking);
+    add_wait(channel, &channel->taking, channel->full, &channel->consumer);
+    add_stmt(channel->planner, before_use, vec_last(channel->taking));
     for (int i = 0; i < channel->rings.count; i++)
         for (int use = first->first_use; use <= first->last_use; use++)
             use_stage(channel->planner, block.items[use], channel->targets.items[i], channel->rings.items[i],
@@ -116,12 +118,13 @@ static void release_previous(const Channel *channel, Block *out, Expr *condition
     add_arrival(channel, block, let->var->expr);
 }
 
-void channel_release(const Channel *channel, Block block, Block *after_use, Block *after_parent) {
+void channel_release(Channel *channel, Block block, Block *after_use, Block *after_parent) {
     Planner *planner = channel->planner;
     Ir *ir = planner->ir;
     if (!channel->empty) return;
     if (!can_stay_in_flight(channel, block)) {
-        add_arrival(channel, after_use, channel->consumer.stage);
+        add_arrival(channel, &channel->giving, channel->consumer.stage);
+        block_append(ir, after_use, channel->giving);
         return;
     }
     Stmt *gemm = vec_last(block);

@@ -19,7 +19,10 @@ typedef struct {
     int blocks;           // that must all be done with a stage before it is filled again
     Buffer *full, *empty; // `empty` is NULL if it is filled only once
     Cursor producer, consumer;
+    Block taking, giving; // the consumers' statements
 } Channel;
+
+typedef Vec(Channel *) Channels;
 
 // `repeats` says that the whole kernel runs more than once. The producer's counters start in `producer_opening`.
 Channel *new_channel(Planner *planner, Loads loads, bool repeats, Block *producer_opening);
@@ -32,6 +35,9 @@ void channel_issue(const Channel *channel, Stmt *load, Block *out);
 void channel_receive(Channel *channel, Block block, Block *at_load, Block *before_use);
 
 // They give it back after its last use, or a trip later if that is a wgmma that can stay in flight.
-void channel_release(const Channel *channel, Block block, Block *after_use, Block *after_parent);
+void channel_release(Channel *channel, Block block, Block *after_use, Block *after_parent);
+
+// Rotates the consumers' loops that have two products. Each consumer has that many registers. (overlap.c)
+void overlap_products(Planner *planner, Block *block, Channels channels, int registers);
 
 #endif

@@ -113,6 +113,8 @@ typedef struct ReducePlan {
     Vec(Digit) across; // the thread and cluster digits that go through shared memory
     Buffer *workspace; // [keepers, registers, parties], or NULL
     int64_t parties;
+    bool has_peers; // some of those digits are cluster digits
+    Expr *landed;   // a barrier that counts the parts' bytes, for a merge with peers that runs only once; else NULL
 } ReducePlan;
 
 typedef struct {

@@ -14,6 +14,7 @@ static const struct {
     {"fragments", plan_fragments},
     {"conversions", plan_conversions},
     {"merges", plan_merges},
+    {"masks", plan_masks},
     {"epilogues", plan_staged_stores},
     {"banks", plan_shared_layouts},
     {"copies", plan_copies},
@@ -45,12 +46,31 @@ static bool sets_registers(const Stmt *stmt) {
     return is_call(stmt, CALL_SET_REGISTERS);
 }
 
+static const Layout *moved_to_crew(Planner *planner, const Layout *layout, Crew crew) {
+    if (!layout || layout->origin[AXIS_THREAD] || !crew.first || layout_span(layout, AXIS_THREAD) > crew.count)
+        return layout;
+    Layout *moved = duplicate(planner->context, layout, sizeof *layout);
+    moved->origin[AXIS_THREAD] = crew.first;
+    return moved;
+}
+
+// The user's layouts count threads from the first of those that use them.
+static void place_in_crew(Planner *planner, const Use *use) {
+    Crew crew = use->stmt->crew;
+    if (use->buffer->space == SPACE_FRAGMENT && !planner->kernel->mesh.count)
+        use->buffer->layout = moved_to_crew(planner, use->buffer->layout, crew);
+    if (use->loop) use->loop->parallel.layout = moved_to_crew(planner, use->loop->parallel.layout, use->loop->crew);
+    if (use->stmt->kind == STMT_COPY)
+        use->stmt->copy.loop_layout = moved_to_crew(planner, use->stmt->copy.loop_layout, crew);
+}
+
 // Gathers what holds for the whole kernel: which tensors it reads and writes, and the user's layouts.
 static void survey(Planner *planner) {
     const Kernel *kernel = planner->kernel;
     if (kernel_cluster_size(kernel) > 1 && !planner->target->has_tma)
         fail(planner->context, kernel->at, "clusters need sm_90a or later, and the target is %s",
              planner->target->name);
+    mark_crews(planner);
     planner->by_hand = block_contains(kernel->body, synchronizes_by_hand);
     planner->plan->cooperative = block_contains(kernel->body, is_grid_barrier);
     planner->plan->min_blocks = kernel->min_blocks ? kernel->min_blocks : block_contains(kernel->body, sets_registers);
@@ -69,6 +89,7 @@ static void survey(Planner *planner) {
         }
         plan->is_output |= use->writes;
         if (use->buffer->layout && !plan->governor) set_layout(planner, use->buffer, use->buffer->layout, "annotated");
+        place_in_crew(planner, use);
     }
     vec_each (use, uses)
         for (int i = 0; use->buffer->space == SPACE_GLOBAL && i < tensors.count; i++) {

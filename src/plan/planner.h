@@ -127,6 +127,7 @@ void plan_gemms(Planner *planner);          // gemm.c, mma_sync.c, wgmma.c
 void plan_fragments(Planner *planner);      // infer.c, spread.c
 void plan_conversions(Planner *planner);    // convert.c
 void plan_merges(Planner *planner);         // reduce.c
+void plan_masks(Planner *planner);          // masks.c
 void plan_staged_stores(Planner *planner);  // epilogue.c
 void plan_shared_layouts(Planner *planner); // banks.c
 void plan_copies(Planner *planner);         // copy.c, tma.c

@@ -119,6 +119,7 @@ static void add_tier(Planner *planner, const Stmt *stmt, const Layout *layout, D
     if (digit.extent == 1) return;
     vec_push(planner->context, &plan->across, digit);
     plan->parties *= digit.extent;
+    plan->has_peers |= digit.axis == AXIS_CLUSTER;
 }
 
 static void describe_merge(Planner *planner, const Stmt *stmt) {
@@ -156,4 +157,11 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
 
 void plan_merges(Planner *planner) {
     replace_each(planner, &planner->kernel->body, plan_merge);
+    vec_each (each, planner->kernel->body) {
+        const Stmt *stmt = *each;
+        ReducePlan *plan = stmt->kind == STMT_REDUCE ? stmt->reduce.plan : NULL;
+        if (!plan || !plan->has_peers || dtype_bits(plan->workspace->type) < 32) continue;
+        Expr *zero = expr_int(planner->ir, 0);
+        plan->landed = expr_address(planner->ir, new_barriers(planner, stmt->at, "parts_landed", 1, 1), &zero);
+    }
 }

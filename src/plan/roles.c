@@ -14,6 +14,7 @@ typedef struct {
     Map loads;
     const GridPlan *grid;
     Block producer_opening;
+    Channels channels;
     bool is_tainted;
 } Splitter;
 
@@ -56,6 +57,7 @@ static Channel *open_channel(Splitter *splitter, Block block, int at, Map *chann
     }
     Channel *channel = new_channel(planner, loads, splitter->grid->persistent, &splitter->producer_opening);
     vec_each (load, loads) map_put(planner->context, channels, (*load)->stmt, channel);
+    vec_push(planner->context, &splitter->channels, channel);
     return channel;
 }
 
@@ -77,7 +79,7 @@ static Block split_block(Splitter *splitter, Block *block, Block *after_parent) 
     Block *before = NEW_ARRAY(planner->context, Block, block->count + 1),
           *after = NEW_ARRAY(planner->context, Block, block->count + 1);
     Map channels = {0};
-    Vec(Channel *) opened = {0};
+    Channels opened = {0};
     for (int i = 0; i < block->count; i++) {
         Stmt *stmt = block->items[i];
         const Load *load = map_get(&splitter->loads, stmt);
@@ -168,10 +170,7 @@ static Budget plan_budget(Planner *planner, Loads loads) {
 
 static bool needs_every_thread_of_block(const Stmt *stmt) {
     if (stmt->kind == STMT_COPY) return stmt->copy.peer != NULL;
-    if (stmt->kind == STMT_REDUCE) {
-        vec_each (digit, stmt->reduce.plan->across)
-            if (digit->axis == AXIS_CLUSTER) return true;
-    }
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->has_peers;
     return stmt->kind == STMT_RETURN ||
            (stmt->kind == STMT_CALL && stmt->call.callee >= CALL_SYNC_CLUSTER && stmt->call.callee <= CALL_SYNC_GRID);
 }
@@ -204,6 +203,10 @@ static void add_roles(Splitter *splitter, Budget budget, bool multicasts) {
     issuing = rewrite_block(&(Rewriter){.ir = ir}, issuing);
 
     planner->plan->threads = kernel->threads + budget.threads;
+    if (!planner->options->disable_overlap)
+        overlap_products(planner, &kernel->body, splitter->channels,
+                         budget.consumer_registers ? budget.consumer_registers
+                                                   : register_limit(planner->plan->threads));
     Expr *thread = (planner->plan->hardware_thread =
                         var_in_range(ir, "thread", VAR_THREAD, TYPE_I32, 0, planner->plan->threads - 1, 1))
                        ->expr;
@@ -217,8 +220,8 @@ static void add_roles(Splitter *splitter, Budget budget, bool multicasts) {
     block_append(ir, &roles->body, in_user_blocks(planner, splitter->grid, kernel->body));
     block_if(ir, &roles->otherwise, kernel->at, ix_below(ir, thread, kernel->threads + WARP))->body = issuing;
     if (multicasts) { // no block may leave while a peer can still arrive on its barriers
-        add_call(planner, &roles->body, kernel->at, CALL_SYNC_CLUSTER, NULL, NULL);
-        add_call(planner, &roles->otherwise, kernel->at, CALL_SYNC_CLUSTER, NULL, NULL);
+        add_farewell(planner, &roles->body);
+        add_farewell(planner, &roles->otherwise);
     }
     kernel->body = body;
 }

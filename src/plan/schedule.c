@@ -95,6 +95,11 @@ static bool sends_multicast(const Stmt *stmt) {
     return uses_copy_engine(stmt) && stmt->copy.cluster_mask && stmt->copy.plan->scheduled;
 }
 
+void add_farewell(Planner *planner, Block *block) {
+    add_call(planner, block, planner->kernel->at, CALL_CLUSTER_ARRIVE, expr_bool(planner->ir, true), NULL);
+    add_call(planner, block, planner->kernel->at, CALL_CLUSTER_WAIT, NULL, NULL);
+}
+
 static bool is_return(const Stmt *stmt) {
     return stmt->kind == STMT_RETURN;
 }
@@ -117,8 +122,7 @@ void plan_schedule(Planner *planner) {
     block_visit(kernel->body, drop_loop, planner);
     if (!planner->specialized && block_contains(kernel->body, sends_multicast) &&
         !block_contains(kernel->body, is_return))
-        add_call(planner, &kernel->body, kernel->at, CALL_SYNC_CLUSTER, NULL,
-                 NULL); // the sender outlasts its data's journey
+        add_farewell(planner, &kernel->body); // the sender outlasts its data's journey
     block_append(planner->ir, &planner->opening, kernel->body);
     kernel->body = planner->opening;
 }

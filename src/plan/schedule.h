@@ -56,4 +56,7 @@ bool specialize(Planner *planner, GridPlan *grid);
 
 void prefetch_loops(Planner *planner);
 
+// A cluster barrier that orders no memory, and only keeps each block until its peers are done with it.
+void add_farewell(Planner *planner, Block *block);
+
 #endif

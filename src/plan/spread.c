@@ -3,6 +3,7 @@
 #include "ir/linear.h"
 #include "layout/transport.h"
 #include "plan/planner.h"
+#include "target/mma.h"
 
 enum { VECTOR_BITS = 128, LINE_BITS = 1024, LONGEST_BOUND = 1 << 14 };
 
@@ -171,6 +172,22 @@ static void narrow_vectors(Search *search, const int64_t *shape, int threads) {
     }
 }
 
+// Between two shared buffers, ldmatrix and stmatrix turn 16-bit tiles for nothing, given an accumulator's layout.
+static const Layout *turning_layout(Planner *planner, Stmt *loop, const int64_t *shape, const Search *search) {
+    if (search->crossing < 0 || search->bits != 16 || search->rank != 2 || search->vector[0] < 8 ||
+        search->vector[1] < 8 || shape[0] % MMA_M || shape[1] % MMA_M || !crew_is_aligned(loop->crew, WARP) ||
+        !planner->target->has_tma)
+        return NULL;
+    Uses uses = stmt_uses(planner, loop);
+    vec_each (use, uses)
+        if (use->buffer->space != SPACE_SHARED) return NULL;
+    int warps = loop->crew.count / WARP, rows = (int)gcd64(warps, shape[0] / MMA_M),
+        columns = (int)gcd64(warps / rows, shape[1] / MMA_M);
+    MmaGrid grid = {
+        loop->crew.first, 1, rows, columns, (int)(shape[0] / MMA_M / rows), (int)(shape[1] / MMA_N / columns)};
+    return mma_layout_c(planner->context, grid, shape[0], shape[1]);
+}
+
 const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate) {
     Context *context = planner->context;
     int rank = loop->parallel.rank, threads = loop->crew.count;
@@ -180,6 +197,8 @@ const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bo
         search.vector[dim] = 1;
     }
     choose_vectors(planner, loop, &search);
+    const Layout *turning = turning_layout(planner, loop, shape, &search);
+    if (turning) return turning;
     if (!loop->parallel.coalesced_width) narrow_vectors(&search, shape, threads);
     for (int dim = 0; dim < rank; dim++) search.units[dim] = min64(ceil_div(shape[dim], search.vector[dim]), 1 << 24);
     search_from(&search, 0, threads);

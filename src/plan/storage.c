@@ -74,7 +74,7 @@ static bool is_unbounded(const Planner *planner, const Use *use) {
     bool is_users = stmt->kind == STMT_COPY ? stmt->copy.mode != COPY_PLAIN && !stmt->copy.plan->scheduled : false;
     bool is_in_role = planner->by_hand && stmt->crew.count < planner->kernel->threads;
     return is_users || is_in_role || use->escapes || planner->options->disable_shared_reuse ||
-           (stmt->kind == STMT_REDUCE && kernel_cluster_size(planner->kernel) > 1);
+           (stmt->kind == STMT_REDUCE && stmt->reduce.plan->has_peers);
 }
 
 // A load's target is in use until the wait for it, even if nothing reads what it brings.
@@ -100,6 +100,7 @@ static void time_block(Timeline *timeline, Block block) {
         int start = ++timeline->clock;
         stmt_each_expr(stmt, touch_barriers, timeline);
         follow_loads(timeline, stmt);
+        if (stmt->kind == STMT_REDUCE && stmt->reduce.plan->landed) touch_barrier(stmt->reduce.plan->landed, timeline);
         if (!is_tile_operation(stmt)) {
             time_block(timeline, stmt->body);
             time_block(timeline, stmt->otherwise);
