@@ -40,7 +40,7 @@ PyObject *launcher_shapes(Launcher *self, PyObject *arguments);
 PyObject *launcher_adopt(Launcher *self, PyObject *arguments);
 PyObject *describe_dlpack(PyObject *module, PyObject *capsule);
 
-// False, with no exception, for anything but a GPU tensor of a dtype that kernels have.
+// False, with no exception, for anything but a GPU tensor with dimensions and a dtype that kernels have.
 bool exchange_read(const ExchangeApi *exchange, PyObject *object, tilecc_argument *tensor);
 bool exchange_stream(const ExchangeApi *exchange, int device, void **stream);
 

@@ -68,7 +68,7 @@ bool exchange_read(const ExchangeApi *exchange, PyObject *object, tilecc_argumen
         PyErr_Clear();
         return false;
     }
-    if (found.device_type != DL_CUDA || found.rank > TILECC_MAX_RANK) return false;
+    if (found.device_type != DL_CUDA || found.rank < 1 || found.rank > TILECC_MAX_RANK) return false;
     convert(&found, found.device_id, tensor);
     return tensor->dtype;
 }

@@ -126,6 +126,10 @@ class Kernel:
     def __class_getitem__(cls, _: object) -> type[Kernel]:
         return cls
 
+    def __deepcopy__(self, _: object) -> Kernel:
+        """Copies of a model share its kernels."""
+        return self
+
     def __repr__(self) -> str:
         return f"<tilecc kernel {self.name} for {self.target}>"
 

@@ -46,25 +46,28 @@ PassConfigKey: Any = enum.Enum("PassConfigKey", _KEYS, type=str, module=__name__
 
 
 class Environment:
-    """`tilelang.env`. Compiling is too quick to need TileLang's cache, so its switch is only remembered."""
+    """`tilelang.env`. Its cache stands for our disk cache of machine code."""
 
     def __init__(self) -> None:
-        self._cache_enabled = True
+        self._cache_size = ""
         self.CUDA_HOME = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or ""
         self.ROCM_HOME = ""
         self.TILELANG_CACHE_DIR = os.environ.get("TILELANG_CACHE_DIR", os.path.expanduser("~/.tilelang/cache"))
 
     def enable_cache(self) -> None:
-        """Remembers that the cache is wanted."""
-        self._cache_enabled = True
+        """Gives the disk cache back the size that it had."""
+        if not self.is_cache_enabled():
+            os.environ["TILECC_CACHE_MB"] = self._cache_size
 
     def disable_cache(self) -> None:
-        """Remembers that it is not."""
-        self._cache_enabled = False
+        """Neither machine code nor a tuner's findings are read from disk or kept there from now on."""
+        if self.is_cache_enabled():
+            self._cache_size = os.environ.get("TILECC_CACHE_MB", "")
+        os.environ["TILECC_CACHE_MB"] = "0"
 
     def is_cache_enabled(self) -> bool:
-        """Which was said last."""
-        return self._cache_enabled
+        """Whether the disk cache is in use."""
+        return os.environ.get("TILECC_CACHE_MB") != "0"
 
 
 env = Environment()
@@ -72,7 +75,7 @@ enable_cache, disable_cache, is_cache_enabled = env.enable_cache, env.disable_ca
 
 
 def clear_cache() -> None:
-    """There is no cache of compiled kernels on disk to clear."""
+    """Does nothing: the disk cache is keyed on the code itself, and limits its own size."""
 
 
 def set_log_level(level: int | str) -> None:

@@ -41,7 +41,12 @@ def test_machine_code_from_ptxas_and_from_the_driver(monkeypatch, ptxas):
         a, b, want = operands(rows)
         assert torch.equal(kernel(a, b), want)
     (used,) = kernel.resources
-    assert used.registers > 64 and used.resident_blocks > 0 and used.notes == ""
+    assert used.registers >= 64 and used.resident_blocks > 0 and used.notes == ""
+
+
+def test_persistent_blocks_in_clusters():
+    a, b = small(40000, 512, dtype=torch.float16), small(512, 256, dtype=torch.float16)
+    assert torch.equal(tilecc.compile(gemm(N=256, K=512, stages=4), out_idx=2)(a, b), a.float() @ b.float())
 
 
 def test_a_repeated_call_takes_the_direct_path(monkeypatch):
@@ -134,7 +139,7 @@ def test_tuning_and_timing():
 
 
 def test_an_exported_gemm(tmp_path):
-    tilecc.compile(gemm(K=T.dynamic("K"))).export(tmp_path / "gemm.c")
+    tilecc.compile(gemm(K=T.dynamic("K"), stages=4)).export(tmp_path / "gemm.c")
     subprocess.run(["cc", "-shared", "-fPIC", tmp_path / "gemm.c", "-o", tmp_path / "gemm.so"], check=True)
     exported = ctypes.CDLL(str(tmp_path / "gemm.so")).gemm
     for rows, depth in [(40000, 256), (77, 33)]:

@@ -38,7 +38,8 @@ def scale(dtype="float32"):
     return scale
 
 
-def gemm(M=None, N=128, K=128):
+def gemm(M=None, N=128, K=128, stages=2):
+    """With 4 stages a block fills a multiprocessor, and so persists."""
     M = T.dynamic("M") if M is None else M
 
     @T.prim_func
@@ -48,7 +49,7 @@ def gemm(M=None, N=128, K=128):
             b = T.alloc_shared((64, 128), "float16")
             c = T.alloc_fragment((128, 128), "float32")
             T.clear(c)
-            for k in T.Pipelined(T.ceildiv(K, 64), num_stages=2):
+            for k in T.Pipelined(T.ceildiv(K, 64), num_stages=stages):
                 T.copy(A[y * 128, k * 64], a)
                 T.copy(B[k * 64, x * 128], b)
                 T.gemm(a, b, c)

@@ -149,12 +149,15 @@ def test_tensor_maps_are_encoded_only_when_they_change():
     assert calls("encode")
 
 
-def test_a_persistent_kernel_gets_no_more_blocks_than_are_resident():
-    kernel = tilecc.compile(gemm(N=256), out_idx=2)
-    a, b = small(700, 128, dtype="float16"), small(128, 256, dtype="float16")
+@pytest.mark.parametrize(
+    "columns, rows, launched",
+    [(128, 800, "blocks=5 cluster=1"), (128, 200, "blocks=2 cluster=1"), (256, 700, "blocks=4 cluster=2")],
+)
+def test_a_persistent_kernel_gets_the_whole_clusters_that_are_resident(columns, rows, launched):
+    kernel = tilecc.compile(gemm(N=columns, K=512, stages=4), out_idx=2)
+    a, b = small(rows, 512, dtype="float16"), small(512, columns, dtype="float16")
     same(kernel(OnGpu(a), OnGpu(b)).host, product(a, b))
-    blocks, cluster = map(int, re.search(r"blocks=(\d+) cluster=(\d+)", calls("launch")[0]).groups())
-    assert blocks in (12, 5 // cluster * cluster)
+    assert launched in calls("launch")[0]
 
 
 def test_clusters():

@@ -249,6 +249,13 @@ def test_a_misaligned_operand_does_without_its_tensor_map():
     assert second < first
 
 
+def test_persistent_blocks_go_round_their_loop():
+    kernel = tilecc.compile(gemm(N=256, K=512, stages=4), target="sm_90a", out_idx=2)
+    a, b = aligned(small(900, 512, dtype="float16")), aligned(small(512, 256, dtype="float16"))
+    assert "blocks persist" in kernel.explain()
+    same(kernel(a, b), product(a, b))
+
+
 def test_a_workspace_joins_two_launches():
     x = distinct(70)
     same(tilecc.compile(reverse_in_two_steps(), out_idx=1)(x), 2 * x[::-1])

@@ -78,6 +78,16 @@ def test_without_a_cache_it_only_takes_longer(cache, monkeypatch, variable, valu
     assert not cache.files()
 
 
+def test_tilelangs_switch_turns_it_off_and_on(cache, monkeypatch):
+    monkeypatch.setenv("TILECC_CACHE_MB", "7")
+    kernel = tilecc.compile(add())
+    cache.runs_after(kernel)
+    tilecc.settings.disable_cache()
+    assert cache.runs_after(kernel) == 2
+    tilecc.settings.enable_cache()
+    assert cache.runs_after(kernel) == 2 and os.environ["TILECC_CACHE_MB"] == "7"
+
+
 def test_the_least_recently_used_make_room(cache, monkeypatch):
     monkeypatch.setenv("TILECC_CACHE_MB", "1")
     _native.cache_store("kept", "k")

@@ -62,7 +62,7 @@ def test_an_exported_gemm_takes_any_size_and_alignment(run_exported):
             same(c, product(a, b))
         assert call("gemm", a, b, c, -1, 64) == call("gemm", None, b, c, 8, 64) == 1
     """
-    header = run_exported("gemm", gemm(K=T.dynamic("K")), script)
+    header = run_exported("gemm", gemm(K=T.dynamic("K"), stages=4), script)
     assert "int gemm(const void *A, const void *B, float *C, int32_t M, int32_t K, void *stream);" in header
 
 
