@@ -52,21 +52,39 @@ void sampler_set(Sampler *sampler, Expr *leaf, int64_t value) {
     assign(column, value);
 }
 
-static int64_t sample_value(const Expr *leaf, int sample) {
+static int64_t sample_value(const Expr *leaf, int sample, bool extreme) {
     bool is_size = leaf->op == EXPR_VAR && leaf->var->kind == VAR_SYMBOL;
     int64_t unit = max64(leaf->divisor, 1), least = round_up(max64(leaf->min, 0), unit);
     int64_t wanted = is_size ? round_up(sample ? 4099 : 75, unit) : sample ? least + 5 * unit : least;
-    if (sample && !is_size && leaf->max - least < 1 << 20) wanted = leaf->max;
+    if (extreme && !is_size && leaf->max - least < 1 << 20) wanted = leaf->max;
     return floor_div(min64(wanted, leaf->max), unit) * unit;
 }
 
-bool sampler_choose(Sampler *sampler, int sample) {
+static bool choose_leaves(Sampler *sampler, int sample, bool extreme) {
     bool any = false;
     vec_each (column, sampler->order) {
         if (!(*column)->is_leaf || (*column)->is_set) continue;
-        assign(*column, sample_value((*column)->expr, sample));
+        assign(*column, sample_value((*column)->expr, sample, extreme));
         any = true;
     }
+    return any;
+}
+
+// Leaves whose ranges depend on each other cannot all be at their greatest: an index would overflow, or nearly.
+static bool is_plausible(Sampler *sampler) {
+    sampler_run(sampler);
+    vec_each (each, sampler->order) {
+        const Expr *expr = (*each)->expr;
+        int64_t value = (*each)->values[0];
+        if (expr->type == TYPE_I32 && expr->count && (value < expr->min || value > min64(expr->max, INT32_MAX / 2)))
+            return false;
+    }
+    return true;
+}
+
+bool sampler_choose(Sampler *sampler, int sample) {
+    bool any = choose_leaves(sampler, sample, sample > 0);
+    if (any && sample && !is_plausible(sampler)) choose_leaves(sampler, sample, false);
     return any;
 }
 

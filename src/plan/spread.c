@@ -19,6 +19,22 @@ static Expr *offset_so_far(Ir *ir, Buffer *buffer, Expr *const *indices) {
     return element_offset(ir, &flat, indices);
 }
 
+// The same sum in 64 bits, with each term widened on its own, so that terms can cancel.
+static Expr *widened(Ir *ir, Expr *expr) {
+    if (expr->op == EXPR_CAST && expr->type == TYPE_I64 && expr->args[0]->type == TYPE_I32) expr = expr->args[0];
+    Linear sum;
+    linear_of(&sum, expr);
+    Expr *total = expr_const(ir, TYPE_I64, sum.constant);
+    for (int i = 0; i < sum.count; i++) {
+        Expr *atom = sum.terms[i].atom;
+        bool is_widening = atom->op == EXPR_CAST && atom->type == TYPE_I64 && atom->args[0]->type == TYPE_I32;
+        total =
+            ix_add(ir, total,
+                   ix_times(ir, is_widening ? widened(ir, atom) : expr_cast(ir, TYPE_I64, atom), sum.terms[i].factor));
+    }
+    return total;
+}
+
 static bool moves_as_one(Planner *planner, const Use *use, const Var *var, int width) {
     Ir *ir = planner->ir;
     Var *high = var_counting(ir, "high", expr_int(ir, max64((var->expr->max + 1) / width, 1)));
@@ -27,7 +43,7 @@ static bool moves_as_one(Planner *planner, const Use *use, const Var *var, int w
     rewriter_bind(&rewriter, var, ix_add(ir, ix_times(ir, high->expr, width), low->expr));
     Expr *indices[MAX_RANK];
     for (int dim = 0; dim < use->buffer->rank; dim++) indices[dim] = rewrite_expr(&rewriter, use->element->args[dim]);
-    Expr *start = ix_sub(ir, offset_so_far(ir, use->buffer, indices), low->expr);
+    Expr *start = ix_sub(ir, widened(ir, offset_so_far(ir, use->buffer, indices)), widened(ir, low->expr));
     return start->divisor % width == 0 && !expr_mentions(ir, start, low) &&
            !expr_mentions(ir, element_exists(ir, use->buffer, indices), low);
 }
