@@ -44,7 +44,8 @@ def load(name, fields, corner, offsets=None, source=COUNTING):
         count = math.prod(-(-size // step) for size, step in zip(fields["box_dim"], steps))
     else:
         count = fields["channels_per_pixel"] * fields["pixels_per_column"]
-    copy = f"""@%first cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global{".im2col" * bool(offsets)}.mbarrier::complete_tx::bytes
+    form = f"{len(corner)}d" + ".im2col" * bool(offsets)
+    copy = f"""@%first cp.async.bulk.tensor.{form}.shared::cluster.global.mbarrier::complete_tx::bytes
         [%shared], [%map, {vector(corner)}], [%bar]{f", {vector(offsets)}" if offsets else ""};"""
     return receive(f"load {name}", copy, count * SIZES[fields["dtype"]], source, fields)
 
@@ -137,19 +138,23 @@ def stores():
 
 def bulk_copies():
     tiny = np.tile(np.array([1, 0x80000005, 0x00400000, 0x3F800000], np.uint32), 16)
-    body = f"{fill_shared(256, THREADS)} @%first cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%out], [%shared], 256; {FINISH_STORE}"
+    body = f"""{fill_shared(256, THREADS)} @%first cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%out],
+        [%shared], 256; {FINISH_STORE}"""
     yield Probe("bulk add.f32", body, THREADS, tiny, tiny)
     body = f"""{CLEAR} mad.lo.u32 %r0, %t, 16, %shared; mad.wide.u32 %d0, %t, 32, %in; rem.u32 %r1, %t, 17;
         cp.async.cg.shared.global [%r0], [%d0], 16, %r1; cp.async.wait_all; bar.sync 0; {dump_shared(512, THREADS)}"""
     yield Probe("cp.async with a source size", body, THREADS, COUNTING, np.zeros(512, np.uint8))
     copy = """mad.lo.u32 %r0, %rank, 512, %shared; mul.lo.u32 %r1, %rank, 5; mov.u16 %h0, 3;
-        @%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%r0], [%map, {8, %r1}], [%bar], %h0;"""
+        @%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%r0],
+        [%map, {8, %r1}], [%bar], %h0;"""
     yield receive(
         "multicast tensor", copy, 1024, fields=tensor("UINT16", [64, 12], box_dim=[32, 8], swizzle="64B"), cluster=2
     )
-    copy = """setp.lt.and.u32 %p0, %rank, 2, %first; mad.wide.u32 %d0, %rank, 256, %in; mad.lo.u32 %r0, %rank, 16, %shared;
+    copy = """setp.lt.and.u32 %p0, %rank, 2, %first; mad.wide.u32 %d0, %rank, 256, %in;
+        mad.lo.u32 %r0, %rank, 16, %shared;
         shl.b32 %r1, 5, %rank; cvt.u16.u32 %h0, %r1;
-        @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%r0], [%d0], 128, [%bar], %h0;"""
+        @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%r0], [%d0], 128,
+        [%bar], %h0;"""
     yield receive("multicast to alternate blocks", copy, 128, cluster=4)
     copy = """xor.b32 %r2, %rank, 1; mad.lo.u32 %r0, %t, 8, %shared; mapa.shared::cluster.u32 %r0, %r0, %r2;
         mapa.shared::cluster.u32 %r1, %bar, %r2;

@@ -51,12 +51,14 @@ def matrix_moves():
     row = "mul.lo.u32 %r20, %t, 11; and.b32 %r20, %r20, 31; mad.lo.u32 %r20, %r20, 16, %shared;"
     for count, transpose in itertools.product((1, 2, 4), ("", ".trans")):
         form = f"sync.aligned.m8n8.x{count}{transpose}.shared.b16"
-        body = f"{fill_shared(512, 32)} {row} ldmatrix.{form} {registers(0, count)}, [%r20]; {move_registers(0, count, 32, store=True)}"
+        body = f"""{fill_shared(512, 32)} {row} ldmatrix.{form} {registers(0, count)}, [%r20];
+            {move_registers(0, count, 32, store=True)}"""
         yield Probe(f"ldmatrix.{form}", body, 32, halves, np.zeros(128 * count, np.uint8))
         body = f"""{fill_shared(512, 32)} {row} {move_registers(0, count, 32, offset=512)}
             stmatrix.{form} [%r20], {registers(0, count)}; bar.sync 0; {dump_shared(512, 32)}"""
         yield Probe(f"stmatrix.{form}", body, 32, halves, np.zeros(512, np.uint8))
-    body = f"{move_registers(0, 1, 32)} movmatrix.sync.aligned.m8n8.trans.b16 %r1, %r0; {move_registers(1, 1, 32, store=True)}"
+    body = f"""{move_registers(0, 1, 32)} movmatrix.sync.aligned.m8n8.trans.b16 %r1, %r0;
+        {move_registers(1, 1, 32, store=True)}"""
     yield Probe("movmatrix", body, 32, halves, np.zeros(128, np.uint8))
 
 
@@ -132,7 +134,8 @@ def wgmma(
     body = f"""{fill_shared(OPERAND_BYTES, 128)} {move_registers(0, 4 + count, 128, offset=OPERAND_BYTES)}
         {descriptor("%d0", start, **layout or {})} {descriptor("%d1", OPERAND_BYTES // 2 + start, **layout or {})}
         wgmma.fence.sync.aligned;
-        {opcode} {registers(4, count)}, {registers(0, 4) if in_registers else "%d0"}, %d1, {", ".join(map(str, [adds, *tail]))};
+        {opcode} {registers(4, count)}, {registers(0, 4) if in_registers else "%d0"}, %d1,
+        {", ".join(map(str, [adds, *tail]))};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {move_registers(4, count, 128, store=True)}"""
     sizes = (a, OPERAND_BYTES // 2), (b, OPERAND_BYTES // 2), (a, 4 * 512), (result, count * 512)
     source = joined(*(elements(kind, size, f"{opcode} {i}", rough) for i, (kind, size) in enumerate(sizes)))

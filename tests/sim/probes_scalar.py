@@ -11,8 +11,9 @@ FORMATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
 INTEGERS = ("s8", "u8", "s16", "u16", "s32", "u32", "s64", "u64")
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 # Near the limits and the ties of the narrower types.
-SIZES = (0.5, 1.5, 2.5, 127.5, 255.5, 464, 480, 61440, 65504, 65520, 2**31, 2**32, 2**63, 2**64, 2**-10, 3 * 2**-10, 2**-17, 2**-25,
-         3 * 2**-25, 1 + 2**-4, 1 + 3 * 2**-4, 1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24, 2**-150)  # fmt: skip
+SIZES = (0.5, 1.5, 2.5, 127.5, 255.5, 464, 480, 61440, 65504, 65520, 2**31, 2**32, 2**63, 2**64)
+SIZES += (2**-10, 3 * 2**-10, 2**-17, 2**-25, 3 * 2**-25, 1 + 2**-4, 1 + 3 * 2**-4, 1 + 2**-8, 1 + 3 * 2**-8)
+SIZES += (1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24, 2**-150)
 
 
 def bits_of(kind):
@@ -129,12 +130,14 @@ def conversions():
         for real in FORMATS:
             yield scalar(f"cvt.{rounding}i.{real}.{real}", real, real)
     for opcode in (
-        "f32.f16 f32.bf16 f64.f32 f64.f16 sat.f32.f32 ftz.f32.f32 rn.ftz.f32.f64 rn.sat.f16.f32 rpi.ftz.s32.f32 rn.relu.f16.f32 "
-        "rn.satfinite.f16.f32 rz.satfinite.bf16.f32 rna.tf32.f32 rn.tf32.f32 rz.tf32.f32 rna.satfinite.tf32.f32 rn.f16x2.e4m3x2 "
+        "f32.f16 f32.bf16 f64.f32 f64.f16 sat.f32.f32 ftz.f32.f32 rn.ftz.f32.f64 rn.sat.f16.f32 "
+        "rpi.ftz.s32.f32 rn.relu.f16.f32 rn.satfinite.f16.f32 rz.satfinite.bf16.f32 rna.tf32.f32 rn.tf32.f32 "
+        "rz.tf32.f32 rna.satfinite.tf32.f32 rn.f16x2.e4m3x2 "
         "rn.f16x2.e5m2x2 rn.relu.f16x2.e4m3x2 rn.satfinite.e4m3x2.f16x2 rn.satfinite.e5m2x2.f16x2"
     ).split():
         yield scalar(f"cvt.{opcode}", *opcode.split(".")[-2:])
-    for opcode in "rn.f16x2 rz.f16x2 rn.bf16x2 rn.relu.bf16x2 rn.satfinite.e4m3x2 rn.satfinite.e5m2x2 rn.satfinite.relu.e4m3x2".split():
+    eight_bits = "rn.satfinite.e4m3x2 rn.satfinite.e5m2x2 rn.satfinite.relu.e4m3x2"
+    for opcode in f"rn.f16x2 rz.f16x2 rn.bf16x2 rn.relu.bf16x2 {eight_bits}".split():
         yield scalar(f"cvt.{opcode}.f32", opcode.split(".")[-1], "f32", "f32")
     yield scalar("cvt.pack.sat.s16.s32", "b32", "s32", "s32")
     for kind in ("u8", "s8", "s4"):
@@ -253,12 +256,14 @@ def collectives():
 
 
 def atomics():
-    for name in "add.f32 add.f64 add.noftz.f16 add.noftz.bf16x2 add.u64 min.s32 max.u32 inc.u32 dec.u32 xor.b32 exch.b32".split():
+    sums = "add.f32 add.f64 add.noftz.f16 add.noftz.bf16x2 add.u64"
+    for name in f"{sums} min.s32 max.u32 inc.u32 dec.u32 xor.b32 exch.b32".split():
         kind = name.split(".")[-1]
         bits, (result, old, value) = bits_of(kind), (register_for(kind, i) for i in range(3))
         for space, address, setup in (("global", "%d20", ""), ("shared", "%r20", "mad.lo.u32 %r20, %t, 8, %shared;")):
             statement = f"""{setup} st.volatile.{space}.b{bits} [{address}], {old};
-                atom.{space}.{name} {result}, [{address}], {value}; ld.volatile.{space}.b{bits} {result}, [{address}];"""
+                atom.{space}.{name} {result}, [{address}], {value};
+                ld.volatile.{space}.b{bits} {result}, [{address}];"""
             yield scalar(f"atom.{space}.{name}", kind, kind, kind, statement=statement)
 
 

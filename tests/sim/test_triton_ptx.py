@@ -9,9 +9,11 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import product, same, small
+
+from harness import distinct, product, same, small
 
 pytest.importorskip("triton")
+import gluon_kernels
 import triton_kernels as kernels
 from triton_kernels import Tiles, on_boundary, run
 
@@ -183,3 +185,27 @@ def test_softmax(capability):
     x, y = on_boundary(np.random.default_rng(0).normal(size=(5, 781)).astype(np.float32)), zeros(5, 781)
     run(kernels.softmax, capability, (5,), x, y, 781, BLOCK=1024, strict=True)
     np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "store, load", [("16x64b", "16x128b"), ("16x128b", "16x256b"), ("16x256b", "32x32b"), ("32x32b", "16x64b")]
+)
+def test_one_shape_stores_and_another_loads(store, load):
+    source, target = on_boundary(distinct(128, 32)), zeros(128, 32)
+    ptx = run(gluon_kernels.reshape, 100, (1,), source, target, STORE=store, LOAD=load)
+    uses(ptx, f"tcgen05.st.sync.aligned.{store}", f"tcgen05.ld.sync.aligned.{load}")
+    same(target, source)
+
+
+@pytest.mark.parametrize("columns, swizzle, shape", [(64, 128, "128x256b"), (16, 32, "128x256b"), (32, 64, "128x256b")])
+def test_copy_to_tensor_memory(columns, swizzle, shape):
+    source, target = on_boundary(distinct(128, columns)), zeros(128, columns)
+    uses(run(gluon_kernels.copy, 100, (1,), source, target, COLUMNS=columns, SWIZZLE=swizzle), shape)
+    same(target, source)
+
+
+@pytest.mark.parametrize("m", [128, 256])
+def test_gemm_across_a_pair_of_blocks(m):
+    a, b, c = operand(m, 64), operand(64, 128), zeros(m, 128)
+    uses(run(gluon_kernels.pair_gemm, 100, (1,), a, b, c, M=m, N=128, num_ctas=2), "tcgen05.mma.cta_group::2")
+    same(c, product(a, b))

@@ -8,6 +8,7 @@ import triton.language as tl
 from probes import aligned
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
 
 import tilecc.sim
 
@@ -48,6 +49,13 @@ def on_boundary(array):
     return aligned(array).view(array.dtype).reshape(array.shape)
 
 
+def without_assembling(*arguments):
+    """A hook on Triton's stages: ptxas takes longer than all the rest, and its output is not needed."""
+    if not arguments:
+        return "ptx", "ptx"
+    arguments[1]["cubin"] = lambda source, metadata: b""
+
+
 def type_of(argument):
     if isinstance(argument, Tiles):
         return f"tensordesc<{TYPE_NAMES[argument.array.dtype.name]}{list(argument.block)}>"
@@ -62,9 +70,13 @@ def run(kernel, capability, grid, *arguments, num_warps=4, num_stages=2, num_cta
         for i, value in enumerate(arguments)
         if isinstance(value, np.ndarray) or (isinstance(value, int) and value % 16 == 0)
     ]
-    source = ASTSource(kernel, signature, constants, {(i,): [["tt.divisibility", 16]] for i in multiples})
+    source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
+        kernel, signature, constants, {(i,): [["tt.divisibility", 16]] for i in multiples}
+    )
     options = {"num_warps": num_warps, "num_stages": num_stages, "num_ctas": num_ctas}
-    compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.add_stages_inspection_hook = without_assembling
+        compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
     facts, values = compiled.metadata, []
     maps = iter(facts.tensordesc_meta or ())
     for value in arguments:
