@@ -17,7 +17,6 @@ SAME = {
     **{f"tilelang.language.{part}": "tilecc.language" for part in _LANGUAGE_PARTS.split()},
     "tilelang.cuda.language": "tilecc.language",
     "tilelang.layout": "tilecc.layout",
-    "tilelang.layout.swizzle": "tilecc.layout",
     "tilelang.testing": "tilecc.compat.testing",
     "tvm.tir": "tilecc.compat.tir",
     "tvm.tirx": "tilecc.compat.tir",
