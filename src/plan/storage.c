@@ -93,6 +93,13 @@ static void follow_loads(Timeline *timeline, Stmt *stmt) {
     timeline->in_flight.count = kept;
 }
 
+// Different threads take the two arms, so those run at the same time.
+static bool splits_threads(const Stmt *stmt) {
+    if (stmt->kind != STMT_IF || !stmt->body.count || !stmt->otherwise.count) return false;
+    Crew arm = stmt->body.items[0]->crew;
+    return arm.divergent || arm.count < stmt->crew.count;
+}
+
 static void time_block(Timeline *timeline, Block block) {
     Planner *planner = timeline->planner;
     vec_each (each, block) {
@@ -106,7 +113,8 @@ static void time_block(Timeline *timeline, Block block) {
             time_block(timeline, stmt->otherwise);
         }
         bool is_loop = stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
-        Uses uses = is_tile_operation(stmt) || is_loop ? stmt_uses(planner, stmt) : own_uses(planner, stmt);
+        bool is_whole = is_tile_operation(stmt) || is_loop || splits_threads(stmt);
+        Uses uses = is_whole ? stmt_uses(planner, stmt) : own_uses(planner, stmt);
         vec_each (use, uses) {
             if (use->buffer->space != SPACE_SHARED) continue;
             const BufferPlan *plan = buffer_plan(planner->ir, use->buffer);

@@ -51,3 +51,22 @@ def test_a_persistent_loop_whose_greatest_index_would_overflow():
     a, out = distinct(70, 4), blank(70, 4)
     run(main, a, out)
     same(out, -a)
+
+
+def test_arms_that_different_warps_take_do_not_share_memory():
+    @T.prim_func
+    def main(A: T.Tensor((2, 32), T.float32), Out: T.Tensor((2, 32), T.float32)):
+        with T.Kernel(1, threads=64):
+            first, second = T.alloc_shared((32,), T.float32), T.alloc_shared((32,), T.float32)
+            T.copy(A[0, :], first)
+            if T.get_thread_binding() < 32:
+                for i in T.Parallel(32):
+                    Out[0, i] = first[31 - i]
+            else:
+                T.copy(A[1, :], second)
+                for i in T.Parallel(32):
+                    Out[1, i] = second[31 - i]
+
+    a, out = distinct(2, 32), blank(2, 32)
+    run(main, a, out)
+    same(out, a[:, ::-1])
