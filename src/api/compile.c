@@ -71,14 +71,24 @@ Module *compilation_run(Compilation *compilation, void (*after_opt_pass)(const c
     return module;
 }
 
+static const char *ptx_path(Context *context, const char *folder, const Target *target, const char *ptx) {
+    return format_string(context, "%s/%.16s.%s.ptx", folder, digest_of(ptx, strlen(ptx)).hex, target->name);
+}
+
 // Leaves a copy in the folder that TILECC_KEEP_PTX names, if it names one.
 static void keep_ptx(Context *context, const Target *target, const char *ptx) {
     const char *folder = getenv("TILECC_KEEP_PTX");
     if (!folder || !*folder) return;
     folder_make(context, folder);
-    file_write(context,
-               format_string(context, "%s/%.16s.%s.ptx", folder, digest_of(ptx, strlen(ptx)).hex, target->name), ptx,
-               strlen(ptx));
+    file_write(context, ptx_path(context, folder, target, ptx), ptx, strlen(ptx));
+}
+
+// The file of that copy's name in the folder that TILECC_EDITED_PTX names, if there is one, and otherwise the PTX.
+static const char *edited_ptx(Context *context, const Target *target, const char *ptx) {
+    const char *folder = getenv("TILECC_EDITED_PTX");
+    size_t bytes;
+    const char *edited = folder && *folder ? file_read(context, ptx_path(context, folder, target, ptx), &bytes) : NULL;
+    return edited ? edited : ptx;
 }
 
 typedef struct {
@@ -100,6 +110,7 @@ static void run_job(void *data) {
     job->variant->ptx = copy_string(&program->memory, ptx_print(compilation->ir, module, program->target));
     describe_module(compilation->ir, program, module, job->variant);
     keep_ptx(&job->scratch, program->target, job->variant->ptx);
+    job->variant->ptx = edited_ptx(&program->memory, program->target, job->variant->ptx);
 }
 
 static void compile_variant(Program *program, Variant *variant) {

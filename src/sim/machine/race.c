@@ -3,18 +3,19 @@
 
 #include "sim/machine/report.h"
 
-enum { PAGE_CELLS = 32, PAGE_BYTES = PAGE_CELLS * CELL_BYTES, FIRST_BUCKETS = 256 };
+// A cluster remembers 2 MB of global memory, so that a persistent kernel needs no more room than any other.
+enum { PAGE_CELLS = 16, PAGE_BYTES = PAGE_CELLS * CELL_BYTES, MOST_PAGES = (2 << 20) / PAGE_BYTES, BUCKETS = 2048 };
 
 typedef struct Page {
     uint64_t number;
-    struct Page *next;
+    struct Page *next, *younger;
     Cell cells[PAGE_CELLS];
 } Page;
 
 // The cells of the global memory that one cluster has used, and spare parts for all its cells.
 typedef struct Shadow {
-    Page **buckets, *last;
-    size_t page_count, bucket_count;
+    Page *buckets[BUCKETS], *last, *oldest, *youngest;
+    size_t page_count;
     MarkList *spare_marks;
     History *spare_parts[CELL_BYTES]; // by the size of a part, and linked through since.next
 } Shadow;
@@ -22,42 +23,6 @@ typedef struct Shadow {
 static Shadow *shadow_of(Cluster *cluster) {
     if (!cluster->shadow) cluster->shadow = sim_allocate(cluster, sizeof(Shadow));
     return cluster->shadow;
-}
-
-static Page **bucket_of(const Shadow *shadow, uint64_t number) {
-    return &shadow->buckets[(number * UINT64_C(0x9E3779B97F4A7C15) >> 32) & (shadow->bucket_count - 1)];
-}
-
-static void add_buckets(Cluster *cluster, Shadow *shadow) {
-    Shadow old = *shadow;
-    shadow->bucket_count = old.bucket_count ? old.bucket_count * 4 : FIRST_BUCKETS;
-    shadow->buckets = sim_allocate(cluster, shadow->bucket_count * sizeof(Page *));
-    for (size_t i = 0; i < old.bucket_count; i++) {
-        for (Page *page = old.buckets[i], *next; page; page = next) {
-            next = page->next;
-            page->next = *bucket_of(shadow, page->number);
-            *bucket_of(shadow, page->number) = page;
-        }
-    }
-}
-
-static Cell *global_cell(Cluster *cluster, uint64_t address) {
-    Shadow *shadow = shadow_of(cluster);
-    uint64_t number = address / PAGE_BYTES;
-    if (!shadow->last || shadow->last->number != number) {
-        if (shadow->page_count >= shadow->bucket_count) add_buckets(cluster, shadow);
-        Page **bucket = bucket_of(shadow, number), *page = *bucket;
-        while (page && page->number != number) page = page->next;
-        if (!page) {
-            page = sim_allocate(cluster, sizeof(Page));
-            page->number = number;
-            page->next = *bucket;
-            *bucket = page;
-            shadow->page_count++;
-        }
-        shadow->last = page;
-    }
-    return &shadow->last->cells[address % PAGE_BYTES / CELL_BYTES];
 }
 
 Access sim_access(Warp *warp, uint32_t lane, AccessKind kind) {
@@ -307,6 +272,42 @@ static void record_in_parts(Access *access, Cell *cell, int start, int bytes) {
     if (!uniform) return;
     cell->whole.write = access->mark;
     release_parts(access->warp->cluster, cell);
+}
+
+static Page **bucket_of(Shadow *shadow, uint64_t number) {
+    return &shadow->buckets[(number * UINT64_C(0x9E3779B97F4A7C15) >> 32) % BUCKETS];
+}
+
+static Page *forget_oldest_page(Cluster *cluster, Shadow *shadow) {
+    Page *page = shadow->oldest, **link = bucket_of(shadow, page->number);
+    while (*link != page) link = &(*link)->next;
+    *link = page->next;
+    shadow->oldest = page->younger;
+    for (Cell *cell = page->cells; cell < page->cells + PAGE_CELLS; cell++) {
+        if (cell->parts) release_parts(cluster, cell);
+        forget_marks(cluster, &cell->whole);
+    }
+    return memset(page, 0, sizeof *page);
+}
+
+static Page *add_page(Cluster *cluster, Shadow *shadow, uint64_t number) {
+    Page *page =
+        shadow->page_count++ < MOST_PAGES ? sim_allocate(cluster, sizeof(Page)) : forget_oldest_page(cluster, shadow);
+    page->number = number;
+    page->next = *bucket_of(shadow, number);
+    *(shadow->youngest ? &shadow->youngest->younger : &shadow->oldest) = page;
+    return shadow->youngest = *bucket_of(shadow, number) = page;
+}
+
+static Cell *global_cell(Cluster *cluster, uint64_t address) {
+    Shadow *shadow = shadow_of(cluster);
+    uint64_t number = address / PAGE_BYTES;
+    if (!shadow->last || shadow->last->number != number) {
+        Page *page = *bucket_of(shadow, number);
+        while (page && page->number != number) page = page->next;
+        shadow->last = page ? page : add_page(cluster, shadow, number);
+    }
+    return &shadow->last->cells[address % PAGE_BYTES / CELL_BYTES];
 }
 
 void sim_record(Access *access, const Place *place, size_t bytes, const void *new_data) {
