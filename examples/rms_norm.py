@@ -1,4 +1,4 @@
-"""RMSNorm: each row is read once and kept in registers. Plainly, and over a mesh that can spread a row over a cluster."""
+"""RMSNorm that reads each row once: plainly, and over a mesh that can spread a row over a cluster."""
 
 import numpy as np
 
@@ -27,23 +27,28 @@ def rms_norm(rows, columns, dtype="bfloat16", threads=128):
 
 
 def rms_norm_on_mesh(rows, columns, dtype="bfloat16", blocks_per_row=1, threads=128):
-    """With one block to a row this is a cta x thread mesh; with more, the sum also crosses distributed shared memory."""
+    """With one block to a row this is a cta x thread mesh; with more, the sum also crosses distributed shared memory.
+
+    Each block's part waits in shared memory, which holds more rows in flight than registers would.
+    """
+    part = columns // blocks_per_row
     mesh = T.Mesh(cta={"row": rows}, cluster={"part": blocks_per_row}, thread={"t": threads})
-    layout = T.shard(mesh.row, (mesh.part, columns // (blocks_per_row * threads * 8), mesh.t, 8))
+    layout = T.shard(mesh.row, (mesh.part, part // (threads * 8), mesh.t, 8))
 
     @T.prim_func
     def main(X: T.Tensor((rows, columns), dtype), G: T.Tensor((columns,), dtype), Y: T.Tensor((rows, columns), dtype)):
         with T.Kernel(mesh):
-            x = T.alloc_fragment((rows, columns), dtype)
-            squares = T.alloc_fragment((rows, columns), T.float32)
+            x = T.alloc_shared((part,), dtype)
+            y = T.alloc_fragment((rows, columns), T.float32)
             total = T.alloc_fragment((rows,), T.float32)
-            T.annotate_layout({x: layout})
-            T.copy(X, x)
+            T.annotate_layout({y: layout})
+            T.copy(X[mesh.row, mesh.part * part], x)
             for i, j in T.Parallel(rows, columns):
-                squares[i, j] = T.float32(x[i, j]) * T.float32(x[i, j])
-            T.reduce_sum(squares, total, dim=1)
+                y[i, j] = T.float32(x[j % part]) * T.float32(x[j % part])
+            T.reduce_sum(y, total, dim=1)
             for i, j in T.Parallel(rows, columns):
-                Y[i, j] = x[i, j] * T.rsqrt(total[i] / columns + EPSILON) * G[j]
+                y[i, j] = x[j % part] * T.rsqrt(total[i] / columns + EPSILON) * G[j]
+            T.copy(y, Y)
 
     return main
 

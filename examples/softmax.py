@@ -1,4 +1,4 @@
-"""Softmax along rows that are read once and kept in registers: a block to a row, or a cluster to a long one."""
+"""Softmax that reads each row once: a block to a row, or a cluster to a long one."""
 
 import numpy as np
 
@@ -8,42 +8,48 @@ import tilecc.language as T
 LOG2_E = 1.4426950408889634
 
 
-@T.macro
-def normalize(x, top, total):
-    """Turns x into exp(x - top), each row summing to 1."""
-    rows, columns = x.shape
-    T.reduce_max(x, top, dim=1)
-    for i, j in T.Parallel(rows, columns):
-        x[i, j] = T.exp2(x[i, j] * LOG2_E - top[i] * LOG2_E)
-    T.reduce_sum(x, total, dim=1)
-    for i, j in T.Parallel(rows, columns):
-        x[i, j] *= 1 / total[i]
-
-
 def softmax(rows, columns, dtype="bfloat16", threads=128):
     @T.prim_func
     def main(X: T.Tensor((rows, columns), dtype), Y: T.Tensor((rows, columns), dtype)):
         with T.Kernel(rows, threads=threads) as row:
-            x = T.alloc_fragment((1, columns), T.float32)
-            T.copy(X[row, 0], x)
-            normalize(x, T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32))
-            T.copy(x, Y[row, 0])
+            x = T.alloc_fragment((columns,), T.float32)
+            top = T.alloc_fragment((1,), T.float32)
+            total = T.alloc_fragment((1,), T.float32)
+            T.copy(X[row, :], x)
+            T.reduce_max(x, top, dim=0)
+            for j in T.Parallel(columns):
+                x[j] = T.exp2((x[j] - top[0]) * LOG2_E)
+            T.reduce_sum(x, total, dim=0)
+            for j in T.Parallel(columns):
+                Y[row, j] = x[j] * (1 / total[0])
 
     return main
 
 
-def softmax_on_mesh(rows, columns, dtype="bfloat16", blocks_per_row=8, threads=256):
+def softmax_on_mesh(rows, columns, dtype="bfloat16", blocks_per_row=8, threads=128):
+    """Each block's part waits in shared memory. Working out exp twice costs less than the registers to keep it."""
+    part = columns // blocks_per_row
     mesh = T.Mesh(cta={"row": rows}, cluster={"part": blocks_per_row}, thread={"t": threads})
-    layout = T.shard(mesh.row, (mesh.part, columns // (blocks_per_row * threads * 8), mesh.t, 8))
+    layout = T.shard(mesh.row, (mesh.part, part // (threads * 8), mesh.t, 8))
 
     @T.prim_func
     def main(X: T.Tensor((rows, columns), dtype), Y: T.Tensor((rows, columns), dtype)):
         with T.Kernel(mesh):
-            x = T.alloc_fragment((rows, columns), T.float32)
-            T.annotate_layout({x: layout})
-            T.copy(X, x)
-            normalize(x, T.alloc_fragment((rows,), T.float32), T.alloc_fragment((rows,), T.float32))
-            T.copy(x, Y)
+            x = T.alloc_shared((part,), dtype)
+            y = T.alloc_fragment((rows, columns), T.float32)
+            top = T.alloc_fragment((rows,), T.float32)
+            total = T.alloc_fragment((rows,), T.float32)
+            T.annotate_layout({y: layout})
+            T.copy(X[mesh.row, mesh.part * part], x)
+            for i, j in T.Parallel(rows, columns):
+                y[i, j] = x[j % part]
+            T.reduce_max(y, top, dim=1)
+            for i, j in T.Parallel(rows, columns):
+                y[i, j] = T.exp2((x[j % part] - top[i]) * LOG2_E)
+            T.reduce_sum(y, total, dim=1)
+            for i, j in T.Parallel(rows, columns):
+                y[i, j] = T.exp2((x[j % part] - top[i]) * LOG2_E) * (1 / total[i])
+            T.copy(y, Y)
 
     return main
 

@@ -6,15 +6,15 @@ import tilecc
 import tilecc.language as T
 
 
-def transpose(M, N, dtype="bfloat16", tile=(64, 128), threads=128):
+def transpose(M, N, dtype="bfloat16", tile=(128, 128), threads=256):
     rows, columns = tile
 
     @T.prim_func
     def main(A: T.Tensor((M, N), dtype), B: T.Tensor((N, M), dtype)):
-        with T.Kernel(T.ceildiv(N, columns), T.ceildiv(M, rows), threads=threads) as (x, y):
+        # Neighbouring blocks write neighbouring tiles, which memory likes better than neighbouring reads.
+        with T.Kernel(T.ceildiv(M, rows), T.ceildiv(N, columns), threads=threads) as (y, x):
             arriving = T.alloc_shared((rows, columns), dtype)
             leaving = T.alloc_shared((columns, rows), dtype)
-            T.use_swizzle(panel_size=8)
             T.copy(A[y * rows, x * columns], arriving)
             for i, j in T.Parallel(rows, columns):
                 leaving[j, i] = arriving[i, j]

@@ -5,7 +5,7 @@
 // tiles are shared both ways, as in a GEMM, blocks run in panels, so that those running together share the most in L2.
 #include "plan/schedule.h"
 
-enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_PERSISTENT_BLOCKS = 128, PANEL = 16 };
+enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_PERSISTENT_BLOCKS = 128, PANEL = 16, STREAM_BYTES = 48 << 20 };
 
 typedef struct {
     bool runs_alike; // every load is issued as often in each block along the axis
@@ -73,6 +73,35 @@ static bool may_wait_for_others(const Stmt *stmt) {
            (stmt->kind == STMT_CALL && stmt->call.callee > CALL_SHUFFLE_DOWN);
 }
 
+static bool is_shared(const AxisSharing *along, const Load *load) {
+    for (int axis = 0; axis < 3; axis++)
+        vec_each (each, along[axis].in_common)
+            if (*each == load) return true;
+    return false;
+}
+
+// A tensor too large for L2, whose tiles no other block loads, should not push out what is shared.
+static void mark_streams(Planner *planner, Loads loads, const AxisSharing *along) {
+    vec_each (load, loads) {
+        Copy *copy = &(*load)->stmt->copy;
+        double bytes = dtype_bits(copy->source.buffer->type) / 8.0;
+        for (int dim = 0; dim < copy->source.buffer->rank; dim++) bytes *= (double)copy->source.buffer->shape[dim]->min;
+        if (!(*load)->pipeline || copy->eviction || bytes < STREAM_BYTES || is_shared(along, *load) ||
+            !(along[0].bytes || along[1].bytes))
+            continue;
+        copy->eviction = EVICT_FIRST;
+        note(planner, "schedule", (*load)->stmt->at,
+             "only one block loads each of these tiles, so L2 drops them first");
+    }
+}
+
+// A load outside the pipeline is held to the end of its tile, and the producer could not run ahead past it.
+static bool all_pipelined(Loads loads) {
+    vec_each (load, loads)
+        if (!(*load)->pipeline) return false;
+    return true;
+}
+
 void plan_sharing(Planner *planner, Loads loads, GridPlan *grid) {
     const Kernel *kernel = planner->kernel;
     bool fills_multiprocessor =
@@ -86,9 +115,10 @@ void plan_sharing(Planner *planner, Loads loads, GridPlan *grid) {
             along[axis] = expr_is(kernel->grid[axis], 1) ? (AxisSharing){.runs_alike = true}
                                                          : sharing_along(planner, loads, axis);
         grid->persistent = along[0].runs_alike && along[1].runs_alike && along[2].runs_alike &&
-                           blocks > FEWEST_PERSISTENT_BLOCKS && !planner->restraint.no_persistence &&
-                           !planner->options->disable_persistence;
+                           blocks > FEWEST_PERSISTENT_BLOCKS && all_pipelined(loads) &&
+                           !planner->restraint.no_persistence && !planner->options->disable_persistence;
         if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
+        mark_streams(planner, loads, along);
     }
     bool may_pair =
         planner->target->has_multicast && !planner->options->disable_multicast && blocks >= FEWEST_PAIRED_BLOCKS;
