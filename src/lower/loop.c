@@ -95,7 +95,7 @@ static void unfold_digits(Unfolder *unfolder, Frame *frame) {
     iteration_in_lane(unfolder, loop->lane->expr, loop->symbolic);
 }
 
-// Looks up which element each register holds. Returns whether it holds any.
+// Looks up which element each register holds. Returns whether there is anything to do for it.
 static Expr *unfold_table(const Unfolder *unfolder) {
     Lowering *lowering = unfolder->lowering;
     Ir *ir = lowering->ir;
@@ -110,7 +110,8 @@ static Expr *unfold_table(const Unfolder *unfolder) {
     int64_t place = points->replicas;
     for (int dim = unfolder->layout->rank - 1; dim >= 0; place *= unfolder->layout->shape[dim--])
         loop->iteration[dim] = same_in_all(lowering, ix_digit(ir, point, place, unfolder->layout->shape[dim]));
-    return ix_not(ir, ix_below(ir, point, 0));
+    Expr *holds = ix_not(ir, ix_below(ir, point, 0));
+    return unfolder->plan->first_replica_only ? ix_and(ir, holds, loop->once) : holds;
 }
 
 static void bind_iteration(Lowering *lowering, Unfolding *loop, Expr *exists) {

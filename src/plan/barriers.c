@@ -64,7 +64,9 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
 
 static void add_pending(Inserter *inserter, State *state, Pending pending) {
     vec_each (held, *state)
-        if (held->access == pending.access && held->age == pending.age) return;
+        if (held->access == pending.access && held->age == pending.age && held->met.first == pending.met.first &&
+            held->met.count == pending.met.count)
+            return;
     vec_push(inserter->planner->context, state, pending);
 }
 
@@ -85,7 +87,8 @@ static Pending waited_for(Inserter *inserter, Pending pending) {
         access->kind = ACCESS_PLAIN;
         map_put(inserter->planner->context, &inserter->accesses, pending.access, access);
     }
-    return (Pending){access, pending.age};
+    pending.access = access;
+    return pending;
 }
 
 static bool is_barrier(const Stmt *stmt) {
@@ -109,7 +112,9 @@ static void pass(Inserter *inserter, const Stmt *stmt, State *state) {
         if (waits && access->kind == ACCESS_STORING &&
             (!access->use.writes || expr_is(stmt->call.args.items[1], false)))
             pending = waited_for(inserter, pending);
-        if (!syncs || !is_covered || access->kind == ACCESS_STORING) state->items[kept++] = pending;
+        bool is_ordered = syncs && is_covered && access->kind != ACCESS_STORING;
+        if (is_ordered && stmt->crew.count > pending.met.count) pending.met = stmt->crew;
+        if (pending.met.count < inserter->planner->kernel->threads) state->items[kept++] = pending;
     }
     if (syncs || waits) state->count = kept;
 }
@@ -226,7 +231,7 @@ static void walk(Inserter *inserter, Block *block, State *state) {
         pass(inserter, stmt, state);
         Accesses own = accesses_of(inserter, stmt);
         vec_each (access, own)
-            if ((*access)->kind != ACCESS_STARTS) add_pending(inserter, state, (Pending){*access, SAME_TRIP});
+            if ((*access)->kind != ACCESS_STARTS) add_pending(inserter, state, (Pending){.access = *access});
         if (stmt->kind == STMT_IF) {
             walk_branch(inserter, stmt, &out, state);
         } else if (stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER) {

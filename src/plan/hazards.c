@@ -77,8 +77,10 @@ unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) 
         !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
         return 0;
     if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0; // their barriers are the user's
+    if (crew_covers(earlier.met, later->crew.first, later->crew.count)) return 0;
     if (first->kind == ACCESS_STORING) return NEED_BARRIER | (a->writes ? NEED_STORE_DONE : NEED_STORE_READ);
-    if (first->kind == ACCESS_LANDS) return b->writes ? NEED_BARRIER : 0;
+    if (first->kind == ACCESS_LANDS)
+        return b->writes || !crew_covers(first->crew, later->crew.first, later->crew.count) ? NEED_BARRIER : 0;
     if (first->crew.count == 1 && later->crew.count == 1 && first->crew.first == later->crew.first) return 0;
     if (earlier.age != ANY_ELEMENTS && same_threads(first, later)) return 0;
 
@@ -139,15 +141,15 @@ static bool steps_apart(Variation *variation, const Stmt *loop, Expr *index, int
 Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
     const Use *use = &pending.access->use;
     if (pending.age == ANY_ELEMENTS || (use->element && !pending.access->signature[0]))
-        return (Pending){pending.access, ANY_ELEMENTS};
+        return (Pending){pending.access, ANY_ELEMENTS, pending.met};
     Variation variation = {.planner = planner, .own_loop = use->loop};
     block_visit((Block){&loop, 1, 1}, note_bound, &variation);
     bool moves = false;
     for (int dim = 0; dim < use->buffer->rank; dim++) {
         Expr *index = use->element ? use->element->args[dim] : use->region->origin[dim];
         if (steps_apart(&variation, loop, index, use->element ? 1 : use->region->extent[dim]->max))
-            return (Pending){pending.access, OTHER_ELEMENTS};
+            return (Pending){pending.access, OTHER_ELEMENTS, pending.met};
         moves |= varies(&variation, index);
     }
-    return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP};
+    return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP, pending.met};
 }

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     const Access *access;
     enum { SAME_TRIP, OTHER_ELEMENTS, ANY_ELEMENTS } age; // what its indices mean after a loop has gone round
+    Crew met;                                             // the threads, if only some, that have met at a barrier since
 } Pending;
 
 enum { NEED_BARRIER = 1, NEED_STORE_READ = 2, NEED_STORE_DONE = 4 };

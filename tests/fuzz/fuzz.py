@@ -23,7 +23,7 @@ BUILD = ROOT / "build" / "fuzz"
 sys.path.append(str(ROOT / "tests" / "random"))
 
 from choices import Choices  # noqa: E402
-from statements import generate  # noqa: E402
+from kernels import generate  # noqa: E402
 
 
 def random_cases():

@@ -16,7 +16,7 @@ import sys
 
 import tqdm
 from choices import Choices, shrink
-from statements import TARGETS, generate
+from kernels import TARGETS, generate
 from trial import GPU_TARGETS, ON_GPU, Verdict, run_case
 
 

@@ -48,13 +48,15 @@ def fragment_layout(program, tile, choices):
     flat, run = flat_index(names[::order], tile.shape[::order]), choices.pick([1, 2, 4, 3])
     threads = choices.pick([program.threads, program.threads, min(program.threads, 32)])
     require(math.prod(tile.shape) <= 200 * threads)
-    place = f"({flat}) // {run} % {threads}, ({flat}) // {run * threads} * {run} + ({flat}) % {run}"
-    return f"T.Fragment({tile.shape}, forward_fn=lambda {', '.join(names)}: ({place}))"
+    copies = 2 if 2 * threads <= program.threads and choices.chance(50) else 1
+    thread = f"({flat}) // {run} % {threads}" + f" + copy * {threads}" * (copies > 1)
+    slot, parameters = f"({flat}) // {run * threads} * {run} + ({flat}) % {run}", names + ["copy"] * (copies > 1)
+    return f"T.Fragment({tile.shape}, lambda {', '.join(parameters)}: ({thread}, {slot}), replicate={copies})"
 
 
 def new_tile(program, choices, space, shape, dtype):
     tile = program.add_tile(space, shape, dtype)
-    if space in ON_CHIP and choices.chance(10):
+    if space in ON_CHIP and program.oddly(choices, 10):
         layout = shared_layout(tile, choices) if space == "shared" else fragment_layout(program, tile, choices)
         if layout:
             program.declarations.append(f"T.annotate_layout({{{tile.name}: {layout}}})")
@@ -97,15 +99,15 @@ def some_part(program, choices, spaces=ON_CHIP):
 def source(program, choices, shape, spaces=ON_CHIP, dtype=None, avoiding=()):
     """An initialised part of that shape. If it is new, a statement that fills it comes first."""
     part = existing_part(program, choices, shape, spaces, dtype, avoiding)
-    if part:
-        return part
-    earlier = existing_part(program, choices, shape, ON_CHIP) if choices.chance(50) else None
+    if part and program.oddly(choices, 150):
+        return program.reads(choices, part)
+    earlier = existing_part(program, choices, shape, ON_CHIP) if program.oddly(choices, 50) else None
     part = Part.whole(new_tile(program, choices, choices.pick(spaces), shape, dtype or any_dtype(program, choices)))
     if earlier:
         narrow(program, earlier, part)
     else:
         load(program, choices, part)
-    return part
+    return program.reads(choices, part)
 
 
 def target(program, choices, shape, spaces=ON_CHIP, dtype=None, avoiding=()):
@@ -137,7 +139,7 @@ def reshaped(program, tile, shape):
 
 def window(program, choices, prefix, shape, dtype, counters):
     """A new tensor and a corner in it. Different values of the counters give windows that do not overlap."""
-    is_ragged = choices.chance(35)
+    is_ragged = program.oddly(choices, 35)
     corner, sizes = [[] for _ in shape], list(shape)
     leading = []
     for name, count in counters:
@@ -151,26 +153,28 @@ def window(program, choices, prefix, shape, dtype, counters):
         shift = choices.pick([0, 8, 1, 16, 3])
         corner[d] += [str(shift)] * (shift > 0)
         sizes[d] = max(sizes[d] + shift + choices.pick([0, -8, 8, -1, 5, -shape[d] // 2]), 1)
-    form = {"is_dynamic": choices.chance(12), "offset": int(choices.chance(4))}
-    form["gap"] = choices.pick([8, 1, 16]) if not form["is_dynamic"] and choices.chance(8) else 0
+    form = {"is_dynamic": choices.chance(12), "offset": int(program.oddly(choices, 4))}
+    form["gap"] = choices.pick([8, 1, 16]) if not form["is_dynamic"] and program.oddly(choices, 8) else 0
     tensor = program.add_tensor(prefix, [count for _, count in leading] + sizes, dtype, **form)
     starts = [" + ".join(terms) or "0" for terms in corner]
     slices = [f"{start} : {start} + {n}" for start, n in zip(starts, shape, strict=True)]
     return tensor, f"{tensor.name}[{', '.join([name for name, _ in leading] + slices)}]"
 
 
-def copy_options(choices):
-    preference = choices.pick([None] * 7 + ["tma", "cp_async", "sync"])
-    return f', prefer_instruction="{preference}"' if preference else ""
+def copy_options(program, choices):
+    preference = choices.pick(["tma", "cp_async", "sync"])
+    return f', prefer_instruction="{preference}"' if program.oddly(choices, 30) else ""
 
 
 def load(program, choices, part):
-    dtype = any_dtype(program, choices) if choices.chance(12) else part.tile.dtype
-    counters = [counter for counter in program.counters() if not choices.chance(20)]
+    dtype = any_dtype(program, choices) if program.oddly(choices, 12) else part.tile.dtype
+    counters = [counter for counter in program.counters() if not program.oddly(choices, 20)]
+    if len(program.grid) == 2 and counters[:1] == program.counters()[:1] and choices.chance(80):
+        counters[0] = choices.pick(list(zip("xy", program.grid, strict=True)))
     tensor, region = window(program, choices, "In", part.shape, dtype, counters)
-    if choices.chance(6):
+    if program.oddly(choices, 6):
         program.declarations.append(f"T.annotate_safe_value({{{tensor.name}: 2}})")
-    program.emit(f"T.copy({region}, {part}{copy_options(choices)})")
+    program.emit(f"T.copy({region}, {part}{copy_options(program, choices)})")
     program.writes(part, lambda bounds: INPUT_BOUND)
 
 
@@ -181,7 +185,7 @@ def store(program, choices, part):
     _, region = window(
         program, choices, "Out", part.shape, dtype, [block, *(c for c in loops if not choices.chance(15))]
     )
-    program.emit(f"T.copy({part}, {region}{copy_options(choices)})")
+    program.emit(f"T.copy({part}, {region}{copy_options(program, choices)})")
     program.scopes[-1].effects.append(lambda bounds: fits(bound_of(part)(bounds), dtype))
     if part.is_whole and part.tile in program.unseen and len(program.scopes) == 1:
         program.unseen.remove(part.tile)

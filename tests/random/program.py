@@ -24,7 +24,8 @@ DTYPES = {
     "tfloat32": (4, 2**24),
 }
 INPUT_BOUND = 3
-SHARED_BUDGET = 110_000  # bytes, counting every stage; the rest is left for the compiler's own use
+LARGEST_TILE = 1 << 16  # bytes; a fragment may have to pass through shared memory whole
+SHARED_BUDGET = 96_000  # bytes with one stage, which leaves room for that
 FRAGMENT_BUDGET = 400  # elements for each thread
 TMEM_BUDGET = 256  # columns
 
@@ -131,13 +132,24 @@ class Case:
         return cls(text, re.search(r"--arch (\w+)", text)[1], tuple(tensors), options)
 
 
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """What a family of programs is drawn from."""
+
+    threads: list
+    sizes: list
+    grids: list
+    stages: list
+    weights: dict  # by statement
+    oddity: int  # scales the chances, in percent, of whatever keeps a copy or a product off its fast path
+
+
 @dataclasses.dataclass
 class Scope:
     """The kernel's body, a loop or a branch. An effect raises the bounds of what its statement writes."""
 
     variable: str | None = None
     trips: int = 1
-    stages: int = 1
     effects: list = dataclasses.field(default_factory=list)
 
     def __call__(self, bounds):
@@ -147,7 +159,8 @@ class Scope:
 
 
 class Program:
-    def __init__(self, target, threads, grid, sizes):
+    def __init__(self, target, threads, grid, sizes, style):
+        self.style = style
         self.target, self.threads, self.grid, self.sizes = target, threads, grid, sizes
         self.blocks = math.prod(grid)
         self.tensors, self.tiles, self.declarations, self.lines = [], [], [], []
@@ -186,14 +199,18 @@ class Program:
         """The block and the open loops, each with its number of values."""
         return [("block", self.blocks), *((scope.variable, scope.trips) for scope in self.scopes if scope.variable)]
 
+    def oddly(self, choices, percent):
+        return choices.chance(percent * self.style.oddity // 100)
+
     def add_tensor(self, prefix, shape, dtype, **form):
-        require(len(self.tensors) < 40 and math.prod(shape) < 2_000_000)
+        require(len(self.tensors) < 40 and math.prod(shape) < 4_000_000)
         self.tensors.append(Tensor(f"{prefix}{len(self.tensors)}", tuple(shape), dtype, **form))
         return self.tensors[-1]
 
     def add_tile(self, space, shape, dtype):
-        elements, stages = math.prod(shape), math.prod(scope.stages for scope in self.scopes)
-        cost = {"shared": (elements * DTYPES[dtype][0] + 1024) * stages, "fragment": elements // self.threads + 1}
+        elements = math.prod(shape)
+        require(elements * DTYPES[dtype][0] <= LARGEST_TILE)
+        cost = {"shared": elements * DTYPES[dtype][0] + 1024, "fragment": elements // self.threads + 1}
         self.spent[space] += cost.get(space, shape[-1] + 31 & -32)
         require(self.spent["shared"] <= SHARED_BUDGET and self.spent["fragment"] <= FRAGMENT_BUDGET)
         require(self.spent["tmem"] <= TMEM_BUDGET)
@@ -217,6 +234,12 @@ class Program:
             self.ready.append(tile)
         if tile not in self.unseen:
             self.unseen.append(tile)
+
+    def reads(self, choices, part):
+        """A tile that feeds a statement is mostly not stored as well, so that it can die early and be pipelined."""
+        if part.tile in self.unseen and not choices.chance(15):
+            self.unseen.remove(part.tile)
+        return part
 
     def text(self):
         coordinates = "(x, y)" if len(self.grid) == 2 else "block"

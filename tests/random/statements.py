@@ -1,6 +1,5 @@
-"""The statements of random kernels, and the kernels themselves."""
+"""The statements of random kernels that move and combine data."""
 
-import contextlib
 import math
 
 from operands import (
@@ -13,6 +12,7 @@ from operands import (
     index_names,
     load,
     new_tile,
+    part_of,
     reshaped,
     some_part,
     source,
@@ -20,9 +20,7 @@ from operands import (
     target,
     window,
 )
-from program import INPUT_BOUND, Case, Part, Program, Scope, bound_of, fits, require
-
-TARGETS = ("sm_90a", "sm_80", "sm_100a")
+from program import INPUT_BOUND, Part, bound_of, fits, require
 
 # ---- Copies ----
 
@@ -43,6 +41,42 @@ def move(program, choices):
     program.writes(taken, bound_of(given))
 
 
+def slide(program, choices):
+    """Source and target overlap."""
+    given = some_part(program, choices, ANYWHERE)
+    shape = tuple(choices.pick([n, max(n - 1, 1), max(n - 8, 1), (n + 1) // 2]) for n in given.tile.shape)
+    given, taken = (part_of(program, choices, given.tile, shape) for _ in range(2))
+    program.emit(f"T.copy({given}, {taken})")
+    program.writes(taken, bound_of(given))
+
+
+def load_some_rows(program, choices):
+    """The number of rows, and where they come from, are read from a tensor."""
+    part = some_part(program, choices)
+    require(part.is_whole and part.shape[0] > 1)
+    counter, count = choices.pick(program.counters())
+    index = f"{program.add_tensor('In', (count,), 'int32').name}[{counter}]"
+    tensor = program.add_tensor("In", (part.shape[0] * 3, *part.shape[1:]), part.tile.dtype)
+    rows = choices.pick([str(part.shape[0]), f"({index} + 5) * {part.shape[0]} // 8"])
+    rest = ", :" * (len(part.shape) - 1)
+    program.emit(
+        f"rows, first = {rows}, {index} * {choices.pick([part.shape[0], 1, 8])}",
+        f"T.copy({tensor.name}[first : first + rows{rest}], {part.tile.name}[0:rows{rest}])",
+    )
+    program.writes(part, lambda bounds: INPUT_BOUND)
+
+
+def im2col(program, choices):
+    rows, columns = (choices.pick(program.sizes) for _ in range(2))
+    part = target(program, choices, (rows, columns), ("shared",), choices.pick(["float16", "float32"]))
+    shape = (2, choices.between(5, 9), choices.between(5, 9), columns * choices.between(1, 2))
+    image = program.add_tensor("In", shape, part.tile.dtype)
+    pixel, tap = (choices.pick(program.counters())[0] for _ in range(2))
+    stride, dilation, pad = choices.between(1, 2), choices.between(1, 2), choices.between(0, 2)
+    program.emit(f"T.im2col({image.name}, {part}, {pixel}, ({tap} + 3) % 9, 3, {stride}, {dilation}, {pad})")
+    program.writes(part, lambda bounds: INPUT_BOUND)
+
+
 def fill(program, choices):
     part, value = target(program, choices, any_shape(program, choices)), choices.between(0, 3)
     program.emit(f"T.fill({part}, {value})")
@@ -59,14 +93,36 @@ def atomic(program, choices):
     program.scopes[-1].effects.append(lambda bounds: fits(INPUT_BOUND + times * bound_of(part)(bounds), dtype))
 
 
+def histogram(program, choices):
+    given = some_part(program, choices)
+    taken, names = source(program, choices, (8,), ("shared", "global"), "int32", [given]), index_names(given.shape)
+    slot = f"T.cast({given.at(*names)}, T.int64) % 8"
+    program.emit(parallel(given.shape), f"    T.atomic_add({taken.at(slot)}, 1)")
+    program.writes(taken, lambda bounds: bound_of(taken)(bounds) + math.prod(given.shape))
+
+
+def reinterpret(program, choices):
+    tile = some_part(program, choices).tile
+    require(tile.dtype == "int32")
+    view = f"T.view({tile.name}, {(*tile.shape[:-1], 2 * tile.shape[-1])}, T.int16)"
+    taken = target(program, choices, (*tile.shape[:-1], 2 * tile.shape[-1]), ON_CHIP, "int16")
+    program.emit(f"T.copy({view}, {taken})")
+    program.writes(taken, lambda bounds: bound_of(Part.whole(tile))(bounds) + 1)
+
+
 def reshape(program, choices):
     tile = some_part(program, choices).tile
+    require(tile.name.isidentifier())
     elements = math.prod(tile.shape)
     columns = choices.pick([n for n in (2, 32, 3, 8, 64, 5, elements) if elements % n == 0])
     reshaped(program, tile, (elements // columns, columns))
 
 
 # ---- Elementwise loops ----
+
+
+def parallel(shape):
+    return f"for {', '.join(index_names(shape))} in T.Parallel({', '.join(map(str, shape))}):"
 
 
 def element(program, choices, written):
@@ -87,7 +143,7 @@ def element(program, choices, written):
     elif form == "transposed":
         shape, names = shape[::-1], names[::-1]
     elif form == "shifted":
-        forms = ["{0}", "({0} + 1) % {1}", "{0} // 2", "({1} - 1 - {0})", "0", "({0} + block) % {1}"]
+        forms = ["{0}", "({0} + 1) % {1}", "{0} // 2", "({1} - 1 - {0})", "0", "({0} + block) % {1}", "{0} * 2 % {1}"]
         names = [choices.pick(forms).format(name, n) for name, n in zip(names, shape, strict=True)]
     part = source(program, choices, shape, ANYWHERE, avoiding=[written])
     return part.at(*names), bound_of(part)
@@ -128,9 +184,43 @@ def elementwise(program, choices):
     names = index_names(shape)
     guards = [f"{names[0]} % 2 == 0", f"{names[-1]} <= {names[0]} + block", f"{names[-1]} < {shape[-1] - 1}"]
     guard = f"if {choices.pick(guards)}:" if written.tile in program.ready and choices.chance(25) else None
-    program.emit(f"for {', '.join(names)} in T.Parallel({', '.join(map(str, shape))}):")
+    program.emit(parallel(shape))
     program.emit(*([f"    {guard}"] if guard else []), f"{'    ' * (1 + bool(guard))}{written.at(*names)} = {text}")
     program.writes(written, bound)
+
+
+def scatter(program, choices):
+    """The loop permutes the elements that it writes, and goes through variables of its own."""
+    given = some_part(program, choices)
+    order, names = choices.pick([1, -1]), index_names(given.shape)
+    taken = target(program, choices, given.shape[::order], ANYWHERE, given.tile.dtype, [given])
+    forms = ["{0}", "({0} + 1) % {1}", "({1} - 1 - {0})", "({0} + block) % {1}"]
+    places = [choices.pick(forms).format(name, n) for name, n in zip(names, given.shape, strict=True)]
+    holder = f"T.alloc_var(T.{given.tile.dtype}, init={given.at(*names)})" if choices.chance(50) else given.at(*names)
+    program.emit(parallel(given.shape), f"    held = {holder}", f"    {taken.at(*places[::order])} = held")
+    program.writes(taken, bound_of(given))
+
+
+def sum_by_hand(program, choices):
+    """A serial loop along the last dimension, inside or outside a parallel one along the others."""
+    given = some_part(program, choices)
+    require(len(given.shape) > 1)
+    *names, last = index_names(given.shape)
+    taken = source(program, choices, given.shape[:-1], ON_CHIP, "float32", [given])
+    loops = [parallel(taken.shape), f"for {last} in T.serial({given.shape[-1]}):"][:: choices.pick([1, -1])]
+    program.emit(
+        loops[0], f"    {loops[1]}", f"        {taken.at(*names)} += T.cast({given.at(*names, last)}, T.float32)"
+    )
+    program.writes(taken, lambda bounds: bound_of(taken)(bounds) + given.shape[-1] * bound_of(given)(bounds))
+
+
+def one_element(program, choices):
+    """Every thread reads one element, and one is written outside any parallel loop."""
+    given, taken = some_part(program, choices), some_part(program, choices)
+    places = [[f"{choices.pick(['0', 'block', n - 1])} % {n}" for n in part.shape] for part in (given, taken)]
+    program.emit(f"one = T.cast({given.at(*places[0])}, T.{taken.tile.dtype})")
+    program.emit(f"T.fill({taken}, one)" if choices.chance(50) else f"{taken.at(*places[1])} = one")
+    program.writes(taken, bound_of(given))
 
 
 def by_threads(program, choices):
@@ -174,7 +264,7 @@ def scan(program, choices):
     require(given.tile.dtype != "float8_e4m3fn")
     dim, reverse = choices.below(len(given.shape)), choices.chance(40)
     taken = target(program, choices, given.shape, ON_CHIP, given.tile.dtype, [given]) if choices.chance(50) else given
-    program.emit(f"T.cumsum({given}, {taken}, dim={dim}{', reverse=True' * reverse})")
+    program.emit(f"T.cum{choices.pick(['sum', 'sum', 'max'])}({given}, {taken}, dim={dim}{', reverse=True' * reverse})")
     program.writes(taken, lambda bounds: given.shape[dim] * bound_of(given)(bounds))
 
 
@@ -193,7 +283,7 @@ def reducer(program, choices):
     program.declarations.append(f'{pending} = T.alloc_reducer(({size},), T.{dtype}, op="{operation}")')
     program.emit(
         f"T.reducer_init({pending})",
-        f"for {', '.join(names)} in T.Parallel({', '.join(map(str, given.shape))}):",
+        parallel(given.shape),
         f"    T.reducer_update({pending}[{index}], T.cast({given.at(*names)}, T.{dtype}))",
         f"T.finalize_reducer({pending}, {taken})",
     )
@@ -257,87 +347,3 @@ def gemm(program, choices):
     c = accumulator(program, choices, types[2])
     product(program, choices, c, types, None if c.tile in program.ready and choices.chance(70) else "True")
     leave_tensor_memory(program, c)
-
-
-def gemm_loop(program, choices):
-    """The loop that matters most, with other statements mixed in as attention has them."""
-    types = product_types(program, choices)
-    c = accumulator(program, choices, types[2])
-    clears_first = c.tile.space == "fragment" and not choices.chance(25)
-    if clears_first:
-        program.emit(f"T.clear({c})")
-        program.writes(c, lambda bounds: 0)
-    with open_loop(program, choices, "Pipelined", may_be_empty=clears_first) as variable:
-        product(program, choices, c, types, None if clears_first else f"{variable} == 0")
-        block(program, choices.parts(0, 2) if choices.chance(50) else [])
-    leave_tensor_memory(program, c)
-
-
-# ---- Control flow ----
-
-
-@contextlib.contextmanager
-def open_loop(program, choices, kind, may_be_empty=True):
-    require(len(program.scopes) < 4)
-    variable, trips = (
-        f"n{len(program.scopes)}",
-        choices.pick([2, 1, 3, 4, 7, 5] if len(program.scopes) == 1 else [2, 1, 3]),
-    )
-    stages = choices.pick([2, 1, 3, 4, 0]) if kind == "Pipelined" else 1
-    is_variable = kind != "unroll" and may_be_empty and choices.chance(25)
-    extent = f"({choices.pick(program.counters())[0]} + {trips - 1}) % {trips + 1}" if is_variable else trips
-    heading = f"for {variable} in T.{kind}({extent}{f', num_stages={stages}' if kind == 'Pipelined' else ''}):"
-    with program.within(heading, Scope(variable, trips, max(stages, 1)), always_runs=not is_variable):
-        yield variable
-
-
-def loop(program, choices):
-    with open_loop(program, choices, choices.pick(["serial", "Pipelined", "Pipelined", "Pipelined", "unroll"])):
-        block(program, choices.parts(2, 5))
-
-
-def branch(program, choices):
-    require(len(program.scopes) < 4)
-    counter, count = choices.pick(program.counters()[::-1])
-    condition = choices.pick([f"{counter} % 2 == 0", f"{counter} > 0", f"{counter} < {count - 1}", None])
-    condition = condition or f"{program.add_tensor('In', (count,), 'int32').name}[{counter}] >= 0"
-    parts = choices.parts(1, 4)
-    split = choices.between(1, 4)
-    for heading, arm in ((f"if {condition}:", parts[:split]), ("else:", parts[split:])):
-        if arm:
-            with program.within(heading, Scope(), always_runs=False):
-                block(program, arm)
-
-
-WEIGHTS = {
-    load_statement: 2, store_statement: 2, move: 4, fill: 1, elementwise: 5, reduce: 3, scan: 1, reducer: 1,
-    gemm: 2, gemm_loop: 2, loop: 4, branch: 2, atomic: 1, by_threads: 1, reshape: 1,
-}  # fmt: skip
-STATEMENTS = [statement for statement, weight in WEIGHTS.items() for _ in range(weight)]
-
-
-def block(program, parts):
-    """What a loop or a branch leaves unread would otherwise never be compared, so it is stored at their end."""
-    earlier = set(program.tiles)
-    for choices in parts:
-        with program.attempt():
-            choices.pick(STATEMENTS)(program, choices)
-    for tile in [tile for tile in program.unseen if tile in program.ready and tile.space in ON_CHIP]:
-        if parts and tile not in earlier and (len(program.scopes) == 1 or tile == program.tiles[-1]):
-            with program.attempt():
-                store(program, parts[-1], Part.whole(tile))
-
-
-SWITCHES = ["disable_tma", "disable_wgmma", "disable_warp_specialization", "disable_async_copy", "disable_shared_reuse"]
-
-
-def generate(choices, targets=TARGETS):
-    architecture = choices.pick(targets)
-    threads = choices.pick([128, 128, 128, 128, 256, 256, 32, 64, 96, 384, 48, 512, 1, 31, 130])
-    round_sizes, odd_sizes = [64, 32, 16, 64, 128, 96, 8], [1, 2, 3, 5, 7, 12, 17, 24, 33, 40, 48, 63, 72, 100]
-    options = [n for n in round_sizes * 2 + odd_sizes * choices.chance(50) if n * n <= 128 * threads]
-    sizes = [choices.pick(options) for _ in range(3)]
-    program = Program(architecture, threads, choices.pick([(1,), (2,), (3,), (2, 2), (5,)]), sizes)
-    switches = (choices.pick(SWITCHES),) if choices.chance(10) else ()
-    block(program, choices.parts(2, 6))
-    return Case(program.text(), architecture, tuple(program.tensors), switches)

@@ -5,8 +5,8 @@ import re
 
 import pytest
 from choices import Choices, shrink
+from kernels import generate
 from program import Case
-from statements import generate
 from trial import evaluated, first_difference, run_case
 
 from tilecc import reference
