@@ -101,7 +101,8 @@ static bool is_expected(const Verifier *verifier, int64_t element, const int64_t
     int64_t index[MAX_RANK];
     nth_element(verifier->far, verifier->far_origin, element, index);
     for (int i = 0; i < plan->map.fields.rank; i++)
-        if ((int32_t)index[plan->dims[i]] != (int32_t)(column_at(verifier->coordinates[i], 0) + within[i]))
+        if ((int32_t)index[plan->dims[i]] !=
+            (int32_t)(column_at(verifier->coordinates[i], 0) * (i ? 1 : plan->packing) + within[i]))
             return false;
     return true;
 }
@@ -110,10 +111,11 @@ static void check_box(Verifier *verifier) {
     const CopyPlan *plan = verifier->copy->plan;
     const TensorMapFields *map = &plan->map.fields;
     int64_t address = verifier->base + column_at(verifier->near_address, 0), within[TENSOR_MAP_RANK] = {0}, first = 0;
-    int64_t box[TENSOR_MAP_RANK] = {map->box[0], plan->kind == MOVE_GATHER ? 4 : map->box[1], map->box[2], map->box[3],
-                                    map->box[4]};
+    int64_t box[TENSOR_MAP_RANK] = {map->box[0] * plan->packing, plan->kind == MOVE_GATHER ? 4 : map->box[1],
+                                    map->box[2], map->box[3], map->box[4]};
     int rank = plan->kind == MOVE_TILED ? map->rank : 2;
-    if (address % 128 || column_at(verifier->coordinates[0], 0) * dtype_bits(verifier->far->buffer->type) % 128)
+    if (address % 128 ||
+        column_at(verifier->coordinates[0], 0) * plan->packing * dtype_bits(verifier->far->buffer->type) % 128)
         fail_verification(verifier->lowering, "a box of `%s` is not aligned", verifier->near->buffer->name);
     for (int dim = 0; dim < rank; address += 16) {
         int64_t swizzled = map->swizzle ? address ^ (address >> 7 & (map->swizzle / 16 - 1)) << 4 : address;
@@ -131,7 +133,8 @@ static void check_map(Verifier *verifier) {
         bool stride_agrees =
             !i ? expr_is(stride, 1)
                : !expr_is_const(stride) || expr_is(plan->map.strides[i - 1], bit_of(tensor, stride->max) / 8);
-        if (!stride_agrees || (expr_is_const(size) && !expr_is(plan->map.sizes[i], size->max)))
+        if (!stride_agrees ||
+            (expr_is_const(size) && !expr_is(plan->map.sizes[i], size->max / (i ? 1 : plan->packing))))
             fail_verification(verifier->lowering, "the tensor map does not describe `%s`", tensor->name);
     }
 }

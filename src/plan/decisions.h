@@ -72,6 +72,7 @@ typedef struct CopyPlan {
     // For the kinds that the copy engine does.
     TensorMapRecipe map;
     int dims[TENSOR_MAP_RANK]; // the tensor's dimension behind each of the map's
+    int packing;               // elements in each of the map's, which counts packed 4-bit data in bytes
     int64_t run;               // MOVE_BULK: elements in each
     int repeat_count;
     Repeat repeats[MAX_DIGITS];

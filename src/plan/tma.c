@@ -162,13 +162,22 @@ static const char *start_map(const Fitting *fitting, CopyPlan *plan) {
     plan->repeat_count = 0;
     plan->map = (TensorMapRecipe){.fields = {.type = tensor_map_type(near->type), .l2_promotion = 128}};
     plan->map.fields.swizzle = swizzle.bits ? 16 << swizzle.bits : 0;
+    plan->packing = dtype_bits(near->type) == 4 ? 2 : 1;
     return NULL;
 }
 
 static const char *finish_map(const Fitting *fitting, CopyPlan *plan, Expr *inner_origin) {
     const Buffer *tensor = fitting->far->buffer;
-    const TensorMapFields *fields = &plan->map.fields;
+    TensorMapFields *fields = &plan->map.fields;
     int64_t row = fields->box[0] * dtype_bits(fitting->near->buffer->type) / 8;
+    if (plan->packing > 1) {
+        if (plan->map.sizes[0]->divisor % 2 || fields->box[0] % 2)
+            return REFUSE(fitting, "the rows of `%s` are not whole bytes", tensor->name);
+        fields->type = MAP_UINT8;
+        fields->box[0] /= 2;
+        fields->sizes[0] /= 2;
+        plan->map.sizes[0] = ix_div(fitting->planner->ir, plan->map.sizes[0], 2);
+    }
     if (fields->swizzle && row != fields->swizzle)
         return REFUSE(fitting, "its rows of %lld bytes do not fill the %d-byte swizzle", (long long)row,
                       fields->swizzle);
