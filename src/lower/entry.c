@@ -67,7 +67,7 @@ static void initialize_barriers(Lowering *lowering) {
         for (int i = 0; (*buffer)->arrivals && i < buffer_elements(*buffer); i++)
             emit(lowering, "mbarrier.init.shared.b64 %m, %d",
                  address_in(lowering, *buffer, expr_int(ir, INT64_C(8) * i)), (*buffer)->arrivals[i]);
-    if (has_barriers(kernel) && lowering->target->has_tma) emit(lowering, "fence.mbarrier_init.release.cluster");
+    if (has_barriers(kernel) && meets_peers_at_start(lowering)) emit(lowering, "fence.mbarrier_init.release.cluster");
     lowering->out = &lowering->opening;
     if (initializing.count)
         block_if(ir, lowering->out, kernel->at, ix_is(ir, lowering->thread, 0))->body = initializing;

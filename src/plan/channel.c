@@ -65,8 +65,21 @@ void channel_issue(const Channel *channel, Stmt *load, Block *out) {
     add_stmt(planner, out, load);
 }
 
+static bool is_read_by_lanes(const Channel *channel, Block block) {
+    const Load *first = channel->loads.items[0];
+    for (int i = first->first_use; i <= first->last_use; i++) {
+        if (block.items[i]->kind == STMT_GEMM && block.items[i]->gemm.plan->kind == MMA_WGMMA) continue;
+        Uses uses = block_uses(channel->planner, (Block){&block.items[i], 1, 1});
+        vec_each (use, uses)
+            vec_each (target, channel->targets)
+                if (buffer_root(use->buffer) == buffer_root(*target)) return true;
+    }
+    return false;
+}
+
 void channel_receive(Channel *channel, Block block, Block *at_load, Block *before_use) {
     const Load *first = channel->loads.items[0];
+    channel->read_by_lanes = is_read_by_lanes(channel, block);
     advance(channel, &channel->consumer, &channel->taking);
     block_append(channel->planner->ir, at_load, channel->taking);
     add_wait(channel, &channel->taking, channel->full, &channel->consumer);
@@ -82,7 +95,7 @@ static void add_arrival(const Channel *channel, Block *out, Expr *stage) {
     Planner *planner = channel->planner;
     Ir *ir = planner->ir;
     Expr *lane = ix_mod(ir, planner->kernel->thread->expr, WARP);
-    add_call(planner, out, channel->at, CALL_SYNC_WARP, expr_const(ir, TYPE_U32, -1), NULL);
+    if (channel->read_by_lanes) add_call(planner, out, channel->at, CALL_SYNC_WARP, expr_const(ir, TYPE_U32, -1), NULL);
     Stmt *chosen = block_if(ir, out, channel->at, ix_below(ir, lane, channel->blocks));
     add_call(planner, &chosen->body, channel->at, CALL_ARRIVE, expr_address(ir, channel->empty, &stage),
              channel->blocks > 1 ? lane : NULL);

@@ -19,6 +19,7 @@ typedef struct {
     int blocks;           // that must all be done with a stage before it is filled again
     Buffer *full, *empty; // `empty` is NULL if it is filled only once
     Cursor producer, consumer;
+    bool read_by_lanes;   // something other than wgmma, whose waits hold the whole warp, uses a stage
     Block taking, giving; // the consumers' statements
 } Channel;
 

@@ -67,6 +67,7 @@ typedef struct {
     const char *name;
     int id;                 // -1 for a variable
     uint32_t offset, bytes; // a buffer's offset counts from the start of dynamic shared memory
+    bool overlaps;          // another buffer uses some of its bytes at another time
 } SharedBuffer;
 
 // Where an instruction came from.
@@ -143,6 +144,7 @@ typedef struct {
     // Bit i: the kernel may write through a pointer in the i-th 8 bytes of its parameters. See read/pointers.c.
     uint64_t written_parameters;
     unsigned uses;
+    bool has_overlaps; // among its buffers
 } SimKernel;
 
 // A .global or .const variable. Each launch gets its own copy.

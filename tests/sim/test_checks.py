@@ -45,6 +45,11 @@ def test_bar_arrive_orders_one_way():
     fails("race", "", body.format("!"))
 
 
+def test_a_warp_cannot_arrive_twice_in_one_phase():
+    arrive = "@%warp0 bar.arrive 1, 96;"
+    fails("race", "arrives at barrier 1 again", arrive + arrive)
+
+
 def test_lanes_may_reach_a_barrier_by_different_paths_or_exit():
     body = f"""{WRITE_OWN} setp.ge.u32 %p0, %t, 70; @%p0 exit; and.b32 %r2, %t, 1; setp.eq.u32 %p0, %r2, 0;
         @%p0 bra even;
@@ -323,6 +328,13 @@ def test_an_access_must_stay_inside_the_buffer_that_its_comment_names():
     heading = "// tilecc.buffer 4 0 252 A shared\n// tilecc.buffer 5 252 256 B"
     run(f"@%warp0 {WRITE_OWN} // buffer 4", heading=heading)
     fails("bounds", "bytes 252 to 255 of A shared, which has 252", f"{WRITE_OWN} // buffer 4", heading=heading)
+
+
+def test_what_one_buffer_leaves_behind_is_undefined_in_the_next():
+    heading = "// tilecc.buffer 1 0 256 early\n// tilecc.buffer 2 0 512 late"
+    write = f"{WRITE_OWN} // buffer 2"
+    body = f"{WRITE_OWN} // buffer 1\n{write}\nld.shared.u32 %r0, [%own]; // buffer 2\n{OUTPUT}"
+    assert (needs(write, "uninitialized", "of late", body, heading=heading)[:64] == THREADS).all()
 
 
 def test_a_race_names_both_lines_the_element_and_the_threads():

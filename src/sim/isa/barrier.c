@@ -38,6 +38,10 @@ static void arrive_if_whole(Warp *warp) {
                   "this waits for %u threads at barrier %d, where others wait for %u",
                   needed_threads(warp->block, &(NamedBarrier){.expected = warp->barrier_threads}), warp->barrier,
                   needed_threads(warp->block, barrier));
+    if (barrier->arrived >> warp->index & 1 && warp->cluster->launch->strict)
+        sim_fault(warp, NO_LANE, TILECC_SIM_RACE,
+                  "race: the warp arrives at barrier %d again before the others have arrived once", warp->barrier);
+    barrier->arrived |= 1U << warp->index;
     if (!barrier->clock) barrier->clock = sim_new_clock(warp->cluster);
     sim_sync_lanes(warp, warp->alive);
     sim_join(warp->cluster, barrier->clock, warp->clock);

@@ -1,6 +1,7 @@
 // ldmatrix, stmatrix and movmatrix. A register holds an 8 x 8 matrix of 16-bit values, in row-major order by lane.
 //
-// The whole warp makes each access, so the lanes count as synchronised both before and after it.
+// The lanes meet before the access, and each row counts as used by the lane that gives its address. A launch that is
+// not strict lets them meet after it too.
 #include "sim/isa/isa.h"
 #include "sim/machine/clock.h"
 #include "sim/machine/memory.h"
@@ -35,43 +36,44 @@ static void from_register(const Warp *warp, Value source, Square *data, Square *
     EACH_LANE (lane, undefined_lanes(warp, source)) undefined->lanes[lane] = undefined_word(warp, source.slot, lane);
 }
 
-static void locate_rows(Warp *warp, const Instruction *in, Value address, unsigned flags, Place *rows) {
+static void locate_rows(Warp *warp, const Instruction *in, Value address, unsigned flags, uint32_t *rows) {
     require_defined(warp, address, (uint32_t)low_bits(SIDE * in->count), "is used as an address");
     for (uint32_t lane = 0; lane < SIDE * (uint32_t)in->count; lane++)
-        rows[lane] = sim_locate(warp, lane, SPACE_SHARED, (uint32_t)address_in(warp, address, lane), ROW_BYTES,
-                                ROW_BYTES, flags);
+        rows[lane] = (uint32_t)sim_locate(warp, lane, SPACE_SHARED, (uint32_t)address_in(warp, address, lane),
+                                          ROW_BYTES, ROW_BYTES, flags)
+                         .address;
     sim_sync_lanes(warp, ALL_LANES);
 }
 
 static Step load_matrices(Warp *warp, const Instruction *in, uint32_t lanes) {
     if (!sim_whole_warp(warp, lanes)) return STEP_BLOCK;
-    Place rows[WARP_LANES];
+    uint32_t rows[WARP_LANES];
     locate_rows(warp, in, in->operands[in->count], LOCATE_READ, rows);
     Access access = sim_access(warp, 0, ACCESS_READ);
     for (int i = 0; i < in->count; i++) {
         Square data, undefined;
         Origin origin = {0};
         for (int row = 0; row < SIDE; row++) {
-            const Place *place = &rows[SIDE * i + row];
+            Place place = shared_place(warp->block, rows[SIDE * i + row]);
             move_to_lane(&access, (uint32_t)(SIDE * i + row));
-            sim_record(&access, place, ROW_BYTES, NULL);
-            memcpy(data.halves[row], place->data, ROW_BYTES);
+            sim_record(&access, &place, ROW_BYTES, NULL);
+            memcpy(data.halves[row], place.data, ROW_BYTES);
             uint64_t words[2];
-            memcpy(undefined.halves[row], memcpy(words, place->undefined, ROW_BYTES), ROW_BYTES);
+            memcpy(undefined.halves[row], memcpy(words, place.undefined, ROW_BYTES), ROW_BYTES);
             if (words[0] | words[1])
                 origin = sim_origin_at(
-                    warp, place,
+                    warp, &place,
                     (size_t)(words[0] ? __builtin_ctzll(words[0]) / 8 : 8 + __builtin_ctzll(words[1]) / 8));
         }
         to_register(warp, in, in->operands[i], &data, origin.load ? &undefined : NULL, origin);
     }
-    sim_sync_lanes(warp, ALL_LANES);
+    if (!warp->cluster->launch->strict) sim_sync_lanes(warp, ALL_LANES);
     return STEP_NEXT;
 }
 
 static Step store_matrices(Warp *warp, const Instruction *in, uint32_t lanes) {
     if (!sim_whole_warp(warp, lanes)) return STEP_BLOCK;
-    Place rows[WARP_LANES];
+    uint32_t rows[WARP_LANES];
     locate_rows(warp, in, in->operands[0], LOCATE_WRITE, rows);
     Access access = sim_access(warp, 0, ACCESS_WRITE);
     for (int i = 0; i < in->count; i++) {
@@ -79,14 +81,14 @@ static Step store_matrices(Warp *warp, const Instruction *in, uint32_t lanes) {
         from_register(warp, in->operands[1 + i], &data, &undefined);
         if (in->flags & TRANSPOSES) transpose(&data), transpose(&undefined);
         for (int row = 0; row < SIDE; row++) {
-            const Place *place = &rows[SIDE * i + row];
+            Place place = shared_place(warp->block, rows[SIDE * i + row]);
             move_to_lane(&access, (uint32_t)(SIDE * i + row));
-            sim_record(&access, place, ROW_BYTES, data.halves[row]);
-            memcpy(place->data, data.halves[row], ROW_BYTES);
-            memcpy(place->undefined, undefined.halves[row], ROW_BYTES);
+            sim_record(&access, &place, ROW_BYTES, data.halves[row]);
+            memcpy(place.data, data.halves[row], ROW_BYTES);
+            memcpy(place.undefined, undefined.halves[row], ROW_BYTES);
         }
     }
-    sim_sync_lanes(warp, ALL_LANES);
+    if (!warp->cluster->launch->strict) sim_sync_lanes(warp, ALL_LANES);
     return STEP_NEXT;
 }
 

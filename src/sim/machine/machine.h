@@ -132,7 +132,7 @@ struct Warp {
 };
 
 typedef struct {
-    uint32_t waiters; // a set of warps
+    uint32_t arrived, waiters; // sets of warps
     uint32_t threads, expected, votes, voters;
     Clock clock;
 } NamedBarrier;

@@ -1,6 +1,7 @@
 // Finds conflicting accesses that nothing orders, and missing proxy fences.
 #include "sim/machine/race.h"
 
+#include "sim/machine/memory.h"
 #include "sim/machine/report.h"
 
 // A cluster remembers 2 MB of global memory, so that a persistent kernel needs no more room than any other.
@@ -23,21 +24,6 @@ typedef struct Shadow {
 static Shadow *shadow_of(Cluster *cluster) {
     if (!cluster->shadow) cluster->shadow = sim_allocate(cluster, sizeof(Shadow));
     return cluster->shadow;
-}
-
-Access sim_access(Warp *warp, uint32_t lane, AccessKind kind) {
-    uint32_t pc = (uint32_t)(warp->at - warp->cluster->launch->kernel->code);
-    return (Access){
-        warp, (int)lane, {warp->now, warp->first_agent, 1U << lane, pc, kind}, {warp->clock}, .view_count = 1};
-}
-
-Access sim_async_access(Warp *warp, uint32_t lane, AccessKind kind, uint32_t agent, uint32_t time) {
-    Access access = sim_access(warp, lane, kind);
-    access.mark.agent = agent;
-    access.mark.time = time;
-    access.mark.who = warp->first_agent + lane;
-    access.async_proxy = warp->cluster->launch->strict && warp->cluster->agents[agent].kind != AGENT_COPY;
-    return access;
 }
 
 ALWAYS_INLINE bool by_threads(const Cluster *cluster, const Mark *mark) {
@@ -205,6 +191,27 @@ static bool excuse_or_report(const Access *access, History *history) {
     return true;
 }
 
+// The buffer that an instruction's comment names for a byte of shared memory, or NULL.
+static const SharedBuffer *buffer_meant(const Launch *launch, const Instruction *in, uint32_t offset) {
+    for (int i = 0; i < COUNT_OF(in->from->buffers); i++)
+        if (in->from->buffers[i] && buffer_holds(launch, in->from->buffers[i], offset, 1)) return in->from->buffers[i];
+    return NULL;
+}
+
+// What another buffer has left behind is no value of this one.
+static void undefine_leftovers(const Access *access, const History *history) {
+    const Launch *launch = access->warp->cluster->launch;
+    uint32_t offset = (uint32_t)(access->place->address + access->offset);
+    const Mark *last = &history->write;
+    for (const MarkList *node = &history->since; node; node = node->next) {
+        if (!node->mark.time || node->mark.kind != ACCESS_STRONG_WRITE) continue;
+        if (buffer_meant(launch, &launch->kernel->code[node->mark.pc], offset) == access->recycled) return;
+        last = &node->mark;
+    }
+    const SharedBuffer *written = last->time ? buffer_meant(launch, &launch->kernel->code[last->pc], offset) : NULL;
+    if (written && written != access->recycled) memset(access->place->undefined + access->offset, 0xFF, access->bytes);
+}
+
 // Returns whether the access is now the history's last write.
 ALWAYS_INLINE bool record_in(Access *access, History *history) {
     static const uint8_t CONFLICTS[] = {
@@ -219,6 +226,7 @@ ALWAYS_INLINE bool record_in(Access *access, History *history) {
     } else if (access->async_proxy && history->write.time) {
         check_proxy_fence(access, &history->write);
     }
+    if (access->recycled) undefine_leftovers(access, history);
     unsigned conflicts = CONFLICTS[access->mark.kind];
     for (const MarkList *node = &history->since; node; node = node->next)
         if (conflicts >> node->mark.kind & 1 && !comes_after(access, &node->mark)) report_conflict(access, node->mark);
@@ -314,6 +322,12 @@ void sim_record(Access *access, const Place *place, size_t bytes, const void *ne
     if (!place->watched) return;
     access->place = place;
     access->new_data = new_data;
+    access->recycled = NULL;
+    if (place->block && access->mark.kind != ACCESS_WRITE && access->warp->cluster->launch->kernel->has_overlaps) {
+        const SharedBuffer *buffer =
+            buffer_meant(access->warp->cluster->launch, access->warp->at, (uint32_t)place->address);
+        if (buffer && buffer->overlaps) access->recycled = buffer;
+    }
     for (size_t done = 0, step; done < bytes; done += step) {
         uint64_t address = place->address + done;
         size_t start = address % CELL_BYTES;

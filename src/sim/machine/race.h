@@ -61,10 +61,18 @@ typedef struct {
     const Place *place;
     const uint8_t *new_data;
     size_t offset, bytes;
+    const SharedBuffer *recycled; // the buffer being read, if others use its bytes too
 } Access;
 
+static inline uint32_t current_pc(const Warp *warp) {
+    return (uint32_t)(warp->at - warp->cluster->launch->kernel->code);
+}
+
 // An access by one thread, at the instruction that its warp is at.
-Access sim_access(Warp *warp, uint32_t lane, AccessKind kind);
+static inline Access sim_access(Warp *warp, uint32_t lane, AccessKind kind) {
+    Mark mark = {warp->now, warp->first_agent, 1U << lane, current_pc(warp), kind};
+    return (Access){warp, (int)lane, mark, {warp->clock}, .view_count = 1};
+}
 
 static inline void move_to_lane(Access *access, uint32_t lane) {
     access->lane = (int)lane;
@@ -72,7 +80,11 @@ static inline void move_to_lane(Access *access, uint32_t lane) {
 }
 
 // An access by an asynchronous operation that the thread issues.
-Access sim_async_access(Warp *warp, uint32_t lane, AccessKind kind, uint32_t agent, uint32_t time);
+static inline Access sim_async_access(Warp *warp, uint32_t lane, AccessKind kind, uint32_t agent, uint32_t time) {
+    Mark mark = {time, agent, warp->first_agent + lane, current_pc(warp), kind};
+    bool async_proxy = warp->cluster->launch->strict && warp->cluster->agents[agent].kind != AGENT_COPY;
+    return (Access){warp, (int)lane, mark, {warp->clock}, .view_count = 1, .async_proxy = async_proxy};
+}
 
 // Checks and records an access. For a write, call it before the bytes change, with the new ones (or NULL).
 void sim_record(Access *access, const Place *place, size_t bytes, const void *new_data);

@@ -171,7 +171,7 @@ static void place_shared(Decoder *decoder, Symbol *symbol) {
     Context *lasting = &decoder->module->context;
     vec_push(lasting, &kernel->variables,
              (SharedBuffer){copy_string(lasting, symbol->name->text), -1, (uint32_t)symbol->offset,
-                            (uint32_t)symbol->bytes});
+                            (uint32_t)symbol->bytes, false});
 }
 
 static Value address_of(Decoder *decoder, Symbol *symbol, uint64_t offset, int bits) {

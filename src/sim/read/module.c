@@ -29,8 +29,11 @@ static void read_buffer_line(ModuleReader *reader, const char *text) {
             sim_syntax_error(&reader->decoder.cursor, "a tilecc.buffer line needs an id, an offset, a size and a name");
     }
     const char *name = copy_string(lasting, text + strspn(text, " "));
-    vec_push(lasting, &reader->buffers,
-             (SharedBuffer){name, (int)numbers[0], (uint32_t)numbers[1], (uint32_t)numbers[2]});
+    SharedBuffer buffer = {name, (int)numbers[0], (uint32_t)numbers[1], (uint32_t)numbers[2], false};
+    vec_each (other, reader->buffers)
+        if (other->offset < buffer.offset + buffer.bytes && buffer.offset < other->offset + other->bytes)
+            other->overlaps = buffer.overlaps = true;
+    vec_push(lasting, &reader->buffers, buffer);
 }
 
 static const PtxToken *skip_optional(Cursor *cursor, int open, int close) {
@@ -68,6 +71,7 @@ static void read_entry(ModuleReader *reader) {
     sim_skip_brackets(cursor, '{', '}');
     kernel->buffers.items = reader->buffers.items;
     kernel->buffers.count = reader->buffers.count;
+    vec_each (buffer, kernel->buffers) kernel->has_overlaps |= buffer->overlaps;
     memset(&reader->buffers, 0, sizeof reader->buffers);
     vec_push(&reader->context, &reader->entries, entry);
 }
