@@ -56,6 +56,7 @@ static const Template TEMPLATES[CALL_COUNT] = {
     [CALL_EXTERN] = {"call_extern", "$t$*", NULL, 0},
     [CALL_WGMMA_FENCE] = {"warpgroup_arrive", "", NULL, 0},
     [CALL_WGMMA_COMMIT] = {"warpgroup_commit_batch", "", NULL, 0},
+    [CALL_TMEM_ALLOCATE] = {"allocate_tmem", "$0", NULL, 0},
     [CALL_TMEM_FREE] = {"deallocate_tmem", "$b", NULL, 0},
     [CALL_TMEM_COMMIT] = {"tcgen05_mma_arrive", "$0, arrive_2cta=$1", NULL, 0},
     [CALL_TMEM_FENCE] = {"tcgen05_before_thread_sync", "", "tcgen05_after_thread_sync", 0},

@@ -169,6 +169,7 @@ typedef enum {
     CALL_EXTERN,         // the arguments of the C++ function that `text` names
     CALL_WGMMA_FENCE,    //
     CALL_WGMMA_COMMIT,   //
+    CALL_TMEM_ALLOCATE,  // place for the addresses: planning's own, for all of a kernel's tensor memory
     CALL_TMEM_FREE,      // place: frees its buffer
     CALL_TMEM_COMMIT,    // barrier, in both blocks of a pair (bool constant)
     CALL_TMEM_FENCE,     // after a synchronisation, not before (bool constant)

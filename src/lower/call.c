@@ -46,6 +46,12 @@ static const struct {
     [CALL_EXTERN] = {lower_extern, 80},
     [CALL_WGMMA_FENCE] = {lower_bare, 80},
     [CALL_WGMMA_COMMIT] = {lower_bare, 80},
+    [CALL_TMEM_ALLOCATE] = {lower_tmem_call, 100},
+    [CALL_TMEM_FREE] = {lower_tmem_call, 100},
+    [CALL_TMEM_COMMIT] = {lower_tmem_call, 100},
+    [CALL_TMEM_FENCE] = {lower_tmem_call, 100},
+    [CALL_SCALES_COPY] = {lower_tmem_call, 100},
+    [CALL_SCALES_SHUFFLE] = {lower_tmem_call, 100},
     [CALL_CANCEL] = {lower_cancel, 100},
     [CALL_CANCELLED] = {lower_cancelled, 100},
 };

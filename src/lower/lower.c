@@ -110,8 +110,8 @@ static void tell_peer(Lowering *lowering, const Copy *copy) {
 
 static void lower_copy(Lowering *lowering, const Stmt *stmt) {
     const Copy *copy = &stmt->copy;
-    if (uses_copy_engine(stmt)) {
-        lower_engine_copy(lowering, stmt);
+    if (uses_copy_engine(stmt) || copy->plan->tmem) {
+        (copy->plan->tmem ? lower_tmem_copy : lower_engine_copy)(lowering, stmt);
         return;
     }
     lowering->copy = stmt;
@@ -130,7 +130,7 @@ static void lower_stmt(Lowering *lowering, const Stmt *stmt) {
     case STMT_FOREVER: lower_compound(lowering, stmt); break;
     case STMT_PARALLEL: lower_parallel(lowering, stmt); break;
     case STMT_COPY: lower_copy(lowering, stmt); break;
-    case STMT_GEMM: lower_gemm(lowering, stmt); break;
+    case STMT_GEMM: (stmt->gemm.plan->tmem ? lower_tmem_product : lower_gemm)(lowering, stmt); break;
     case STMT_REDUCE: lower_merge(lowering, stmt); break;
     case STMT_CALL: lower_call(lowering, stmt); break;
     default: ENSURE(lowering->context, is_jump(stmt)); block_add(lowering->ir, lowering->out, stmt->kind, stmt->at);

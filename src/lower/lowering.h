@@ -184,6 +184,9 @@ bool store_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Val
 
 void lower_engine_copy(Lowering *lowering, const Stmt *stmt);   // tma.c
 void lower_gemm(Lowering *lowering, const Stmt *stmt);          // mma.c
+void lower_tmem_copy(Lowering *lowering, const Stmt *stmt);     // tmem_move.c
+void lower_tmem_product(Lowering *lowering, const Stmt *stmt);  // tmem_mma.c
+void lower_tmem_call(Lowering *lowering, const Stmt *stmt);     // tmem.c
 void lower_merge(Lowering *lowering, const Stmt *stmt);         // merge.c
 void lower_call(Lowering *lowering, const Stmt *stmt);          // call.c
 void lower_sync(Lowering *lowering, const Stmt *stmt);          // sync.c

@@ -4,6 +4,7 @@
 // conflicts with any. A loop is first made safe against its own next trip. What is pending when a loop or a narrower
 // crew begins is only probed through it, and a barrier for that goes in front, where all the threads are together.
 #include "plan/hazards.h"
+#include "plan/tmem.h"
 
 typedef Vec(Access *) Accesses;
 typedef Vec(Pending) State;
@@ -19,25 +20,34 @@ typedef struct {
 } Inserter;
 
 static bool is_tracked(Planner *planner, Buffer *buffer) {
-    return buffer->space == SPACE_SHARED ||
+    return buffer->space == SPACE_SHARED || buffer->space == SPACE_TMEM ||
            (buffer->space == SPACE_GLOBAL && buffer_plan(planner->ir, buffer)->written);
 }
 
-static AccessKind kind_of(const Stmt *stmt, const Use *use) {
-    if (stmt->kind != STMT_COPY || stmt->copy.plan->kind == MOVE_LOOP || stmt->copy.peer) return ACCESS_PLAIN;
+static AccessKind kind_of(const Planner *planner, const Stmt *stmt, const Use *use) {
+    if (runs_on_tensor_memory(stmt)) // every thread waits for its end, or else the user says who does
+        return stmt->value && stmt->crew.count < planner->kernel->threads ? ACCESS_PLAIN : ACCESS_STARTS;
+    if (stmt->kind != STMT_COPY || stmt->copy.plan->kind == MOVE_LOOP || stmt->copy.plan->tmem || stmt->copy.peer)
+        return ACCESS_PLAIN;
     if (stmt->copy.target.buffer->space == SPACE_GLOBAL) return ACCESS_STORING;
     if (!use->writes) return ACCESS_PLAIN;
     return uses_copy_engine(stmt) && stmt->copy.plan->scheduled ? ACCESS_LANDS : ACCESS_STARTS;
 }
 
-// A load must not complete its barrier's next phase before every thread has seen the last, whether or not they read.
-static void add_barrier_access(Inserter *inserter, Stmt *stmt, Accesses *accesses) {
-    bool signals = uses_copy_engine(stmt) && stmt->copy.plan->scheduled && !stmt->copy.plan->ordered;
-    Expr *barrier = signals ? stmt->copy.barrier : is_call(stmt, CALL_WAIT) ? stmt->call.args.items[0] : NULL;
+static void add_phase_access(Inserter *inserter, Stmt *stmt, Expr *barrier, bool signals, Accesses *accesses) {
     if (!barrier) return;
     Use use = {barrier->buffer, barrier, .reads = !signals, .writes = signals, .stmt = stmt};
     Access access = {use, signals ? ACCESS_STARTS : ACCESS_ENDS, stmt->crew, .role = inserter->role};
     vec_push(inserter->planner->context, accesses, duplicate(inserter->planner->context, &access, sizeof access));
+}
+
+// A load or a commit must not complete its barrier's next phase before every thread has seen the last.
+static void add_barrier_access(Inserter *inserter, Stmt *stmt, Accesses *accesses) {
+    bool loads = uses_copy_engine(stmt) && stmt->copy.plan->scheduled && !stmt->copy.plan->ordered;
+    Expr *committed = committed_barrier(stmt);
+    add_phase_access(inserter, stmt, loads ? stmt->copy.barrier : committed, true, accesses);
+    if (is_call(stmt, CALL_WAIT)) add_phase_access(inserter, stmt, stmt->call.args.items[0], false, accesses);
+    if (stmt->value) add_phase_access(inserter, stmt, committed, false, accesses);
 }
 
 static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
@@ -53,7 +63,7 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
         bool is_arranged = stmt->kind == STMT_COPY && use->writes && (stmt->copy.plan->ordered || stmt->copy.peer);
         if (!is_tracked(planner, use->buffer) || is_arranged) continue;
         Access *access = NEW(planner->context, Access);
-        *access = (Access){*use, ends ? ACCESS_ENDS : kind_of(stmt, use), stmt->crew, .role = inserter->role};
+        *access = (Access){*use, ends ? ACCESS_ENDS : kind_of(planner, stmt, use), stmt->crew, .role = inserter->role};
         if (stmt->kind == STMT_REDUCE) access->use.reads = true;
         sign_access(planner, access, inserter->canonical);
         vec_push(planner->context, accesses, access);

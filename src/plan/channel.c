@@ -1,6 +1,8 @@
 // The two sides of a channel.
 #include "plan/channel.h"
 
+#include "plan/tmem.h"
+
 static Cursor new_cursor(const Channel *channel, Block *opening, int phase) {
     return (Cursor){.stage_counter = add_counter(channel->planner, opening, channel->at, "stage", 0),
                     .phase_counter = add_counter(channel->planner, opening, channel->at, "phase", phase)};
@@ -134,7 +136,7 @@ static void release_previous(const Channel *channel, Block *out, Expr *condition
 void channel_release(Channel *channel, Block block, Block *after_use, Block *after_parent) {
     Planner *planner = channel->planner;
     Ir *ir = planner->ir;
-    if (!channel->empty) return;
+    if (!channel->empty || release_from_tensor_cores(channel, block, after_parent)) return;
     if (!can_stay_in_flight(channel, block)) {
         add_arrival(channel, &channel->giving, channel->consumer.stage);
         block_append(ir, after_use, channel->giving);

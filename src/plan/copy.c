@@ -85,6 +85,7 @@ static const char *try_cp_async(Planner *planner, Stmt *stmt) {
 void choose_copy(Planner *planner, Stmt *stmt) {
     Copy *copy = &stmt->copy;
     CopyPlan *plan = copy->plan;
+    if (plan->kind == MOVE_TMEM) return;
     plan->passed_over.count = 0;
     bool is_load = is_between(copy, SPACE_GLOBAL, SPACE_SHARED);
     bool suits_engine = is_load || is_between(copy, SPACE_SHARED, SPACE_GLOBAL) || copy->peer;

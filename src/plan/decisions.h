@@ -25,6 +25,10 @@ typedef struct BufferPlan {
     bool is_ring;            // its first dimension counts stages
     bool filled_ahead;       // by a producer or a peer, at any time from the kernel's start on
     bool async_access;       // TMA or the tensor cores reach it
+
+    // Tensor memory.
+    int allocation, column;
+    bool freed_by_hand;
 } BufferPlan;
 
 // A thread runs `lanes[i]` values of the layout's i-th digit side by side, so that their accesses can be merged.
@@ -37,6 +41,7 @@ typedef struct LoopPlan {
 typedef enum {
     MOVE_LOOP,     // the statement's body: loads and stores, merged into vectors or matrices where they can be
     MOVE_CP_ASYNC, // the same, with cp.async for each vector of 4 bytes or more
+    MOVE_TMEM,     // tcgen05.ld, st or cp
     MOVE_BULK,     // contiguous runs
     MOVE_TILED,    // boxes of a tensor map
     MOVE_IM2COL,
@@ -78,6 +83,8 @@ typedef struct CopyPlan {
     Repeat repeats[MAX_DIGITS];
     int64_t bytes; // that the barrier will count
 
+    const struct TmemMove *tmem;
+
     bool in_pipeline, in_registers;
 
     // Set by the scheduler.
@@ -96,7 +103,7 @@ typedef struct {
     int64_t leading_bytes, step_bytes; // the LBO and SBO fields
 } MatrixView;
 
-typedef enum { MMA_SYNC, MMA_WGMMA } MmaKind;
+typedef enum { MMA_SYNC, MMA_WGMMA, MMA_TCGEN05 } MmaKind;
 
 typedef struct GemmPlan {
     MmaKind kind;
@@ -104,6 +111,7 @@ typedef struct GemmPlan {
     int groups_m, groups_n; // of warps, or of warpgroups
     int tiles_m, tiles_n;   // instructions in each group, for each step along k
     MatrixView a_view, b_view;
+    struct TmemProduct *tmem;
 } GemmPlan;
 
 // After planning, the only reductions left merge partial results in place. Each tier removes some replica digits.
@@ -133,6 +141,7 @@ typedef struct KernelPlan {
     Stmt *tile_loop; // ... and the consumers' loop over the blocks that the user asked for
     int64_t shared_bytes;
     Buffers shared, fragments;
+    struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
     Vec(Note) notes;
 } KernelPlan;

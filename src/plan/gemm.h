@@ -41,6 +41,9 @@ Buffer *load_operand(const Product *product, Block *out, const Matrix *matrix, D
 const char *plan_wgmma(const Product *product, Block *out);
 const char *plan_mma_sync(const Product *product, Block *out);
 
+// The region that stands for any of a matrix's tiles of that size.
+Region any_tile(Ir *ir, const Region *matrix, const int dims[2], const int64_t sizes[2]);
+
 // How a descriptor shows `outer` x `k` elements of a shared matrix, from any multiples of those; false if none can.
 bool describe_matrix(Planner *planner, const Matrix *matrix, int64_t outer, int64_t k, MatrixView *view);
 

@@ -1,5 +1,5 @@
 // The list of planning passes, and the retreat of a kernel that does not fit shared memory.
-#include "plan/planner.h"
+#include "plan/tmem.h"
 
 static void survey(Planner *planner);
 
@@ -8,9 +8,12 @@ static const struct {
     void (*run)(Planner *);
 } PASSES[] = {
     {"survey", survey},
+    {"tmem-survey", survey_tmem},
     {"loops", plan_loops},
     {"reductions", plan_reductions},
+    {"tmem", plan_tmem_products},
     {"gemms", plan_gemms},
+    {"tmem-copies", plan_tmem_copies},
     {"fragments", plan_fragments},
     {"conversions", plan_conversions},
     {"merges", plan_merges},
@@ -19,10 +22,12 @@ static const struct {
     {"banks", plan_shared_layouts},
     {"copies", plan_copies},
     {"schedule", plan_schedule},
+    {"tmem-allocation", plan_tmem_allocation},
     {"lanes", plan_lanes},
     {"storage", plan_storage},
     {"barriers", plan_barriers},
     {"fences", plan_fences},
+    {"tmem-release", plan_tmem_release},
 };
 
 const char *plan_pass_name(int index) {

@@ -126,7 +126,7 @@ static RegisterNeeds estimate_registers(Planner *planner, Loads loads) {
             words += ceil_div(layout_span(fragment->layout, AXIS_REG) * dtype_bits(fragment->type), 32);
         }
         vec_each (use, uses)
-            if (use->stmt->kind == STMT_GEMM && use->writes)
+            if (use->stmt->kind == STMT_GEMM && use->writes && use->buffer->space == SPACE_FRAGMENT)
                 needs.in_one_instruction =
                     (int)max64(needs.in_one_instruction, use->stmt->gemm.plan->n * dtype_bits(use->buffer->type) / 64);
         needs.in_all = (int)min64(max64(needs.in_all, words), 1024);

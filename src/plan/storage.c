@@ -2,7 +2,7 @@
 //
 // Reuse within one loop costs a barrier on every trip, so a buffer used in a loop first counts as alive through all of
 // it, and only a kernel that does not fit that way is packed tighter.
-#include "plan/planner.h"
+#include "plan/tmem.h"
 
 #include <stdlib.h>
 
@@ -71,7 +71,8 @@ static void touch_barriers(Expr **slot, void *data) {
 // Program order does not tell when these are done with.
 static bool is_unbounded(const Planner *planner, const Use *use) {
     const Stmt *stmt = use->stmt;
-    bool is_users = stmt->kind == STMT_COPY ? stmt->copy.mode != COPY_PLAIN && !stmt->copy.plan->scheduled : false;
+    bool is_users =
+        stmt->kind == STMT_COPY ? stmt->copy.mode != COPY_PLAIN && !stmt->copy.plan->scheduled : is_left_running(stmt);
     bool is_in_role = planner->by_hand && stmt->crew.count < planner->kernel->threads;
     return is_users || is_in_role || use->escapes || planner->options->disable_shared_reuse ||
            (stmt->kind == STMT_REDUCE && stmt->reduce.plan->has_peers);

@@ -1,6 +1,8 @@
 // The report as JSON. Each kernel has an object under "kernels"; the top level gathers their lists.
-#include "plan/planner.h"
+#include "plan/tmem.h"
 #include "report/report.h"
+
+#include <string.h>
 
 static void separate(Text *text) {
     char last = text->data[text->length - 1];
@@ -37,7 +39,7 @@ static void number_member(Text *text, const char *key, int64_t value) {
 }
 
 static void add_copy_object(Text *text, const CopyPlan *copy) {
-    static const char *const KINDS[] = {"loop", "cp.async", "bulk", "tiled", "im2col", "gather"};
+    static const char *const KINDS[] = {"loop", "cp.async", "tmem", "bulk", "tiled", "im2col", "gather"};
     start(text, NULL, "{");
     number_member(text, "line", copy->at.line);
     string_member(text, "source", copy->source);
@@ -78,10 +80,37 @@ static void add_buffer_object(Text *text, Buffer *buffer) {
     text_add(text, "}");
 }
 
+// Of the kernel that takes the most columns.
+static void add_tmem_object(Text *text, Kernel *const *kernels, int count) {
+    const TmemPlan *plan = &(TmemPlan){0};
+    for (int i = 0; i < count; i++)
+        if (kernels[i]->plan->tmem->arena.total > plan->arena.total) plan = kernels[i]->plan->tmem;
+    start(text, "tmem", "{");
+    number_member(text, "columns", plan->arena.total);
+    start(text, "allocations", "[");
+    vec_each (width, plan->arena.widths) number_member(text, NULL, *width);
+    text_add(text, "], \"buffers\": {");
+    vec_each (buffer, plan->buffers) {
+        int namesakes = 0;
+        for (Buffer **other = plan->buffers.items; other < buffer; other++)
+            namesakes += !strcmp((*other)->name, (*buffer)->name);
+        start(text, namesakes ? format_string(text->context, "%s#%d", (*buffer)->name, namesakes + 1) : (*buffer)->name,
+              "{");
+        number_member(text, "allocation", (*buffer)->plan->allocation);
+        number_member(text, "column", (*buffer)->plan->column);
+        number_member(text, "width", tmem_width(*buffer));
+        string_member(text, "layout", layout_text(text->context, buffer_governor(*buffer)->layout));
+        string_member(text, "reason", (*buffer)->plan->reason);
+        text_add(text, "}");
+    }
+    text_add(text, "}}");
+}
+
 static void add_lists(Text *text, Kernel *const *kernels, int count) {
     int64_t shared_bytes = 0;
     for (int i = 0; i < count; i++) shared_bytes = max64(shared_bytes, kernels[i]->plan->shared_bytes);
     number_member(text, "shared_bytes", shared_bytes);
+    add_tmem_object(text, kernels, count);
     start(text, "copies", "[");
     for (int i = 0; i < count; i++)
         vec_each (copy, kernels[i]->plan->copies) add_copy_object(text, *copy);

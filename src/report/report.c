@@ -64,6 +64,7 @@ static void print_kernel(Text *text, Ir *ir, const Kernel *kernel, const Entry *
     if (kernel->plan->shared.count || kernel->plan->fragments.count) text_add(text, "buffers:\n");
     vec_each (buffer, kernel->plan->shared) print_buffer(text, *buffer);
     vec_each (buffer, kernel->plan->fragments) print_buffer(text, *buffer);
+    report_tmem(text, kernel->plan);
 }
 
 const char *report_text(const Compilation *compilation, const Module *module) {
