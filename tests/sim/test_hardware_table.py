@@ -43,7 +43,6 @@ def test_every_probe_has_a_name_of_its_own():
     assert len({probe.name for probe in PROBES}) == len(PROBES)
 
 
-@pytest.mark.skipif(not probes.TABLE.exists(), reason="record_hardware.py has not been run")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_simulator_does_what_the_gpu_did(family):
     members = [probe for probe in PROBES if probe.name.split()[0].split(".")[0] == family]

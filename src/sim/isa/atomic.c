@@ -8,8 +8,8 @@
 
 typedef struct {
     AtomicOperation operation;
-    PtxType type; // not a pair
-    bool flush;   // f32 sums in global memory lose their subnormals
+    PtxType type;  // not a pair
+    bool in_cache; // atom and red on global memory flush f32 subnormals, and pass f64 NaNs through
     uint64_t value, replacement;
 } Update;
 
@@ -19,9 +19,10 @@ static double flush_single(double value) {
 
 static uint64_t combine_floats(const Update *update, uint64_t old) {
     double a = sim_decode(update->type, old), b = sim_decode(update->type, update->value);
+    if (update->in_cache && update->type == PTX_F64 && (isnan(a) || isnan(b))) return isnan(b) ? update->value : old;
     double result = update->operation != ATOMIC_ADD ? sim_float_extreme(a, b, update->operation == ATOMIC_MAX, false)
-                    : update->flush                 ? flush_single(flush_single(a) + flush_single(b))
-                                                    : a + b;
+                    : update->in_cache && update->type == PTX_F32 ? flush_single(flush_single(a) + flush_single(b))
+                                                                  : a + b;
     return sim_encode(update->type, result, ROUND_EVEN, false);
 }
 
@@ -64,7 +65,7 @@ static uint64_t apply(void *memory, const Update *update) {
 void sim_reduce_into(uint8_t *memory, const uint8_t *values, size_t bytes, AtomicOperation operation, PtxType type) {
     size_t size = (size_t)type_bits(type) / 8;
     for (size_t at = 0; at + size <= bytes; at += size) {
-        Update update = {operation, type, type == PTX_F32, 0, 0};
+        Update update = {operation, type, false, 0, 0};
         memcpy(&update.value, values + at, size);
         apply(memory + at, &update);
     }
@@ -76,8 +77,8 @@ static uint64_t apply_register(const Instruction *in, uint8_t *memory, bool glob
     PtxType type = element_of(in->type);
     uint64_t old = 0;
     for (int shift = 0; shift < type_bits(in->type); shift += type_bits(type)) {
-        Update update = {(AtomicOperation)in->operation, type, global && type == PTX_F32,
-                         value >> shift & low_bits(type_bits(type)), replacement};
+        Update update = {(AtomicOperation)in->operation, type, global, value >> shift & low_bits(type_bits(type)),
+                         replacement};
         old |= apply(memory + shift / 8, &update) << shift;
     }
     return old;

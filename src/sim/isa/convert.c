@@ -61,7 +61,18 @@ static uint64_t integer_to_float(const Instruction *in, const uint64_t *sources)
     return float_result(in, sum);
 }
 
+// Most conversions give the canonical NaN. Those from f64 keep the sign and payload, and .rna only cuts the bits.
+static uint64_t convert_nan(const Instruction *in, uint64_t bits) {
+    if (in->rounding == ROUND_AWAY) return (bits & 0xFFFFE000) - (in->flags & FINITE ? 0x2000 : 0);
+    const TypeFacts *facts = &SIM_TYPES[in->type];
+    uint64_t quiet = low_bits(facts->exponent_bits + 1) << (facts->mantissa_bits - 1);
+    return bits >> 63 << (facts->bits - 1) | quiet | (bits & low_bits(52)) >> (52 - facts->mantissa_bits);
+}
+
 static uint64_t between_floats(const Instruction *in, const uint64_t *sources) {
+    bool keeps_nan = in->rounding == ROUND_AWAY ||
+                     (in->source_type == PTX_F64 && !(in->flags & SATURATE) && SIM_TYPES[in->type].mantissa_bits);
+    if (keeps_nan && isnan(float_source(in, sources[0]))) return convert_nan(in, sources[0]);
     if (!is_pair(in->type)) return float_result(in, float_source(in, sources[0]));
     bool packed = is_pair(in->source_type);
     uint64_t high = packed ? sources[0] >> type_bits(in->source_type) / 2 : sources[0], low = sources[!packed];

@@ -110,6 +110,8 @@ static Row locate_row(const Box *box, const int64_t *at, unsigned flags) {
     int64_t end =
         min64(start + box->chunks * box->chunk_bytes, ((int64_t)map->last_index[0] + 1) * box->element.bits / 8);
     if (end <= first) return (Row){0};
+    if (flags & LOCATE_WRITE)
+        end = round_up(end, CHUNK); // a store clips only whole chunks, so it writes past a ragged edge
     return (Row){
         sim_locate(box->warp, box->lane, SPACE_GLOBAL, address + (uint64_t)first, (size_t)(end - first), 1, flags),
         first - start, end - first};
@@ -160,10 +162,10 @@ static void load_row(const Box *box, Transfer *transfer, const Row *row, uint32_
 static void store_row(const Box *box, Transfer *transfer, const Row *row, uint32_t address) {
     for (uint32_t chunk = 0; chunk < box->chunks; chunk++) {
         Place from = locate_chunk(box, address + chunk * CHUNK, LOCATE_READ);
-        int64_t offset = (int64_t)chunk * CHUNK, inside = min64(row->bytes - offset, CHUNK);
-        if (inside <= 0) continue;
+        int64_t offset = (int64_t)chunk * CHUNK;
+        if (offset >= row->bytes) continue;
         Place to = part_of(row, offset);
-        sim_transfer(transfer, &to, &from, (size_t)inside);
+        sim_transfer(transfer, &to, &from, CHUNK);
     }
 }
 
