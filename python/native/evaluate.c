@@ -2,26 +2,43 @@
 #include "runtime.h"
 
 #include <string.h>
+#include <time.h>
 
 static const char CAPSULE[] = "tilecc.function";
 
 // ---- The evaluator ----
 
-static bool check_signals(void *thread, uint64_t blocks_done, uint64_t blocks) {
-    (void)blocks_done, (void)blocks;
-    PyEval_RestoreThread(*(PyThreadState **)thread);
-    bool goes_on = PyErr_CheckSignals() == 0;
-    *(PyThreadState **)thread = PyEval_SaveThread();
+typedef struct {
+    PyThreadState *thread;
+    double deadline;
+} Watch;
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static bool may_go_on(void *user, uint64_t blocks_done, uint64_t blocks) {
+    Watch *watch = user;
+    PyEval_RestoreThread(watch->thread);
+    if (PyErr_CheckSignals() == 0 && seconds_now() > watch->deadline)
+        PyErr_Format(PyExc_TimeoutError, "the evaluator had run %llu of %llu blocks", (unsigned long long)blocks_done,
+                     (unsigned long long)blocks);
+    bool goes_on = !PyErr_Occurred();
+    watch->thread = PyEval_SaveThread();
     return goes_on;
 }
 
-// evaluate(function, arguments, work_limit, written) gives the blocks run and the blocks in all. The arguments are as
-// Launcher.launch takes them, and `written` is empty or has an address, or 0, for each.
+// evaluate(function, arguments, work_limit, written, seconds) gives the blocks run and the blocks in all. The arguments
+// are as Launcher.launch takes them, and `written` is empty or has an address, or 0, for each.
 static PyObject *evaluate(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *capsule, *inputs, *masks;
     unsigned long long work_limit;
-    if (!PyArg_ParseTuple(arguments, "OO!KO!", &capsule, &PyTuple_Type, &inputs, &work_limit, &PyTuple_Type, &masks))
+    double seconds;
+    if (!PyArg_ParseTuple(arguments, "OO!KO!d", &capsule, &PyTuple_Type, &inputs, &work_limit, &PyTuple_Type, &masks,
+                          &seconds))
         return NULL;
     tilecc_function *function = PyCapsule_GetPointer(capsule, CAPSULE);
     if (!function) return NULL;
@@ -35,10 +52,10 @@ static PyObject *evaluate(PyObject *module, PyObject *arguments) {
     for (int i = 0; succeeded && i < count; i++) succeeded = read_argument(PyTuple_GetItem(inputs, i), &converted[i]);
     tilecc_error error;
     if (succeeded) {
-        PyThreadState *thread = PyEval_SaveThread();
-        tilecc_launch_options options = {.progress = check_signals, .user = &thread};
+        Watch watch = {PyEval_SaveThread(), seconds_now() + seconds};
+        tilecc_launch_options options = {.progress = may_go_on, .user = &watch};
         succeeded = tilecc_evaluate(function, converted, count, &options, &evaluation, &error);
-        PyEval_RestoreThread(thread);
+        PyEval_RestoreThread(watch.thread);
     }
     PyMem_Free(converted);
     PyMem_Free(written);

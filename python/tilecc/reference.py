@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilecc import _native, arrays
@@ -15,14 +16,14 @@ def evaluate(func: PrimFunc, *arguments: Any) -> None:
     `CompileError`, and an on-chip index out of range `KernelError`.
     """
     keep: list[Any] = []
-    _native.evaluate(func.handle, tuple(_described(argument, keep) for argument in arguments), 0, ())
+    _native.evaluate(func.handle, tuple(_described(argument, keep) for argument in arguments), 0, (), math.inf)
 
 
-def evaluate_sample(func: PrimFunc, *arguments: Any, work_limit: int = 100_000_000) -> list[Any]:
+def evaluate_sample(func: PrimFunc, *arguments: Any, work_limit: int = 100_000_000, seconds: float = math.inf) -> list[Any]:
     """Like `evaluate`, but stops after touching about that many elements, if the last kernel's blocks are independent.
 
     Returns, for each argument that is an array, a NumPy array of bools of its shape: which elements were given their
-    final values.
+    final values. Raises TimeoutError after `seconds`.
     """
     import numpy as np
 
@@ -37,7 +38,7 @@ def evaluate_sample(func: PrimFunc, *arguments: Any, work_limit: int = 100_000_0
         for form, size in zip(described, sizes, strict=True)
     ]
     _native.evaluate(
-        func.handle, described, work_limit, tuple(0 if mask is None else mask.ctypes.data for mask in masks)
+        func.handle, described, work_limit, tuple(0 if mask is None else mask.ctypes.data for mask in masks), seconds
     )
     return [
         None

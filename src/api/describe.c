@@ -120,6 +120,7 @@ static Extent extent_of(Describer *describer, Expr *expr) {
 typedef struct {
     Ir *ir;
     Map buffers;
+    Map added_to, assigned; // by atomic additions, and by anything else
 } Touched;
 
 static void touch_node(Expr *expr, void *data);
@@ -144,7 +145,18 @@ static void touch_region(Region *region, bool written, void *data) {
     touch_buffer(data, region->buffer);
 }
 
+static void note_write(Touched *touched, const Stmt *stmt) {
+    bool is_atomic = stmt->kind == STMT_CALL && stmt->call.callee == CALL_ATOMIC;
+    if (!is_atomic && stmt->kind != STMT_STORE && stmt->kind != STMT_COPY) return;
+    Buffer *root = buffer_root(is_atomic                 ? stmt->call.args.items[0]->buffer
+                               : stmt->kind == STMT_COPY ? stmt->copy.target.buffer
+                                                         : stmt->store.target->buffer);
+    Combine combine = is_atomic ? stmt->call.combine : stmt->kind == STMT_COPY ? stmt->copy.combine : COMBINE_NONE;
+    map_put(touched->ir->context, combine == COMBINE_SUM ? &touched->added_to : &touched->assigned, root, root);
+}
+
 static void touch_statement(Stmt *stmt, void *data) {
+    note_write(data, stmt);
     stmt_each_expr(stmt, touch_slot, data);
     stmt_each_region(stmt, touch_region, data);
 }
@@ -171,6 +183,7 @@ static Slot tensor_slot(Describer *describer, Buffer *buffer, const Touched *tou
                  .argument = -1,
                  .bits = buffer->type == TYPE_E2M1_UNPACKED ? 4 : dtype_bits(buffer->type),
                  .is_used = map_get(&touched->buffers, buffer)};
+    slot.is_sum = map_get(&touched->added_to, buffer) && !map_get(&touched->assigned, buffer);
     slot.wanted = slot.is_used ? BEST_ALIGNMENT : 1;
     describer->at = buffer->at;
     for (int dim = 0; dim < buffer->rank; dim++) {

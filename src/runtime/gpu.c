@@ -102,8 +102,12 @@ static void run(Launch *launch) {
     if (!succeeded) fail_again(launch->context);
 }
 
+static void clear(Launch *launch, int64_t address, size_t bytes) {
+    CUDA(launch->context, cuMemsetD8Async, (CUdeviceptr)address, 0, bytes, launch->options->stream);
+}
+
 static void launch_in_context(void *data) {
-    static const Machine GPU = {reserve, map_encode_for_gpu, run};
+    static const Machine GPU = {reserve, map_encode_for_gpu, run, clear};
     launch_on(data, &GPU);
 }
 

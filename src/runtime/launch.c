@@ -67,10 +67,13 @@ static void provide_output(Launch *launch, int parameter, tilecc_argument *tenso
 static void provide_tensors(Launch *launch, const Machine *machine) {
     for (int i = 0; i < launch->program->parameter_count; i++) {
         int place = launch->program->slots[i].argument;
+        if (place >= 0 && launch->arguments[place].kind != TILECC_ARGUMENT_OUTPUT) continue;
         if (place < 0)
             provide_workspace(launch, machine, i);
-        else if (launch->arguments[place].kind == TILECC_ARGUMENT_OUTPUT)
+        else
             provide_output(launch, i, &launch->arguments[place]);
+        if (launch->program->slots[i].is_sum && launch->spans[i].bytes)
+            machine->clear(launch, launch->values[i], launch->spans[i].bytes);
     }
 }
 

@@ -39,6 +39,7 @@ typedef struct {
     void *(*reserve)(Launch *launch, size_t bytes); // memory that lasts until the launch ends
     const char *(*encode)(Launch *launch, const MapRecipe *recipe, EncodedMap *encoded); // NULL, or why it cannot
     void (*run)(Launch *launch);
+    void (*clear)(Launch *launch, int64_t address, size_t bytes);
 } Machine;
 
 // These two want the fields up to `options` filled in and the rest zero. The second only describes the outputs.

@@ -30,6 +30,7 @@ typedef struct {
     int rank;     // 0 for a scalar
     int argument; // its place among the caller's arguments; -1 for a workspace or a symbol
     bool is_pointer, is_output, is_used, is_written;
+    bool is_sum;      // written only by atomic additions, so it starts as zeros if the launch allocates it
     int64_t min, max; // integer scalars
     int wanted;       // the power of two that the first variant takes to divide the value
     Extent shape[TILECC_MAX_RANK], strides[TILECC_MAX_RANK];

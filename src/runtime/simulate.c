@@ -131,7 +131,12 @@ static void run_stages(Launch *launch) {
         if (launch->grids[i][0]) run_stage(launch, i);
 }
 
+static void clear(Launch *launch, int64_t address, size_t bytes) {
+    (void)launch;
+    memset((void *)(uintptr_t)address, 0, bytes);
+}
+
 void simulate(Launch *launch) {
-    static const Machine SIMULATOR = {reserve, encode, run_stages};
+    static const Machine SIMULATOR = {reserve, encode, run_stages, clear};
     launch_on(launch, &SIMULATOR);
 }

@@ -1,7 +1,9 @@
 """Small kernels in the manner of real TileLang programs, each of which once went wrong."""
 
+import tilecc
 import tilecc.language as T
 from harness import blank, distinct, run, same
+from tilecc import arrays
 
 
 def test_rows_of_a_tensor_with_a_run_time_height_move_as_vectors():
@@ -70,3 +72,33 @@ def test_arms_that_different_warps_take_do_not_share_memory():
     a, out = distinct(2, 32), blank(2, 32)
     run(main, a, out)
     same(out, a[:, ::-1])
+
+
+def test_an_output_that_is_only_added_to_starts_as_zeros(monkeypatch):
+    allocate = arrays.NumPy.allocate
+
+    def dirty(*request):
+        array, address = allocate(*request)
+        array[...] = 99
+        return array, address
+
+    @tilecc.jit
+    def sums(A):
+        A: T.Tensor((4, 8), T.float32)
+        Columns, Total, Partial = T.empty((8,)), T.empty((1,)), T.empty((2,))
+        with T.Kernel(4, threads=32) as row:
+            held = T.alloc_fragment((8,), T.float32)
+            T.copy(A[row, :], held)
+            T.atomic_add(Columns, held)
+            for i in T.Parallel(8):
+                T.atomic_add(Total[0], held[i])
+                if row + i == 0:
+                    Partial[0] = 1
+        return Columns, Total, Partial
+
+    monkeypatch.setattr(arrays.NumPy, "allocate", dirty)
+    a = distinct(4, 8)
+    columns, total, partial = sums(a)
+    same(columns, a.sum(0))
+    same(total, [a.sum()])
+    same(partial, [1, 99])

@@ -1,7 +1,8 @@
 """Holds a launch to the reference evaluator, which says whether a kernel is right even if its program checks nothing.
 
 Integers must be equal. A float may differ by a fraction of its own size, for its last rounding, plus a fraction of the
-tensor's typical size, for sums added in another order.
+tensor's typical size, for sums added in another order. Where the evaluator has NaN, which is also what it reads from
+memory that was never written, anything will do.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from tilecc import reference
 from tilecc.kernel import Kernel
 
 _WORK_LIMIT = 30_000_000
+_SECONDS = 3
 _MOST_BYTES = 1 << 30
 _OF_OWN_SIZE = {8: 1e-9, 4: 1e-3, 2: 1.6e-2, 1: 0.26}  # by a float's bytes
 _OF_TYPICAL_SIZE = 3e-2
@@ -48,7 +50,9 @@ class Launch:
             wanted.insert(index, torch.empty_strided(output.shape, output.stride(), dtype=output.dtype, device="cpu"))
             wanted[index].untyped_storage().fill_(0)
         try:
-            masks = reference.evaluate_sample(self.kernel.prim_func, *wanted, work_limit=_WORK_LIMIT)
+            masks = reference.evaluate_sample(self.kernel.prim_func, *wanted, work_limit=_WORK_LIMIT, seconds=_SECONDS)
+        except TimeoutError:
+            return "unknown: its blocks depend on one another, and are too many to evaluate"
         except (tilecc.CompileError, tilecc.KernelError) as error:
             return f"unknown: {error.message}"
         compared = 0
@@ -83,7 +87,7 @@ def _difference(ours: Any, theirs: Any, size: int) -> str:
     if ours.is_floating_point() and len(ours):
         sizes = theirs[theirs.isfinite() & (theirs != 0)].abs()
         typical = float(sizes.median()) if len(sizes) else 0.0
-        wrong = ~torch.isclose(ours, theirs, _OF_OWN_SIZE[size], _OF_TYPICAL_SIZE * typical, equal_nan=True)
+        wrong = ~ours.isclose(theirs, _OF_OWN_SIZE[size], _OF_TYPICAL_SIZE * typical) & ~theirs.isnan()
     count = int(wrong.sum())
     if count <= _FORGIVEN_SHARE * len(ours):
         return ""

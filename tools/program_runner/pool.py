@@ -31,8 +31,10 @@ class Running:
     deadline: float
 
 
-def _preload() -> None:
-    os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # references run just as well uncompiled
+def _preload(device: str) -> None:
+    if device != "gpu":  # on a GPU, some references count on torch.compile to fuse a multiplication and an addition
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     for name in _PRELOADED:
         with contextlib.suppress(ModuleNotFoundError):
@@ -82,7 +84,7 @@ def run(jobs: list[Job], options: argparse.Namespace) -> Iterator[list[tally.Res
     """Yields each program's results as it ends."""
     end = time.monotonic() + options.budget
     options.path = [os.path.abspath(path) for path in options.path]
-    _preload()
+    _preload(options.device)
     waiting, running = jobs[::-1], dict[int, Running]()
     with tempfile.TemporaryDirectory() as scratch:
         home = (options.keep or Path(scratch)).resolve()

@@ -14,11 +14,9 @@ from typing import Any
 
 Result = dict[str, Any]
 
-# Some programs print a failed check rather than raise it.
-_COMPLAINT = re.compile(
-    r"❌|✗|match: False|"
-    r"\b(?:FAIL|FAILED|[Cc]heck failed|[Tt]est failed|[Mm]ismatch(?:ed)?)\b(?!\W*0\b)|WARNING: .* Error"
-)
+# Some programs print a failed check rather than raise it, and some print a warning on every run.
+_COMPLAINT = re.compile(r"❌|✗|match: False|\b(?:FAIL|FAILED|[Cc]heck failed|[Tt]est failed)\b")
+_DOUBT = re.compile(r"[Mm]ismatch|WARNING: .* Error|\bnan\b")
 _WORST_FIRST = ("crashed", "wrong", "refused", "error", "timeout", "passed", "compiled", "skipped")
 
 
@@ -44,17 +42,24 @@ def read(program: str, folder: Path, ending: str, seconds: float) -> list[Result
         if not result.pop("finished") and is_good({"status": "passed", **result}):
             result["status"] = "timeout" if ending == "timeout" else "crashed"
             result["cause"] = f"{ending or 'exited'} while {result.get('doing', 'starting')}"
-        complaint = next((line for line in output.splitlines() if _COMPLAINT.search(line)), None)
-        if result["status"] == "passed" and not name and complaint:
-            result.update(status="wrong", cause="it printed a failed check", detail=complaint[:300])
-        differences = [verdict for verdict in result.get("evaluator", ()) if verdict.startswith("differs")]
-        if result["status"] == "passed" and differences and not result["checks"]:
-            result.update(status="wrong", cause=f"the evaluator {differences[0]}")
+        if result["status"] == "passed" and (cause := _unraised_failure(result, "" if name else output)):
+            result.update(status="wrong", cause=cause[:300])
         result.pop("doing", None)
         results.append(
             {"program": program, "case": name, **result, "seconds": round(seconds, 1), "output": output[-1500:]}
         )
     return results
+
+
+def _unraised_failure(result: Result, output: str) -> str:
+    """The evaluator settles what the program leaves open."""
+    verdicts = result.get("evaluator", [])
+    is_vouched_for = verdicts and all(verdict.startswith("agrees") for verdict in verdicts)
+    for text in output.splitlines():
+        if _COMPLAINT.search(text) or (_DOUBT.search(text) and not is_vouched_for):
+            return f"it printed {text.strip()!r}"
+    differences = [verdict for verdict in verdicts if verdict.startswith("differs")]
+    return f"the evaluator {differences[0]}" if differences and not result["checks"] else ""
 
 
 def _merge(result: Result, event: Result) -> None:
