@@ -1,0 +1,17 @@
+"""Every section, in the page's order."""
+
+from sections import bandwidth, compiling, flash_attention, host, ladder, products
+
+SECTIONS = [
+    products.BF16,
+    products.OTHER_SHAPES,
+    products.FP8,
+    flash_attention.SECTION,
+    bandwidth.SECTION,
+    ladder.SECTION,
+    host.LAUNCH,
+    host.IMPORT,
+    compiling.PTX,
+    compiling.MEMORY,
+    compiling.COLD,
+]
