@@ -87,6 +87,11 @@ const char *tilecc_variant_ptx(const tilecc_kernel *kernel, int variant);
 typedef enum { TILECC_REPORT_TEXT, TILECC_REPORT_JSON } tilecc_report_format;
 char *tilecc_explain(tilecc_kernel *kernel, tilecc_report_format format, tilecc_error *error);
 
+// The same as one self-contained web page, with pictures. `read` is asked once for the text of each source file that
+// the page quotes, which must last until it is next called or this returns. It may give NULL, or be NULL.
+typedef const char *tilecc_source_reader(void *user, const char *file, size_t *length);
+char *tilecc_explain_html(tilecc_kernel *kernel, tilecc_source_reader *read, void *user, tilecc_error *error);
+
 // Machine code, made by the ptxas that TILECC_PTXAS names or PATH has. For the caller to keep.
 void *tilecc_kernel_cubin(tilecc_kernel *kernel, size_t *bytes, tilecc_error *error);
 

@@ -201,6 +201,35 @@ QUESTION(cubin) {
     return result;
 }
 
+typedef struct {
+    PyObject *read, *text; // a function from a file's name to its bytes, and what it last gave
+    PyThreadState *thread;
+} SourceReader;
+
+static const char *read_source(void *user, const char *file, size_t *length) {
+    SourceReader *reader = user;
+    PyEval_RestoreThread(reader->thread);
+    Py_CLEAR(reader->text);
+    if (!PyErr_Occurred()) reader->text = PyObject_CallFunction(reader->read, "y", file);
+    char *bytes = NULL;
+    Py_ssize_t size = 0;
+    if (reader->text) PyBytes_AsStringAndSize(reader->text, &bytes, &size);
+    *length = (size_t)size;
+    reader->thread = PyEval_SaveThread();
+    return bytes;
+}
+
+static PyObject *launcher_page(Launcher *self, PyObject *read) {
+    tilecc_error error;
+    SourceReader reader = {read, NULL, PyEval_SaveThread()};
+    char *page = tilecc_explain_html(self->kernel, read_source, &reader, &error);
+    PyEval_RestoreThread(reader.thread);
+    Py_XDECREF(reader.text);
+    PyObject *result = PyErr_Occurred() ? NULL : page ? decode(page) : raise_error(&error);
+    tilecc_free(page);
+    return result;
+}
+
 static PyObject *launcher_explain(Launcher *self, PyObject *format) {
     long number = PyLong_AsLong(format);
     if (PyErr_Occurred()) return NULL;
@@ -296,12 +325,19 @@ static PyObject *tensor_map_fault(PyObject *Py_UNUSED(module), PyObject *argumen
     { #name, (PyCFunction)(void (*)(void))launcher_##name, flags, NULL }
 
 static PyMethodDef methods[] = {
-    METHOD(launch, METH_VARARGS),    METHOD(launch_direct, METH_FASTCALL),
-    METHOD(adopt, METH_VARARGS),     METHOD(shapes, METH_VARARGS),
-    METHOD(identity, METH_NOARGS),   METHOD(variants, METH_NOARGS),
-    METHOD(parameters, METH_NOARGS), METHOD(resources, METH_NOARGS),
-    METHOD(cubin, METH_NOARGS),      METHOD(explain, METH_O),
-    METHOD(export, METH_O),          {0},
+    METHOD(launch, METH_VARARGS),
+    METHOD(launch_direct, METH_FASTCALL),
+    METHOD(adopt, METH_VARARGS),
+    METHOD(shapes, METH_VARARGS),
+    METHOD(identity, METH_NOARGS),
+    METHOD(variants, METH_NOARGS),
+    METHOD(parameters, METH_NOARGS),
+    METHOD(resources, METH_NOARGS),
+    METHOD(cubin, METH_NOARGS),
+    METHOD(explain, METH_O),
+    METHOD(page, METH_O),
+    METHOD(export, METH_O),
+    {0},
 };
 
 static PyMethodDef functions[] = {

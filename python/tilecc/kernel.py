@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import operator
 import os
 import sys
@@ -86,6 +87,11 @@ def _scalar(value: Any, parameter: Parameter) -> int | float | None:
     if "float" in parameter.dtype:
         return float(number)
     raise ValueError(f"{number} is too large for {parameter.dtype}")
+
+
+def _source_of(file: bytes) -> bytes:
+    """The text of a file or a notebook cell; empty if it is gone."""
+    return "".join(linecache.getlines(os.fsdecode(file))).encode(errors="replace")
 
 
 class Kernel:
@@ -250,6 +256,21 @@ class Kernel:
         """What the compiler chose, and why."""
         report: str = self._launcher.explain(_TEXT)
         return report
+
+    def explain_html(self) -> str:
+        """The same as one self-contained web page, with the source and pictures."""
+        page: str = self._launcher.page(_source_of)
+        return page
+
+    def _repr_html_(self) -> str:
+        """That page for a notebook, in a frame so that neither's style reaches the other."""
+        import html
+
+        page = self.explain_html().replace("<head>", "<head><base href='about:srcdoc'>", 1)
+        style = "width: 100%; height: 720px; border: 0; resize: vertical"
+        return (
+            f'<iframe sandbox title="{html.escape(repr(self))}" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+        )
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:

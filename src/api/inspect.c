@@ -2,6 +2,7 @@
 #include "api/kernel.h"
 
 #include "base/text.h"
+#include "parse/source.h"
 #include "report/report.h"
 #include "runtime/assemble.h"
 
@@ -190,4 +191,47 @@ char *tilecc_explain(tilecc_kernel *kernel, tilecc_report_format format, tilecc_
     Question question = {.kernel = kernel, .format = format};
     api_call(give_report, &question, error);
     return question.result;
+}
+
+typedef struct {
+    tilecc_kernel *kernel;
+    tilecc_source_reader *read;
+    void *user;
+    char *result;
+} Showing;
+
+static const char *read_source(Context *context, const char *file, void *data) {
+    const Showing *showing = data;
+    size_t length = 0;
+    const char *bytes = showing->read ? showing->read(showing->user, file, &length) : NULL;
+    return bytes && length <= SOURCE_LIMIT ? source_decode(context, file, bytes, length) : NULL;
+}
+
+// Leaves the request as it is if there is neither a GPU nor an assembler to ask.
+static void find_usage(Context *context, tilecc_kernel *kernel, PageRequest *request) {
+    MachineUsage *usage = NEW_ARRAY(context, MachineUsage, tilecc_entry_count(kernel));
+    tilecc_resources used = {.notes = ""};
+    for (int i = 0; i < tilecc_entry_count(kernel); i++) {
+        if (!tilecc_entry_resources(kernel, i, &used, NULL)) return;
+        usage[i] = (MachineUsage){used.registers, used.local_bytes, used.resident_blocks};
+    }
+    request->usage = usage;
+    request->remarks = used.notes;
+}
+
+static void give_page(Context *context, void *data) {
+    Showing *showing = data;
+    const Variant *first = showing->kernel->program.variants;
+    Compilation *compilation = compilation_start(context, showing->kernel, &first->assumed);
+    const Module *module = compilation_run(compilation, NULL);
+    PageRequest request = {.read = read_source, .data = showing};
+    find_usage(context, showing->kernel, &request);
+    const char *page = report_html(compilation, module, &request);
+    showing->result = api_give(context, page, strlen(page));
+}
+
+char *tilecc_explain_html(tilecc_kernel *kernel, tilecc_source_reader *read, void *user, tilecc_error *error) {
+    Showing showing = {kernel, read, user, NULL};
+    api_call(give_page, &showing, error);
+    return showing.result;
 }

@@ -103,12 +103,21 @@ static int build_command(Command *command) {
 
 // ---- explain ----
 
+// Every position in the kernel is in the one file that was read.
+static const char *give_source(void *user, const char *file, size_t *length) {
+    (void)file;
+    const Command *command = user;
+    *length = command->source_length;
+    return command->source;
+}
+
 static int explain_command(Command *command) {
     refuse_to_overwrite_source(command, command->html);
     compile(command);
-    if (command->html) die(EXIT_USAGE, "this build has no HTML report");
     tilecc_error error;
-    char *report = tilecc_explain(command->kernel, command->json ? TILECC_REPORT_JSON : TILECC_REPORT_TEXT, &error);
+    char *report = command->html ? tilecc_explain_html(command->kernel, give_source, command, &error)
+                                 : tilecc_explain(command->kernel,
+                                                  command->json ? TILECC_REPORT_JSON : TILECC_REPORT_TEXT, &error);
     if (!report) die_of(command, EXIT_FAULT, &error);
     write_text(command->html, report);
     if (!command->html && *report && report[strlen(report) - 1] != '\n') putchar('\n');

@@ -37,6 +37,7 @@ Expr *pack_values(Ir *ir, Expr *const *values, int count) {
 }
 
 void record_move(Lowering *lowering, Move move) {
+    move.at = lowering->stmt->at;
     if (lowering->loop && !lowering->loop->depth && lowering->frame == lowering->loop->frame && move.reach->element)
         vec_push(lowering->context, &lowering->loop->moves, move);
 }

@@ -43,6 +43,7 @@ typedef struct {
     MatrixAccess matrix; // if it is ldmatrix or stmatrix
     Expr *address;       // in bytes from the buffer's start; NULL for registers
     const char *instruction;
+    Position at;
 } Move;
 
 // The parallel loop being lowered.

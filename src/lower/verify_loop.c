@@ -186,16 +186,32 @@ static void check_sample(Verifier *verifier) {
                           (long long)expected);
 }
 
-static int conflicts_of(const Verifier *verifier, const Check *check, int bytes) {
-    const MatrixAccess *matrix = &check->move->matrix;
-    int count = matrix->matrices ? 8 * matrix->matrices : (int)min64(verifier->threads, WARP);
-    int64_t addresses[WARP];
-    for (int thread = 0; thread < count; thread++) addresses[thread] = column_at(check->address, thread);
-    if (matrix->matrices) bytes = 16;
-    return (int)ceil_div(bank_wavefronts(addresses, count, bytes), ceil_div(INT64_C(1) * count * max64(bytes, 4), 128));
+// Records the first warp's access for the report, and returns its conflicts.
+static int report_banks(const Verifier *verifier, const Check *check, int bytes) {
+    Lowering *lowering = verifier->lowering;
+    const Move *move = check->move;
+    int matrices = move->matrix.matrices, fewest = 0, last_group = -1;
+    BankAccess access = {move->at,
+                         move->reach->buffer,
+                         move->instruction,
+                         .in_copy = lowering->copy != NULL,
+                         .count = matrices ? 8 * matrices : (int)min64(verifier->threads, WARP),
+                         .bytes = matrices ? 16 : bytes};
+    for (int lane = 0; lane < access.count; lane++) {
+        int64_t address = buffer_root(move->reach->buffer)->plan->offset + column_at(check->address, lane);
+        bool is_idle = address < 0 || !column_at(verifier->valid[check->lanes[0]], lane);
+        int group = lane / lanes_served_together(access.bytes);
+        access.addresses[lane] = is_idle ? IDLE_LANE : address;
+        if (!is_idle && group != last_group) fewest++, last_group = group;
+    }
+    access.conflicts =
+        fewest ? (int)ceil_div(bank_wavefronts(access.addresses, access.count, access.bytes), fewest) : 1;
+    vec_push(lowering->context, &lowering->kernel->plan->bank_accesses, access);
+    return access.conflicts;
 }
 
-static void report_traffic(const Verifier *verifier, CopyPlan *plan) {
+static void report_traffic(const Verifier *verifier) {
+    CopyPlan *plan = verifier->lowering->copy ? verifier->lowering->copy->copy.plan->reported : NULL;
     const Reach *last = NULL;
     vec_each (check, verifier->checks) {
         const Move *move = check->move;
@@ -203,8 +219,8 @@ static void report_traffic(const Verifier *verifier, CopyPlan *plan) {
         last = move->reach;
         int bytes = (int)max64(check->count * bit_of(last->buffer, 1) / 8, 1);
         Traffic traffic = {move->instruction, bytes, layout_span(verifier->layout, AXIS_REG) / check->count, 0};
-        if (last->buffer->space == SPACE_SHARED) traffic.conflicts = conflicts_of(verifier, check, bytes);
-        vec_push(verifier->lowering->context, &plan->traffic, traffic);
+        if (last->buffer->space == SPACE_SHARED) traffic.conflicts = report_banks(verifier, check, bytes);
+        if (plan) vec_push(verifier->lowering->context, &plan->traffic, traffic);
     }
 }
 
@@ -227,6 +243,5 @@ void verify_loop(Lowering *lowering, const Unfolding *loop) {
     set_slots(&verifier, 0);
     for (int sample = 0; (sampler_choose(&verifier.sampler, sample) && sample < 2) || !sample; sample++)
         check_sample(&verifier);
-    if (lowering->copy && lowering->copy->copy.plan->reported)
-        report_traffic(&verifier, lowering->copy->copy.plan->reported);
+    report_traffic(&verifier);
 }

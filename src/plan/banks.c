@@ -5,13 +5,14 @@
 
 int bank_wavefronts(const int64_t *addresses, int count, int bytes) {
     enum { BANKS = 32 };
-    int together = bytes <= 4 ? WARP : WARP * 4 / bytes, total = 0;
+    int together = lanes_served_together(bytes), total = 0;
     for (int first = 0; first < count; first += together) {
         int depth[BANKS] = {0}, deepest = 0;
         for (int lane = first; lane < first + together && lane < count; lane++) {
             int earlier = first;
             while (addresses[earlier] >> 2 != addresses[lane] >> 2) earlier++;
-            if (earlier == lane) deepest = (int)max64(deepest, ++depth[addresses[lane] >> 2 & (BANKS - 1)]);
+            if (earlier == lane && addresses[lane] != IDLE_LANE)
+                deepest = (int)max64(deepest, ++depth[addresses[lane] >> 2 & (BANKS - 1)]);
         }
         total += deepest;
     }

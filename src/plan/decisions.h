@@ -67,6 +67,17 @@ typedef struct {
     int conflicts; // shared-memory wavefronts over the fewest possible; 1 for none, 0 if that does not apply
 } Traffic;
 
+// One instruction of a loop's first warp on shared memory, as it was emitted.
+typedef struct {
+    Position at;
+    const Buffer *buffer;
+    const char *instruction;
+    bool in_copy;
+    int count, bytes;      // of the addresses, and at each
+    int64_t addresses[32]; // by lane, from the start of the block's shared memory; IDLE_LANE in padding
+    int conflicts;         // as in Traffic
+} BankAccess;
+
 typedef struct CopyPlan {
     Position at;
     const char *source, *target; // as the user wrote them
@@ -144,6 +155,8 @@ typedef struct KernelPlan {
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
     Vec(Note) notes;
+    Vec(BankAccess) bank_accesses;
+    Vec(int) statement_lines; // of the statements that first_use and last_use count
 } KernelPlan;
 
 #endif

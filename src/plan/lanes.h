@@ -40,4 +40,10 @@ MatrixAccess match_matrix(Ir *ir, Expr *offset, const Var *thread, const Var *la
 // The passes that shared memory needs for one warp's accesses of that size, given their byte addresses. (banks.c)
 int bank_wavefronts(const int64_t *addresses, int count, int bytes);
 
+enum { IDLE_LANE = -1 }; // for an address
+
+static inline int lanes_served_together(int bytes) {
+    return bytes <= 4 ? WARP : WARP * 4 / bytes;
+}
+
 #endif

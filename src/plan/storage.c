@@ -106,6 +106,7 @@ static void time_block(Timeline *timeline, Block block) {
     vec_each (each, block) {
         Stmt *stmt = *each;
         int start = ++timeline->clock;
+        vec_push(planner->context, &planner->plan->statement_lines, stmt->at.line);
         stmt_each_expr(stmt, touch_barriers, timeline);
         follow_loads(timeline, stmt);
         if (stmt->kind == STMT_REDUCE && stmt->reduce.plan->landed) touch_barrier(stmt->reduce.plan->landed, timeline);
@@ -158,7 +159,7 @@ static void place(Buffer *const *placed, int count, Buffer *buffer) {
 static void pack(Planner *planner) {
     KernelPlan *plan = planner->plan;
     vec_each (buffer, plan->shared) (*buffer)->plan->slot = (*buffer)->plan->last_use = 0;
-    plan->shared.count = 0;
+    plan->shared.count = plan->statement_lines.count = 0;
     plan->shared_bytes = 0;
     time_block(&(Timeline){.planner = planner}, planner->kernel->body);
     if (!plan->shared.count) return;

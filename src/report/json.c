@@ -9,14 +9,30 @@ static void separate(Text *text) {
     if (last != '{' && last != '[') text_add(text, ", ");
 }
 
+int character_length(const char *text) {
+    static const uint32_t LEAST[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    if (bytes[0] < 0xC0 || bytes[0] > 0xF4) return bytes[0] < 0x80;
+    int length = bytes[0] >= 0xF0 ? 4 : bytes[0] >= 0xE0 ? 3 : 2;
+    uint32_t character = bytes[0] & 0x7FU >> length;
+    for (int i = 1; i < length; i++) {
+        if ((bytes[i] & 0xC0) != 0x80) return 0;
+        character = character << 6 | (bytes[i] & 0x3F);
+    }
+    bool is_surrogate = character >= 0xD800 && character < 0xE000;
+    return character >= LEAST[length] && character <= 0x10FFFF && !is_surrogate ? length : 0;
+}
+
 static void add_string(Text *text, const char *string) {
     text_add(text, "\"");
-    for (; *string; string++) {
+    while (*string) {
+        int length = character_length(string);
         unsigned char letter = (unsigned char)*string;
-        if (letter < ' ' || letter == '"' || letter == '\\' || letter == '<')
-            text_printf(text, "\\u%04x", letter);
+        if (!length || letter < ' ' || letter == '"' || letter == '\\' || letter == '<')
+            text_printf(text, "\\u%04x", length ? letter : 0xFFFD);
         else
-            text_append(text, string, 1);
+            text_append(text, string, (size_t)length);
+        string += length ? length : 1;
     }
     text_add(text, "\"");
 }

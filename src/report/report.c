@@ -40,17 +40,22 @@ static void print_decisions(Text *text, const KernelPlan *plan) {
     }
 }
 
+const char *report_buffer_type(Context *context, const Buffer *buffer) {
+    Text text = {.context = context};
+    for (int dim = 0; dim < buffer->rank; dim++)
+        text_printf(&text, "%s%lld", dim ? ", " : "", (long long)buffer->shape[dim]->max);
+    return format_string(context, "%s[%s]", dtype_name(buffer->type), text_string(&text));
+}
+
 static void print_buffer(Text *text, Buffer *buffer) {
     const Buffer *governor = buffer_governor(buffer);
-    text_printf(text, "  %s: %s[", governor->name, dtype_name(governor->type));
-    for (int dim = 0; dim < governor->rank; dim++)
-        text_printf(text, "%s%lld", dim ? ", " : "", (long long)governor->shape[dim]->max);
+    text_printf(text, "  %s: %s", governor->name, report_buffer_type(text->context, governor));
     const BufferPlan *plan = buffer_root(buffer)->plan;
     if (buffer->space == SPACE_SHARED)
-        text_printf(text, "], shared bytes %lld to %lld\n", (long long)plan->offset,
+        text_printf(text, ", shared bytes %lld to %lld\n", (long long)plan->offset,
                     (long long)(plan->offset + plan->bytes));
     else
-        text_printf(text, "], %lld in each thread\n", (long long)layout_span(governor->layout, AXIS_REG));
+        text_printf(text, ", %lld in each thread\n", (long long)layout_span(governor->layout, AXIS_REG));
     if (!buffer->arrivals)
         text_printf(text, "      %s (%s)\n", layout_text(text->context, governor->layout), plan->reason);
 }

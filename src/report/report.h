@@ -9,6 +9,26 @@
 const char *report_text(const Compilation *compilation, const Module *module);
 const char *report_json(const Compilation *compilation, const Module *module);
 
+typedef struct {
+    int registers, local_bytes, resident_blocks;
+} MachineUsage;
+
+// What a page shows that the compilation does not hold.
+typedef struct {
+    const char *(*read)(Context *context, const char *file, void *data); // with "\n" after every line, or NULL
+    void *data;
+    const MachineUsage *usage; // by kernel, or NULL
+    const char *remarks;       // the assembler's, or NULL
+} PageRequest;
+
+const char *report_html(const Compilation *compilation, const Module *module, const PageRequest *request);
+
+// As in "float16[128, 64]".
+const char *report_buffer_type(Context *context, const Buffer *buffer);
+
+// The bytes of the UTF-8 character that starts here, or 0 if none does. Names and paths may be any bytes.
+int character_length(const char *text);
+
 // The instruction that finishes a copy, or a few words where none does.
 const char *report_copy_summary(const CopyPlan *copy);
 

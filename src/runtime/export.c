@@ -98,8 +98,15 @@ static bool is_passed(const Program *program, int slot) {
 
 // ---- The header ----
 
+// As EOF, SIZE_MAX and complex.h's I are.
+static bool may_be_macro(const char *name) {
+    size_t capitals = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    return !name[capitals] && (capitals >= 3 || !strcmp(name, "I"));
+}
+
 static const char *parameter_name(Exporter *exporter, const char **names, int index) {
     const char *name = identifier(exporter->context, exporter->program->slots[index].name);
+    if (may_be_macro(name)) name = format_string(exporter->context, "%s_", name);
     for (int i = 0; i < index; i++) {
         if (strcmp(names[i], name) != 0) continue;
         name = format_string(exporter->context, "%s_", name);
