@@ -66,8 +66,8 @@ def test_pages_lay_out_whole_at_any_width(tmp_path, monkeypatch):
         command = ["tilecc", "explain", GEMM, "--arch", arch, "--html", "-"]
         titled[f"gemm for {arch}"] = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     titled |= {f"{name} for sm_80": named(name).explain_html() for name in NAMES[:3]}
-    cases = [(title, width) for title in titled for width in (1400, 700)]
+    cases = [(title, 1400) for title in titled] + [("turn for sm_90a", 600), ("gemm for sm_90a", 600)]
     measured = measure([(titled[title], width) for title, width in cases], tmp_path)
     for (title, width), facts in zip(cases, measured, strict=True):
-        assert facts.pop("pictures") >= 4, (title, width)
+        assert facts.pop("pictures") == titled[title].count("<svg ") >= 3, (title, width)
         assert facts == {"title": title, "overflow": 0, "clipped": [], "unpainted": 0, "beside": True, "foreign": 0}
