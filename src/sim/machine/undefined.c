@@ -11,7 +11,7 @@ void sim_undefine(Warp *warp, Value result, uint32_t lane, uint64_t bits, Origin
         if (!part) continue;
         SlotState *state = &warp->memory.states[slot];
         state->undefined |= 1U << lane;
-        warp->memory.origins[slot] = origin;
+        if (first_lane(state->undefined) == lane) warp->memory.origins[slot] = origin; // the lane that reports name
         if (part == (uint32_t)all) continue;
         state->partial |= 1U << lane;
         warp->memory.shadow[slot][lane] = part;
