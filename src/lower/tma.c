@@ -98,6 +98,7 @@ static const char *instruction_name(const Engine *engine, bool multicast) {
     if (plan->kind == MOVE_GATHER) text_add(&name, engine->is_load ? ".tile::gather4" : ".tile::scatter4");
     text_add(&name, engine->barrier ? ".mbarrier::complete_tx::bytes" : ".bulk_group");
     if (multicast) text_add(&name, ".multicast::cluster");
+    if (plan->tells_leader) text_add(&name, ".cta_group::2");
     if (engine->policy) text_add(&name, ".L2::cache_hint");
     if (plan->kind == MOVE_BULK && combine)
         text_printf(&name, "%s%s%s", OPERATIONS[combine],
@@ -158,6 +159,17 @@ static void issue_all(Engine *engine, Expr *condition, bool multicast) {
                  (Traffic){instruction_name(engine, multicast), (int)(engine->plan->bytes / count), count, 0});
 }
 
+// The even block of a pair expects the bytes of both.
+static void announce_for_pair(Engine *engine) {
+    Lowering *lowering = engine->lowering;
+    Ir *ir = lowering->ir;
+    Expr *rank = lower_scalar(lowering, kernel_cluster_rank(ir, lowering->kernel));
+    Block *outer = enter_if(lowering, ix_is(ir, ix_mod(ir, rank, 2), 0));
+    emit(lowering, "mbarrier.expect_tx.shared.b64 %m, %d", engine->barrier, 2 * (int)engine->plan->bytes);
+    leave(lowering, outer);
+    engine->barrier = in_peer(lowering, engine->barrier, ix_times(ir, ix_div(ir, rank, 2), 2));
+}
+
 static void announce(Engine *engine) {
     Lowering *lowering = engine->lowering;
     const CopyPlan *plan = engine->plan;
@@ -166,6 +178,8 @@ static void announce(Engine *engine) {
     if (engine->copy->peer) {
         engine->barrier = in_peer(lowering, engine->barrier, lower_scalar(lowering, engine->copy->peer));
         emit(lowering, "mbarrier.arrive.expect_tx.shared::cluster.b64 _, %m, %d", engine->barrier, (int)plan->bytes);
+    } else if (plan->tells_leader) {
+        announce_for_pair(engine);
     } else if (plan->arrives) {
         emit(lowering, "mbarrier.arrive.expect_tx.shared.b64 _, %m, %d", engine->barrier, (int)plan->announced);
     } else if (!plan->scheduled) {

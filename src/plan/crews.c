@@ -41,26 +41,65 @@ static Crew narrow(Taint *taint, Crew crew, Expr *condition, bool wanted, bool t
     return crew;
 }
 
-static void mark_block(Taint *taint, Block block, Crew crew) {
+typedef struct {
+    Taint in_block, in_role; // a role's own variables are the same in all its threads; made on first use
+} Taints;
+
+// The threads that get somewhere: those of a crew for which a condition holds. It is NULL if that is not known.
+typedef struct {
+    Crew crew;
+    Expr *condition;
+} Route;
+
+static Taint *taint_for(Taints *taints, Crew crew) {
+    Planner *planner = taints->in_block.planner;
+    if (crew.count >= planner->kernel->threads || !planner->by_hand) return &taints->in_block;
+    if (!taints->in_role.planner) taints->in_role = taint_within_warps(planner);
+    return &taints->in_role;
+}
+
+static bool holds_for_all_or_none(Taint *taint, Crew crew, Expr *condition) {
+    Planner *planner = taint->planner;
+    Var *thread = var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, crew.first, crew.first + crew.count - 1, 1);
+    return !is_tainted(taint, expr_substitute(planner->ir, condition, planner->kernel->thread, thread->expr));
+}
+
+// What the earlier arms of a chain of roles leave over is ragged, but a later arm may pick a whole run out of it.
+static Route enter_arm(Taint *taint, Route route, Expr *condition, bool wanted, bool together) {
+    Ir *ir = taint->planner->ir;
+    Expr *taken = wanted ? condition : ix_not(ir, condition);
+    Crew crew = narrow(taint, route.crew, condition, wanted, together),
+         hull = {route.crew.first, route.crew.count, false};
+    if (!crew.divergent) return (Route){crew, NULL};
+    if (!route.crew.divergent) return (Route){crew, taken};
+    if (!route.condition) return (Route){crew, NULL};
+    Expr *both = ix_and(ir, route.condition, taken);
+    Crew run = narrow(taint, hull, both->uses == USES_THREAD ? both : taken, true, together);
+    bool is_whole = !run.divergent && (both->uses == USES_THREAD || holds_for_all_or_none(taint, run, route.condition));
+    return is_whole ? (Route){run, NULL} : (Route){crew, both};
+}
+
+static void mark_block(Taints *taints, Block block, Route route) {
     vec_each (each, block) {
         Stmt *stmt = *each;
-        stmt->crew = crew;
+        stmt->crew = route.crew;
         if (!stmt->body.count && !stmt->otherwise.count) continue;
+        Taint *taint = taint_for(taints, route.crew);
         bool together = stmt_contains(stmt, needs_every_thread);
-        Crew inner = crew;
+        Route inner = route;
         if (stmt->kind == STMT_IF) {
-            inner = narrow(taint, crew, stmt->value, true, together);
+            inner = enter_arm(taint, route, stmt->value, true, together);
             if (stmt->otherwise.count)
-                mark_block(taint, stmt->otherwise, narrow(taint, crew, stmt->value, false, together));
-        } else if (!together) {
-            inner.divergent |=
-                map_get(&taint->marks, stmt) || (stmt->kind == STMT_FOR && is_tainted(taint, stmt->value));
+                mark_block(taints, stmt->otherwise, enter_arm(taint, route, stmt->value, false, together));
+        } else if (!together &&
+                   (map_get(&taint->marks, stmt) || (stmt->kind == STMT_FOR && is_tainted(taint, stmt->value)))) {
+            inner = (Route){{route.crew.first, route.crew.count, true}, NULL};
         }
-        mark_block(taint, stmt->body, inner);
+        mark_block(taints, stmt->body, inner);
     }
 }
 
 void mark_crews(Planner *planner) {
-    Taint taint = taint_kernel(planner, false, NULL);
-    mark_block(&taint, planner->kernel->body, (Crew){0, planner->plan->threads, false});
+    Taints taints = {.in_block = taint_kernel(planner, false, NULL)};
+    mark_block(&taints, planner->kernel->body, (Route){{0, planner->plan->threads, false}, NULL});
 }

@@ -97,6 +97,7 @@ typedef struct CopyPlan {
     const struct TmemMove *tmem;
 
     bool in_pipeline, in_registers;
+    bool tells_leader; // a load for a paired product: both blocks' bytes count on the even one's barrier
 
     // Set by the scheduler.
     bool scheduled;            // the commit, the barrier and the wait are its own, not the user's

@@ -101,12 +101,14 @@ typedef struct {
     Planner *planner;
     bool for_producer; // whatever a producer warp could not work out counts as well
     Expr *also;        // and this block variable, if not NULL
+    bool within_warps; // a branch that whole warps take together makes nothing differ
     Map marks;         // on variables' expressions and on local buffers
     Map known;
     bool grew;
 } Taint;
 
 Taint taint_kernel(Planner *planner, bool for_producer, const Var *also);
+Taint taint_within_warps(Planner *planner);
 bool is_tainted(Taint *taint, Expr *expr);
 
 void mark_crews(Planner *planner);

@@ -43,7 +43,9 @@ int64_t estimate_shared_bytes(Planner *planner) {
 typedef struct {
     Planner *planner;
     int clock;
-    Block in_flight; // the loads that no wait has followed yet
+    Block in_flight;  // the loads that no wait has followed yet
+    const Stmt *lull; // a barrier after all the kernel's waits, which is still to come; or NULL
+    Buffers until_lull;
 } Timeline;
 
 static void touch(Timeline *timeline, Buffer *buffer, int first, int last) {
@@ -78,6 +80,24 @@ static bool is_unbounded(const Planner *planner, const Use *use) {
            (stmt->kind == STMT_REDUCE && stmt->reduce.plan->has_peers);
 }
 
+// A role has ended by the lull, and so have the loads and products that anything waits for.
+static bool ends_by_lull(const Planner *planner, const Use *use) {
+    const Stmt *stmt = use->stmt;
+    bool goes_out = stmt->kind == STMT_COPY && (stmt->copy.peer || stmt->copy.target.buffer->space == SPACE_GLOBAL);
+    return !goes_out && stmt->kind != STMT_REDUCE && !use->escapes && !planner->options->disable_shared_reuse;
+}
+
+static void touch_unbounded(Timeline *timeline, const Use *use) {
+    bool ends = timeline->lull && ends_by_lull(timeline->planner, use);
+    touch(timeline, use->buffer, 0, ends ? timeline->clock : INT32_MAX);
+    if (ends) vec_push(timeline->planner->context, &timeline->until_lull, use->buffer);
+}
+
+static void pass_lull(Timeline *timeline) {
+    vec_each (buffer, timeline->until_lull) touch(timeline, *buffer, 0, timeline->clock);
+    timeline->lull = NULL;
+}
+
 // A load's target is in use until the wait for it, even if nothing reads what it brings.
 static void follow_loads(Timeline *timeline, Stmt *stmt) {
     if (stmt->kind == STMT_COPY && stmt->copy.plan->scheduled) add_stmt(timeline->planner, &timeline->in_flight, stmt);
@@ -109,6 +129,7 @@ static void time_block(Timeline *timeline, Block block) {
         vec_push(planner->context, &planner->plan->statement_lines, stmt->at.line);
         stmt_each_expr(stmt, touch_barriers, timeline);
         follow_loads(timeline, stmt);
+        if (stmt == timeline->lull) pass_lull(timeline);
         if (stmt->kind == STMT_REDUCE && stmt->reduce.plan->landed) touch_barrier(stmt->reduce.plan->landed, timeline);
         if (!is_tile_operation(stmt)) {
             time_block(timeline, stmt->body);
@@ -123,7 +144,7 @@ static void time_block(Timeline *timeline, Block block) {
             Use whole = *use;
             if (stmt->kind == STMT_COPY) whole.stmt = stmt;
             if (is_unbounded(planner, &whole))
-                touch(timeline, use->buffer, 0, INT32_MAX);
+                touch_unbounded(timeline, &whole);
             else if (!is_loop || !planner->tight || plan->is_ring ||
                      is_live(planner, stmt->body, 0, use->buffer, false) || plan->first_use < start)
                 touch(timeline, use->buffer, start, timeline->clock);
@@ -156,12 +177,12 @@ static void place(Buffer *const *placed, int count, Buffer *buffer) {
     }
 }
 
-static void pack(Planner *planner) {
+static void pack(Planner *planner, const Stmt *lull) {
     KernelPlan *plan = planner->plan;
     vec_each (buffer, plan->shared) (*buffer)->plan->slot = (*buffer)->plan->last_use = 0;
     plan->shared.count = plan->statement_lines.count = 0;
     plan->shared_bytes = 0;
-    time_block(&(Timeline){.planner = planner}, planner->kernel->body);
+    time_block(&(Timeline){.planner = planner, .lull = lull}, planner->kernel->body);
     if (!plan->shared.count) return;
     vec_each (buffer, plan->shared) {
         if (!buffer_governor(*buffer)->layout)
@@ -176,8 +197,30 @@ static void pack(Planner *planner) {
     }
 }
 
+static bool is_wait(const Stmt *stmt) {
+    return is_call(stmt, CALL_WAIT) || is_call(stmt, CALL_ASYNC_WAIT) || is_call(stmt, CALL_WGMMA_WAIT);
+}
+
+static bool is_return(const Stmt *stmt) {
+    return stmt->kind == STMT_RETURN;
+}
+
+// Makes all threads meet after the last statement that waits, so that what follows can have the pipeline's memory.
+static const Stmt *add_lull(Planner *planner) {
+    Block body = planner->kernel->body;
+    int end = body.count;
+    while (end && !stmt_contains(body.items[end - 1], is_wait)) end--;
+    if (!end || end == body.count || block_contains(body, is_return)) return NULL;
+    Block opening = {0};
+    block_append(planner->ir, &opening, (Block){body.items, end, end});
+    const Stmt *lull = add_call(planner, &opening, body.items[end]->at, CALL_SYNC_THREADS, NULL, NULL);
+    block_append(planner->ir, &opening, (Block){body.items + end, body.count - end, 0});
+    planner->kernel->body = opening;
+    return lull;
+}
+
 void plan_storage(Planner *planner) {
-    pack(planner);
+    pack(planner, NULL);
     planner->tight = planner->plan->shared_bytes > planner->target->shared_limit;
-    if (planner->tight) pack(planner);
+    if (planner->tight) pack(planner, planner->by_hand ? add_lull(planner) : NULL);
 }

@@ -1,4 +1,5 @@
 // Finds the variables whose values may differ between threads, or that a producer warp could not work out.
+#include "ir/sample.h"
 #include "plan/planner.h"
 
 static void mark(Taint *taint, void *thing) {
@@ -36,6 +37,24 @@ static void mark_writes(Taint *taint, Stmt *stmt, bool in_parallel) {
             mark(taint, buffer_root(use->buffer));
 }
 
+static bool keeps_warps_whole(Taint *taint, Expr *condition) {
+    if (!is_tainted(taint, condition)) return true;
+    if (condition->uses != USES_THREAD)
+        return condition->type == TYPE_BOOL && condition->op >= EXPR_AND && condition->op <= EXPR_NOT &&
+               keeps_warps_whole(taint, condition->args[0]) &&
+               keeps_warps_whole(taint, condition->args[condition->count - 1]);
+    const Planner *planner = taint->planner;
+    Sampler sampler = {.ir = planner->ir, .threads = planner->plan->threads};
+    sampler_count_threads(&sampler, planner->kernel->thread->expr, 0);
+    sampler_count_threads(&sampler, planner->plan->hardware_thread->expr, 0);
+    const Column *column = sampler_add(&sampler, condition);
+    if (sampler_choose(&sampler, 0)) return false;
+    sampler_run(&sampler);
+    for (int thread = 0; thread < sampler.threads; thread++)
+        if (column_at(column, thread) != column_at(column, thread - thread % WARP)) return false;
+    return true;
+}
+
 // Returns whether some threads may have left the block early while others went on.
 static bool spread(Taint *taint, Block block, bool some_threads, bool in_parallel) {
     bool left = false;
@@ -51,6 +70,7 @@ static bool spread(Taint *taint, Block block, bool some_threads, bool in_paralle
             for (int dim = 0; dim < stmt->parallel.rank; dim++) mark(taint, stmt->parallel.vars[dim]->expr);
             spread(taint, stmt->body, true, true);
         } else if (stmt->kind == STMT_IF) {
+            if (tainted && taint->within_warps) tainted = !keeps_warps_whole(taint, stmt->value);
             bool jumps = spread(taint, stmt->body, partly || tainted, in_parallel);
             jumps |= spread(taint, stmt->otherwise, partly || tainted, in_parallel);
             left |= jumps;
@@ -63,12 +83,19 @@ static bool spread(Taint *taint, Block block, bool some_threads, bool in_paralle
     return left;
 }
 
-Taint taint_kernel(Planner *planner, bool for_producer, const Var *also) {
-    Taint taint = {.planner = planner, .for_producer = for_producer, .also = also ? also->expr : NULL};
+static Taint settled(Taint taint) {
     do {
         taint.grew = false;
-        spread(&taint, planner->kernel->body, false, false);
+        spread(&taint, taint.planner->kernel->body, false, false);
         taint.known = (Map){0};
     } while (taint.grew);
     return taint;
+}
+
+Taint taint_kernel(Planner *planner, bool for_producer, const Var *also) {
+    return settled((Taint){.planner = planner, .for_producer = for_producer, .also = also ? also->expr : NULL});
+}
+
+Taint taint_within_warps(Planner *planner) {
+    return settled((Taint){.planner = planner, .within_warps = true});
 }

@@ -333,6 +333,7 @@ const char *plan_tma(Planner *planner, const Copy *copy, CopyPlan *plan) {
     if (copy->peer) return fit_peer(&fitting, plan);
     if (copy->im2col.kernel) return fit_im2col(&fitting, plan);
     if (copy->rows[0]) return fit_gather(&fitting, plan);
+    if (plan->tells_leader) return fit_tiled(&fitting, plan);
     if (!fit_bulk(&fitting, plan) && !plan->repeat_count) return NULL;
     refusal = fit_tiled(&fitting, plan);
     return refusal && fit_bulk(&fitting, plan) ? refusal : NULL;

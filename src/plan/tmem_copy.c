@@ -178,6 +178,8 @@ static void plan_copy(Planner *planner, Stmt *stmt, Block *out) {
     const Copy *copy = &stmt->copy;
     bool loads = stmt->kind == STMT_COPY && copy->source.buffer->space == SPACE_TMEM;
     bool stores = stmt->kind == STMT_COPY && copy->target.buffer->space == SPACE_TMEM;
+    if (stmt->kind == STMT_COPY && copy->mode == COPY_TMA && copy->barrier)
+        copy->plan->tells_leader = planner->plan->tmem->paired && copy->barrier->buffer->cluster_visible;
     if (stores && copy->combine) fail(planner->context, stmt->at, "tensor memory has no atomic operations");
     if (stores && copy->source.buffer->space == SPACE_SHARED) {
         const char *refusal = try_shared_copy(planner, stmt);
