@@ -72,8 +72,8 @@ static double calculate(const Instruction *in, const double *v) {
     case FMA:
     case MAD: return in->type == PTX_F64 ? fma(v[0], v[1], v[2]) : sum_of(in, v[0] * v[1], v[2]);
     case DIV: return in->flags & QUICK_DIVISION && fabs(v[1]) > 0x1p126 ? v[0] * copysign(0, v[1]) : v[0] / v[1];
-    case ABS: return isnan(v[0]) ? v[0] : fabs(v[0]);
-    case NEG: return isnan(v[0]) ? v[0] : -v[0];
+    case ABS: return fabs(v[0]);
+    case NEG: return -v[0];
     case RCP: return 1 / v[0];
     case SQRT: return sqrt(v[0]);
     case RSQRT: return 1 / sqrt(v[0]);
@@ -92,6 +92,13 @@ static uint64_t flushed(PtxType type, uint64_t bits) {
     return subnormal ? bits & ~low_bits(facts->mantissa_bits) : bits;
 }
 
+// An f64 result is a source's NaN, made quiet, or else a fixed one. Hosts differ in this, so it is not left to them.
+static double double_nan(const double *values) {
+    for (int i = 0; i < 3; i++)
+        if (isnan(values[i])) return as_double(double_bits(values[i]) | UINT64_C(1) << 51);
+    return as_double(UINT64_C(0xFFF8) << 48);
+}
+
 static uint64_t one_element(const Instruction *in, const uint64_t *sources, int shift) {
     PtxType type = element_of(in->type);
     double values[3] = {0};
@@ -101,7 +108,7 @@ static uint64_t one_element(const Instruction *in, const uint64_t *sources, int 
         values[i] = sim_decode(source_type, in->flags & FLUSH ? flushed(source_type, bits) : bits);
     }
     double value = calculate(in, values);
-    if (isnan(value)) value = as_double(double_bits(value) | UINT64_C(1) << 51); // quiet
+    if (isnan(value)) value = double_nan(values);
     if (in->flags & SATURATE) value = value > 1 ? 1 : value > 0 ? value : 0;
     if (in->flags & RELU && value <= 0) value = 0;
     uint64_t bits = sim_encode(type, value, in->rounding, false);
