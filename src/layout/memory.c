@@ -19,9 +19,8 @@ const Layout *layout_swizzled(Context *context, int rank, const int64_t *shape, 
     if (rank < 2 || (!span && row_bits % 128)) return layout_row_major(context, rank, shape);
     if (!span) span = (int)gcd64(row_bits / 8, 128);
 
-    // Each panel is a whole number of 8-row swizzle patterns, so that every panel starts the pattern afresh.
     int64_t width = span * 8 / element_bits, panels = ceil_div(shape[rank - 1], width);
-    int64_t stride = round_up(shape[rank - 2], 8) * width;
+    int64_t stride = shape[rank - 2] * width;
     Layout *layout = layout_start(context, rank, shape);
     layout_add(context, layout, rank - 1, width, 1, AXIS_MEM);
     layout_add(context, layout, rank - 2, shape[rank - 2], width, AXIS_MEM);

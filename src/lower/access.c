@@ -26,6 +26,7 @@ static Words words_for(const Reach *reach, Grouping grouping) {
 }
 
 Grouping group_reach(const Reach *reach, int most_bits) {
+    if (reach->peers.count > 1) return (Grouping){0};
     if (reach->buffer->space == SPACE_GLOBAL)
         most_bits = (int)min64(most_bits, INT64_C(8) * buffer_root(reach->buffer)->plan->alignment);
     return group_lanes(reach->offsets, reach->guards, reach->lanes, most_bits / dtype_bits(reach->buffer->type));
@@ -42,6 +43,14 @@ void record_move(Lowering *lowering, Move move) {
         vec_push(lowering->context, &lowering->loop->moves, move);
 }
 
+static const char *space_of(const Reach *reach) {
+    return reach->peers.count ? "shared::cluster" : space_name(reach->buffer->space);
+}
+
+static int slot_reached(const Reach *reach) {
+    return reach->peers.count ? 0 : slot_of(reach->buffer);
+}
+
 static Expr *guard_or_none(Expr *guard) {
     return expr_is(guard, true) ? NULL : guard;
 }
@@ -51,7 +60,7 @@ static Expr *start_move(Lowering *lowering, const Reach *reach, Grouping groupin
     Expr *bytes = byte_offset(lowering, reach->buffer, reach->offsets[first]);
     record_move(lowering, (Move){reach, grouping, first, .address = bytes, .instruction = instruction});
     Expr *address = address_in(lowering, reach->buffer, bytes);
-    return reach->peer ? in_peer(lowering, address, reach->peer) : address;
+    return reach->peers.count ? in_peer(lowering, address, lane_of(reach->peers, first)) : address;
 }
 
 static Expr *fill_word(Lowering *lowering, const Buffer *buffer, Words words) {
@@ -67,8 +76,8 @@ static void load_words(Lowering *lowering, const Reach *reach, Grouping grouping
     Buffer *buffer = reach->buffer, *held = NULL;
     Expr *guard = guard_or_none(reach->guards[first]), *places[4];
     bool is_constant = buffer->space == SPACE_GLOBAL && !buffer_root(buffer)->plan->written;
-    const char *name = format_string(lowering->context, "ld.%s%s.%s", space_name(buffer->space),
-                                     is_constant ? ".nc" : "", words.suffix);
+    const char *name =
+        format_string(lowering->context, "ld.%s%s.%s", space_of(reach), is_constant ? ".nc" : "", words.suffix);
     Expr *address = start_move(lowering, reach, grouping, first, name);
     if (guard) held = buffer_new(ir, "loaded", buffer->at, SPACE_LOCAL, words.type, 1, (int64_t[]){words.count});
     for (int i = 0; i < words.count; i++) {
@@ -78,7 +87,7 @@ static void load_words(Lowering *lowering, const Reach *reach, Grouping grouping
     }
     Instruction *load = words.count > 1 ? emit(lowering, "%s %W, %m", name, words.count, places, address)
                                         : emit(lowering, "%s %w, %m", name, places[0], address);
-    *load = (Instruction){load->text, load->operands, guard, true, slot_of(buffer)};
+    *load = (Instruction){load->text, load->operands, guard, true, slot_reached(reach)};
     for (int i = 0; i < words.count; i++)
         results[i] =
             held ? emit_let(lowering, buffer->name, register_value(lowering, held, expr_int(ir, i))) : places[i];
@@ -105,8 +114,8 @@ static void load_group(Lowering *lowering, const Reach *reach, Grouping grouping
 // Lanes that read the same elements share one load.
 static bool repeat_earlier(const Reach *reach, Grouping grouping, int first, Expr **values) {
     for (int earlier = 0; earlier < first; earlier++) {
-        if (!grouping_starts_at(grouping, earlier) || reach->offsets[earlier] != reach->offsets[first] ||
-            reach->guards[earlier] != reach->guards[first])
+        if (!grouping_starts_at(grouping, earlier) || reach->peers.count > 1 ||
+            reach->offsets[earlier] != reach->offsets[first] || reach->guards[earlier] != reach->guards[first])
             continue;
         for (int i = 0; i < grouping_width(grouping); i++)
             values[grouping_lane(grouping, first, i)] = values[grouping_lane(grouping, earlier, i)];
@@ -125,10 +134,6 @@ Values load_memory(Lowering *lowering, const Reach *reach) {
     return values;
 }
 
-static const char *target_space(const Reach *reach) {
-    return reach->peer ? "shared::cluster" : space_name(reach->buffer->space);
-}
-
 // Another thread may be writing the byte's other half, so the word is changed by atomics.
 static void store_half_byte(Lowering *lowering, const Reach *reach, int lane, Expr *value) {
     Ir *ir = lowering->ir;
@@ -138,9 +143,8 @@ static void store_half_byte(Lowering *lowering, const Reach *reach, int lane, Ex
                               half_byte_shift(ir, reach->offsets[lane]));
     Expr *bits = expr_binary(ir, EXPR_SHL, expr_cast(ir, TYPE_U32, expr_reinterpret(ir, TYPE_U4, value)), shift);
     Expr *mask = expr_unary(ir, EXPR_NOT, expr_binary(ir, EXPR_SHL, expr_const(ir, TYPE_U32, 15), shift));
-    emit(lowering, "red.%s.and.b32 %m, %v", target_space(reach), word, mask)->guard =
-        guard_or_none(reach->guards[lane]);
-    emit(lowering, "red.%s.or.b32 %m, %v", target_space(reach), word, bits)->guard = guard_or_none(reach->guards[lane]);
+    emit(lowering, "red.%s.and.b32 %m, %v", space_of(reach), word, mask)->guard = guard_or_none(reach->guards[lane]);
+    emit(lowering, "red.%s.or.b32 %m, %v", space_of(reach), word, bits)->guard = guard_or_none(reach->guards[lane]);
 }
 
 static void store_group(Lowering *lowering, const Reach *reach, Grouping grouping, int first, Values values) {
@@ -157,12 +161,12 @@ static void store_group(Lowering *lowering, const Reach *reach, Grouping groupin
     for (int i = 0; i < words.count; i++)
         packed[i] =
             expr_reinterpret(ir, words.type, pack_values(ir, elements + (ptrdiff_t)i * words.elements, words.elements));
-    const char *name = format_string(lowering->context, "st.%s.%s", target_space(reach), words.suffix);
+    const char *name = format_string(lowering->context, "st.%s.%s", space_of(reach), words.suffix);
     Expr *address = start_move(lowering, reach, grouping, first, name);
     Instruction *store = words.count > 1 ? emit(lowering, "%s %m, %R", name, address, words.count, packed)
                                          : emit(lowering, "%s %m, %r", name, address, packed[0]);
     store->guard = guard_or_none(reach->guards[first]);
-    store->buffer = reach->peer ? 0 : slot_of(reach->buffer);
+    store->buffer = slot_reached(reach);
 }
 
 void store_memory(Lowering *lowering, const Reach *reach, Values values) {

@@ -77,6 +77,27 @@ static Reach *new_reach(Lowering *lowering, Reach shape) {
     return reach;
 }
 
+// Of the blocks that have each lane's element of a buffer spread over the cluster, the one most like this block.
+static Values holders_of(Lowering *lowering, const Reach *reach) {
+    Ir *ir = lowering->ir;
+    const Buffer *governor = buffer_governor(reach->buffer);
+    Expr *rank = lower_scalar(lowering, kernel_cluster_rank(ir, lowering->kernel)), *common = rank;
+    for (int i = 0; i < governor->layout->count; i++) {
+        const Digit *digit = &governor->layout->digits[i];
+        if (digit->axis == AXIS_CLUSTER)
+            common = ix_sub(ir, common, ix_times(ir, ix_digit(ir, rank, digit->stride, digit->extent), digit->stride));
+    }
+    Values peers = {1, NEW_ARRAY(lowering->context, Expr *, reach->lanes)};
+    for (int lane = 0; lane < reach->lanes; lane++) {
+        Expr *indices[MAX_RANK], *own[MAX_RANK];
+        for (int dim = 0; dim < reach->buffer->rank; dim++) indices[dim] = lane_of(reach->indices[dim], lane);
+        view_indices(ir, reach->buffer, indices, governor, own);
+        peers.at[lane] = ix_add(ir, common, layout_coordinate(ir, governor->layout, own, AXIS_CLUSTER));
+        if (peers.at[lane] != peers.at[0]) peers.count = reach->lanes;
+    }
+    return peers;
+}
+
 Reach *reach_element(Lowering *lowering, Expr *element, Values guard) {
     Ir *ir = lowering->ir;
     Reach shape = {sized(lowering, element->buffer), element,
@@ -95,6 +116,8 @@ Reach *reach_element(Lowering *lowering, Expr *element, Values guard) {
         reach->offsets[lane] = element_offset(ir, reach->buffer, indices);
         reach->guards[lane] = ix_and(ir, lane_of(guard, lane), element_exists(ir, reach->buffer, indices));
     }
+    if (element->op == EXPR_LOAD && buffer_root(element->buffer)->plan->is_spread)
+        reach->peers = holders_of(lowering, reach);
     return reach;
 }
 

@@ -130,6 +130,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
     block_visit(kernel->body, note_users_barrier, &lowering);
     bind_hardware(&lowering);
     lower_body(&lowering);
+    verify_announcement(&lowering, NULL);
     initialize_barriers(&lowering);
     entry->body = lowering.opening;
     block_append(compilation->ir, &entry->body, body);

@@ -81,12 +81,25 @@ int64_t bit_of(const Buffer *buffer, int64_t offset) {
     return buffer->type == TYPE_E2M1_UNPACKED ? offset / 16 * 128 + offset % 16 * 4 : offset * dtype_bits(buffer->type);
 }
 
+void verify_one_to_one(Lowering *lowering, Buffer *buffer) {
+    const Layout *layout = buffer_governor(buffer)->layout;
+    for (int i = 0; i < layout->count; i++)
+        for (int j = 0; j < layout->count; j++) {
+            const Digit *low = &layout->digits[i], *high = &layout->digits[j];
+            int64_t values = min64(low->extent, ceil_div(layout->shape[low->dim < 0 ? 0 : low->dim], low->place));
+            bool both_in_memory = low->axis == AXIS_MEM && high->axis == AXIS_MEM && i != j;
+            if (both_in_memory && high->stride % low->stride == 0 && high->stride / low->stride < values &&
+                layout_padded(layout, low->dim) == layout->shape[low->dim])
+                fail_verification(lowering, "two elements of `%s` lie in one place", buffer->name);
+        }
+}
+
 void fail_verification(Lowering *lowering, const char *format, ...) {
     Text text = {.context = lowering->context};
     va_list arguments;
     va_start(arguments, format);
     text_vprintf(&text, format, arguments);
     va_end(arguments);
-    fail_as(lowering->context, FAULT_INTERNAL, lowering->stmt->at, "the verifier rejected this data movement: %s",
-            text_string(&text));
+    fail_as(lowering->context, FAULT_INTERNAL, lowering->stmt ? lowering->stmt->at : lowering->kernel->at,
+            "the verifier rejected this data movement: %s", text_string(&text));
 }

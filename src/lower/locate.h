@@ -23,6 +23,9 @@ bool locate(const Locator *locator, const int64_t *index, int64_t *offset);
 // Where an element's first bit is, from the start of its buffer.
 int64_t bit_of(const Buffer *buffer, int64_t offset);
 
+// Fails if a shared buffer's digits put two elements in one place.
+void verify_one_to_one(Lowering *lowering, Buffer *buffer);
+
 _Noreturn void fail_verification(Lowering *lowering, const char *format, ...) PRINTF_LIKE(2);
 
 #endif

@@ -38,7 +38,7 @@ static void lower_store(Lowering *lowering, const Stmt *stmt) {
         return;
     }
     Reach *reach = reach_element(lowering, target, same_in_all(lowering, effect_guard(lowering, target)));
-    if (copy && copy->peer) reach->peer = lower_scalar(lowering, copy->peer);
+    if (copy && copy->peer) reach->peers = same_in_all(lowering, lower_scalar(lowering, copy->peer));
     store_memory(lowering, reach, values);
 }
 

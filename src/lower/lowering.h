@@ -32,7 +32,7 @@ typedef struct {
     Expr **offsets; // in elements, or the register's number
     Expr **guards;
     Values condition; // the guards, less the check of the element's bounds
-    Expr *peer;       // the block whose shared memory is meant, or NULL
+    Values peers;     // the blocks whose shared memory is meant; none for this block's
 } Reach;
 
 // An instruction as emitted, for the verifier and the report.
@@ -88,6 +88,7 @@ typedef struct {
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
     Vec(int) barrier_crews;
     unsigned users_barriers;
+    int64_t announced;  // bytes that a barrier has been told of, and that no load has yet brought
     bool reaches_peers; // it writes to another block's shared memory
 } Lowering;
 
@@ -227,5 +228,8 @@ typedef struct {
 
 void verify_engine_copy(Lowering *lowering, const Stmt *stmt, const Region *near, const Region *far,
                         const Issue *issue);
+
+// The loads that share a barrier must bring just the bytes that the first announces. NULL at the kernel's end.
+void verify_announcement(Lowering *lowering, const CopyPlan *load);
 
 #endif

@@ -24,7 +24,7 @@ static MatrixAccess find_matrices(Lowering *lowering, const Reach *reach, int ve
     DType type = reach->buffer->type;
     MatrixAccess none = {0};
     if (!loop || !loop->is_converged || loop->depth || lowering->frame != loop->frame || !reach->element ||
-        reach->peer || reach->buffer->space != SPACE_SHARED || reach->lanes != loop->frame->lanes ||
+        reach->peers.count || reach->buffer->space != SPACE_SHARED || reach->lanes != loop->frame->lanes ||
         type == TYPE_BOOL || type == TYPE_E2M1_UNPACKED ||
         vector_bits >= min64(INT64_C(1) * reach->lanes * dtype_bits(type), 128))
         return none;

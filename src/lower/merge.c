@@ -8,6 +8,7 @@ typedef struct {
     Buffer *registers;
     Worker worker;
     int64_t threads;
+    int64_t first, cells; // the registers at hand
 } Merge;
 
 static Expr *merged(const Merge *merge, Expr *a, Expr *b) {
@@ -65,7 +66,8 @@ static Expr *keeper(const Merge *merge) {
 
 static Expr *first_cell(const Merge *merge, Expr *number) {
     Ir *ir = merge->lowering->ir;
-    return element_offset(ir, merge->plan->workspace, (Expr *[]){keeper(merge), number, expr_int(ir, 0)});
+    return element_offset(ir, merge->plan->workspace,
+                          (Expr *[]){keeper(merge), ix_plus(ir, number, -merge->first), expr_int(ir, 0)});
 }
 
 // Each party writes its part to its own cell, in every block that takes part.
@@ -85,7 +87,7 @@ static void publish(const Merge *merge, Expr *number) {
     }
     Reach *reach = reach_offsets(lowering, merge->plan->workspace, cell, 1);
     Expr *part = expr_cast(ir, reach->buffer->type, register_value(lowering, merge->registers, number));
-    if (merge->plan->has_peers) reach->peer = peer;
+    if (merge->plan->has_peers) reach->peers = same_in_all(lowering, peer);
     if (merge->plan->landed)
         emit(lowering, "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b%d %m, %r, %m",
              dtype_bits(part->type),
@@ -110,10 +112,11 @@ static void gather(const Merge *merge, Expr *number) {
 }
 
 static void for_each_register(const Merge *merge, Expr *condition, void (*step)(const Merge *, Expr *)) {
-    Expr *number;
+    Ir *ir = merge->lowering->ir;
+    Expr *cell;
     Block *outer = enter_if(merge->lowering, condition);
-    enter_for(merge->lowering, "cell", merge->registers->shape[0], LOOP_UNROLLED, &number);
-    step(merge, number);
+    enter_for(merge->lowering, "cell", expr_int(ir, merge->cells), LOOP_UNROLLED, &cell);
+    step(merge, ix_plus(ir, cell, merge->first));
     leave(merge->lowering, outer);
 }
 
@@ -125,6 +128,27 @@ static void await_parts(Lowering *lowering, const ReducePlan *plan) {
     emit_wait(lowering, barrier, expr_int(lowering->ir, 0), false);
 }
 
+static void meet(const Merge *merge) {
+    if (merge->plan->has_peers)
+        emit_cluster_barrier(merge->lowering, true);
+    else
+        emit_crew_barrier(merge->lowering);
+}
+
+static void merge_through_workspace(const Merge *merge, Expr *holds) {
+    Ir *ir = merge->lowering->ir;
+    const ReducePlan *plan = merge->plan;
+    if (merge->first || (plan->has_peers && !plan->landed)) meet(merge); // the last round's cells have been read
+    Expr *speaks =
+        ix_is(ir, ix_binary(ir, EXPR_AND, merge->worker.along[AXIS_THREAD], expr_int(ir, plan->shuffle_mask)), 0);
+    for_each_register(merge, ix_and(ir, holds, speaks), publish);
+    if (plan->landed)
+        await_parts(merge->lowering, plan);
+    else
+        meet(merge);
+    for_each_register(merge, holds, gather);
+}
+
 void lower_merge(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     Buffer *partial = stmt->reduce.source.buffer;
@@ -133,23 +157,12 @@ void lower_merge(Lowering *lowering, const Stmt *stmt) {
     Expr *thread = thread_from(lowering, first, threads)->expr, *holds = is_among(lowering, first, threads);
     Expr *block =
         lowering->kernel->mesh.count ? lower_scalar(lowering, lowering->kernel->block[0]->expr) : expr_int(ir, 0);
-    Merge merge = {lowering,
-                   &stmt->reduce,
-                   plan,
-                   registers_of(lowering, partial, partial->type),
-                   worker_of(ir, lowering->kernel, thread, block),
-                   threads};
+    Merge merge = {lowering, &stmt->reduce, plan, registers_of(lowering, partial, partial->type), .threads = threads};
+    merge.worker = worker_of(ir, lowering->kernel, thread, block);
+    int64_t registers = merge.cells = merge.registers->shape[0]->max;
     if (plan->shuffle_mask) for_each_register(&merge, holds, merge_in_warp);
-    if (!plan->workspace) return;
-
-    if (plan->has_peers && !plan->landed) emit_cluster_barrier(lowering, true); // they have read the last trip's cells
-    Expr *speaks = ix_is(ir, ix_binary(ir, EXPR_AND, thread, expr_int(ir, plan->shuffle_mask)), 0);
-    for_each_register(&merge, ix_and(ir, holds, speaks), publish);
-    if (plan->landed)
-        await_parts(lowering, plan);
-    else if (plan->has_peers)
-        emit_cluster_barrier(lowering, true);
-    else
-        emit_crew_barrier(lowering);
-    for_each_register(&merge, holds, gather);
+    for (; plan->workspace && merge.first < registers; merge.first += merge.cells) {
+        merge.cells = min64(plan->workspace->shape[1]->max, registers - merge.first);
+        merge_through_workspace(&merge, holds);
+    }
 }

@@ -182,7 +182,7 @@ static void announce(Engine *engine) {
         announce_for_pair(engine);
     } else if (plan->arrives) {
         emit(lowering, "mbarrier.arrive.expect_tx.shared.b64 _, %m, %d", engine->barrier, (int)plan->announced);
-    } else if (!plan->scheduled) {
+    } else if (!plan->scheduled && plan->kind != MOVE_GATHER) { // the user announces a gather's bytes
         emit(lowering, "mbarrier.expect_tx.shared.b64 %m, %d", engine->barrier, (int)plan->bytes);
     }
 }
@@ -219,6 +219,7 @@ void lower_engine_copy(Lowering *lowering, const Stmt *stmt) {
              copy->eviction == EVICT_FIRST ? "first" : "last", engine.policy);
     }
     if (engine.is_load || copy->peer) announce(&engine);
+    if (engine.is_load && copy->plan->scheduled) verify_announcement(lowering, copy->plan);
     if (copy->cluster_mask)
         issue_multicast(&engine);
     else

@@ -99,10 +99,12 @@ static int64_t bit_reached(const Check *check, int thread, int i, int bits, int6
 }
 
 static void check_memory(const Verifier *verifier, const Check *check, int i) {
-    const Buffer *buffer = check->move->reach->buffer;
+    Buffer *buffer = check->move->reach->buffer;
     int lane = check->lanes[i], bits = (int)bit_of(buffer, 1);
     int64_t size = check->move->matrix.matrices ? 16 : max64(check->count * bits / 8, 1),
             slack = check->count * bits < 8 ? 4 : 0;
+    const BufferPlan *storage = buffer->space == SPACE_SHARED ? buffer_root(buffer)->plan : NULL;
+    int64_t base = storage ? storage->offset : 0;
     for (int thread = 0; thread < verifier->threads; thread++) {
         int64_t index[MAX_RANK], offset, address;
         if (!column_at(verifier->valid[lane], thread) || !column_at(check->conditions[lane], thread)) continue;
@@ -112,7 +114,9 @@ static void check_memory(const Verifier *verifier, const Check *check, int i) {
             fail_verification(verifier->lowering, "thread %d's guard on `%s` is wrong", thread, buffer->name);
         if (!exists) continue;
         int64_t reached = bit_reached(check, thread, i, bits, &address), wanted = bit_of(buffer, offset) & ~slack;
-        if (reached != wanted || address & (size - 1))
+        if (storage && reached >= 8 * storage->bytes)
+            fail_verification(verifier->lowering, "thread %d reaches past the end of `%s`", thread, buffer->name);
+        if (reached != wanted || (base + address) & (size - 1))
             fail_verification(verifier->lowering,
                               "thread %d reaches byte %lld of `%s` through an access of %lld bytes at %lld, and should "
                               "reach byte %lld",
@@ -229,6 +233,8 @@ void verify_loop(Lowering *lowering, const Unfolding *loop) {
     bool reaches_memory = false;
     vec_each (move, loop->moves) reaches_memory |= move->address != NULL;
     if (!reaches_memory && !lowering->copy) return;
+    vec_each (move, loop->moves)
+        if (move->reach->buffer->space == SPACE_SHARED) verify_one_to_one(lowering, move->reach->buffer);
     Verifier verifier = {lowering, loop, layout, (int)layout_span(layout, AXIS_THREAD), .lanes = loop->frame->lanes};
     verifier.sampler = (Sampler){.ir = lowering->ir, .threads = verifier.threads};
     sampler_count_threads(&verifier.sampler, loop->thread->expr, 0);

@@ -80,7 +80,7 @@ static _Noreturn void fail_pairing(Verifier *verifier, int64_t byte) {
 static void check_run(Verifier *verifier) {
     int64_t near = column_at(verifier->near_address, 0), far = column_at(verifier->far_address, 0);
     int64_t bytes = bit_of(verifier->far->buffer, verifier->copy->plan->run) / 8;
-    if (far % 16 || bytes % 16)
+    if ((verifier->base + near) % 16 || far % 16 || bytes % 16)
         fail_verification(verifier->lowering, "a run in `%s` is not aligned to 16 bytes", verifier->far->buffer->name);
     for (int64_t byte = 0; byte < bytes; byte += 16) {
         int64_t index[MAX_RANK], offset;
@@ -179,4 +179,12 @@ void verify_engine_copy(Lowering *lowering, const Stmt *stmt, const Region *near
     check_map(&verifier);
     for (int sample = 0; (sampler_choose(sampler, sample) && sample < 2) || !sample; sample++)
         check_sample(&verifier, issue->number);
+}
+
+void verify_announcement(Lowering *lowering, const CopyPlan *load) {
+    bool starts_anew = !load || load->arrives;
+    if (starts_anew && lowering->announced)
+        fail_verification(lowering, "a barrier expects %lld bytes more than its loads bring",
+                          (long long)lowering->announced);
+    if (load) lowering->announced += (load->arrives ? load->announced : 0) - load->bytes * (load->split ? 2 : 1);
 }

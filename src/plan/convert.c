@@ -53,7 +53,7 @@ static void add_transfer(const Conversion *conversion, Block *out, Position at, 
 }
 
 typedef struct {
-    bool foreign, own, written, in_matrix;
+    bool foreign, own, written, in_matrix, in_peer;
 } Accesses;
 
 static Accesses accesses_in(const Conversion *conversion, Uses uses) {
@@ -62,6 +62,7 @@ static Accesses accesses_in(const Conversion *conversion, Uses uses) {
         if (use->buffer->space != SPACE_FRAGMENT || buffer_governor(use->buffer) != conversion->fragment) continue;
         bool is_foreign = use->element && map_get(&conversion->foreign, use->element);
         accesses.foreign |= is_foreign;
+        accesses.in_peer |= is_foreign && reaches_peer(conversion->planner, use);
         accesses.own |= !is_foreign;
         accesses.written |= use->writes;
         accesses.in_matrix |= !use->element;
@@ -86,9 +87,14 @@ static void stage_around(Conversion *conversion, Stmt *stmt, Accesses accesses, 
     note(planner, "conversion", stmt->at,
          "`%s` goes through shared memory: threads need elements that they do not hold", fragment->name);
     if (!overwrites(planner, stmt, fragment)) add_transfer(conversion, out, stmt->at, fragment, conversion->shadow);
+    if (accesses.in_peer) {
+        conversion->shadow->plan->is_spread = conversion->shadow->plan->filled_ahead = true;
+        add_call(planner, out, stmt->at, CALL_SYNC_CLUSTER, NULL, NULL);
+    }
     Rewriter rewriter = {.ir = planner->ir, .node = shadow_element, .data = conversion};
     block_visit((Block){&stmt, 1, 1}, redirect, &rewriter);
     add_stmt(planner, out, stmt);
+    if (accesses.in_peer) add_call(planner, out, stmt->at, CALL_SYNC_CLUSTER, NULL, NULL);
     if (accesses.written) add_transfer(conversion, out, stmt->at, conversion->shadow, fragment);
 }
 

@@ -22,6 +22,7 @@ typedef struct BufferPlan {
     int slot; // from 1
     int64_t offset, bytes;
     int first_use, last_use; // in statements from the kernel's start
+    bool is_spread;          // over the cluster, as its layout says: each read goes to the block that has the element
     bool is_ring;            // its first dimension counts stages
     bool filled_ahead;       // by a producer or a peer, at any time from the kernel's start on
     bool async_access;       // TMA or the tensor cores reach it
@@ -132,7 +133,7 @@ typedef struct ReducePlan {
     int dim;
     int shuffle_mask;  // the bits of the lane number to merge across
     Vec(Digit) across; // the thread and cluster digits that go through shared memory
-    Buffer *workspace; // [keepers, registers, parties], or NULL
+    Buffer *workspace; // [keepers, registers at a time, parties], or NULL
     int64_t parties;
     bool has_peers; // some of those digits are cluster digits
     Expr *landed;   // a barrier that counts the parts' bytes, for a merge with peers that runs only once; else NULL

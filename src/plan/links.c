@@ -65,7 +65,7 @@ static void reached_indices(Planner *planner, const Use *use, const Worker *work
 }
 
 // The first of the fragment's digits along which the element may belong to another worker, or NULL.
-static const Digit *foreign_digit(Planner *planner, const Use *use, int64_t first, int64_t threads, bool blocks_only) {
+static const Digit *foreign_digit(Planner *planner, const Use *use, int64_t first, int64_t threads, Axis lowest) {
     Ir *ir = planner->ir;
     const Kernel *kernel = planner->kernel;
     const Layout *held = buffer_governor(use->buffer)->layout;
@@ -82,7 +82,7 @@ static const Digit *foreign_digit(Planner *planner, const Use *use, int64_t firs
     worker.along[AXIS_THREAD] = ix_plus(ir, thread, -held->origin[AXIS_THREAD]);
     for (int i = 0; i < held->count; i++) {
         const Digit *digit = &held->digits[i];
-        if (digit->dim == REPLICA || digit->axis == AXIS_REG || (blocks_only && digit->axis == AXIS_THREAD)) continue;
+        if (digit->dim == REPLICA || digit->axis < lowest) continue;
         if (ix_digit(ir, indices[digit->dim], digit->place, digit->extent) !=
             ix_digit(ir, worker.along[digit->axis], digit->stride, digit->extent))
             return digit;
@@ -90,8 +90,9 @@ static const Digit *foreign_digit(Planner *planner, const Use *use, int64_t firs
     return NULL;
 }
 
+// A peer in the cluster can be read from, and no other block reached at all.
 static void refuse_other_blocks(Planner *planner, const Use *use, int64_t first, int64_t threads) {
-    const Digit *digit = foreign_digit(planner, use, first, threads, true);
+    const Digit *digit = foreign_digit(planner, use, first, threads, use->writes ? AXIS_CLUSTER : AXIS_CTA);
     if (!digit) return;
     const char *name = layout_axis_name(digit->axis);
     vec_each (axis, planner->kernel->mesh)
@@ -119,7 +120,7 @@ bool is_local(Planner *planner, const Use *use) {
         return layout_is_everywhere(held) && crew_covers(holders, first, threads) &&
                (!use->writes || use->buffer->partial);
     }
-    bool held_here = crew_covers(holders, first, threads) && !foreign_digit(planner, use, first, threads, false);
+    bool held_here = crew_covers(holders, first, threads) && !foreign_digit(planner, use, first, threads, AXIS_THREAD);
     if (!held_here) refuse_other_blocks(planner, use, first, threads);
     if (runs) return held_here && (!use->writes || use->buffer->partial || writes_every_replica(use, held, runs));
 
@@ -137,4 +138,13 @@ const Layout *loop_layout_for(Planner *planner, const Use *use) {
     loop->layout =
         layout_transport(planner->context, buffer_governor(use->buffer)->layout, &reversed, loop->rank, shape, NULL);
     return loop->layout && is_local(planner, use) ? loop->layout : NULL;
+}
+
+bool reaches_peer(Planner *planner, const Use *use) {
+    if (!layout_splits(buffer_governor(use->buffer)->layout, AXIS_CLUSTER) ||
+        buffer_governor(use->buffer)->layout->table)
+        return false;
+    const Layout *runs = use->loop ? use->loop->parallel.layout : NULL;
+    if (!runs || runs->table) return true;
+    return foreign_digit(planner, use, runs->origin[AXIS_THREAD], layout_span(runs, AXIS_THREAD), AXIS_CLUSTER) != NULL;
 }

@@ -11,4 +11,7 @@ Links links_of(Planner *planner, const Use *use);
 // Whether the access is governor[i, j, ...] in a loop over i, j, ... of the same shape.
 bool is_one_to_one(Planner *planner, const Use *use);
 
+// Whether an access that is not local may need an element from another block of the cluster.
+bool reaches_peer(Planner *planner, const Use *use);
+
 #endif

@@ -8,6 +8,8 @@
 
 #include <math.h>
 
+enum { WORKSPACE_CELLS = 4096 }; // more than that go through in rounds
+
 Expr *combine_identity(Ir *ir, Combine combine, DType type) {
     if (combine != COMBINE_MAX && combine != COMBINE_MIN) return expr_const(ir, type, combine == COMBINE_AND ? -1 : 0);
     if (dtype_is_float(type)) return expr_real(ir, type, combine == COMBINE_MAX ? -INFINITY : INFINITY);
@@ -148,7 +150,8 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
     int64_t keepers = layout_span(held, AXIS_THREAD) >> __builtin_popcount((unsigned)plan->shuffle_mask);
     vec_each (digit, plan->across)
         if (digit->axis == AXIS_THREAD) keepers /= digit->extent;
-    int64_t shape[] = {keepers, layout_span(held, AXIS_REG), plan->parties};
+    int64_t cells = min64(layout_span(held, AXIS_REG), max64(WORKSPACE_CELLS / (keepers * plan->parties), 1));
+    int64_t shape[] = {keepers, cells, plan->parties};
     DType type = dtype_bits(partial->type) < 8 ? TYPE_F32 : partial->type;
     plan->workspace = buffer_new(planner->ir, format_string(planner->context, "%s_workspace", partial->name), stmt->at,
                                  SPACE_SHARED, type, 3, shape);
@@ -160,7 +163,9 @@ void plan_merges(Planner *planner) {
     vec_each (each, planner->kernel->body) {
         const Stmt *stmt = *each;
         ReducePlan *plan = stmt->kind == STMT_REDUCE ? stmt->reduce.plan : NULL;
-        if (!plan || !plan->has_peers || dtype_bits(plan->workspace->type) < 32) continue;
+        if (!plan || !plan->has_peers || dtype_bits(plan->workspace->type) < 32 ||
+            plan->workspace->shape[1]->max < layout_span(stmt->reduce.source.buffer->layout, AXIS_REG))
+            continue;
         Expr *zero = expr_int(planner->ir, 0);
         plan->landed = expr_address(planner->ir, new_barriers(planner, stmt->at, "parts_landed", 1, 1), &zero);
     }

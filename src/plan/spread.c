@@ -44,8 +44,15 @@ static bool moves_as_one(Planner *planner, const Use *use, const Var *var, int w
     Expr *indices[MAX_RANK];
     for (int dim = 0; dim < use->buffer->rank; dim++) indices[dim] = rewrite_expr(&rewriter, use->element->args[dim]);
     Expr *start = ix_sub(ir, widened(ir, offset_so_far(ir, use->buffer, indices)), widened(ir, low->expr));
-    return start->divisor % width == 0 && !expr_mentions(ir, start, low) &&
-           !expr_mentions(ir, element_exists(ir, use->buffer, indices), low);
+    if (start->divisor % width || expr_mentions(ir, start, low)) return false;
+    for (int dim = 0; use->buffer->space == SPACE_GLOBAL && dim < use->buffer->rank; dim++) {
+        bool edge_may_cut = !expr_is(ix_within(ir, indices[dim], use->buffer->shape[dim]), true) &&
+                            expr_mentions(ir, indices[dim], low);
+        if (edge_may_cut &&
+            gcd64(ix_sub(ir, indices[dim], low->expr)->divisor, use->buffer->shape[dim]->divisor) % width)
+            return false;
+    }
+    return true;
 }
 
 static bool steps_by_one(Planner *planner, const Use *use, const Var *var) {

@@ -299,7 +299,8 @@ static const char *why_not_these_operands(const Fitting *fitting) {
     const Buffer *near = fitting->near->buffer;
     Buffer *far = fitting->far->buffer;
     if (!planner->target->has_tma) return REFUSE(fitting, "%s has no copy engine", planner->target->name);
-    bool unpacks = far->type == TYPE_E2M1 && near->type == TYPE_E2M1_UNPACKED && fitting->is_load;
+    bool unpacks =
+        far->type == TYPE_E2M1 && near->type == TYPE_E2M1_UNPACKED && fitting->is_load && planner->target->has_fp4;
     if (near->type != far->type && !unpacks &&
         !(dtype_bits(near->type) == 32 && dtype_is_float(near->type) && dtype_bits(far->type) == 32 &&
           dtype_is_float(far->type)))

@@ -16,7 +16,7 @@ def flat(indices, shape):
 def shared_layout(random, buffer, shape):
     kind = random.choice(["none", "none", "none", "permuted", "padded", "swizzled", "panels", "rotated"])
     order = random.sample(range(len(shape)), len(shape))
-    pitch = shape[-1] + random.choice([1, 4, 8])
+    pitch = shape[-1] + min(random.choice([1, 4, 8]), shape[-1])
     panel = math.gcd(shape[-1], random.choice([8, 16, 32]))
     if kind == "swizzled":
         return make_swizzled_layout(buffer)

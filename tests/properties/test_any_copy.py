@@ -47,7 +47,7 @@ def random_tile(random, tidy):
     rank = random.choice([1, 2, 2, 2, 3, 3, 4, 5])
     tile = [random.choice([8, 16, 32, 48, 64, 128, 320]) if tidy else random.randint(1, 70)]
     while len(tile) < rank:
-        room = max(4096 // math.prod(tile), 1)
+        room = max(2560 // math.prod(tile), 1)
         tile.insert(0, min(random.choice([1, 2, 8, 16, 32, 64, 288]) if tidy else random.randint(1, 19), room))
     return tuple(tile)
 
@@ -61,7 +61,7 @@ def random_side(random, tile, tidy, dtype):
     else:
         shape = list(tile)
         for dim in random.sample(range(len(tile)), random.choice([0, 0, 1])):
-            shape[dim] += random.choice([tile[dim], units[dim]])
+            shape[dim] += min(random.choice([tile[dim], units[dim]]), tile[dim])
         origin = [random.choice([0, size - n]) for size, n in zip(shape, tile)]
     in_global = space == "global"
     order = list(range(len(tile)))

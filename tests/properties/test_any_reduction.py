@@ -18,7 +18,7 @@ BITWISE = ["bitand", "bitor", "bitxor"]
 
 
 def random_shards(random, rank, target):
-    """A mesh, a shape, and two shards that agree on the blocks' axes; and the dimensions that cross independent blocks."""
+    """A mesh, a shape, and two shards that agree on the cta axis; and the dimension that crosses independent blocks."""
     threads = {name: random.choice([1, 2, 3, 4, 8, 32]) for name in "tuv"}
     if math.prod(threads.values()) > 512:
         threads["t"] = 1
@@ -26,26 +26,34 @@ def random_shards(random, rank, target):
     blocks = {"block": random.choice([1, 1, 3]), "part": random.choice([1, 2, 4]) if target != "sm_80" else 1}
     mesh = T.Mesh(cta={"block": blocks["block"]}, cluster={"part": blocks["part"]}, thread=threads)
     homes = {name: random.randrange(rank) for name in blocks}
+    moved = homes | {"part": random.choice([homes["part"], random.randrange(rank)])}
     arrangements = [{name: random.choice([*range(rank), *range(rank), None]) for name in threads} for _ in range(2)]
     windows = [
         math.lcm(*(math.prod(threads[name] for name in each if each[name] == dim) for each in arrangements))
         * random.choice([1, 1, 2, 3, 4])
+        * (blocks["part"] if moved != homes and dim == moved["part"] else 1)
         for dim in range(rank)
     ]
     if math.prod(windows) > 2048:
         return random_shards(random, rank, target)
 
-    def shard(arrangement):
+    def across(where, dim):
+        return math.prod(blocks[name] for name in blocks if where[name] == dim)
+
+    shape = tuple(window * across(homes, dim) for dim, window in enumerate(windows))
+
+    def shard(where, arrangement):
         factors = []
-        for dim, window in enumerate(windows):
+        for dim, size in enumerate(shape):
             names = [name for name in threads if arrangement[name] == dim]
-            own = [*(getattr(mesh, name) for name in names), window // math.prod(threads[name] for name in names)]
+            own = [getattr(mesh, name) for name in names]
+            own.append(size // across(where, dim) // math.prod(threads[name] for name in names))
             random.shuffle(own)
-            factors.append((*(getattr(mesh, name) for name in blocks if homes[name] == dim), *own))
+            factors.append((*(getattr(mesh, name) for name in blocks if where[name] == dim), *own))
         return T.shard(*factors)
 
-    shape = tuple(n * math.prod(blocks[name] for name in blocks if homes[name] == dim) for dim, n in enumerate(windows))
-    return mesh, shape, [shard(each) for each in arrangements], homes["block"] if blocks["block"] > 1 else None
+    shards = [shard(homes, arrangements[0]), shard(moved, arrangements[1])]
+    return mesh, shape, shards, homes["block"] if blocks["block"] > 1 else None
 
 
 def random_shape(random, rank):

@@ -1,0 +1,155 @@
+"""The scheduler's ladder: each rung gives the loop's sequential result, and the report says which was taken."""
+
+import pathlib
+import runpy
+
+import numpy as np
+import pytest
+
+import tilecc
+import tilecc.language as T
+from harness import blank, distinct, launch, product, run, same, small
+
+EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+gemm = runpy.run_path(str(EXAMPLES / "gemm.py"))["gemm"]
+attention = runpy.run_path(str(EXAMPLES / "attention.py"))
+
+
+def decisions(kernel):
+    return " | ".join(each["text"] for each in kernel.plan["decisions"])
+
+
+def check_gemm(M, N, K, sizes=None, options=None, **schedule):
+    a, b, c = small(M, K, dtype="float16"), small(K, N, dtype="float16"), blank(M, N)
+    kernel = run(gemm(*(sizes or (M, N, K)), out_dtype="float32", **schedule), a, b, c, pass_configs=options)
+    same(c, product(a, b))
+    return kernel
+
+
+@pytest.mark.parametrize(
+    "options, says, instruction",
+    [
+        ({}, "a producer warpgroup", "setmaxnreg"),
+        ({"disable_overlap": True}, "a producer warpgroup", "wgmma.wait_group.sync.aligned 0"),
+        ({"disable_warp_specialization": True}, "ahead by TMA", "cp.async.bulk.tensor"),
+        ({"disable_tma": True}, "ahead by cp.async", "cp.async.cg"),
+        ({"disable_tma": True, "disable_async_copy": True}, "wgmma", "ld.global"),
+        ({"disable_wgmma": True}, "mma.sync", "ldmatrix"),
+    ],
+)
+def test_each_rung(options, says, instruction):
+    kernel = check_gemm(136, 264, 328, options=options)
+    assert says in decisions(kernel) and instruction in kernel.get_kernel_source()
+
+
+def test_wide_accumulators_in_three_warpgroups_leave_no_room_for_a_producer():
+    assert "no room" in decisions(check_gemm(192, 256, 192, tile=(192, 256, 64), threads=384, stages=3))
+
+
+def test_stages_that_do_not_fit_are_given_up_and_reported():
+    assert "fewer stages" in decisions(check_gemm(128, 256, 512, tile=(128, 256, 128), stages=4))
+
+
+@pytest.mark.parametrize("off", [None, "disable_persistence", "disable_multicast"])
+def test_many_tiles_persist_in_pairs_and_panels(off):
+    kernel = check_gemm(1130, 1000, 136, options=off and {off: True}, tile=(64, 64, 128), stages=4, threads=128)
+    assert ("persist" in decisions(kernel)) == (off != "disable_persistence")
+    assert ("multicast::cluster" in kernel.get_kernel_source()) == (off != "disable_multicast")
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (130, 520, 72), (300, 33, 65), (64, 64, 0)])
+def test_every_size_known_only_at_run_time(shape):
+    check_gemm(*shape, sizes=[T.dynamic(name) for name in "MNK"])
+
+
+@pytest.mark.parametrize("length", [1, 128, 129, 500])
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("off", [None, "disable_turns", "disable_overlap", "disable_loop_splitting"])
+def test_attention_at_any_length(off, causal, length):
+    q, k, v = np.random.default_rng(length).standard_normal((3, 1, 1, length, 64)).astype(np.float16)
+    out = blank(1, 1, length, 64, dtype="float16")
+    program = attention["attention"](1, 1, T.dynamic("length"), 64, causal)
+    text = decisions(run(program, q, k, v, out, pass_configs=off and {off: True}))
+    np.testing.assert_allclose(out, attention["reference"](q, k, v, causal), atol=3e-3)
+    assert ("runs beside" in text) == (off != "disable_overlap")
+    assert ("take turns" in text) == (off not in ("disable_overlap", "disable_turns"))
+    assert ("hides something" in text) == (off != "disable_loop_splitting")
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_120"])
+def test_attention_without_wgmma(target):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 2, 200, 64)).astype(np.float16)
+    out = blank(1, 2, 200, 64, dtype="float16")
+    run(attention["attention"](1, 2, 200, 64, True, tile=(64, 64), threads=128), q, k, v, out, target=target)
+    np.testing.assert_allclose(out, attention["reference"](q, k, v, True), atol=3e-3)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_loads_under_a_branch_with_a_trip_count_and_addresses_from_memory(target):
+    @T.prim_func
+    def main(
+        A: T.Tensor((64, 512), T.float16),
+        B: T.Tensor((512, 64), T.float16),
+        Order: T.Tensor((2, 9), T.int32),
+        C: T.Tensor((2, 64, 64), T.float32),
+    ):
+        with T.Kernel(2, threads=128) as x:
+            a = T.alloc_shared((64, 64), T.float16)
+            b = T.alloc_shared((64, 64), T.float16)
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.clear(c)
+            for k in T.Pipelined(Order[x, 8], num_stages=3):
+                which = Order[x, k]
+                if which >= 0:
+                    T.copy(A[0, which * 64], a)
+                    T.copy(B[which * 64, 0], b)
+                    T.gemm(a, b, c)
+            T.copy(c, C[x, :, :])
+
+    a, b, c = small(64, 512, dtype="float16"), small(512, 64, dtype="float16"), blank(2, 64, 64)
+    run(main, a, b, np.array([[5, -1, 0, 7, -1, 2, 2, 1, 7], [0] * 9], np.int32), c, target=target)
+    same(c[0], sum(product(a[:, 64 * k :][:, :64], b[64 * k :][:64]) for k in (5, 0, 7, 2, 2)))
+    same(c[1], np.zeros((64, 64)))
+
+
+def running_sum(same_tensor):
+    @T.prim_func
+    def main(A: T.Tensor((9, 256), T.int32), B: T.Tensor((9, 256), T.int32)):
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((256,), T.int32)
+            for k in T.Pipelined(8, num_stages=3):
+                T.copy(A[k, :], s)
+                for i in T.Parallel(256):
+                    (A if same_tensor else B)[k + 1, i] = s[255 - i] + 1
+
+    return main
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("how", ["one parameter", "two parameters"])
+def test_a_load_stays_behind_the_store_that_it_reads(how, target):
+    a = distinct(9, 256, dtype="int32")
+    want = a.copy()
+    for k in range(8):
+        want[k + 1] = want[k, ::-1] + 1
+    kernel = tilecc.compile(running_sum(how == "one parameter"), target=target)
+    if how == "one parameter":
+        launch(kernel, a, blank(9, 256, dtype="int32"), target=target)
+    else:
+        kernel(a, a)
+    same(a, want)
+
+
+def test_buffers_whose_lifetimes_do_not_meet_share_memory():
+    @T.prim_func
+    def main(A: T.Tensor((3, 16384), T.float32), B: T.Tensor((3, 16384), T.float32)):
+        with T.Kernel(1, threads=256):
+            for n in (0, 1, 2):
+                s = T.alloc_shared((16384,), T.float32)
+                T.copy(A[n, :], s)
+                for i in T.Parallel(16384):
+                    B[n, i] = s[16383 - i]
+
+    a, b = distinct(3, 16384), blank(3, 16384)
+    assert run(main, a, b).plan["shared_bytes"] < 65536 + 64
+    same(b, a[:, ::-1])
