@@ -12,19 +12,19 @@ FAST_MATH = {"fast_math": True}
 CANDIDATES = {
     ("transpose", SHORT_ROWS): (
         "transpose",
-        [{"tile": (64, 128), "threads": 128}, {"tile": (64, 64), "threads": 64}, {"tile": (128, 128), "threads": 256}],
+        [{"tile": (128, 64), "threads": 128}, {"tile": (128, 128), "threads": 256}],
     ),
     ("RMSNorm", SHORT_ROWS): ("rms_norm", [{"threads": 128}, {"threads": 160}, {"threads": 320}]),
     ("softmax", SHORT_ROWS): ("softmax", [{"threads": threads, "options": FAST_MATH} for threads in (128, 160, 320)]),
     ("RMSNorm", LONG_ROWS): (
         "rms_norm_on_mesh",
-        [{"blocks_per_row": blocks, "threads": threads} for blocks, threads in [(8, 256), (8, 512), (4, 512)]],
+        [{"blocks_per_row": blocks, "threads": threads} for blocks, threads in [(8, 128), (8, 256)]],
     ),
     ("softmax", LONG_ROWS): (
         "softmax_on_mesh",
         [
             {"blocks_per_row": blocks, "threads": threads, "options": FAST_MATH}
-            for blocks, threads in [(8, 256), (8, 512), (4, 512)]
+            for blocks, threads in [(8, 128), (8, 256)]
         ],
     ),
 }

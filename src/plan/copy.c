@@ -104,7 +104,7 @@ void choose_copy(Planner *planner, Stmt *stmt) {
     const char *refusal = try_cp_async(planner, stmt);
     if (!refusal)
         plan->kind = MOVE_CP_ASYNC;
-    else if (copy->mode == COPY_ASYNC && !is_load)
+    else if (copy->mode == COPY_ASYNC)
         fail(planner->context, stmt->at, "this copy cannot be a cp.async: %s", refusal);
     else
         pass_over(planner, plan, "cp.async", refusal);

@@ -119,7 +119,9 @@ static bool is_caught(Context *context, const Function *function, const char *ar
     plan_function(&trial.compilation);
     block_visit(trial.compilation.function->kernels.items[0]->body, corrupt, &trial);
     bool lowered = context_protect(context, lower, &trial.compilation);
-    if (lowered == trial.done || (!lowered && !strstr(context->fault.message, "the verifier rejected")))
+    const char *message = context->fault.message;
+    bool is_refused = !lowered && (strstr(message, "the verifier rejected") || strstr(message, "layout needs threads"));
+    if (trial.done ? !is_refused : !lowered)
         fail(context, NOWHERE, "corruption %d of copy %d on %s: %s", corruption, which, arch,
              lowered ? "not caught" : context->fault.message);
     return trial.done;

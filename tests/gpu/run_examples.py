@@ -1,0 +1,23 @@
+"""Runs each example's own check with its kernels on the GPU: compute-sanitizer python tests/gpu/run_examples.py"""
+
+import pathlib
+import runpy
+
+import torch
+
+import tilecc
+
+EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+compile_for_host = tilecc.compile
+
+
+def compile_for_gpu(*arguments, **keywords):
+    kernel = compile_for_host(*arguments, **keywords)
+    return lambda *arrays: kernel(*(torch.from_numpy(array).cuda() for array in arrays)).cpu().numpy()
+
+
+if __name__ == "__main__":
+    tilecc.compile = compile_for_gpu
+    for example in sorted(EXAMPLES.glob("*.py")):
+        if "sm_100a" not in example.read_text():
+            runpy.run_path(str(example), run_name="__main__")
