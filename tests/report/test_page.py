@@ -119,6 +119,32 @@ def test_the_map_shows_two_buffers_taking_turns_at_the_same_bytes():
     assert box(early)[0] + box(early)[2] < box(late)[0] and box(early)[1::2] == box(late)[1::2]
 
 
+def test_tensor_memory_shows_each_buffers_columns_and_lanes():
+    @T.prim_func
+    def main(A: T.Tensor((128, 96), T.float32), B: T.Tensor((64, 32), T.float32)):
+        with T.Kernel(1, threads=128):
+            wide = T.alloc_tmem((128, 96), T.float32)
+            half = T.alloc_tmem((64, 32), T.float32)
+            T.annotate_layout({half: T.Layout((64, 32), lambda i, j: [i % 16 + 32 * (i // 16), j])})
+            T.copy(A, wide)
+            T.copy(B, half)
+            T.copy(wide, A)
+            T.copy(half, B)
+
+    page = page_of(main, "sm_100a")
+    assert "96 columns" in beside(page, "wide = ")
+    shapes = {title: list(map(box, rectangles)) for title, rectangles in page.section("tmem").shapes()}
+    ((left, top, width, height),) = shapes["wide: columns 0 to 96 of allocation 0"]
+    half = shapes["half: columns 96 to 128 of allocation 0"]
+    assert [((y - top) / height * 128, tall / height * 128) for _, y, _, tall in half] == [
+        (0, 16),
+        (32, 16),
+        (64, 16),
+        (96, 16),
+    ]
+    assert (half[0][0] - left, half[0][2]) == pytest.approx((width, width / 3), abs=1.5)
+
+
 @T.macro
 def fill_from(tensor, tile):
     T.copy(tensor, tile)

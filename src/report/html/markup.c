@@ -73,14 +73,15 @@ static const char *const STYLE[] = {
     ".list .number{text-align:right;white-space:nowrap}.list{margin-top:10px}",
     ".swatch{display:inline-block;width:11px;height:11px;border-radius:2px;margin-right:6px;background:var(--c)}",
     "figure{margin:0 0 12px;padding:10px 14px;border:1px solid var(--rule);border-radius:6px;min-width:0}",
-    "figure:target{border-color:var(--link)}figcaption p,.view p{margin:0}figcaption{margin-bottom:8px}",
-    ".views{display:flex;flex-wrap:wrap;gap:8px 28px}.view{max-width:100%}.key{white-space:nowrap;margin-right:10px}",
+    "figcaption p,.view p{margin:0}figcaption{margin-bottom:8px}",
+    ".views{display:flex;flex-wrap:wrap;gap:8px 28px}.view{max-width:100%}",
     ".gallery{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(620px,100%),1fr));gap:0 12px}",
     "svg{display:block;max-width:100%;height:auto;font:10px system-ui,sans-serif}",
     "svg rect,svg path{fill:var(--c)}svg text{fill:#1c2330;text-anchor:middle;dominant-baseline:central}",
     "svg g:hover>rect{stroke:var(--ink)}svg line{stroke:var(--rule)}svg .name{font-size:12px}",
     "svg .axis{fill:var(--faint)}svg "
     ".left{text-anchor:end}.free{--c:var(--wash)}.first{--c:#a9dcb9}.extra{--c:#f5a39b}",
+    ".taken{--c:var(--rule)}",
     ".c0{--c:#9ec5f4}.c1{--c:#f8c390}.c2{--c:#a9dcb9}.c3{--c:#f3aeb9}.c4{--c:#c9b8ee}.c5{--c:#efe08e}",
     ".c6{--c:#92dbdc}.c7{--c:#d9bfa8}.c8{--c:#eab4e4}.c9{--c:#c6dc90}.c10{--c:#b3bfd4}.c11{--c:#f7a68f}",
 };

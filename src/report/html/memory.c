@@ -1,5 +1,7 @@
-// The map of shared memory: bytes down the page, and the kernel's statements across it.
+// The maps of shared memory, by byte and statement, and of tensor memory, by lane and column.
 #include "report/html/page.h"
+
+#include "plan/tmem.h"
 
 #include <math.h>
 
@@ -108,5 +110,96 @@ void add_shared_map(Page *page) {
     for (int barriers = 0; barriers < 2; barriers++)
         for (int i = 0; i < shared.count; i++)
             if (!!shared.items[i]->arrivals == barriers) add_shared_row(&chart, shared.items[i], i % COLOURS);
+    markup(page, "</table>\n");
+}
+
+// ---- Tensor memory ----
+
+enum { LANE_HEIGHT = 2 };
+
+static double column_x(int column) {
+    return LEFT + 1.0 * column * WIDTH / TMEM_COLUMNS;
+}
+
+// Where an allocation is drawn. The hardware chooses where it lies.
+static int allocation_start(const Arena *arena, int allocation) {
+    int start = 0;
+    for (int i = 0; i < allocation; i++) start += arena->widths.items[i];
+    return start;
+}
+
+static void mark_lanes(const Layout *layout, int digit, int64_t lane, bool *used) {
+    while (digit < layout->count && layout->digits[digit].axis != AXIS_LANE) digit++;
+    if (digit == layout->count && lane < TMEM_LANES) used[lane] = true;
+    for (int64_t i = 0; digit < layout->count && i < layout->digits[digit].extent; i++)
+        mark_lanes(layout, digit + 1, lane + i * layout->digits[digit].stride, used);
+}
+
+static void find_lanes(const Layout *layout, bool *used) {
+    const int32_t *lanes = layout->table ? layout->table->coordinates[AXIS_LANE] : NULL;
+    int64_t points = lanes ? layout_elements(layout) * layout->table->replicas : 1;
+    for (int64_t i = 0; i < points; i++)
+        mark_lanes(layout, 0, layout->origin[AXIS_LANE] + (lanes ? lanes[i] : 0), used);
+}
+
+// A box for each run of lanes that the buffer uses.
+static void add_tenant(Page *page, Buffer *buffer, int colour) {
+    const Buffer *governor = buffer_governor(buffer);
+    const BufferPlan *plan = buffer->plan;
+    int start = allocation_start(&page->kernel->plan->tmem->arena, plan->allocation) + plan->column;
+    double x = column_x(start), width = column_x(start + tmem_width(buffer)) - x;
+    bool used[TMEM_LANES + 1] = {0};
+    find_lanes(governor->layout, used);
+    markup(page, "<g><title>%s: columns %d to %d of allocation %d</title>", governor->name, plan->column,
+           plan->column + tmem_width(buffer), plan->allocation);
+    for (int lane = 0, end = 0; lane < TMEM_LANES; lane = ++end) {
+        while (used[end]) end++;
+        if (end == lane) continue;
+        int y = 2 * TOP + lane * LANE_HEIGHT, height = (end - lane) * LANE_HEIGHT;
+        markup(page, "<rect class='c%d' x='%g' y='%d' width='%g' height='%d'/>", colour, x, y, width - 1, height);
+        label_box(page, governor->name, x, y, width, height);
+    }
+    markup(page, "</g>\n");
+}
+
+static void add_allocation(Page *page, int start, int columns, const char *name) {
+    double x = column_x(start), width = column_x(start + columns) - x;
+    markup(page, "<rect class='%s' x='%g' y='%d' width='%g' height='%d'/>", name ? "taken" : "free", x, TOP, width - 1,
+           TOP + TMEM_LANES * LANE_HEIGHT);
+    markup(page, "<text class='axis' x='%g' y='%d'>%s</text>\n", x + width / 2, TOP + TOP / 2,
+           name ? name : "not taken");
+}
+
+static void add_tenant_row(Page *page, Buffer *buffer, int colour) {
+    const Buffer *governor = buffer_governor(buffer);
+    const BufferPlan *plan = buffer->plan;
+    markup(page,
+           "<tr><td><span class='swatch c%d'></span><code>%s</code></td><td><code>%s</code></td>"
+           "<td class='number'>%d</td><td class='number'>%d to %d</td>"
+           "<td><code>%s</code> <span class='faint'>(%s%s)</span></td></tr>\n",
+           colour, governor->name, report_buffer_type(page->context, governor), plan->allocation, plan->column,
+           plan->column + tmem_width(buffer), layout_text(page->context, governor->layout), plan->reason,
+           plan->freed_by_hand ? "; freed by hand" : "");
+}
+
+void add_tensor_memory(Page *page) {
+    const TmemPlan *plan = page->kernel->plan->tmem;
+    const Arena *arena = &plan->arena;
+    open_picture(page, LEFT + WIDTH, 2 * TOP + TMEM_LANES * LANE_HEIGHT,
+                 "the lanes and columns that each buffer takes");
+    markup(page, "<text class='axis left' x='%d' y='8'>column</text>", LEFT - 10);
+    for (int column = 0; column < TMEM_COLUMNS; column += 32)
+        markup(page, "<text class='axis' x='%g' y='8'>%d</text>", column_x(column), column);
+    for (int lane = 0; lane < TMEM_LANES; lane += WARP)
+        markup(page, "<text class='axis left' x='%d' y='%d'>lane %d</text>", LEFT - 6, 2 * TOP + lane * LANE_HEIGHT,
+               lane);
+    for (int i = 0; i < arena->widths.count; i++)
+        add_allocation(page, allocation_start(arena, i), arena->widths.items[i],
+                       format_string(page->context, "allocation %d", i));
+    if (arena->total < TMEM_COLUMNS) add_allocation(page, arena->total, TMEM_COLUMNS - arena->total, NULL);
+    for (int i = 0; i < plan->buffers.count; i++) add_tenant(page, plan->buffers.items[i], i % COLOURS);
+    markup(page, "</svg>\n<table class='list'><tr><th>buffer</th><th>type</th><th class='number'>allocation</th>"
+                 "<th class='number'>columns</th><th>layout</th></tr>\n");
+    for (int i = 0; i < plan->buffers.count; i++) add_tenant_row(page, plan->buffers.items[i], i % COLOURS);
     markup(page, "</table>\n");
 }

@@ -2,6 +2,7 @@
 #include "report/html/page.h"
 
 #include "ir/print.h"
+#include "plan/tmem.h"
 
 static bool has_fragments(const KernelPlan *plan) {
     return plan->fragments.count;
@@ -9,6 +10,10 @@ static bool has_fragments(const KernelPlan *plan) {
 
 static bool has_shared_memory(const KernelPlan *plan) {
     return plan->shared.count;
+}
+
+static bool has_tensor_memory(const KernelPlan *plan) {
+    return plan->tmem->buffers.count;
 }
 
 static bool has_bank_accesses(const KernelPlan *plan) {
@@ -29,6 +34,10 @@ static const struct {
      "Time runs across, through the statements as they were scheduled. Buffers that are never alive together may take "
      "the same bytes.",
      has_shared_memory, add_shared_map},
+    {"tmem", "Tensor memory",
+     "The lanes and columns that each buffer takes. Allocations are drawn side by side; the hardware chooses where "
+     "they lie.",
+     has_tensor_memory, add_tensor_memory},
     {"banks", "Bank conflicts",
      "One instruction of the first warp, for each access to shared memory in a copy or a parallel loop, but for those "
      "under an inner branch or loop. A cell has the lane that reaches that bank. A row is one pass, and a red one is "
@@ -58,6 +67,9 @@ static void add_facts(Page *page, const Entry *entry) {
     add_fact(
         page, "bytes of shared memory",
         format_string(context, "%lld of %d", (long long)entry->shared_bytes, page->compilation->target->shared_limit));
+    if (has_tensor_memory(page->kernel->plan))
+        add_fact(page, "columns of tensor memory",
+                 format_string(context, "%d of %d", page->kernel->plan->tmem->arena.total, TMEM_COLUMNS));
     if (page->request->usage) {
         const MachineUsage *usage = &page->request->usage[page->number];
         add_fact(page, "registers in a thread", format_string(context, "%d", usage->registers));

@@ -1,6 +1,8 @@
 // The kernel's source, with each decision beside its line. Only the lines of the kernel and its macros are shown.
 #include "report/html/page.h"
 
+#include "plan/tmem.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -81,6 +83,7 @@ static Remarks gather_remarks(Page *page) {
     vec_each (buffer, plan->shared)
         if (!(*buffer)->arrivals) add_remark(&remarks, (Remark){(*buffer)->at, .buffer = *buffer});
     vec_each (buffer, plan->fragments) add_remark(&remarks, (Remark){(*buffer)->at, .buffer = *buffer});
+    vec_each (buffer, plan->tmem->buffers) add_remark(&remarks, (Remark){(*buffer)->at, .buffer = *buffer});
     vec_each (copy, plan->copies) add_remark(&remarks, (Remark){(*copy)->at, .copy = *copy});
     vec_each (access, plan->bank_accesses)
         if (!access->in_copy) add_remark(&remarks, (Remark){access->at, .access = access});
@@ -118,16 +121,20 @@ static void add_copy_remark(Page *page, const CopyPlan *copy) {
 }
 
 static void add_buffer_remark(Page *page, Buffer *buffer) {
+    static const char *const SECTIONS[] = {
+        [SPACE_SHARED] = "shared", [SPACE_FRAGMENT] = "threads", [SPACE_TMEM] = "tmem"};
     const Buffer *governor = buffer_governor(buffer);
     const BufferPlan *plan = buffer_root(buffer)->plan;
-    bool is_shared = buffer->space == SPACE_SHARED;
     markup(page, "<p><span class='topic'>%s</span> <a href='#%s-%d'><code>%s</code></a>: ", space_name(buffer->space),
-           is_shared ? "shared" : "threads", page->number, governor->name);
-    if (is_shared && plan->is_ring && governor->shape[0]->max > 1)
-        markup(page, "%lld stages, ", (long long)governor->shape[0]->max);
-    markup(page, "%lld %s <span class='faint'>(%s)</span></p>",
-           (long long)(is_shared ? plan->bytes : layout_span(governor->layout, AXIS_REG)),
-           is_shared ? "bytes" : "in each thread", plan->reason);
+           SECTIONS[buffer->space], page->number, governor->name);
+    if (plan->is_ring && governor->shape[0]->max > 1) markup(page, "%lld stages, ", (long long)governor->shape[0]->max);
+    if (buffer->space == SPACE_SHARED)
+        markup(page, "%lld bytes", (long long)plan->bytes);
+    else if (buffer->space == SPACE_TMEM)
+        markup(page, "%d columns", tmem_width(buffer));
+    else
+        markup(page, "%lld in each thread", (long long)layout_span(governor->layout, AXIS_REG));
+    markup(page, " <span class='faint'>(%s)</span></p>", plan->reason);
 }
 
 static void add_remark_markup(Page *page, const Remark *remark) {
