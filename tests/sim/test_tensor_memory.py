@@ -26,7 +26,7 @@ def kernel(body):
     """%r60 is the base of 32 columns, and %r61 that of the warp's own lanes."""
     return f"""{allocate()} {init(1)} ld.shared.u32 %r60, [%bar+8]; and.b32 %r61, %t, 96;
         mad.lo.u32 %r61, %r61, 65536, %r60;
-        {body} {WAIT_LOAD} {BEFORE} bar.sync 0; {FREE}"""
+        {body} {WAIT_LOAD} {BEFORE} bar.sync 0; {AFTER} {FREE}"""
 
 
 def descriptor(register, offset):
@@ -76,6 +76,10 @@ def result(output):
 def test_what_an_mma_needs(statement, kind, pattern):
     a, b, options = operands()
     same(result(needs(statement, kind, pattern, multiply(shape(128, 8)), **options)), product(a, b[:8].T))
+
+
+def test_a_load_needs_a_fence_after_its_wait():
+    fails("async", "after_thread_sync", multiply(shape(128, 8)).replace(AFTER, "", 1), **operands()[2])
 
 
 def test_a_launch_that_is_not_strict_needs_no_fences():

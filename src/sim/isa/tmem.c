@@ -163,7 +163,6 @@ static void tell_own_clock(Warp *warp) {
 
 // Freeing counts as a write, which each warp must know to follow every use by the pair.
 static void free_together(Warp *const *warps, const Instruction *in) {
-    for (int i = 0; i < in->count; i++) tell_own_clock(warps[i]);
     for (int i = 0; i < in->count; i++) {
         TensorMemory *memory = memory_of(warps[i]->block);
         uint32_t start = slot_of(warps[i], warps[i]->at->operands[0])[0], width = width_operand(warps[i]);
@@ -172,8 +171,9 @@ static void free_together(Warp *const *warps, const Instruction *in) {
             sim_fault(warps[i], NO_LANE, TILECC_SIM_TMEM,
                       "this frees %u columns at address 0x%x, which no tcgen05.alloc gave", width, start);
         Access access = sim_access(warps[i], 0, ACCESS_WRITE);
+        access.views[0] = warps[i]->tensor_clock;
         if (in->count == 2 && warps[i]->cluster->launch->strict)
-            access.views[access.view_count++] = warps[1 - i]->clock;
+            access.views[access.view_count++] = warps[1 - i]->tensor_clock;
         record_rectangle(&access, memory, 0, TMEM_LANES, start, width);
         memset(&memory->allocations[start / ALLOCATION_UNIT], 0, sizeof(Allocation) * width / ALLOCATION_UNIT);
     }
