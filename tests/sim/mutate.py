@@ -1,4 +1,4 @@
-"""Deletes each barrier, wait and fence in turn from the PTX of the examples, and lists the deletions that go unnoticed."""
+"""Deletes each barrier, wait and fence in turn from the PTX of the examples, and lists those that are not missed."""
 
 import argparse
 import contextlib

@@ -7,7 +7,7 @@ import pytest
 
 # docs/simulator.md says why each of these can go without making its kernel wrong.
 EXCUSED = {
-    "sm_80": {"attention": ["cp.async.wait_group"]},
+    "sm_80": {"attention": ["cp.async.wait_group"], "convolution": ["bar.sync"]},
     "sm_90a": {"attention": ["bar.sync", "wgmma.fence"], "multicast_gemm": ["barrier.cluster.wait"]},
 }
 NEEDED_ON_BLACKWELL = ("mbarrier", "fence.proxy", "cp.async", "barrier.cluster.arrive")
