@@ -12,8 +12,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilecc import _native, arrays, sim
-from tilecc.gpu import gpus
+from tilecc import _native, arrays
 
 if TYPE_CHECKING:
     from tilecc.profiler import Profiler
@@ -64,7 +63,7 @@ class Resources(NamedTuple):
 
 @functools.cache
 def _warn_if_a_gpu_is_idle() -> None:
-    if gpus():
+    if _native.gpus():
         message = (
             "tilecc is simulating this kernel, slowly, as its arrays are on the host; move them to the GPU to run it"
         )
@@ -189,6 +188,8 @@ class Kernel:
             except (TypeError, ValueError, BufferError) as error:
                 raise self._named(error, parameter) from None
         if device == arrays.HOST:
+            from tilecc import sim
+
             _warn_if_a_gpu_is_idle()
             reachable = tuple(arrays.describe_on_host(array, keep) for array in self.reachable)
             with sim.progress_bar(self.name) as advance:
