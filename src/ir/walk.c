@@ -69,36 +69,52 @@ void stmt_each_expr(Stmt *stmt, void (*visit)(Expr **slot, void *data), void *da
     }
 }
 
+// The nodes that one walk has met. Most walks meet few, and leave nothing behind in the arena.
+typedef struct {
+    int count;
+    const Expr *first[24];
+    Map rest;
+} Seen;
+
+static bool is_new(Ir *ir, Seen *seen, Expr *expr) {
+    for (int i = 0; i < seen->count; i++)
+        if (seen->first[i] == expr) return false;
+    if (map_get(&seen->rest, expr)) return false;
+    if (seen->count < COUNT_OF(seen->first))
+        seen->first[seen->count++] = expr;
+    else
+        map_put(ir->context, &seen->rest, expr, expr);
+    return true;
+}
+
 typedef struct {
     Ir *ir;
     unsigned uses;
     void (*visit)(Expr *expr, void *data);
     void *data;
-    Map seen;
+    Seen seen;
 } NodeVisitor;
 
 static void visit_nodes(NodeVisitor *visitor, Expr *expr) {
-    if (!(expr->uses & visitor->uses) || map_get(&visitor->seen, expr)) return;
-    map_put(visitor->ir->context, &visitor->seen, expr, expr);
+    if (!(expr->uses & visitor->uses) || !is_new(visitor->ir, &visitor->seen, expr)) return;
     for (int i = 0; i < expr->count; i++) visit_nodes(visitor, expr->args[i]);
     visitor->visit(expr, visitor->data);
 }
 
 void expr_visit(Ir *ir, Expr *expr, unsigned uses, void (*visit)(Expr *expr, void *data), void *data) {
-    visit_nodes(&(NodeVisitor){ir, uses, visit, data, {0}}, expr);
+    if (expr->uses & uses) visit_nodes(&(NodeVisitor){ir, uses, visit, data, {0}}, expr);
 }
 
-static bool mentions(Ir *ir, Expr *expr, const Expr *wanted, Map *seen) {
+static bool mentions(Ir *ir, Expr *expr, const Expr *wanted, Seen *seen) {
     if (expr == wanted) return true;
-    if (expr->newest < wanted->id || !expr->count || map_get(seen, expr)) return false;
-    map_put(ir->context, seen, expr, expr);
+    if (expr->newest < wanted->id || !expr->count || !is_new(ir, seen, expr)) return false;
     for (int i = 0; i < expr->count; i++)
         if (mentions(ir, expr->args[i], wanted, seen)) return true;
     return false;
 }
 
 bool expr_mentions(Ir *ir, Expr *expr, const Var *var) {
-    return mentions(ir, expr, var->expr, &(Map){0});
+    return mentions(ir, expr, var->expr, &(Seen){0});
 }
 
 void rewriter_bind(Rewriter *rewriter, const Var *var, Expr *value) {

@@ -32,9 +32,14 @@ typedef struct {
 } Exits;
 
 typedef struct {
+    int id, time;
+} Binding;
+
+typedef struct {
     const Unit *unit;
     Ir *ir;
     SideTable notes;
+    Vec(Binding) bindings; // those that no binding of an older variable has followed, so ids and times both rise
     int now, statements;
     const Exits *exits;
 } Unroller;
@@ -78,6 +83,21 @@ static void bind(Unroller *unroller, const Var *var, Expr *value) {
     Note *note = note_of(unroller, var->expr);
     note->replacement = value;
     note->changed = ++unroller->now;
+    while (unroller->bindings.count && vec_last(unroller->bindings).id >= var->expr->id) unroller->bindings.count--;
+    vec_push(unroller->ir->context, &unroller->bindings, (Binding){var->expr->id, unroller->now});
+}
+
+// The last time that a variable was bound which is old enough to be in the expression.
+static int last_disturbed(const Unroller *unroller, const Expr *expr) {
+    int low = 0, high = unroller->bindings.count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (unroller->bindings.items[middle].id <= expr->newest)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low ? unroller->bindings.items[low - 1].time : 0;
 }
 
 // Simplifies anew only the nodes under which a variable has changed.
@@ -88,7 +108,8 @@ static Expr *substitute(Unroller *unroller, Expr *expr) {
         ENSURE(unroller->ir->context, note->replacement);
         return note->replacement;
     }
-    if (note->replacement && note->checked == unroller->now) return note->replacement;
+    if (note->replacement && (note->checked == unroller->now || note->checked >= last_disturbed(unroller, expr)))
+        return note->replacement;
     Expr *args[MAX_EXPR_ARGS];
     bool stale = !note->replacement;
     for (int i = 0; i < expr->count; i++) {

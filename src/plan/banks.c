@@ -49,8 +49,7 @@ static int64_t cost_with(Planner *planner, Uses uses, Buffer *buffer, const Layo
     buffer->layout = layout;
     int64_t cost = 0;
     vec_each (use, uses)
-        if (buffer_root(use->buffer) == buffer && use->loop && !use->loop->parallel.layout->table)
-            cost += wavefronts_of(planner, use);
+        if (use->loop && !use->loop->parallel.layout->table) cost += wavefronts_of(planner, use);
     return cost;
 }
 
@@ -61,8 +60,7 @@ static void choose_layout(Planner *planner, Uses uses, Buffer *buffer) {
     const Layout *swizzled = layout_swizzled(planner->context, buffer->rank, shape, dtype_bits(buffer->type), 0);
     bool may_swizzle = swizzled->swizzle.bits && shape[buffer->rank - 2] % 8 == 0;
     vec_each (use, uses) // a pointer, a peer or a gather counts on the rows' order
-        if (buffer_root(use->buffer) == buffer && (use->escapes || buffer_plan(planner->ir, buffer)->filled_ahead))
-            may_swizzle = false;
+        if (use->escapes || buffer_plan(planner->ir, buffer)->filled_ahead) may_swizzle = false;
     if (may_swizzle && cost_with(planner, uses, buffer, swizzled) < cost_with(planner, uses, buffer, plain))
         set_layout(planner, buffer, swizzled, "swizzled against bank conflicts");
     else
@@ -79,7 +77,8 @@ static void mark_peer_buffers(Stmt *stmt, void *data) {
 void plan_shared_layouts(Planner *planner) {
     block_visit(planner->kernel->body, mark_peer_buffers, planner);
     Uses uses = block_uses(planner, planner->kernel->body);
+    Map groups = uses_by_buffer(planner, uses);
     vec_each (use, uses)
         if (use->buffer->space == SPACE_SHARED && !buffer_governor(use->buffer)->layout)
-            choose_layout(planner, uses, buffer_root(use->buffer));
+            choose_layout(planner, *(Uses *)map_get(&groups, buffer_root(use->buffer)), buffer_root(use->buffer));
 }

@@ -5,16 +5,26 @@
 // written. The copies are moved out of as many loops as they can be, and always to where all the holders are together.
 #include "plan/links.h"
 
+#include <stdlib.h>
+
 typedef struct {
     Planner *planner;
     Buffer *fragment, *shadow; // governors
-    Map foreign;               // the elements, of any fragment, that a thread may not hold
+    int order;
+    bool is_staged; // around a statement that holds the one at hand
 } Conversion;
 
+typedef struct {
+    Planner *planner;
+    Map conversions; // by governor
+    Map foreign;     // the elements that a thread may not hold
+} Converter;
+
+// The rewriter's data maps governors to the conversions that are being staged.
 static Expr *shadow_element(Rewriter *rewriter, Expr *expr, Expr **args) {
-    const Conversion *conversion = rewriter->data;
     bool is_element = expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS;
-    if (!is_element || buffer_governor(expr->buffer) != conversion->fragment) return NULL;
+    const Conversion *conversion = is_element ? map_get(rewriter->data, buffer_governor(expr->buffer)) : NULL;
+    if (!conversion) return NULL;
     Buffer *view = conversion->shadow;
     if (expr->buffer != conversion->fragment) {
         view = duplicate(rewriter->ir->context, expr->buffer, sizeof *view);
@@ -53,24 +63,45 @@ static void add_transfer(const Conversion *conversion, Block *out, Position at, 
 }
 
 typedef struct {
+    Conversion *conversion;
     bool foreign, own, written, in_matrix, in_peer;
 } Accesses;
 
-static Accesses accesses_in(const Conversion *conversion, Uses uses) {
-    Accesses accesses = {0};
+// The accesses of some statements, for each fragment that needs a conversion and has none around them.
+typedef struct {
+    Vec(Accesses *) all;
+    Map by_conversion;
+} Tally;
+
+static Tally tally_of(const Converter *converter, Uses uses) {
+    Context *context = converter->planner->context;
+    Tally tally = {0};
     vec_each (use, uses) {
-        if (use->buffer->space != SPACE_FRAGMENT || buffer_governor(use->buffer) != conversion->fragment) continue;
-        bool is_foreign = use->element && map_get(&conversion->foreign, use->element);
-        accesses.foreign |= is_foreign;
-        accesses.in_peer |= is_foreign && reaches_peer(conversion->planner, use);
-        accesses.own |= !is_foreign;
-        accesses.written |= use->writes;
-        accesses.in_matrix |= !use->element;
+        Conversion *conversion = map_get(&converter->conversions, buffer_governor(use->buffer));
+        if (!conversion || conversion->is_staged) continue;
+        Accesses *accesses = map_get(&tally.by_conversion, conversion);
+        if (!accesses) {
+            map_put(context, &tally.by_conversion, conversion, accesses = NEW(context, Accesses));
+            vec_push(context, &tally.all, accesses);
+            accesses->conversion = conversion;
+        }
+        bool is_foreign = use->element && map_get(&converter->foreign, use->element);
+        accesses->foreign |= is_foreign;
+        accesses->in_peer |= is_foreign && reaches_peer(converter->planner, use);
+        accesses->own |= !is_foreign;
+        accesses->written |= use->writes;
+        accesses->in_matrix |= !use->element;
     }
-    return accesses;
+    return tally;
 }
 
-static void stage_around(Conversion *conversion, Stmt *stmt, Accesses accesses, Block *out) {
+static bool has_foreign(const Tally *tally, const Conversion *conversion) {
+    const Accesses *accesses = map_get(&tally->by_conversion, conversion);
+    return accesses && accesses->foreign;
+}
+
+static void stage_before(Stmt *stmt, Accesses accesses, Block *out) {
+    Conversion *conversion = accesses.conversion;
     Planner *planner = conversion->planner;
     Buffer *fragment = conversion->fragment;
     if (accesses.in_matrix || (fragment->partial && accesses.written))
@@ -91,11 +122,12 @@ static void stage_around(Conversion *conversion, Stmt *stmt, Accesses accesses, 
         conversion->shadow->plan->is_spread = conversion->shadow->plan->filled_ahead = true;
         add_call(planner, out, stmt->at, CALL_SYNC_CLUSTER, NULL, NULL);
     }
-    Rewriter rewriter = {.ir = planner->ir, .node = shadow_element, .data = conversion};
-    block_visit((Block){&stmt, 1, 1}, redirect, &rewriter);
-    add_stmt(planner, out, stmt);
-    if (accesses.in_peer) add_call(planner, out, stmt->at, CALL_SYNC_CLUSTER, NULL, NULL);
-    if (accesses.written) add_transfer(conversion, out, stmt->at, conversion->shadow, fragment);
+}
+
+static void stage_after(const Stmt *stmt, Accesses accesses, Block *out) {
+    const Conversion *conversion = accesses.conversion;
+    if (accesses.in_peer) add_call(conversion->planner, out, stmt->at, CALL_SYNC_CLUSTER, NULL, NULL);
+    if (accesses.written) add_transfer(conversion, out, stmt->at, conversion->shadow, conversion->fragment);
 }
 
 static bool holders_are_together(const Conversion *conversion, Block block) {
@@ -104,31 +136,61 @@ static bool holders_are_together(const Conversion *conversion, Block block) {
     return !crew.divergent && crew_covers(crew, held->origin[AXIS_THREAD], layout_span(held, AXIS_THREAD));
 }
 
-static bool can_stage_within(const Conversion *conversion, Block block) {
-    return !accesses_in(conversion, block_uses(conversion->planner, block)).foreign ||
-           holders_are_together(conversion, block);
+static int by_order(const void *left, const void *right) {
+    return (*(Accesses *const *)left)->conversion->order - (*(Accesses *const *)right)->conversion->order;
 }
 
-static void convert_block(Conversion *conversion, Block *block) {
-    Planner *planner = conversion->planner;
+// Marks the fragments that are staged around the statement. Returns whether others are to be staged within it.
+static bool choose_staging(const Converter *converter, Stmt *stmt, Tally tally) {
+    Planner *planner = converter->planner;
+    bool is_whole = is_tile_operation(stmt), jumps = stmt_contains(stmt, is_jump), any_within = false;
+    Tally own = tally_of(converter, own_uses(planner, stmt)),
+          body = tally_of(converter, block_uses(planner, stmt->body)),
+          otherwise = tally_of(converter, block_uses(planner, stmt->otherwise));
+    vec_each (each, tally.all) {
+        const Accesses *accesses = *each;
+        Conversion *conversion = accesses->conversion;
+        if (!accesses->foreign) continue;
+        bool is_mixed = accesses->own || (accesses->written && jumps) || stmt->kind == STMT_IF;
+        bool descends = is_mixed && !is_whole && !has_foreign(&own, conversion) &&
+                        (!has_foreign(&body, conversion) || holders_are_together(conversion, stmt->body)) &&
+                        (!has_foreign(&otherwise, conversion) || holders_are_together(conversion, stmt->otherwise));
+        conversion->is_staged = !descends;
+        any_within |= descends;
+    }
+    return any_within;
+}
+
+static void convert_block(const Converter *converter, Block *block);
+
+static void convert_stmt(const Converter *converter, Stmt *stmt, Block *out) {
+    Planner *planner = converter->planner;
+    Tally tally = tally_of(converter, stmt_uses(planner, stmt));
+    if (tally.all.count) qsort(tally.all.items, (size_t)tally.all.count, sizeof(Accesses *), by_order);
+    if (tally.all.count && choose_staging(converter, stmt, tally)) {
+        convert_block(converter, &stmt->body);
+        convert_block(converter, &stmt->otherwise);
+    }
+    Map staged = {0};
+    vec_each (accesses, tally.all) {
+        Conversion *conversion = (*accesses)->conversion;
+        if (!conversion->is_staged) continue;
+        map_put(planner->context, &staged, conversion->fragment, conversion);
+        stage_before(stmt, **accesses, out);
+    }
+    Rewriter rewriter = {.ir = planner->ir, .node = shadow_element, .data = &staged};
+    if (staged.count) block_visit((Block){&stmt, 1, 1}, redirect, &rewriter);
+    add_stmt(planner, out, stmt);
+    for (int i = tally.all.count - 1; i >= 0; i--) {
+        if (tally.all.items[i]->conversion->is_staged) stage_after(stmt, *tally.all.items[i], out);
+        tally.all.items[i]->conversion->is_staged = false;
+    }
+}
+
+static void convert_block(const Converter *converter, Block *block) {
     Block result = {0};
     Crew crew = block->count ? block->items[0]->crew : (Crew){0};
-    vec_each (each, *block) {
-        Stmt *stmt = *each;
-        Accesses accesses = accesses_in(conversion, stmt_uses(planner, stmt));
-        bool is_mixed = accesses.own || (accesses.written && stmt_contains(stmt, is_jump)) || stmt->kind == STMT_IF;
-        bool descends = accesses.foreign && is_mixed && !is_tile_operation(stmt) &&
-                        !accesses_in(conversion, own_uses(planner, stmt)).foreign &&
-                        can_stage_within(conversion, stmt->body) && can_stage_within(conversion, stmt->otherwise);
-        if (descends) {
-            convert_block(conversion, &stmt->body);
-            convert_block(conversion, &stmt->otherwise);
-        }
-        if (accesses.foreign && !descends)
-            stage_around(conversion, stmt, accesses, &result);
-        else
-            add_stmt(planner, &result, stmt);
-    }
+    vec_each (stmt, *block) convert_stmt(converter, *stmt, &result);
     vec_each (stmt, result) (*stmt)->crew = crew;
     *block = result;
 }
@@ -154,31 +216,30 @@ static void follow_reducers(Planner *planner, Uses uses) {
             use->loop->parallel.layout = use->buffer->layout;
 }
 
-static Map foreign_elements(Planner *planner, Uses uses, Buffer *fragment) {
-    Map foreign = {0};
-    vec_each (use, uses)
-        if (use->element && use->buffer->space == SPACE_FRAGMENT && buffer_governor(use->buffer) == fragment &&
-            !is_local(planner, use))
-            map_put(planner->context, &foreign, use->element, use);
-    return foreign;
+static void find_foreign(Converter *converter, Uses uses, int order) {
+    Planner *planner = converter->planner;
+    Conversion conversion = {planner, buffer_governor(uses.items[0].buffer), .order = order};
+    vec_each (use, uses) {
+        if (!use->element || is_local(planner, use)) continue;
+        map_put(planner->context, &converter->foreign, use->element, use);
+        if (!map_get(&converter->conversions, conversion.fragment))
+            map_put(planner->context, &converter->conversions, conversion.fragment,
+                    duplicate(planner->context, &conversion, sizeof conversion));
+    }
 }
 
 void plan_conversions(Planner *planner) {
     Uses uses = block_uses(planner, planner->kernel->body);
     widen_reducers(planner, uses);
     follow_reducers(planner, uses);
-    Map seen = {0};
+    Map groups = uses_by_buffer(planner, uses), seen = {0};
+    Converter converter = {.planner = planner};
     vec_each (use, uses) {
         Buffer *fragment = buffer_governor(use->buffer);
         if (fragment->space != SPACE_FRAGMENT || map_get(&seen, fragment)) continue;
         map_put(planner->context, &seen, fragment, fragment);
+        find_foreign(&converter, *(Uses *)map_get(&groups, buffer_root(fragment)), planner->plan->fragments.count);
         vec_push(planner->context, &planner->plan->fragments, fragment);
     }
-    vec_each (fragment, planner->plan->fragments) {
-        Conversion conversion = {planner, *fragment, .foreign = foreign_elements(planner, uses, *fragment)};
-        if (!conversion.foreign.count) continue;
-        convert_block(&conversion, &planner->kernel->body);
-        mark_crews(planner);
-        uses = block_uses(planner, planner->kernel->body);
-    }
+    if (converter.conversions.count) convert_block(&converter, &planner->kernel->body);
 }

@@ -6,6 +6,8 @@
 // the layouts do not serve.
 #include "plan/links.h"
 
+#include <stdlib.h>
+
 enum { SMALL_FRAGMENT = 32 };
 
 typedef struct {
@@ -14,6 +16,8 @@ typedef struct {
     Uses fragments;
     bool must_run_once; // replicas of an iteration would see each other's effects
     bool settled;
+    int64_t precedence; // as a seed
+    int order;
 } LoopNode;
 
 typedef Vec(LoopNode *) LoopNodes;
@@ -197,24 +201,27 @@ static void propagate(Inference *inference) {
     inference->ready.count = 0;
 }
 
-// The largest loop left; among equals, the first that reaches global memory.
-static LoopNode *next_seed(const Inference *inference) {
-    LoopNode *best = NULL;
-    int64_t best_score = 0;
+static int by_precedence(const void *left, const void *right) {
+    const LoopNode *a = *(LoopNode *const *)left, *b = *(LoopNode *const *)right;
+    return a->precedence != b->precedence ? (a->precedence < b->precedence ? 1 : -1) : a->order - b->order;
+}
+
+// The loops left, largest first; among equals, those that reach global memory, then those that reduce.
+static LoopNodes seeds_in_order(const Inference *inference) {
+    LoopNodes seeds = {0};
     vec_each (each, inference->loops) {
         LoopNode *node = *each;
         if (node->settled) continue;
-        int64_t score = 4 * node->size + (map_get(&inference->folding, node->stmt) != NULL);
-        if (score + 2 <= best_score) continue;
+        node->order = seeds.count;
+        node->precedence = 4 * node->size + (map_get(&inference->folding, node->stmt) != NULL);
         Uses uses = stmt_uses(inference->planner, node->stmt);
         vec_each (use, uses)
-            if (use->buffer->space == SPACE_GLOBAL && use->element->count >= node->stmt->parallel.rank) score |= 2;
-        if (score > best_score) {
-            best = node;
-            best_score = score;
-        }
+            if (use->buffer->space == SPACE_GLOBAL && use->element->count >= node->stmt->parallel.rank)
+                node->precedence |= 2;
+        vec_push(inference->planner->context, &seeds, node);
     }
-    return best;
+    if (seeds.count) qsort(seeds.items, (size_t)seeds.count, sizeof(LoopNode *), by_precedence);
+    return seeds;
 }
 
 static void replicate(Inference *inference, Buffer *fragment, const char *reason) {
@@ -281,8 +288,10 @@ void plan_fragments(Planner *planner) {
                       format_string(planner->context, "line %d indexes it outside a loop", use->stmt->at.line));
     }
     propagate(&inference);
-    for (LoopNode *node; (node = next_seed(&inference));) {
-        settle(&inference, node, seed_layout(&inference, node));
+    LoopNodes seeds = seeds_in_order(&inference);
+    vec_each (node, seeds) {
+        if ((*node)->settled) continue;
+        settle(&inference, *node, seed_layout(&inference, *node));
         propagate(&inference);
     }
     vec_each (use, uses)

@@ -53,6 +53,9 @@ Uses own_uses(Planner *planner, Stmt *stmt);
 Uses stmt_uses(Planner *planner, Stmt *stmt);
 Uses block_uses(Planner *planner, Block block);
 
+// By each buffer's root, a Uses * of those that name it or a view of it.
+Map uses_by_buffer(Planner *planner, Uses uses);
+
 bool stmt_touches(Planner *planner, Stmt *stmt, Buffer *buffer);
 bool may_share_memory(const Planner *planner, Buffer *a, Buffer *b);
 bool any_writes(const Planner *planner, Uses uses, Buffer *buffer);

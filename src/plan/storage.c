@@ -165,16 +165,18 @@ static int larger_first(const void *left, const void *right) {
     return a->plan->slot - b->plan->slot;
 }
 
-static void place(Buffer *const *placed, int count, Buffer *buffer) {
+// Takes the lowest offset that is free, and joins the buffers placed so far, which are kept in order of offset.
+static void place(BufferPlan **placed, int count, Buffer *buffer) {
     BufferPlan *own = buffer->plan;
+    int64_t alignment = alignment_of(buffer);
     own->offset = 0;
-    for (int i = 0; i < count; i++) {
-        const BufferPlan *other = placed[i]->plan;
-        bool meet = own->first_use <= other->last_use && other->first_use <= own->last_use;
-        if (!meet || own->offset >= other->offset + other->bytes || other->offset >= own->offset + own->bytes) continue;
-        own->offset = round_up(other->offset + other->bytes, alignment_of(buffer));
-        i = -1;
+    for (int i = 0; i < count && placed[i]->offset < own->offset + own->bytes; i++) {
+        const BufferPlan *other = placed[i];
+        if (own->first_use <= other->last_use && other->first_use <= own->last_use)
+            own->offset = max64(own->offset, (other->offset + other->bytes + alignment - 1) & -alignment);
     }
+    for (; count && placed[count - 1]->offset > own->offset; count--) placed[count] = placed[count - 1];
+    placed[count] = own;
 }
 
 static void pack(Planner *planner, const Stmt *lull) {
@@ -191,8 +193,9 @@ static void pack(Planner *planner, const Stmt *lull) {
     }
     Buffer **order = duplicate(planner->context, plan->shared.items, (size_t)plan->shared.count * sizeof(Buffer *));
     qsort(order, (size_t)plan->shared.count, sizeof(Buffer *), larger_first);
+    BufferPlan **placed = NEW_ARRAY(planner->context, BufferPlan *, plan->shared.count);
     for (int i = 0; i < plan->shared.count; i++) {
-        place(order, i, order[i]);
+        place(placed, i, order[i]);
         plan->shared_bytes = max64(plan->shared_bytes, order[i]->plan->offset + order[i]->plan->bytes);
     }
 }

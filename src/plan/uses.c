@@ -91,6 +91,16 @@ Uses stmt_uses(Planner *planner, Stmt *stmt) {
     return block_uses(planner, (Block){&stmt, 1, 1});
 }
 
+Map uses_by_buffer(Planner *planner, Uses uses) {
+    Map groups = {0};
+    vec_each (use, uses) {
+        Uses *group = map_get(&groups, buffer_root(use->buffer));
+        if (!group) map_put(planner->context, &groups, buffer_root(use->buffer), group = NEW(planner->context, Uses));
+        vec_push(planner->context, group, *use);
+    }
+    return groups;
+}
+
 static bool any_touches(Uses uses, Buffer *buffer, bool only_reads) {
     vec_each (use, uses)
         if (buffer_root(use->buffer) == buffer_root(buffer) && (use->reads || !only_reads)) return true;
