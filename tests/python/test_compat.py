@@ -114,7 +114,8 @@ def test_the_ways_that_programs_spell_their_imports(tmp_path):
     [
         ("import tilelang.rocm.intrinsics", "tilelang.rocm"),
         ("import tilelang; tilelang.register_cuda_postproc", "tilelang.register_cuda_postproc"),
-        ("from tilelang.carver import roller", "tilelang.carver.roller"),
+        ("from tilelang.carver import matmul_analysis", "tilelang.carver.matmul_analysis"),
+        ("from tilelang.carver.arch import CUDA; CUDA('cuda')", "tilelang.carver.arch.CUDA"),
     ],
 )
 def test_what_is_missing_is_named(tmp_path, line, named):

@@ -7,12 +7,19 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from tilecc.compat.names import MODULES, SAME
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(f"tilecc has no counterpart of {name}")
+
+    return refuse
 
 
 class Facade(ModuleType):
@@ -22,6 +29,8 @@ class Facade(ModuleType):
         names = MODULES[self.__name__]
         if name == "__all__":
             return list(names)
+        if names.get(name) == "":
+            return _refusing(f"{self.__name__}.{name}")
         if name in names:
             module, _, attribute = names[name].partition(":")
             found = importlib.import_module(module)

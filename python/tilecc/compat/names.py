@@ -18,6 +18,7 @@ SAME = {
     "tilelang.cuda.language": "tilecc.language",
     "tilelang.layout": "tilecc.layout",
     "tilelang.testing": "tilecc.compat.testing",
+    "tvm.testing": "tilecc.compat.testing",
     "tvm.tir": "tilecc.compat.tir",
     "tvm.tirx": "tilecc.compat.tir",
 }
@@ -42,7 +43,14 @@ _DRIVER = _at(
 )
 _NVCC = "get_target_compute_version parse_compute_version get_target_arch have_tma have_fp8 is_hopper"
 
-# The others, each with its names as "module:attribute", or "module" for a whole one.
+def _absent(names: str) -> dict[str, str]:
+    """Names that programs import whether or not they use them. Only a use is refused."""
+    return dict.fromkeys(names.split(), "")
+
+
+_CALLBACKS = _absent("register_cuda_postproc register_cuda_postproc_callback")
+
+# The others, each with its names as "module:attribute", "module" for a whole one, or "" if it is absent.
 MODULES: dict[str, dict[str, str]] = {
     "tilelang": {
         **_MATH,
@@ -65,7 +73,10 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.autotuner.tuner": _TUNER,
     "tilelang.cache": _CACHE,
     "tilelang.carver": {},
-    "tilelang.carver.arch": {},
+    "tilelang.carver.arch": _absent("CUDA CDNA auto_infer_current_arch"),
+    "tilelang.carver.roller": {},
+    "tilelang.carver.roller.rasterization": _absent("NoRasterization"),
+    "tilelang.carver.template": _absent("MatmulTemplate ConvTemplate FlashAttentionTemplate"),
     "tilelang.carver.arch.driver": _DRIVER,
     "tilelang.carver.arch.driver.cuda_driver": _DRIVER,
     "tilelang.contrib": {},
@@ -75,6 +86,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.cuda.intrinsics.layout": _SWIZZLE,
     "tilelang.cuda.intrinsics.layout.mma_layout": _SWIZZLE,
     "tilelang.engine": _PARAMETER | _LOWER,
+    "tilelang.engine.callback": _CALLBACKS,
     "tilelang.engine.lower": _LOWER,
     "tilelang.engine.param": _PARAMETER,
     "tilelang.env": _CACHE | _at("settings", "env"),

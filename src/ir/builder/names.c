@@ -448,6 +448,7 @@ static const Row ROWS[] = {
     OPAQUE("WSPipeline"),
     OPAQUE("WSOpRef"),
     OPAQUE("WSScope"),
+    CONSTANT("WSScope.ROOT"),
     OPAQUE("WSSchedule"),
     OPAQUE("WSSync.producer_acquire"),
     OPAQUE("WSSync.producer_commit"),
