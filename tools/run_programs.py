@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--evaluate", type=int, default=0, metavar="N", help="compare N kernels of each name with the evaluator"
     )
-    parser.add_argument("--no-ptxas", action="store_true", help="with --device none, do not assemble")
+    parser.add_argument("--no-ptxas", action="store_true", help="do not assemble each kernel as soon as it is compiled")
     parser.add_argument("--json", type=Path, help="where to write the results")
     parser.add_argument("--keep", type=Path, help="a folder for each program's output, and the source of its kernels")
     return parser.parse_args()

@@ -292,3 +292,13 @@ def test_dtypes_are_strings_made_from_any_spelling():
     assert (T.bfloat16.bits, T.float8_e4m3fn.bytes, T.float4_e2m1fn.bits, T.dtype("float16x2").lanes) == (16, 1, 4, 2)
     with pytest.raises(TypeError, match="'real' is not a dtype"):
         T.dtype("real")
+
+
+def test_a_name_outlives_a_label():
+    @T.macro
+    def body(A, Out):
+        with T.ws_op("load"):
+            value = T.__ldg(A[2])
+        Out[0], Out[1] = value, T.__ffs(value)
+
+    assert run(body) == [8, 4]

@@ -51,7 +51,7 @@ def _watch_compiling(record: Recorder, options: argparse.Namespace) -> None:
         record(count="kernels", milliseconds=round((time.perf_counter() - started) * 1000, 1))
         source = kernel.get_kernel_source()
         stem.with_suffix(".ptx").write_text(source)
-        if options.device != "gpu" and not options.no_ptxas and source not in assembled:
+        if not options.no_ptxas and source not in assembled:
             record(doing=f"assembling {function.name}")
             assembled.add(source)
             for entry in kernel.resources:

@@ -43,6 +43,7 @@ _DRIVER = _at(
 )
 _NVCC = "get_target_compute_version parse_compute_version get_target_arch have_tma have_fp8 is_hopper"
 
+
 def _absent(names: str) -> dict[str, str]:
     """Names that programs import whether or not they use them. Only a use is refused."""
     return dict.fromkeys(names.split(), "")

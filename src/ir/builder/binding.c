@@ -97,7 +97,7 @@ Value *value_bind(Builder *b, const char *name, Value *value, Value *previous) {
     if (bound->unnamed) bound->unnamed->name = name;
     bound->unnamed = NULL;
     bound->name = name;
-    bound->scope = b->scope;
+    bound->scope = scope_of_names(b->scope);
     return bound;
 }
 
@@ -121,7 +121,7 @@ Value *value_reference(Builder *b, Value *value) {
         builder_refuse(b, "a T.Ref needs a variable, an element or a region, not %s", describe_value(b, value));
     Value *alias = value_new(b, TILECC_VARIABLE);
     alias->place = capture_place(b, value->place);
-    alias->scope = b->scope;
+    alias->scope = scope_of_names(b->scope);
     alias->half = value->half;
     return alias;
 }

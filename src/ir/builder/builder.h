@@ -202,6 +202,7 @@ struct Scope {
     int depth;
     int first_id; // of the expressions made within
     bool closed;
+    bool transparent;    // only a label, so what is named within it outlives it
     KernelNotes *kernel; // NULL outside kernels
     Stmt *stmt;
     Block *block;
@@ -350,7 +351,8 @@ int region_squeeze(const Region *region, int dims[MAX_RANK]); // lists the dimen
 
 Scope *scope_open(Builder *b, ScopeKind kind, Stmt *stmt, Block *block);
 void scope_close(Builder *b);
-KernelNotes *scope_kernel(Builder *b); // refuses outside one
+const Scope *scope_of_names(const Scope *scope); // the innermost that is not transparent
+KernelNotes *scope_kernel(Builder *b);           // refuses outside one
 bool scope_in_parallel(const Builder *b);
 Block *scope_block(Builder *b);
 Stmt *scope_add(Builder *b, StmtKind kind);

@@ -267,6 +267,7 @@ static const Row ROWS[] = {
     {"Not", ROLE_PURE, build_unary, "x", TILECC_NOT, 0},
     {"bitwise_not", ROLE_PURE, build_unary, "x", TILECC_INVERT, 0},
     ROW("index_to_coordinates", ROLE_PURE, build_coordinates, "index shape"),
+    ROW("__ldg", ROLE_PURE, build_identity, "load"),
     ROW("likely", ROLE_PURE, build_identity, "value"),
     ROW("meta_var", ROLE_PURE, build_identity, "value"),
 
@@ -323,6 +324,7 @@ static const Row ROWS[] = {
     MATH("popcount", MATH_POPCOUNT, "x"),
     MATH("clz", MATH_CLZ, "x"),
     MATH("ffs", MATH_FFS, "x"),
+    MATH("__ffs", MATH_FFS, "x"),
     MATH("brev", MATH_BREV, "x"),
     MATH("mulhi", MATH_MULHI, "x y"),
     FAST("__exp", MATH_EXP),

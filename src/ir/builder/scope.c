@@ -33,6 +33,11 @@ void scope_close(Builder *b) {
     b->at = at;
 }
 
+const Scope *scope_of_names(const Scope *scope) {
+    while (scope->transparent) scope = scope->outer;
+    return scope;
+}
+
 KernelNotes *scope_kernel(Builder *b) {
     if (b->scope->kernel) return b->scope->kernel;
     if (b->row) builder_refuse(b, "it can be used only inside `with T.Kernel(...)`");
@@ -106,6 +111,7 @@ Value *build_arm(Builder *b, const Args *args) {
 Value *build_transparent(Builder *b, const Args *args) {
     const Value *subject = arg(args, "node");
     Scope *scope = scope_open(b, SCOPE_WITH, NULL, b->scope->block);
+    scope->transparent = true;
     if (subject && subject->kind == TILECC_OBJECT) scope->combiner = subject->combiner;
     return NULL;
 }

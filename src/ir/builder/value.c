@@ -98,7 +98,7 @@ static const Scope *home_of(const Builder *b, const Expr *expr) {
     if (!expr->uses) return NULL;
     const Scope *scope = b->scope;
     while (scope->outer && scope->first_id > expr->newest) scope = scope->outer;
-    return scope;
+    return scope_of_names(scope);
 }
 
 Value *value_expr(Builder *b, Expr *expr) {
@@ -131,7 +131,7 @@ Value *value_buffer(Builder *b, Buffer *buffer) {
     Value *value = value_new(b, TILECC_BUFFER);
     value->buffer = buffer;
     const Buffer *root = buffer_root(buffer);
-    if (root->space != SPACE_GLOBAL || root->pointer) value->scope = b->scope;
+    if (root->space != SPACE_GLOBAL || root->pointer) value->scope = scope_of_names(b->scope);
     while (root->space != SPACE_GLOBAL && value->scope->depth > 1) value->scope = value->scope->outer;
     notes_of(b, buffer)->value = value;
     return value;
@@ -140,7 +140,7 @@ Value *value_buffer(Builder *b, Buffer *buffer) {
 Value *value_window(Builder *b, const Window *window) {
     Value *value = value_new(b, TILECC_REGION);
     value->window = duplicate(&b->context, window, sizeof *window);
-    value->scope = b->scope;
+    value->scope = scope_of_names(b->scope);
     return value;
 }
 
