@@ -17,7 +17,9 @@ import sys
 import tqdm
 from choices import Choices, shrink
 from kernels import TARGETS, generate
-from trial import GPU_TARGETS, ON_GPU, Verdict, run_case
+from trial import GPU_TARGETS, ON_GPU, Verdict, missed, run_case
+
+LONG_RUN = 2000  # programs, from which on every lowering path must be taken
 
 
 def serve(connection):
@@ -35,7 +37,7 @@ class Worker:
         self.patience = patience
         self.process = None
 
-    def run(self, case, seed):
+    def run(self, *request):
         if not self.process:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
@@ -43,7 +45,7 @@ class Worker:
             self.process.start()
             theirs.close()
         try:
-            self.connection.send((case, seed))
+            self.connection.send(request)
             has_ended = self.connection.poll(self.patience)
             verdict = self.connection.recv() if has_ended else Verdict("hang", f"no result in {self.patience} seconds")
         except (EOFError, ConnectionError):
@@ -68,7 +70,7 @@ class Campaign:
     def run(self, case, seed):
         worker = self.workers.get()
         try:
-            return worker.run(case, seed % 3)
+            return worker.run(case, seed % 3, self.settings.assemble)
         finally:
             self.workers.put(worker)
 
@@ -95,6 +97,7 @@ def read_settings():
     parser.add_argument("--examples", type=int, default=1, help="how many failures of each kind to shrink")
     parser.add_argument("--attempts", type=int, default=600, help="programs to try while shrinking one")
     parser.add_argument("--out", type=pathlib.Path, help="a folder for the shrunk programs")
+    parser.add_argument("--assemble", action="store_true", help="also fail if ptxas refuses or loses performance")
     parser.add_argument("--show", action="store_true", help="print each program before running it")
     return parser.parse_args()
 
@@ -114,6 +117,9 @@ def main():
                 failures[verdict.kind].append(seed)
         for path, count in sorted(paths.items()):
             print(f"{count:7} {path}")
+        untaken = missed(paths) if len(seeds) >= LONG_RUN and "sm_90a" in settings.targets else []
+        for path in untaken:
+            print(f"  never {path}")
         print(f"{len(seeds)} programs, {sum(map(len, failures.values()))} failures")
         for kind, failed in failures.items():
             print(f"{len(failed):7} {kind} (seeds {', '.join(map(str, failed[:8]))})", flush=True)
@@ -125,7 +131,7 @@ def main():
             if settings.out:
                 settings.out.mkdir(parents=True, exist_ok=True)
                 (settings.out / f"seed{seed}.tile").write_text(text)
-    return 1 if failures else 0
+    return 1 if failures or untaken else 0
 
 
 if __name__ == "__main__":

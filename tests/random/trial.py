@@ -80,6 +80,24 @@ def paths_in(plan):
     return paths
 
 
+# Every long run must take a path that starts with each of these.
+EXPECTED_PATHS = [
+    *(f"copy: {kind}" for kind in ("loop", "cp.async", "bulk", "tiled", "im2col")),
+    *(f"instruction: {name}" for name in ("ldmatrix", "stmatrix", "cp.async.ca", "cp.async.cg", "cp.reduce", "red")),
+    *(f"gemm: {how}" for how in ("wgmma", "mma.sync", "scalar")),
+    *(f"reduction: in registers, then N {tier}" for tier in ("shuffles", "parts through shared memory")),
+    *(f"scan: in shared memory, a {worker}" for worker in ("thread", "warp")),
+    *(f"schedule: {how}" for how in ("N stages in one role", "a producer warp ", "a producer warpgroup", "one group")),
+    *(f"schedule: {how}" for how in ("blocks persist", "two blocks share", "blocks run in panels", "pipelines have")),
+    "conversion",
+    "epilogue",
+]
+
+
+def missed(paths):
+    return [expected for expected in EXPECTED_PATHS if not any(path.startswith(expected) for path in paths)]
+
+
 def kind_of(stage, error):
     """The message without the names and numbers that shrinking will change."""
     words = re.sub(r"'[^']*'|\[[^\]]*\]|\S*\d\S*", "", str(error).splitlines()[0]).split()
@@ -96,7 +114,7 @@ def evaluated(function, case):
     return storages
 
 
-def run_case(case, seed=0):
+def run_case(case, seed=0, assembles=False):
     stage = "parse"
     try:
         function = reference.parse(case.text, "random.tile")
@@ -105,6 +123,9 @@ def run_case(case, seed=0):
         stage = "compile"
         kernel = tilecc.compile(function, target=case.target, pass_configs=dict.fromkeys(case.options, True))
         paths = frozenset(paths_in(kernel.plan))
+        stage = "assemble"
+        if assembles and kernel.resources[0].notes:
+            raise RuntimeError(kernel.resources[0].notes)
         stage, kernel.seed = "run", seed
         if ON_GPU and case.target in GPU_TARGETS:
             launch_on_gpu(kernel, got, case.tensors)
