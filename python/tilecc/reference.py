@@ -19,7 +19,9 @@ def evaluate(func: PrimFunc, *arguments: Any) -> None:
     _native.evaluate(func.handle, tuple(_described(argument, keep) for argument in arguments), 0, (), math.inf)
 
 
-def evaluate_sample(func: PrimFunc, *arguments: Any, work_limit: int = 100_000_000, seconds: float = math.inf) -> list[Any]:
+def evaluate_sample(
+    func: PrimFunc, *arguments: Any, work_limit: int = 100_000_000, seconds: float = math.inf
+) -> list[Any]:
     """Like `evaluate`, but stops after touching about that many elements, if the last kernel's blocks are independent.
 
     Returns, for each argument that is an array, a NumPy array of bools of its shape: which elements were given their

@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { SMALL_FRAGMENT = 32 };
+enum { SMALL_FRAGMENT = 32, LARGEST_OWN_ARRAY = 1024 }; // elements that every thread may be given, to read or to write
 
 typedef struct {
     Stmt *stmt;
@@ -283,7 +283,7 @@ void plan_fragments(Planner *planner) {
         if (use->buffer->space != SPACE_FRAGMENT) continue;
         complete_shard(planner, buffer_governor(use->buffer));
         bool is_scalar = use->element && !use->loop && !layout_of(use->buffer);
-        if (is_scalar && (use->writes || buffer_elements(use->buffer) <= SMALL_FRAGMENT))
+        if (is_scalar && buffer_elements(use->buffer) <= (use->writes ? LARGEST_OWN_ARRAY : SMALL_FRAGMENT))
             replicate(&inference, use->buffer,
                       format_string(planner->context, "line %d indexes it outside a loop", use->stmt->at.line));
     }

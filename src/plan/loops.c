@@ -155,6 +155,14 @@ static void part_load_from_store(Planner *planner, Stmt *stmt, Block *out) {
             stmt->value = block_let(planner->ir, out, stmt->at, "value", stmt->value);
 }
 
+// A condition may need a fragment's element from another thread, and the arms the same fragment in their own registers.
+static void part_condition_from_arms(Planner *planner, Stmt *stmt, Block *out) {
+    Uses uses = own_uses(planner, stmt);
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_FRAGMENT && stmt->value->op != EXPR_VAR)
+            stmt->value = block_let(planner->ir, out, stmt->at, "condition", stmt->value);
+}
+
 static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
     if (stmt->kind == STMT_COPY) {
         if (!stmt->crew.divergent && reads_what_it_writes(planner, &stmt->copy))
@@ -171,6 +179,7 @@ static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
         !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_TCGEN05))
         fail(planner->context, stmt->at,
              "this operation needs all its threads, but a condition around it holds for only some");
+    if (stmt->kind == STMT_IF) part_condition_from_arms(planner, stmt, out);
     if (stmt->kind == STMT_STORE) part_load_from_store(planner, stmt, out);
     add_stmt(planner, out, stmt);
 }
