@@ -34,7 +34,10 @@ static bool is_worth_staging(Planner *planner, Stmt *stmt) {
         return false;
     bool has_tma = planner->target->has_tma && !planner->options->disable_tma && !planner->options->disable_tma_store &&
                    !copy->disable_tma;
-    return layout_elements(layout) * bits >= 1 << 15 && run_bytes(layout, dim, bits) < (has_tma ? 64 : 32);
+    int64_t run = run_bytes(layout, dim, bits);
+    bool has_own_rows =
+        planner->target->has_tmem && run == own_run(layout, dim) * bits / 8; // as tcgen05.ld leaves them
+    return layout_elements(layout) * bits >= 1 << 15 && (has_own_rows || run < (has_tma ? 64 : 32));
 }
 
 static Region columns_of(Ir *ir, Region region, int64_t first, int64_t count) {

@@ -81,7 +81,14 @@ void plan_tmem_release(Planner *planner);
 const char *shape_tmem_product(const Product *product, DType sum, GemmPlan *plan);
 
 // Settles the layouts of the operands in tensor memory, and appends the product, preceded by what moves A there.
-void add_tmem_product(const Product *product, const GemmPlan *plan, Block *out);
+// Returns why their layouts will not do, or NULL.
+const char *add_tmem_product(const Product *product, const GemmPlan *plan, Block *out);
+
+// Makes a matrix in tensor memory a new fragment instead, which is filled if it is to be read.
+void take_from_tmem(Planner *planner, Position at, Region *region, bool is_read, Block *out);
+
+// A barrier that the user gave a plain product is told after it, if anything may wait on it.
+void tell_users_barrier(Planner *planner, Position at, Expr *barrier, Block *out);
 
 // How many words of four scale factors each row needs in one product.
 int scale_words(const Gemm *gemm, int granularity);

@@ -89,8 +89,8 @@ void survey_tmem(Planner *planner) {
         fail(planner->context, buffers.items[0]->at,
              "`%s` is in tensor memory, which needs sm_100a, and the target is %s", buffers.items[0]->name,
              planner->target->name);
-    if (planner->kernel->threads % WARP)
-        fail(planner->context, planner->kernel->at, "a kernel with tensor memory needs whole warps, not %d threads",
+    if (planner->kernel->threads < WARP)
+        fail(planner->context, planner->kernel->at, "a kernel with tensor memory needs a whole warp, not %d threads",
              planner->kernel->threads);
     mark_crews(planner);
     block_visit(planner->kernel->body, survey_stmt, &(Survey){.planner = planner});
@@ -178,7 +178,7 @@ static void release_all(Planner *planner, Block *out, Position at) {
 static void release_at(Planner *planner, Stmt *stmt, Block *out) {
     bool is_whole_block = !stmt->crew.divergent && stmt->crew.count == planner->plan->threads;
     if (is_call(stmt, CALL_TMEM_FREE)) {
-        if (!crew_is_aligned(stmt->crew, WARP))
+        if (stmt->crew.divergent || stmt->crew.first % WARP || stmt->crew.count < WARP)
             fail(planner->context, stmt->at, "tensor memory is freed by whole warps");
         add_meeting(planner, out, stmt->at, is_whole_block);
     } else if (stmt->kind == STMT_RETURN) {

@@ -99,23 +99,33 @@ static const Layout *tiled(Context *context, const Buffer *buffer, const Layout 
     return layout_finish(layout);
 }
 
-// Gives the operand its layout if it has none, and checks that every tile lies as the instruction wants. Returns the
-// lane that they start on.
-static Expr *settle(const Product *product, const Region *region, const Layout *tile, const char *role) {
-    Planner *planner = product->planner;
+// Gives the operand its layout if it has none. If every tile lies as the instruction wants, gives the lane that they
+// start on and returns NULL.
+static const char *settle(Planner *planner, const Region *region, const Layout *tile, const char *role, Expr **lane) {
     Buffer *buffer = region->buffer;
     if (!buffer_governor(buffer)->layout) set_layout(planner, buffer, tiled(planner->context, buffer, tile), role);
     Region any = any_tile(planner->ir, region, (int[]){buffer->rank - 2, buffer->rank - 1}, tile->shape);
     const Layout *window = tmem_window(planner->ir, &any);
     TmemPlace origin = tmem_place(planner->ir, buffer, any.origin);
-    int64_t spare_lanes = TMEM_LANES - layout_span(tile, AXIS_LANE);
-    if (!window || !layout_equal(window, tile) || origin.bit->divisor % CELL_BITS || origin.lane->divisor % 16 ||
-        origin.lane->max > spare_lanes)
-        fail(planner->context, product->stmt->at,
-             "as %s, each %lld x %lld tile of `%s` must lie as `%s`, which its layout `%s` and this origin do not give",
-             role, (long long)tile->shape[0], (long long)tile->shape[1], buffer->name,
-             layout_text(planner->context, tile), layout_text(planner->context, tmem_governor(buffer)->layout));
-    return origin.lane;
+    *lane = origin.lane;
+    if (window && layout_equal(window, tile) && origin.bit->divisor % CELL_BITS == 0 &&
+        origin.lane->divisor % 16 == 0 && origin.lane->max <= TMEM_LANES - layout_span(tile, AXIS_LANE))
+        return NULL;
+    return format_string(
+        planner->context,
+        "as %s, each %lld x %lld tile of `%s` must lie as `%s`, which its layout `%s` and this origin do not give",
+        role, (long long)tile->shape[0], (long long)tile->shape[1], buffer->name, layout_text(planner->context, tile),
+        layout_text(planner->context, tmem_governor(buffer)->layout));
+}
+
+static const char *settle_operands(Planner *planner, const Gemm *gemm, const TmemMma *mma) {
+    Expr *lane, *a_lane = expr_int(planner->ir, 0);
+    const char *refusal = settle(planner, &gemm->c, tmem_layout_sum(planner->context, mma), "an accumulator", &lane);
+    if (!refusal && gemm->a.buffer->space == SPACE_TMEM)
+        refusal = settle(planner, &gemm->a, tmem_layout_a(planner->context, mma), "a matrix operand", &a_lane);
+    if (refusal || gemm->a.buffer->space == SPACE_SHARED || a_lane == lane) return refusal;
+    return format_string(planner->context, "`%s` and `%s` must start on the same lane", gemm->a.buffer->name,
+                         gemm->c.buffer->name);
 }
 
 static void move_a_to_tmem(const Product *product, Block *out) {
@@ -127,17 +137,17 @@ static void move_a_to_tmem(const Product *product, Block *out) {
     gemm->a = held;
 }
 
-void add_tmem_product(const Product *product, const GemmPlan *plan, Block *out) {
+const char *add_tmem_product(const Product *product, const GemmPlan *plan, Block *out) {
     Planner *planner = product->planner;
     Stmt *stmt = product->stmt;
     Gemm *gemm = &stmt->gemm;
     const TmemMma *mma = &plan->tmem->mma;
-    if (gemm->a.buffer->space == SPACE_FRAGMENT) move_a_to_tmem(product, out);
-    Expr *lane = settle(product, &gemm->c, tmem_layout_sum(planner->context, mma), "an accumulator");
-    if (gemm->a.buffer->space == SPACE_TMEM &&
-        settle(product, &gemm->a, tmem_layout_a(planner->context, mma), "a matrix operand") != lane)
-        fail(planner->context, stmt->at, "`%s` and `%s` must start on the same lane", gemm->a.buffer->name,
-             gemm->c.buffer->name);
+    const char *refusal = settle_operands(planner, gemm, mma);
+    if (refusal) return refusal;
+    if (gemm->a.buffer->space == SPACE_FRAGMENT) {
+        move_a_to_tmem(product, out);
+        settle_operands(planner, gemm, mma);
+    }
     buffer_plan(planner->ir, gemm->a.buffer)->async_access = true;
     buffer_plan(planner->ir, gemm->b.buffer)->async_access = true;
     gemm->plan = duplicate(planner->context, plan, sizeof *plan);
@@ -146,6 +156,7 @@ void add_tmem_product(const Product *product, const GemmPlan *plan, Block *out) 
          mma->m << mma->paired, mma->n, plan->k, tmem_mma_kind_name(mma->kind), mma->paired ? " across two blocks" : "",
          gemm->a.buffer->space == SPACE_SHARED ? "shared" : "tensor", plan->tiles_m, plan->tiles_n,
          gemm->c.buffer->name);
+    return NULL;
 }
 
 // Copies an operand that no descriptor can show to a shared buffer that runs along k.
@@ -172,7 +183,10 @@ static const char *try_restaged(Product *product, GemmPlan *plan, const char *re
     int64_t k = TMEM_K_BITS / dtype_bits(gemm->a.buffer->type), m = product->m % 128 ? 64 : 128;
     MatrixView view;
     bool pads = product->k % k != 0, in_shared = gemm->a.buffer->space == SPACE_SHARED;
-    if (product->m % m || product->n % MMA_N) return refusal;
+    if (product->m % m || product->n % MMA_N || (pads && gemm->a.buffer->space == SPACE_TMEM) ||
+        tmem_mma_kind(gemm->a.buffer->type, gemm->b.buffer->type, gemm->c.buffer->type, granularity_of(gemm)) ==
+            KIND_NONE)
+        return refusal;
     if (gemm->a.buffer->space != SPACE_TMEM &&
         (pads || (in_shared ? !can_read(planner, &product->a, m, k, &view) : gemm->transpose_a))) {
         restage(product, &product->a, &gemm->a, out);
@@ -187,6 +201,29 @@ static const char *try_restaged(Product *product, GemmPlan *plan, const char *re
     return shape_tmem_product(product, gemm->c.buffer->type, plan);
 }
 
+void take_from_tmem(Planner *planner, Position at, Region *region, bool is_read, Block *out) {
+    Buffer *buffer = region->buffer;
+    int64_t shape[] = {region->extent[buffer->rank - 2]->max, region->extent[buffer->rank - 1]->max};
+    const char *name = format_string(planner->context, "%s_registers", buffer->name);
+    Region held = region_whole(planner->ir, buffer_new(planner->ir, name, at, SPACE_FRAGMENT, buffer->type, 2, shape));
+    if (is_read) add_copy(planner, out, at, *region, held);
+    *region = held;
+}
+
+// T.gemm promises only the result, so one that no instruction can do in place is done on a fragment.
+static void sum_in_registers(Planner *planner, Stmt *stmt, const char *refusal, Block *out) {
+    Gemm *gemm = &stmt->gemm;
+    if (gemm->mode != GEMM_PLAIN || stmt->value)
+        fail(planner->context, stmt->at, "this product cannot be a tcgen05.mma: %s", refusal);
+    note(planner, "gemm", stmt->at, "`%s` goes through registers: %s", gemm->c.buffer->name, refusal);
+    Region c = gemm->c;
+    take_from_tmem(planner, stmt->at, &gemm->c, !expr_is(gemm->clear, true), out);
+    add_stmt(planner, out, stmt);
+    add_copy(planner, out, stmt->at, gemm->c, c);
+    tell_users_barrier(planner, stmt->at, gemm->barrier, out);
+    gemm->barrier = NULL;
+}
+
 static void plan_product(Planner *planner, Stmt *stmt, Block *out) {
     if (stmt->kind != STMT_GEMM || stmt->gemm.c.buffer->space != SPACE_TMEM) {
         add_stmt(planner, out, stmt);
@@ -199,8 +236,8 @@ static void plan_product(Planner *planner, Stmt *stmt, Block *out) {
     if (refusal) refusal = try_restaged(&product, &plan, refusal, out);
     if (!refusal && gemm->mode != GEMM_PLAIN && gemm->a.buffer->space == SPACE_FRAGMENT)
         refusal = "A is a fragment; copy it into tensor or shared memory first";
-    if (refusal) fail(planner->context, stmt->at, "this product cannot be a tcgen05.mma: %s", refusal);
-    add_tmem_product(&product, &plan, out);
+    if (!refusal) refusal = add_tmem_product(&product, &plan, out);
+    if (refusal) sum_in_registers(planner, stmt, refusal, out);
 }
 
 // ---- Scale factors ----
@@ -241,11 +278,40 @@ static void plan_scales(Stmt *stmt, void *data) {
         fail(context, stmt->at, "k_start must be known to be a multiple of %d", gemm->plan->k);
 }
 
+// The helpers take a run of words by its address alone.
+static void plan_scale_helpers(Stmt *stmt, void *data) {
+    Planner *planner = data;
+    Ir *ir = planner->ir;
+    if (!is_call(stmt, CALL_SCALES_COPY) && !is_call(stmt, CALL_SCALES_SHUFFLE)) return;
+    Expr *const *args = stmt->call.args.items;
+    Buffer *source = args[0]->buffer, *governor = buffer_governor(source);
+    int64_t shape[MAX_RANK];
+    buffer_shape(governor, shape);
+    const Layout *plain = layout_row_major(planner->context, governor->rank, shape);
+    if (!governor->layout) set_layout(planner, governor, plain, "scale factors");
+    if (!layout_equal(governor->layout, plain) ||
+        element_offset(ir, source, args[0]->args)->divisor * dtype_bits(source->type) % 128)
+        fail(planner->context, stmt->at,
+             "the scale factors in `%s` must be in row-major order from a multiple of 16 bytes", source->name);
+    if (is_call(stmt, CALL_SCALES_SHUFFLE)) {
+        if (!crew_is_aligned(stmt->crew, WARP)) fail(planner->context, stmt->at, "this takes a whole warp");
+        return;
+    }
+    buffer_plan(ir, source)->async_access = true;
+    TmemPlace place = tmem_place(ir, args[1]->buffer, args[1]->args);
+    int64_t columns = args[2]->max / SCALE_ROWS * SCALE_COLUMNS;
+    if (!expr_is(place.lane, 0) || place.bit->divisor % (SCALE_COLUMNS * CELL_BITS) ||
+        max64(place.bit->min, 0) / CELL_BITS + columns > tmem_width(args[1]->buffer))
+        fail(planner->context, stmt->at, "this fills %lld columns of `%s` from lane 0, starting on a multiple of 4",
+             (long long)columns, args[1]->buffer->name);
+}
+
 void plan_tmem_products(Planner *planner) {
     if (!planner->target->has_tmem) return;
     replace_each(planner, &planner->kernel->body, plan_product);
     plan_tmem_layouts(planner);
     block_visit(planner->kernel->body, plan_scales, planner);
+    block_visit(planner->kernel->body, plan_scale_helpers, planner);
     promote_accumulators(planner);
     assign_tmem_columns(planner);
 }

@@ -21,6 +21,21 @@ static bool is_return(const Stmt *stmt) {
     return stmt->kind == STMT_RETURN;
 }
 
+static bool polls(const Stmt *stmt) {
+    return is_call(stmt, CALL_ATOMIC_LOAD) || (is_call(stmt, CALL_ATOMIC) && stmt->var);
+}
+
+static bool spins(const Stmt *stmt) {
+    return stmt->kind == STMT_FOREVER && block_contains(stmt->body, polls);
+}
+
+// A block could then hold the columns that the one it waits for, on the same multiprocessor, is waiting to be given.
+static bool may_wait_for_a_neighbour(Planner *planner) {
+    bool waits = planner->plan->cooperative || kernel_cluster_size(planner->kernel) > 1 ||
+                 block_contains(planner->kernel->body, spins);
+    return waits && 2 * estimate_shared_bytes(planner) <= planner->target->shared_limit;
+}
+
 static bool same_crew(Crew a, Crew b) {
     return a.first == b.first && a.count == b.count && a.divergent == b.divergent;
 }
@@ -29,7 +44,8 @@ static const char *why_not_here(Planner *planner, const Stmt *stmt) {
     if (planner->options->disable_wgmma) return "it is disabled";
     if (!crew_is_aligned(stmt->crew, WARPGROUP)) return "reading tensor memory needs whole warpgroups of 128 threads";
     if (planner->plan->tmem->paired) return "the kernel's other products are for pairs of blocks";
-    if (planner->plan->cooperative) return "blocks that wait for each other must not also wait for tensor memory";
+    if (may_wait_for_a_neighbour(planner))
+        return "blocks that wait for each other must not also wait for tensor memory";
     if (block_contains(planner->kernel->body, is_return)) return "a thread that returns early could not release it";
     return NULL;
 }
@@ -73,11 +89,16 @@ static const char *promote(Promotion *promotion, Stmt *stmt, Block *out) {
     bool is_new = !twin, stays = twin || (region_is_whole(&c) && !has_twin(promotion, c.buffer));
     bool moves_a = gemm->a.buffer->space == SPACE_FRAGMENT;
     if (is_new) twin = buffer_for_region(planner, &c, SPACE_TMEM, plan.tmem->mma.sum, "tmem");
-    if (is_new && stays) vec_push(planner->context, &promotion->twins, (Twins){planner, c.buffer, twin, stmt->crew});
     gemm->c = region_whole(planner->ir, twin);
+    Block planned = {0};
+    if ((refusal = add_tmem_product(&product, &plan, &planned))) {
+        gemm->c = c;
+        return refusal;
+    }
     if (!stays && !expr_is(gemm->clear, true)) add_copy(planner, out, stmt->at, c, gemm->c);
-    add_tmem_product(&product, &plan, out);
+    block_append(planner->ir, out, planned);
     if (!stays) add_copy(planner, out, stmt->at, gemm->c, c);
+    if (is_new && stays) vec_push(planner->context, &promotion->twins, (Twins){planner, c.buffer, twin, stmt->crew});
     if (is_new) vec_push(planner->context, &promotion->buffers, twin);
     if (moves_a) vec_push(planner->context, &promotion->buffers, gemm->a.buffer);
     return NULL;
@@ -91,8 +112,7 @@ static void promote_in(Promotion *promotion, Block *block) {
         if (stmt->kind == STMT_GEMM && !stmt->gemm.plan && stmt->gemm.mode == GEMM_PLAIN) {
             const char *refusal = promote(promotion, stmt, &out);
             if (!refusal) continue;
-            if (stmt->gemm.a.buffer->space == SPACE_TMEM)
-                fail(planner->context, stmt->at, "this product cannot be a tcgen05.mma: %s", refusal);
+            if (stmt->gemm.a.buffer->space == SPACE_TMEM) take_from_tmem(planner, stmt->at, &stmt->gemm.a, true, &out);
             note(planner, "gemm", stmt->at, "not tcgen05.mma: %s", refusal);
         } else if (!is_tile_operation(stmt)) {
             promote_in(promotion, &stmt->body);

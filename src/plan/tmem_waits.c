@@ -27,7 +27,11 @@ static Expr *new_phase(Planner *planner, const Stmt *stmt, const Buffer *subject
     return phase;
 }
 
-// A barrier that the user gave a plain product is told too, if anything waits on it.
+void tell_users_barrier(Planner *planner, Position at, Expr *barrier, Block *out) {
+    if (barrier && planner->by_hand)
+        add_call(planner, out, at, CALL_TMEM_COMMIT, barrier, expr_bool(planner->ir, false));
+}
+
 static void await_one(Planner *planner, Stmt *stmt, Block *out) {
     bool is_product = stmt->kind == STMT_GEMM;
     if (!runs_on_tensor_memory(stmt) || stmt->value || (is_product && stmt->gemm.mode != GEMM_PLAIN)) {
@@ -37,8 +41,7 @@ static void await_one(Planner *planner, Stmt *stmt, Block *out) {
     Expr **barrier = is_product ? &stmt->gemm.barrier : &stmt->copy.barrier, *users = *barrier;
     stmt->value = new_phase(planner, stmt, is_product ? stmt->gemm.c.buffer : stmt->copy.target.buffer, barrier, out);
     add_stmt(planner, out, stmt);
-    if (users && planner->by_hand)
-        add_call(planner, out, stmt->at, CALL_TMEM_COMMIT, users, expr_bool(planner->ir, false));
+    tell_users_barrier(planner, stmt->at, users, out);
 }
 
 void await_tensor_cores(Planner *planner) {

@@ -1,18 +1,33 @@
-"""Copies to and from tensor memory. Each side is checked alone, against a view of the same cells in another layout."""
+"""Copies to and from tensor memory."""
 
 import os
 import re
 
 import numpy as np
 import pytest
-from harness import blank, distinct, run, same
 
 import tilecc
 import tilecc.language as T
+from harness import blank, distinct, run, same
 
 
 def blackwell(func, *arrays):
     return run(func, *arrays, target="sm_100a")
+
+
+@pytest.fixture
+def edit_ptx(tmp_path, monkeypatch):
+    """Makes later compilations of a kernel run its PTX as changed by a function."""
+
+    def edit(func, change):
+        monkeypatch.setenv("TILECC_KEEP_PTX", os.fspath(tmp_path))
+        tilecc.compile(func, target="sm_100a")
+        (path,) = tmp_path.glob("*.ptx")
+        path.write_text(change(path.read_text()))
+        monkeypatch.setenv("TILECC_KEEP_PTX", "")
+        monkeypatch.setenv("TILECC_EDITED_PTX", os.fspath(tmp_path))
+
+    return edit
 
 
 # The thread that holds column j of row i, for 128 rows.
@@ -72,21 +87,38 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("threads", [128, 256])
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_elements_land_in_the_cells_that_the_layout_names(name, threads):
-    """The kernel's own load is swapped for one that reads every cell: only the store can have put them there."""
+def test_elements_are_in_the_cells_that_the_layout_names(name, threads, edit_ptx):
+    """Two buffers are made to share one allocation, so that a plain one shows and sets the other's cells."""
     shape, place = LAYOUTS[name]
+    cells = (128, 32)
 
     @T.prim_func
-    def main(A: T.Tensor(shape, T.float32), B: T.Tensor(shape, T.float32)):
+    def main(A: T.Tensor(shape, T.float32), Cells: T.Tensor(cells, T.float32)):
         with T.Kernel(1, threads=threads):
-            held = T.alloc_tmem(shape, T.float32)
+            held, plain = T.alloc_tmem(shape, T.float32), T.alloc_tmem(cells, T.float32)
+            old = T.alloc_fragment(shape, T.float32)
             T.annotate_layout({held: T.Layout(shape, place)})
+            T.copy(Cells, plain)
+            T.sync_threads()
+            T.copy(held, old)
             T.copy(A, held)
-            T.copy(held, B)
+            T.sync_threads()
+            T.copy(plain, Cells)
+            T.copy(old, A)
 
-    a, b = distinct(*shape), blank(*shape)
-    blackwell(main, a, b)
-    same(b, a)
+    def share(ptx):
+        first, second = re.findall(r"tcgen05\.alloc\S+ (\S+), 32;", ptx)
+        ptx = re.sub(rf"(ld\.shared\.b32 \S+) {re.escape(second)}", lambda found: f"{found[1]} {first}", ptx)
+        return re.sub(r"tcgen05\.(de)?alloc\.[^;]*;(?!.*tcgen05\.(?(1)de)alloc\.)", "", ptx, flags=re.S)
+
+    edit_ptx(main, share)
+    a, image = distinct(*shape), -distinct(*cells)
+    where = tuple(place(*np.indices(shape)))
+    want_a, want_image = image[where], image.copy()
+    want_image[where] = a
+    blackwell(main, a, image)
+    same(a, want_a)
+    same(image, want_image)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -230,17 +262,11 @@ def two_buffers():
     return main
 
 
-def test_dropping_a_column_offset_gives_a_wrong_result(tmp_path, monkeypatch):
+def test_dropping_a_column_offset_gives_a_wrong_result(edit_ptx):
     a, b = distinct(128, 128), blank(128, 128)
-    monkeypatch.setenv("TILECC_KEEP_PTX", str(tmp_path))
     blackwell(two_buffers(), a, b)
     same(b, a)
-    (path,) = tmp_path.glob("*.ptx")
-    edited, count = re.subn(r"(tcgen05\.(?:ld|st)\.[^;]*\[\S+)\+96\]", r"\1]", path.read_text())
-    assert count == 2
-    path.write_text(edited)
-    monkeypatch.setenv("TILECC_KEEP_PTX", "")
-    monkeypatch.setenv("TILECC_EDITED_PTX", os.fspath(tmp_path))
+    edit_ptx(two_buffers(), lambda ptx: re.sub(r"(tcgen05\.(?:ld|st)\.[^;]*\[\S+)\+96\]", r"\1]", ptx))
     blackwell(two_buffers(), a, b)
     same(b[:, :32], a[:, 96:])
 

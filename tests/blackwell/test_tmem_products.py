@@ -6,11 +6,11 @@ import runpy
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import blank, product, run, same, small
-from test_gemm import check
 
 import tilecc
 import tilecc.language as T
+from harness import blank, product, run, same, small
+from test_gemm import check
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 
@@ -90,6 +90,21 @@ def test_operands_of_two_types(dtype, b_type, sum_type):
 )
 def test_products_of_several_instructions(m, n, k, a_in, threads):
     one_tile(m, n, k, "float16", "float32", a_in, threads=threads)
+
+
+@pytest.mark.parametrize(
+    "m, n, k, dtype, sum_type, a_in, threads",
+    [
+        (32, 64, 32, "float16", "float32", "shared", 128),
+        (100, 20, 24, "float16", "float32", "tmem", 130),
+        (128, 32, 24, "float16", "float32", "tmem", 128),
+        (128, 32, 32, "bfloat16", "float16", "tmem", 128),
+    ],
+)
+def test_a_plain_product_that_no_instruction_does_in_place_goes_through_registers(
+    m, n, k, dtype, sum_type, a_in, threads
+):
+    assert "goes through registers" in one_tile(m, n, k, dtype, sum_type, a_in, threads=threads).explain()
 
 
 def test_two_accumulators_share_their_columns_on_different_lanes():
