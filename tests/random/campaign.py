@@ -117,7 +117,7 @@ def main():
                 failures[verdict.kind].append(seed)
         for path, count in sorted(paths.items()):
             print(f"{count:7} {path}")
-        untaken = missed(paths) if len(seeds) >= LONG_RUN and "sm_90a" in settings.targets else []
+        untaken = missed(paths, settings.targets) if len(seeds) >= LONG_RUN else []
         for path in untaken:
             print(f"  never {path}")
         print(f"{len(seeds)} programs, {sum(map(len, failures.values()))} failures")

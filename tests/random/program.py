@@ -211,7 +211,7 @@ class Program:
         elements = math.prod(shape)
         require(elements * DTYPES[dtype][0] <= LARGEST_TILE)
         cost = {"shared": elements * DTYPES[dtype][0] + 1024, "fragment": elements // self.threads + 1}
-        self.spent[space] += cost.get(space, shape[-1] + 31 & -32)
+        self.spent[space] += cost.get(space, shape[-1] * (1 + (DTYPES[dtype][0] == 8)) + 31 & -32)
         require(self.spent["shared"] <= SHARED_BUDGET and self.spent["fragment"] <= FRAGMENT_BUDGET)
         require(self.spent["tmem"] <= TMEM_BUDGET)
         if space == "global":

@@ -20,7 +20,7 @@ from operands import (
     target,
     window,
 )
-from program import INPUT_BOUND, Part, bound_of, fits, require
+from program import DTYPES, INPUT_BOUND, Part, bound_of, fits, require
 
 # ---- Copies ----
 
@@ -309,6 +309,7 @@ def product_types(program, choices):
 def product(program, choices, c, types, clear):
     (m, n), k = c.shape, choices.pick(program.sizes)
     dtype, operand_limit, _ = types
+    require(c.tile.space != "tmem" or k * DTYPES[dtype][0] % 32 == 0)  # it has only the tensor cores' own shapes
     in_registers = choices.chance(25)
     transpose_a, transpose_b = not in_registers and choices.chance(20), choices.chance(50)
     a_spaces = ("fragment",) if in_registers else ("shared",)
@@ -327,9 +328,13 @@ def product(program, choices, c, types, clear):
     program.writes(c, bound)
 
 
+def has_tensor_memory(program):
+    return program.target == "sm_100a" and program.threads >= 128 and program.threads % 32 == 0
+
+
 def accumulator(program, choices, dtype):
     shape = (choices.pick(program.sizes), choices.pick(program.sizes))
-    if program.target == "sm_100a" and shape[0] <= 128 <= program.threads and choices.chance(60):
+    if has_tensor_memory(program) and shape[0] in (64, 128) and shape[1] % 16 == 0 and choices.chance(70):
         return Part.whole(program.add_tile("tmem", shape, dtype))
     part = existing_part(program, choices, shape, ("fragment",), dtype)
     return part or Part.whole(new_tile(program, choices, "fragment", shape, dtype))
@@ -340,6 +345,21 @@ def leave_tensor_memory(program, c):
         taken = Part.whole(program.add_tile("fragment", c.shape, c.tile.dtype))
         program.emit(f"T.copy({c}, {taken})")
         program.writes(taken, bound_of(c))
+
+
+def visit_tensor_memory(program, choices):
+    given = some_part(program, choices)
+    require(has_tensor_memory(program) and len(given.shape) == 2 and given.shape[0] <= 128)
+    require(given.tile.space == "fragment" or given.shape[0] == 128)
+    held = Part.whole(program.add_tile("tmem", given.shape, given.tile.dtype))
+    program.emit(f"T.copy({given}, {held})")
+    program.writes(held, bound_of(given))
+    part = part_of(
+        program, choices, held.tile, (held.shape[0], choices.pick([held.shape[1], (held.shape[1] + 1) // 2]))
+    )
+    taken = target(program, choices, part.shape, ANYWHERE, given.tile.dtype)
+    program.emit(f"T.copy({part}, {taken})")
+    program.writes(taken, bound_of(part))
 
 
 def gemm(program, choices):

@@ -76,7 +76,7 @@ def paths_in(plan):
         )
     for decision in plan["decisions"]:
         text = re.split(r": |, \d+ x ", re.sub(r"`[^`]*` ?", "", decision["text"]))[0]
-        paths.add(f"{decision['topic']}: " + re.sub(r"(?<![a-z\d])\d+|(?<=m64n)\d+", "N", text))
+        paths.add(f"{decision['topic']}: " + re.sub(r"(?<![a-z\d])\d+|(?<=m64n)\d+|(?<=m128n)\d+", "N", text))
     return paths
 
 
@@ -94,8 +94,17 @@ EXPECTED_PATHS = [
 ]
 
 
-def missed(paths):
-    return [expected for expected in EXPECTED_PATHS if not any(path.startswith(expected) for path in paths)]
+BLACKWELL_PATHS = [
+    "gemm: tcgen05.mma m64",
+    "gemm: tcgen05.mma m128",
+    "instruction: tcgen05.ld",
+    "instruction: tcgen05.st",
+]
+
+
+def missed(paths, targets):
+    wanted = EXPECTED_PATHS * ("sm_90a" in targets) + BLACKWELL_PATHS * ("sm_100a" in targets)
+    return [expected for expected in wanted if not any(path.startswith(expected) for path in paths)]
 
 
 def kind_of(stage, error):
