@@ -1,6 +1,6 @@
 """How compile time grows with a kernel's length. Ten times the length should take about ten times as long.
 
-    python benchmarks/scaling.py [KIND ...] [--length 100] [--arch sm_90a] [--keep FOLDER]
+    python benchmarks/scaling.py [KIND ...] [--length 100] [--arch sm_90a] [--in-loop]
 
 Each kind of kernel is written out at two lengths and built by the `tilecc` command. The times are the processor's, the
 least of several runs, less that of an empty kernel. It needs no GPU.
@@ -122,12 +122,22 @@ KINDS = {
         """,
         "",
     ),
+    "separate-stores": (
+        "t = T.get_thread_binding()",
+        """
+        if A[{i}, t % 64] > 0:
+            B[{i}, t % 64] = n
+        """,
+        "",
+    ),
 }
 
 
-def source(kind, length):
+def source(kind, length, in_loop=False):
     first, step, last = (textwrap.dedent(part).strip() for part in KINDS[kind])
     steps = (step.format(i=i, next=i + 1, row=i * 16 % 4096) for i in range(length))
+    if in_loop:
+        steps = ["for outer in T.serial(n):", *(textwrap.indent(step, "    ") for step in [*steps, "pass"])]
     body = "\n".join([first, *steps, last.format(last=length), "pass\n"])
     return HEADING + textwrap.indent(KERNEL + textwrap.indent(body, "    "), "    ")
 
@@ -148,6 +158,7 @@ def main():
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
     parser.add_argument("--length", type=int, default=100, help="steps in the shorter kernel")
     parser.add_argument("--arch", default="sm_90a")
+    parser.add_argument("--in-loop", action="store_true", help="put all the steps in one serial loop")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--keep", type=pathlib.Path, help="a folder for the .tile files")
     options = parser.parse_args()
@@ -161,7 +172,7 @@ def main():
 
         def measure(kind, length):
             path = folder / f"{kind}-{length}.tile"
-            path.write_text(source(kind, length))
+            path.write_text(source(kind, length, options.in_loop))
             return seconds_to_build(command, path, options.arch, options.runs)
 
         empty = measure("shared-buffers", 0)
