@@ -21,27 +21,39 @@ static Expr *new_node(Ir *ir, const Expr *shape, Expr *const *args) {
     return expr;
 }
 
-static Expr **find_slot(const Ir *ir, const Expr *shape, Expr *const *args) {
+// With its hash beside it, neither a search nor the table's growth reads a node that it does not want.
+typedef struct Interned {
+    Expr *expr;
+    uint32_t hash;
+} Interned;
+
+static uint32_t hash_of(const Expr *shape, Expr *const *args) {
     uint64_t hash = (uint64_t)shape->value.integer * 31 + (uint64_t)shape->op * 64 + shape->type;
     for (int i = 0; i < shape->count; i++) hash = hash * 1000003 + (uint64_t)args[i]->id;
     hash ^= hash >> 29;
-    for (size_t slot = (hash * 0x9E3779B97F4A7C15U) >> 32;; slot++) {
-        Expr **entry = &ir->interned[slot & (ir->interned_capacity - 1)];
-        const Expr *held = *entry;
+    return (uint32_t)(hash * 0x9E3779B97F4A7C15U >> 32);
+}
+
+// With no shape, finds an empty one.
+static Interned *find_slot(const Ir *ir, uint32_t hash, const Expr *shape, Expr *const *args) {
+    for (size_t slot = hash;; slot++) {
+        Interned *entry = &ir->interned[slot & (ir->interned_capacity - 1)];
+        const Expr *held = entry->expr;
         if (!held) return entry;
-        if (held->op == shape->op && held->type == shape->type && held->value.integer == shape->value.integer &&
+        if (shape && entry->hash == hash && held->op == shape->op && held->type == shape->type &&
+            held->value.integer == shape->value.integer &&
             (!shape->count || !memcmp(held->args, args, (size_t)shape->count * sizeof(Expr *))))
             return entry;
     }
 }
 
 static void grow_table(Ir *ir) {
-    Expr **old = ir->interned;
+    const Interned *old = ir->interned;
     size_t old_capacity = ir->interned_capacity, capacity = old_capacity ? 4 * old_capacity : 1024;
-    ir->interned = NEW_ARRAY(ir->context, Expr *, capacity);
+    ir->interned = NEW_ARRAY(ir->context, Interned, capacity);
     ir->interned_capacity = capacity;
     for (size_t slot = 0; slot < old_capacity; slot++)
-        if (old[slot]) *find_slot(ir, old[slot], old[slot]->args) = old[slot];
+        if (old[slot].expr) *find_slot(ir, old[slot].hash, NULL, NULL) = old[slot];
 }
 
 Expr *node_make(Ir *ir, const Expr *shape, Expr *const *args) {
@@ -49,13 +61,14 @@ Expr *node_make(Ir *ir, const Expr *shape, Expr *const *args) {
     for (int i = 0; i < shape->count; i++) is_unique |= (args[i]->uses & USES_MEMORY) != 0;
     if (is_unique) return new_node(ir, shape, args);
 
-    if (2 * ir->interned_count >= ir->interned_capacity) grow_table(ir);
-    Expr **slot = find_slot(ir, shape, args);
-    if (!*slot) {
-        *slot = new_node(ir, shape, args);
+    if (4 * ir->interned_count >= 3 * ir->interned_capacity) grow_table(ir);
+    uint32_t hash = hash_of(shape, args);
+    Interned *slot = find_slot(ir, hash, shape, args);
+    if (!slot->expr) {
+        *slot = (Interned){new_node(ir, shape, args), hash};
         ir->interned_count++;
     }
-    return *slot;
+    return slot->expr;
 }
 
 Expr *node_binary(Ir *ir, ExprOp op, DType type, Expr *a, Expr *b) {

@@ -21,7 +21,7 @@ typedef Vec(Expr *) Exprs;
 // The owner of expressions. Start one as `Ir ir = {.context = context}`.
 typedef struct Ir {
     Context *context;
-    Expr **interned;
+    struct Interned *interned;
     size_t interned_count, interned_capacity;
     int next_id;
 } Ir;

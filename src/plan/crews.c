@@ -42,7 +42,8 @@ static Crew narrow(Taint *taint, Crew crew, Expr *condition, bool wanted, bool t
 }
 
 typedef struct {
-    Taint in_block, in_role; // a role's own variables are the same in all its threads; made on first use
+    Planner *planner;
+    Taint in_block, in_role; // a role's own variables are the same in all its threads; both made on first use
 } Taints;
 
 // The threads that get somewhere: those of a crew for which a condition holds. It is NULL if that is not known.
@@ -52,10 +53,11 @@ typedef struct {
 } Route;
 
 static Taint *taint_for(Taints *taints, Crew crew) {
-    Planner *planner = taints->in_block.planner;
-    if (crew.count >= planner->kernel->threads || !planner->by_hand) return &taints->in_block;
-    if (!taints->in_role.planner) taints->in_role = taint_within_warps(planner);
-    return &taints->in_role;
+    Planner *planner = taints->planner;
+    bool is_role = crew.count < planner->kernel->threads && planner->by_hand;
+    Taint *taint = is_role ? &taints->in_role : &taints->in_block;
+    if (!taint->planner) *taint = is_role ? taint_within_warps(planner) : taint_kernel(planner, false, NULL);
+    return taint;
 }
 
 static bool holds_for_all_or_none(Taint *taint, Crew crew, Expr *condition) {
@@ -84,8 +86,8 @@ static void mark_block(Taints *taints, Block block, Route route) {
         Stmt *stmt = *each;
         stmt->crew = route.crew;
         if (!stmt->body.count && !stmt->otherwise.count) continue;
-        Taint *taint = taint_for(taints, route.crew);
         bool together = stmt_contains(stmt, needs_every_thread);
+        Taint *taint = stmt->kind == STMT_IF || !together ? taint_for(taints, route.crew) : NULL;
         Route inner = route;
         if (stmt->kind == STMT_IF) {
             inner = enter_arm(taint, route, stmt->value, true, together);
@@ -100,6 +102,6 @@ static void mark_block(Taints *taints, Block block, Route route) {
 }
 
 void mark_crews(Planner *planner) {
-    Taints taints = {.in_block = taint_kernel(planner, false, NULL)};
+    Taints taints = {.planner = planner};
     mark_block(&taints, planner->kernel->body, (Route){{0, planner->plan->threads, false}, NULL});
 }

@@ -65,9 +65,6 @@ bool block_contains(Block block, bool (*wanted)(const Stmt *));
 // Whether the statement overwrites every element without reading any.
 bool overwrites(Planner *planner, Stmt *stmt, Buffer *buffer);
 
-// Whether the buffer's contents before block.items[from] may be read, given whether those at the block's end may be.
-bool is_live(Planner *planner, Block block, int from, Buffer *buffer, bool live_at_end);
-
 bool is_tile_operation(const Stmt *stmt);
 bool is_jump(const Stmt *stmt);
 bool is_call(const Stmt *stmt, Callee callee);

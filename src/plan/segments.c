@@ -1,76 +1,23 @@
 // Finds each load's segment, and moves a segment's accesses into a ring of stages.
+#include "plan/liveness.h"
 #include "plan/schedule.h"
-
-typedef Vec(int) Places;
-
-// Where in one block each shared buffer is named, so that no load has to read through all the statements after it.
-typedef struct {
-    bool is_made;
-    Map places; // a buffer's root -> Places
-    Places jumps;
-} Index;
 
 typedef struct Path {
     const struct Path *outer;
     Block block;
     int index;
     Stmt *parent;
-    Index *named;
 } Path;
 
 static bool is_loop(const Stmt *stmt) {
     return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
 }
 
-static const Index *index_of(Planner *planner, const Path *path) {
-    Index *index = path->named;
-    for (int i = 0; !index->is_made && i < path->block.count; i++) {
-        if (stmt_contains(path->block.items[i], is_jump)) vec_push(planner->context, &index->jumps, i);
-        Uses uses = stmt_uses(planner, path->block.items[i]);
-        vec_each (use, uses) {
-            if (use->buffer->space != SPACE_SHARED) continue;
-            Buffer *root = buffer_root(use->buffer);
-            Places *places = map_get(&index->places, root);
-            if (!places) map_put(planner->context, &index->places, root, places = NEW(planner->context, Places));
-            vec_push(planner->context, places, i);
-        }
-    }
-    index->is_made = true;
-    return index;
-}
-
-static int first_place_from(const Places *places, int from, int otherwise) {
-    int low = 0, high = places ? places->count : 0;
-    while (low < high) {
-        int middle = (low + high) / 2;
-        if (places->items[middle] < from)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return places && low < places->count ? places->items[low] : otherwise;
-}
-
-// The first statement from there on that touches the buffer, or the block's length.
-static int next_user(Planner *planner, const Path *path, int from, Buffer *buffer) {
-    return first_place_from(map_get(&index_of(planner, path)->places, buffer), from, path->block.count);
-}
-
-static bool is_live_from(Planner *planner, const Path *path, int from, Buffer *buffer, bool live_at_end) {
-    for (int end = path->block.count;; from++) {
-        int jump = first_place_from(&index_of(planner, path)->jumps, from, end);
-        from = (int)min64(next_user(planner, path, from, buffer), jump);
-        if (from == end) return live_at_end;
-        if (overwrites(planner, path->block.items[from], buffer)) return false;
-        if (is_live(planner, (Block){path->block.items + from, 1, 1}, 0, buffer, false)) return true;
-    }
-}
-
-static bool is_live_at_end(Planner *planner, const Path *path, Buffer *buffer) {
+static bool is_live_at_end(Liveness *liveness, const Path *path, Buffer *buffer) {
     if (!path->outer) return false;
-    if (is_loop(path->parent) && is_live_from(planner, path, 0, buffer, false)) return true;
-    return is_live_from(planner, path->outer, path->outer->index + 1, buffer,
-                        is_live_at_end(planner, path->outer, buffer));
+    if (is_loop(path->parent) && is_live(liveness, path->block, 0, buffer, false)) return true;
+    return is_live(liveness, path->outer->block, path->outer->index + 1, buffer,
+                   is_live_at_end(liveness, path->outer, buffer));
 }
 
 // Whether the statement is done with the buffer when it ends, and names it in a way that can be rewritten.
@@ -89,20 +36,21 @@ static bool is_plain_user(Planner *planner, Stmt *stmt, Buffer *buffer) {
     return true;
 }
 
-static bool find_segment(Planner *planner, const Path *path, Load *load) {
+static bool find_segment(Liveness *liveness, const Path *path, Load *load) {
+    Planner *planner = liveness->planner;
     const Copy *copy = &load->stmt->copy;
     Buffer *buffer = copy->target.buffer;
     if (buffer->base || buffer_governor(buffer) != buffer || buffer->rank == MAX_RANK ||
         !overwrites(planner, load->stmt, buffer))
         return false;
-    int end = next_user(planner, path, path->index + 1, buffer);
+    int end = next_user(liveness, path->block, path->index + 1, buffer);
     for (; end < path->block.count && !overwrites(planner, path->block.items[end], buffer);
-         end = next_user(planner, path, end + 1, buffer)) {
+         end = next_user(liveness, path->block, end + 1, buffer)) {
         if (!is_plain_user(planner, path->block.items[end], buffer)) return false;
         if (!load->first_use) load->first_use = end;
         load->last_use = end;
     }
-    return load->first_use && (end < path->block.count || !is_live_at_end(planner, path, buffer));
+    return load->first_use && (end < path->block.count || !is_live_at_end(liveness, path, buffer));
 }
 
 static void describe_surroundings(Planner *planner, const Path *path, Load *load) {
@@ -116,12 +64,13 @@ static void describe_surroundings(Planner *planner, const Path *path, Load *load
     }
 }
 
-static void find_in(Planner *planner, Path path, Loads *loads) {
+static void find_in(Liveness *liveness, Path path, Loads *loads) {
+    Planner *planner = liveness->planner;
     for (; path.index < path.block.count; path.index++) {
         Stmt *stmt = path.block.items[path.index];
         if (!is_tile_operation(stmt)) {
-            find_in(planner, (Path){&path, stmt->body, 0, stmt, &(Index){0}}, loads);
-            find_in(planner, (Path){&path, stmt->otherwise, 0, stmt, &(Index){0}}, loads);
+            find_in(liveness, (Path){&path, stmt->body, 0, stmt}, loads);
+            find_in(liveness, (Path){&path, stmt->otherwise, 0, stmt}, loads);
         }
         const Copy *copy = &stmt->copy;
         if (stmt->kind != STMT_COPY || copy->source.buffer->space != SPACE_GLOBAL || copy->plan->kind == MOVE_LOOP ||
@@ -129,7 +78,7 @@ static void find_in(Planner *planner, Path path, Loads *loads) {
             !(copy->mode == COPY_PLAIN || (copy->cluster_mask && !copy->barrier)))
             continue;
         Load load = {stmt, path.index, .parent = path.parent};
-        if (!find_segment(planner, &path, &load)) continue;
+        if (!find_segment(liveness, &path, &load)) continue;
         describe_surroundings(planner, &path, &load);
         vec_push(planner->context, loads, duplicate(planner->context, &load, sizeof load));
     }
@@ -137,7 +86,7 @@ static void find_in(Planner *planner, Path path, Loads *loads) {
 
 Loads find_loads(Planner *planner) {
     Loads loads = {0};
-    find_in(planner, (Path){.block = planner->kernel->body, .named = &(Index){0}}, &loads);
+    find_in(&(Liveness){.planner = planner}, (Path){.block = planner->kernel->body}, &loads);
     return loads;
 }
 

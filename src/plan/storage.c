@@ -2,6 +2,7 @@
 //
 // Reuse within one loop costs a barrier on every trip, so a buffer used in a loop first counts as alive through all of
 // it, and only a kernel that does not fit that way is packed tighter.
+#include "plan/liveness.h"
 #include "plan/tmem.h"
 
 #include <stdlib.h>
@@ -46,6 +47,7 @@ typedef struct {
     Block in_flight;  // the loads that no wait has followed yet
     const Stmt *lull; // a barrier after all the kernel's waits, which is still to come; or NULL
     Buffers until_lull;
+    Liveness liveness;
 } Timeline;
 
 static void touch(Timeline *timeline, Buffer *buffer, int first, int last) {
@@ -145,8 +147,8 @@ static void time_block(Timeline *timeline, Block block) {
             if (stmt->kind == STMT_COPY) whole.stmt = stmt;
             if (is_unbounded(planner, &whole))
                 touch_unbounded(timeline, &whole);
-            else if (!is_loop || !planner->tight || plan->is_ring ||
-                     is_live(planner, stmt->body, 0, use->buffer, false) || plan->first_use < start)
+            else if (!is_loop || !planner->tight || plan->is_ring || plan->first_use < start ||
+                     is_live(&timeline->liveness, stmt->body, 0, use->buffer, false))
                 touch(timeline, use->buffer, start, timeline->clock);
         }
     }
@@ -184,7 +186,7 @@ static void pack(Planner *planner, const Stmt *lull) {
     vec_each (buffer, plan->shared) (*buffer)->plan->slot = (*buffer)->plan->last_use = 0;
     plan->shared.count = plan->statement_lines.count = 0;
     plan->shared_bytes = 0;
-    time_block(&(Timeline){.planner = planner, .lull = lull}, planner->kernel->body);
+    time_block(&(Timeline){.planner = planner, .lull = lull, .liveness = {.planner = planner}}, planner->kernel->body);
     if (!plan->shared.count) return;
     vec_each (buffer, plan->shared) {
         if (!buffer_governor(*buffer)->layout)

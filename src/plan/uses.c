@@ -166,18 +166,6 @@ bool overwrites(Planner *planner, Stmt *stmt, Buffer *buffer) {
     return whole && !any_touches(stmt_uses(planner, stmt), buffer, true);
 }
 
-bool is_live(Planner *planner, Block block, int from, Buffer *buffer, bool live_at_end) {
-    for (int i = from; i < block.count; i++) {
-        Stmt *stmt = block.items[i];
-        if (overwrites(planner, stmt, buffer)) return false;
-        if (stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE) return true;
-        if (any_touches(own_uses(planner, stmt), buffer, true) || is_live(planner, stmt->body, 0, buffer, false) ||
-            is_live(planner, stmt->otherwise, 0, buffer, false))
-            return true;
-    }
-    return live_at_end;
-}
-
 bool is_tile_operation(const Stmt *stmt) {
     return stmt->kind >= STMT_PARALLEL && stmt->kind <= STMT_SCAN;
 }
