@@ -121,7 +121,29 @@ static void refuse_lane_slice(Region *region, bool written, void *data) {
             buffer->name, TMEM_MULTICASTS[buffer->duplication].name);
 }
 
+static bool lies_in_runs(const Layout *layout, int64_t run) {
+    bool has_run = false;
+    for (const Digit *digit = layout->digits; digit < layout->digits + layout->count; digit++) {
+        bool is_lowest = digit->dim == layout->rank - 1 && digit->place == 1;
+        has_run |= is_lowest && digit->axis == AXIS_COLUMN && digit->stride == 1 && digit->extent % run == 0;
+        if (!is_lowest && digit->axis == AXIS_COLUMN && digit->stride % run) return false;
+    }
+    return has_run && layout->origin[AXIS_COLUMN] % run == 0;
+}
+
+static void refuse_scattered_elements(Region *region, bool written, void *data) {
+    (void)written;
+    const Product *where = data;
+    const Buffer *view = region->buffer, *governor = buffer_governor(region->buffer);
+    int run = dtype_bits(view->type) / dtype_bits(governor->type);
+    if (view->space == SPACE_TMEM && run > 1 && !lies_in_runs(governor->layout, run))
+        fail(where->planner->context, where->stmt->at,
+             "`%s` cannot be seen as %s: its layout does not put each %d of its elements side by side", governor->name,
+             dtype_name(view->type), run);
+}
+
 static void check_slices(Stmt *stmt, void *planner) {
+    stmt_each_region(stmt, refuse_scattered_elements, &(Product){planner, .stmt = stmt});
     stmt_each_region(stmt, refuse_lane_slice, &(Product){planner, .stmt = stmt});
 }
 

@@ -300,6 +300,7 @@ def test_a_block_that_returns_early_releases_its_columns():
         ("64 rows", "warpx2_02_13 or warpx2_01_23"),
         ("annotated", "duplicated as warpx4"),
         ("pointer", "held"),
+        ("wide view", "side by side"),
     ],
 )
 def test_refusals(case, says):
@@ -315,6 +316,9 @@ def test_refusals(case, says):
                     T.annotate_layout({held: T.Layout((32, 8), lambda i, j: [i + 32, j])})
                 if case == "some return" and T.get_thread_binding() >= 128 - 32:
                     T.thread_return()
+                if case == "wide view":
+                    T.annotate_layout({held: T.Layout((128, 8), lambda i, j: [i, 2 * j])})
+                    T.fill(T.view(held, (128, 4), T.int64), 0)
                 if case == "pointer":
                     T.call_extern("int32", "f", T.address_of(held[0, 0]))
                 T.copy(A, s)
