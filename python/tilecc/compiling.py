@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import re
@@ -93,8 +92,8 @@ def _frozen(value: Any) -> Any:
         return frozenset(value)
     if isinstance(value, float):
         return float, value.hex()
-    if type(value).__hash__ is None and dataclasses.is_dataclass(value):
-        return type(value), *(_frozen(getattr(value, field.name)) for field in dataclasses.fields(value))
+    if type(value).__hash__ is None and hasattr(value, "__dataclass_fields__"):
+        return type(value), *(_frozen(getattr(value, name)) for name in value.__dataclass_fields__)
     if type(value).__hash__ is None:
         raise TypeError(
             f"a compile-time argument must be hashable, and a {type(value).__name__} is not; "

@@ -9,7 +9,7 @@ static const char *native_form(Lowering *lowering, Combine combine, DType type) 
     int bits = dtype_bits(type);
     bool is_bitwise = combine == COMBINE_NONE || combine >= COMBINE_AND;
     if (bits >= 32 && (is_bitwise || dtype_is_integer(type))) {
-        char kind = is_bitwise ? 'b' : dtype_is_signed(type) && !(combine == COMBINE_SUM && bits == 64) ? 's' : 'u';
+        char kind = is_bitwise ? 'b' : dtype_is_signed(type) && combine != COMBINE_SUM ? 's' : 'u';
         return format_string(lowering->context, "%s.%c%d", OPERATIONS[combine], kind, bits);
     }
     if (combine != COMBINE_SUM || !dtype_is_float(type) || bits < 16) return NULL;
@@ -66,8 +66,8 @@ static Expr *update_element(Lowering *lowering, const Stmt *stmt, Buffer *buffer
     Expr *old = new_result(lowering, "old", buffer->type);
     Instruction *update =
         needs_answer
-            ? emit(lowering, "atom%s.%s %w, %m, %r", qualifiers(lowering, call, buffer), form, old, address, value)
-            : emit(lowering, "red%s.%s %m, %r", qualifiers(lowering, call, buffer), form, address, value);
+            ? emit(lowering, "atom%s.%s %w, %m, %v", qualifiers(lowering, call, buffer), form, old, address, value)
+            : emit(lowering, "red%s.%s %m, %v", qualifiers(lowering, call, buffer), form, address, value);
     update->buffer = slot_of(buffer);
     return old;
 }

@@ -31,15 +31,33 @@ static void lower_mma_sync(Lowering *lowering, const Gemm *gemm) {
         }
 }
 
-Expr *matrix_descriptor(Lowering *lowering, Buffer *buffer, Expr *const *indices, const MatrixView *view,
-                        uint32_t high_bits) {
+// `base` is the address of shared memory in a descriptor's units.
+static Expr *descriptor_from(Lowering *lowering, Expr *base, Buffer *buffer, Expr *const *indices,
+                             const MatrixView *view, uint32_t high_bits) {
     Ir *ir = lowering->ir;
     uint32_t mode = view->swizzle == 16 ? 0 : (uint32_t)(8 - floor_log2(view->swizzle));
     Expr *bytes = ix_plus(ir, byte_offset(lowering, buffer, unswizzled_offset(ir, buffer, indices)),
                           buffer_root(buffer)->plan->offset);
-    Expr *start = ix_add(ir, ix_digit(ir, lowering->shared, 16, 1 << 14), ix_div(ir, bytes, 16));
+    Expr *start = ix_add(ir, base, ix_div(ir, bytes, 16));
     Expr *low = ix_plus(ir, start, view->leading_bytes / 16 << 16);
     return expr_pack(ir, low, expr_const(ir, TYPE_I32, (uint32_t)(view->step_bytes / 16) | mode << 30 | high_bits));
+}
+
+static Expr *shared_base(Lowering *lowering) {
+    return ix_digit(lowering->ir, lowering->shared, 16, 1 << 14);
+}
+
+Expr *matrix_descriptor(Lowering *lowering, Buffer *buffer, Expr *const *indices, const MatrixView *view,
+                        uint32_t high_bits) {
+    return descriptor_from(lowering, shared_base(lowering), buffer, indices, view, high_bits);
+}
+
+// ptxas keeps descriptors that never change alive from one product to the next, and spills to do so. Starting from a
+// value that it cannot see through makes it work them out afresh, in uniform registers.
+static Expr *fresh_base(Lowering *lowering) {
+    Expr *base = var_like(lowering->ir, "base", shared_base(lowering))->expr;
+    emit(lowering, "shfl.sync.idx.b32 %w, %r, 0, 31, -1", base, shared_base(lowering));
+    return base;
 }
 
 typedef struct {
@@ -55,12 +73,12 @@ static SharedOperand shared_operand(Lowering *lowering, const Region *region, bo
     return (SharedOperand){lower_region(lowering, region), last - k_is_last, last - !k_is_last, group, view};
 }
 
-static Expr *tile_descriptor(Lowering *lowering, const SharedOperand *operand, int outer, int k) {
+static Expr *tile_descriptor(Lowering *lowering, Expr *base, const SharedOperand *operand, int outer, int k) {
     Ir *ir = lowering->ir;
     Region tile = operand->region;
     tile.origin[operand->outer_dim] = ix_add(ir, tile.origin[operand->outer_dim], ix_plus(ir, operand->group, outer));
     tile.origin[operand->k_dim] = ix_plus(ir, tile.origin[operand->k_dim], k);
-    return matrix_descriptor(lowering, tile.buffer, tile.origin, operand->view, 0);
+    return descriptor_from(lowering, base, tile.buffer, tile.origin, operand->view, 0);
 }
 
 // What follows the predicate: the signs, which integers lack, and the transpositions, which only 16-bit types have.
@@ -92,15 +110,17 @@ static void lower_wgmma(Lowering *lowering, const Gemm *gemm, int first_thread) 
     Expr *keeps = emit_let(lowering, "keeps", ix_not(ir, lower_scalar(lowering, gemm->clear)));
     int steps = (int)b.region.extent[b.k_dim]->max / plan->k, words = plan->n * dtype_bits(c->type) / 64;
 
+    Expr *base = buffer_root(gemm->b.buffer)->plan->is_ring && gemm->b.buffer->shape[0]->max > 1 ? shared_base(lowering)
+                                                                                                 : fresh_base(lowering);
     emit(lowering, "wgmma.fence.sync.aligned");
     for (int step = 0; step < steps; step++)
         for (int tile = 0; tile < plan->tiles_m * plan->tiles_n; tile++) {
             int row = tile / plan->tiles_n;
             Expr **sums = words_of(lowering, c, tile * words, words, true), *adds = step ? expr_bool(ir, true) : keeps;
-            Expr *right = tile_descriptor(lowering, &b, tile % plan->tiles_n * plan->n, step * plan->k);
+            Expr *right = tile_descriptor(lowering, base, &b, tile % plan->tiles_n * plan->n, step * plan->k);
             if (a.region.buffer->space == SPACE_SHARED)
                 emit(lowering, "%s %U, %r, %r, %v%s", name, words, sums,
-                     tile_descriptor(lowering, &a, row * plan->m, step * plan->k), right, adds, options);
+                     tile_descriptor(lowering, base, &a, row * plan->m, step * plan->k), right, adds, options);
             else
                 emit(lowering, "%s %U, %R, %r, %v%s", name, words, sums, 4,
                      words_of(lowering, a.region.buffer, 4 * (row * steps + step), 4, false), right, adds, options);

@@ -2,7 +2,7 @@
 // reason.
 #include "plan/lanes.h"
 
-enum { SMALLEST_TMA_BYTES = 1024, SMALLEST_PART_BYTES = 512, MOST_ISSUES = 1024 };
+enum { SMALLEST_TMA_BYTES = 8192, SMALLEST_PART_BYTES = 512, MOST_ISSUES = 1024 };
 
 static void pass_over(Planner *planner, CopyPlan *plan, const char *path, const char *reason) {
     vec_push(planner->context, &plan->passed_over, (PassedOver){path, reason});
@@ -41,8 +41,10 @@ static const char *why_not_worth_it(Planner *planner, const Copy *copy, const Co
     if (issues > MOST_ISSUES || (!is_asked_for && issues > 1 && plan->bytes / issues < SMALLEST_PART_BYTES))
         return format_string(planner->context, "it would take %lld instructions of %lld bytes", (long long)issues,
                              (long long)(plan->bytes / issues));
-    bool is_in_pipeline = plan->in_pipeline && plan->bytes >= 128;
-    if (!is_asked_for && !is_in_pipeline && plan->bytes < SMALLEST_TMA_BYTES)
+    // Alone, a small copy is over before the tensor map has been fetched.
+    bool has_more_to_gain = plan->in_pipeline || copy->combine || copy->im2col.kernel ||
+                            buffer_plan(planner->ir, copy->target.buffer)->async_access;
+    if (!is_asked_for && plan->bytes < (has_more_to_gain ? 128 : SMALLEST_TMA_BYTES))
         return format_string(planner->context, "%lld bytes are too few to gain from it", (long long)plan->bytes);
     return NULL;
 }

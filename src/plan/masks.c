@@ -6,6 +6,8 @@
 #include "ir/linear.h"
 #include "plan/planner.h"
 
+#include <string.h>
+
 // The least or greatest value over the loop's iterations; NULL if it is not linear in them.
 static Expr *extreme(Ir *ir, const Parallel *loop, Expr *value, bool greatest) {
     Linear sum;
@@ -98,7 +100,40 @@ static Expr *skip_condition(Planner *planner, Block block, int index) {
                : never;
 }
 
+static bool clears(Planner *planner, Stmt *stmt, Buffer *buffer) {
+    const Stmt *store = only_store(stmt);
+    return store && is_zero(store->value) && overwrites(planner, stmt, buffer);
+}
+
+static int next_toucher(Planner *planner, Block block, int from, int step, Buffer *buffer) {
+    while (from >= 0 && from < block.count && !stmt_touches(planner, block.items[from], buffer)) from += step;
+    return from;
+}
+
+// `clear; loop { product; ...; clear }` becomes `loop { clear; product; ... }; clear`, whose first clear then folds.
+static void turn_clears(Planner *planner, Block block, int index) {
+    Stmt *clear = block.items[index], *store = only_store(clear);
+    Buffer *buffer = store ? store->store.target->buffer : NULL;
+    if (!buffer || buffer->space != SPACE_FRAGMENT || !clears(planner, clear, buffer)) return;
+    int at = next_toucher(planner, block, index + 1, 1, buffer);
+    if (at == block.count || block.items[at]->kind != STMT_FOR ||
+        block_contains((Block){block.items + index, at - index + 1, 0}, is_jump))
+        return;
+    Block body = block.items[at]->body;
+    int first = next_toucher(planner, body, 0, 1, buffer),
+        last = next_toucher(planner, body, body.count - 1, -1, buffer);
+    if (first >= last || !accumulates_into(planner, body.items[first], buffer) ||
+        !clears(planner, body.items[last], buffer))
+        return;
+    Stmt *inner = body.items[last];
+    memmove(body.items + first + 1, body.items + first, (size_t)(last - first) * sizeof(Stmt *));
+    body.items[first] = inner;
+    memmove(block.items + index, block.items + index + 1, (size_t)(at - index) * sizeof(Stmt *));
+    block.items[at] = clear;
+}
+
 static void trim_block(Planner *planner, Block *block) {
+    for (int i = block->count - 1; i >= 0; i--) turn_clears(planner, *block, i);
     Block out = {0};
     for (int i = 0; i < block->count; i++) {
         Stmt *stmt = block->items[i];

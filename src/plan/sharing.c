@@ -7,6 +7,8 @@
 
 enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_PERSISTENT_BLOCKS = 128, PANEL = 16, STREAM_BYTES = 48 << 20 };
 
+enum { PRODUCT_BITS_PER_CYCLE = 2048 * 16, L2_BYTES_PER_CYCLE = 56 }; // for one multiprocessor of Hopper
+
 typedef struct {
     bool runs_alike; // every load is issued as often in each block along the axis
     Loads in_common; // pipelined loads that do not depend on it
@@ -102,6 +104,27 @@ static bool all_pipelined(Loads loads) {
     return true;
 }
 
+static void add_cycles(Stmt *stmt, void *cycles) {
+    if (stmt->kind != STMT_GEMM) return;
+    const Gemm *gemm = &stmt->gemm;
+    int64_t k = gemm->a.extent[gemm->a.buffer->rank - 1 - gemm->transpose_a]->max;
+    *(int64_t *)cycles += region_elements(&gemm->c) * k * dtype_bits(gemm->a.buffer->type) / PRODUCT_BITS_PER_CYCLE;
+}
+
+// Whether L2 would have trouble feeding the products. If not, tying two blocks together costs more than it saves.
+static bool is_starved(Planner *planner, Loads loads) {
+    int64_t bytes = 0, cycles = 0;
+    Map counted = {0};
+    vec_each (load, loads) {
+        Stmt *pipeline = (*load)->pipeline;
+        if (!pipeline) continue;
+        bytes += (*load)->stmt->copy.plan->bytes;
+        if (!map_get(&counted, pipeline)) block_visit(pipeline->body, add_cycles, &cycles);
+        map_put(planner->context, &counted, pipeline, pipeline);
+    }
+    return bytes > L2_BYTES_PER_CYCLE * cycles;
+}
+
 void plan_sharing(Planner *planner, Loads loads, GridPlan *grid) {
     const Kernel *kernel = planner->kernel;
     bool fills_multiprocessor =
@@ -120,8 +143,8 @@ void plan_sharing(Planner *planner, Loads loads, GridPlan *grid) {
         if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
         mark_streams(planner, loads, along);
     }
-    bool may_pair =
-        planner->target->has_multicast && !planner->options->disable_multicast && blocks >= FEWEST_PAIRED_BLOCKS;
+    bool may_pair = is_starved(planner, loads) && planner->target->has_multicast &&
+                    !planner->options->disable_multicast && blocks >= FEWEST_PAIRED_BLOCKS;
     for (int axis = 0; may_pair && axis < 2; axis++)
         if (along[axis].runs_alike && kernel->grid[axis]->divisor % 2 == 0 && along[!axis].bytes &&
             along[axis].bytes > (grid->paired_axis < 0 ? 0 : along[grid->paired_axis].bytes))

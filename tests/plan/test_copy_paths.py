@@ -170,7 +170,7 @@ def test_four_bit_data_comes_in(dtype, held_as, target, corner, instruction):
     def main(A: T.Tensor((40, 384), dtype), Seen: T.Tensor((32, 128), T.float32)):
         with T.Kernel(1, threads=128):
             s = T.alloc_shared((32, 128), held_as)
-            T.copy(A[16, corner], s)
+            T.copy(A[16, corner], s, prefer_instruction="tma")
             for i, j in T.Parallel(32, 128):
                 Seen[i, j] = s[i, j]
 

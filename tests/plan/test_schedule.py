@@ -153,3 +153,27 @@ def test_buffers_whose_lifetimes_do_not_meet_share_memory():
     a, b = distinct(3, 16384), blank(3, 16384)
     assert run(main, a, b).plan["shared_bytes"] < 65536 + 64
     same(b, a[:, ::-1])
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_clear_at_the_end_of_each_trip_folds_into_the_next_product(trips):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), T.float16), Out: T.Tensor((2, 64, 64), T.float32), count: T.int32):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 64), T.float16)
+            part = T.alloc_fragment((64, 64), T.float32)
+            total = T.alloc_fragment((64, 64), T.float32)
+            T.copy(A, a)
+            T.clear(part)
+            T.clear(total)
+            for k in T.serial(count):
+                T.gemm(a, a, part)
+                for i, j in T.Parallel(64, 64):
+                    total[i, j] += part[i, j] * k
+                T.clear(part)
+            T.copy(total, Out[0, :, :])
+            T.copy(part, Out[1, :, :])
+
+    a, out = small(64, 64, dtype="float16"), blank(2, 64, 64)
+    tilecc.compile(main, target="sm_90a")(a, out, trips)
+    same(out, [product(a, a) * sum(range(trips)), np.zeros((64, 64))])

@@ -151,7 +151,12 @@ def test_tensor_maps_are_encoded_only_when_they_change():
 
 @pytest.mark.parametrize(
     "columns, rows, launched",
-    [(128, 800, "blocks=5 cluster=1"), (128, 200, "blocks=2 cluster=1"), (256, 700, "blocks=4 cluster=2")],
+    [
+        (128, 1100, "blocks=5 cluster=1"),
+        (128, 800, "blocks=4 cluster=1"),
+        (128, 200, "blocks=2 cluster=1"),
+        (256, 700, "blocks=4 cluster=2"),
+    ],
 )
 def test_a_persistent_kernel_gets_the_whole_clusters_that_are_resident(columns, rows, launched):
     kernel = tilecc.compile(gemm(N=columns, K=512, stages=4), out_idx=2)
