@@ -6,15 +6,21 @@
 #include "plan/hazards.h"
 #include "plan/tmem.h"
 
+// Every statement is checked against all that are pending, so a barrier follows this many even if none conflicts.
+enum { MOST_PENDING = 256 };
+
 typedef Vec(Access *) Accesses;
 typedef Vec(Pending) State;
 
 typedef struct {
     Planner *planner;
     Var *canonical[MAX_RANK];
-    Map accesses;         // statement -> Accesses
-    Map summaries;        // loop -> what is pending after it, from itself alone
-    Uses cp_async, wgmma; // what the waits for each may end
+    Map accesses;                  // statement -> Accesses
+    Map summaries;                 // loop -> what is pending after it, from itself alone
+    Uses cp_async, wgmma;          // what every wait for each may end: the user's own
+    Map scheduled;                 // a wait for cp.async -> the Uses of the scheduler's loads that it may end
+    Uses *last_waits, *next_waits; // those of the waits on either side of the statement being collected
+    bool takes_turns;              // or roles, so that a barrier which is not needed might hang
     int role;
     State jumped; // pending at the breaks and continues of the loop being walked
 } Inserter;
@@ -50,6 +56,11 @@ static void add_barrier_access(Inserter *inserter, Stmt *stmt, Accesses *accesse
     if (stmt->value) add_phase_access(inserter, stmt, committed, false, accesses);
 }
 
+static Uses both(Planner *planner, Uses first, Uses second) {
+    vec_each (use, second) vec_push(planner->context, &first, *use);
+    return first;
+}
+
 static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
     Planner *planner = inserter->planner;
     Accesses *accesses = map_get(&inserter->accesses, stmt);
@@ -59,6 +70,7 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
     Uses uses = ends                      ? (ends_loads ? inserter->cp_async : inserter->wgmma)
                 : is_tile_operation(stmt) ? stmt_uses(planner, stmt)
                                           : own_uses(planner, stmt);
+    if (ends_loads) uses = both(planner, *(Uses *)map_get(&inserter->scheduled, stmt), uses);
     vec_each (use, uses) {
         bool is_arranged = stmt->kind == STMT_COPY && use->writes && (stmt->copy.plan->ordered || stmt->copy.peer);
         if (!is_tracked(planner, use->buffer) || is_arranged) continue;
@@ -72,16 +84,27 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
     return *accesses;
 }
 
+static bool is_same(Pending a, Pending b) {
+    return a.access == b.access && a.age == b.age && a.met.first == b.met.first && a.met.count == b.met.count;
+}
+
 static void add_pending(Inserter *inserter, State *state, Pending pending) {
     vec_each (held, *state)
-        if (held->access == pending.access && held->age == pending.age && held->met.first == pending.met.first &&
-            held->met.count == pending.met.count)
-            return;
+        if (is_same(*held, pending)) return;
     vec_push(inserter->planner->context, state, pending);
 }
 
 static void join(Inserter *inserter, State *state, State more) {
-    vec_each (pending, more) add_pending(inserter, state, *pending);
+    for (int i = 0; more.count && i < state->count; i++) state->items[i].access->place = i;
+    vec_each (pending, more) {
+        int place = pending->access->place;
+        if (place >= state->count || state->items[place].access != pending->access) {
+            pending->access->place = state->count;
+            vec_push(inserter->planner->context, state, *pending);
+        } else if (!is_same(state->items[place], *pending)) {
+            add_pending(inserter, state, *pending);
+        }
+    }
 }
 
 static State copy_of(Inserter *inserter, State state) {
@@ -213,7 +236,7 @@ static void walk_arm(Inserter *inserter, Block *arm, State incoming, State *resu
         Crew made_by = pending->access->crew;
         bool is_inside =
             arm->count && can_meet(crew, inserter->planner) && crew_covers(crew, made_by.first, made_by.count);
-        add_pending(inserter, is_inside ? &own : beyond, *pending);
+        vec_push(inserter->planner->context, is_inside ? &own : beyond, *pending);
     }
     int outer = inserter->role;
     inserter->role = role_within(inserter, *arm);
@@ -233,11 +256,21 @@ static void walk_branch(Inserter *inserter, Stmt *stmt, Block *out, State *state
     join(inserter, state, inner);
 }
 
+static unsigned needs_to_shorten(const Inserter *inserter, const Stmt *stmt, State state) {
+    if (state.count <= MOST_PENDING || inserter->takes_turns || stmt->crew.divergent ||
+        stmt->crew.count != inserter->planner->kernel->threads)
+        return 0;
+    int stores = 0;
+    vec_each (pending, state) stores += pending->access->kind == ACCESS_STORING;
+    return NEED_BARRIER | (stores > MOST_PENDING / 2 ? NEED_STORE_DONE : 0);
+}
+
 static void walk(Inserter *inserter, Block *block, State *state) {
     Block out = {0};
     vec_each (each, *block) {
         Stmt *stmt = *each;
-        satisfy(inserter, needs_of(inserter, stmt, *state), stmt, &out, state);
+        satisfy(inserter, needs_of(inserter, stmt, *state) | needs_to_shorten(inserter, stmt, *state), stmt, &out,
+                state);
         pass(inserter, stmt, state);
         Accesses own = accesses_of(inserter, stmt);
         vec_each (access, own)
@@ -257,15 +290,29 @@ static void walk(Inserter *inserter, Block *block, State *state) {
     *block = out;
 }
 
+// The scheduler waits for a cp.async at the next wait, or in a pipelined loop at the one before, on a later trip.
 static void collect_asynchronous(Stmt *stmt, void *data) {
     Inserter *inserter = data;
     Planner *planner = inserter->planner;
+    inserter->takes_turns |= is_call(stmt, CALL_NAMED_ARRIVE);
+    if (is_call(stmt, CALL_ASYNC_WAIT)) {
+        map_put(planner->context, &inserter->scheduled, stmt, inserter->last_waits = inserter->next_waits);
+        inserter->next_waits = NEW(planner->context, Uses);
+    }
     bool is_cp_async = stmt->kind == STMT_CALL || (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC);
     if (!is_cp_async && !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_WGMMA)) return;
     Uses uses = stmt_uses(planner, stmt);
-    vec_each (use, uses)
-        if (use->buffer->space == SPACE_SHARED && (stmt->kind != STMT_CALL || use->escapes))
-            vec_push(planner->context, is_cp_async ? &inserter->cp_async : &inserter->wgmma, *use);
+    vec_each (use, uses) {
+        if (use->buffer->space != SPACE_SHARED || (stmt->kind == STMT_CALL && !use->escapes)) continue;
+        bool is_scheduled = stmt->kind == STMT_COPY && stmt->copy.plan->scheduled;
+        if (is_scheduled && stmt->copy.plan->ordered && inserter->last_waits)
+            vec_push(planner->context, inserter->last_waits, *use);
+        vec_push(planner->context,
+                 is_scheduled  ? inserter->next_waits
+                 : is_cp_async ? &inserter->cp_async
+                               : &inserter->wgmma,
+                 *use);
+    }
 }
 
 static bool starts_store(const Stmt *stmt) {
@@ -279,7 +326,8 @@ static void wait_before_return(Planner *planner, Stmt *stmt, Block *out) {
 }
 
 void plan_barriers(Planner *planner) {
-    Inserter inserter = {.planner = planner, .role = -1};
+    Inserter inserter = {
+        .planner = planner, .next_waits = NEW(planner->context, Uses), .takes_turns = planner->by_hand, .role = -1};
     for (int dim = 0; dim < MAX_RANK; dim++) inserter.canonical[dim] = var_new(planner->ir, "i", VAR_BOUND, TYPE_I32);
     Block *body = planner->specialized ? &vec_last(planner->kernel->body)->body : &planner->kernel->body;
     block_visit(*body, collect_asynchronous, &inserter);

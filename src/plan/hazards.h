@@ -18,11 +18,12 @@ typedef struct {
     Crew crew;
     int role;                  // the first thread of the user's role that it is in, or -1
     Expr *signature[MAX_RANK]; // equal in two accesses that give each element to the same thread; else NULL
+    int place;                 // scratch: where a list of pending accesses has it
 } Access;
 
 // An access that no barrier has followed yet.
 typedef struct {
-    const Access *access;
+    Access *access;
     enum { SAME_TRIP, OTHER_ELEMENTS, ANY_ELEMENTS } age; // what its indices mean after a loop has gone round
     Crew met;                                             // the threads, if only some, that have met at a barrier since
 } Pending;

@@ -7,6 +7,7 @@ typedef struct Path {
     Block block;
     int index;
     Stmt *parent;
+    bool has_jumps; // the parent is a loop, and may leave a trip early
 } Path;
 
 static bool is_loop(const Stmt *stmt) {
@@ -56,8 +57,7 @@ static bool find_segment(Liveness *liveness, const Path *path, Load *load) {
 static void describe_surroundings(Planner *planner, const Path *path, Load *load) {
     for (; path->outer; path = path->outer) {
         Stmt *parent = path->parent;
-        bool has_jumps = is_loop(parent) && (parent->kind == STMT_FOREVER || stmt_contains(parent, is_jump));
-        vec_push(planner->context, &load->controls, has_jumps ? NULL : parent->value);
+        vec_push(planner->context, &load->controls, path->has_jumps ? NULL : parent->value);
         if (is_loop(parent) && !load->repeats && parent->kind == STMT_FOR && stages_of(planner, parent))
             load->pipeline = parent;
         load->repeats |= is_loop(parent);
@@ -69,8 +69,9 @@ static void find_in(Liveness *liveness, Path path, Loads *loads) {
     for (; path.index < path.block.count; path.index++) {
         Stmt *stmt = path.block.items[path.index];
         if (!is_tile_operation(stmt)) {
-            find_in(liveness, (Path){&path, stmt->body, 0, stmt}, loads);
-            find_in(liveness, (Path){&path, stmt->otherwise, 0, stmt}, loads);
+            bool has_jumps = is_loop(stmt) && (stmt->kind == STMT_FOREVER || stmt_contains(stmt, is_jump));
+            find_in(liveness, (Path){&path, stmt->body, 0, stmt, has_jumps}, loads);
+            find_in(liveness, (Path){&path, stmt->otherwise, 0, stmt, has_jumps}, loads);
         }
         const Copy *copy = &stmt->copy;
         if (stmt->kind != STMT_COPY || copy->source.buffer->space != SPACE_GLOBAL || copy->plan->kind == MOVE_LOOP ||
