@@ -58,6 +58,13 @@ static Values branch_condition(Lowering *lowering, const Stmt *stmt) {
     return same_in_all(lowering, condition);
 }
 
+// Kernels write T.unroll over every tile that a role might get. Its time goes in waiting, and ptxas would take minutes.
+static bool stays_unrolled(const Stmt *loop) {
+    enum { MOST_WAITING_TRIPS = 64 };
+    return loop->loop.kind == LOOP_UNROLLED &&
+           (loop->value->max <= MOST_WAITING_TRIPS || !block_contains(loop->body, synchronizes_by_hand));
+}
+
 static void lower_for(Lowering *lowering, const Stmt *stmt) {
     Values trips = unguarded(lowering, stmt->value);
     Frame *outer = lowering->frame;
@@ -67,7 +74,7 @@ static void lower_for(Lowering *lowering, const Stmt *stmt) {
         Block *out = lowering->out;
         Stmt *loop = block_for(lowering->ir, out, stmt->at, stmt->var->name,
                                expr_cast(lowering->ir, stmt->var->expr->type, trips.at[lane]),
-                               stmt->loop.kind == LOOP_UNROLLED ? LOOP_UNROLLED : LOOP_SERIAL);
+                               stays_unrolled(stmt) ? LOOP_UNROLLED : LOOP_SERIAL);
         loop->var->expr->max = min64(loop->var->expr->max, stmt->var->expr->max);
         bind_values(lowering, stmt->var,
                     same_in_all(lowering, loop->var->expr->max ? loop->var->expr
