@@ -2,8 +2,10 @@
 
 import pathlib
 
+import numpy as np
 import pytest
 
+import tilecc
 from tilecc import reference
 
 HERE = pathlib.Path(__file__).parent
@@ -44,3 +46,14 @@ def test_what_is_shared_is_written_once():
 def test_names_stay_apart():
     lines = ["for T_ in T.serial(2):", "    for tx in T.serial(3):", "        A[T_ * 3 + tx] = T.get_thread_binding()"]
     assert "A[T_ * 3 + tx_1] = T.cast(tx, T.float32)" in reference.parse(kernel(*lines)).script()
+
+
+def test_a_long_tuple_stays_one_table():
+    squares = [n * n % 1000 for n in range(64)]
+    function = reference.parse(
+        kernel(f"A[b * 32 + T.get_thread_binding()] = {squares}[63 - b * 32 - T.get_thread_binding()]")
+    )
+    assert "if_then_else" not in function.script()
+    out = np.zeros(64, np.float32)
+    tilecc.compile(reference.parse(function.script()))(out)
+    assert out.tolist() == squares[::-1]

@@ -221,6 +221,19 @@ static Value *choose_scalar(Builder *b, Value *const *items, int first, int last
     return value_select(b, value_expr(b, ix_below(&b->ir, index, middle)), below, above);
 }
 
+// NULL unless the tuple is long and holds only plain integers that fit int32.
+static const Table *as_table(Builder *b, const Value *tuple) {
+    enum { LONGEST_CHOICE = 16 };
+    if (tuple->count <= LONGEST_CHOICE) return NULL;
+    int32_t *values = NEW_ARRAY(&b->context, int32_t, tuple->count);
+    for (int i = 0; i < tuple->count; i++) {
+        const Value *item = tuple->items[i];
+        if (item->kind != TILECC_INT || item->integer < INT32_MIN || item->integer > INT32_MAX) return NULL;
+        values[i] = (int32_t)item->integer;
+    }
+    return duplicate(&b->context, &(Table){values, tuple->count}, sizeof(Table));
+}
+
 static Value *subscript_tuple(Builder *b, Value *tuple, const Value *subscript) {
     if (subscript->kind == TILECC_SLICE) return slice_tuple(b, tuple, subscript->items);
     Expr *index = wrapped_index(b, subscript, expr_int(&b->ir, tuple->count));
@@ -228,6 +241,8 @@ static Value *subscript_tuple(Builder *b, Value *tuple, const Value *subscript) 
         builder_refuse(b, "%s is outside a tuple of %d", describe_value(b, subscript), tuple->count);
     if (expr_is_const(index)) return tuple->items[index->value.integer];
     index = capture_expr(b, index, "stage");
+    const Table *table = as_table(b, tuple);
+    if (table) return value_expr(b, expr_lookup(&b->ir, table, expr_cast(&b->ir, TYPE_I32, index)));
     if (value_is_scalar(tuple->items[0]) && !(value_place(tuple->items[0]) && tuple->items[0]->place->buffer->arrivals))
         return choose_scalar(b, tuple->items, 0, tuple->count - 1, index);
     return ring_index(b, tuple, index);
