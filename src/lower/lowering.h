@@ -80,7 +80,7 @@ typedef struct {
     Frame *frame, *top;
     Unfolding *loop;
 
-    Map loaded; // the statement's loads so far
+    Map loaded; // the statement's reading expressions so far, and its loads by their first offset
     bool pins;  // a value read from a register is bound to a variable, so that sums of it compare equal
 
     Expr *thread, *shared; // the hardware's thread number, and the address of shared memory

@@ -3,6 +3,7 @@
 
 typedef struct {
     Values values, guard;
+    const Reach *reach; // of a load from memory
 } Loaded;
 
 Values same_in_all(Lowering *lowering, Expr *value) {
@@ -85,11 +86,30 @@ static Values lower_operator(Lowering *lowering, Expr *expr, Values guard) {
     return apply(lowering, expr, args);
 }
 
+static bool covers(const Loaded *earlier, Values guard) {
+    return earlier &&
+           (earlier->guard.at == guard.at || (earlier->guard.count == 1 && expr_is(earlier->guard.at[0], true)));
+}
+
+// A statement that names one element several times reads it once.
+static Values load_once(Lowering *lowering, Expr *element, Values guard) {
+    const Reach *reach = reach_element(lowering, element, guard);
+    const Loaded *earlier = map_get(&lowering->loaded, reach->offsets[0]);
+    bool repeats = covers(earlier, guard) && earlier->reach && earlier->reach->element->buffer == element->buffer &&
+                   earlier->reach->lanes <= reach->lanes && !reach->peers.count;
+    for (int lane = 0; repeats && lane < reach->lanes; lane++)
+        for (int dim = 0; dim < element->count; dim++)
+            repeats &= lane_of(reach->indices[dim], lane) == lane_of(earlier->reach->indices[dim], lane);
+    if (repeats) return earlier->values;
+    Loaded loaded = {load_memory(lowering, reach), guard, reach};
+    map_put(lowering->context, &lowering->loaded, reach->offsets[0],
+            duplicate(lowering->context, &loaded, sizeof loaded));
+    return loaded.values;
+}
+
 static Values lower_reading(Lowering *lowering, Expr *expr, Values guard) {
     const Loaded *earlier = map_get(&lowering->loaded, expr);
-    bool is_covered = earlier && (earlier->guard.at == guard.at ||
-                                  (earlier->guard.count == 1 && expr_is(earlier->guard.at[0], true)));
-    if (is_covered) return earlier->values;
+    if (covers(earlier, guard)) return earlier->values;
     Loaded loaded = {.guard = guard};
     if (expr->op == EXPR_ADDRESS)
         loaded.values = same_in_all(lowering, generic_address(lowering, expr));
@@ -101,7 +121,7 @@ static Values lower_reading(Lowering *lowering, Expr *expr, Values guard) {
     else if (expr->buffer->space >= SPACE_FRAGMENT)
         loaded.values = load_registers(lowering, expr, guard);
     else
-        loaded.values = load_memory(lowering, reach_element(lowering, expr, guard));
+        loaded.values = load_once(lowering, expr, guard);
     map_put(lowering->context, &lowering->loaded, expr, duplicate(lowering->context, &loaded, sizeof loaded));
     return loaded.values;
 }

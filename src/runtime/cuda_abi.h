@@ -92,6 +92,7 @@ typedef struct {
     X(cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int))                                                     \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *, CUfunction, int, size_t))                                   \
     X(cuOccupancyMaxActiveClusters, (int *, CUfunction, const CUlaunchConfig *))                                       \
+    X(cuLaunchKernel, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **, void **)) \
     X(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **))                                        \
     X(cuMemAlloc_v2, (CUdeviceptr *, size_t))                                                                          \
     X(cuMemFree_v2, (CUdeviceptr))                                                                                     \

@@ -63,7 +63,11 @@ static void run_stage(Launch *launch, const Stage *stage, CUfunction function, c
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = gpu_launch_config(stage, grid, attributes);
     config.hStream = stream;
-    CUDA(launch->context, cuLaunchKernelEx, &config, function, parameters, NULL);
+    if (config.numAttrs)
+        CUDA(launch->context, cuLaunchKernelEx, &config, function, parameters, NULL);
+    else // the older call is the quicker
+        CUDA(launch->context, cuLaunchKernel, function, grid[0], grid[1], grid[2], config.blockDimX, 1, 1,
+             config.sharedMemBytes, stream, parameters, NULL);
 }
 
 static void run_stages(GpuLaunch *gpu) {

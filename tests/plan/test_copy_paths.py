@@ -243,3 +243,15 @@ def test_the_report_gives_each_copys_line_width_count_and_conflicts():
     assert across["line"] == inward["line"] + 1 and inward["passed_over"] == {"TMA": "it is disabled"}
     assert across["traffic"] == [{"instruction": "ld.shared.v4.b32", "bytes": 16, "count": 8, "bank_conflicts": 8}]
     assert "8 x ld.shared.v4.b32, 16 bytes each, 8-way bank conflicts" in kernel.explain()
+
+
+def test_an_element_named_three_times_is_read_once():
+    @T.prim_func
+    def main(A: T.Tensor((64,), T.int32), B: T.Tensor((64,), T.int32)):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            B[t] = T.if_then_else(A[t] < 0, -A[t], A[t] * 2)
+
+    a, b = small(64, dtype="int32"), blank(64, dtype="int32")
+    assert run(main, a, b).get_kernel_source().count("ld.global") == 1
+    same(b, np.where(a < 0, -a, a * 2))

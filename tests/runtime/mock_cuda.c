@@ -243,6 +243,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     return CUDA_SUCCESS;
 }
 
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
+                        void **extra) {
+    CUlaunchConfig config = {grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, NULL, 0};
+    return cuLaunchKernelEx(&config, function, parameters, extra);
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
     NEEDS_CONTEXT();
     if (stream && stream == mock_capturing_stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
