@@ -348,7 +348,7 @@ class TunedFunction:
     ) -> tuple[JitFunction, Config, AutotuneResult | None]:
         function = self.jit_impl
         configs = list(self.configs(*arguments, **keywords) if callable(self.configs) else self.configs)
-        if configs and any(name in named for name in configs[0]):
+        if configs and any(name in named and name not in self._unspecialized for name in configs[0]):
             return function, {}, None  # the caller has chosen
         tuner = AutoTuner(functools.partial(function.get_tir, *arguments, **keywords), configs)
         tuner.compile_args, tuner.profile_args, tuner.named_inputs = function.options, self.profile_args, named
@@ -368,16 +368,21 @@ class TunedFunction:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         function, config, result = self._winner(arguments, keywords)
-        if result and self.jit_impl.mode == "lazy" and not self._unspecialized:
-            return result.kernel
-        return function(*arguments, **keywords, **config)
+        if self.jit_impl.mode != "lazy":
+            return function(*arguments, **{**keywords, **config})
+        return self._tuned(result, lambda: function(*arguments, **{**keywords, **config}))
 
     def compile(self, *arguments: Any, **keywords: Any) -> Kernel:
         """The winning kernel, without launching it on these arguments."""
         function, config, result = self._winner(arguments, keywords)
-        return (
-            result.kernel if result and not self._unspecialized else function.compile(*arguments, **keywords, **config)
-        )
+        return self._tuned(result, lambda: function.compile(*arguments, **{**keywords, **config}))
+
+    def _tuned(self, result: AutotuneResult | None, make: Callable[[], Kernel]) -> Kernel:
+        """The winner itself, unless it may have been built for other values of the unspecialised arguments."""
+        kernel = result.kernel if result and not self._unspecialized else make()
+        if result:
+            kernel.latency, kernel.config, kernel.ref_latency = result.latency, result.config, result.ref_latency
+        return kernel
 
 
 def autotune(func: Any = None, *, configs: Any, do_not_specialize: Sequence[str] | None = None, **settings: Any) -> Any:

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tilecc.kernel import Kernel, enrol
@@ -139,8 +140,7 @@ class _Specialization:
         self.kernels: dict[tuple[int, ...], Kernel] = {}
         self.passed = None if template.declared == names else [names.index(name) for name in template.declared]
         first = [sources[0] for sources in template.sources.values()]
-        plain = not any(source.is_stride or source.packed_bits for source in first)
-        self.dimensions = [(names.index(source.parameter), source.axis) for source in first] if plain else None
+        self.readers = [(names.index(source.parameter), source.reader()) for source in first]
 
     def constants(self, tensors: tuple[Any, ...]) -> dict[str, int]:
         given = {name: tensor for name, tensor in zip(self.names, tensors, strict=True) if tensor is not _MISSING}
@@ -158,7 +158,7 @@ class JitFunction:
         self.func = function
         self.options = options
         self.mode = "auto"
-        self._definition = Definition(function) if hasattr(function, "__code__") else None
+        self._definition = Definition(function) if isinstance(function, FunctionType) else None
         self._kernels: dict[Any, Kernel] = {}
         self._calls: dict[Any, Any] = {}  # by the arguments as they were spelled: a kernel or a specialization
         self._specializations: dict[Any, _Specialization] = {}
@@ -169,6 +169,10 @@ class JitFunction:
 
     def __class_getitem__(cls, _: object) -> type[JitFunction]:
         return cls
+
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by name and never copied."""
+        return self.func.__qualname__
 
     def __getattr__(self, name: str) -> Any:
         if name in _OPTIONS:
@@ -191,8 +195,8 @@ class JitFunction:
             tensors, settings, rest, more = self._bind(*arguments, **keywords)
             try:
                 known = self._calls[settings, tuple(map(type, settings)), rest, tuple(more.items()) if more else ()]
-                kernel = known.kernels[tuple([tensors[index].shape[axis] for index, axis in known.dimensions])]
-            except (KeyError, TypeError, AttributeError, IndexError):
+                kernel = known.kernels[tuple([read(tensors[index]) for index, read in known.readers])]
+            except (LookupError, TypeError, ValueError, AttributeError):
                 kernel = None
             if kernel is None:
                 known, kernel = self._find_kernel(tensors, settings, rest, more)

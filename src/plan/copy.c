@@ -104,9 +104,11 @@ void choose_copy(Planner *planner, Stmt *stmt) {
     plan->kind = MOVE_LOOP;
     if (!is_load && copy->mode != COPY_ASYNC && copy->prefer != PREFER_CP_ASYNC) return;
     const char *refusal = try_cp_async(planner, stmt);
+    // The kernel is not to blame for the address that a launch or a table of pointers gives it.
+    bool may_be_misaligned = is_load && buffer_plan(planner->ir, copy->source.buffer)->alignment < 4;
     if (!refusal)
         plan->kind = MOVE_CP_ASYNC;
-    else if (copy->mode == COPY_ASYNC)
+    else if (copy->mode == COPY_ASYNC && !may_be_misaligned)
         fail(planner->context, stmt->at, "this copy cannot be a cp.async: %s", refusal);
     else
         pass_over(planner, plan, "cp.async", refusal);

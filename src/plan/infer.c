@@ -206,6 +206,22 @@ static int by_precedence(const void *left, const void *right) {
     return a->precedence != b->precedence ? (a->precedence < b->precedence ? 1 : -1) : a->order - b->order;
 }
 
+// The size of the largest fragment that the loop goes through a row at a time, as in `x[k, j]` inside a serial loop on
+// k; or 0. Such a loop needs every row spread alike, which a layout chosen for the whole fragment would not give it.
+static int64_t size_by_rows(Planner *planner, const LoopNode *node) {
+    int64_t size = 0;
+    if (node->size < node->stmt->crew.count) return 0;
+    vec_each (use, node->fragments)
+        for (int dim = 0; dim < use->element->count; dim++) {
+            Expr *index = use->element->args[dim];
+            bool is_row = use->buffer->shape[dim]->max > 1 && !(index->uses & USES_THREAD);
+            for (int i = 0; is_row && i < node->stmt->parallel.rank; i++)
+                is_row = !expr_mentions(planner->ir, index, node->stmt->parallel.vars[i]);
+            if (is_row && buffer_elements(use->buffer) >= node->size) size = max64(size, buffer_elements(use->buffer));
+        }
+    return size;
+}
+
 // The loops left, largest first; among equals, those that reach global memory, then those that reduce.
 static LoopNodes seeds_in_order(const Inference *inference) {
     LoopNodes seeds = {0};
@@ -214,6 +230,8 @@ static LoopNodes seeds_in_order(const Inference *inference) {
         if (node->settled) continue;
         node->order = seeds.count;
         node->precedence = 4 * node->size + (map_get(&inference->folding, node->stmt) != NULL);
+        int64_t by_rows = size_by_rows(inference->planner, node);
+        if (by_rows) node->precedence = 4 * (by_rows + 1);
         Uses uses = stmt_uses(inference->planner, node->stmt);
         vec_each (use, uses)
             if (use->buffer->space == SPACE_GLOBAL && use->element->count >= node->stmt->parallel.rank)

@@ -1,5 +1,8 @@
 """Lazy and eager functions: what they compile, and when they compile again."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -148,3 +151,9 @@ def test_a_constant_must_be_a_whole_dimension():
 def test_several_functions_compile_at_once():
     kernels = difference.par_compile([{"N": 1}, {"N": 2}])
     assert kernels[1](floats(5, 7), floats(1, 2), 0.0)[1].tolist() == [6, 9]
+
+
+def test_a_jit_function_is_copied_and_pickled_as_a_function_is():
+    difference(floats(1), floats(2), 0.0)
+    assert copy.deepcopy({"kernel": difference})["kernel"] is difference
+    assert pickle.loads(pickle.dumps((difference, T.float16))) == (difference, "float16")

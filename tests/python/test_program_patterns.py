@@ -1,5 +1,7 @@
 """Small kernels in the manner of real TileLang programs, each of which once went wrong."""
 
+import pytest
+
 import tilecc
 import tilecc.language as T
 from harness import blank, distinct, run, same
@@ -102,3 +104,85 @@ def test_an_output_that_is_only_added_to_starts_as_zeros(monkeypatch):
     same(columns, a.sum(0))
     same(total, [a.sum()])
     same(partial, [1, 99])
+
+
+def test_a_fragment_filled_a_row_at_a_time_stays_in_registers():
+    @T.prim_func
+    def main(A: T.Tensor((4, 1024), T.float32), Out: T.Tensor((4,), T.float32)):
+        with T.Kernel(1, threads=128):
+            rows, sums = T.alloc_fragment((4, 1024), T.float32), T.alloc_fragment((4,), T.float32)
+            for i in T.serial(4):
+                for j in T.Parallel(1024):
+                    rows[i, j] = A[3 - i, j]
+            T.reduce_sum(rows, sums, dim=1)
+            T.copy(sums, Out)
+
+    a, out = distinct(4, 1024), blank(4)
+    assert run(main, a, out).plan["shared_bytes"] < 1024
+    same(out, a.sum(1)[::-1])
+
+
+def test_a_slice_of_run_time_length_fills_a_fragment_of_one():
+    length = T.dynamic("length")
+
+    @T.prim_func
+    def main(A: T.Tensor((length,), T.float32), Out: T.Tensor((1,), T.float32)):
+        with T.Kernel(1, threads=32):
+            held = T.alloc_fragment((1,), T.float32)
+            T.copy(A[1:], held)
+            T.copy(held, Out)
+
+    out = blank(1)
+    run(main, distinct(2), out)
+    same(out, [2])
+
+
+def test_a_layout_on_a_local_buffer_is_ignored_aloud():
+    with pytest.warns(UserWarning, match="layout is ignored"):
+
+        @T.prim_func
+        def main(Out: T.Tensor((32,), T.float32)):
+            with T.Kernel(1, threads=32):
+                own = T.alloc_local((1,), T.float32)
+                T.annotate_layout({own: T.Fragment(own.shape, forward_thread_fn=lambda i: i)})
+                own[0] = T.get_thread_binding() + 1
+                Out[T.get_thread_binding()] = own[0]
+
+    out = blank(32)
+    run(main, out)
+    same(out, distinct(32))
+
+
+def test_tvms_pointers_and_shuffles():
+    @T.prim_func
+    def main(A: T.Tensor((2, 32), T.float32), Out: T.Tensor((32,), T.float32)):
+        with T.Kernel(1, threads=32):
+            lane, s = T.get_thread_binding(), T.alloc_shared((32,), T.float32)
+            kind = T.type_annotation(T.float32)
+            T.ptx_cp_async(
+                T.tvm_access_ptr(kind, s.data, lane, 1, 2), T.tvm_access_ptr(kind, A.data, 32 + lane, 1, 1), 1
+            )
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            Out[lane] = T.tvm_warp_shuffle_up(T.uint32(0xFFFFFFFF), s[lane], 1, 32, 32)
+
+    a, out = distinct(2, 32), blank(32)
+    run(main, a, out)
+    same(out, [a[1, 0], *a[1, :-1]])
+
+
+def test_a_tuned_argument_that_only_seeds_the_search_is_still_tuned():
+    @tilecc.autotune(configs=[{"threads": 32}, {"threads": 64}], do_not_specialize=["threads"])
+    @tilecc.jit(out_idx=[0])
+    def ones(threads):
+        @T.prim_func
+        def main(Out: T.Tensor((8,), T.int32), unused: T.Tensor((1,), T.float32)):
+            with T.Kernel(1, threads=threads):
+                T.fill(Out, 1)
+
+        return main
+
+    kernel = ones(threads=96)
+    assert kernel.config["threads"] in (32, 64) and f".maxntid {kernel.config['threads']}" in kernel.get_kernel_source()
+    function = kernel.prim_func
+    assert [function.buffer_map[parameter].dtype for parameter in function.params] == ["int32", "float32"]

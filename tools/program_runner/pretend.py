@@ -173,6 +173,7 @@ def pretend_gpu() -> None:
         (torch.profiler, "profile", _Anything),
         (torch, "set_default_device", _answer(None)),
         (torch.Tensor, "backward", _backward),
+        (torch.library.CustomOpDef, "__call__", lambda operator, *given, **named: operator._init_fn(*given, **named)),
         (device, "has_gpu", _answer(True)),
     ]
     for owner, name, replacement in replacements:

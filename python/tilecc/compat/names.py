@@ -49,6 +49,7 @@ def _absent(names: str) -> dict[str, str]:
     return dict.fromkeys(names.split(), "")
 
 
+_VISITORS = _absent("ir_transform post_order_visit substitute")
 _CALLBACKS = _absent("register_cuda_postproc register_cuda_postproc_callback")
 
 # The others, each with its names as "module:attribute", "module" for a whole one, or "" if it is absent.
@@ -114,5 +115,8 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.version": _at("settings", "__version__"),
     "tvm": _DATA_TYPE | _at("errors", "TVMError=CompileError"),
     "tvm.error": _at("errors", "TVMError=CompileError InternalError=CompileError"),
+    "tvm.ir": _at("language", "PrimExpr"),
+    "tvm.tir.stmt_functor": _VISITORS,
+    "tvm.tirx.stmt_functor": _VISITORS,
     "tvm.target": _TARGET,
 }

@@ -7,6 +7,8 @@ from typing import Any
 from tilecc import language
 from tilecc.staging import values
 
+__path__: list[str] = []  # so that tvm.tir can have submodules
+
 
 def const(value: Any, dtype: Any = None) -> Any:
     """A constant, int32 or float32 unless a dtype is given."""

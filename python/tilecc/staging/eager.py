@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tilecc.errors import CompileError
@@ -47,6 +48,11 @@ class Source(NamedTuple):
     is_stride: bool
     rank: int
     packed_bits: int  # of an element, if several share one of the argument's and that scales this number; else 0
+
+    def reader(self) -> Callable[[Any], int]:
+        """The quickest way to `read`, for a caller that leaves a wrong argument to the launch."""
+        axis = self.axis
+        return self.read if self.is_stride or self.packed_bits else lambda tensor: tensor.shape[axis]
 
     def read(self, tensor: Any) -> int:
         """The value for this argument."""

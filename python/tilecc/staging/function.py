@@ -44,6 +44,18 @@ class PrimFunc:
     def __class_getitem__(cls, _: object) -> type[PrimFunc]:
         return cls
 
+    @functools.cached_property
+    def params(self) -> list[Any]:
+        """Those of its kernel, which this compiles. Each has a `name`, a `dtype` and a `shape`."""
+        from tilecc.kernel import Kernel
+
+        return Kernel(self).params
+
+    @property
+    def buffer_map(self) -> dict[Any, Any]:
+        """TVM's map from each parameter that is a tensor to its description, which here is the parameter itself."""
+        return {parameter: parameter for parameter in self.params if parameter.shape}
+
     def script(self) -> str:
         """The function as `.tile` text."""
         text: str = _native.function_text(self.handle)

@@ -230,6 +230,8 @@ void safe_values_apply(Builder *b, KernelNotes *notes) {
 
 Value *build_address(Builder *b, const Args *args) {
     Expr *place = want_place(b, args->self ? args->self : arg(args, "base"), "the base");
+    if (arg_dtype(b, args, "ptype", place->buffer->type) != place->buffer->type)
+        builder_refuse(b, "the type must be that of %s", describe_buffer(b, place->buffer));
     Expr *offset = arg_index(b, args, "offset", 0);
     if (!expr_is(offset, 0)) { // in row-major order, carrying into the slower dimensions
         Expr *indices[MAX_RANK];

@@ -36,10 +36,23 @@ static int nearness(Space space) {
     return space == SPACE_GLOBAL ? 0 : space == SPACE_SHARED ? 1 : space == SPACE_TMEM ? 2 : 3;
 }
 
+// An extent that is known only at run time is overruled by an extent of 1, as by any other.
+static void follow_ones(Builder *b, Region *follower, int kept) {
+    int dims[MAX_RANK], count = region_squeeze(follower, dims), surplus = count - kept;
+    for (int i = 0; i < count && surplus > 0; i++) {
+        if (expr_is_const(follower->extent[dims[i]])) continue;
+        follower->extent[dims[i]] = expr_int(&b->ir, 1);
+        surplus--;
+    }
+}
+
 static void agree_on_extents(Builder *b, Region *source, Region *target, bool both_whole) {
-    int from[MAX_RANK], to[MAX_RANK], count = region_squeeze(source, from);
-    if (region_squeeze(target, to) != count) refuse_mismatch(b, source, target);
+    int from[MAX_RANK], to[MAX_RANK];
     bool source_leads = nearness(source->buffer->space) >= nearness(target->buffer->space), overruled = false;
+    if (source->buffer->rank == target->buffer->rank)
+        follow_ones(b, source_leads ? target : source, region_squeeze(source_leads ? source : target, from));
+    int count = region_squeeze(source, from);
+    if (region_squeeze(target, to) != count) refuse_mismatch(b, source, target);
     for (int i = 0; i < count; i++) {
         Expr *excess = ix_sub(&b->ir, source->extent[from[i]], target->extent[to[i]]);
         bool differ = excess->min > 0 || excess->max < 0;

@@ -249,8 +249,11 @@ static void annotate(Builder *b, Buffer *buffer, const Formula *formula) {
         reorder_tensor(b, buffer, formula);
         return;
     }
-    if (buffer->space == SPACE_LOCAL || buffer->arrivals)
-        builder_refuse(b, "%s cannot have a layout", describe_buffer(b, buffer));
+    if (buffer->space == SPACE_LOCAL) {
+        builder_warn(b, "each thread has its own copy of %s, so its layout is ignored", describe_buffer(b, buffer));
+        return;
+    }
+    if (buffer->arrivals) builder_refuse(b, "%s cannot have a layout", describe_buffer(b, buffer));
     BufferNotes *notes = notes_of(b, buffer_root(buffer));
     if (notes->annotated && notes->annotated != buffer)
         builder_refuse(b, "'%s' shares its memory with '%s', which already has a layout", buffer->name,

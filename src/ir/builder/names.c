@@ -156,6 +156,8 @@ static const Row ROWS[] = {
     ROW("clear", ROLE_DEVICE, build_fill, "buffer annotations?"),
     ROW("annotate_safe_value", ROLE_DEVICE, build_safe_values, "safe_value_map"),
     ROW("access_ptr", ROLE_DEVICE, build_address, "base access_type? *extents offset? extent?"),
+    ROW("tvm_access_ptr", ROLE_DEVICE, build_address, "ptype base|data offset extent rw_mask"),
+    ROW("type_annotation", ROLE_PURE, build_dtype, "value|dtype"),
     ROW("address_of", ROLE_DEVICE, build_address, "base"),
 
     // ---- Layouts ----
@@ -387,6 +389,9 @@ static const Row ROWS[] = {
     {"shfl_up", ROLE_DEVICE, build_shuffle, "value delta width? mask?", CALL_SHUFFLE_UP, 0},
     {"shfl_down", ROLE_DEVICE, build_shuffle, "value delta width? mask?", CALL_SHUFFLE_DOWN, 0},
     {"tvm_warp_shuffle", ROLE_DEVICE, build_shuffle, "mask value delta width warp_size", CALL_SHUFFLE, 0},
+    {"tvm_warp_shuffle_up", ROLE_DEVICE, build_shuffle, "mask value delta width warp_size", CALL_SHUFFLE_UP, 0},
+    {"tvm_warp_shuffle_down", ROLE_DEVICE, build_shuffle, "mask value delta width warp_size", CALL_SHUFFLE_DOWN, 0},
+    {"tvm_warp_shuffle_xor", ROLE_DEVICE, build_shuffle, "mask value delta width warp_size", CALL_SHUFFLE_XOR, 0},
     {"warp_reduce_sum", ROLE_DEVICE, build_warp_reduce, "value", COMBINE_SUM, 0},
     {"warp_reduce_max", ROLE_DEVICE, build_warp_reduce, "value", COMBINE_MAX, 0},
     {"warp_reduce_min", ROLE_DEVICE, build_warp_reduce, "value", COMBINE_MIN, 0},
