@@ -114,8 +114,9 @@ static void check_box(Verifier *verifier) {
     int64_t box[TENSOR_MAP_RANK] = {map->box[0] * plan->packing, plan->kind == MOVE_GATHER ? 4 : map->box[1],
                                     map->box[2], map->box[3], map->box[4]};
     int rank = plan->kind == MOVE_TILED ? map->rank : 2;
-    if (address % 128 ||
-        column_at(verifier->coordinates[0], 0) * plan->packing * dtype_bits(verifier->far->buffer->type) % 128)
+    int64_t start_bit =
+        column_at(verifier->coordinates[0], 0) * plan->packing * dtype_bits(verifier->far->buffer->type);
+    if (address % 128 || (start_bit % 128 && !plan->start_on_trust))
         fail_verification(verifier->lowering, "a box of `%s` is not aligned", verifier->near->buffer->name);
     for (int dim = 0; dim < rank; address += 16) {
         int64_t swizzled = map->swizzle ? address ^ (address >> 7 & (map->swizzle / 16 - 1)) << 4 : address;

@@ -103,13 +103,18 @@ static void add_arrival(const Channel *channel, Block *out, Expr *stage) {
              channel->blocks > 1 ? lane : NULL);
 }
 
+bool is_wgmma_of_all(const Stmt *stmt) {
+    const GemmPlan *plan = stmt->kind == STMT_GEMM ? stmt->gemm.plan : NULL;
+    return plan && plan->kind == MMA_WGMMA && plan->groups_m * plan->groups_n * WARPGROUP == stmt->crew.count;
+}
+
 // The loop's last statement is a wgmma, and nothing else in the loop needs it to have finished.
 static bool can_stay_in_flight(const Channel *channel, Block block) {
     Planner *planner = channel->planner;
     const Load *load = channel->loads.items[0];
     Stmt *last = vec_last(block);
     if (planner->options->disable_overlap || channel->stages < 2 || load->parent != load->pipeline ||
-        load->last_use != block.count - 1 || last->kind != STMT_GEMM || last->gemm.plan->kind != MMA_WGMMA ||
+        load->last_use != block.count - 1 || last->kind != STMT_GEMM || !is_wgmma_of_all(last) ||
         last->gemm.a.buffer->space != SPACE_SHARED)
         return false;
     Uses uses = block_uses(planner, block);

@@ -38,6 +38,9 @@ void channel_receive(Channel *channel, Block block, Block *at_load, Block *befor
 // They give it back after its last use, or a trip later if that is a wgmma that can stay in flight.
 void channel_release(Channel *channel, Block block, Block *after_use, Block *after_parent);
 
+// ptxas lets a wgmma stay in flight only if no branch keeps some warpgroups out of it.
+bool is_wgmma_of_all(const Stmt *stmt);
+
 // Rotates the consumers' loops that have two products. Each consumer has that many registers. (overlap.c)
 void overlap_products(Planner *planner, Block *block, Channels channels, int registers);
 

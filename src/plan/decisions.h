@@ -90,6 +90,7 @@ typedef struct CopyPlan {
     TensorMapRecipe map;
     int dims[TENSOR_MAP_RANK]; // the tensor's dimension behind each of the map's
     int packing;               // elements in each of the map's, which counts packed 4-bit data in bytes
+    bool start_on_trust;       // its alignment within a row
     int64_t run;               // MOVE_BULK: elements in each
     int repeat_count;
     Repeat repeats[MAX_DIGITS];

@@ -2,6 +2,7 @@
 #include "plan/hazards.h"
 
 #include "ir/linear.h"
+#include "plan/lanes.h"
 
 // An index that is the thread number times something, plus what is the same for all.
 static bool tells_threads_apart(Planner *planner, Expr *index) {
@@ -15,12 +16,13 @@ static bool tells_threads_apart(Planner *planner, Expr *index) {
     return own && others == 1;
 }
 
-// Such a layout may reach shared memory through ldmatrix or stmatrix, in which threads act for one another.
-static bool is_matrix_like(const Layout *layout) {
-    for (int i = 0; i < layout->count; i++)
-        if (layout->digits[i].axis == AXIS_THREAD && layout->digits[i].stride == 1)
-            return layout->digits[i].extent == 4;
-    return false;
+// Short of whole vectors, lanes may reach shared memory by ldmatrix or stmatrix, in which threads act for one another.
+static bool may_be_matrix(Planner *planner, const Use *use) {
+    const Parallel *loop = &use->loop->parallel;
+    int lanes = 1, width, dim = contiguous_dimension(planner, use, &width), bits = dtype_bits(use->buffer->type);
+    for (int i = 0; i < loop->layout->count; i++) lanes *= loop->plan->lanes[i];
+    int64_t vector = dim < 0 ? 1 : gcd64(width, own_run(loop->layout, dim));
+    return bits <= 32 && vector * bits < min64(INT64_C(1) * lanes * bits, 128);
 }
 
 void sign_access(Planner *planner, Access *access, Var *const *canonical) {
@@ -28,7 +30,7 @@ void sign_access(Planner *planner, Access *access, Var *const *canonical) {
     if (!use->element || access->kind != ACCESS_PLAIN || use->escapes || dtype_bits(use->buffer->type) < 8) return;
     const Parallel *loop = use->loop ? &use->loop->parallel : NULL;
     bool is_one_thread = loop && layout_replicas(loop->layout) == 1 &&
-                         (use->buffer->space == SPACE_GLOBAL || !is_matrix_like(loop->layout));
+                         (use->buffer->space == SPACE_GLOBAL || !may_be_matrix(planner, use));
     Rewriter rewriter = {.ir = planner->ir};
     for (int dim = 0; loop && dim < loop->rank; dim++) rewriter_bind(&rewriter, loop->vars[dim], canonical[dim]->expr);
     for (int dim = 0; dim < use->element->count; dim++) {

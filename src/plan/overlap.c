@@ -19,10 +19,6 @@ typedef struct {
     int groups;        // that take turns; 1 for none
 } Rotation;
 
-static bool is_wgmma(const Stmt *stmt) {
-    return stmt->kind == STMT_GEMM && stmt->gemm.plan->kind == MMA_WGMMA;
-}
-
 static bool holds(Block block, const Stmt *stmt) {
     vec_each (each, block)
         if (*each == stmt) return true;
@@ -114,7 +110,7 @@ static bool is_suitable(Rotation *rotation) {
     block_visit(rotation->loop->body, count_products, &products);
     vec_each (stmt, rotation->loop->body) {
         if (is_call(*stmt, CALL_SYNC_THREADS)) return false;
-        if (is_wgmma(*stmt) && (*stmt)->gemm.mode == GEMM_PLAIN)
+        if (is_wgmma_of_all(*stmt) && (*stmt)->gemm.mode == GEMM_PLAIN)
             *(rotation->first ? &rotation->last : &rotation->first) = *stmt;
     }
     Uses uses = block_uses(planner, rotation->loop->body);

@@ -93,6 +93,8 @@ static void survey(Planner *planner) {
             if (root->layout) set_layout(planner, root, root->layout, "annotated");
         }
         plan->is_output |= use->writes;
+        // An explicit asynchronous copy is the user's word that a pointer is aligned; the hardware faults if it is not.
+        if (root->pointer && use->stmt->kind == STMT_COPY && use->stmt->copy.mode != COPY_PLAIN) plan->alignment = 16;
         if (use->buffer->layout && !plan->governor) set_layout(planner, use->buffer, use->buffer->layout, "annotated");
         place_in_crew(planner, use);
     }

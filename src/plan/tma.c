@@ -183,7 +183,10 @@ static const char *finish_map(const Fitting *fitting, CopyPlan *plan, Expr *inne
                       fields->swizzle);
     const char *refusal = tensor_map_why_rejected(fitting->planner->context, fields);
     if (refusal) return refusal;
-    if (!is_multiple(inner_origin, fitting->bits, 16))
+    // T.tma_copy is the user's word for a start that only the launch knows; the hardware faults if it is wrong.
+    plan->start_on_trust =
+        fitting->copy->mode == COPY_TMA && inner_origin->uses & USES_BOUND && inner_origin->divisor == 1;
+    if (!plan->start_on_trust && !is_multiple(inner_origin, fitting->bits, 16))
         return REFUSE(fitting, "its start within a row of `%s` is not known to be a multiple of 16 bytes",
                       tensor->name);
     if (!fitting->is_load && !is_multiple(tensor->shape[plan->dims[0]], fitting->bits, 16))

@@ -255,3 +255,41 @@ def test_an_element_named_three_times_is_read_once():
     a, b = small(64, dtype="int32"), blank(64, dtype="int32")
     assert run(main, a, b).get_kernel_source().count("ld.global") == 1
     same(b, np.where(a < 0, -a, a * 2))
+
+
+def test_a_tma_copy_from_a_column_read_at_run_time():
+    @T.prim_func
+    def main(A: T.Tensor((8, 256), T.float32), Start: T.Tensor((1,), T.int32), Seen: T.Tensor((8, 32), T.float32)):
+        with T.Kernel(1, threads=32):
+            s = T.alloc_shared((8, 32), T.float32)
+            landed = T.alloc_barrier(32)
+            T.tma_copy(A[0, Start[0]], s, barrier=landed)
+            T.barrier_arrive(landed)
+            T.barrier_wait(landed, 0)
+            for i, j in T.Parallel(8, 32):
+                Seen[i, j] = s[i, j]
+
+    a, seen = distinct(8, 256), blank(8, 32)
+    kernel = run(main, a, np.array([36], np.int32), seen)
+    same(seen, a[:, 36:68])
+    with pytest.raises(tilecc.KernelError) as caught:
+        kernel(a, np.array([37], np.int32), seen)
+    assert caught.value.kind == "misaligned"
+
+
+def test_a_thread_reads_back_what_stmatrix_stored_for_it():
+    @T.prim_func
+    def main(A: T.Tensor((8, 32), T.float32), B: T.Tensor((8, 32), T.float32)):
+        with T.Kernel(1, threads=32):
+            f = T.alloc_fragment((8, 32), T.float32)
+            s = T.alloc_shared((8, 32), T.float32)
+            T.annotate_layout({f: T.Fragment((8, 32), forward_thread_fn=lambda i, j: j)})
+            T.copy(A, f)
+            T.copy(f, s)
+            for i, j in T.Parallel(8, 32):
+                if f[i, j] > 5:
+                    B[i, j] = s[i, j]
+
+    a, b = distinct(8, 32), blank(8, 32)
+    assert "stmatrix" in run(main, a, b).get_kernel_source()
+    same(b, np.where(a > 5, a, blank(8, 32)))

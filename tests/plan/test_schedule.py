@@ -177,3 +177,8 @@ def test_a_clear_at_the_end_of_each_trip_folds_into_the_next_product(trips):
     a, out = small(64, 64, dtype="float16"), blank(2, 64, 64)
     tilecc.compile(main, target="sm_90a")(a, out, trips)
     same(out, [product(a, a) * sum(range(trips)), np.zeros((64, 64))])
+
+
+def test_a_product_that_leaves_warpgroups_idle_does_not_stay_in_flight():
+    kernel = check_gemm(64, 64, 192, sizes=(64, 64, T.dynamic("K")), tile=(64, 64, 64), threads=384, stages=2)
+    assert "in flight" not in decisions(kernel)
