@@ -309,9 +309,15 @@ class Kernel:
     show_ptx = print_source_code = show_source
 
     def export_ptx(self, path: str | os.PathLike[str]) -> None:
-        """Writes the PTX."""
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(self.get_kernel_source())
+        """Writes the PTX, whole or not at all."""
+        draft = f"{os.fspath(path)}.{os.urandom(4).hex()}.part"
+        try:
+            with open(draft, "x", encoding="utf-8") as file:
+                file.write(self.get_kernel_source())
+            os.replace(draft, path)
+        finally:
+            if os.path.exists(draft):
+                os.unlink(draft)
 
     def get_tuner_result(self) -> dict[str, Any]:
         """What `tilecc.autotune` found."""

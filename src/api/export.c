@@ -6,7 +6,9 @@
 #include "runtime/files.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 typedef struct {
     tilecc_kernel *kernel;
@@ -31,9 +33,26 @@ bool tilecc_export(tilecc_kernel *kernel, const char *name, char **source, char 
     return succeeded;
 }
 
-static void write_text(Context *context, const char *path, const char *text) {
-    if (!file_write(context, path, text, strlen(text)))
-        fail_as(context, FAULT_SYSTEM, NOWHERE, "cannot write %s: %s", path, strerror(errno));
+typedef struct {
+    Context *context;
+    const char *paths[2], *texts[2], *drafts[2];
+} Pair;
+
+static _Noreturn void refuse(const Pair *pair, int which, int cause) {
+    fail_as(pair->context, FAULT_SYSTEM, NOWHERE, "cannot write %s: %s", pair->paths[which], strerror(cause));
+}
+
+// Neither file is replaced until both are written.
+static void write_pair(void *data) {
+    Pair *pair = data;
+    for (int i = 0; i < 2; i++) {
+        struct stat status;
+        if (!stat(pair->paths[i], &status) && S_ISDIR(status.st_mode)) refuse(pair, i, EISDIR);
+        pair->drafts[i] = file_draft(pair->context, pair->paths[i], pair->texts[i], strlen(pair->texts[i]));
+        if (!pair->drafts[i]) refuse(pair, i, errno);
+    }
+    for (int i = 0; i < 2; i++)
+        if (rename(pair->drafts[i], pair->paths[i])) refuse(pair, i, errno);
 }
 
 static void write_files(Context *context, void *data) {
@@ -45,8 +64,13 @@ static void write_files(Context *context, void *data) {
                 path);
     Exported texts =
         export_program(context, &request->kernel->program, format_string(context, "%.*s", stem_length, file));
-    write_text(context, format_string(context, "%.*s.h", (int)strlen(path) - 2, path), texts.header);
-    write_text(context, path, texts.source);
+    Pair pair = {context,
+                 {format_string(context, "%.*s.h", (int)strlen(path) - 2, path), path},
+                 {texts.header, texts.source},
+                 {0}};
+    if (context_protect(context, write_pair, &pair)) return;
+    for (int i = 0; i < 2; i++) file_discard(pair.drafts[i]);
+    fail_again(context);
 }
 
 bool tilecc_export_files(tilecc_kernel *kernel, const char *path, tilecc_error *error) {

@@ -11,6 +11,7 @@ static Expr *new_node(Ir *ir, const Expr *shape, Expr *const *args) {
     for (int i = 0; i < expr->count; i++) {
         expr->args[i] = args[i];
         expr->uses |= args[i]->uses;
+        if (args[i]->depth >= expr->depth) expr->depth = args[i]->depth + 1;
         if (args[i]->newest > expr->newest) expr->newest = args[i]->newest;
     }
     if (expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS) {

@@ -24,6 +24,7 @@ typedef struct Ir {
     struct Interned *interned;
     size_t interned_count, interned_capacity;
     int next_id;
+    int statement_count;
 } Ir;
 
 typedef enum {
@@ -101,6 +102,7 @@ struct Expr {
     DType type;
     int id;     // in order of creation
     int newest; // the greatest id among the variables and loads within
+    int depth;  // of operators
     unsigned uses;
     int64_t min, max; // integers and bool. A uint64 that may pass INT64_MAX has the whole range of int64.
     int64_t divisor;  // integers: divides every value; 0 for the constant 0

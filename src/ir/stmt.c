@@ -3,6 +3,7 @@
 
 Stmt *block_add(Ir *ir, Block *block, StmtKind kind, Position at) {
     Stmt *stmt = NEW(ir->context, Stmt);
+    ir->statement_count++;
     stmt->kind = kind;
     stmt->at = at;
     vec_push(ir->context, block, stmt);

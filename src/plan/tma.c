@@ -181,7 +181,7 @@ static const char *finish_map(const Fitting *fitting, CopyPlan *plan, Expr *inne
     if (fields->swizzle && row != fields->swizzle)
         return REFUSE(fitting, "its rows of %lld bytes do not fill the %d-byte swizzle", (long long)row,
                       fields->swizzle);
-    const char *refusal = tensor_map_why_rejected(fitting->planner->context, fields);
+    const char *refusal = tensor_map_why_unusable(fitting->planner->context, fields);
     if (refusal) return refusal;
     // T.tma_copy is the user's word for a start that only the launch knows; the hardware faults if it is wrong.
     plan->start_on_trust =

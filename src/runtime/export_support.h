@@ -148,6 +148,8 @@ static inline void tcc_clear(TccCall *call, int64_t address, size_t bytes) {
 
 static inline bool tcc_encode(TccMap *map, int64_t address, TccMapFields f) {
     void *start = (void *)(uintptr_t)address;
+    for (unsigned i = 0; i < f.rank; i++)
+        if (f.sizes[i] > INT32_MAX) return false; // past what a coordinate reaches
     CUresult refused =
         f.im2col ? tcc_cuda.cuTensorMapEncodeIm2col((CUtensorMap *)map, f.type, f.rank, start, f.sizes, f.strides,
                                                     f.lower, f.upper, f.box[0], f.box[1], f.steps, f.interleave,

@@ -28,18 +28,29 @@ static bool write_and_close(FILE *file, const void *data, size_t bytes) {
     return !fclose(file) && written;
 }
 
-bool file_write(Context *context, const char *path, const void *data, size_t bytes) {
+void file_discard(const char *draft) {
+    int cause = errno;
+    if (draft) unlink(draft);
+    errno = cause;
+}
+
+const char *file_draft(Context *context, const char *path, const void *data, size_t bytes) {
     for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
-        const char *partial = format_string(context, "%s.%d-%d.part", path, (int)getpid(), attempt);
-        FILE *file = fopen(partial, "wbxe");
+        const char *draft = format_string(context, "%s.%d-%d.part", path, (int)getpid(), attempt);
+        FILE *file = fopen(draft, "wbxe");
         if (!file && errno == EEXIST) continue;
-        if (!file) return false;
-        if (write_and_close(file, data, bytes) && !rename(partial, path)) return true;
-        int cause = errno;
-        unlink(partial);
-        errno = cause;
-        return false;
+        if (!file) return NULL;
+        if (write_and_close(file, data, bytes)) return draft;
+        file_discard(draft);
+        return NULL;
     }
+    return NULL;
+}
+
+bool file_write(Context *context, const char *path, const void *data, size_t bytes) {
+    const char *draft = file_draft(context, path, data, bytes);
+    if (draft && !rename(draft, path)) return true;
+    file_discard(draft);
     return false;
 }
 

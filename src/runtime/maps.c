@@ -104,7 +104,7 @@ const char *map_encode_for_gpu(Launch *launch, const MapRecipe *recipe, EncodedM
     fill_extents(recipe, launch->values, key.sizes, key.strides);
     if (recall(recipe->cache, &key, encoded)) return NULL;
     TensorMapFields fields = map_fields(recipe, launch->values);
-    const char *reason = tensor_map_why_rejected(launch->context, &fields);
+    const char *reason = tensor_map_why_unusable(launch->context, &fields);
     if (reason) return reason;
     encode(launch->context, &fields, encoded);
     remember(recipe->cache, &key, encoded);

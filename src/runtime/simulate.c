@@ -22,7 +22,7 @@ static void *reserve(Launch *launch, size_t bytes) {
 
 static const char *encode(Launch *launch, const MapRecipe *recipe, EncodedMap *encoded) {
     TensorMapFields fields = map_fields(recipe, launch->values);
-    const char *reason = tensor_map_why_rejected(launch->context, &fields);
+    const char *reason = tensor_map_why_unusable(launch->context, &fields);
     if (reason) return reason;
     tilecc_sim_tensor_map map = map_in_driver_terms(&fields);
     tilecc_sim_error error;

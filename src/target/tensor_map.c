@@ -202,6 +202,12 @@ const char *tensor_map_why_rejected(Context *context, const TensorMapFields *map
     return reason;
 }
 
+const char *tensor_map_why_unusable(Context *context, const TensorMapFields *map) {
+    for (int i = 0; i < map->rank; i++)
+        if (map->sizes[i] > INT32_MAX) return "a dimension is longer than TMA's signed 32-bit coordinates reach";
+    return tensor_map_why_rejected(context, map);
+}
+
 // ---- The nearest legal map ----
 
 static int64_t clamp(int64_t value, int64_t least, int64_t most) {

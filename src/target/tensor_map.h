@@ -61,6 +61,9 @@ int tensor_map_alignment(const TensorMapFields *map);
 // NULL, or the first rule that the map breaks, with its numbers.
 const char *tensor_map_why_rejected(Context *context, const TensorMapFields *map);
 
+// The same, or else why a kernel cannot reach all of the tensor through it.
+const char *tensor_map_why_unusable(Context *context, const TensorMapFields *map);
+
 // Moves each field of a tiled map, whose type and rank are legal, to the nearest value that breaks no rule.
 void tensor_map_mend(TensorMapFields *map);
 

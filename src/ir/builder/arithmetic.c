@@ -122,6 +122,27 @@ static Expr *apply_operator(Builder *b, tilecc_binary_operator op, Expr *x, Expr
     return typed_binary(b, OPS[op], reversed ? y : x, reversed ? x : y);
 }
 
+static bool has_long_dimension(const Function *function) {
+    vec_each (parameter, function->parameters)
+        for (int dim = 0; parameter->buffer && dim < parameter->buffer->rank; dim++)
+            if (parameter->buffer->shape[dim]->max > INT32_MAX) return true;
+    return false;
+}
+
+static bool is_bounded(const Expr *expr) {
+    return expr->min > INT32_MIN || expr->max < INT32_MAX;
+}
+
+// An index such as `block * 1024 + i` outgrows int32 along a dimension that long, and must be widened before it folds.
+static bool outgrows_int32(const Builder *b, tilecc_binary_operator op, const Expr *x, const Expr *y) {
+    if (x->type != TYPE_I32 || !b->scope->kernel) return false;
+    int64_t most = op == TILECC_MULTIPLY                                ? x->max * y->max
+                   : op == TILECC_SHIFT_LEFT && expr_is_const(y)        ? x->max * (INT64_C(1) << (y->max & 31))
+                   : op == TILECC_ADD && is_bounded(x) && is_bounded(y) ? x->max + y->max
+                                                                        : 0;
+    return most > INT32_MAX && has_long_dimension(b->function);
+}
+
 Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op == TILECC_AND || op == TILECC_OR) return logical(b, op, x, y);
     if (op == TILECC_IN && y->kind == TILECC_TUPLE && tilecc_truth_of(x) == TILECC_RUN_TIME) return membership(b, x, y);
@@ -134,6 +155,8 @@ Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
         for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I32, operands[i]);
     if (op >= TILECC_DIVIDE && op <= TILECC_MODULO && value_is_number(y) && expr_is(operands[1], 0))
         builder_refuse(b, "division by zero");
+    if (outgrows_int32(b, op, operands[0], operands[1]))
+        for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I64, operands[i]);
     if (op == TILECC_POWER) return value_expr(b, power(b, operands[0], operands[1], y));
     return value_expr(b, apply_operator(b, op, operands[0], operands[1]));
 }

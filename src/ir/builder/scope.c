@@ -51,6 +51,11 @@ bool scope_in_parallel(const Builder *b) {
 }
 
 Block *scope_block(Builder *b) {
+    if (b->ir.statement_count >= MAX_STATEMENTS)
+        fail(&b->context, b->at,
+             "a function may have at most %d statements once its macros and plain loops are written out; use T.serial "
+             "for a long loop",
+             MAX_STATEMENTS);
     scope_kernel(b);
     return b->scope->block;
 }
