@@ -1,6 +1,7 @@
 """Random kernels: their loops and branches, and the families that they are drawn from."""
 
 import contextlib
+import dataclasses
 
 import statements as simple
 from operands import ON_CHIP, any_dtype, any_shape, load, some_part, store
@@ -105,6 +106,21 @@ def some_warps(program, choices):
         choices.pick([load, store])(program, choices, part)
 
 
+def warpgroup(program, choices):
+    """One warpgroup works alone, on shared tiles and on fragments of its own."""
+    require(program.threads >= 256 and len(program.scopes) < 3 and not program.in_role)
+    whole_block = program.threads, program.style, False
+    with program.within(f"with T.ws({choices.below(program.threads // 128)}):", Scope(), always_runs=False):
+        program.ready = [tile for tile in program.ready if tile.space in ("shared", "global")]
+        program.threads, program.style, program.in_role = (
+            128,
+            dataclasses.replace(program.style, weights=COMMON, oddity=0),
+            True,
+        )
+        block(program, choices.parts(1, 3))
+        program.threads, program.style, program.in_role = whole_block
+
+
 # ---- Kernels ----
 
 
@@ -128,7 +144,7 @@ COMMON = {
 RARE = dict.fromkeys([
     simple.scan, simple.reducer, simple.by_threads, simple.reshape, simple.slide, simple.load_some_rows, simple.im2col,
     simple.histogram, simple.reinterpret, simple.scatter, simple.sum_by_hand, simple.one_element, double_buffer,
-    some_warps, simple.visit_tensor_memory,
+    some_warps, simple.visit_tensor_memory, warpgroup,
 ], 1)  # fmt: skip
 
 ROUND = Style(

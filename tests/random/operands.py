@@ -2,7 +2,7 @@
 
 import math
 
-from program import DTYPES, INPUT_BOUND, Part, Tile, bound_of, fits, require
+from program import DTYPES, INPUT_BOUND, PACKED, Part, Tile, bound_of, fits, require
 
 ON_CHIP = ("shared", "fragment")
 ANYWHERE = ("shared", "fragment", "shared", "fragment", "shared", "fragment", "global")
@@ -10,8 +10,8 @@ ANYWHERE = ("shared", "fragment", "shared", "fragment", "shared", "fragment", "g
 
 def any_dtype(program, choices):
     common = ["float32", "float16", "int32", "bfloat16"]
-    rare = ["int8", "int16", "int64", "float64", *["float8_e4m3fn"] * (program.target != "sm_80")]
-    return choices.pick(common * 4 + rare)
+    rare = ["int8", "int16", "int64", "float64", "float8_e4m3fn", "float8_e5m2", *PACKED]
+    return choices.pick(common * 6 + rare)
 
 
 def any_shape(program, choices):

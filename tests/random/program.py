@@ -22,7 +22,11 @@ DTYPES = {
     "float64": (8, 2**52),
     "float8_e4m3fn": (1, 16),
     "tfloat32": (4, 2**24),
+    "float8_e5m2": (1, 8),
+    "int4": (1, 7),
+    "float4_e2m1fn": (1, 4),
 }
+PACKED = ("int4", "float4_e2m1fn")  # kept on chip only
 INPUT_BOUND = 3
 LARGEST_TILE = 1 << 16  # bytes; a fragment may have to pass through shared memory whole
 SHARED_BUDGET = 96_000  # bytes with one stage, which leaves room for that
@@ -160,7 +164,7 @@ class Scope:
 
 class Program:
     def __init__(self, target, threads, grid, sizes, style):
-        self.style = style
+        self.style, self.in_role = style, False
         self.target, self.threads, self.grid, self.sizes = target, threads, grid, sizes
         self.blocks = math.prod(grid)
         self.tensors, self.tiles, self.declarations, self.lines = [], [], [], []
@@ -203,12 +207,14 @@ class Program:
         return choices.chance(percent * self.style.oddity // 100)
 
     def add_tensor(self, prefix, shape, dtype, **form):
+        dtype = "float16" if dtype in PACKED else dtype
         require(len(self.tensors) < 40 and math.prod(shape) < 4_000_000)
         self.tensors.append(Tensor(f"{prefix}{len(self.tensors)}", tuple(shape), dtype, **form))
         return self.tensors[-1]
 
     def add_tile(self, space, shape, dtype):
         elements = math.prod(shape)
+        require(dtype not in PACKED or space in ("shared", "fragment"))
         require(elements * DTYPES[dtype][0] <= LARGEST_TILE)
         cost = {"shared": elements * DTYPES[dtype][0] + 1024, "fragment": elements // self.threads + 1}
         self.spent[space] += cost.get(space, shape[-1] * (1 + (DTYPES[dtype][0] == 8)) + 31 & -32)

@@ -242,10 +242,13 @@ def by_threads(program, choices):
 # ---- Reductions and scans ----
 
 
+def has_arithmetic(dtype):
+    return DTYPES[dtype][1] > 100
+
+
 def wide_dtype(choices, part):
-    return choices.pick([part.tile.dtype, "int32" if "int" in part.tile.dtype else "float32"]).replace(
-        "float8_e4m3fn", "float32"
-    )
+    own = part.tile.dtype
+    return choices.pick([own] * has_arithmetic(own) + ["int32" if "int" in own else "float32"])
 
 
 def reduce(program, choices):
@@ -261,7 +264,7 @@ def reduce(program, choices):
 
 def scan(program, choices):
     given = some_part(program, choices)
-    require(given.tile.dtype != "float8_e4m3fn")
+    require(has_arithmetic(given.tile.dtype))
     dim, reverse = choices.below(len(given.shape)), choices.chance(40)
     taken = target(program, choices, given.shape, ON_CHIP, given.tile.dtype, [given]) if choices.chance(50) else given
     program.emit(f"T.cum{choices.pick(['sum', 'sum', 'max'])}({given}, {taken}, dim={dim}{', reverse=True' * reverse})")
@@ -329,7 +332,7 @@ def product(program, choices, c, types, clear):
 
 
 def has_tensor_memory(program):
-    return program.target == "sm_100a" and program.threads >= 128 and program.threads % 32 == 0
+    return program.target == "sm_100a" and program.threads % 32 == 0 and program.threads >= 128 and not program.in_role
 
 
 def accumulator(program, choices, dtype):
