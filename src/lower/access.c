@@ -103,9 +103,11 @@ static void load_group(Lowering *lowering, const Reach *reach, Grouping grouping
     Words words = words_for(reach, grouping);
     Expr *results[4];
     load_words(lowering, reach, grouping, first, words, results);
-    if (!grouping.count && stored_bits(reach) == 4)
+    if (!grouping.count && stored_bits(reach) == 4) { // the byte's other half may never have been written
         results[0] =
             expr_binary(ir, EXPR_SHR, expr_cast(ir, TYPE_U32, results[0]), half_byte_shift(ir, reach->offsets[first]));
+        results[0] = expr_binary(ir, EXPR_AND, results[0], expr_const(ir, TYPE_U32, 15));
+    }
     for (int i = 0; i < grouping_width(grouping); i++)
         values[grouping_lane(grouping, first, i)] =
             expr_cast(ir, type, expr_extract(ir, stored_type(type), results[i / words.elements], i % words.elements));

@@ -101,12 +101,14 @@ void expand_scan(Planner *planner, Stmt *stmt, Block *out) {
     for (int dim = 0; dim < stmt->reduce.dim; dim++) scan.dim += !expr_is(source->extent[dim], 1);
 
     bool overlaps = may_share_memory(planner, source->buffer, target->buffer) && !same_region(source, target);
-    bool is_direct = source->buffer->space == SPACE_SHARED && target->buffer->space == SPACE_SHARED && !overlaps;
-    if (!is_direct) {
-        Buffer *lines = buffer_for_region(planner, source, SPACE_SHARED, target->buffer->type, "scanned");
-        scan.from = region_whole(planner->ir, lines);
-        squeezed_extents(source, scan.from.extent);
-        scan.to = scan.from;
+    bool ends_in_target = target->buffer->space == SPACE_SHARED && !overlaps;
+    if (!ends_in_target) {
+        scan.to = region_whole(planner->ir,
+                               buffer_for_region(planner, source, SPACE_SHARED, target->buffer->type, "scanned"));
+        squeezed_extents(source, scan.to.extent);
+    }
+    if (!ends_in_target || source->buffer->space != SPACE_SHARED) {
+        scan.from = scan.to;
         add_copy(planner, out, stmt->at, *source, scan.from);
     }
     int64_t length = scan.extents[scan.dim]->max, lines = region_elements(source) / length;
@@ -115,5 +117,5 @@ void expand_scan(Planner *planner, Stmt *stmt, Block *out) {
     add_scanning_loop(&scan, out, by_warps ? WARP : 1);
     note(planner, "scan", stmt->at, "in shared memory, %s",
          by_warps ? "a warp to each line, by shuffles" : "a thread to each line");
-    if (!is_direct) add_copy(planner, out, stmt->at, scan.to, *target);
+    if (!ends_in_target) add_copy(planner, out, stmt->at, scan.to, *target);
 }
