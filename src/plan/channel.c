@@ -117,12 +117,16 @@ static bool can_stay_in_flight(const Channel *channel, Block block) {
         load->last_use != block.count - 1 || last->kind != STMT_GEMM || !is_wgmma_of_all(last) ||
         last->gemm.a.buffer->space != SPACE_SHARED)
         return false;
-    Uses uses = block_uses(planner, block);
-    vec_each (use, uses) {
-        Buffer *root = buffer_root(use->buffer);
-        if (root == buffer_root(last->gemm.c.buffer) && !(use->stmt->kind == STMT_GEMM && use->writes)) return false;
-        bool is_operand = root == buffer_root(last->gemm.a.buffer) || root == buffer_root(last->gemm.b.buffer);
-        if (is_operand && use->writes && !root->plan->filled_ahead) return false;
+    vec_each (stmt, block) {
+        if ((*stmt)->kind == STMT_COPY && (*stmt)->copy.plan->ordered) continue; // the producer's
+        Uses uses = stmt_uses(planner, *stmt);
+        vec_each (use, uses) {
+            Buffer *root = buffer_root(use->buffer);
+            bool queues = use->stmt->kind == STMT_GEMM && use->stmt->gemm.plan->kind == MMA_WGMMA && use->writes;
+            if (root == buffer_root(last->gemm.c.buffer) && !queues) return false;
+            bool is_operand = root == buffer_root(last->gemm.a.buffer) || root == buffer_root(last->gemm.b.buffer);
+            if (is_operand && use->writes) return false;
+        }
     }
     return true;
 }

@@ -195,13 +195,24 @@ static void convert_block(const Converter *converter, Block *block) {
     *block = result;
 }
 
+// The run of threads that takes in all who touch the buffer.
+static Crew crew_of_users(Uses uses, const Buffer *buffer) {
+    int first = INT32_MAX, end = 0;
+    vec_each (use, uses) {
+        if (use->buffer != buffer) continue;
+        first = (int)min64(first, use->stmt->crew.first);
+        end = (int)max64(end, use->stmt->crew.first + use->stmt->crew.count);
+    }
+    return (Crew){first, end - first, false};
+}
+
 // A reducer that several loops update in different ways is held whole by every thread.
 static void widen_reducers(Planner *planner, Uses uses) {
     vec_each (use, uses) {
         Buffer *reducer = use->buffer;
         bool is_update = reducer->partial && use->element && use->writes && use->stmt->store.accumulates;
-        if (!is_update || layout_is_everywhere(reducer->layout) || is_local(planner, use)) continue;
-        Crew crew = use->stmt->crew;
+        if (!is_update || is_local(planner, use)) continue;
+        Crew crew = crew_of_users(uses, reducer);
         set_layout(planner, reducer,
                    layout_everywhere(planner->context, reducer->rank, reducer->layout->shape, crew.first, crew.count),
                    "its updates do not follow one layout");
@@ -216,30 +227,47 @@ static void follow_reducers(Planner *planner, Uses uses) {
             use->loop->parallel.layout = use->buffer->layout;
 }
 
-static void find_foreign(Converter *converter, Uses uses, int order) {
+static void mark_foreign(Converter *converter, Use *use) {
     Planner *planner = converter->planner;
-    Conversion conversion = {planner, buffer_governor(uses.items[0].buffer), .order = order};
+    Conversion conversion = {planner, buffer_governor(use->buffer), .order = converter->conversions.count};
+    map_put(planner->context, &converter->foreign, use->element, use);
+    if (!map_get(&converter->conversions, conversion.fragment))
+        map_put(planner->context, &converter->conversions, conversion.fragment,
+                duplicate(planner->context, &conversion, sizeof conversion));
+}
+
+static bool updates_a_shadow(const Converter *converter, Uses uses) {
     vec_each (use, uses) {
-        if (!use->element || is_local(planner, use)) continue;
-        map_put(planner->context, &converter->foreign, use->element, use);
-        if (!map_get(&converter->conversions, conversion.fragment))
-            map_put(planner->context, &converter->conversions, conversion.fragment,
-                    duplicate(planner->context, &conversion, sizeof conversion));
+        if (!map_get(&converter->foreign, use->element) || !any_writes(converter->planner, uses, use->buffer)) continue;
+        vec_each (other, uses)
+            if (other->reads && buffer_root(other->buffer) == buffer_root(use->buffer)) return true;
     }
+    return false;
+}
+
+// Replicas of an iteration cannot all update memory. Once the loop writes no registers, only the first runs.
+static void keep_to_one_replica(Stmt *loop, void *data) {
+    Converter *converter = data;
+    if (loop->kind != STMT_PARALLEL || layout_replicas_along(loop->parallel.layout, AXIS_THREAD) == 1) return;
+    Uses uses = stmt_uses(converter->planner, loop);
+    if (has_repeatable_effects(converter->planner, uses) && !updates_a_shadow(converter, uses)) return;
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_FRAGMENT && use->writes && !use->buffer->partial) mark_foreign(converter, use);
 }
 
 void plan_conversions(Planner *planner) {
     Uses uses = block_uses(planner, planner->kernel->body);
     widen_reducers(planner, uses);
     follow_reducers(planner, uses);
-    Map groups = uses_by_buffer(planner, uses), seen = {0};
+    Map seen = {0};
     Converter converter = {.planner = planner};
     vec_each (use, uses) {
         Buffer *fragment = buffer_governor(use->buffer);
-        if (fragment->space != SPACE_FRAGMENT || map_get(&seen, fragment)) continue;
+        if (fragment->space != SPACE_FRAGMENT) continue;
+        if (use->element && !is_local(planner, use)) mark_foreign(&converter, use);
+        if (!map_get(&seen, fragment)) vec_push(planner->context, &planner->plan->fragments, fragment);
         map_put(planner->context, &seen, fragment, fragment);
-        find_foreign(&converter, *(Uses *)map_get(&groups, buffer_root(fragment)), planner->plan->fragments.count);
-        vec_push(planner->context, &planner->plan->fragments, fragment);
     }
+    block_visit(planner->kernel->body, keep_to_one_replica, &converter);
     if (converter.conversions.count) convert_block(&converter, &planner->kernel->body);
 }

@@ -4,6 +4,8 @@
 #include "ir/linear.h"
 #include "plan/lanes.h"
 
+#include <stdlib.h>
+
 // An index that is the thread number times something, plus what is the same for all.
 static bool tells_threads_apart(Planner *planner, Expr *index) {
     Linear sum;
@@ -25,12 +27,67 @@ static bool may_be_matrix(Planner *planner, const Use *use) {
     return bits <= 32 && vector * bits < min64(INT64_C(1) * lanes * bits, 128);
 }
 
+static bool mentions_any(Ir *ir, Expr *expr, const Parallel *loop) {
+    for (int dim = 0; dim < loop->rank; dim++)
+        if (expr_mentions(ir, expr, loop->vars[dim])) return true;
+    return false;
+}
+
+typedef Vec(Piece) Pieces;
+
+// Adds the parts of the loop's variables that can be read back from an index: none, unless each has digits to itself.
+static void add_legible_pieces(Planner *planner, const Parallel *loop, Expr *index, Pieces *pieces) {
+    Linear sum;
+    linear_of(&sum, index);
+    int start = pieces->count;
+    bool is_legible = !(index->uses & USES_THREAD);
+    for (int i = 0; i < sum.count; i++) {
+        Term term = sum.terms[i];
+        if (!mentions_any(planner->ir, term.atom, loop)) continue;
+        __int128 below = 0;
+        for (int j = 0; j < sum.count; j++) {
+            Term other = sum.terms[j];
+            if (j != i && llabs(other.factor) <= llabs(term.factor) && mentions_any(planner->ir, other.atom, loop))
+                below += llabs(other.factor) * ((__int128)other.atom->max - other.atom->min);
+        }
+        is_legible &= below < llabs(term.factor);
+        vec_push(planner->context, pieces, piece_of(term.atom));
+    }
+    if (!is_legible) pieces->count = start;
+}
+
+static bool pieces_make_up(Pieces pieces, const Expr *variable) {
+    int64_t known = 1; // the variable is known modulo this
+    for (int round = 0; round < pieces.count; round++)
+        vec_each (piece, pieces) {
+            const Expr *whole = piece->whole->op == EXPR_CAST ? piece->whole->args[0] : piece->whole;
+            if (whole != variable || known % piece->place) continue;
+            if (!piece->extent) return true;
+            known = max64(known, piece->place * piece->extent);
+        }
+    return known > variable->max;
+}
+
+// Whether iterations in different threads reach different elements.
+static bool tells_iterations_apart(Planner *planner, const Parallel *loop, const Expr *element) {
+    Pieces pieces = {0};
+    for (int dim = 0; dim < element->count; dim++) add_legible_pieces(planner, loop, element->args[dim], &pieces);
+    for (int dim = 0; dim < loop->rank; dim++) {
+        bool is_spread = loop->layout->table != NULL;
+        for (int i = 0; i < loop->layout->count; i++)
+            is_spread |= loop->layout->digits[i].dim == dim && loop->layout->digits[i].axis == AXIS_THREAD;
+        if (is_spread && !pieces_make_up(pieces, loop->vars[dim]->expr)) return false;
+    }
+    return true;
+}
+
 void sign_access(Planner *planner, Access *access, Var *const *canonical) {
     const Use *use = &access->use;
     if (!use->element || access->kind != ACCESS_PLAIN || use->escapes || dtype_bits(use->buffer->type) < 8) return;
     const Parallel *loop = use->loop ? &use->loop->parallel : NULL;
     bool is_one_thread = loop && layout_replicas(loop->layout) == 1 &&
-                         (use->buffer->space == SPACE_GLOBAL || !may_be_matrix(planner, use));
+                         (use->buffer->space == SPACE_GLOBAL || !may_be_matrix(planner, use)) &&
+                         tells_iterations_apart(planner, loop, use->element);
     Rewriter rewriter = {.ir = planner->ir};
     for (int dim = 0; loop && dim < loop->rank; dim++) rewriter_bind(&rewriter, loop->vars[dim], canonical[dim]->expr);
     for (int dim = 0; dim < use->element->count; dim++) {
@@ -116,8 +173,7 @@ static bool varies(Variation *variation, Expr *expr) {
 }
 
 static bool is_own(const Variation *variation, Expr *atom) {
-    for (int dim = 0; variation->own_loop && dim < variation->own_loop->parallel.rank; dim++)
-        if (expr_mentions(variation->planner->ir, atom, variation->own_loop->parallel.vars[dim])) return true;
+    if (variation->own_loop && mentions_any(variation->planner->ir, atom, &variation->own_loop->parallel)) return true;
     return (atom->uses & USES_THREAD) != 0;
 }
 

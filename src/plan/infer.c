@@ -40,15 +40,6 @@ static void assign(Inference *inference, Buffer *fragment, const Layout *layout,
         vec_push(inference->planner->context, &inference->ready, users->items[i]);
 }
 
-static bool has_repeatable_effects(Planner *planner, Uses uses) {
-    vec_each (use, uses) {
-        bool in_memory = use->buffer->space == SPACE_GLOBAL || use->buffer->space == SPACE_SHARED;
-        if (use->atomic ? use->stmt->var != NULL : in_memory && use->reads && any_writes(planner, uses, use->buffer))
-            return false;
-    }
-    return true;
-}
-
 static void add_loop(Stmt *stmt, void *data) {
     Inference *inference = data;
     Context *context = inference->planner->context;

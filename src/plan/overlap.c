@@ -75,6 +75,7 @@ static void find_channels(Rotation *rotation, Channels channels) {
 static bool sort_body(Rotation *rotation) {
     Planner *planner = rotation->planner;
     Block last = {&rotation->last, 1, 1}, others = {0}, *part = &rotation->head;
+    bool is_fenced = false;
     vec_each (each, rotation->loop->body) {
         Stmt *stmt = *each;
         if (holds(rotation->take, stmt) || holds(rotation->give, stmt)) continue;
@@ -89,9 +90,10 @@ static bool sort_body(Rotation *rotation) {
             else
                 add_stmt(planner, part, stmt);
         } else {
-            bool is_ordered =
-                stmt_contains(stmt, synchronizes_by_hand) && stmt->kind == STMT_CALL && rotation->late.count;
-            add_stmt(planner, waits || is_ordered || conflicts(planner, stmt, rotation->late) ? &rotation->late : part,
+            // A stage's wait and its release touch no buffer, yet nothing may pass them, nor they anything.
+            bool synchronizes = stmt_contains(stmt, synchronizes_by_hand) || is_call(stmt, CALL_SYNC_WARP);
+            is_fenced |= synchronizes && (waits || rotation->late.count);
+            add_stmt(planner, waits || is_fenced || conflicts(planner, stmt, rotation->late) ? &rotation->late : part,
                      stmt);
         }
         if (stmt != rotation->last) add_stmt(planner, &others, stmt);

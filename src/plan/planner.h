@@ -56,8 +56,12 @@ Uses block_uses(Planner *planner, Block block);
 // By each buffer's root, a Uses * of those that name it or a view of it.
 Map uses_by_buffer(Planner *planner, Uses uses);
 
+// Whether an element is reached whenever its statement runs, and not only in one arm of an expression.
+bool is_certain(const Use *use);
 bool stmt_touches(Planner *planner, Stmt *stmt, Buffer *buffer);
 bool may_share_memory(const Planner *planner, Buffer *a, Buffer *b);
+// Whether replicas of an iteration may all make these accesses, with the writes left to the first.
+bool has_repeatable_effects(const Planner *planner, Uses uses);
 bool any_writes(const Planner *planner, Uses uses, Buffer *buffer);
 bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *));
 bool block_contains(Block block, bool (*wanted)(const Stmt *));

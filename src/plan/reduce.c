@@ -7,6 +7,7 @@
 #include "plan/planner.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { WORKSPACE_CELLS = 4096 }; // more than that go through in rounds
 
@@ -68,6 +69,33 @@ static Stmt *add_folding_loop(Planner *planner, Block *out, const Stmt *stmt, Bu
     return loop;
 }
 
+// Whether updates may follow a merge with no fresh start between, as for a running total. `before` is its block so far.
+static bool goes_on(Planner *planner, Block before, Buffer *reducer) {
+    int merges = 0;
+    Uses uses = block_uses(planner, planner->kernel->body);
+    vec_each (use, uses)
+        merges += use->buffer == reducer && use->region && use->writes == (use->stmt->reduce.plan != NULL);
+    vec_each (stmt, before)
+        if (overwrites(planner, *stmt, reducer)) return merges > 1;
+    return true;
+}
+
+// A merge leaves the total in every partial result. For it to count once in the next, only one may keep it.
+static void keep_total_once(Planner *planner, Block *out, const Stmt *stmt) {
+    Ir *ir = planner->ir;
+    Buffer *reducer = stmt->reduce.source.buffer;
+    Buffer *total = buffer_new(ir, reducer->name, stmt->at, SPACE_FRAGMENT, reducer->type, 1, (int64_t[]){1});
+    total->rank = reducer->rank;
+    memcpy(total->shape, reducer->shape, sizeof total->shape);
+    Expr *at[MAX_RANK];
+    Block *body = &add_parallel(planner, out, stmt->at, reducer->rank, reducer->shape, at)->body;
+    block_store(ir, body, stmt->at, expr_address(ir, total, at), expr_load(ir, reducer, at));
+    add_fill(planner, out, stmt->at, reducer, combine_identity(ir, reducer->partial, reducer->type));
+    body = &add_parallel(planner, out, stmt->at, reducer->rank, reducer->shape, at)->body;
+    Expr *sum = combine_values(ir, reducer->partial, false, expr_load(ir, reducer, at), expr_load(ir, total, at));
+    block_store(ir, body, stmt->at, expr_address(ir, reducer, at), sum)->store.accumulates = true;
+}
+
 static void expand(Planner *planner, Stmt *stmt, Block *out) {
     Ir *ir = planner->ir;
     const Reduce *reduce = &stmt->reduce;
@@ -78,6 +106,8 @@ static void expand(Planner *planner, Stmt *stmt, Block *out) {
     } else if (reduce->dim == ACROSS_PARTIALS) {
         add_merge(planner, out, stmt, reduce->source.buffer);
         add_result(planner, out, stmt, &reduce->source, reduce->clear);
+        bool counts_repeats = reduce->combine == COMBINE_SUM || reduce->combine == COMBINE_XOR;
+        if (counts_repeats && goes_on(planner, *out, reduce->source.buffer)) keep_total_once(planner, out, stmt);
     } else {
         Region kept = reduce->source;
         kept.extent[reduce->dim] = expr_int(ir, 1);

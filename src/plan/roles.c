@@ -35,12 +35,13 @@ static bool producer_can_run(Splitter *splitter, const Stmt *stmt) {
     if (stmt->kind == STMT_LET) return !is_tainted(&splitter->taint, stmt->var->expr);
     if (stmt->kind == STMT_STORE)
         return stmt->store.target->buffer->space == SPACE_LOCAL && !is_tainted(&splitter->taint, stmt->store.target);
-    return stmt->kind == STMT_FOREVER || stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE ||
+    return is_call(stmt, CALL_WAIT_PREVIOUS) || stmt->kind == STMT_FOREVER || stmt->kind == STMT_BREAK ||
+           stmt->kind == STMT_CONTINUE ||
            ((stmt->kind == STMT_FOR || stmt->kind == STMT_IF) && !is_tainted(&splitter->taint, stmt->value));
 }
 
 static bool has_effect(const Stmt *stmt) {
-    return stmt->kind == STMT_STORE || stmt->kind == STMT_COPY;
+    return stmt->kind == STMT_STORE || stmt->kind == STMT_COPY || stmt->kind == STMT_CALL;
 }
 
 // Takes the loads from block.items[at] on that have the same segment as the first, with nothing but lets between.

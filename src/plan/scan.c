@@ -7,6 +7,7 @@ typedef struct {
     Region from, to; // in shared memory, with the same extents other than 1
     int rank, dim;   // among those extents
     Expr *extents[MAX_RANK];
+    int64_t bounds[MAX_RANK];
 } Scan;
 
 static Expr *element(const Scan *scan, const Region *region, Expr *const *line, Expr *step, bool is_load) {
@@ -35,7 +36,7 @@ static Expr *shuffle(const Scan *scan, Block *block, Callee callee, Expr *value,
 static const Layout *warp_per_line(const Scan *scan, int warps) {
     Context *context = scan->planner->context;
     int64_t shape[MAX_RANK], stride = WARP, registers = 1;
-    for (int dim = 0; dim < scan->rank; dim++) shape[dim] = dim == scan->dim ? WARP : scan->extents[dim]->max;
+    for (int dim = 0; dim < scan->rank; dim++) shape[dim] = dim == scan->dim ? WARP : scan->bounds[dim];
     Layout *layout = layout_start(context, scan->rank, shape);
     layout->origin[AXIS_THREAD] = scan->stmt->crew.first;
     layout_add(context, layout, scan->dim, WARP, 1, AXIS_THREAD);
@@ -100,6 +101,9 @@ void expand_scan(Planner *planner, Stmt *stmt, Block *out) {
     scan.rank = squeezed_extents(source, scan.extents);
     for (int dim = 0; dim < stmt->reduce.dim; dim++) scan.dim += !expr_is(source->extent[dim], 1);
 
+    for (int dim = 0, next = 0; dim < source->buffer->rank; dim++)
+        if (!expr_is(source->extent[dim], 1))
+            scan.bounds[next++] = min64(source->extent[dim]->max, source->buffer->shape[dim]->max);
     bool overlaps = may_share_memory(planner, source->buffer, target->buffer) && !same_region(source, target);
     bool ends_in_target = target->buffer->space == SPACE_SHARED && !overlaps;
     if (!ends_in_target) {

@@ -87,19 +87,31 @@ int contiguous_dimension(Planner *planner, const Use *use, int *width) {
     return dim;
 }
 
-// An index that is the variable plus something not negative keeps the variable below the buffer's size.
-static int64_t bound_from_buffers(Uses uses, const Var *var) {
+// An index that is the variable times something, plus what does not change with it.
+static bool rises_with(Ir *ir, const Parallel *loop, Expr *index, const Var *var) {
+    Linear sum;
+    linear_of(&sum, index);
+    bool rises = false;
+    for (int i = 0; i < sum.count; i++) {
+        Expr *atom = sum.terms[i].atom;
+        if (atom == var->expr)
+            rises = true;
+        else if (atom->newest > loop->vars[loop->rank - 1]->expr->id || expr_mentions(ir, atom, var))
+            return false;
+    }
+    return rises;
+}
+
+// On-chip accesses are in range, so one that every iteration makes keeps the variable below the buffer's size.
+static int64_t bound_from_buffers(Planner *planner, Stmt *loop, const Var *var) {
     int64_t bound = INT64_MAX;
-    vec_each (use, uses)
-        for (int dim = 0; use->buffer->space != SPACE_GLOBAL && dim < use->buffer->rank; dim++) {
-            Linear sum;
-            linear_of(&sum, use->element->args[dim]);
-            bool always_runs = use->loop->body.count == 1 && use->stmt == use->loop->body.items[0] && use->writes;
-            for (int i = 0; i < sum.count; i++)
-                if (sum.terms[i].atom == var->expr && sum.terms[i].factor > 0 &&
-                    (always_runs || use->buffer->space == SPACE_FRAGMENT))
+    for (int i = 0; i < loop->body.count && !stmt_contains(loop->body.items[i], is_jump); i++) {
+        Uses uses = own_uses(planner, loop->body.items[i]);
+        vec_each (use, uses)
+            for (int dim = 0; use->buffer->space != SPACE_GLOBAL && dim < use->buffer->rank; dim++)
+                if (rises_with(planner->ir, &loop->parallel, use->element->args[dim], var) && is_certain(use))
                     bound = min64(bound, use->buffer->shape[dim]->max);
-        }
+    }
     return bound;
 }
 
@@ -108,7 +120,7 @@ void loop_shape(Planner *planner, Stmt *loop, int64_t *shape) {
         const Expr *extent = loop->parallel.extents[dim];
         shape[dim] = max64(extent->max, 1);
         if (!expr_is_const(extent))
-            shape[dim] = min64(shape[dim], bound_from_buffers(stmt_uses(planner, loop), loop->parallel.vars[dim]));
+            shape[dim] = min64(shape[dim], bound_from_buffers(planner, loop, loop->parallel.vars[dim]));
     }
 }
 

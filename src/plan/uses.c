@@ -126,6 +126,32 @@ bool any_writes(const Planner *planner, Uses uses, Buffer *buffer) {
     return false;
 }
 
+bool has_repeatable_effects(const Planner *planner, Uses uses) {
+    vec_each (use, uses) {
+        bool in_memory = use->buffer->space == SPACE_GLOBAL || use->buffer->space == SPACE_SHARED;
+        if (use->atomic ? use->stmt->var != NULL : in_memory && use->reads && any_writes(planner, uses, use->buffer))
+            return false;
+    }
+    return true;
+}
+
+static bool always_evaluates(const Expr *expr, const Expr *element) {
+    if (!expr || expr == element) return expr != NULL;
+    bool is_lazy =
+        expr->op == EXPR_SELECT || ((expr->op == EXPR_AND || expr->op == EXPR_OR) && expr->type == TYPE_BOOL);
+    for (int i = 0; expr->newest >= element->newest && i < (is_lazy ? 1 : expr->count); i++)
+        if (always_evaluates(expr->args[i], element)) return true;
+    return false;
+}
+
+bool is_certain(const Use *use) {
+    const Stmt *stmt = use->stmt;
+    for (int i = 0; stmt->kind == STMT_CALL && i < stmt->call.args.count; i++)
+        if (always_evaluates(stmt->call.args.items[i], use->element)) return true;
+    return always_evaluates(stmt->value, use->element) ||
+           (stmt->kind == STMT_STORE && always_evaluates(stmt->store.target, use->element));
+}
+
 bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *)) {
     return wanted(stmt) || block_contains(stmt->body, wanted) || block_contains(stmt->otherwise, wanted);
 }
