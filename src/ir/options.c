@@ -13,6 +13,7 @@ static const struct {
     size_t offset;
 } SWITCHES[] = {
     {SWITCH(fast_math)},
+    {SWITCH(block_wide_sync)},
     {SWITCH(disable_tma)},
     {SWITCH(disable_tma_store)},
     {SWITCH(disable_async_copy)},
@@ -36,6 +37,7 @@ static const struct {
 } ALIASES[] = {
     {"enable_fast_math", "fast_math", SAME},
     {"disable_fast_math", "fast_math", CLEARS},
+    {"disable_thread_storage_sync", "block_wide_sync", SAME},
     {"disable_tma_lower", "disable_tma", SAME},
     {"disable_warp_specialized", "disable_warp_specialization", SAME},
     {"disable_wgmma", "disable_wgmma", SAME},
@@ -63,7 +65,6 @@ static const char *const IGNORED[] = {
     "disable_safe_memory_legalize",
     "disable_shuffle_elect",
     "disable_storage_rewrite",
-    "disable_thread_storage_sync",
     "disable_vectorize_256",
     "dump_ir_dir",
     "dump_ir_path",

@@ -69,6 +69,14 @@ static void place_in_crew(Planner *planner, const Use *use) {
         use->stmt->copy.loop_layout = moved_to_crew(planner, use->stmt->copy.loop_layout, crew);
 }
 
+// Names barrier 0, at which it meets the calls in the other threads' branches.
+static void widen_sync(Stmt *stmt, void *data) {
+    Planner *planner = data;
+    if (is_call(stmt, CALL_SYNC_THREADS) && !stmt->call.args.count && stmt->crew.count < planner->kernel->threads)
+        stmt->call.args =
+            add_call(planner, &(Block){0}, stmt->at, CALL_SYNC_THREADS, expr_int(planner->ir, 0), NULL)->call.args;
+}
+
 // Gathers what holds for the whole kernel: which tensors it reads and writes, and the user's layouts.
 static void survey(Planner *planner) {
     const Kernel *kernel = planner->kernel;
@@ -76,6 +84,7 @@ static void survey(Planner *planner) {
         fail(planner->context, kernel->at, "clusters need sm_90a or later, and the target is %s",
              planner->target->name);
     mark_crews(planner);
+    if (planner->options->block_wide_sync) block_visit(kernel->body, widen_sync, planner);
     planner->by_hand = block_contains(kernel->body, synchronizes_by_hand);
     planner->plan->cooperative = block_contains(kernel->body, is_grid_barrier);
     planner->plan->min_blocks = kernel->min_blocks ? kernel->min_blocks : block_contains(kernel->body, sets_registers);

@@ -1,5 +1,6 @@
 """Small kernels in the manner of real TileLang programs, each of which once went wrong."""
 
+import numpy as np
 import pytest
 
 import tilecc
@@ -186,3 +187,46 @@ def test_a_tuned_argument_that_only_seeds_the_search_is_still_tuned():
     assert kernel.config["threads"] in (32, 64) and f".maxntid {kernel.config['threads']}" in kernel.get_kernel_source()
     function = kernel.prim_func
     assert [function.buffer_map[parameter].dtype for parameter in function.params] == ["int32", "float32"]
+
+
+def test_without_tilelangs_sync_pass_the_barriers_of_two_roles_meet():
+    @T.prim_func
+    def main(A: T.Tensor((32,), T.float32), Out: T.Tensor((32,), T.float32)):
+        with T.Kernel(1, threads=64):
+            thread, s = T.get_thread_binding(), T.alloc_shared((32,), T.float32)
+            if thread < 32:
+                T.sync_threads()
+                Out[thread] = s[31 - thread]
+            else:
+                s[thread - 32] = A[thread - 32]
+                T.sync_threads()
+
+    a, out = distinct(32), blank(32)
+    run(main, a, out, pass_configs={tilecc.PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True})
+    same(out, a[::-1])
+
+
+def test_loops_that_store_past_a_fragments_end():
+    def overrun(also_store):
+        @T.prim_func
+        def main(A: T.Tensor((8, 16), T.float32), Out: T.Tensor((8, 16), T.float32)):
+            with T.Kernel(1, threads=32):
+                tile, scales = T.alloc_fragment((8, 16), T.float32), T.alloc_fragment((2,), T.float32)
+                T.copy(A, tile)
+                for i in T.Parallel(8):
+                    scales[i] = i
+                for i, j in T.Parallel(8, 64):
+                    tile[i, j] *= scales[i]
+                    if also_store:
+                        A[i, j] = 0
+                T.copy(tile, Out)
+
+        return main
+
+    a, out = distinct(8, 16), blank(8, 16)
+    with pytest.warns(UserWarning) as warned:
+        run(overrun(False), a, out)
+    same(out, a * np.arange(8)[:, None])
+    assert "grows to 8" in str(warned[0].message) and "cut short" in str(warned[1].message)
+    with pytest.raises(tilecc.CompileError, match="stores past the end of the fragment 'tile'"):
+        overrun(True)

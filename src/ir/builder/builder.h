@@ -390,7 +390,8 @@ void function_finish(Builder *b);
 Buffer *tensor_new(Builder *b, const char *name, const TensorType *type);
 void tensor_set_strides(Builder *b, TensorType *type, Value *strides); // row-major for NULL
 
-void kernel_close(Builder *b, KernelNotes *notes); // kernel.c
+void kernel_close(Builder *b, KernelNotes *notes);  // kernel.c
+void mend_overruns(Builder *b, KernelNotes *notes); // overrun.c
 
 Buffer *tile_new(Builder *b, Space space, DType type, int rank, Expr *const *shape); // allocate.c
 Expr *variable_new(Builder *b, const char *name, Expr *initial);                     // gives its address
