@@ -161,6 +161,7 @@ EXHAUSTING(export_as_c)
 
 int main(void) {
     setenv("TILECC_PTXAS", "", 1);
+    setenv("TILECC_LIBCUDA", "no-driver.so", 1); // code loaded on a GPU is kept for good
     const Test tests[] = {test_parse,    test_compile, test_simulate,   test_add_a_variant,
                           test_evaluate, test_explain, test_export_as_c};
     return run_tests(tests, COUNT_OF(tests));
