@@ -37,7 +37,8 @@ class Recorder:
             self(status=self._success, finished=True)
             return
         ours = isinstance(error, tilecc.CompileError) or getattr(error, "refused_by_tilecc", False)
-        status = "refused" if ours else "wrong" if isinstance(error, AssertionError) else "error"
+        is_wrong = isinstance(error, AssertionError) and self._success == "passed"  # or else there were no values
+        status = "refused" if ours else "wrong" if is_wrong else "error"
         message = error.message if isinstance(error, tilecc.CompileError) else f"{type(error).__name__}: {error}"
         detail = "".join(traceback.format_exception(error, limit=-5))[-2500:]
         self(status=status, cause=" ".join(message.split())[:400], detail=detail, finished=True)

@@ -62,10 +62,14 @@ static Expr *assembled(Selector *selector, Power power, int extra) {
 
 // 2^n ex2(x log2(b) - n). Here n stops at +-126, so that 2^n is normal, and ex2 covers the rest of the range. A
 // saturating multiply-add clamps it for nothing, and the anchor that rounds it adds the exponent's bias too.
+// For e^x, n is found by rounding down, which gives CUDA's bits: programs compare with PyTorch's exp for equality.
 static Expr *scaled_ex2(Selector *selector, const Base *base, Expr *x) {
     const double anchor = 0x1.8p23 + 127;
-    Expr *share = typed3(selector, "fma.rn.sat", x, number(selector, x, base->log2 / 252), number(selector, x, 0.5));
-    Expr *sum = fused(selector, share, number(selector, x, 252), number(selector, x, anchor - 126));
+    bool rounds_down = base == &BASE_E;
+    double slope = rounds_down ? 0x1.77313ap-8 : base->log2 / 252;
+    Expr *share = typed3(selector, "fma.rn.sat", x, number(selector, x, slope), number(selector, x, 0.5));
+    Expr *sum = typed3(selector, rounds_down ? "fma.rm" : "fma.rn", share, number(selector, x, 252),
+                       number(selector, x, anchor - 126));
     Expr *high = number(selector, x, base->log2), *low = number(selector, x, base->log2 - high->value.real);
     Expr *rest = fused(selector, x, low, fused(selector, x, high, minus(selector, number(selector, x, anchor), sum)));
     return times(selector, typed1(selector, "ex2.approx.ftz", rest),
