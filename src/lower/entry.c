@@ -1,5 +1,6 @@
 // A kernel's entry: its name and geometry, the hardware's numbers, and the barriers' initialisation.
 #include "lower/lowering.h"
+#include "plan/tmem.h"
 
 #include <ctype.h>
 
@@ -51,8 +52,10 @@ static bool has_barriers(const Kernel *kernel) {
     return false;
 }
 
-// A block may reach a peer only once that has started and initialised its barriers.
+// A block may reach a peer only once that has started and initialised its barriers. A kernel with tensor memory begins
+// by allocating it, which ends with a barrier: the block's, or for paired products the cluster's.
 static bool meets_peers_at_start(const Lowering *lowering) {
+    if (lowering->kernel->plan->tmem->paired) return false;
     return kernel_cluster_size(lowering->kernel) > 1 && (has_barriers(lowering->kernel) || lowering->reaches_peers);
 }
 
@@ -73,7 +76,7 @@ static void initialize_barriers(Lowering *lowering) {
         block_if(ir, lowering->out, kernel->at, ix_is(ir, lowering->thread, 0))->body = initializing;
     if (meets_peers_at_start(lowering))
         emit(lowering, "barrier.cluster.arrive.relaxed");
-    else if (has_barriers(kernel))
+    else if (has_barriers(kernel) && !kernel->plan->tmem->buffers.count)
         emit(lowering, "bar.sync 0");
 }
 

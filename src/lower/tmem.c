@@ -24,14 +24,6 @@ Expr *tmem_element(Lowering *lowering, Buffer *buffer, Expr *const *indices) {
     return tmem_address(lowering, buffer, tmem_offset(lowering, buffer, tmem_place(lowering->ir, buffer, indices)));
 }
 
-void fence_after_sync(Lowering *lowering) {
-    emit(lowering, "tcgen05.fence::after_thread_sync");
-}
-
-void fence_before_sync(Lowering *lowering) {
-    emit(lowering, "tcgen05.fence::before_thread_sync");
-}
-
 static Expr *cluster_rank(Lowering *lowering) {
     return lower_scalar(lowering, kernel_cluster_rank(lowering->ir, lowering->kernel));
 }
@@ -41,7 +33,6 @@ Block *enter_issuer(Lowering *lowering) {
     Ir *ir = lowering->ir;
     Block *outer = enter_if(lowering, ix_is(ir, ix_mod(ir, cluster_rank(lowering), block_group(lowering)), 0));
     enter_if(lowering, is_leader(lowering));
-    fence_after_sync(lowering);
     return outer;
 }
 
@@ -60,10 +51,7 @@ static void commit(Lowering *lowering, Expr *barrier, bool tells_pair) {
 }
 
 void finish_issue(Lowering *lowering, Block *outer, Expr *barrier, bool tells_pair) {
-    if (barrier)
-        commit(lowering, barrier, tells_pair);
-    else
-        fence_before_sync(lowering);
+    if (barrier) commit(lowering, barrier, tells_pair);
     leave(lowering, outer);
     const Stmt *stmt = lowering->stmt;
     if (!stmt->value) return;
@@ -90,9 +78,7 @@ static void allocate_columns(Lowering *lowering, Place answers) {
              ix_plus(ir, answers.address, INT64_C(4) * i), plan->arena.widths.items[i]);
     emit(lowering, "tcgen05.relinquish_alloc_permit.cta_group::%d.sync.aligned", block_group(lowering));
     leave(lowering, outer);
-    fence_before_sync(lowering);
     plan->paired ? emit_cluster_barrier(lowering, true) : emit_crew_barrier(lowering);
-    fence_after_sync(lowering);
     Expr **bases = NEW_ARRAY(lowering->context, Expr *, plan->arena.widths.count);
     for (int i = 0; i < plan->arena.widths.count; i++) {
         bases[i] = var_in_range(ir, "tmem", VAR_BOUND, TYPE_I32, 0, TMEM_COLUMNS, 1)->expr;
@@ -104,7 +90,6 @@ static void allocate_columns(Lowering *lowering, Place answers) {
 
 static void free_columns(Lowering *lowering, Buffer *buffer) {
     Block *outer = enter_first_warp(lowering);
-    fence_after_sync(lowering);
     emit(lowering, "tcgen05.dealloc.cta_group::%d.sync.aligned.b32 %r, %d", block_group(lowering),
          tmem_address(lowering, buffer, expr_int(lowering->ir, 0)),
          plan_of(lowering)->arena.widths.items[buffer_root(buffer)->plan->allocation]);
@@ -118,7 +103,9 @@ void lower_tmem_call(Lowering *lowering, const Stmt *stmt) {
     switch (stmt->call.callee) {
     case CALL_TMEM_ALLOCATE: allocate_columns(lowering, lower_place(lowering, args[0])); break;
     case CALL_TMEM_FREE: free_columns(lowering, args[0]->buffer); break;
-    case CALL_TMEM_FENCE: expr_is(args[0], true) ? fence_after_sync(lowering) : fence_before_sync(lowering); break;
+    case CALL_TMEM_FENCE:
+        emit(lowering, "tcgen05.fence::%s_thread_sync", expr_is(args[0], true) ? "after" : "before");
+        break;
     case CALL_SCALES_COPY: lower_scales_copy(lowering, stmt); break;
     case CALL_SCALES_SHUFFLE: lower_scales_shuffle(lowering, stmt); break;
     default: finish_issue(lowering, enter_issuer(lowering), args[0], expr_is(args[1], true));

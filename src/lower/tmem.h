@@ -1,6 +1,4 @@
 // What the files that lower tensor memory's instructions share.
-//
-// Every operation is bracketed by tcgen05's two fences, so whichever barrier comes before or after it orders it too.
 #ifndef TILECC_LOWER_TMEM_H
 #define TILECC_LOWER_TMEM_H
 
@@ -16,9 +14,6 @@ Expr *tmem_element(Lowering *lowering, Buffer *buffer, Expr *const *indices);
 
 // 1, or 2 in a kernel of paired products.
 int block_group(const Lowering *lowering);
-
-void fence_after_sync(Lowering *lowering);
-void fence_before_sync(Lowering *lowering);
 
 // Enters a branch of the one thread that gives the tensor cores their orders: the same on every visit.
 Block *enter_issuer(Lowering *lowering);

@@ -54,11 +54,9 @@ static void move_registers(Lowering *lowering, const Copy *copy) {
     verify_tmem_move(lowering, move, &region, fragment, warp, offset);
     Block *outer =
         enter_if(lowering, is_among(lowering, layout->origin[AXIS_THREAD], layout_span(layout, AXIS_THREAD)));
-    fence_after_sync(lowering);
     vec_each (piece, move->pieces)
         emit_piece(lowering, piece, fragment, tmem_address(lowering, region.buffer, offset), stores);
-    emit(lowering, "tcgen05.wait::%s.sync.aligned", stores ? "st" : "ld");
-    fence_before_sync(lowering);
+    if (!copy->plan->shares_next_wait) emit(lowering, "tcgen05.wait::%s.sync.aligned", stores ? "st" : "ld");
     leave(lowering, outer);
 }
 

@@ -134,29 +134,40 @@ static bool is_barrier(const Stmt *stmt) {
            is_call(stmt, CALL_SYNC_CLUSTER) || is_call(stmt, CALL_SYNC_GRID) || is_call(stmt, CALL_SYNC_COUNT);
 }
 
+// A product runs after the tcgen05.cp that the same thread issued, and the user's wait for it covers both.
+static bool takes_over(const Stmt *product, const Access *access) {
+    return is_left_running(product) && is_call(access->use.stmt, CALL_SCALES_COPY) &&
+           crew_equals(product->crew, access->crew);
+}
+
 // What a barrier or a wait does to the pending accesses.
 static void pass(Inserter *inserter, const Stmt *stmt, State *state) {
     bool syncs = is_barrier(stmt), waits = is_call(stmt, CALL_STORE_WAIT);
+    if (!syncs && !waits && !is_left_running(stmt)) return;
     int kept = 0;
-    for (int i = 0; (syncs || waits) && i < state->count; i++) {
+    for (int i = 0; i < state->count; i++) {
         Pending pending = state->items[i];
         const Access *access = pending.access;
+        if (takes_over(stmt, access)) continue;
         bool is_covered = crew_covers(stmt->crew, access->crew.first, access->crew.count);
         if (waits && access->kind == ACCESS_STORING &&
             (!access->use.writes || expr_is(stmt->call.args.items[1], false)))
             pending = waited_for(inserter, pending);
-        bool is_ordered = syncs && is_covered && access->kind != ACCESS_STORING;
+        bool lacks_fences = stmt->kind == STMT_REDUCE && access->use.buffer->space == SPACE_TMEM;
+        bool is_ordered = syncs && is_covered && access->kind != ACCESS_STORING && !lacks_fences;
         if (is_ordered && stmt->crew.count > pending.met.count) pending.met = stmt->crew;
         if (pending.met.count < inserter->planner->kernel->threads) state->items[kept++] = pending;
     }
-    if (syncs || waits) state->count = kept;
+    state->count = kept;
 }
 
 static unsigned needs_of(Inserter *inserter, Stmt *stmt, State state) {
     Accesses accesses = accesses_of(inserter, stmt);
     unsigned needs = 0;
-    vec_each (pending, state)
+    vec_each (pending, state) {
+        if (takes_over(stmt, pending->access)) continue;
         vec_each (access, accesses) needs |= hazard_between(inserter->planner, *pending, *access);
+    }
     return needs;
 }
 

@@ -22,10 +22,10 @@ Channel *new_channel(Planner *planner, Loads loads, bool repeats, Block *produce
     }
     const char *name = channel->targets.items[0]->name;
     channel->full =
-        new_barriers(planner, channel->at, format_string(planner->context, "%s_full", name), channel->stages, 1);
+        new_load_barriers(planner, channel->at, format_string(planner->context, "%s_full", name), channel->stages, 1);
     if (repeats || first->repeats)
-        channel->empty = new_barriers(planner, channel->at, format_string(planner->context, "%s_empty", name),
-                                      channel->stages, planner->kernel->threads / WARP * channel->blocks);
+        channel->empty = new_load_barriers(planner, channel->at, format_string(planner->context, "%s_empty", name),
+                                           channel->stages, planner->kernel->threads / WARP * channel->blocks);
     channel->producer = new_cursor(channel, producer_opening, 1); // a fresh barrier's other phase counts as complete
     channel->consumer = new_cursor(channel, &planner->opening, 0);
     return channel;
@@ -67,10 +67,18 @@ void channel_issue(const Channel *channel, Stmt *load, Block *out) {
     add_stmt(planner, out, load);
 }
 
+// Each warp's lanes come together at a wgmma, and at the election of the thread that issues a tcgen05.mma.
+static bool gathers_lanes(const Planner *planner, const Stmt *stmt) {
+    if (stmt->kind != STMT_GEMM) return false;
+    return stmt->gemm.plan->kind == MMA_WGMMA ||
+           (runs_on_tensor_memory(stmt) && stmt->gemm.mode == GEMM_PLAIN && !stmt->gemm.paired &&
+            stmt->crew.count == planner->kernel->threads && crew_is_aligned(stmt->crew, WARP));
+}
+
 static bool is_read_by_lanes(const Channel *channel, Block block) {
     const Load *first = channel->loads.items[0];
     for (int i = first->first_use; i <= first->last_use; i++) {
-        if (block.items[i]->kind == STMT_GEMM && block.items[i]->gemm.plan->kind == MMA_WGMMA) continue;
+        if (gathers_lanes(channel->planner, block.items[i])) continue;
         Uses uses = block_uses(channel->planner, (Block){&block.items[i], 1, 1});
         vec_each (use, uses)
             vec_each (target, channel->targets)

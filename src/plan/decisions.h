@@ -25,6 +25,7 @@ typedef struct BufferPlan {
     bool is_spread;          // over the cluster, as its layout says: each read goes to the block that has the element
     bool is_ring;            // its first dimension counts stages
     bool filled_ahead;       // by a producer or a peer, at any time from the kernel's start on
+    bool paces_loads;        // barriers of the scheduler's, which tell only that a tile has landed or may be replaced
     bool async_access;       // TMA or the tensor cores reach it
 
     // Tensor memory.
@@ -97,6 +98,7 @@ typedef struct CopyPlan {
     int64_t bytes; // that the barrier will count
 
     const struct TmemMove *tmem;
+    bool shares_next_wait; // a tcgen05.st that the next one's wait covers in time
 
     bool in_pipeline, in_registers;
     bool tells_leader; // a load for a paired product: both blocks' bytes count on the even one's barrier

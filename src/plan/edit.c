@@ -111,3 +111,9 @@ Buffer *new_barriers(Planner *planner, Position at, const char *name, int count,
     set_layout(planner, barriers, layout_row_major(planner->context, 1, shape), "barriers");
     return barriers;
 }
+
+Buffer *new_load_barriers(Planner *planner, Position at, const char *name, int count, int arrivals) {
+    Buffer *barriers = new_barriers(planner, at, name, count, arrivals);
+    buffer_plan(planner->ir, barriers)->paces_loads = true;
+    return barriers;
+}

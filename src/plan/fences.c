@@ -30,6 +30,7 @@ static bool hands_over(const Stmt *stmt) {
 
 static bool writes_unfenced(const Fencer *fencer, Stmt *stmt) {
     if (is_call(stmt, CALL_ASYNC_WAIT)) return fencer->waits_land_writes;
+    if (is_call(stmt, CALL_SCALES_COPY)) return false;
     if (is_call(stmt, CALL_WAIT)) return fencer->barriers_land_writes;
     if (stmt->kind == STMT_COPY && stmt->copy.plan->kind != MOVE_LOOP) return false;
     Uses uses = is_tile_operation(stmt) ? stmt_uses(fencer->planner, stmt) : own_uses(fencer->planner, stmt);

@@ -28,6 +28,7 @@ static const struct {
     {"barriers", plan_barriers},
     {"fences", plan_fences},
     {"tmem-release", plan_tmem_release},
+    {"tmem-fences", plan_tmem_fences},
 };
 
 const char *plan_pass_name(int index) {

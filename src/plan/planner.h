@@ -97,6 +97,7 @@ Expr *read_counter(Planner *planner, Block *block, Position at, Buffer *counter,
 void set_counter(Planner *planner, Block *block, Position at, Buffer *counter, Expr *value);
 
 Buffer *new_barriers(Planner *planner, Position at, const char *name, int count, int arrivals);
+Buffer *new_load_barriers(Planner *planner, Position at, const char *name, int count, int arrivals);
 void set_layout(Planner *planner, Buffer *buffer, const Layout *layout, const char *reason);
 
 // ---- Which values differ between threads, and which threads run what (taint.c, crews.c) ----
@@ -119,6 +120,10 @@ void mark_crews(Planner *planner);
 
 static inline bool crew_covers(Crew outer, int64_t first, int64_t count) {
     return outer.first <= first && first + count <= outer.first + outer.count;
+}
+
+static inline bool crew_equals(Crew a, Crew b) {
+    return a.first == b.first && a.count == b.count && a.divergent == b.divergent;
 }
 
 static inline bool crew_is_aligned(Crew crew, int unit) {

@@ -134,7 +134,7 @@ static void pipeline(Prefetch *prefetch, Block *out) {
     Buffer *counter = NULL;
     prefetch->start = expr_int(ir, 0);
     if (prefetch->bytes) {
-        prefetch->full = new_barriers(planner, loop->at, "full", prefetch->stages, 1);
+        prefetch->full = new_load_barriers(planner, loop->at, "full", prefetch->stages, 1);
         counter = add_counter(planner, &planner->opening, loop->at, "trips", 0);
         prefetch->start = read_counter(planner, out, loop->at, counter, INT64_C(2) * prefetch->stages);
     }

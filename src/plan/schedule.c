@@ -40,7 +40,8 @@ static void wait_for(Planner *planner, Outstandings *outstanding, Stmt *next, Bl
 static Block give_own_barrier(Planner *planner, Stmt *load, Block *out) {
     Ir *ir = planner->ir;
     Buffer *target = load->copy.target.buffer;
-    Buffer *barrier = new_barriers(planner, load->at, format_string(planner->context, "%s_full", target->name), 1, 1);
+    Buffer *barrier =
+        new_load_barriers(planner, load->at, format_string(planner->context, "%s_full", target->name), 1, 1);
     Buffer *counter = add_counter(planner, &planner->opening, load->at, "phase", 0);
     Expr *zero = expr_int(ir, 0);
     signal_through(load, expr_address(ir, barrier, &zero), true, load->copy.plan->bytes);

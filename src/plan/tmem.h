@@ -7,6 +7,7 @@
 //     tmem_match.c    which shape of tcgen05.ld and tcgen05.st serves a fragment
 //     tmem_waits.c    who waits for the tensor cores, and where
 //     tmem_columns.c  allocation and release, packed by tmem_arena.c
+//     tmem_fences.c   where a synchronisation needs tcgen05's fences
 //
 // A product or a tcgen05.cp that is complete when its statement ends has a barrier, and in `value` the parity that its
 // crew waits for.
@@ -73,6 +74,7 @@ void plan_tmem_products(Planner *planner);
 void plan_tmem_copies(Planner *planner);
 void plan_tmem_allocation(Planner *planner);
 void plan_tmem_release(Planner *planner);
+void plan_tmem_fences(Planner *planner);
 
 // ---- What they lend each other ----
 
@@ -105,6 +107,9 @@ const Layout *natural_tmem_fragment(Planner *planner, const Region *region, Crew
 // The buffers that the kernel mentions, and their packing beside more of these widths.
 Buffers tmem_buffers(Planner *planner);
 bool tmem_has_room(Planner *planner, Buffers buffers, const int *widths, int count);
+
+// Any tcgen05 operation but a fence or the allocation.
+bool reaches_tensor_memory(const Stmt *stmt);
 
 void assign_tmem_columns(Planner *planner);
 void await_tensor_cores(Planner *planner);

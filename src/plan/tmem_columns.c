@@ -165,11 +165,29 @@ static void add_meeting(Planner *planner, Block *out, Position at, bool is_whole
     add_call(planner, out, at, needs_peer ? CALL_SYNC_CLUSTER : CALL_SYNC_THREADS, NULL, NULL);
 }
 
-static void release_all(Planner *planner, Block *out, Position at) {
-    int start = out->count;
+static bool must_precede_release(const Stmt *stmt) {
+    return reaches_tensor_memory(stmt) || synchronizes_by_hand(stmt) || is_call(stmt, CALL_TMEM_FENCE) ||
+           is_call(stmt, CALL_EXTERN);
+}
+
+// Whether all the user's threads, the first warp among them, meet after their last use of tensor memory anyway.
+static bool ends_with_meeting(const Planner *planner) {
+    if (planner->plan->tmem->paired) return false;
+    Block body = planner->specialized ? vec_last(planner->kernel->body)->body : planner->kernel->body;
+    for (int i = body.count; i-- > 0 && !stmt_contains(body.items[i], must_precede_release);) {
+        const Stmt *stmt = body.items[i];
+        if (is_call(stmt, CALL_SYNC_THREADS) && !stmt->call.args.count && !stmt->crew.divergent &&
+            crew_covers(stmt->crew, 0, planner->kernel->threads))
+            return true;
+    }
+    return false;
+}
+
+static void release_all(Planner *planner, Block *out, Position at, bool have_met) {
     vec_each (buffer, planner->plan->tmem->buffers) {
         if ((*buffer)->plan->freed_by_hand || (*buffer)->plan->column) continue;
-        if (out->count == start) add_meeting(planner, out, at, true);
+        if (!have_met) add_meeting(planner, out, at, true);
+        have_met = true;
         Region whole = region_whole(planner->ir, *buffer);
         add_call(planner, out, at, CALL_TMEM_FREE, expr_address(planner->ir, *buffer, whole.origin), NULL);
     }
@@ -185,7 +203,7 @@ static void release_at(Planner *planner, Stmt *stmt, Block *out) {
         if (!is_whole_block)
             fail(planner->context, stmt->at,
                  "in a kernel with tensor memory all threads must return together, to release it");
-        release_all(planner, out, stmt->at);
+        release_all(planner, out, stmt->at, false);
     }
     add_stmt(planner, out, stmt);
 }
@@ -193,5 +211,5 @@ static void release_at(Planner *planner, Stmt *stmt, Block *out) {
 void plan_tmem_release(Planner *planner) {
     if (!planner->plan->tmem->buffers.count) return;
     replace_each(planner, &planner->kernel->body, release_at);
-    release_all(planner, &planner->kernel->body, planner->kernel->at);
+    release_all(planner, &planner->kernel->body, planner->kernel->at, ends_with_meeting(planner));
 }

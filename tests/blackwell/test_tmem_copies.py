@@ -255,6 +255,7 @@ def two_buffers():
         with T.Kernel(1, threads=128):
             wide, narrow = T.alloc_tmem((128, 96), T.float32), T.alloc_tmem((128, 32), T.float32)
             T.copy(A[0, 0], wide)
+            T.sync_threads()  # orders the stores even if their columns come to overlap
             T.copy(A[0, 96], narrow)
             T.copy(wide, B[0, 0])
             T.copy(narrow, B[0, 96])

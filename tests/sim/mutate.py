@@ -8,12 +8,13 @@ import os
 import pathlib
 import re
 import runpy
+import sys
 import tempfile
 from unittest import mock
 
 import tilecc
 
-EXAMPLES = sorted((pathlib.Path(__file__).parents[2] / "examples").glob("*.py"))
+EXAMPLES = sorted((pathlib.Path(__file__).parents[2] / "examples").rglob("*.py"))
 TARGETS = ("sm_80", "sm_90a", "sm_100a")
 ORDERING = re.compile(
     r"^[ \t]*(?:@!?\S+\s+)?((?:bar\.|barrier\.|membar|fence\.|mbarrier\.(?:try|test)_wait|wgmma\.fence|"
@@ -52,11 +53,15 @@ def launches_of(example):
     def record(*program, **options):
         def launch(*arguments):
             launches.append(lambda target: compile_kernel(*program, **{**options, "target": target})(*arguments))
-            return launches[-1]("sm_90a")
+            return launches[-1](options.get("target", "sm_90a"))
 
         return launch
 
-    with mock.patch.object(tilecc, "compile", record), contextlib.redirect_stdout(io.StringIO()):
+    with (
+        mock.patch.object(tilecc, "compile", record),
+        mock.patch.object(sys, "argv", [str(example)]),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
         runpy.run_path(str(example), run_name="__main__")
     return launches
 
@@ -83,6 +88,8 @@ def verdict_on(launch, target, folder):
 
 
 def mutants_of(example, target):
+    if example.parent.name == "blackwell" and target != "sm_100a":
+        return
     for launch in launches_of(example):
         with tempfile.TemporaryDirectory() as folder:
             path = ptx_that_runs(launch, target, folder)

@@ -1,16 +1,31 @@
 """Deleting a barrier, wait or fence from the PTX of an example must be noticed."""
 
 import functools
+from collections import Counter
 
 import mutate
 import pytest
 
-# docs/simulator.md says why each of these can go without making its kernel wrong.
+AFTER = "tcgen05.fence::after_thread_sync"
+
+# How many of each may survive, over all of an example's kernels. docs/simulator.md says why.
 EXCUSED = {
-    "sm_80": {"attention": ["cp.async.wait_group"], "convolution": ["bar.sync"]},
-    "sm_90a": {"attention": ["bar.sync", "wgmma.fence"], "multicast_gemm": ["barrier.cluster.wait"]},
+    "sm_80": {("attention", "cp.async.wait_group"): 2, ("convolution", "bar.sync"): 1},
+    "sm_90a": {
+        ("attention", "bar.sync"): 2,
+        ("attention", "wgmma.fence.sync.aligned"): 2,
+        ("multicast_gemm", "barrier.cluster.wait"): 2,
+    },
+    "sm_100a": {
+        ("attention", "tcgen05.wait::ld.sync.aligned"): 2,
+        ("block_scaled", "bar.warp.sync"): 3,
+        ("block_scaled", AFTER): 3,
+        ("convolution", AFTER): 1,
+        ("gemm", AFTER): 1,
+        ("multicast_gemm", "barrier.cluster.wait"): 2,
+        ("paired_gemm", AFTER): 1,
+    },
 }
-NEEDED_ON_BLACKWELL = ("mbarrier", "fence.proxy", "cp.async", "barrier.cluster.arrive")
 
 
 @functools.cache
@@ -22,23 +37,12 @@ def survivors(target):
     return [mutant for mutant in mutants(target) if not mutant.verdict]
 
 
-@pytest.mark.parametrize("target", EXCUSED)
+@pytest.mark.parametrize("target", mutate.TARGETS)
 def test_every_survivor_is_known(target):
-    excused = EXCUSED[target]
-    assert [str(m) for m in survivors(target) if not m.opcode.startswith(tuple(excused.get(m.example, ())))] == []
+    unexcused = Counter((mutant.example, mutant.opcode) for mutant in survivors(target)) - Counter(EXCUSED[target])
+    assert [str(mutant) for mutant in survivors(target) if (mutant.example, mutant.opcode) in unexcused] == []
 
 
-def test_no_deleted_mbarrier_wait_or_proxy_fence_survives_on_blackwell():
-    assert [str(mutant) for mutant in survivors("sm_100a") if mutant.opcode.startswith(NEEDED_ON_BLACKWELL)] == []
-
-
-@pytest.mark.parametrize(
-    "targets",
-    [
-        ("sm_80", "sm_90a"),
-        pytest.param(("sm_100a",), marks=pytest.mark.xfail(reason="the compiler repeats tcgen05 fences")),
-    ],
-    ids=" ".join,
-)
+@pytest.mark.parametrize("targets", [mutate.TARGETS, ("sm_80", "sm_90a"), ("sm_100a",)], ids=" ".join)
 def test_nine_in_ten_deletions_are_flagged(targets):
     assert 10 * sum(len(survivors(target)) for target in targets) <= sum(len(mutants(target)) for target in targets)
