@@ -108,4 +108,18 @@ void machine_check_call(Machine *machine, const Stmt *stmt);
 void machine_run_call(Machine *machine, const Stmt *stmt, Workers workers);
 void machine_run_tiles(Machine *machine, Stmt *stmt, Workers workers);
 
+// ---- Block scaling (scales.c) ----
+
+// A product's operand, by its rows along m or n.
+typedef struct {
+    double *values;
+    int64_t rows, depth, row_step, k_step;
+} ScaledOperand;
+
+// Multiplies each value by its factor.
+void machine_scale(Machine *machine, const Gemm *gemm, bool is_a, ScaledOperand operand);
+
+void machine_shuffle_scales(Machine *machine, const Stmt *stmt, Workers workers);
+void machine_copy_scales(Machine *machine, const Stmt *stmt, Workers workers);
+
 #endif

@@ -188,8 +188,8 @@ static void prepare_block(Machine *machine, Block block, bool in_parallel) {
         if (stmt->kind == STMT_CALL) machine_check_call(machine, stmt);
         if (stmt->kind == STMT_COPY && stmt->copy.mode == COPY_CLUSTER)
             machine_refuse(machine, "its blocks work together, with T.copy_cluster");
-        if (stmt->kind == STMT_GEMM && (stmt->gemm.paired || stmt->gemm.scale_a.buffer))
-            machine_refuse(machine, "it does not model %s products", stmt->gemm.paired ? "two-block" : "block-scaled");
+        if (stmt->kind == STMT_GEMM && stmt->gemm.paired)
+            machine_refuse(machine, "it does not model two-block products");
         stmt_each_region(stmt, prepare_region, machine);
         stmt_each_expr(stmt, prepare_slot, machine);
         note_atomics(machine, stmt);

@@ -180,6 +180,10 @@ static void execute_gemm(Machine *machine, const Gemm *gemm) {
            b = read_matrix(machine, &right, gemm->transpose_b, ROOM_B);
     if (a.columns != b.rows || a.rows * b.columns != target.count)
         machine_refuse(machine, "this product's operands are spread over several blocks");
+    if (gemm->scale_a.buffer) {
+        machine_scale(machine, gemm, true, (ScaledOperand){a.values, a.rows, a.columns, a.pitch, 1});
+        machine_scale(machine, gemm, false, (ScaledOperand){b.values, b.columns, b.rows, 1, b.pitch});
+    }
     bool clears = gemm->clear && machine_integer(machine, gemm->clear);
     Matrix c = clears ? matrix_new(machine, ROOM_C, a.rows, b.columns) : read_matrix(machine, &target, false, ROOM_C);
     for (int64_t column = 0; column < c.columns; column += PANEL)

@@ -11,6 +11,7 @@ import tilecc
 import tilecc.language as T
 from harness import blank, product, run, same, small
 from test_gemm import check
+from tilecc import reference
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 
@@ -353,9 +354,53 @@ def test_a_product_takes_as_many_words_of_scale_factors_as_it_is_deep(m, n, k, t
         operands.append(nibbles[:, 0::2] | nibbles[:, 1::2] << 4 if "float4" in dtype else values)
         laid_out = factors.reshape(rows // 32, 32, -1, 4).transpose(1, 2, 0, 3).reshape(32, -1)
         scales.append(laid_out.astype(getattr(ml_dtypes, scale_type)))
-    c = blank(m, n)
-    blackwell(scaled_tile(m, n, k, types, block, scale_type), *operands, *scales, c)
-    same(c, product(meant[0], meant[1].T))
+    for execute in (blackwell, reference.evaluate):
+        c = blank(m, n)
+        execute(scaled_tile(m, n, k, types, block, scale_type), *operands, *scales, c)
+        same(c, product(meant[0], meant[1].T))
+
+
+@pytest.mark.parametrize("execute", [blackwell, reference.evaluate], ids=["simulator", "evaluator"])
+def test_words_in_row_order_scale_one_product_for_each_byte(execute):
+    @T.prim_func
+    def main(
+        A: T.Tensor((128, 256), T.float8_e4m3fn),
+        B: T.Tensor((256, 256), T.float8_e4m3fn),
+        Words: T.Tensor((384,), T.uint32),
+        C: T.Tensor((128, 256), T.float32),
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((128, 64), T.float8_e4m3fn), T.alloc_shared((256, 64), T.float8_e4m3fn)
+            words = T.alloc_shared((384,), T.uint32)
+            sa, sb = T.alloc_tmem((128, 4), T.uint32), T.alloc_tmem((128, 8), T.uint32)
+            c, done = T.alloc_tmem((128, 256), T.float32), T.alloc_barrier(1)
+            T.copy(Words, words)
+            T.tcgen05_sf_warp_transpose(words)
+            T.tcgen05_cp_warpx4(words[:128], sa)
+            T.tcgen05_cp_warpx4(words[128:], sb)
+            for k in T.serial(4):
+                T.copy(A[0, 64 * k], a)
+                T.copy(B[0, 64 * k], b)
+                T.tcgen05_gemm_blockscaled(
+                    a,
+                    b,
+                    c,
+                    sa,
+                    sb,
+                    transpose_B=True,
+                    clear_accum=k == 0,
+                    mbar=done,
+                    k_start=64 * k,
+                    sf_a_granularity_k=64,
+                    sf_b_granularity_k=64,
+                )
+                T.mbarrier_wait_parity(done, k % 2)
+            T.copy(c, C)
+
+    values, exponents, c = small(384, 256, dtype="float8_e4m3fn"), small(384, 4) // 2, blank(128, 256)
+    meant = values.astype(np.float32) * np.exp2(exponents).repeat(64, axis=1)
+    execute(main, values[:128], values[128:], (exponents + 127).astype(np.uint8).view(np.uint32).ravel(), c)
+    same(c, product(meant[:128], meant[128:].T))
 
 
 @pytest.mark.parametrize(
