@@ -18,6 +18,17 @@ static Expr *symbolic_leaf(Rewriter *rewriter, Expr *expr, Expr **args) {
     return values ? values->at[0] : expr;
 }
 
+// No barrier can come between a loop's load and its store, so each thread must then make its own.
+static bool is_updated_in_place(Lowering *lowering, const Stmt *loop, Buffer *buffer) {
+    Uses uses = stmt_uses(&(Planner){.ir = lowering->ir, .context = lowering->context}, (Stmt *)loop);
+    bool is_read = false, is_written = false;
+    vec_each (use, uses) {
+        is_read |= use->reads && buffer_root(use->buffer) == buffer_root(buffer);
+        is_written |= use->writes && buffer_root(use->buffer) == buffer_root(buffer);
+    }
+    return is_read && is_written;
+}
+
 static MatrixAccess find_matrices(Lowering *lowering, const Reach *reach, int vector_bits) {
     Ir *ir = lowering->ir;
     const Unfolding *loop = lowering->loop;
@@ -30,6 +41,7 @@ static MatrixAccess find_matrices(Lowering *lowering, const Reach *reach, int ve
         return none;
     for (int lane = 0; lane < reach->lanes; lane++)
         if (!expr_is(reach->guards[lane], true)) return none;
+    if (is_updated_in_place(lowering, loop->stmt, reach->buffer)) return none;
 
     Symbolic symbolic = {.lowering = lowering};
     Rewriter rewriter = {.ir = ir, .node = symbolic_leaf, .data = &symbolic};

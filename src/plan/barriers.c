@@ -150,7 +150,7 @@ static void pass(Inserter *inserter, const Stmt *stmt, State *state) {
         const Access *access = pending.access;
         if (takes_over(stmt, access)) continue;
         bool is_covered = crew_covers(stmt->crew, access->crew.first, access->crew.count);
-        if (waits && access->kind == ACCESS_STORING &&
+        if (waits && is_covered && access->kind == ACCESS_STORING &&
             (!access->use.writes || expr_is(stmt->call.args.items[1], false)))
             pending = waited_for(inserter, pending);
         bool lacks_fences = stmt->kind == STMT_REDUCE && access->use.buffer->space == SPACE_TMEM;

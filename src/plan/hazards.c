@@ -118,6 +118,8 @@ static void reach_of(const Use *use, int dim, int64_t *first, int64_t *last) {
 static bool are_apart(Planner *planner, Pending earlier, const Use *b) {
     const Use *a = &earlier.access->use;
     if (a->buffer != b->buffer || a->escapes || b->escapes) return false;
+    if (dtype_bits(a->buffer->type) < 8 && (a->element || b->element))
+        return false; // a half byte may be stored by its word
     for (int dim = 0; dim < a->buffer->rank; dim++) {
         int64_t a_first, a_last, b_first, b_last;
         reach_of(a, dim, &a_first, &a_last);

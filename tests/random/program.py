@@ -219,6 +219,9 @@ class Program:
         cost = {"shared": elements * DTYPES[dtype][0] + 1024, "fragment": elements // self.threads + 1}
         self.spent[space] += cost.get(space, shape[-1] * (1 + (DTYPES[dtype][0] == 8)) + 31 & -32)
         require(self.spent["shared"] <= SHARED_BUDGET and self.spent["fragment"] <= FRAGMENT_BUDGET)
+        fragments = [math.prod(t.shape) * DTYPES[t.dtype][0] for t in self.tiles if t.space == "fragment"]
+        workspace = 2 * max([elements * DTYPES[dtype][0] * (space == "fragment"), *fragments])
+        require(self.spent["shared"] + workspace <= (160_000 if self.target == "sm_80" else 225_000))
         require(self.spent["tmem"] <= TMEM_BUDGET)
         if space == "global":
             name = self.add_tensor("W", (self.blocks, *shape), dtype).name

@@ -354,6 +354,7 @@ def visit_tensor_memory(program, choices):
     given = some_part(program, choices)
     require(has_tensor_memory(program) and len(given.shape) == 2 and given.shape[0] <= 128)
     require(given.tile.space == "fragment" or given.shape[0] == 128)
+    require(given.shape[1] * DTYPES[given.tile.dtype][0] % 4 == 0)  # the simulator knows only whole cells as written
     held = Part.whole(program.add_tile("tmem", given.shape, given.tile.dtype))
     program.emit(f"T.copy({given}, {held})")
     program.writes(held, bound_of(given))
