@@ -159,6 +159,7 @@ def pretend_gpu() -> None:
     properties.multi_processor_count = device.get_num_sms()
     properties.shared_memory_per_multiprocessor = device.get_max_dynamic_shared_size_bytes()
     properties.shared_memory_per_block_optin = device.get_max_dynamic_shared_size_bytes()
+    properties.shared_memory_per_block = device.get_shared_memory_per_block()
     answers = {"is_available": True, "device_count": 1, "current_device": 0, "get_device_properties": properties}
     answers |= {"get_device_capability": (major, minor), "get_device_name": properties.name}
     answers |= {"mem_get_info": (80 << 30, 80 << 30), "is_current_stream_capturing": False}
