@@ -216,7 +216,8 @@ typedef struct {
 // The threads that run a statement, as planning works them out from the conditions around it.
 typedef struct {
     int first, count;
-    bool divergent; // only some of them may get there
+    bool divergent;   // only some of them may get there
+    int members, run; // if it is known which: how many they are, and how many follow `first` with no gap; else 0
 } Crew;
 
 struct Stmt {

@@ -68,10 +68,15 @@ static void find_replicas(const Unfolder *unfolder) {
     Unfolding *loop = unfolder->loop;
     for (int i = 0; i < unfolder->layout->count; i++) {
         const Digit *digit = &unfolder->layout->digits[i];
-        if (digit->dim != REPLICA) continue;
-        Expr **once = digit->axis == AXIS_THREAD ? &loop->once : &loop->once_in_cluster;
-        *once = ix_and(ir, *once,
-                       ix_is(ir, ix_digit(ir, unfolder->worker.along[digit->axis], digit->stride, digit->extent), 0));
+        if (digit->dim != REPLICA || digit->axis != AXIS_THREAD) continue;
+        loop->once =
+            ix_and(ir, loop->once, ix_is(ir, ix_digit(ir, loop->thread->expr, digit->stride, digit->extent), 0));
+    }
+    for (int i = 0; i < unfolder->lowering->kernel->mesh.count; i++) {
+        const MeshAxis *axis = &unfolder->lowering->kernel->mesh.items[i];
+        if (!(unfolder->plan->same_along >> i & 1)) continue;
+        Expr *place = ix_digit(ir, unfolder->worker.along[axis->axis], axis->stride, axis->extent);
+        loop->once_in_cluster = ix_and(ir, loop->once_in_cluster, ix_is(ir, place, 0));
     }
 }
 
@@ -215,6 +220,6 @@ void lower_vectorized(Lowering *lowering, const Stmt *stmt) {
 Expr *effect_guard(Lowering *lowering, Expr *element) {
     const Unfolding *loop = lowering->loop;
     if (!loop) return expr_bool(lowering->ir, true);
-    bool is_common = element && element->buffer->space == SPACE_GLOBAL && !(element->uses & USES_BLOCK);
+    bool is_common = element && element->buffer->space == SPACE_GLOBAL;
     return is_common ? ix_and(lowering->ir, loop->once, loop->once_in_cluster) : loop->once;
 }

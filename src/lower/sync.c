@@ -11,9 +11,19 @@ static int barrier_of(Lowering *lowering, Crew crew) {
     fail(lowering->context, lowering->stmt->at, "this needs a named barrier, and all 16 are taken");
 }
 
+static void meet_at(Lowering *lowering, Expr *barrier) {
+    emit(lowering,
+         "{ .reg .pred done; .reg .b64 state; mbarrier.arrive.shared.b64 state, %m; "
+         "again: mbarrier.test_wait.shared.b64 done, %m, state; @!done bra again; }",
+         barrier, barrier);
+}
+
 void emit_crew_barrier(Lowering *lowering) {
     Crew crew = lowering->stmt->crew;
-    if (crew.count == lowering->entry->threads)
+    Buffer *meeting = map_get(&lowering->kernel->plan->meetings, lowering->stmt);
+    if (meeting)
+        meet_at(lowering, address_in(lowering, meeting, expr_int(lowering->ir, 0)));
+    else if (crew.count == lowering->entry->threads)
         emit(lowering, "bar.sync 0");
     else if (crew.first % WARP + crew.count <= WARP)
         emit(lowering, "bar.warp.sync %d", (int)(UINT32_MAX >> (WARP - crew.count) << crew.first % WARP));

@@ -85,7 +85,8 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
 }
 
 static bool is_same(Pending a, Pending b) {
-    return a.access == b.access && a.age == b.age && a.met.first == b.met.first && a.met.count == b.met.count;
+    return a.access == b.access && a.age == b.age && a.met.first == b.met.first && a.met.count == b.met.count &&
+           a.met.members == b.met.members;
 }
 
 static void add_pending(Inserter *inserter, State *state, Pending pending) {
@@ -149,14 +150,16 @@ static void pass(Inserter *inserter, const Stmt *stmt, State *state) {
         Pending pending = state->items[i];
         const Access *access = pending.access;
         if (takes_over(stmt, access)) continue;
-        bool is_covered = crew_covers(stmt->crew, access->crew.first, access->crew.count);
+        bool is_covered = crew_includes(stmt->crew, access->crew);
         if (waits && is_covered && access->kind == ACCESS_STORING &&
             (!access->use.writes || expr_is(stmt->call.args.items[1], false)))
             pending = waited_for(inserter, pending);
         bool lacks_fences = stmt->kind == STMT_REDUCE && access->use.buffer->space == SPACE_TMEM;
         bool is_ordered = syncs && is_covered && access->kind != ACCESS_STORING && !lacks_fences;
-        if (is_ordered && stmt->crew.count > pending.met.count) pending.met = stmt->crew;
-        if (pending.met.count < inserter->planner->kernel->threads) state->items[kept++] = pending;
+        if (is_ordered && (stmt->crew.count > pending.met.count || crew_includes(stmt->crew, pending.met)))
+            pending.met = stmt->crew;
+        if (pending.met.members || pending.met.count < inserter->planner->kernel->threads)
+            state->items[kept++] = pending;
     }
     state->count = kept;
 }
@@ -200,7 +203,13 @@ static unsigned probe_block(Inserter *inserter, Block block, State *state) {
     return needs;
 }
 
+static bool is_return(const Stmt *stmt) {
+    return stmt->kind == STMT_RETURN;
+}
+
 static bool can_meet(Crew crew, const Planner *planner) {
+    if (needs_mbarrier(planner, crew)) // which would wait for threads that have left
+        return !planner->by_hand && !block_contains(planner->kernel->body, is_return);
     bool in_one_warp = crew.first / WARP == (crew.first + crew.count - 1) / WARP;
     return !crew.divergent && (in_one_warp || crew.count == planner->plan->threads || crew_is_aligned(crew, WARP));
 }
@@ -245,8 +254,7 @@ static void walk_arm(Inserter *inserter, Block *arm, State incoming, State *resu
     Crew crew = arm->count ? arm->items[0]->crew : (Crew){0};
     vec_each (pending, incoming) {
         Crew made_by = pending->access->crew;
-        bool is_inside =
-            arm->count && can_meet(crew, inserter->planner) && crew_covers(crew, made_by.first, made_by.count);
+        bool is_inside = arm->count && can_meet(crew, inserter->planner) && crew_includes(crew, made_by);
         vec_push(inserter->planner->context, is_inside ? &own : beyond, *pending);
     }
     int outer = inserter->role;

@@ -38,8 +38,7 @@ static void redirect(Stmt *stmt, void *rewriter) {
     rewrite_operands(rewriter, stmt);
 }
 
-// The shadow of a fragment that is split over blocks holds only this block's part.
-static const Layout *shadow_layout(Planner *planner, const Layout *held) {
+const Layout *block_part_layout(Planner *planner, const Layout *held) {
     if (!layout_splits(held, AXIS_CTA) && !layout_splits(held, AXIS_CLUSTER)) return NULL;
     Layout *layout = layout_start(planner->context, held->rank, held->shape);
     int64_t stride = 1;
@@ -112,9 +111,10 @@ static void stage_before(Stmt *stmt, Accesses accesses, Block *out) {
         buffer_shape(fragment, shape);
         conversion->shadow = buffer_new(planner->ir, format_string(planner->context, "%s_converted", fragment->name),
                                         stmt->at, SPACE_SHARED, fragment->type, fragment->rank, shape);
-        const Layout *layout = shadow_layout(planner, fragment->layout);
+        const Layout *layout = block_part_layout(planner, fragment->layout);
         if (layout) set_layout(planner, conversion->shadow, layout, "this block's part of a shard");
     }
+    planner->borrows_memory = true;
     note(planner, "conversion", stmt->at,
          "`%s` goes through shared memory: threads need elements that they do not hold", fragment->name);
     if (!overwrites(planner, stmt, fragment)) add_transfer(conversion, out, stmt->at, fragment, conversion->shadow);
@@ -203,7 +203,7 @@ static Crew crew_of_users(Uses uses, const Buffer *buffer) {
         first = (int)min64(first, use->stmt->crew.first);
         end = (int)max64(end, use->stmt->crew.first + use->stmt->crew.count);
     }
-    return (Crew){first, end - first, false};
+    return (Crew){first, end - first, .divergent = false};
 }
 
 // A reducer that several loops update in different ways is held whole by every thread.
@@ -216,6 +216,31 @@ static void widen_reducers(Planner *planner, Uses uses) {
         set_layout(planner, reducer,
                    layout_everywhere(planner->context, reducer->rank, reducer->layout->shape, crew.first, crew.count),
                    "its updates do not follow one layout");
+    }
+}
+
+static bool has_digit_at(const Layout *layout, const Digit *digit) {
+    for (int i = 0; i < layout->count; i++) {
+        const Digit *own = &layout->digits[i];
+        if (own->axis == digit->axis && own->stride <= digit->stride && digit->stride < own->stride * own->extent)
+            return true;
+    }
+    return false;
+}
+
+// Blocks that share out the updates each have a partial result, even if the reducer took its layout from elsewhere.
+static void span_blocks(Planner *planner, Uses uses) {
+    vec_each (use, uses) {
+        Buffer *reducer = use->buffer;
+        if (!reducer->partial || !use->loop || !use->writes || !use->stmt->store.accumulates) continue;
+        const Layout *runs = use->loop->parallel.layout;
+        for (int i = 0; i < runs->count; i++) {
+            const Digit *digit = &runs->digits[i];
+            if (digit->axis <= AXIS_THREAD || digit->dim == REPLICA || has_digit_at(reducer->layout, digit)) continue;
+            Layout *wider = duplicate(planner->context, reducer->layout, sizeof *wider);
+            layout_add(planner->context, wider, REPLICA, digit->extent, digit->stride, digit->axis);
+            set_layout(planner, reducer, layout_finish(wider), reducer->plan->reason);
+        }
     }
 }
 
@@ -258,6 +283,7 @@ static void keep_to_one_replica(Stmt *loop, void *data) {
 void plan_conversions(Planner *planner) {
     Uses uses = block_uses(planner, planner->kernel->body);
     widen_reducers(planner, uses);
+    span_blocks(planner, uses);
     follow_reducers(planner, uses);
     Map seen = {0};
     Converter converter = {.planner = planner};

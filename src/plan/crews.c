@@ -21,14 +21,17 @@ static Crew threads_where(Planner *planner, Crew crew, Expr *condition, bool wan
     const Column *column = sampler_add(&sampler, condition);
     bool has_other_leaves = sampler_choose(&sampler, 0);
     sampler_run(&sampler);
-    int first = -1, last = -1, count = 0;
+    int first = -1, last = -1, count = 0, run = 0;
     for (int thread = 0; thread < crew.count; thread++) {
         if (column_at(column, thread) != wanted) continue;
         if (!count++) first = thread;
         last = thread;
+        if (count == last - first + 1) run = count;
     }
-    if (has_other_leaves || !count) return (Crew){crew.first, crew.count, true};
-    return (Crew){crew.first + first, last - first + 1, crew.divergent || count != last - first + 1};
+    if (has_other_leaves || !count) return (Crew){crew.first, crew.count, .divergent = true};
+    if (crew.divergent || run == count)
+        return (Crew){crew.first + first, last - first + 1, .divergent = crew.divergent};
+    return (Crew){crew.first + first, last - first + 1, true, count, run};
 }
 
 static Crew narrow(Taint *taint, Crew crew, Expr *condition, bool wanted, bool together) {
@@ -38,6 +41,7 @@ static Crew narrow(Taint *taint, Crew crew, Expr *condition, bool wanted, bool t
         return narrow(taint, narrow(taint, crew, condition->args[0], wanted, together), condition->args[1], wanted,
                       together);
     crew.divergent |= !together || (condition->uses & USES_THREAD && crew.count > 1);
+    if (crew.divergent) crew.members = crew.run = 0;
     return crew;
 }
 
@@ -71,12 +75,14 @@ static Route enter_arm(Taint *taint, Route route, Expr *condition, bool wanted, 
     Ir *ir = taint->planner->ir;
     Expr *taken = wanted ? condition : ix_not(ir, condition);
     Crew crew = narrow(taint, route.crew, condition, wanted, together),
-         hull = {route.crew.first, route.crew.count, false};
+         hull = {route.crew.first, route.crew.count, .divergent = false};
     if (!crew.divergent) return (Route){crew, NULL};
     if (!route.crew.divergent) return (Route){crew, taken};
     if (!route.condition) return (Route){crew, NULL};
     Expr *both = ix_and(ir, route.condition, taken);
     Crew run = narrow(taint, hull, both->uses == USES_THREAD ? both : taken, true, together);
+    if (run.members && both->uses == USES_THREAD) return (Route){run, both};
+    if (route.crew.members && !is_tainted(taint, taken)) return route;
     bool is_whole = !run.divergent && (both->uses == USES_THREAD || holds_for_all_or_none(taint, run, route.condition));
     return is_whole ? (Route){run, NULL} : (Route){crew, both};
 }
@@ -95,7 +101,7 @@ static void mark_block(Taints *taints, Block block, Route route) {
                 mark_block(taints, stmt->otherwise, enter_arm(taint, route, stmt->value, false, together));
         } else if (!together &&
                    (map_get(&taint->marks, stmt) || (stmt->kind == STMT_FOR && is_tainted(taint, stmt->value)))) {
-            inner = (Route){{route.crew.first, route.crew.count, true}, NULL};
+            inner = (Route){{route.crew.first, route.crew.count, .divergent = true}, NULL};
         }
         mark_block(taints, stmt->body, inner);
     }
@@ -103,5 +109,5 @@ static void mark_block(Taints *taints, Block block, Route route) {
 
 void mark_crews(Planner *planner) {
     Taints taints = {.planner = planner};
-    mark_block(&taints, planner->kernel->body, (Route){{0, planner->plan->threads, false}, NULL});
+    mark_block(&taints, planner->kernel->body, (Route){{0, planner->plan->threads, .divergent = false}, NULL});
 }

@@ -37,6 +37,7 @@ typedef struct BufferPlan {
 typedef struct LoopPlan {
     int lanes[MAX_DIGITS];
     bool first_replica_only; // it writes no fragment, so the other replicas have nothing to do
+    unsigned same_along;     // by their places in the mesh, the axes along which every block does the same
     Expr *rounds[MAX_RANK];  // where the layout covers only a part of a dimension: how often it repeats; else NULL
 } LoopPlan;
 
@@ -157,6 +158,7 @@ typedef struct KernelPlan {
     Stmt *tile_loop; // ... and the consumers' loop over the blocks that the user asked for
     int64_t shared_bytes;
     Buffers shared, fragments;
+    Map meetings; // statement -> the mbarrier at which its crew meets, if no other barrier will do
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
     Vec(Note) notes;

@@ -138,10 +138,9 @@ unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) 
         !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
         return 0;
     if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0; // their barriers are the user's
-    if (crew_covers(earlier.met, later->crew.first, later->crew.count)) return 0;
+    if (crew_includes(earlier.met, later->crew)) return 0;
     if (first->kind == ACCESS_STORING) return NEED_BARRIER | (a->writes ? NEED_STORE_DONE : NEED_STORE_READ);
-    if (first->kind == ACCESS_LANDS)
-        return b->writes || !crew_covers(first->crew, later->crew.first, later->crew.count) ? NEED_BARRIER : 0;
+    if (first->kind == ACCESS_LANDS) return b->writes || !crew_includes(first->crew, later->crew) ? NEED_BARRIER : 0;
     if (first->crew.count == 1 && later->crew.count == 1 && first->crew.first == later->crew.first) return 0;
     if (earlier.age != ANY_ELEMENTS && same_threads(first, later)) return 0;
 

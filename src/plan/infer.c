@@ -253,7 +253,7 @@ static const Layout *spread_window(Planner *planner, const Buffer *fragment) {
             window[shard->digits[i].dim] = shard->digits[i].place;
     for (int dim = 0; dim < shard->rank; dim++) extents[dim] = expr_int(planner->ir, window[dim]);
     Stmt *loop = add_parallel(planner, &(Block){0}, fragment->at, shard->rank, extents, indices);
-    loop->crew = (Crew){0, planner->kernel->threads, false};
+    loop->crew = (Crew){0, planner->kernel->threads, .divergent = false};
     int64_t row = window[shard->rank - 1];
     loop->parallel.coalesced_width = (int)gcd64(row % loop->crew.count ? row : row / loop->crew.count, 8);
     Layout *layout = duplicate(planner->context, spread_loop(planner, loop, window, true), sizeof *layout);

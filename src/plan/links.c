@@ -112,7 +112,8 @@ static bool writes_every_replica(const Use *use, const Layout *held, const Layou
 bool is_local(Planner *planner, const Use *use) {
     const Layout *held = buffer_governor(use->buffer)->layout, *runs = use->loop ? use->loop->parallel.layout : NULL;
     if (runs && layout_equal(held, runs) && is_one_to_one(planner, use)) return true;
-    Crew holders = {(int)held->origin[AXIS_THREAD], (int)layout_span(held, AXIS_THREAD), false}, crew = use->stmt->crew;
+    Crew holders = {(int)held->origin[AXIS_THREAD], (int)layout_span(held, AXIS_THREAD), .divergent = false},
+         crew = use->stmt->crew;
     int64_t first = runs ? runs->origin[AXIS_THREAD] : crew.first,
             threads = runs ? layout_span(runs, AXIS_THREAD) : crew.count;
     if (held->table) return false;

@@ -128,10 +128,16 @@ static void add_serial_nest(Planner *planner, const Stmt *loop, Block *out) {
     *out = loop->body;
 }
 
+static double most_elements(const Region *region) {
+    double elements = 1;
+    for (int dim = 0; dim < region->buffer->rank; dim++) elements *= (double)region_bound(region, dim);
+    return elements;
+}
+
 static bool reads_what_it_writes(Planner *planner, const Copy *copy) {
     return !copy->peer && copy->source.buffer->space != SPACE_LOCAL &&
            may_share_memory(planner, copy->source.buffer, copy->target.buffer) &&
-           !regions_are_apart(planner->ir, &copy->source, &copy->target) && region_elements(&copy->source) <= 1 << 16;
+           !regions_are_apart(planner->ir, &copy->source, &copy->target) && most_elements(&copy->source) <= 1 << 16;
 }
 
 // Everything is read before anything is written.
@@ -140,8 +146,9 @@ static void copy_through_registers(Planner *planner, Stmt *stmt, Block *out) {
     Region held =
         region_whole(planner->ir, buffer_for_region(planner, source, SPACE_FRAGMENT, source->buffer->type, "held"));
     squeezed_extents(source, held.extent);
-    for (int dim = 0; dim < held.buffer->rank; dim++)
-        held.buffer->shape[dim] = expr_int(planner->ir, held.extent[dim]->max);
+    for (int dim = 0, next = 0; dim < source->buffer->rank; dim++)
+        if (!expr_is(source->extent[dim], 1))
+            held.buffer->shape[next++] = expr_int(planner->ir, region_bound(source, dim));
     add_copy(planner, out, stmt->at, *source, held);
     stmt->copy.source = held;
 }

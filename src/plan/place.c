@@ -200,6 +200,11 @@ bool regions_are_apart(Ir *ir, const Region *a, const Region *b) {
     return false;
 }
 
+int64_t region_bound(const Region *region, int dim) {
+    int64_t bound = max64(region->extent[dim]->max, 1);
+    return region->buffer->space == SPACE_GLOBAL ? bound : min64(bound, region->buffer->shape[dim]->max);
+}
+
 int64_t region_elements(const Region *region) {
     int64_t elements = 1;
     for (int dim = 0; dim < region->buffer->rank; dim++)

@@ -46,6 +46,8 @@ void region_element(Ir *ir, const Region *region, Expr *const *offsets, Expr **i
 // Whether two regions of one buffer certainly have no element in common.
 bool regions_are_apart(Ir *ir, const Region *a, const Region *b);
 
+// An upper bound on one extent. On chip it is no greater than the buffer's.
+int64_t region_bound(const Region *region, int dim);
 // The product of the extents' upper bounds.
 int64_t region_elements(const Region *region);
 

@@ -1,6 +1,8 @@
 // The list of planning passes, and the retreat of a kernel that does not fit shared memory.
 #include "plan/tmem.h"
 
+enum { LARGEST_WINDOW = 1 << 16, SMALLEST_WINDOW = 1 << 10 };
+
 static void survey(Planner *planner);
 
 static const struct {
@@ -8,6 +10,7 @@ static const struct {
     void (*run)(Planner *);
 } PASSES[] = {
     {"survey", survey},
+    {"crews", plan_scattered_crews},
     {"tmem-survey", survey_tmem},
     {"loops", plan_loops},
     {"reductions", plan_reductions},
@@ -15,6 +18,8 @@ static const struct {
     {"gemms", plan_gemms},
     {"tmem-copies", plan_tmem_copies},
     {"fragments", plan_fragments},
+    {"scans", plan_scans},
+    {"windows", plan_windows},
     {"conversions", plan_conversions},
     {"merges", plan_merges},
     {"masks", plan_masks},
@@ -24,9 +29,11 @@ static const struct {
     {"schedule", plan_schedule},
     {"tmem-allocation", plan_tmem_allocation},
     {"lanes", plan_lanes},
+    {"replicas", plan_replicas},
     {"storage", plan_storage},
     {"barriers", plan_barriers},
     {"fences", plan_fences},
+    {"meetings", plan_meetings},
     {"tmem-release", plan_tmem_release},
     {"tmem-fences", plan_tmem_fences},
 };
@@ -142,7 +149,10 @@ static Restraint retreat(const Planner *planner) {
     else if (planner->specialized)
         restraint.no_producer = true;
     else if (planner->deepest_ring > 1)
-        restraint = (Restraint){.fewer_stages = restraint.fewer_stages + (int)max64(planner->deepest_ring / 8, 1)};
+        restraint = (Restraint){.fewer_stages = restraint.fewer_stages + (int)max64(planner->deepest_ring / 8, 1),
+                                .window_bytes = restraint.window_bytes};
+    else if (planner->borrows_memory && restraint.window_bytes != SMALLEST_WINDOW)
+        restraint = (Restraint){.window_bytes = restraint.window_bytes ? restraint.window_bytes / 4 : LARGEST_WINDOW};
     else
         refuse_for_size(planner);
     return restraint;

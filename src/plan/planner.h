@@ -13,6 +13,7 @@ enum { WARP = 32, WARPGROUP = 128 };
 typedef struct {
     bool no_staged_stores, no_persistence, no_producer;
     int fewer_stages;
+    int window_bytes; // conversions and scans go through no more than this at a time; 0 for no limit
 } Restraint;
 
 typedef struct {
@@ -24,12 +25,13 @@ typedef struct {
     Kernel *kernel;
     KernelPlan *plan;
     Restraint restraint;
-    int deepest_ring;   // the most stages that any loop got
-    bool staged_stores; // some store goes through a shared buffer of ours
-    bool specialized;   // a producer was added
-    bool by_hand;       // the user's threads take roles and meet at barriers of their own
-    bool tight;         // buffers share memory even within one loop
-    Block opening;      // goes before all else: the scheduler's counters
+    int deepest_ring;    // the most stages that any loop got
+    bool staged_stores;  // some store goes through a shared buffer of ours
+    bool borrows_memory; // for a conversion or a scan
+    bool specialized;    // a producer was added
+    bool by_hand;        // the user's threads take roles and meet at barriers of their own
+    bool tight;          // buffers share memory even within one loop
+    Block opening;       // goes before all else: the scheduler's counters
 } Planner;
 
 void note(Planner *planner, const char *topic, Position at, const char *format, ...) PRINTF_LIKE(4);
@@ -123,8 +125,19 @@ static inline bool crew_covers(Crew outer, int64_t first, int64_t count) {
 }
 
 static inline bool crew_equals(Crew a, Crew b) {
-    return a.first == b.first && a.count == b.count && a.divergent == b.divergent;
+    return a.first == b.first && a.count == b.count && a.divergent == b.divergent && a.members == b.members &&
+           a.run == b.run;
 }
+
+// The same for crews that may have gaps. It errs towards false.
+static inline bool crew_includes(Crew outer, Crew inner) {
+    if (!outer.members) return crew_covers(outer, inner.first, inner.count);
+    return crew_equals(outer, inner) ||
+           (inner.first >= outer.first && inner.first + inner.count <= outer.first + outer.run);
+}
+
+// Whether its threads can meet, but not at one of the hardware's barriers. (meetings.c)
+bool needs_mbarrier(const Planner *planner, Crew crew);
 
 static inline bool crew_is_aligned(Crew crew, int unit) {
     return !crew.divergent && crew.first % unit == 0 && crew.count % unit == 0;
@@ -132,25 +145,31 @@ static inline bool crew_is_aligned(Crew crew, int unit) {
 
 // ---- The passes ----
 
-void plan_loops(Planner *planner);          // loops.c: each copy's loop, and loops that a thread runs alone
-void plan_reductions(Planner *planner);     // reduce.c, scan.c
-void plan_gemms(Planner *planner);          // gemm.c, mma_sync.c, wgmma.c
-void plan_fragments(Planner *planner);      // infer.c, spread.c
-void plan_conversions(Planner *planner);    // convert.c
-void plan_merges(Planner *planner);         // reduce.c
-void plan_masks(Planner *planner);          // masks.c
-void plan_staged_stores(Planner *planner);  // epilogue.c
-void plan_shared_layouts(Planner *planner); // banks.c
-void plan_copies(Planner *planner);         // copy.c, tma.c
-void plan_schedule(Planner *planner);       // schedule.c and those it names
-void plan_lanes(Planner *planner);          // lanes.c
-void plan_storage(Planner *planner);        // storage.c
-void plan_fences(Planner *planner);         // fences.c
-void plan_barriers(Planner *planner);       // barriers.c
+void plan_scattered_crews(Planner *planner); // meetings.c
+void plan_loops(Planner *planner);           // loops.c: each copy's loop, and loops that a thread runs alone
+void plan_reductions(Planner *planner);      // reduce.c, scan.c
+void plan_gemms(Planner *planner);           // gemm.c, mma_sync.c, wgmma.c
+void plan_fragments(Planner *planner);       // infer.c, spread.c
+void plan_scans(Planner *planner);           // scan.c
+void plan_windows(Planner *planner);         // windows.c
+void plan_conversions(Planner *planner);     // convert.c
+void plan_merges(Planner *planner);          // reduce.c
+void plan_masks(Planner *planner);           // masks.c
+void plan_staged_stores(Planner *planner);   // epilogue.c
+void plan_shared_layouts(Planner *planner);  // banks.c
+void plan_copies(Planner *planner);          // copy.c, tma.c
+void plan_schedule(Planner *planner);        // schedule.c and those it names
+void plan_lanes(Planner *planner);           // lanes.c
+void plan_replicas(Planner *planner);        // replicas.c
+void plan_storage(Planner *planner);         // storage.c
+void plan_fences(Planner *planner);          // fences.c
+void plan_barriers(Planner *planner);        // barriers.c
+void plan_meetings(Planner *planner);        // meetings.c
 
 // ---- What one pass lends another ----
 
 void expand_scan(Planner *planner, Stmt *stmt, Block *out);
+void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);
 void give_copy_its_loop(Planner *planner, Stmt *stmt);
 Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs);
 
@@ -188,6 +207,8 @@ int64_t estimate_shared_bytes(Planner *planner);
 // The layout that lets a loop reach a fragment in its own registers, or NULL.
 const Layout *loop_layout_for(Planner *planner, const Use *use);
 
+// For a shared copy of what has this layout over threads and blocks: only this block's part. NULL if that is all of it.
+const Layout *block_part_layout(Planner *planner, const Layout *held);
 // The bytes of a shared buffer, with or without a layout so far.
 int64_t shared_bytes_of(Buffer *buffer);
 

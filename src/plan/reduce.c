@@ -130,15 +130,15 @@ void plan_reductions(Planner *planner) {
     replace_each(planner, &planner->kernel->body, expand);
 }
 
-static void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit) {
+void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit) {
     const char *name = "cta";
     vec_each (axis, planner->kernel->mesh)
         if (axis->axis == AXIS_CTA && axis->stride <= digit->stride && digit->stride < axis->stride * axis->extent)
             name = axis->name;
     fail(planner->context, stmt->at,
-         "this reduction crosses the mesh axis `%s`, whose blocks are independent; make it a cluster axis, or reduce "
+         "this %s crosses the mesh axis `%s`, whose blocks are independent; make it a cluster axis, or reduce "
          "within each block and merge with an atomic",
-         name);
+         stmt->kind == STMT_SCAN ? "scan" : "reduction", name);
 }
 
 static void add_tier(Planner *planner, const Stmt *stmt, const Layout *layout, Digit digit) {

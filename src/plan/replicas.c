@@ -1,0 +1,114 @@
+// Finds the loops that do the same in all the blocks along a mesh axis, so that only the first changes global memory.
+//
+// A loop is such a one if it works on data that is replicated along the axis, by a shard or by a reduction across it,
+// and nothing that it reads or is guarded by depends on the block's place there.
+#include "plan/planner.h"
+
+enum { REPLICATED = 1, VARIES = 2 };
+
+typedef struct {
+    Planner *planner;
+    const MeshAxis *axis;
+    Var *place;  // along the axis
+    Expr *block; // the block's number in terms of that
+    Map marks;   // variables' expressions and on-chip buffers -> unsigned
+    unsigned found;
+} Tracer;
+
+static unsigned *marks_of(Tracer *tracer, const void *thing) {
+    unsigned *marks = map_get(&tracer->marks, thing);
+    if (!marks)
+        map_put(tracer->planner->context, &tracer->marks, thing, marks = NEW(tracer->planner->context, unsigned));
+    return marks;
+}
+
+static bool is_along(const MeshAxis *axis, const Digit *digit) {
+    return digit->axis == axis->axis && digit->stride < axis->stride * axis->extent &&
+           axis->stride < digit->stride * digit->extent;
+}
+
+static unsigned marks_of_layout(const Tracer *tracer, const Layout *layout) {
+    unsigned marks = 0;
+    for (int i = 0; i < layout->count; i++)
+        if (is_along(tracer->axis, &layout->digits[i])) marks |= layout->digits[i].dim == REPLICA ? REPLICATED : VARIES;
+    return marks;
+}
+
+static void trace_leaf(Expr *expr, void *data) {
+    Tracer *tracer = data;
+    if (expr->op == EXPR_VAR) tracer->found |= *marks_of(tracer, expr);
+    if (expr->op == EXPR_LOAD && !(buffer_root(expr->buffer)->plan && buffer_root(expr->buffer)->plan->is_spread))
+        tracer->found |= *marks_of(tracer, buffer_root(expr->buffer));
+}
+
+static void trace_slot(Expr **slot, void *data) {
+    Tracer *tracer = data;
+    Ir *ir = tracer->planner->ir;
+    expr_visit(ir, *slot, USES_BOUND | USES_MEMORY, trace_leaf, tracer);
+    if ((*slot)->uses & USES_BLOCK &&
+        expr_mentions(ir, expr_substitute(ir, *slot, tracer->planner->kernel->block[0], tracer->block), tracer->place))
+        tracer->found |= VARIES;
+}
+
+static void trace_stmt(Stmt *stmt, void *data) {
+    Tracer *tracer = data;
+    stmt_each_expr(stmt, trace_slot, tracer);
+    if (stmt->kind == STMT_PARALLEL) tracer->found |= marks_of_layout(tracer, stmt->parallel.layout);
+    Uses uses = own_uses(tracer->planner, stmt);
+    vec_each (use, uses)
+        if (use->region && use->reads) tracer->found |= *marks_of(tracer, buffer_root(use->buffer));
+}
+
+static void mark_loop(Stmt *stmt, void *data) {
+    const Tracer *tracer = data;
+    if (stmt->kind != STMT_PARALLEL) return;
+    unsigned axis = 1U << (tracer->axis - tracer->planner->kernel->mesh.items);
+    stmt->parallel.plan->same_along &= ~axis;
+    if (tracer->found == REPLICATED) stmt->parallel.plan->same_along |= axis;
+}
+
+static void trace_merge(Tracer *tracer, const Stmt *stmt) {
+    vec_each (digit, stmt->reduce.plan->across)
+        if (is_along(tracer->axis, digit)) *marks_of(tracer, stmt->reduce.source.buffer) = REPLICATED;
+}
+
+static void trace_block(Tracer *tracer, Block block, unsigned control) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        Block alone = {each, 1, 1};
+        if (stmt->kind == STMT_REDUCE) {
+            trace_merge(tracer, stmt);
+            continue;
+        }
+        tracer->found = control;
+        if (is_tile_operation(stmt)) {
+            block_visit(alone, trace_stmt, tracer);
+            block_visit(alone, mark_loop, tracer);
+        } else {
+            trace_stmt(stmt, tracer);
+        }
+        unsigned found = tracer->found;
+        if (stmt->var) *marks_of(tracer, stmt->var->expr) |= found;
+        Uses uses = is_tile_operation(stmt) ? stmt_uses(tracer->planner, stmt) : own_uses(tracer->planner, stmt);
+        vec_each (use, uses)
+            if (use->writes && use->buffer->space != SPACE_GLOBAL) *marks_of(tracer, buffer_root(use->buffer)) |= found;
+        if (is_tile_operation(stmt)) continue;
+        for (int round = stmt->kind == STMT_IF; round < 2; round++) trace_block(tracer, stmt->body, found & VARIES);
+        trace_block(tracer, stmt->otherwise, found & VARIES);
+    }
+}
+
+void plan_replicas(Planner *planner) {
+    Ir *ir = planner->ir;
+    const Kernel *kernel = planner->kernel;
+    vec_each (axis, kernel->mesh) {
+        if (axis->axis == AXIS_THREAD || axis->extent == 1) continue;
+        int64_t stride = axis->stride * (axis->axis == AXIS_CTA ? kernel->cluster[0] : 1);
+        Var *place = var_counting(ir, "place", expr_int(ir, axis->extent));
+        Expr *below = var_counting(ir, "below", expr_int(ir, stride))->expr;
+        Expr *above = var_counting(ir, "above", ix_div(ir, kernel->grid[0], stride * axis->extent))->expr;
+        Expr *block =
+            ix_add(ir, ix_times(ir, ix_add(ir, ix_times(ir, above, axis->extent), place->expr), stride), below);
+        trace_block(&(Tracer){planner, axis, place, .block = block}, kernel->body, 0);
+    }
+}

@@ -1,0 +1,184 @@
+"""Slices of a mesh's inner axes, shards over blocks, and tiles too large to convert or scan at once."""
+
+import numpy as np
+import pytest
+
+import tilecc
+import tilecc.language as T
+from harness import run, same, small
+
+Matrix = T.Tensor((256, 512), T.float32)
+
+
+def outcome(main, target="sm_90a"):
+    a, out = small(256, 512), np.zeros((256, 512), np.float32)
+    run(main, a, out, target=target)
+    return a, out
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_a_barrier_in_a_slice_of_an_inner_axis_waits_for_its_workers(target):
+    mesh = T.Mesh(thread={"group": 2, "warp": 4, "lane": 32})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            s = T.alloc_shared((4, 16), T.float32)
+            with mesh.warp[1:3], mesh.lane[0:16]:
+                row = mesh.group * 2 + mesh.warp - 1
+                s[row, mesh.lane] = A[row, mesh.lane]
+                T.sync_threads()
+                Out[row, mesh.lane] = s[3 - row, 15 - mesh.lane]
+
+    a, out = outcome(main, target)
+    same(out[:4, :16], a[3::-1, 15::-1])
+
+
+@pytest.mark.parametrize("crew", ["odd warps", "half of each warp", "a run across warps"])
+def test_tile_operations_happen_once_in_any_set_of_threads(crew):
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_fragment((3, 100), T.float32)
+            sums = T.alloc_fragment((3,), T.float32)
+            t = T.get_thread_binding()
+            if {"odd warps": t // 32 % 2 == 1, "half of each warp": t % 32 < 16}.get(crew, t >= 10 and t < 90):
+                T.copy(A[0, 0], x)
+                T.reduce_sum(x, sums, dim=1)
+                for i, j in T.Parallel(3, 100):
+                    T.atomic_add(Out[i, j], x[i, 99 - j] + sums[i])
+
+    a, out = outcome(main)
+    same(out[:3, :100], a[:3, 99::-1] + a[:3, :100].sum(1, keepdims=True))
+
+
+def scan_over(mesh, shard):
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((256, 512), T.float32)
+            y = T.alloc_fragment((256, 512), T.float32)
+            T.annotate_layout({x: shard})
+            T.copy(A, x)
+            T.cumsum(x, y, dim=1)
+            T.copy(y, Out)
+
+    return main
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_each_block_scans_its_own_lines_even_across_a_cluster(parts):
+    mesh = T.Mesh(cta={"rows": 32}, cluster={"part": parts}, thread={"t": 64})
+    a, out = outcome(scan_over(mesh, T.shard((mesh.rows, 8), (mesh.part, 8 // parts, mesh.t))))
+    same(out, a.cumsum(1))
+
+
+def test_a_scan_across_independent_blocks_is_refused():
+    mesh = T.Mesh(cta={"rows": 32, "half": 2}, thread={"t": 64})
+    with pytest.raises(tilecc.CompileError, match="this scan crosses the mesh axis `half`"):
+        tilecc.compile(scan_over(mesh, T.shard((mesh.rows, 8), (mesh.half, 4, mesh.t))), target="sm_90a")
+
+
+def test_a_reducer_updated_in_two_ways_is_merged_over_the_cluster():
+    mesh = T.Mesh(cluster={"part": 2}, thread={"t": 64})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((256,), T.float32)
+            sums = T.alloc_reducer((2,), T.float32, op="sum")
+            T.annotate_layout({x: T.shard((mesh.part, 2, mesh.t))})
+            T.copy(A[0, 0:256], x)
+            T.clear(sums)
+            for i in T.Parallel(256):
+                sums[i % 2] += x[i]
+            for i in T.Parallel(256):
+                sums[i // 128] += x[i]
+            T.finalize_reducer(sums)
+            T.copy(sums, Out[0, 0:2])
+
+    a, out = outcome(main)
+    same(out[0, :2], a[0, :256].reshape(128, 2).sum(0) + a[0, :256].reshape(2, 128).sum(1))
+
+
+@pytest.mark.parametrize("what", ["read", "update", "scan"])
+def test_a_fragment_larger_than_the_shared_memory_that_is_left(what):
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=256):
+            ballast = T.alloc_shared((216, 256), T.float32)
+            x = T.alloc_fragment((16, 512), T.float32)
+            T.fill(ballast, 1)
+            T.copy(A[0, 0], x)
+            if what == "update":
+                for j, i in T.Parallel(
+                    512, 16, loop_layout=T.Fragment((512, 16), lambda j, i: (j // 2, j % 2 * 16 + i))
+                ):
+                    x[15 - i, (j + 1) % 512] += A[i, j]
+            if what == "scan":
+                T.cumsum(x, dim=1, reverse=True)
+            for i, j in T.Parallel(16, 512):
+                Out[i, j] = x[i, j] * ballast[i, j % 256] + (x[15 - i, 511 - j] if what == "read" else 0)
+
+    a, out = outcome(main)
+    x = a[:16]
+    want = {"read": x + x[::-1, ::-1], "update": x + np.roll(x, 1, 1)[::-1], "scan": x[:, ::-1].cumsum(1)[:, ::-1]}
+    same(out[:16], want[what])
+
+
+def test_a_copy_of_run_time_extent_overlaps_itself():
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((512,), T.float32)
+            T.copy(A[0, :], s)
+            n = T.cast(A[1, 0], T.int32) + 300
+            T.copy(s[0:n], s[7 : n + 7])
+            T.copy(s, Out[0, :])
+
+    a, out = outcome(main)
+    n = int(a[1, 0]) + 300
+    same(out[0], np.concatenate([a[0, :7], a[0, :n], a[0, n + 7 :]]))
+
+
+def test_a_total_over_the_cluster_is_added_to_memory_once():
+    mesh = T.Mesh(cluster={"part": 4}, thread={"t": 64})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((2, 256), T.float32)
+            sums = T.alloc_fragment((2,), T.float32)
+            T.annotate_layout({x: T.shard(2, (mesh.part, mesh.t))})
+            for step in T.serial(3):
+                T.copy(A[step * 2, 0], x)
+                T.reduce_sum(x, sums, dim=1)
+                T.atomic_add(Out[0, 0:2], sums)
+
+    a, out = outcome(main)
+    same(out[0, :2], a[:6, :256].sum(1).reshape(3, 2).sum(0))
+
+
+@pytest.mark.parametrize("how", ["data", "slice", "variable"])
+def test_replicas_that_differ_all_take_effect(how):
+    mesh = T.Mesh(cta={"row": 3, "copy": 2}, thread={"t": 64})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((3, 64), T.float32)
+            first = T.alloc_var(T.int32, mesh.copy * 3)
+            T.annotate_layout({x: T.shard(mesh.row, mesh.t)})
+            T.copy(A[mesh.copy * 3 if how == "data" else 0, 0], x)
+            if how == "data":
+                T.atomic_add(Out[0:3, 0:64], x)
+            elif how == "slice":
+                with mesh.copy[1]:
+                    T.copy(x, Out[0, 0])
+            else:
+                T.copy(x, Out[first, 0])
+
+    a, out = outcome(main)
+    x = a[:3, :64]
+    want = {"data": x + a[3:6, :64], "slice": x, "variable": np.vstack([x, x])}[how]
+    same(out[: len(want), :64], want)
