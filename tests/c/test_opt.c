@@ -8,7 +8,8 @@ static Buffer *array_new(Program *program, const char *name, DType type, int64_t
 }
 
 static Buffer *view_of(Program *program, Buffer *base, DType type) {
-    Buffer *view = array_new(program, base->name, type, buffer_elements(base) * dtype_bits(base->type) / dtype_bits(type));
+    Buffer *view =
+        array_new(program, base->name, type, buffer_elements(base) * dtype_bits(base->type) / dtype_bits(type));
     view->base = base;
     return view;
 }
@@ -22,7 +23,8 @@ static Expr *place(Program *program, Buffer *buffer, Expr *index) {
 }
 
 static void store(Program *program, Buffer *buffer, Expr *index, Expr *value) {
-    block_store(program->ir, program->out, NOWHERE, place(program, buffer, index), expr_cast(program->ir, buffer->type, value));
+    block_store(program->ir, program->out, NOWHERE, place(program, buffer, index),
+                expr_cast(program->ir, buffer->type, value));
 }
 
 // What follows goes in the loop, until the caller puts program->out back.
@@ -40,13 +42,17 @@ static const char *scaled_halves(Context *context, DType type, const char *targe
     Buffer *halves = array_new(program, "halves", type, 4), *words = view_of(program, halves, TYPE_U32);
     Expr *zero = expr_int(ir, 0), *one = expr_int(ir, 1);
     add_instruction(program, "ld.global.v2.b32 {$, $}, $", 3,
-                    (Operand[]){{OPERAND_WRITTEN, place(program, words, zero)}, {OPERAND_WRITTEN, place(program, words, one)}, input_cell(program, 0)});
+                    (Operand[]){{OPERAND_WRITTEN, place(program, words, zero)},
+                                {OPERAND_WRITTEN, place(program, words, one)},
+                                input_cell(program, 0)});
     Expr *i = enter_loop(program, expr_int(ir, 4), LOOP_VECTORIZED);
     store(program, halves, i, expr_binary(ir, EXPR_MUL, load(program, halves, i), expr_const(ir, type, 3)));
     store(program, halves, i, expr_binary(ir, EXPR_MAX, load(program, halves, i), expr_const(ir, type, 3)));
     program->out = &program->entry->body;
     add_instruction(program, "st.global.v2.b32 $, {$, $}", 3,
-                    (Operand[]){input_cell(program, 1), {OPERAND_REGISTER, load(program, words, zero)}, {OPERAND_REGISTER, load(program, words, one)}});
+                    (Operand[]){input_cell(program, 1),
+                                {OPERAND_REGISTER, load(program, words, zero)},
+                                {OPERAND_REGISTER, load(program, words, one)}});
     return compile(program, target);
 }
 
@@ -66,7 +72,9 @@ static void add_wgmma(Program *program, Buffer *sums, Buffer *words) {
         operands[4 + i] = (Operand){OPERAND_REGISTER, load(program, words, expr_int(ir, i))};
     }
     add_instruction(program, "wgmma.fence.sync.aligned", 0, NULL);
-    add_instruction(program, "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$, $, $, $}, {$, $, $, $}, $, 1, 1, 1, 0", 9, operands);
+    add_instruction(program,
+                    "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$, $, $, $}, {$, $, $, $}, $, 1, 1, 1, 0", 9,
+                    operands);
     add_instruction(program, "wgmma.commit_group.sync.aligned", 0, NULL);
     add_instruction(program, "wgmma.wait_group.sync.aligned 0", 0, NULL);
 }
@@ -80,7 +88,8 @@ static void a_main_loop_has_no_moves(Context *context) {
     enter_loop(program, trips, LOOP_SERIAL);
     Block *body = program->out;
     Expr *i = enter_loop(program, expr_int(ir, 8), LOOP_UNROLLED);
-    Expr *scaled = expr_binary(ir, EXPR_MUL, load(program, sums, ix_mod(ir, i, 4)), expr_cast(ir, TYPE_F32, ix_plus(ir, i, 2)));
+    Expr *scaled =
+        expr_binary(ir, EXPR_MUL, load(program, sums, ix_mod(ir, i, 4)), expr_cast(ir, TYPE_F32, ix_plus(ir, i, 2)));
     store(program, halves, i, expr_binary(ir, EXPR_SUB, scaled, expr_binary(ir, EXPR_MUL, scale, scale)));
     program->out = body;
     i = enter_loop(program, expr_int(ir, 4), LOOP_SERIAL);
@@ -100,7 +109,8 @@ static void a_run_time_index_is_reported_only_if_it_needs_memory(Context *contex
     for (int elements = 4; elements <= 64; elements *= 16) {
         Program *program = program_new(context);
         Buffer *counts = array_new(program, "counts", TYPE_I32, elements);
-        Expr *index = input(program, 0, TYPE_I32), *i = enter_loop(program, expr_int(program->ir, elements), LOOP_SERIAL);
+        Expr *index = input(program, 0, TYPE_I32),
+             *i = enter_loop(program, expr_int(program->ir, elements), LOOP_SERIAL);
         store(program, counts, i, ix_mul(program->ir, i, i));
         program->out = &program->entry->body;
         output(program, load(program, counts, index));
@@ -113,7 +123,8 @@ static void a_run_time_index_is_reported_only_if_it_needs_memory(Context *contex
 static void rows_at_a_run_time_stride_share_a_base(Context *context) {
     Program *program = program_new(context);
     Ir *ir = program->ir;
-    Expr *row = expr_cast(ir, TYPE_I64, input(program, 0, TYPE_I8)), *stride = expr_cast(ir, TYPE_I64, input(program, 1, TYPE_I16));
+    Expr *row = expr_cast(ir, TYPE_I64, input(program, 0, TYPE_I8)),
+         *stride = expr_cast(ir, TYPE_I64, input(program, 1, TYPE_I16));
     for (int i = 0; i < INPUTS; i++) {
         Expr *cell = var_new(ir, "cell", VAR_BOUND, TYPE_U64)->expr;
         Expr *element = ix_plus(ir, ix_mul(ir, ix_plus(ir, row, i), stride), THREADS);
@@ -192,7 +203,8 @@ static Expr *random_value(Maker *maker, int depth) {
         return expr_cast(ir, TYPE_I32, load(maker->program, buffer, random_index(maker, buffer, depth)));
     }
     Expr *a = expr_cast(ir, TYPE_U32, random_value(maker, depth - 1));
-    Expr *mixed = expr_binary(ir, choice == 6 ? EXPR_ADD : EXPR_XOR, a, expr_cast(ir, TYPE_U32, random_value(maker, depth - 1)));
+    Expr *mixed =
+        expr_binary(ir, choice == 6 ? EXPR_ADD : EXPR_XOR, a, expr_cast(ir, TYPE_U32, random_value(maker, depth - 1)));
     return expr_cast(ir, TYPE_I32, mixed);
 }
 
@@ -203,7 +215,8 @@ static void random_instruction(Maker *maker, Buffer *buffer) {
     Program *program = maker->program;
     int bits = dtype_bits(buffer->type);
     if (bits < 16) return;
-    Operand target = {pick(maker, 2) ? OPERAND_WRITTEN : OPERAND_UPDATED, place(program, buffer, random_index(maker, buffer, 1))};
+    Operand target = {pick(maker, 2) ? OPERAND_WRITTEN : OPERAND_UPDATED,
+                      place(program, buffer, random_index(maker, buffer, 1))};
     Operand source = {OPERAND_VALUE, expr_cast(program->ir, buffer->type, random_value(maker, 2))};
     Operand operands[] = {target, source, {OPERAND_REGISTER, load(program, buffer, target.expr->args[0])}};
     bool updates = target.role == OPERAND_UPDATED;
@@ -260,7 +273,8 @@ static void random_block(Maker *maker, Block *block, int depth) {
 }
 
 static void random_array(Maker *maker, const char *name, int bytes) {
-    static const DType TYPES[] = {TYPE_I4, TYPE_U8, TYPE_I8, TYPE_I16, TYPE_U16, TYPE_I32, TYPE_U32, TYPE_U64, TYPE_BOOL};
+    static const DType TYPES[] = {TYPE_I4,  TYPE_U8,  TYPE_I8,  TYPE_I16, TYPE_U16,
+                                  TYPE_I32, TYPE_U32, TYPE_U64, TYPE_BOOL};
     Program *program = maker->program;
     Context *context = program->ir->context;
     DType type = TYPES[pick(maker, COUNT_OF(TYPES))];
@@ -270,7 +284,8 @@ static void random_array(Maker *maker, const char *name, int bytes) {
     vec_push(context, &maker->buffers, root);
     if (!is_scalar && type != TYPE_BOOL && pick(maker, 2))
         vec_push(context, &maker->buffers, view_of(program, root, TYPES[pick(maker, COUNT_OF(TYPES) - 1)]));
-    for (int i = 0; i < buffer_elements(root); i++) store(program, root, expr_int(program->ir, i), random_value(maker, 0));
+    for (int i = 0; i < buffer_elements(root); i++)
+        store(program, root, expr_int(program->ir, i), random_value(maker, 0));
 }
 
 // ---- The interpreter ----
@@ -283,7 +298,8 @@ typedef struct {
 } Machine;
 
 static void *cell_of(Machine *machine, const void *key) {
-    if (!map_get(&machine->cells, key)) map_put(machine->context, &machine->cells, key, allocate(machine->context, MAX_ARRAY_BYTES));
+    if (!map_get(&machine->cells, key))
+        map_put(machine->context, &machine->cells, key, allocate(machine->context, MAX_ARRAY_BYTES));
     return map_get(&machine->cells, key);
 }
 
@@ -299,7 +315,8 @@ static Scalar evaluate(Machine *machine, const Expr *expr) {
     if (expr->op == EXPR_VAR) return *(Scalar *)cell_of(machine, expr->var);
     Scalar args[3] = {0};
     for (int i = 0; i < expr->count; i++) args[i] = evaluate(machine, expr->args[i]);
-    return expr->op == EXPR_LOAD ? access_element(machine, expr->buffer, args[0].integer, NULL) : expr_apply(expr, args);
+    return expr->op == EXPR_LOAD ? access_element(machine, expr->buffer, args[0].integer, NULL)
+                                 : expr_apply(expr, args);
 }
 
 static void assign(Machine *machine, const Expr *target, Scalar value) {
@@ -309,7 +326,8 @@ static void assign(Machine *machine, const Expr *target, Scalar value) {
 static void interpret_instruction(Machine *machine, const Instruction *instruction) {
     if (instruction->guard && !evaluate(machine, instruction->guard).integer) return;
     uint64_t sum = 0;
-    for (int i = 1; i < instruction->operands.count; i++) sum += (uint64_t)evaluate(machine, instruction->operands.items[i].expr).integer;
+    for (int i = 1; i < instruction->operands.count; i++)
+        sum += (uint64_t)evaluate(machine, instruction->operands.items[i].expr).integer;
     assign(machine, instruction->operands.items[0].expr, (Scalar){.integer = (int64_t)sum});
 }
 
@@ -318,7 +336,8 @@ static StmtKind interpret(Machine *machine, Block block) {
     vec_each (item, block) {
         const Stmt *stmt = *item;
         Scalar value = stmt->value ? evaluate(machine, stmt->value) : (Scalar){0};
-        StmtKind jump = stmt->kind == STMT_IF ? interpret(machine, value.integer ? stmt->body : stmt->otherwise) : stmt->kind;
+        StmtKind jump =
+            stmt->kind == STMT_IF ? interpret(machine, value.integer ? stmt->body : stmt->otherwise) : stmt->kind;
         if (jump == STMT_BREAK || jump == STMT_CONTINUE) return jump;
         if (stmt->kind == STMT_LET) *(Scalar *)cell_of(machine, stmt->var) = value;
         if (stmt->kind == STMT_STORE) assign(machine, stmt->store.target, value);
@@ -334,20 +353,23 @@ static StmtKind interpret(Machine *machine, Block block) {
 static void check_random_program(Context *context, uint64_t seed) {
     Program *program = program_new(context);
     Maker maker = {.program = program, .state = seed};
-    for (int i = 0; i < INPUTS; i++) vec_push(context, &maker.variables, expr_cast(program->ir, TYPE_I32, input(program, i, TYPE_I16)));
+    for (int i = 0; i < INPUTS; i++)
+        vec_push(context, &maker.variables, expr_cast(program->ir, TYPE_I32, input(program, i, TYPE_I16)));
     Block body = {0};
     program->out = &body;
     random_array(&maker, "a", 8);
     random_array(&maker, "b", 8);
     random_array(&maker, "maybe_in_memory", pick(&maker, 2) ? 16 : MAX_ARRAY_BYTES);
     if (buffer_elements(vec_last(maker.buffers)) > 16 && pick(&maker, 2))
-        store(program, vec_last(maker.buffers), ix_mod(program->ir, maker.variables.items[0], 17), expr_int(program->ir, 1));
+        store(program, vec_last(maker.buffers), ix_mod(program->ir, maker.variables.items[0], 17),
+              expr_int(program->ir, 1));
     random_block(&maker, &body, 3);
     program->out = &program->entry->body;
     block_append(program->ir, program->out, body);
     Exprs results = {0};
     vec_each (root, maker.roots)
-        for (int i = 0; i < buffer_elements(*root); i++) vec_push(context, &results, load(program, *root, expr_int(program->ir, i)));
+        for (int i = 0; i < buffer_elements(*root); i++)
+            vec_push(context, &results, load(program, *root, expr_int(program->ir, i)));
     vec_each (result, results) output(program, *result);
 
     uint64_t inputs[INPUTS * THREADS];
@@ -356,11 +378,13 @@ static void check_random_program(Context *context, uint64_t seed) {
     Machine machine = {.context = context};
     for (int thread = 0; thread < 32; thread++) {
         for (int i = 0; i < INPUTS; i++)
-            *(Scalar *)cell_of(&machine, maker.variables.items[i]->args[0]->var) = scalar_from_bits(TYPE_I16, inputs[i * THREADS + thread]);
+            *(Scalar *)cell_of(&machine, maker.variables.items[i]->args[0]->var) =
+                scalar_from_bits(TYPE_I16, inputs[i * THREADS + thread]);
         interpret(&machine, body);
         for (int i = 0; i < results.count; i++)
             if (outputs[i * THREADS + thread] != (uint64_t)evaluate(&machine, results.items[i]).integer)
-                fail(context, NOWHERE, "program %d: thread %d has the wrong %s", (int)seed, thread, expr_text(program->ir, results.items[i]));
+                fail(context, NOWHERE, "program %d: thread %d has the wrong %s", (int)seed, thread,
+                     expr_text(program->ir, results.items[i]));
     }
 }
 
@@ -374,7 +398,12 @@ static void random_programs_keep_their_meaning(Context *context) {
 }
 
 int main(void) {
-    const Test tests[] = {halves_are_worked_in_pairs, a_main_loop_has_no_moves, a_run_time_index_is_reported_only_if_it_needs_memory,
-                          rows_at_a_run_time_stride_share_a_base, a_huge_loop_stays_a_loop, names_stay_inert, random_programs_keep_their_meaning};
+    const Test tests[] = {halves_are_worked_in_pairs,
+                          a_main_loop_has_no_moves,
+                          a_run_time_index_is_reported_only_if_it_needs_memory,
+                          rows_at_a_run_time_stride_share_a_base,
+                          a_huge_loop_stays_a_loop,
+                          names_stay_inert,
+                          random_programs_keep_their_meaning};
     return run_tests(tests, COUNT_OF(tests));
 }

@@ -23,9 +23,29 @@ static void add_case(Suite *suite, Expr *value) {
 // ---- Inputs ----
 
 static uint64_t sample_float(DType type, uint64_t random, int choice) {
-    static const double SPECIAL[] = {0,     -0.0,   1,      -1,     0.5,       2.5,     -1.5,    3,
-                                     464,   65520,  0x1p31, -0x1p31, 0x1p63,   0x1p64,  0x1p-10, 0x1p-127,
-                                     0.25,  0x1.01p0, 0x1.010000001p0, 0x1.100000001p0, INFINITY, -INFINITY, NAN};
+    static const double SPECIAL[] = {0,
+                                     -0.0,
+                                     1,
+                                     -1,
+                                     0.5,
+                                     2.5,
+                                     -1.5,
+                                     3,
+                                     464,
+                                     65520,
+                                     0x1p31,
+                                     -0x1p31,
+                                     0x1p63,
+                                     0x1p64,
+                                     0x1p-10,
+                                     0x1p-127,
+                                     0.25,
+                                     0x1.01p0,
+                                     0x1.010000001p0,
+                                     0x1.100000001p0,
+                                     INFINITY,
+                                     -INFINITY,
+                                     NAN};
     if (choice < COUNT_OF(SPECIAL)) return dtype_encode(type, SPECIAL[choice]);
     if (choice % 4 == 0) return random;
     return dtype_encode(type, ldexp((double)(int64_t)random, (int)(random % 36) - 84));
@@ -33,7 +53,8 @@ static uint64_t sample_float(DType type, uint64_t random, int choice) {
 
 static uint64_t sample_integer(DType type, uint64_t random, int choice) {
     uint64_t top = UINT64_C(1) << (dtype_bits(type) - 1);
-    const uint64_t special[] = {0, 1, 2, 3, 7, -1, -2, -7, top, top - 1, top + 1, 31, 32, 33, 64, 0x1010001, 0x40400001};
+    const uint64_t special[] = {0,       1,       2,  3,  7,  -1, -2,        -7,        top,
+                                top - 1, top + 1, 31, 32, 33, 64, 0x1010001, 0x40400001};
     if (type == TYPE_BOOL) return random >> 20 & 1;
     return choice < COUNT_OF(special) ? special[choice] : (uint64_t)((int64_t)random >> (random >> 8) % 64);
 }
@@ -53,7 +74,8 @@ static uint64_t *sample_inputs(Context *context, DType type) {
 // ---- Comparing ----
 
 static Scalar evaluate(const Suite *suite, const Expr *expr, const uint64_t *inputs) {
-    if (expr->op == EXPR_VAR) return scalar_from_bits(expr->type, inputs[expr == suite->x ? 0 : expr == suite->y ? THREADS : 2 * THREADS]);
+    if (expr->op == EXPR_VAR)
+        return scalar_from_bits(expr->type, inputs[expr == suite->x ? 0 : expr == suite->y ? THREADS : 2 * THREADS]);
     Scalar args[3] = {0};
     for (int i = 0; i < expr->count; i++) args[i] = evaluate(suite, expr->args[i], inputs);
     return expr_apply(expr, args);
@@ -66,7 +88,8 @@ static bool is_same(DType type, uint64_t got, Scalar want) {
 
 // Packed floats are compared one at a time, as a NaN's bits are not fixed.
 static bool is_right(const Suite *suite, const Expr *expr, uint64_t got, const uint64_t *inputs) {
-    if (expr->op != EXPR_PACK || !dtype_is_float(expr->args[0]->type)) return is_same(expr->type, got, evaluate(suite, expr, inputs));
+    if (expr->op != EXPR_PACK || !dtype_is_float(expr->args[0]->type))
+        return is_same(expr->type, got, evaluate(suite, expr, inputs));
     int bits = dtype_bits(expr->args[0]->type);
     return is_right(suite, expr->args[0], got & ((UINT64_C(1) << bits) - 1), inputs) &&
            is_right(suite, expr->args[1], got >> bits, inputs);
@@ -132,10 +155,10 @@ static Expr *call(Suite *suite, MathFunction function, Expr *first, Expr *second
 static void add_float_operators(Suite *suite) {
     static const ExprOp OPERATORS[] = {EXPR_ADD, EXPR_SUB, EXPR_MUL, EXPR_DIV, EXPR_MIN,
                                        EXPR_MAX, EXPR_EQ,  EXPR_NE,  EXPR_LT,  EXPR_LE};
-    static const MathFunction FUNCTIONS[] = {MATH_ABS,  MATH_FLOOR, MATH_CEIL,     MATH_TRUNC,      MATH_ROUND, MATH_RINT,
-                                             MATH_SQRT, MATH_FMA,    MATH_RECIPROCAL, MATH_ADD,   MATH_SUB,
-                                             MATH_MUL,  MATH_DIV,   MATH_ISNAN,    MATH_ISINF,      MATH_ISFINITE,
-                                             MATH_MAX_NAN, MATH_MIN_NAN};
+    static const MathFunction FUNCTIONS[] = {MATH_ABS,      MATH_FLOOR,   MATH_CEIL,   MATH_TRUNC,      MATH_ROUND,
+                                             MATH_RINT,     MATH_SQRT,    MATH_FMA,    MATH_RECIPROCAL, MATH_ADD,
+                                             MATH_SUB,      MATH_MUL,     MATH_DIV,    MATH_ISNAN,      MATH_ISINF,
+                                             MATH_ISFINITE, MATH_MAX_NAN, MATH_MIN_NAN};
     Ir *ir = suite->program->ir;
     Expr *x = suite->x, *y = suite->y, *three = expr_const(ir, suite->type, 3);
     for (int i = 0; i < COUNT_OF(OPERATORS); i++) {
@@ -175,7 +198,8 @@ static void add_integer_operators(Suite *suite) {
     add_case(suite, expr_binary(ir, EXPR_SUB, suite->z, expr_binary(ir, EXPR_MUL, x, y)));
     add_case(suite, ix_add(ir, expr_cast(ir, TYPE_I64, suite->z), ix_times(ir, expr_cast(ir, TYPE_I64, x), -12)));
     add_case(suite, ix_mul(ir, expr_cast(ir, TYPE_I64, x), expr_cast(ir, TYPE_I64, y)));
-    Expr *left = ix_plus(ir, ix_mod(ir, expr_cast(ir, TYPE_I32, x), 8), 3), *right = ix_mod(ir, expr_cast(ir, TYPE_I32, y), 16);
+    Expr *left = ix_plus(ir, ix_mod(ir, expr_cast(ir, TYPE_I32, x), 8), 3),
+         *right = ix_mod(ir, expr_cast(ir, TYPE_I32, y), 16);
     for (ExprOp op = EXPR_EQ; op <= EXPR_LE; op++) add_case(suite, expr_binary(ir, op, left, ix_plus(ir, right, -2)));
     add_divisions(suite, x);
     add_divisions(suite, expr_binary(ir, EXPR_MAX, x, expr_const(ir, suite->type, 0)));
@@ -185,7 +209,8 @@ static void add_integer_operators(Suite *suite) {
 static void add_operators(Suite *suite) {
     Ir *ir = suite->program->ir;
     (dtype_is_float(suite->type) ? add_float_operators : add_integer_operators)(suite);
-    add_case(suite, expr_select(ir, expr_binary(ir, EXPR_LT, suite->x, suite->y), suite->z, expr_const(ir, suite->type, 1)));
+    add_case(suite,
+             expr_select(ir, expr_binary(ir, EXPR_LT, suite->x, suite->y), suite->z, expr_const(ir, suite->type, 1)));
 }
 
 static void casts_agree(Context *context) {

@@ -68,7 +68,8 @@ static inline void output(Program *program, Expr *value) {
     Ir *ir = program->ir;
     if (dtype_is_float(value->type)) value = expr_reinterpret(ir, dtype_unsigned(dtype_bits(value->type)), value);
     Operand cell = {OPERAND_MEMORY, ix_plus(ir, program->outputs, (int64_t)program->output_count++ * THREADS * 8)};
-    add_instruction(program, "st.global.b64 $, $", 2, (Operand[]){cell, {OPERAND_VALUE, expr_cast(ir, TYPE_U64, value)}});
+    add_instruction(program, "st.global.b64 $, $", 2,
+                    (Operand[]){cell, {OPERAND_VALUE, expr_cast(ir, TYPE_U64, value)}});
 }
 
 // Leaves a copy in the folder that TILECC_KEEP_PTX names, if any, for the assembler to check.
@@ -93,8 +94,15 @@ static inline const uint64_t *run(const Program *program, const char *ptx, uint6
     tilecc_sim_range ranges[] = {{"inputs", inputs, sizeof(uint64_t) * INPUTS * THREADS, 64, true},
                                  {"outputs", outputs, sizeof(uint64_t) * program->output_count * THREADS, 64, false}};
     tilecc_sim_argument arguments[] = {{&inputs, sizeof inputs}, {&outputs, sizeof outputs}};
-    tilecc_sim_launch launch = {.entry = "test", .grid = {1, 1, 1}, .block = {THREADS, 1, 1}, .arguments = arguments,
-                                .argument_count = 2, .ranges = ranges, .range_count = 2, .strict = true, .threads = 1};
+    tilecc_sim_launch launch = {.entry = "test",
+                                .grid = {1, 1, 1},
+                                .block = {THREADS, 1, 1},
+                                .arguments = arguments,
+                                .argument_count = 2,
+                                .ranges = ranges,
+                                .range_count = 2,
+                                .strict = true,
+                                .threads = 1};
     tilecc_sim_error error;
     tilecc_sim_module *module = tilecc_sim_parse(ptx, &error);
     bool ran = module && tilecc_sim_run(module, &launch, &error) == TILECC_SIM_OK;

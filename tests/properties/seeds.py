@@ -1,4 +1,4 @@
-"""Runs a property over a range of seeds: a slice of them under pytest, or any number on all cores from the command line."""
+"""Runs a property over any number of seeds, on all cores, from the command line."""
 
 import argparse
 import concurrent.futures
