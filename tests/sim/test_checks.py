@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from snippets import fails, init, needs, run, wait
+from ptx_snippets import fails, init, needs, run, wait
 
 WRITE_OWN = "st.shared.u32 [%own], %t;"
 OUTPUT = "st.global.u32 [%mine], %r0;"

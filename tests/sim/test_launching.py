@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 from probes import aligned
-from snippets import fails, module, run
+from ptx_snippets import fails, module, run
 
 import tilecc
 import tilecc.sim

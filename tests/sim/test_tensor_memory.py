@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from probes import fill_shared
-from snippets import fails, init, needs, run, wait
+from ptx_snippets import fails, init, needs, run, wait
 
 from harness import product, same, small
 

@@ -14,8 +14,8 @@ from harness import distinct, product, same, small
 
 pytest.importorskip("triton")
 import gluon_kernels
-import triton_kernels as kernels
-from triton_kernels import Tiles, on_boundary, run
+import triton_samples as kernels
+from triton_samples import Tiles, on_boundary, run
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
