@@ -99,12 +99,26 @@ static void plan_scalar(const Product *product, Block *out) {
     block_store(ir, &steps->body, at, expr_address(ir, gemm->c.buffer, indices), sum);
 }
 
+// The product is of the operands as they were, even if one shares elements with the result.
+static void set_aside(Planner *planner, const Stmt *stmt, Region *operand, Block *out) {
+    const Buffer *like = operand->buffer;
+    if (like->space != SPACE_FRAGMENT || !may_share_memory(planner, operand->buffer, stmt->gemm.c.buffer)) return;
+    int64_t shape[] = {operand->extent[like->rank - 2]->max, operand->extent[like->rank - 1]->max};
+    const char *name = format_string(planner->context, "%s_before", like->name);
+    Region held =
+        region_whole(planner->ir, buffer_new(planner->ir, name, stmt->at, SPACE_FRAGMENT, like->type, 2, shape));
+    add_copy(planner, out, stmt->at, *operand, held);
+    *operand = held;
+}
+
 static void plan_gemm(Planner *planner, Stmt *stmt, Block *out) {
     if (stmt->kind != STMT_GEMM || stmt->gemm.plan) {
         add_stmt(planner, out, stmt);
         return;
     }
     if (!stmt->gemm.clear) stmt->gemm.clear = expr_bool(planner->ir, false);
+    set_aside(planner, stmt, &stmt->gemm.a, out);
+    set_aside(planner, stmt, &stmt->gemm.b, out);
     Product product = product_of(planner, stmt);
     const char *refusal = plan_wgmma(&product, out);
     if (!refusal) return;

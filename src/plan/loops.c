@@ -113,7 +113,7 @@ static bool runs_alone(Planner *planner, Stmt *loop) {
         for (int dim = 0; use->buffer->space == SPACE_LOCAL && dim < loop->parallel.rank; dim++)
             indexes_local |= expr_mentions(planner->ir, use->element, loop->parallel.vars[dim]);
     }
-    return loop->crew.divergent || indexes_local ||
+    return loop->crew.divergent || (indexes_local && is_personal(planner, loop)) ||
            (!has_other_effects && uses.count && uses.items[uses.count - 1].writes);
 }
 

@@ -29,8 +29,7 @@ static void find_in_stmt(Stmt *stmt, void *data) {
     stmt_each_expr(stmt, find_in_slot, search);
 }
 
-// Whether it means something else in each thread, so that each has to do it.
-static bool is_personal(Planner *planner, Stmt *stmt) {
+bool is_personal(Planner *planner, Stmt *stmt) {
     Search search = {.taint = taint_kernel(planner, false, NULL)};
     block_visit((Block){&stmt, 1, 1}, find_in_stmt, &search);
     Uses uses = stmt_uses(planner, stmt);

@@ -13,7 +13,7 @@ enum { WARP = 32, WARPGROUP = 128 };
 typedef struct {
     bool no_staged_stores, no_persistence, no_producer;
     int fewer_stages;
-    int window_bytes; // conversions and scans go through no more than this at a time; 0 for no limit
+    int window_bytes; // conversions, reductions and scans borrow about this much at a time; 0 for no limit
 } Restraint;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     Restraint restraint;
     int deepest_ring;    // the most stages that any loop got
     bool staged_stores;  // some store goes through a shared buffer of ours
-    bool borrows_memory; // for a conversion or a scan
+    bool borrows_memory; // for a conversion, a reduction or a scan
     bool specialized;    // a producer was added
     bool by_hand;        // the user's threads take roles and meet at barriers of their own
     bool tight;          // buffers share memory even within one loop
@@ -136,6 +136,8 @@ static inline bool crew_includes(Crew outer, Crew inner) {
            (inner.first >= outer.first && inner.first + inner.count <= outer.first + outer.run);
 }
 
+// Whether a statement means something else in each thread, so that each has to do it. (meetings.c)
+bool is_personal(Planner *planner, Stmt *stmt);
 // Whether its threads can meet, but not at one of the hardware's barriers. (meetings.c)
 bool needs_mbarrier(const Planner *planner, Crew crew);
 

@@ -180,7 +180,10 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
     int64_t keepers = layout_span(held, AXIS_THREAD) >> __builtin_popcount((unsigned)plan->shuffle_mask);
     vec_each (digit, plan->across)
         if (digit->axis == AXIS_THREAD) keepers /= digit->extent;
-    int64_t cells = min64(layout_span(held, AXIS_REG), max64(WORKSPACE_CELLS / (keepers * plan->parties), 1));
+    int window = planner->restraint.window_bytes;
+    int64_t room = window ? min64(window / 4, WORKSPACE_CELLS) : WORKSPACE_CELLS;
+    planner->borrows_memory = true;
+    int64_t cells = min64(layout_span(held, AXIS_REG), max64(room / (keepers * plan->parties), 1));
     int64_t shape[] = {keepers, cells, plan->parties};
     DType type = dtype_bits(partial->type) < 8 ? TYPE_F32 : partial->type;
     plan->workspace = buffer_new(planner->ir, format_string(planner->context, "%s_workspace", partial->name), stmt->at,

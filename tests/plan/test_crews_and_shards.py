@@ -106,24 +106,22 @@ def test_a_fragment_larger_than_the_shared_memory_that_is_left(what):
     @T.prim_func
     def main(A: Matrix, Out: Matrix):
         with T.Kernel(1, threads=256):
-            ballast = T.alloc_shared((216, 256), T.float32)
-            x = T.alloc_fragment((16, 512), T.float32)
+            ballast = T.alloc_shared((222, 256), T.float32)
+            x = T.alloc_fragment((4, 512), T.float32)
             T.fill(ballast, 1)
             T.copy(A[0, 0], x)
             if what == "update":
-                for j, i in T.Parallel(
-                    512, 16, loop_layout=T.Fragment((512, 16), lambda j, i: (j // 2, j % 2 * 16 + i))
-                ):
-                    x[15 - i, (j + 1) % 512] += A[i, j]
+                for j, i in T.Parallel(512, 4, loop_layout=T.Fragment((512, 4), lambda j, i: (j // 2, j % 2 * 4 + i))):
+                    x[3 - i, (j + 1) % 512] += A[i, j]
             if what == "scan":
                 T.cumsum(x, dim=1, reverse=True)
-            for i, j in T.Parallel(16, 512):
-                Out[i, j] = x[i, j] * ballast[i, j % 256] + (x[15 - i, 511 - j] if what == "read" else 0)
+            for i, j in T.Parallel(4, 512):
+                Out[i, j] = x[i, j] * ballast[i, j % 256] + (x[3 - i, 511 - j] if what == "read" else 0)
 
     a, out = outcome(main)
-    x = a[:16]
+    x = a[:4]
     want = {"read": x + x[::-1, ::-1], "update": x + np.roll(x, 1, 1)[::-1], "scan": x[:, ::-1].cumsum(1)[:, ::-1]}
-    same(out[:16], want[what])
+    same(out[:4], want[what])
 
 
 def test_a_copy_of_run_time_extent_overlaps_itself():

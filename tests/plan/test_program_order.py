@@ -193,3 +193,32 @@ def test_a_scan_of_a_run_time_number_of_lines():
             T.copy(s, Out[0, 0])
 
     check(main)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("on_the_left", [False, True])
+def test_an_accumulator_is_its_own_operand(on_the_left, target):
+    @T.prim_func
+    def main(A: Halves, Out: Matrix):
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((64, 64), T.float16)
+            c = T.alloc_fragment((64, 64), T.float16)
+            T.copy(A[0, 0], s)
+            T.copy(A[64, 0], c)
+            T.gemm(*((c, s) if on_the_left else (s, c)), c)
+            T.copy(c, Out[0, 0])
+
+    check(main, "float16", target)
+
+
+def test_a_table_that_every_thread_has_does_not_repeat_a_loop():
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=128):
+            table = T.alloc_local((4,), T.float32)
+            for k in T.serial(4):
+                table[k] = A[0, k] + 5
+            for i, j in T.Parallel(8, 128):
+                T.atomic_add(Out[i, j], table[j % 4])
+
+    check(main)
