@@ -2,6 +2,7 @@
 //
 // With that loop in its body, a copy needs no rules of its own in layout inference, and always has a way to be done.
 #include "ir/print.h"
+#include "ir/sample.h"
 #include "plan/planner.h"
 
 Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs) {
@@ -170,6 +171,59 @@ static void part_condition_from_arms(Planner *planner, Stmt *stmt, Block *out) {
             stmt->value = block_let(planner->ir, out, stmt->at, "condition", stmt->value);
 }
 
+// The greatest divisor of `size` such that each run of that many of the crew's threads agrees on the region's origin.
+static int agreeing_threads(Planner *planner, Crew crew, const Region *region, int size) {
+    for (int dim = 0; dim < region->buffer->rank; dim++)
+        for (int sample = 0; region->origin[dim]->uses & USES_THREAD && sample < 2; sample++) {
+            Sampler sampler = {.ir = planner->ir, .threads = crew.count};
+            sampler_count_threads(&sampler, planner->kernel->thread->expr, crew.first);
+            const Column *column = sampler_add(&sampler, region->origin[dim]);
+            sampler_choose(&sampler, sample);
+            sampler_run(&sampler);
+            for (int thread = 1; thread < crew.count; thread++)
+                if (column_at(column, thread) != column_at(column, thread - 1)) size = (int)gcd64(size, thread);
+        }
+    return size;
+}
+
+// Where threads name different targets, each run of those that name the same one makes a copy of its own.
+static bool copy_in_groups(Planner *planner, Stmt *stmt, Block *out) {
+    const Copy *copy = &stmt->copy;
+    Crew crew = stmt->crew;
+    if (copy->source.buffer->space > SPACE_SHARED || copy->target.buffer->space > SPACE_SHARED || copy->loop_layout)
+        return false;
+    int size = agreeing_threads(planner, crew, &copy->target, crew.count);
+    if (size == crew.count) return false;
+    size = agreeing_threads(planner, crew, &copy->source, size);
+    Stmt *loop = stmt->body.items[0];
+    Parallel *parallel = &loop->parallel;
+    if (size == 1 || parallel->rank == MAX_RANK) {
+        add_serial_nest(planner, loop, out);
+        return true;
+    }
+    int64_t shape[MAX_RANK];
+    loop_shape(planner, loop, shape);
+    loop->crew.count = size;
+    Layout *layout = duplicate(planner->context, spread_loop(planner, loop, shape, true), sizeof *layout);
+    int last = layout->rank++;
+    layout->shape[last] = crew.count / size;
+    layout_add(planner->context, layout, last, layout->shape[last], size, AXIS_THREAD);
+    parallel->extents[parallel->rank++] = expr_int(planner->ir, layout->shape[last]);
+    parallel->vars[last] = var_counting(planner->ir, "group", parallel->extents[last]);
+    parallel->layout = layout_finish(layout);
+    add_stmt(planner, out, loop);
+    return true;
+}
+
+// An update of a reducer that is the same in all threads counts once, like one iteration of a parallel loop.
+static bool is_common_update(Planner *planner, Stmt *stmt) {
+    if (stmt->kind != STMT_STORE || !stmt->store.target->buffer->partial || stmt->crew.divergent) return false;
+    Uses uses = own_uses(planner, stmt);
+    vec_each (use, uses)
+        if (use->reads && use->buffer == stmt->store.target->buffer) return !is_personal(planner, stmt);
+    return false;
+}
+
 static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
     if (stmt->kind == STMT_COPY) {
         if (!stmt->crew.divergent && reads_what_it_writes(planner, &stmt->copy))
@@ -180,6 +234,12 @@ static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
     bool is_plain = stmt->kind == STMT_PARALLEL || (stmt->kind == STMT_COPY && stmt->copy.mode == COPY_PLAIN);
     if (is_plain && runs_alone(planner, loop)) {
         add_serial_nest(planner, loop, out);
+        return;
+    }
+    if (is_plain && stmt->kind == STMT_COPY && copy_in_groups(planner, stmt, out)) return;
+    if (is_common_update(planner, stmt)) {
+        stmt->store.accumulates = true;
+        add_stmt(planner, &add_parallel(planner, out, stmt->at, 0, NULL, (Expr *[1]){0})->body, stmt);
         return;
     }
     if (stmt->crew.divergent && is_tile_operation(stmt) && stmt->kind != STMT_COPY &&

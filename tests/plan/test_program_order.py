@@ -222,3 +222,31 @@ def test_a_table_that_every_thread_has_does_not_repeat_a_loop():
                 T.atomic_add(Out[i, j], table[j % 4])
 
     check(main)
+
+
+@pytest.mark.parametrize("group", [1, 4, 32, 48])
+def test_each_run_of_threads_copies_the_row_that_it_names(group):
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=96):
+            s = T.alloc_shared((96 // group, 40), T.float32)
+            row = T.get_thread_binding() // group
+            T.copy(A[row, 0:40], s[row, :])
+            T.copy(s, Out[0, 0])
+
+    check(main)
+
+
+def test_an_update_outside_a_loop_counts_once():
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=128):
+            sums = T.alloc_reducer((4,), T.float32, op="sum")
+            T.clear(sums)
+            for i, j in T.Parallel(4, 200):
+                sums[i] += A[i, j]
+            sums[1] += 100
+            T.finalize_reducer(sums)
+            T.copy(sums, Out[0, 0:4])
+
+    check(main)
