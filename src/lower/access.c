@@ -76,8 +76,9 @@ static void load_words(Lowering *lowering, const Reach *reach, Grouping grouping
     Buffer *buffer = reach->buffer, *held = NULL;
     Expr *guard = guard_or_none(reach->guards[first]), *places[4];
     bool is_constant = buffer->space == SPACE_GLOBAL && !buffer_root(buffer)->plan->written;
-    const char *name =
-        format_string(lowering->context, "ld.%s%s.%s", space_of(reach), is_constant ? ".nc" : "", words.suffix);
+    bool meets_atomics = !is_constant && !grouping.count && stored_bits(reach) == 4; // a neighbour's store_half_byte
+    const char *name = format_string(lowering->context, "ld.%s%s%s.%s", meets_atomics ? "volatile." : "",
+                                     space_of(reach), is_constant ? ".nc" : "", words.suffix);
     Expr *address = start_move(lowering, reach, grouping, first, name);
     if (guard) held = buffer_new(ir, "loaded", buffer->at, SPACE_LOCAL, words.type, 1, (int64_t[]){words.count});
     for (int i = 0; i < words.count; i++) {

@@ -55,6 +55,11 @@ static bool keeps_warps_whole(Taint *taint, Expr *condition) {
     return true;
 }
 
+// The branch between the producer and the consumers leaves each side's variables the same in all its threads.
+static bool picks_role(Planner *planner, Expr *condition) {
+    return planner->specialized && expr_mentions(planner->ir, condition, planner->plan->hardware_thread);
+}
+
 // Returns whether some threads may have left the block early while others went on.
 static bool spread(Taint *taint, Block block, bool some_threads, bool in_parallel) {
     bool left = false;
@@ -70,6 +75,7 @@ static bool spread(Taint *taint, Block block, bool some_threads, bool in_paralle
             for (int dim = 0; dim < stmt->parallel.rank; dim++) mark(taint, stmt->parallel.vars[dim]->expr);
             spread(taint, stmt->body, true, true);
         } else if (stmt->kind == STMT_IF) {
+            if (tainted && picks_role(taint->planner, stmt->value)) tainted = false;
             if (tainted && taint->within_warps) tainted = !keeps_warps_whole(taint, stmt->value);
             bool jumps = spread(taint, stmt->body, partly || tainted, in_parallel);
             jumps |= spread(taint, stmt->otherwise, partly || tainted, in_parallel);
