@@ -104,6 +104,17 @@ void give_copy_its_loop(Planner *planner, Stmt *stmt) {
     copy->plan->reported = copy->plan;
 }
 
+// Such as T.fill(s[thread, :], 0). Threads that name the same part store the same values, which is harmless.
+static bool fills_own_part(Planner *planner, const Stmt *loop) {
+    const Stmt *store = loop->body.count == 1 ? loop->body.items[0] : NULL;
+    if (!store || store->kind != STMT_STORE || !(store->store.target->uses & USES_THREAD) ||
+        store->value->uses & USES_MEMORY || loop->parallel.layout)
+        return false;
+    for (int dim = 0; dim < loop->parallel.rank; dim++)
+        if (expr_mentions(planner->ir, store->value, loop->parallel.vars[dim])) return false;
+    return true;
+}
+
 // Whether each thread runs the whole loop: it works on the thread's own arrays, or only some threads get to it.
 static bool runs_alone(Planner *planner, Stmt *loop) {
     Uses uses = stmt_uses(planner, loop);
@@ -114,7 +125,7 @@ static bool runs_alone(Planner *planner, Stmt *loop) {
         for (int dim = 0; use->buffer->space == SPACE_LOCAL && dim < loop->parallel.rank; dim++)
             indexes_local |= expr_mentions(planner->ir, use->element, loop->parallel.vars[dim]);
     }
-    return loop->crew.divergent || (indexes_local && is_personal(planner, loop)) ||
+    return loop->crew.divergent || fills_own_part(planner, loop) || (indexes_local && is_personal(planner, loop)) ||
            (!has_other_effects && uses.count && uses.items[uses.count - 1].writes);
 }
 

@@ -293,3 +293,17 @@ def test_a_thread_reads_back_what_stmatrix_stored_for_it():
     a, b = distinct(8, 32), blank(8, 32)
     assert "stmatrix" in run(main, a, b).get_kernel_source()
     same(b, np.where(a > 5, a, blank(8, 32)))
+
+
+def test_each_thread_fills_the_row_that_it_names():
+    @T.prim_func
+    def main(Seen: T.Tensor((64, 8), T.int32)):
+        with T.Kernel(1, threads=64):
+            s = T.alloc_shared((64, 8), T.int32)
+            t = T.get_thread_binding()
+            T.fill(s[t, :], t)
+            T.copy(s, Seen)
+
+    seen = blank(64, 8, dtype="int32")
+    run(main, seen)
+    same(seen, np.arange(64).repeat(8).reshape(64, 8))
