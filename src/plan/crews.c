@@ -64,6 +64,20 @@ static Taint *taint_for(Taints *taints, Crew crew) {
     return taint;
 }
 
+static bool trips_differ(Taint *taint, Stmt *loop) {
+    return map_get(&taint->marks, loop) || (loop->kind == STMT_FOR && is_tainted(taint, loop->value));
+}
+
+// A loop that only a part of the block runs may differ between threads in general, and yet not within that part.
+static bool loop_diverges(Taints *taints, Stmt *loop, Crew crew) {
+    Planner *planner = taints->planner;
+    Taint *taint = taint_for(taints, crew);
+    if (!trips_differ(taint, loop)) return false;
+    if (taint != &taints->in_block || crew.divergent || crew.count >= planner->kernel->threads) return true;
+    Taint narrower = taint_within_crew(planner, crew);
+    return trips_differ(&narrower, loop);
+}
+
 static bool holds_for_all_or_none(Taint *taint, Crew crew, Expr *condition) {
     Planner *planner = taint->planner;
     Var *thread = var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, crew.first, crew.first + crew.count - 1, 1);
@@ -93,14 +107,13 @@ static void mark_block(Taints *taints, Block block, Route route) {
         stmt->crew = route.crew;
         if (!stmt->body.count && !stmt->otherwise.count) continue;
         bool together = stmt_contains(stmt, needs_every_thread);
-        Taint *taint = stmt->kind == STMT_IF || !together ? taint_for(taints, route.crew) : NULL;
+        Taint *taint = stmt->kind == STMT_IF ? taint_for(taints, route.crew) : NULL;
         Route inner = route;
         if (stmt->kind == STMT_IF) {
             inner = enter_arm(taint, route, stmt->value, true, together);
             if (stmt->otherwise.count)
                 mark_block(taints, stmt->otherwise, enter_arm(taint, route, stmt->value, false, together));
-        } else if (!together &&
-                   (map_get(&taint->marks, stmt) || (stmt->kind == STMT_FOR && is_tainted(taint, stmt->value)))) {
+        } else if (!together && loop_diverges(taints, stmt, route.crew)) {
             inner = (Route){{route.crew.first, route.crew.count, .divergent = true}, NULL};
         }
         mark_block(taints, stmt->body, inner);

@@ -109,6 +109,7 @@ typedef struct {
     bool for_producer; // whatever a producer warp could not work out counts as well
     Expr *also;        // and this block variable, if not NULL
     bool within_warps; // a branch that whole warps take together makes nothing differ
+    Expr *among;       // if not NULL, the thread number with the range of the only threads that matter
     Map marks;         // on variables' expressions and on local buffers
     Map known;
     bool grew;
@@ -116,6 +117,7 @@ typedef struct {
 
 Taint taint_kernel(Planner *planner, bool for_producer, const Var *also);
 Taint taint_within_warps(Planner *planner);
+Taint taint_within_crew(Planner *planner, Crew crew);
 bool is_tainted(Taint *taint, Expr *expr);
 
 void mark_crews(Planner *planner);

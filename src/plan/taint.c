@@ -55,9 +55,12 @@ static bool keeps_warps_whole(Taint *taint, Expr *condition) {
     return true;
 }
 
-// The branch between the producer and the consumers leaves each side's variables the same in all its threads.
-static bool picks_role(Planner *planner, Expr *condition) {
-    return planner->specialized && expr_mentions(planner->ir, condition, planner->plan->hardware_thread);
+// A branch into a role, the scheduler's or the user's, leaves its variables the same in all that role's threads.
+static bool picks_role(const Taint *taint, Expr *condition) {
+    Planner *planner = taint->planner;
+    if (planner->specialized && expr_mentions(planner->ir, condition, planner->plan->hardware_thread)) return true;
+    return taint->among &&
+           expr_is_const(expr_substitute(planner->ir, condition, planner->kernel->thread, taint->among));
 }
 
 // Returns whether some threads may have left the block early while others went on.
@@ -75,7 +78,7 @@ static bool spread(Taint *taint, Block block, bool some_threads, bool in_paralle
             for (int dim = 0; dim < stmt->parallel.rank; dim++) mark(taint, stmt->parallel.vars[dim]->expr);
             spread(taint, stmt->body, true, true);
         } else if (stmt->kind == STMT_IF) {
-            if (tainted && picks_role(taint->planner, stmt->value)) tainted = false;
+            if (tainted && picks_role(taint, stmt->value)) tainted = false;
             if (tainted && taint->within_warps) tainted = !keeps_warps_whole(taint, stmt->value);
             bool jumps = spread(taint, stmt->body, partly || tainted, in_parallel);
             jumps |= spread(taint, stmt->otherwise, partly || tainted, in_parallel);
@@ -104,4 +107,9 @@ Taint taint_kernel(Planner *planner, bool for_producer, const Var *also) {
 
 Taint taint_within_warps(Planner *planner) {
     return settled((Taint){.planner = planner, .within_warps = true});
+}
+
+Taint taint_within_crew(Planner *planner, Crew crew) {
+    Var *thread = var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, crew.first, crew.first + crew.count - 1, 1);
+    return settled((Taint){.planner = planner, .among = thread->expr});
 }

@@ -147,7 +147,8 @@ void sim_decode_integer(Decoder *decoder) {
     int count = 1 + OPERATIONS[operation].sources;
     for (int i = 1; i < count; i++) values[i] = sim_source(decoder, i, i == 3 ? sum_type : type);
 
-    Spread spread = is_pair(type) ? SPREAD_HALVES : SPREAD_ALL;
+    bool may_pack_bytes = operation == MAD && !flags && type_bits(type) == 16; // high * 256 + low
+    Spread spread = is_pair(type) ? SPREAD_HALVES : may_pack_bytes ? SPREAD_BITS : SPREAD_ALL;
     Compute fast = fast_form(operation, type, flags);
     Instruction *in = fast ? sim_emit_compute(decoder, fast, spread, count, values)
                            : sim_emit_scalar(decoder, any_integer, spread, count, values);
