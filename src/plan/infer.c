@@ -159,6 +159,12 @@ static const Layout *pushed_forward(Planner *planner, const LoopNode *node, cons
     return layout_transport(planner->context, layout, &links, governor->rank, shape, NULL);
 }
 
+// Indices that do not follow the loop's digits ask for a copy in every thread, which only a small fragment can afford.
+static bool is_hoarded(const Layout *layout, const Layout *loop) {
+    return layout_span(layout, AXIS_REG) > max64(layout_span(loop, AXIS_REG), 256) &&
+           layout_replicas(layout) > layout_replicas(loop);
+}
+
 // Partial results take their layout from the loop that accumulates into them, and from no other.
 static void hand_on(Inference *inference, const LoopNode *node) {
     Planner *planner = inference->planner;
@@ -168,7 +174,7 @@ static void hand_on(Inference *inference, const LoopNode *node) {
             bool accumulates =
                 is_folded_by(inference, node, use->buffer) || (use->writes && use->stmt->store.accumulates);
             const Layout *layout = use->buffer->partial && !accumulates ? NULL : pushed_forward(planner, node, use);
-            if (layout)
+            if (layout && (use->buffer->partial || !is_hoarded(layout, node->stmt->parallel.layout)))
                 assign(inference, use->buffer, layout,
                        format_string(planner->context, "follows the loop on line %d", node->stmt->at.line));
         }

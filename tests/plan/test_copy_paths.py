@@ -307,3 +307,15 @@ def test_each_thread_fills_the_row_that_it_names():
     seen = blank(64, 8, dtype="int32")
     run(main, seen)
     same(seen, np.arange(64).repeat(8).reshape(64, 8))
+
+
+def test_the_infinity_of_an_eight_bit_float_is_not_saturated():
+    @T.prim_func
+    def main(Out: T.Tensor((2, 64), T.float8_e5m2)):
+        with T.Kernel(1, threads=32):
+            T.fill(Out[0, :], T.infinity(T.float8_e5m2))
+            T.fill(Out[1, :], 1e9)
+
+    out = np.zeros((2, 64), dtype_of("float8_e5m2"))
+    run(main, out)
+    same(out, [[np.inf] * 64, [57344] * 64])

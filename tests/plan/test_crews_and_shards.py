@@ -119,6 +119,7 @@ def test_a_fragment_larger_than_the_shared_memory_that_is_left(what):
                 Out[i, j] = x[i, j] * ballast[i, j % 256] + (x[3 - i, 511 - j] if what == "read" else 0)
 
     a, out = outcome(main)
+    assert ".local" not in tilecc.compile(main, target="sm_90a").get_kernel_source()
     x = a[:4]
     want = {"read": x + x[::-1, ::-1], "update": x + np.roll(x, 1, 1)[::-1], "scan": x[:, ::-1].cumsum(1)[:, ::-1]}
     same(out[:4], want[what])

@@ -85,6 +85,8 @@ Value *build_limit(Builder *b, const Args *args) {
                                         limit == LIMIT_LEAST ? dtype_min(type)
                                         : type == TYPE_U64   ? -1
                                                              : dtype_max(type)));
+    if (limit == LIMIT_INFINITY && type == TYPE_E5M2) // it has one, though conversions stop short of it
+        return value_expr(b, expr_reinterpret(&b->ir, type, expr_const(&b->ir, TYPE_U8, 0x7C)));
     double size = limit == LIMIT_INFINITY ? INFINITY : greatest_finite(type);
     return value_expr(b, expr_real(&b->ir, type, limit != LIMIT_LEAST ? size : type == TYPE_E8M0 ? 0 : -size));
 }
