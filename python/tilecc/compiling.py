@@ -83,18 +83,29 @@ def par_compile(
         return [None if ignore_error and future.exception() else future.result() for future in futures]
 
 
+def _is_record(value: Any) -> bool:
+    """Whether it is of a dataclass that compares by its fields."""
+    return hasattr(type(value), "__dataclass_params__") and value.__dataclass_params__.eq
+
+
+def _has_twins(value: Any) -> bool:
+    """Whether an equal value of the same type could build a different kernel, as with (1,) and (1.0,), or -0.0."""
+    return isinstance(value, (tuple, frozenset)) or (isinstance(value, float) and value == 0) or _is_record(value)
+
+
 def _frozen(value: Any) -> Any:
     """A key that tells apart the compile-time values that could build different kernels, such as 1 and 1.0."""
     if isinstance(value, (tuple, list)):
         return type(value), *map(_frozen, value)
     if isinstance(value, dict):
         return dict, frozenset((key, _frozen(item)) for key, item in value.items())
-    if isinstance(value, set):
-        return frozenset(value)
+    if isinstance(value, (set, frozenset)):
+        return frozenset(map(_frozen, value))
     if isinstance(value, float):
         return float, value.hex()
-    if type(value).__hash__ is None and hasattr(value, "__dataclass_fields__"):
-        return type(value), *(_frozen(getattr(value, name)) for name in value.__dataclass_fields__)
+    if _is_record(value):
+        fields = value.__dataclass_fields__
+        return type(value), *(_frozen(getattr(value, name)) for name in fields if fields[name].compare)
     if type(value).__hash__ is None:
         raise TypeError(
             f"a compile-time argument must be hashable, and a {type(value).__name__} is not; "
@@ -193,13 +204,20 @@ class JitFunction:
             return torch_ops.trace_jit(self._key, arguments, keywords)
         if self._bind is not None:
             tensors, settings, rest, more = self._bind(*arguments, **keywords)
+            values = (*settings, *rest, *more.values()) if rest or more else settings
+            spelling: Any = (values, *map(type, values), *more)
             try:
-                known = self._calls[settings, tuple(map(type, settings)), rest, tuple(more.items()) if more else ()]
+                known = self._calls.get(spelling)
+            except TypeError:
+                known = None
+            if known is None:
+                known = self._remember(spelling, values, self._specialize(settings, rest, more))
+            try:
                 kernel = known.kernels[tuple([read(tensors[index]) for index, read in known.readers])]
             except (LookupError, TypeError, ValueError, AttributeError):
                 kernel = None
             if kernel is None:
-                known, kernel = self._find_kernel(tensors, settings, rest, more)
+                kernel = self._find_kernel(known, tensors)
             try:
                 return kernel(*(tensors if known.passed is None else [tensors[index] for index in known.passed]))
             except TypeError:
@@ -250,16 +268,15 @@ class JitFunction:
             if made is None:
                 return self(*arguments, **keywords)
             kernel = self._kernels[key or self._lazy_key(arguments, keywords)] = compile(made, **self.options)
-        self._remember(spelling, kernel)
-        return kernel
+        return self._remember(spelling, (*arguments, *keywords.values()), kernel)
 
-    def _remember(self, spelling: Any, found: Any) -> None:
+    def _remember(self, spelling: Any, values: tuple[Any, ...], found: Any) -> Any:
+        """Lets the next call with these values skip `_frozen`, if they and their types alone settle the kernel."""
         if len(self._calls) >= _MOST_REMEMBERED_CALLS:
             self._calls.clear()
-        try:
+        if not any(type(value).__hash__ is None or _has_twins(value) for value in values):
             self._calls[spelling] = found
-        except TypeError:
-            return
+        return found
 
     def _lazy_key(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         return _frozen(arguments), _frozen(keywords)
@@ -304,36 +321,38 @@ class JitFunction:
         return made
 
     def _specialize(self, settings: tuple[Any, ...], rest: tuple[Any, ...], more: dict[str, Any]) -> _Specialization:
-        key = _frozen(settings), _frozen(rest), _frozen(more)
-        found = self._specializations.get(key)
-        if found is None:
-            definition = self._definition
-            assert definition is not None
-            names = [name for name in parameter_names(definition) if name not in self._run_time]
-            given = dict(zip(names, settings, strict=True))
-            self._require(given)
-            given.update({"*": rest}, **(more if definition.code.co_flags & _KEYWORDS else {}))
-            template = eager.Template(definition, self._run_time, given, {**given, **more})
-            found = self._specializations[key] = _Specialization(template, list(self._run_time))
-        return found
+        try:
+            key = _frozen(settings), _frozen(rest), _frozen(more)
+            if key not in self._specializations:
+                self._specializations[key] = self._trace_template(settings, rest, more)
+        except Exception as error:
+            raise without_our_frames(error)  # noqa: B904
+        return self._specializations[key]
+
+    def _trace_template(self, settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> _Specialization:
+        definition = self._definition
+        assert definition is not None
+        names = [name for name in parameter_names(definition) if name not in self._run_time]
+        given = dict(zip(names, settings, strict=True))
+        self._require(given)
+        given.update({"*": rest}, **(more if definition.code.co_flags & _KEYWORDS else {}))
+        template = eager.Template(definition, self._run_time, given, {**given, **more})
+        return _Specialization(template, list(self._run_time))
 
     def _require(self, arguments: dict[str, Any]) -> None:
         for name, value in arguments.items():
             if value is _MISSING:
                 raise TypeError(f"{self.func.__name__}() needs the argument '{name}'") from None
 
-    def _find_kernel(self, tensors: tuple[Any, ...], settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> Any:
+    def _find_kernel(self, known: _Specialization, tensors: tuple[Any, ...]) -> Kernel:
         try:
-            known = self._specialize(settings, rest, more)
             constants = known.constants(tensors)
-            kernel = known.kernels.get(tuple(constants.values()))
-            if kernel is None:
-                kernel = compile(known.template.build(constants), **self.options)
-                known.kernels[tuple(constants.values())] = kernel
+            key = tuple(constants.values())
+            if key not in known.kernels:
+                known.kernels[key] = compile(known.template.build(constants), **self.options)
         except Exception as error:
             raise without_our_frames(error)  # noqa: B904
-        self._remember((settings, tuple(map(type, settings)), rest, tuple(more.items())), known)
-        return known, kernel
+        return known.kernels[key]
 
 
 _OPTIONS = ("out_idx", "execution_backend", "target", "target_host", "verbose", "pass_configs", "compile_flags")

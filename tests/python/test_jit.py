@@ -1,6 +1,7 @@
 """Lazy and eager functions: what they compile, and when they compile again."""
 
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -47,6 +48,55 @@ def test_equal_values_of_different_types_are_different_kernels():
         describe(a, value)
         seen.append(a[0])
     assert seen == [1, 2, 3, 1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    value: object
+
+
+TWINS = [
+    ((1,), (1.0,)),
+    (((2, True),), ((2, 1),)),
+    (0.0, -0.0),
+    (frozenset([1]), frozenset([1.0])),
+    ({1}, {1.0}),
+    (Setting(1), Setting(1.0)),
+    (1, 1.0),
+]
+
+
+@pytest.mark.parametrize("twins", TWINS, ids=repr)
+def test_equal_values_that_a_kernel_can_tell_apart_never_share_one(twins):
+    def mark(value):
+        return 1 + [repr(twin) for twin in twins].index(repr(value))
+
+    @tilecc.jit
+    def named(A, value):
+        A: T.Tensor((1,))
+        with T.Kernel(1, threads=1):
+            A[0] = mark(value)
+
+    @tilecc.jit
+    def extra(A, *rest, **more):
+        A: T.Tensor((1,))
+        with T.Kernel(1, threads=1):
+            A[0] = mark(rest[0] if rest else more["value"])
+
+    @tilecc.jit
+    def lazy(value):
+        @T.prim_func
+        def main(A: T.Tensor((1,))):
+            with T.Kernel(1, threads=1):
+                A[0] = mark(value)
+
+        return main
+
+    a = floats(0)
+    for call in (named, extra, lambda a, value: extra(a, value=value), lambda a, value: lazy(value)(a)):
+        for value in twins * 2:
+            call(a, value)
+            assert a[0] == mark(value)
 
 
 def test_a_function_that_only_calls_a_factory_is_lazy():
