@@ -119,15 +119,15 @@ def _as_constant(value: Any) -> tuple[Any, ...]:
     """Reading a symbolic size makes the graph specific to it, as the kernel may be."""
     if isinstance(value, torch.Tensor):
         return tuple(map(operator.index, value.shape)), tuple(map(operator.index, value.stride())), value.dtype
-    if isinstance(value, str):
-        return type(value) is not str, "".join(value)
+    if isinstance(value, dtypes.dtype):
+        return "dtype", value.name
     return (operator.index(value) if type(value) is int else value,)
 
 
 def _from_constant(constant: tuple[Any, ...]) -> Any:
     if len(constant) == 3:
         return torch.empty_strided(constant[0], constant[1], dtype=constant[2], device="meta")
-    return dtypes.dtype(constant[1]) if len(constant) == 2 and constant[0] else constant[-1]
+    return dtypes.dtype(constant[1]) if len(constant) == 2 else constant[0]
 
 
 @_constant

@@ -36,6 +36,7 @@ _known: dict[Any, dtype] = {}
 class dtype(str):
     """Made from a name, or from a type of Python's, NumPy's or PyTorch's. Calling one casts."""
 
+    name: str  # as a plain string, which is all that some versions of torch.compile can hold
     bits: int
     lanes: int
 
@@ -49,6 +50,7 @@ class dtype(str):
         if spelling is None:
             raise TypeError(f"{value!r} is not a dtype")
         self = super().__new__(cls, name)
+        self.name = name
         self.bits = int(spelling[1] or (8 if name.startswith("bool") else 64))
         self.bits = 8 if self.is_float4_e2m1_unpacked() else self.bits
         self.lanes = int(spelling[2] or 1)
