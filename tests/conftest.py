@@ -3,6 +3,7 @@
 import os
 import pathlib
 import shutil
+import signal
 import subprocess
 import sysconfig
 import tempfile
@@ -28,6 +29,8 @@ def pytest_configure(config):
     prepend("PATH", BUILD)
     prepend("PYTHONPATH", ROOT / "python")
     os.environ.pop("TILECC_ARCH", None)
+    # A job in the background starts with Ctrl-C ignored, and some tests end a run with it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     scratch = pathlib.Path(tempfile.mkdtemp(prefix="tilecc-tests-"))
     config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
