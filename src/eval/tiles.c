@@ -246,7 +246,7 @@ typedef struct {
     Machine *machine;
     int64_t values[6 * MAX_RANK + 16];
     int count;
-    bool is_private; // it touches a local buffer
+    bool is_private; // it touches a local buffer, and is no atomic
 } Operands;
 
 static void add_operand(Expr **slot, void *data) {
@@ -266,6 +266,7 @@ static Operands operands_of(Machine *machine, Stmt *stmt) {
     Operands operands = {.machine = machine};
     stmt_each_expr(stmt, add_operand, &operands);
     stmt_each_region(stmt, add_region, &operands);
+    operands.is_private &= stmt->kind != STMT_COPY || !stmt->copy.combine;
     return operands;
 }
 

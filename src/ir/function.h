@@ -37,6 +37,7 @@ typedef struct {
 // Switches that hold for a whole compilation. Their names are in options.c.
 typedef struct {
     bool fast_math;
+    bool disable_fma;     // a product is rounded before it is added
     bool block_wide_sync; // T.sync_threads() waits for the whole block, even where only some threads run it
     bool disable_tma, disable_tma_store, disable_async_copy, disable_wgmma, disable_vectorize;
     bool disable_warp_specialization, disable_shared_reuse;

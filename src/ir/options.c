@@ -13,6 +13,7 @@ static const struct {
     size_t offset;
 } SWITCHES[] = {
     {SWITCH(fast_math)},
+    {SWITCH(disable_fma)},
     {SWITCH(block_wide_sync)},
     {SWITCH(disable_tma)},
     {SWITCH(disable_tma_store)},
@@ -71,10 +72,13 @@ static const char *const IGNORED[] = {
     "dynamic_alignment",
     "emit_line_directives",
     "enable_aggressive_shared_memory_merge",
+    "enable_auto_schedule",
+    "enable_auto_warp_specialization",
     "enable_debug",
     "enable_dump_ir",
     "enable_equiv_terms_in_cse",
     "enable_equiv_terms_in_cse_tir",
+    "enable_fp32x2_reduction",
     "enable_lower_ldgstg",
     "enable_lower_ldgstg_predicated",
     "enable_ptxas_verbose_output",
@@ -117,14 +121,21 @@ static bool parse_flag(Context *context, Position at, const char *name, const ch
     fail(context, at, "the option '%s' is true or false, not '%s'", name, value);
 }
 
-// Of nvcc's flags only those on floating point and macros could change a result.
+// Whether the last of nvcc's flags of that name, if there is one, is given that value.
+static bool flag_is(const char *flags, const char *name, const char *value) {
+    const char *given = NULL;
+    for (const char *found = strstr(flags, name); found; found = strstr(given, name)) given = found + strlen(name);
+    return given && !strncmp(given + strspn(given, "= "), value, strlen(value));
+}
+
+// Of nvcc's flags only those on floating point and macros could change a result. `--prec-div` and `--prec-sqrt` can
+// only allow less accuracy than tilecc gives.
 static void set_compile_flags(Context *context, Position at, Options *options, const char *flags) {
-    static const char *const MEANINGFUL[] = {"-ftz", "-prec-div", "-prec-sqrt", "-fmad"};
-    if (strstr(flags, "-use_fast_math")) options->fast_math = true;
-    for (int i = 0; i < COUNT_OF(MEANINGFUL); i++)
-        if (strstr(flags, MEANINGFUL[i]))
-            fail(context, at, "the compile flag '-%s' changes how floats round, and tilecc has no such switch",
-                 MEANINGFUL[i]);
+    bool is_fast = strstr(flags, "-use_fast_math");
+    options->fast_math |= is_fast;
+    options->disable_fma |= flag_is(flags, "-fmad", "false");
+    if (flag_is(flags, "-ftz", "true") && !is_fast)
+        fail(context, at, "the compile flag '--ftz=true' flushes small floats to zero, and tilecc has no such switch");
 }
 
 static bool set_theirs(Context *context, Position at, Options *options, const char *name, const char *value) {

@@ -19,7 +19,8 @@ static SnippetArgument lower_argument(Lowering *lowering, Expr *argument) {
 
 void lower_extern(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
-    Snippet snippet = {.at = stmt->at, .name = stmt->call.text};
+    Snippet snippet = {
+        .at = stmt->at, .name = stmt->call.text, .fuses = !lowering->compilation->function->options.disable_fma};
     bool is_private = stmt->var != NULL; // what it gives stays in the thread, so every replica must make the call
     vec_each (argument, stmt->call.args) {
         vec_push(lowering->context, &snippet.arguments, lower_argument(lowering, *argument));

@@ -83,8 +83,8 @@ static void fetch_text(void *data) {
     (job->succeeded ? job->nvrtc.ptx : job->nvrtc.log)(job->program, job->text);
 }
 
-const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function,
-                          const char *source) {
+const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function, const char *source,
+                          bool fuses) {
     Compilation job = {.context = context};
     void *library = open_library(context);
     if (!library || !bind_functions(library, &job.nvrtc))
@@ -93,7 +93,10 @@ const char *nvrtc_compile(Context *context, Position at, const Target *target, c
              "TILECC_NVRTC to libnvrtc's path",
              function);
     const char *options[] = {format_string(context, "--gpu-architecture=compute_%s", target->name + strlen("sm_")),
-                             "--std=c++17", "--device-as-default-execution-space", "--disable-warnings",
+                             "--std=c++17",
+                             "--device-as-default-execution-space",
+                             "--disable-warnings",
+                             fuses ? "--fmad=true" : "--fmad=false",
                              include_option(context, library)};
     if (job.nvrtc.create(&job.program, source, "source.cu", 0, NULL, NULL))
         fail_as(context, FAULT_SYSTEM, at, "NVRTC could not start on %s", function);

@@ -5,8 +5,9 @@
 #include "base/context.h"
 #include "target/target.h"
 
-// Gives the PTX, or fails at `at` with the compiler's own messages. `function` is what the kernel wanted to call.
-const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function,
-                          const char *source);
+// Gives the PTX, or fails at `at` with the compiler's own messages. `function` is what the kernel wanted to call,
+// and `fuses` lets a product and a sum become one instruction.
+const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function, const char *source,
+                          bool fuses);
 
 #endif

@@ -20,6 +20,7 @@ typedef struct {
     const char *name;
     Vec(SnippetArgument) arguments;
     Var *result; // or NULL
+    bool fuses;  // its products and sums may be contracted
 } Snippet;
 
 // Adds to the module the tables that the instruction reads.

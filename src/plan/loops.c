@@ -235,7 +235,23 @@ static bool is_common_update(Planner *planner, Stmt *stmt) {
     return false;
 }
 
+// An atomic from a local buffer is made once, unless the threads name different targets.
+static void merge_from_local(Planner *planner, Stmt *stmt, Block *out) {
+    const Region *target = &stmt->copy.target;
+    Taint taint = taint_kernel(planner, false, NULL);
+    bool is_own = stmt->crew.divergent || is_tainted(&taint, expr_address(planner->ir, target->buffer, target->origin));
+    give_copy_its_loop(planner, stmt);
+    if (is_own)
+        add_serial_nest(planner, stmt->body.items[0], out);
+    else
+        add_stmt(planner, out, stmt->body.items[0]);
+}
+
 static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
+    if (stmt->kind == STMT_COPY && stmt->copy.combine && stmt->copy.source.buffer->space == SPACE_LOCAL) {
+        merge_from_local(planner, stmt, out);
+        return;
+    }
     if (stmt->kind == STMT_COPY) {
         if (!stmt->crew.divergent && reads_what_it_writes(planner, &stmt->copy))
             copy_through_registers(planner, stmt, out);

@@ -357,3 +357,50 @@ def test_limits(machine):
     values += "T.max_value('uint32'), -T.infinity('bfloat16')"
     run(machine, f"for i, x in enumerate(({values})):\n    Out[i] = x", ONE_THREAD, Out=out)
     same(out, [65504, np.finfo(np.float32).min, 448, -128, 2**32 - 1, -np.inf])
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "B[0] = B[0] + A[k]",
+        "B[k + 1] = B[k] + A[k]",
+        "B[k // 2] += A[k]",
+        "B[A[k] % 3] += A[k]",
+        "place = A[k] % 3\n    B[place] += A[k]",
+        "B[k] = B[7 - k]",
+        "B[k] = A[k]\n    A[k] = B[k + 1]",
+    ],
+)
+@pytest.mark.parametrize("space", ["shared", "local", None])
+def test_a_vectorized_loop_carries_values(machine, statement, space):
+    got, want = ({"A": counting(8), "B": 10 * counting(9)} for _ in range(2))
+    loop = f"for k in T.vectorized(8):\n    {statement}\n"
+    body = f"b = T.alloc_{space}((9,), T.int32)\nb[:] = B[:]\n{loop.replace('B[', 'b[')}B[:] = b[:]" if space else loop
+    run(machine, body, ONE_THREAD, **got)
+    exec(loop.replace("T.vectorized", "range"), None, want)
+    same(np.concatenate([got["A"], got["B"]]), np.concatenate([want["A"], want["B"]]))
+
+
+@pytest.mark.parametrize("count, shift", [(4, 1), (5, 2), (64, 3), (5, -2)])
+def test_a_slice_is_read_before_it_is_assigned(machine, count, shift):
+    got, want = counting(2, 80), counting(2, 80)
+    body = f"A[0, 4 + {shift} : {4 + shift + count}] = A[0, 4 : {4 + count}]\n"
+    run(machine, body + f"A[1, to : to + {count}] = A[1, 4 : {4 + count}]", ONE_THREAD, A=got, to=4 + shift)
+    want[:, 4 + shift : 4 + shift + count] = want[:, 4 : 4 + count]
+    same(got, want)
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_an_atomic_from_a_local_buffer_is_made_once_for_each_target(machine, size):
+    common, own, rows = zeros(size), zeros(32, size), counting(32)[::-1] - 1
+    body = f"""
+        x = T.alloc_local(({size},), T.int32)
+        T.copy(A, x)
+        T.atomic_add(Common, x)
+        T.atomic_add(Common, x, memory_order="release")
+        T.atomic_add(Own[tx, :], x)
+        T.atomic_add(Own[Rows[tx], :], x)
+    """
+    run(machine, body, A=counting(size), Common=common, Own=own, Rows=rows)
+    same(common, 2 * counting(size))
+    same(own, np.tile(2 * counting(size), (32, 1)))

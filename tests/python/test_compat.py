@@ -138,3 +138,22 @@ def test_every_pass_option_is_accepted():
     assert fast != plain and fast == tilecc.compile(main, compile_flags=["-O3", "--use_fast_math"]).get_kernel_source()
     with pytest.raises(tilecc.CompileError, match=r"tl\.no_such_option"):
         tilecc.compile(main, pass_configs={"tl.no_such_option": True})
+
+
+def test_compile_flags_on_floating_point():
+    import numpy as np
+
+    import tilecc
+    import tilecc.language as T
+
+    @T.prim_func
+    def main(A: T.Tensor((2,))):
+        with T.Kernel(1, threads=1):
+            A[0] = A[0] * A[0] - A[1]
+
+    for flags, lost in [("--fmad=true --ftz=false --prec-div=false", 2.0**-24), ("-O3 --fmad=false", 0)]:
+        values = np.array([1 + 2**-12, 1 + 2**-11], np.float32)
+        tilecc.compile(main, compile_flags=flags)(values)
+        assert values[0] == lost
+    with pytest.raises(tilecc.CompileError, match="--ftz=true"):
+        tilecc.compile(main, compile_flags=["--ftz", "true"])

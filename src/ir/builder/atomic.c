@@ -44,10 +44,10 @@ static void add_to_tile(Builder *b, Value *target, Value *value, Combine combine
         copy_finish(b, stmt);
         return;
     }
-    bool is_local = stmt->copy.source.buffer->space == SPACE_LOCAL;
+    bool is_own = stmt->copy.source.buffer->space == SPACE_LOCAL && region_names_thread(&stmt->copy.target);
     copy_to_parallel(b, stmt);
     stmt->body.items[0]->call.order = order;
-    if (is_local) parallel_to_serial(b, stmt, LOOP_SERIAL);
+    if (is_own) parallel_to_serial(b, stmt, LOOP_SERIAL);
 }
 
 Value *build_atomic(Builder *b, const Args *args) {

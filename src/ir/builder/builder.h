@@ -401,7 +401,9 @@ void region_fill(Builder *b, const Region *region, Expr *value);
 
 Stmt *copy_add(Builder *b, Value *source, Value *target); // copy.c
 void copy_to_parallel(Builder *b, Stmt *stmt);
+void copy_in_each_thread(Builder *b, Stmt *stmt);
 void copy_finish(Builder *b, Stmt *stmt);
+bool region_names_thread(const Region *region);
 
 DType want_storage(Builder *b, const Value *value, const char *what, DType *half); // pair.c: a dtype, or a pair's
 Expr *want_bits(Builder *b, const Value *value, const char *what);                 // a scalar, or a pair

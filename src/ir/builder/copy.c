@@ -121,20 +121,54 @@ void copy_to_parallel(Builder *b, Stmt *stmt) {
         block_store(ir, &stmt->body, stmt->at, place, value);
 }
 
-// A copy that involves a local buffer, or that stands in a parallel loop, is each thread's own.
+// Whether moving the elements in order could overwrite one that is still to be read.
+static bool runs_into_itself(Builder *b, const Copy *copy) {
+    bool moves_up = false;
+    for (int d = 0; copy->source.buffer == copy->target.buffer && d < copy->source.buffer->rank; d++) {
+        const Expr *extent = copy->source.extent[d];
+        const Expr *shift = ix_sub(&b->ir, copy->target.origin[d], copy->source.origin[d]);
+        if (!expr_is_const(extent) || shift->min >= extent->max || shift->max <= -extent->max) return false;
+        moves_up |= extent->max > 1 && shift->max > 0;
+    }
+    return moves_up;
+}
+
+void copy_in_each_thread(Builder *b, Stmt *stmt) {
+    Copy whole = stmt->copy;
+    if (runs_into_itself(b, &whole)) {
+        Buffer *held =
+            tile_new(b, SPACE_LOCAL, whole.source.buffer->type, whole.source.buffer->rank, whole.source.extent);
+        stmt->copy = (Copy){.source = whole.source, .target = region_whole(&b->ir, held)};
+        whole.source = stmt->copy.target;
+        copy_in_each_thread(b, stmt);
+        stmt = scope_add(b, STMT_COPY);
+        stmt->copy = whole;
+    }
+    copy_to_parallel(b, stmt);
+    parallel_to_serial(b, stmt, LOOP_VECTORIZED);
+}
+
+bool region_names_thread(const Region *region) {
+    bool found = false;
+    for (int d = 0; d < region->buffer->rank; d++) found |= (region->origin[d]->uses & USES_THREAD) != 0;
+    return found;
+}
+
+// A copy that involves a local buffer, or that stands in a parallel loop, is each thread's own. But an atomic on a tile
+// that all the threads name is made once, wherever its values are.
 void copy_finish(Builder *b, Stmt *stmt) {
     const Region *source = &stmt->copy.source;
     Space from = source->buffer->space, to = stmt->copy.target.buffer->space;
     bool is_empty = false;
     for (int d = 0; d < source->buffer->rank; d++) is_empty |= expr_is(source->extent[d], 0);
+    bool is_common = stmt->copy.combine && !region_names_thread(&stmt->copy.target);
     if (is_empty) {
         scope_block(b)->count--;
-    } else if (from == SPACE_LOCAL || to == SPACE_LOCAL || scope_in_parallel(b)) {
+    } else if ((from == SPACE_LOCAL && !is_common) || to == SPACE_LOCAL || scope_in_parallel(b)) {
         if (from == SPACE_TMEM || to == SPACE_TMEM)
             builder_refuse(
                 b, "tensor memory is copied by whole tiles: not to or from a local buffer, nor inside T.Parallel");
-        copy_to_parallel(b, stmt);
-        parallel_to_serial(b, stmt, LOOP_VECTORIZED);
+        copy_in_each_thread(b, stmt);
     }
 }
 

@@ -286,16 +286,14 @@ Value *value_index(Builder *b, Value *value, Value *index) {
 
 // A slice is assigned by each thread on its own, as a short vector is.
 static void store_slice(Builder *b, Value *target, Value *value) {
-    Stmt *loop;
-    if (value_is_scalar(value)) {
-        Region region = want_tile(b, target, "the target");
-        Expr *place, *filler = capture_expr(b, want_typed(b, value, "the stored value", region.buffer->type), "value");
-        loop = parallel_over(b, &region, &place);
-        block_store(&b->ir, &loop->body, b->at, place, filler);
-    } else {
-        loop = copy_add(b, value, target);
-        copy_to_parallel(b, loop);
+    if (!value_is_scalar(value)) {
+        copy_in_each_thread(b, copy_add(b, value, target));
+        return;
     }
+    Region region = want_tile(b, target, "the target");
+    Expr *place, *filler = capture_expr(b, want_typed(b, value, "the stored value", region.buffer->type), "value");
+    Stmt *loop = parallel_over(b, &region, &place);
+    block_store(&b->ir, &loop->body, b->at, place, filler);
     parallel_to_serial(b, loop, LOOP_VECTORIZED);
 }
 

@@ -38,6 +38,7 @@ static Expr *arithmetic(Selector *selector, MathFunction function, Rounding roun
 static Expr *expand_sum(Selector *selector, const Expr *expr) {
     Expr *a = expr->args[0], *b = expr->args[1];
     bool subtracts = expr->op == EXPR_SUB;
+    if (selector->disable_fma) return arithmetic(selector, subtracts ? MATH_SUB : MATH_ADD, ROUND_NEAREST, a, b);
     bool fuse_second = b->op == EXPR_MUL && (a->op != EXPR_MUL || uses_of(selector, b).all < uses_of(selector, a).all);
     if (fuse_second) return fused(selector, b->args[0], subtracts ? negated(selector, b->args[1]) : b->args[1], a);
     if (a->op == EXPR_MUL) return fused(selector, a->args[0], a->args[1], subtracts ? negated(selector, b) : b);

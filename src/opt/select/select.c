@@ -138,7 +138,9 @@ static void select_stmt(Stmt *stmt, void *data) {
 
 void select_instructions(const Unit *unit) {
     const Function *function = unit->module->function;
-    Selector selector = {.ir = unit->ir, .target = unit->target, .fast_math = function && function->options.fast_math};
+    Options options = function ? function->options : (Options){0};
+    Selector selector = {
+        .ir = unit->ir, .target = unit->target, .fast_math = options.fast_math, .disable_fma = options.disable_fma};
     block_visit(unit->entry->body, count_in_stmt, &selector);
     block_visit(unit->entry->body, select_stmt, &selector);
 }

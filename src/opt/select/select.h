@@ -14,7 +14,7 @@
 typedef struct {
     Ir *ir;
     const Target *target;
-    bool fast_math;
+    bool fast_math, disable_fma;
     SideTable notes;
     Map spellings; // stem -> suffix -> the two joined
 } Selector;
