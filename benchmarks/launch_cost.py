@@ -18,9 +18,20 @@ def add(A: T.Tensor((1024,), "float32"), B: T.Tensor((1024,), "float32"), C: T.T
             C[i] = A[i] + B[i]
 
 
-def measure():
+@tilecc.jit
+def eager_add(A, B, C):
+    N = T.const("N")
+    A: T.Tensor((N,), "float32")
+    B: T.Tensor((N,), "float32")
+    C: T.Tensor((N,), "float32")
+    with T.Kernel(1, threads=256):
+        for i in T.Parallel(N):
+            C[i] = A[i] + B[i]
+
+
+def measure(is_eager):
     """The median microseconds of each, from interleaved rounds."""
-    kernel, torch_add = tilecc.compile(add), torch.add
+    kernel, torch_add = eager_add if is_eager else tilecc.compile(add), torch.add
     a, b, c = (torch.randn(1024, device="cuda") for _ in range(3))
     kernel(a, b, c)
     assert torch.equal(c, a + b)
@@ -44,5 +55,6 @@ def measure():
 
 
 if __name__ == "__main__":
-    ours, theirs = measure()
-    print(f"tilecc {ours:.2f} us, torch.add(out=) {theirs:.2f} us: {ours / theirs:.2f} x")
+    for form in ("compiled", "eager"):
+        ours, theirs = measure(is_eager=form == "eager")
+        print(f"{form}: tilecc {ours:.2f} us, torch.add(out=) {theirs:.2f} us: {ours / theirs:.2f} x")

@@ -5,16 +5,17 @@ import functools
 from fresh import PYTHON, figure_from, medians
 from section import OURS, Measurement, Section, Target
 
+CALLS = {"a compiled kernel": False, "an eager function": True}
 IMPORTS = {
     "`import tilecc`": "import tilecc",
     "`import tilecc.language` and all that `tilecc.jit` needs": "import tilecc.language; tilecc.jit",
 }
 
 
-def launch_times():
+def launch_times(is_eager):
     import launch_cost
 
-    return dict(zip((OURS, "torch.add"), launch_cost.measure(), strict=True))
+    return dict(zip((OURS, "torch.add"), launch_cost.measure(is_eager), strict=True))
 
 
 def import_time(statement):
@@ -31,7 +32,9 @@ LAUNCH = Section(
     "Host time of a launch",
     """Wall time for a call from Python with three PyTorch tensors, against `torch.add(a, b, out=c)`. It is the median
     of 41 alternating rounds of 500 calls, which are too few to fill the stream's queue.""",
-    lambda settings: [Measurement("three tensors", "µs", launch_times)],
+    lambda settings: [
+        Measurement(work, "µs", functools.partial(launch_times, is_eager)) for work, is_eager in CALLS.items()
+    ],
     [Target("torch.add", 0.7)],
     is_cost=True,
 )

@@ -325,19 +325,10 @@ static PyObject *tensor_map_fault(PyObject *Py_UNUSED(module), PyObject *argumen
     { #name, (PyCFunction)(void (*)(void))launcher_##name, flags, NULL }
 
 static PyMethodDef methods[] = {
-    METHOD(launch, METH_VARARGS),
-    METHOD(launch_direct, METH_FASTCALL),
-    METHOD(adopt, METH_VARARGS),
-    METHOD(shapes, METH_VARARGS),
-    METHOD(identity, METH_NOARGS),
-    METHOD(variants, METH_NOARGS),
-    METHOD(parameters, METH_NOARGS),
-    METHOD(resources, METH_NOARGS),
-    METHOD(cubin, METH_NOARGS),
-    METHOD(explain, METH_O),
-    METHOD(page, METH_O),
-    METHOD(export, METH_O),
-    {0},
+    METHOD(launch, METH_VARARGS),   METHOD(adopt, METH_VARARGS),   METHOD(shapes, METH_VARARGS),
+    METHOD(identity, METH_NOARGS),  METHOD(variants, METH_NOARGS), METHOD(parameters, METH_NOARGS),
+    METHOD(resources, METH_NOARGS), METHOD(cubin, METH_NOARGS),    METHOD(explain, METH_O),
+    METHOD(page, METH_O),           METHOD(export, METH_O),        {0},
 };
 
 static PyMethodDef functions[] = {
@@ -359,5 +350,5 @@ int native_add_runtime(PyObject *module) {
     PyObject *type = PyType_FromSpec(&launcher_spec);
     int status = type ? PyModule_AddObjectRef(module, "Launcher", type) : -1;
     Py_XDECREF(type);
-    return status < 0 ? status : PyModule_AddFunctions(module, functions);
+    return status < 0 || native_add_routes(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -30,10 +30,16 @@ int read_integers(PyObject *sequence, int64_t *items);
 
 // ---- runtime_launch.c ----
 
+// False, with no exception, for anything but None, a float or an int that fits 64 bits.
+bool read_scalar(PyObject *object, tilecc_argument *argument);
 bool read_argument(PyObject *object, tilecc_argument *argument);
 PyObject *launcher_launch(Launcher *self, PyObject *arguments);
-PyObject *launcher_launch_direct(Launcher *self, PyObject *const *arguments, Py_ssize_t count);
+PyObject *launcher_run(Launcher *self, PyObject *allocate, tilecc_argument *arguments, tilecc_launch_options *options);
 PyObject *launcher_shapes(Launcher *self, PyObject *arguments);
+
+// ---- runtime_routes.c ----
+
+int native_add_routes(PyObject *module);
 
 // ---- runtime_dlpack.c ----
 

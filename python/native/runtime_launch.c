@@ -1,7 +1,6 @@
 // Launches from Python.
 //
 // An argument is None, an int, a float, or a tensor's description: (address, dtype, device, read_only, shape, strides).
-// launch_direct takes GPU tensors as they are instead, and is the whole of a repeated call's work.
 #include "runtime.h"
 
 // The launch runs without the interpreter's lock, which each callback takes back for its own length.
@@ -80,10 +79,13 @@ static PyObject *run(Call *call, tilecc_argument *arguments, tilecc_launch_optio
     return result;
 }
 
+PyObject *launcher_run(Launcher *self, PyObject *allocate, tilecc_argument *arguments, tilecc_launch_options *options) {
+    return run(&(Call){.launcher = self, .allocate = allocate}, arguments, options);
+}
+
 // ---- Arguments ----
 
-// False, with no exception, for anything but None, a float or an int that fits 64 bits.
-static bool read_scalar(PyObject *object, tilecc_argument *argument) {
+bool read_scalar(PyObject *object, tilecc_argument *argument) {
     if (object == Py_None) {
         argument->kind = TILECC_ARGUMENT_ABSENT;
     } else if (PyLong_Check(object)) {
@@ -156,34 +158,6 @@ PyObject *launcher_launch(Launcher *self, PyObject *arguments) {
         .stream = (void *)(uintptr_t)stream, .on_gpu = device != TILECC_HOST, .device = device, .seed = seed};
     tilecc_argument converted[self->count + 1];
     return read_described(self, inputs, false, converted) ? run_reaching(&call, converted, &options, reachable) : NULL;
-}
-
-static bool read_direct(const Launcher *self, PyObject *inputs, tilecc_argument *arguments, int *device) {
-    for (int i = 0; i < self->count; i++) {
-        arguments[i].kind = TILECC_ARGUMENT_OUTPUT;
-        if (self->places[i] < 0) continue;
-        PyObject *input = PyTuple_GetItem(inputs, self->places[i]), *type = (PyObject *)Py_TYPE(input);
-        if (type == self->tensor_types[0] || type == self->tensor_types[1]) {
-            if (!exchange_read(self->exchange, input, &arguments[i])) return false;
-            *device = arguments[i].device;
-        } else if (!read_scalar(input, &arguments[i])) {
-            return false;
-        }
-    }
-    return *device != TILECC_HOST;
-}
-
-// launch_direct(inputs, allocate) gives NotImplemented, having done nothing, unless it can read every input.
-PyObject *launcher_launch_direct(Launcher *self, PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 2 || !self->exchange || !PyTuple_CheckExact(arguments[0]) ||
-        PyTuple_Size(arguments[0]) != self->input_count)
-        Py_RETURN_NOTIMPLEMENTED;
-    tilecc_argument converted[self->count + 1];
-    tilecc_launch_options options = {.device = TILECC_HOST};
-    if (!read_direct(self, arguments[0], converted, &options.device) ||
-        !exchange_stream(self->exchange, options.device, &options.stream))
-        Py_RETURN_NOTIMPLEMENTED;
-    return run(&(Call){.launcher = self, .allocate = arguments[1]}, converted, &options);
 }
 
 static PyObject *list_shapes(const tilecc_argument *arguments, int count) {

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from tilecc import _native, calls
 from tilecc.kernel import Kernel, enrol
 from tilecc.staging import eager
 from tilecc.staging.definition import Definition
@@ -19,8 +20,9 @@ from tilecc.staging.trace import OutsideFunctionError, active, without_our_frame
 if TYPE_CHECKING:
     import inspect
 
-_VARIADIC, _KEYWORDS = 0x04, 0x08
+_KEYWORDS = 0x08
 _MOST_REMEMBERED_CALLS = 4096
+_MOST_ROUTES = 64
 
 
 def compile(
@@ -83,82 +85,8 @@ def par_compile(
         return [None if ignore_error and future.exception() else future.result() for future in futures]
 
 
-def _is_record(value: Any) -> bool:
-    """Whether it is of a dataclass that compares by its fields."""
-    return hasattr(type(value), "__dataclass_params__") and value.__dataclass_params__.eq
-
-
-def _has_twins(value: Any) -> bool:
-    """Whether an equal value of the same type could build a different kernel, as with (1,) and (1.0,), or -0.0."""
-    return isinstance(value, (tuple, frozenset)) or (isinstance(value, float) and value == 0) or _is_record(value)
-
-
-def _frozen(value: Any) -> Any:
-    """A key that tells apart the compile-time values that could build different kernels, such as 1 and 1.0."""
-    if isinstance(value, (tuple, list)):
-        return type(value), *map(_frozen, value)
-    if isinstance(value, dict):
-        return dict, frozenset((key, _frozen(item)) for key, item in value.items())
-    if isinstance(value, (set, frozenset)):
-        return frozenset(map(_frozen, value))
-    if isinstance(value, float):
-        return float, value.hex()
-    if _is_record(value):
-        fields = value.__dataclass_fields__
-        return type(value), *(_frozen(getattr(value, name)) for name in fields if fields[name].compare)
-    if type(value).__hash__ is None:
-        raise TypeError(
-            f"a compile-time argument must be hashable, and a {type(value).__name__} is not; "
-            "a tensor argument needs an annotation such as T.Tensor(shape, dtype)"
-        )
-    return type(value), value
-
-
-def _make_binder(definition: Definition, run_time: Iterable[str]) -> Callable[..., Any]:
-    """A function with the user's signature that sorts a call's arguments, at the speed of Python's own binding.
-
-    It returns the run-time arguments, the compile-time ones, the extra positional ones and the extra keywords.
-    """
-    code, names = definition.code, parameter_names(definition)
-    heading = [*names[: code.co_argcount], "*_rest" if code.co_flags & _VARIADIC else "*"]
-    heading += names[code.co_argcount :]
-    heading = heading[:-1] if heading[-1] == "*" else heading
-    passed = "".join(f"{name}, " for name in run_time)
-    settings = "".join(f"{name}, " for name in names if name not in run_time)
-    rest = "_rest" if code.co_flags & _VARIADIC else "()"
-    binder: Any = eval(f"lambda {', '.join([*heading, '**_more'])}: (({passed}), ({settings}), {rest}, _more)")
-    function = definition.function
-    given = function.__defaults__ or ()
-    binder.__defaults__ = (_MISSING,) * (code.co_argcount - len(given)) + given
-    binder.__kwdefaults__ = {**dict.fromkeys(names[code.co_argcount :], _MISSING), **(function.__kwdefaults__ or {})}
-    binder.__qualname__ = function.__qualname__
-    return binder  # type: ignore[no-any-return]
-
-
-class _Missing:
-    """The default of an argument that has none."""
-
-
-_MISSING = _Missing()
-
-
-class _Specialization:
-    """The kernels of an eager function for one set of compile-time arguments, by the values of its constants."""
-
-    def __init__(self, template: eager.Template, names: list[str]) -> None:
-        self.template = template
-        self.names = names
-        self.kernels: dict[tuple[int, ...], Kernel] = {}
-        self.passed = None if template.declared == names else [names.index(name) for name in template.declared]
-        first = [sources[0] for sources in template.sources.values()]
-        self.readers = [(names.index(source.parameter), source.reader()) for source in first]
-
-    def constants(self, tensors: tuple[Any, ...]) -> dict[str, int]:
-        given = {name: tensor for name, tensor in zip(self.names, tensors, strict=True) if tensor is not _MISSING}
-        return self.template.constants(given)
-
-
-class JitFunction:
+@_native.routes_first
+class JitFunction(_native.Routed):  # type: ignore[misc]
     """What `tilecc.jit` makes.
 
     A lazy function returns a `T.prim_func`, and calling it gives the kernel. An eager function is the kernel's body
@@ -172,7 +100,9 @@ class JitFunction:
         self._definition = Definition(function) if isinstance(function, FunctionType) else None
         self._kernels: dict[Any, Kernel] = {}
         self._calls: dict[Any, Any] = {}  # by the arguments as they were spelled: a kernel or a specialization
-        self._specializations: dict[Any, _Specialization] = {}
+        self._specializations: dict[Any, calls.Specialization] = {}
+        self._routes: list[tuple[Any, ...]] = []
+        self._routed: set[Any] = set()  # each kernel and form of call for which a route has been sought
         self._run_time: dict[str, Any] = {}
         self._bind: Callable[..., Any] | None = None
         self._key = enrol(self)
@@ -203,26 +133,7 @@ class JitFunction:
 
             return torch_ops.trace_jit(self._key, arguments, keywords)
         if self._bind is not None:
-            tensors, settings, rest, more = self._bind(*arguments, **keywords)
-            values = (*settings, *rest, *more.values()) if rest or more else settings
-            spelling: Any = (values, *map(type, values), *more)
-            try:
-                known = self._calls.get(spelling)
-            except TypeError:
-                known = None
-            if known is None:
-                known = self._remember(spelling, values, self._specialize(settings, rest, more))
-            try:
-                kernel = known.kernels[tuple([read(tensors[index]) for index, read in known.readers])]
-            except (LookupError, TypeError, ValueError, AttributeError):
-                kernel = None
-            if kernel is None:
-                kernel = self._find_kernel(known, tensors)
-            try:
-                return kernel(*(tensors if known.passed is None else [tensors[index] for index in known.passed]))
-            except TypeError:
-                self._require({name: tensors[known.names.index(name)] for name in known.template.declared})
-                raise
+            return self._call_eager(self._bind(*arguments, **keywords), arguments, keywords)
         spelling = (arguments, *keywords.items(), *map(type, arguments), *map(type, keywords.values()))
         try:
             return self._calls[spelling]
@@ -258,6 +169,40 @@ class JitFunction:
         """The PTX for these arguments."""
         return self.compile(*arguments, **keywords).get_kernel_source()
 
+    def _call_eager(self, bound: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        tensors, settings, rest, more = bound
+        values = (*settings, *rest, *more.values()) if rest or more else settings
+        spelling = (values, *map(type, values), *more)
+        try:
+            known = self._calls.get(spelling)
+        except TypeError:
+            known = None
+        if known is None:
+            known = self._remember(spelling, values, self._specialize(settings, rest, more))
+        try:
+            kernel = known.kernels[tuple([read(tensors[index]) for index, read in known.readers])]
+        except (LookupError, TypeError, ValueError, AttributeError):
+            kernel = None
+        if kernel is None:
+            kernel = self._find_kernel(known, tensors)
+        try:
+            result = kernel(*(tensors if known.passed is None else [tensors[index] for index in known.passed]))
+        except TypeError:
+            self._require({name: tensors[known.names.index(name)] for name in known.template.declared})
+            raise
+        form = kernel, len(arguments), *keywords
+        if len(self._routes) < _MOST_ROUTES and form not in self._routed:
+            self._routed.add(form)
+            names = [*self._positional_names(len(arguments)), *keywords]
+            route = known.route(kernel, names, (*arguments, *keywords.values()), keywords, tensors)
+            self._routes += [route] if route else []
+        return result
+
+    def _positional_names(self, count: int) -> list[str]:
+        assert self._definition is not None
+        code = self._definition.code
+        return [*code.co_varnames[: code.co_argcount], *["*"] * count][:count]
+
     def _call_undecided(self, spelling: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """A call that is the first of its kind on a lazy function, or the very first on an eager one."""
         self._decide()
@@ -271,15 +216,15 @@ class JitFunction:
         return self._remember(spelling, (*arguments, *keywords.values()), kernel)
 
     def _remember(self, spelling: Any, values: tuple[Any, ...], found: Any) -> Any:
-        """Lets the next call with these values skip `_frozen`, if they and their types alone settle the kernel."""
+        """Lets the next call with these values skip `calls.frozen`, if they and their types alone settle the kernel."""
         if len(self._calls) >= _MOST_REMEMBERED_CALLS:
             self._calls.clear()
-        if not any(type(value).__hash__ is None or _has_twins(value) for value in values):
+        if not any(type(value).__hash__ is None or calls.has_twins(value) for value in values):
             self._calls[spelling] = found
         return found
 
     def _lazy_key(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return _frozen(arguments), _frozen(keywords)
+        return calls.frozen(arguments), calls.frozen(keywords)
 
     def _decide(self) -> None:
         """Settles the mode, if the function's code alone can."""
@@ -296,7 +241,7 @@ class JitFunction:
         if self.options.get("out_idx") is not None:
             raise ValueError("out_idx is for lazy functions; an eager one makes its outputs with T.empty")
         self._run_time = eager.run_time_parameters(self._definition)
-        self._bind = _make_binder(self._definition, self._run_time)
+        self._bind = calls.make_binder(self._definition, self._run_time)
         self.mode = "eager"
 
     def _call_lazy(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> PrimFunc | None:
@@ -320,16 +265,18 @@ class JitFunction:
         self.mode = "lazy"
         return made
 
-    def _specialize(self, settings: tuple[Any, ...], rest: tuple[Any, ...], more: dict[str, Any]) -> _Specialization:
+    def _specialize(
+        self, settings: tuple[Any, ...], rest: tuple[Any, ...], more: dict[str, Any]
+    ) -> calls.Specialization:
         try:
-            key = _frozen(settings), _frozen(rest), _frozen(more)
+            key = calls.frozen(settings), calls.frozen(rest), calls.frozen(more)
             if key not in self._specializations:
                 self._specializations[key] = self._trace_template(settings, rest, more)
         except Exception as error:
             raise without_our_frames(error)  # noqa: B904
         return self._specializations[key]
 
-    def _trace_template(self, settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> _Specialization:
+    def _trace_template(self, settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> calls.Specialization:
         definition = self._definition
         assert definition is not None
         names = [name for name in parameter_names(definition) if name not in self._run_time]
@@ -337,14 +284,14 @@ class JitFunction:
         self._require(given)
         given.update({"*": rest}, **(more if definition.code.co_flags & _KEYWORDS else {}))
         template = eager.Template(definition, self._run_time, given, {**given, **more})
-        return _Specialization(template, list(self._run_time))
+        return calls.Specialization(template, list(self._run_time))
 
     def _require(self, arguments: dict[str, Any]) -> None:
         for name, value in arguments.items():
-            if value is _MISSING:
+            if value is calls.MISSING:
                 raise TypeError(f"{self.func.__name__}() needs the argument '{name}'") from None
 
-    def _find_kernel(self, known: _Specialization, tensors: tuple[Any, ...]) -> Kernel:
+    def _find_kernel(self, known: calls.Specialization, tensors: tuple[Any, ...]) -> Kernel:
         try:
             constants = known.constants(tensors)
             key = tuple(constants.values())

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from tilecc.profiler import Profiler
 
 _TEXT, _JSON = range(2)
-_allocate_torch = arrays.TORCH.allocate
 
 # torch.compile can hold a string as a constant, but not one of our objects.
 CALLABLES: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -93,7 +92,8 @@ def _source_of(file: bytes) -> bytes:
     return "".join(linecache.getlines(os.fsdecode(file))).encode(errors="replace")
 
 
-class Kernel:
+@_native.routes_first
+class Kernel(_native.Routed):  # type: ignore[misc]
     """Calling it with GPU tensors launches it in the current stream; with host arrays, it runs in the simulator.
 
     It takes the function's parameters without those that `out_idx` lists, which it allocates and returns.
@@ -121,12 +121,12 @@ class Kernel:
         self.pass_configs = dict(pass_configs or {})
         options = tuple((getattr(name, "value", name), str(value)) for name, value in self.pass_configs.items())
         self._launcher = _native.Launcher(function.handle, target, options, outputs)
-        self._launch_direct = self._launcher.launch_direct
         self.name, self.target = self._launcher.identity()
         self.params = [Parameter(*fields) for fields in self._launcher.parameters()]
         self.out_idx = [index % len(self.params) for index in outputs]
         self.inputs = [parameter for index, parameter in enumerate(self.params) if index not in self.out_idx]
         self._key = enrol(self)
+        self._routes = [self._route(len(self.inputs), inputs=range(len(self.inputs)))]
 
     def __class_getitem__(cls, _: object) -> type[Kernel]:
         return cls
@@ -147,7 +147,7 @@ class Kernel:
             from tilecc import torch_ops
 
             return torch_ops.trace_kernel(self._key, arguments)
-        result = self._launch_direct(arguments, _allocate_torch)
+        result = self._take_route(*arguments)
         return self._launch(arguments) if result is NotImplemented else result
 
     @property
@@ -156,6 +156,18 @@ class Kernel:
         from tilecc import torch_ops
 
         return getattr(sys.modules["torch"].ops.tilecc, torch_ops.register(self)).default
+
+    def _route(
+        self,
+        count: int,
+        keywords: Iterable[str] = (),
+        settings: Iterable[tuple[int, Any]] = (),
+        sizes: Iterable[tuple[int, int, bool, int]] = (),
+        inputs: Iterable[int | tuple[Any]] = (),
+    ) -> tuple[Any, ...]:
+        """How a call with `count` values launches this kernel from C. native/runtime_routes.c explains the parts."""
+        parts = tuple(keywords), tuple(settings), tuple(sizes), tuple(inputs)
+        return self._launcher, arrays.TORCH.allocate, count, *parts
 
     def _in_order(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         rest = [parameter.name for parameter in self.inputs[len(arguments) :]]

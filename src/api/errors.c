@@ -38,7 +38,10 @@ static void start_call(void *data) {
 }
 
 bool api_call(void (*body)(Context *context, void *data), void *data, tilecc_error *error) {
-    ApiCall call = {.body = body, .data = data};
+    ApiCall call;
+    context_start(&call.context);
+    call.body = body;
+    call.data = data;
     bool succeeded = context_protect(&call.context, start_call, &call);
     if (!succeeded) error_from_fault(error, &call.context.fault);
     context_release(&call.context);

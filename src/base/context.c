@@ -14,6 +14,10 @@ struct Chunk {
     max_align_t data[];
 };
 
+void context_start(Context *context) {
+    memset(context, 0, offsetof(Context, fault.message) + 1);
+}
+
 void context_release(Context *context) {
     while (context->chunks) {
         struct Chunk *chunk = context->chunks;

@@ -47,6 +47,8 @@ typedef struct Context {
     Fault fault;
 } Context;
 
+// Quicker than zeroing, as it leaves out the message.
+void context_start(Context *context);
 void context_release(Context *context);
 
 // Runs body(data). Returns false, with context->fault filled in, if it failed. Calls may nest.

@@ -94,7 +94,9 @@ int driver_attribute(Context *context, int device, CUdevice_attribute attribute)
 // Asks for the context first, since tools such as compute-sanitizer count a refused call as an error.
 static bool find_current(const Driver *cuda, CUdevice *device) {
     CUcontext current;
-    return cuda->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current && cuda->cuCtxGetDevice(device) == CUDA_SUCCESS;
+    if (cuda->cuCtxGetCurrent(&current) != CUDA_SUCCESS || !current) return false;
+    *device = cuda->devices[0];
+    return cuda->gpu_count == 1 || cuda->cuCtxGetDevice(device) == CUDA_SUCCESS;
 }
 
 int driver_current_device(Context *context) {

@@ -2,13 +2,17 @@
 
 import concurrent.futures
 import ctypes
+import gc
 import os
 import re
+import sys
 
 import numpy as np
 import pytest
 
 import tilecc
+import tilecc.compiling
+import tilecc.language as T
 from harness import blank, distinct, product, same, small
 from launch_kernels import (
     add,
@@ -205,6 +209,85 @@ def test_torch_tensors_go_to_the_current_stream_with_no_wait(stream):
         kernel(a, a.T.contiguous().T, c)
     with pytest.raises(TypeError, match="B must be bfloat16, but it is float8_e4m3fn"):
         kernel(a, a.to(torch.float8_e4m3fn), c)
+
+
+def python_calls(function, *arguments, **keywords):
+    """The names of the Python functions that the call runs."""
+    entered = []
+    gc.disable()  # a collection may run finalisers
+    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        function(*arguments, **keywords)
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return entered
+
+
+def test_a_repeated_call_of_a_kernel_runs_no_python():
+    torch, kernel = taking_torch(tilecc.compile(add()))
+    a, c = torch.arange(512.0).reshape(8, 64), torch.zeros(8, 64)
+    assert python_calls(kernel, a, a, c) == []
+    assert torch.equal(c, a + a)
+    assert python_calls(kernel, a, C=c, B=c)[0] == "__call__"
+    assert torch.equal(c, 3 * a)
+    assert len(calls("launch")) == 2
+
+
+@pytest.fixture
+def affine(monkeypatch):
+    """An eager function whose kernels take PyTorch's host tensors for tensors on GPU 0."""
+    compile = tilecc.compiling.compile
+    monkeypatch.setattr(tilecc.compiling, "compile", lambda *given, **more: taking_torch(compile(*given, **more))[1])
+
+    @tilecc.jit
+    def affine(A, B, factor=2, shift: T.float32 = 0.5, *rest, terms=()):
+        N, S = T.const("N, S")
+        A: T.StridedTensor((N,), (S,))
+        B: T.Tensor((N,))
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(N):
+                B[i] = A[i] * factor + shift + sum(rest) + sum(terms) + 100 * N + 1000 * S
+
+    return affine
+
+
+def test_each_repeated_call_of_an_eager_function_finds_its_own_kernel_with_no_python(affine):
+    torch = pytest.importorskip("torch")
+    x = torch.arange(16.0)
+    cases = [
+        (x[:4], (), {}, 2, 0.5),
+        (x[:8], (), {}, 2, 0.5),
+        (x[:8:2], (), {}, 2, 0.5),
+        (x[:4], (3,), {}, 3, 0.5),
+        (x[:4], (300,), {}, 300, 0.5),
+        (x[:4], (), {"factor": 5.0}, 5, 0.5),
+        (x[:4], (), {"shift": 5.0}, 2, 5),
+        (x[:4], (), {"shift": 7.0, "factor": 6}, 6, 7),
+        (x[:4], (), {"factor": 7, "shift": 6.0}, 7, 6),
+        (x[:4], (3, 1.0, 10, 20), {}, 3, 31),
+        (x[:4], (3, 2.0, 10, 30), {}, 3, 42),
+        (x[:4], (), {"terms": (1, 2)}, 2, 3.5),
+    ]
+    for is_repeat in (False, True):
+        for a, more, keywords, factor, shift in cases:
+            b = torch.zeros(len(a))
+            assert (python_calls(affine, a, b, *more, **keywords) == []) == is_repeat
+            assert torch.equal(b, a * factor + shift + 100 * len(a) + 1000 * a.stride(0))
+
+
+def test_a_repeated_call_sees_a_list_change_and_checks_its_tensors(affine):
+    torch = pytest.importorskip("torch")
+    a, b, terms = torch.zeros(4), torch.zeros(4), [1]
+    for value in (1, 2):
+        terms[0] = value
+        affine(a, b, terms=terms)
+        assert b.tolist() == [1400.5 + value] * 4
+    affine(a, b)
+    with pytest.raises(ValueError, match=r"B must have shape \(4,\)"):
+        affine(a, torch.zeros(5))
+    with pytest.raises(TypeError, match="'A' must be a tensor"):
+        affine(1.0, b)
 
 
 def test_a_first_launch_may_be_captured(stream):
