@@ -291,3 +291,36 @@ def test_cluster_launch_control_assembles():
     """
     ptx = tilecc.compile(build(body, "Out: T.Tensor((4,), T.int32)", "4"), target="sm_100a").get_kernel_source()
     assert ptx.count("clusterlaunchcontrol.try_cancel") == 1 and ptx.count("clusterlaunchcontrol.query_cancel") == 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["asinh", "acosh", "atanh", "hypot"])
+def test_derived_functions(name, dtype):
+    limits = np.finfo(dtype)
+    sizes = [0, limits.tiny, 1e-20, 1e-4, 0.3, 0.9, 1 - limits.epsneg, 1, 1 + limits.eps, 1.7, 40, 2e9, 1e25]
+    x = np.array([*sizes, limits.max / 2, np.inf, np.nan], dtype)
+    x = np.concatenate([x, -x])
+    with np.errstate(all="ignore"):
+        want = np.hypot(x, x * 0.75) if name == "hypot" else getattr(np, name.replace("a", "arc", 1))(x)
+    got = per_lane("T.hypot(x, x * 0.75)" if name == "hypot" else f"T.{name}(x)", dtype, x, dtype)
+    np.testing.assert_allclose(got, want, rtol=4 * limits.eps)
+
+
+def test_operators_under_tvms_names():
+    got = per_lane("T.Add(T.Mul(T.Div(T.Sub(x, 5), 2), 100), T.Mod(x - 5, 2)) + 10 * T.GE(x, 3) + T.Div(x, 0.5)")
+    same(got, np.trunc((VALUES - 5) / 2) * 100 + np.fmod(VALUES - 5, 2) + 10 * (VALUES >= 3) + 2 * VALUES)
+
+
+def test_a_block_knows_its_cluster():
+    out = zeros(6)
+    body = "Out[bx] = 100 * T.get_cluster_id() + 10 * T.get_cluster_extent() + T.get_cluster_size()"
+    run(TARGET, body, "6, threads=1, cluster_dims=2", Out=out)
+    same(out, np.arange(6) // 2 * 100 + 32)
+
+
+def test_a_buffer_may_be_empty_if_it_is_never_used():
+    out = zeros(32)
+    run(TARGET, "s = T.alloc_shared((4, 0), T.int32)\nOut[tx] = tx", Out=out)
+    same(out, LANES)
+    with pytest.raises(tilecc.CompileError, match="'s' was allocated with no elements"):
+        build("s = T.alloc_shared((4, 0), T.int32)\ns[0, 0] = 1")

@@ -157,3 +157,30 @@ def test_compile_flags_on_floating_point():
         assert values[0] == lost
     with pytest.raises(tilecc.CompileError, match="--ftz=true"):
         tilecc.compile(main, compile_flags=["--ftz", "true"])
+
+
+def test_packed_fields_are_decoded(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+        import numpy as np
+        import tilelang
+        import tilelang.language as T
+        from tilelang import quantize
+        from tilelang.jit.adapter.base import BaseKernelAdapter
+
+        @T.prim_func
+        def main(A: T.Tensor((1,), "int8"), B: T.Tensor((4, 2), "float16")):
+            with T.Kernel(1, threads=2):
+                i, bits = T.get_thread_binding(), T.DataType("int4").bits
+                B[0, i] = quantize._tir_packed_to_unsigned_convert("int", 8)(bits, A[0], i, dtype="float16")
+                B[1, i] = quantize._tir_packed_to_signed_convert("int", 8)(bits, A[0], i, "float16")
+                B[2, i] = quantize._tir_packed_int_to_int_convert("int", 8)(bits, A[0], i, "float16")
+                B[3, i] = quantize._tir_packed_to_unsigned_convert_with_zeros("int", 8)(bits, A[0], i, 5, "float16")
+
+        decoded = tilelang.compile(main, out_idx=-1)(np.array([0xE3 - 256], np.int8))
+        assert decoded.tolist() == [[3, 14], [-5, 6], [3, -2], [-2, 9]]
+        assert BaseKernelAdapter(None, main.params, -1).result_idx == [1]
+        """,
+    )
+    assert done.returncode == 0, done.stderr

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from typing import Any
 
 from tilecc.gpu import Gpu, default_arch, gpus
@@ -138,6 +139,11 @@ def get_current_device() -> Any:
 def get_available_cpu_count() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0))
+
+
+def get_cplus_compiler() -> str | None:
+    """The path of the host's C++ compiler, if it has one. tilecc itself never runs it."""
+    return next(filter(None, map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "clang++"))), None)
 
 
 def determine_fp8_type(fp8_format: str = "e4m3") -> dtype:

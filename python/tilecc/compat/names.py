@@ -41,6 +41,12 @@ _DATA_TYPE = _at("language", "DataType=dtype")
 _DRIVER = _at(
     "compat.device", "get_num_sms get_device_name get_shared_memory_per_block get_max_dynamic_shared_size_bytes"
 )
+_ADAPTER = _at("compat.adapter", "BaseKernelAdapter")
+_QUANTIZE = _at(
+    "compat.quantize",
+    "_tir_packed_to_unsigned_convert=unsigned_field _tir_packed_to_unsigned_convert_with_zeros=field_less_zero_point "
+    "_tir_packed_to_signed_convert=centred_field _tir_packed_int_to_int_convert=signed_field",
+)
 _NVCC = "get_target_compute_version parse_compute_version get_target_arch have_tma have_fp8 is_hopper"
 
 
@@ -82,6 +88,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.carver.arch.driver": _DRIVER,
     "tilelang.carver.arch.driver.cuda_driver": _DRIVER,
     "tilelang.contrib": {},
+    "tilelang.contrib.cc": _at("compat.device", "get_cplus_compiler"),
     "tilelang.contrib.nvcc": _at("compat.device", _NVCC),
     "tilelang.cuda": {},
     "tilelang.cuda.intrinsics": _SWIZZLE,
@@ -95,6 +102,8 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.intrinsics": _SWIZZLE,
     "tilelang.intrinsics.mma_layout": _SWIZZLE,
     "tilelang.jit": _JIT,
+    "tilelang.jit.adapter": _ADAPTER,
+    "tilelang.jit.adapter.base": _ADAPTER,
     "tilelang.jit.kernel": _JIT,
     "tilelang.language.fp8": _FP8,
     "tilelang.math": _MATH,
@@ -103,6 +112,8 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.primitives": {},
     "tilelang.primitives.gemm": {},
     "tilelang.primitives.gemm.base": _at("language", "GemmWarpPolicy"),
+    "tilelang.quantize": _QUANTIZE | _absent("get_lop3_intrin_group get_mxfp_intrin_group"),
+    "tilelang.quantize.quantization": _QUANTIZE,
     "tilelang.tileop": {},
     "tilelang.tileop.base": _at("language", "GemmWarpPolicy"),
     "tilelang.transform": _OPTIONS | _SIMPLIFY,

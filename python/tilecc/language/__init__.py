@@ -21,6 +21,7 @@ from tilecc.staging.trace import active as _active
 from tilecc.staging.trace import current as _current
 
 inline = macro
+DataType = dtype
 PrimExpr = _values.Operand
 
 

@@ -29,7 +29,11 @@ Value *build_tile(Builder *b, const Args *args) {
     int scope = arg_choice(b, args, "scope", "shared|shared.dyn local.fragment local|local.var shared.tmem", -1);
     Space space = scope < 0 ? (Space)args->row->variant : (Space)(SPACE_SHARED + scope);
     DType half = TYPE_VOID, type = arg(args, "dtype") ? want_storage(b, arg(args, "dtype"), "dtype", &half) : TYPE_F32;
+    bool is_empty = false;
+    for (int d = 0; d < rank; d++) is_empty |= expr_is(shape[d], 0);
+    for (int d = 0; d < rank && is_empty; d++) shape[d] = expr_int(&b->ir, 1);
     Buffer *buffer = tile_new(b, space, type, rank, shape);
+    notes_of(b, buffer)->is_empty = is_empty;
     notes_of(b, buffer)->half = half;
     buffer->duplication = (Duplication)(1 + arg_choice(b, args, "duplication", "warpx4 warpx2_02_13 warpx2_01_23", -1));
     return value_buffer(b, buffer);
@@ -233,15 +237,7 @@ Value *build_address(Builder *b, const Args *args) {
     if (arg_dtype(b, args, "ptype", place->buffer->type) != place->buffer->type)
         builder_refuse(b, "the type must be that of %s", describe_buffer(b, place->buffer));
     Expr *offset = arg_index(b, args, "offset", 0);
-    if (!expr_is(offset, 0)) { // in row-major order, carrying into the slower dimensions
-        Expr *indices[MAX_RANK];
-        for (int d = place->count - 1; d >= 0; d--) {
-            Expr *sum = ix_add(&b->ir, place->args[d], offset), *size = place->buffer->shape[d];
-            indices[d] = d ? ix_binary(&b->ir, EXPR_FLOORMOD, sum, size) : sum;
-            offset = ix_binary(&b->ir, EXPR_FLOORDIV, sum, size);
-        }
-        place = expr_address(&b->ir, place->buffer, indices);
-    }
+    if (!expr_is(offset, 0)) place = place_in_row_major(b, place, offset);
     Value *value = value_expr(b, place);
     value->place = place;
     return value;

@@ -68,15 +68,18 @@ Value *build_atomic(Builder *b, const Args *args) {
 
 // The variant is the number of neighbouring elements.
 Value *build_atomic_vector(Builder *b, const Args *args) {
-    if (arg_flag(b, args, "return_prev", false))
-        builder_refuse(b, "return_prev is not supported; use T.atomic_add on each element");
     Expr *target = capture_place(b, want_place(b, arg(args, "dst"), "dst"));
     Expr *source = capture_place(b, want_place(b, arg(args, "value"), "value"));
     Stmt *loop =
         block_for(&b->ir, scope_block(b), b->at, "lane", expr_int(&b->ir, args->row->variant), LOOP_VECTORIZED);
     Expr *value = load_element(b, place_offset(b, source, loop->var->expr));
-    add_atomic(b, &loop->body, place_offset(b, target, loop->var->expr), value, COMBINE_SUM, ORDER_RELAXED);
-    return NULL;
+    Stmt *call =
+        add_atomic(b, &loop->body, place_offset(b, target, loop->var->expr), value, COMBINE_SUM, ORDER_RELAXED);
+    if (!arg_flag(b, args, "return_prev", false)) return NULL;
+    Buffer *old = vector_new(b, target->buffer->type, args->row->variant);
+    block_store(&b->ir, &loop->body, b->at, expr_address(&b->ir, old, &loop->var->expr),
+                scope_result(b, call, "old", old->type));
+    return value_buffer(b, old);
 }
 
 Value *build_atomic_load(Builder *b, const Args *args) {

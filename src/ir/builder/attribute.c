@@ -22,7 +22,7 @@ static Value *get_dtype(Builder *b, const Args *args) {
 
 // The variant is the number of bits in the unit.
 static Value *get_width(Builder *b, const Args *args) {
-    return value_int(b, ceil_div(dtype_bits(args->self->dtype), args->row->variant));
+    return value_int(b, ceil_div(dtype_bits(args->self->dtype) * max64(args->self->lanes, 1), args->row->variant));
 }
 
 static Value *get_shape(Builder *b, const Args *args) {

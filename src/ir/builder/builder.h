@@ -108,6 +108,7 @@ typedef struct {
 struct tilecc_value {
     tilecc_kind kind;
     DType half;         // of a pair, or of the dtype of one; else TYPE_VOID
+    int lanes;          // of the dtype of any other vector; else 0
     const char *name;   // that it, or a part of it, was bound to
     const Scope *scope; // it may be used only while this is open; NULL for always
     union {
@@ -156,6 +157,7 @@ struct tilecc_value {
 typedef struct {
     Value *value;
     bool named;
+    bool is_empty;     // declared with no elements, and given one
     DType half;        // its elements are pairs of these
     Buffer *annotated; // the one among a base and its views that has a layout
 
@@ -339,7 +341,8 @@ Value *value_index(Builder *b, Value *value, Value *index);
 void value_store(Builder *b, Value *target, Value *index, Value *value);
 void store_element(Builder *b, Expr *place, Value *value);
 Expr *load_element(Builder *b, Expr *place);
-Expr *place_offset(Builder *b, Expr *place, Expr *offset); // further along the last dimension
+Expr *place_offset(Builder *b, Expr *place, Expr *offset);       // further along the last dimension
+Expr *place_in_row_major(Builder *b, Expr *place, Expr *offset); // ... and on into the next rows
 
 // A buffer, a region, or an element as a region of extent 1.
 Window want_window(Builder *b, const Value *value, const char *what);
@@ -407,8 +410,14 @@ bool region_names_thread(const Region *region);
 
 DType want_storage(Builder *b, const Value *value, const char *what, DType *half); // pair.c: a dtype, or a pair's
 Expr *want_bits(Builder *b, const Value *value, const char *what);                 // a scalar, or a pair
+const Value *spelled_dtype(Builder *b, const Value *value); // the dtype, for the name of a pair or a vector
 Value *value_pair(Builder *b, Expr *bits, DType half);
 Value *pair_of(Builder *b, DType half, Value *low, Value *high);
+
+Value *vector_dtype(Builder *b, const char *name); // vector.c; NULL unless the name is like "float32x4"
+Buffer *vector_new(Builder *b, DType type, int64_t lanes);
+Value *vector_reinterpret(Builder *b, Value *value, const Value *dtype);
+Value *pair_as_vector(Builder *b, Value *pair);
 
 void reducer_start(Builder *b, Buffer *reducer, Expr *start);             // reduce.c
 bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored); // as opposed to started afresh

@@ -89,6 +89,14 @@ static void read_scales(Builder *b, const Args *args, Gemm *gemm) {
     gemm->granularity_b = (int)arg_int(b, args, "sf_b_granularity_k", 1, 1, INT32_MAX);
 }
 
+Value *build_policy(Builder *b, const Args *args) {
+    bool rows = arg_int(b, args, "m_warp", 1, 1, MAX_THREADS) > 1,
+         columns = arg_int(b, args, "n_warp", 1, 1, MAX_THREADS) > 1;
+    return name_lookup(b, rows == columns ? "GemmWarpPolicy.Square"
+                          : rows          ? "GemmWarpPolicy.FullRow"
+                                          : "GemmWarpPolicy.FullCol");
+}
+
 static WarpPolicy read_policy(Builder *b, const Args *args) {
     const Value *policy = arg(args, "policy");
     if (policy && policy->kind == TILECC_INT) return (WarpPolicy)want_int(b, policy, "policy", 0, POLICY_FULL_COLUMN);

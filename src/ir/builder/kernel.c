@@ -125,12 +125,15 @@ void kernel_close(Builder *b, KernelNotes *notes) {
 
 static Expr *launch_extent(Builder *b, int level, int dim) {
     const KernelNotes *notes = scope_kernel(b);
+    int blocks = notes->kernel->cluster[dim];
+    if (level == OF_CLUSTER) return ix_div(&b->ir, ix_plus(&b->ir, notes->kernel->grid[dim], blocks - 1), blocks);
     return level == OF_BLOCK ? notes->kernel->grid[dim] : expr_int(&b->ir, notes->threads[dim]);
 }
 
 static Expr *launch_index(Builder *b, int level, int dim) {
     const KernelNotes *notes = scope_kernel(b);
     if (level == OF_BLOCK) return notes->kernel->block[dim]->expr;
+    if (level == OF_CLUSTER) return ix_div(&b->ir, notes->kernel->block[dim]->expr, notes->kernel->cluster[dim]);
     int64_t place = 1;
     for (int d = 0; d < dim; d++) place *= notes->threads[d];
     return ix_digit(&b->ir, notes->kernel->thread->expr, place, notes->threads[dim]);
@@ -167,6 +170,14 @@ Value *build_worker_index(Builder *b, const Args *args) {
     int64_t lanes = arg_int(b, args, "warp_size", WARP_THREADS, 1, MAX_THREADS);
     int64_t warps = arg_int(b, args, "warps_per_group", args->row->variant, 1, MAX_THREADS);
     return value_expr(b, warps ? ix_div(&b->ir, thread, lanes * warps) : ix_mod(&b->ir, thread, lanes));
+}
+
+// The variant says whether to multiply the dimensions together.
+Value *build_cluster_shape(Builder *b, const Args *args) {
+    const Kernel *kernel = scope_kernel(b)->kernel;
+    Value *dims[3];
+    for (int d = 0; d < 3; d++) dims[d] = value_int(b, kernel->cluster[d]);
+    return args->row->variant ? value_int(b, kernel_cluster_size(kernel)) : value_sequence(b, TILECC_TUPLE, dims, 3);
 }
 
 Value *build_cluster_rank(Builder *b, const Args *args) {

@@ -19,6 +19,10 @@
     { name, ROLE_DEVICE, build_call, signature, callee, 0 }
 #define REDUCE(name, combine, absolute)                                                                                \
     { name, ROLE_DEVICE, build_reduce, REDUCTION, combine, absolute }
+#define LOAD(name, bits, space)                                                                                        \
+    { name, ROLE_DEVICE, build_vector_load, "src pred?", bits, space }
+#define STORE(name, bits, space)                                                                                       \
+    { name, ROLE_DEVICE, build_vector_store, "dst value pred?", bits, space }
 #define IGNORED(name)                                                                                                  \
     { name, ROLE_HOST, build_nothing, "*arguments **", 0, 0 }
 #define OPAQUE(name)                                                                                                   \
@@ -106,6 +110,11 @@ static const Row ROWS[] = {
     {"get_block_bindings", ROLE_DEVICE, build_launch_query, "", OF_BLOCK, ASK_INDICES},
     {"get_block_extent", ROLE_DEVICE, build_launch_query, "dim?", OF_BLOCK, ASK_EXTENT},
     {"get_block_extents", ROLE_DEVICE, build_launch_query, "", OF_BLOCK, ASK_EXTENTS},
+    {"get_cluster_id", ROLE_DEVICE, build_launch_query, "dim?", OF_CLUSTER, ASK_INDEX},
+    {"get_cluster_extent", ROLE_DEVICE, build_launch_query, "dim?", OF_CLUSTER, ASK_EXTENT},
+    {"get_cluster_extents", ROLE_DEVICE, build_launch_query, "", OF_CLUSTER, ASK_EXTENTS},
+    {"get_cluster_dims", ROLE_DEVICE, build_cluster_shape, "", false, 0},
+    {"get_cluster_size", ROLE_DEVICE, build_cluster_shape, "", true, 0},
     ROW("thread_binding", ROLE_DEVICE, build_thread_binding, "start stop? thread? annotations?"),
     {"get_lane_idx", ROLE_DEVICE, build_worker_index, "warp_size?", 0, 0},
     {"get_warp_idx", ROLE_DEVICE, build_worker_index, "warp_size?", 1, 0},
@@ -192,6 +201,22 @@ static const Row ROWS[] = {
     ROW("transpose", ROLE_TILE, build_transpose, "src dst annotations?"),
     ROW("ptx_cp_async", ROLE_DEVICE, build_async_vector, "dst_access_ptr|dst src_access_ptr|src num_elems predicate?"),
 
+    // ---- One thread's vectors ----
+    LOAD("ldg32", 32, SPACE_GLOBAL),
+    LOAD("ldg64", 64, SPACE_GLOBAL),
+    LOAD("ldg128", 128, SPACE_GLOBAL),
+    LOAD("ldg256", 256, SPACE_GLOBAL),
+    STORE("stg32", 32, SPACE_GLOBAL),
+    STORE("stg64", 64, SPACE_GLOBAL),
+    STORE("stg128", 128, SPACE_GLOBAL),
+    STORE("stg256", 256, SPACE_GLOBAL),
+    LOAD("lds32", 32, SPACE_SHARED),
+    LOAD("lds64", 64, SPACE_SHARED),
+    LOAD("lds128", 128, SPACE_SHARED),
+    STORE("sts32", 32, SPACE_SHARED),
+    STORE("sts64", 64, SPACE_SHARED),
+    STORE("sts128", 128, SPACE_SHARED),
+
     // ---- Matrix products ----
     {"gemm", ROLE_TILE, build_gemm, PRODUCT " k_pack? mbar? wg_wait? use_2cta? annotations?", GEMM_PLAIN, 0},
     {"gemm_v1", ROLE_TILE, build_gemm, PRODUCT " k_pack? wg_wait? mbar?", GEMM_PLAIN, 0},
@@ -205,6 +230,7 @@ static const Row ROWS[] = {
     CONSTANT("GemmWarpPolicy.Square"),
     CONSTANT("GemmWarpPolicy.FullRow"),
     CONSTANT("GemmWarpPolicy.FullCol"),
+    ROW("GemmWarpPolicy.from_warp_partition", ROLE_PURE, build_policy, "m_warp n_warp"),
     CALL("wait_wgmma", CALL_WGMMA_WAIT, "id"),
     CALL("warpgroup_wait", CALL_WGMMA_WAIT, "num_mma"),
     CALL("warpgroup_arrive", CALL_WGMMA_FENCE, ""),
@@ -256,6 +282,8 @@ static const Row ROWS[] = {
     {"align_up", ROLE_PURE, build_ceiling, "a|x b|y", true, 0},
     {"truncdiv", ROLE_PURE, build_truncated, "a b", EXPR_TRUNCDIV, 0},
     {"truncmod", ROLE_PURE, build_truncated, "a b", EXPR_TRUNCMOD, 0},
+    {"Div", ROLE_PURE, build_quotient, "a b", EXPR_TRUNCDIV, 0},
+    {"Mod", ROLE_PURE, build_truncated, "a b", EXPR_TRUNCMOD, 0},
     OPERATOR("floordiv", TILECC_FLOOR_DIVIDE),
     OPERATOR("floormod", TILECC_MODULO),
     OPERATOR("pow", TILECC_POWER),
@@ -264,6 +292,17 @@ static const Row ROWS[] = {
     OPERATOR("bitwise_and", TILECC_BIT_AND),
     OPERATOR("bitwise_or", TILECC_BIT_OR),
     OPERATOR("bitwise_xor", TILECC_BIT_XOR),
+    OPERATOR("Add", TILECC_ADD),
+    OPERATOR("Sub", TILECC_SUBTRACT),
+    OPERATOR("Mul", TILECC_MULTIPLY),
+    OPERATOR("FloorDiv", TILECC_FLOOR_DIVIDE),
+    OPERATOR("FloorMod", TILECC_MODULO),
+    OPERATOR("EQ", TILECC_EQUAL),
+    OPERATOR("NE", TILECC_NOT_EQUAL),
+    OPERATOR("LT", TILECC_LESS),
+    OPERATOR("LE", TILECC_LESS_EQUAL),
+    OPERATOR("GT", TILECC_GREATER),
+    OPERATOR("GE", TILECC_GREATER_EQUAL),
     OPERATOR("And", TILECC_AND),
     OPERATOR("Or", TILECC_OR),
     {"Not", ROLE_PURE, build_unary, "x", TILECC_NOT, 0},
@@ -313,6 +352,10 @@ static const Row ROWS[] = {
     MATH("sinh", MATH_SINH, "x"),
     MATH("cosh", MATH_COSH, "x"),
     MATH("tanh", MATH_TANH, "x"),
+    {"asinh", ROLE_PURE, build_derived, "x", DERIVED_ASINH, 0},
+    {"acosh", ROLE_PURE, build_derived, "x", DERIVED_ACOSH, 0},
+    {"atanh", ROLE_PURE, build_derived, "x", DERIVED_ATANH, 0},
+    {"hypot", ROLE_PURE, build_derived, "x1 x2", DERIVED_HYPOT, 0},
     MATH("sigmoid", MATH_SIGMOID, "x"),
     MATH("erf", MATH_ERF, "x"),
     MATH("fmod", MATH_FMOD, "x y"),
@@ -342,6 +385,7 @@ static const Row ROWS[] = {
     IEEE("ieee_add", MATH_ADD, "x y"),
     IEEE("ieee_sub", MATH_SUB, "x y"),
     IEEE("ieee_mul", MATH_MUL, "x y"),
+    {"fmul", ROLE_PURE, build_math, "x y", MATH_MUL, ROUND_NEAREST},
     IEEE("ieee_fdiv", MATH_DIV, "x y"),
     IEEE("ieee_fmaf", MATH_FMA, "x y z"),
     IEEE("ieee_frcp", MATH_RECIPROCAL, "x"),
@@ -350,6 +394,7 @@ static const Row ROWS[] = {
 
     // ---- Synchronisation ----
     ROW("sync_threads", ROLE_DEVICE, build_sync_threads, "barrier_id? arrive_count?"),
+    ROW("tvm_storage_sync", ROLE_DEVICE, build_storage_sync, "storage_scope"),
     CALL("named_barrier_arrive", CALL_NAMED_ARRIVE, "barrier_id thread_count"),
     CALL("sync_warp", CALL_SYNC_WARP, "mask?"),
     CALL("sync_grid", CALL_SYNC_GRID, ""),
@@ -402,6 +447,7 @@ static const Row ROWS[] = {
     {"ballot_sync", ROLE_DEVICE, build_vote, "predicate mask?", CALL_BALLOT, TYPE_U64},
     {"ballot", ROLE_DEVICE, build_vote, "predicate", CALL_BALLOT, TYPE_U64},
     {"activemask", ROLE_DEVICE, build_vote, "", CALL_ACTIVE_MASK, TYPE_U64},
+    {"tvm_warp_activemask", ROLE_DEVICE, build_vote, "", CALL_ACTIVE_MASK, TYPE_U32},
     {"match_any_sync", ROLE_DEVICE, build_match, "value mask?", CALL_MATCH_ANY, 0},
     {"match_all_sync", ROLE_DEVICE, build_match, "value mask?", CALL_MATCH_ALL, 0},
     {"syncthreads_count", ROLE_TILE, build_block_vote, "predicate", COMBINE_SUM, 0},
@@ -492,6 +538,8 @@ Value *name_lookup(Builder *b, const char *name) {
         space->prefix = format_string(&b->context, "%s.", name);
         return space;
     }
+    Value *vector = vector_dtype(b, name);
+    if (vector) return vector;
     Speller speller = {.word = name};
     for (int i = 0; i < COUNT_OF(ROWS); i++) speller_offer(&speller, ROWS[i].name, strlen(ROWS[i].name));
     builder_refuse(b, "tilecc has no T.%s%s", name, speller_advice(b, &speller));

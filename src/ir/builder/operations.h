@@ -11,10 +11,10 @@ Handler build_if, build_arm, build_while, build_jump, build_transparent;
 Handler build_symbols, build_tensor_type, build_output, build_workspace, build_tensor_at, build_options;
 
 // kernel.c
-enum { OF_THREAD, OF_BLOCK };                             // variants of the next two
+enum { OF_THREAD, OF_BLOCK, OF_CLUSTER };                 // variants of the next two
 enum { ASK_INDEX, ASK_INDICES, ASK_EXTENT, ASK_EXTENTS }; // their details
-Handler build_kernel, build_launch_query, build_thread_binding, build_worker_index, build_cluster_rank, build_elect,
-    build_warpgroups, build_block_order, build_min_blocks;
+Handler build_kernel, build_launch_query, build_thread_binding, build_worker_index, build_cluster_shape,
+    build_cluster_rank, build_elect, build_warpgroups, build_block_order, build_min_blocks;
 
 // loop.c, parallel.c, scheduler.c
 Handler build_loop, build_grid, build_persistent, build_parallel, build_scheduler;
@@ -27,7 +27,7 @@ Handler build_tile, build_any_buffer, build_variable, build_barriers, build_view
 Handler build_copy, build_im2col, build_four_rows, build_four_rows_bytes, build_transpose, build_async_vector;
 
 // gemm.c
-Handler build_gemm, build_tmem_free, build_scales_copy, build_scales_shuffle;
+Handler build_gemm, build_policy, build_tmem_free, build_scales_copy, build_scales_shuffle;
 
 // reduce.c
 Handler build_reduce, build_scan, build_reducer, build_reducer_init, build_reducer_update, build_reducer_finish,
@@ -36,15 +36,20 @@ Handler build_reduce, build_scan, build_reducer, build_reducer_init, build_reduc
 // scalar.c
 enum { LIMIT_LEAST, LIMIT_GREATEST, LIMIT_INFINITY };
 Handler build_operator, build_unary, build_math, build_round, build_extreme, build_clamp, build_ceiling,
-    build_truncated, build_select, build_cast, build_convert, build_reinterpret, build_limit, build_dtype,
-    build_coordinates, build_dot4, build_identity, build_nothing, build_opaque;
+    build_truncated, build_quotient, build_select, build_cast, build_convert, build_reinterpret, build_limit,
+    build_dtype, build_coordinates, build_dot4, build_identity, build_nothing, build_opaque;
 
-// pair.c, allreduce.c
+// derived.c
+enum { DERIVED_ASINH, DERIVED_ACOSH, DERIVED_ATANH, DERIVED_HYPOT };
+Handler build_derived;
+
+// pair.c, vector.c, allreduce.c
 Handler build_pairwise, build_lane, build_pack, build_extract;
+Handler build_vector_load, build_vector_store;
 Handler build_combiner, build_allreduce;
 
 // sync.c, warp.c, atomic.c
-Handler build_call, build_sync_threads, build_registers, build_store_wait, build_cancelled;
+Handler build_call, build_sync_threads, build_storage_sync, build_registers, build_store_wait, build_cancelled;
 Handler build_shuffle, build_warp_reduce, build_vote, build_match, build_block_vote;
 Handler build_atomic, build_atomic_vector, build_atomic_load, build_atomic_store;
 

@@ -4,9 +4,12 @@
 // done on each half in turn; the middle end joins them again where an instruction can.
 #include "ir/builder/operations.h"
 
+const Value *spelled_dtype(Builder *b, const Value *value) {
+    return value->kind == TILECC_STRING && vector_dtype(b, value->text) ? name_lookup(b, value->text) : value;
+}
+
 DType want_storage(Builder *b, const Value *value, const char *what, DType *half) {
-    if (value->kind == TILECC_STRING && strlen(value->text) > 2 && !strcmp(strchr(value->text, 0) - 2, "x2"))
-        value = name_lookup(b, value->text);
+    value = spelled_dtype(b, value);
     *half = value->kind == TILECC_DTYPE ? value->half : TYPE_VOID;
     return *half ? value->dtype : want_dtype(b, value, what);
 }
@@ -52,7 +55,8 @@ Value *build_pairwise(Builder *b, const Args *args) {
 
 Value *build_lane(Builder *b, const Args *args) {
     Value *pair = arg(args, "vector");
-    if (!pair->half) builder_refuse(b, "it takes a pair, such as a float16x2, not %s", describe_value(b, pair));
+    if (pair->kind == TILECC_BUFFER || pair->kind == TILECC_REGION) return value_index(b, pair, arg(args, "lane"));
+    if (!pair->half) builder_refuse(b, "it takes a vector, such as a float16x2, not %s", describe_value(b, pair));
     return half_of(b, pair, (int)arg_int(b, args, "lane", 0, 0, 1));
 }
 

@@ -24,7 +24,7 @@ bool plain_equal(const Value *x, const Value *y) {
     int64_t left, right;
     if (tilecc_as_int(x, &left) && tilecc_as_int(y, &right)) return left == right;
     if (value_is_number(x) && value_is_number(y)) return real_of(x) == real_of(y);
-    if (x->half || y->half)
+    if (x->half || y->half || x->lanes || y->lanes)
         return tilecc_as_string(x) && tilecc_as_string(y) && !strcmp(tilecc_as_string(x), tilecc_as_string(y));
     if (x->kind == TILECC_DTYPE || y->kind == TILECC_DTYPE) return dtype_of(x) == dtype_of(y);
     if (x == y) return true;

@@ -26,6 +26,8 @@ Value *build_opaque(Builder *b, const Args *args) {
 // ---- Types ----
 
 Value *build_dtype(Builder *b, const Args *args) {
+    const Value *given = spelled_dtype(b, arg(args, "value"));
+    if (given->lanes) return vector_dtype(b, given->name);
     DType half;
     Value *dtype = value_dtype(b, want_storage(b, arg(args, "value"), "the value", &half));
     dtype->half = half;
@@ -49,8 +51,9 @@ Value *build_convert(Builder *b, const Args *args) {
     b->row = NULL;
     Value *low = arg(args, "value"), *high = arg(args, "high");
     if (args->self->half) return pair_of(b, args->self->half, low, high ? high : low);
-    if (high) builder_refuse(b, "T.%s takes one value", dtype_name(args->self->dtype));
-    return converted(b, arg(args, "value"), args->self->dtype);
+    DType type = want_dtype(b, args->self, "a conversion's type");
+    if (high) builder_refuse(b, "T.%s takes one value", dtype_name(type));
+    return converted(b, low, type);
 }
 
 Value *build_cast(Builder *b, const Args *args) {
@@ -60,9 +63,13 @@ Value *build_cast(Builder *b, const Args *args) {
 }
 
 Value *build_reinterpret(Builder *b, const Args *args) {
-    bool swapped = !value_is_scalar(arg(args, "value")) && value_is_scalar(arg(args, "dtype")); // the old order
-    Expr *value = want_bits(b, arg(args, swapped ? "dtype" : "value"), "the value");
-    DType half, type = want_storage(b, arg(args, swapped ? "value" : "dtype"), "dtype", &half);
+    bool swapped = operand(args, 0)->kind == TILECC_DTYPE || operand(args, 0)->kind == TILECC_STRING; // the old order
+    Value *given = operand(args, swapped);
+    const Value *dtype = spelled_dtype(b, operand(args, !swapped));
+    if (dtype->lanes || given->kind == TILECC_BUFFER || given->kind == TILECC_REGION)
+        return vector_reinterpret(b, given, dtype);
+    Expr *value = want_bits(b, given, "the value");
+    DType half, type = want_storage(b, dtype, "dtype", &half);
     if (dtype_bits(type) != dtype_bits(value->type))
         builder_refuse(b, "%s has %d bits, but %s has %d", dtype_name(value->type), dtype_bits(value->type),
                        dtype_name(type), dtype_bits(type));
@@ -151,6 +158,14 @@ Value *build_truncated(Builder *b, const Args *args) {
     Expr *result = expr_binary(&b->ir, (ExprOp)args->row->variant, operands[0], operands[1]);
     return value_is_number(operand(args, 0)) && value_is_number(operand(args, 1)) ? value_size(b, result)
                                                                                   : value_expr(b, result);
+}
+
+// As in C: integers are divided toward zero.
+Value *build_quotient(Builder *b, const Args *args) {
+    Expr *operands[2];
+    if (!dtype_is_float(promote_values(b, (Value *[]){operand(args, 0), operand(args, 1)}, 2, operands)))
+        return build_truncated(b, args);
+    return value_binary(b, TILECC_DIVIDE, operand(args, 0), operand(args, 1));
 }
 
 Value *build_coordinates(Builder *b, const Args *args) {

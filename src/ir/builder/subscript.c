@@ -45,6 +45,16 @@ Expr *place_offset(Builder *b, Expr *place, Expr *offset) {
     return expr_address(&b->ir, place->buffer, indices);
 }
 
+Expr *place_in_row_major(Builder *b, Expr *place, Expr *offset) {
+    Expr *indices[MAX_RANK];
+    for (int d = place->count - 1; d >= 0; d--) {
+        Expr *sum = ix_add(&b->ir, place->args[d], offset), *size = place->buffer->shape[d];
+        indices[d] = d ? ix_binary(&b->ir, EXPR_FLOORMOD, sum, size) : sum;
+        offset = ix_binary(&b->ir, EXPR_FLOORDIV, sum, size);
+    }
+    return expr_address(&b->ir, place->buffer, indices);
+}
+
 // ---- Regions ----
 
 // Binds each load to a variable, and equal loads to the same one, so that `x[0] * 64 : (x[0] + 1) * 64` is seen to
@@ -146,6 +156,8 @@ static Value *subscript_window(Builder *b, Window window, Value *index) {
 }
 
 Window want_window(Builder *b, const Value *value, const char *what) {
+    if (value->kind == TILECC_BUFFER && notes_of(b, value->buffer)->is_empty)
+        builder_refuse(b, "'%s' was allocated with no elements, so it cannot be used", value->buffer->name);
     if (value->kind == TILECC_BUFFER) return (Window){.region = region_whole(&b->ir, value->buffer)};
     if (value->kind == TILECC_REGION) return *value->window;
     Expr *place = value_place(value);
@@ -286,6 +298,7 @@ Value *value_index(Builder *b, Value *value, Value *index) {
 
 // A slice is assigned by each thread on its own, as a short vector is.
 static void store_slice(Builder *b, Value *target, Value *value) {
+    if (value->half && value_is_scalar(value)) value = pair_as_vector(b, value);
     if (!value_is_scalar(value)) {
         copy_in_each_thread(b, copy_add(b, value, target));
         return;

@@ -47,6 +47,12 @@ Value *build_call(Builder *b, const Args *args) {
     return NULL;
 }
 
+Value *build_storage_sync(Builder *b, const Args *args) {
+    static const char *const NAMES[] = {"sync_threads", "sync_warp", "sync_grid"};
+    const char *name = NAMES[arg_choice(b, args, "storage_scope", "shared|shared.dyn warp global", 0)];
+    return value_call(b, name_lookup(b, name), NULL, NULL, 0);
+}
+
 Value *build_sync_threads(Builder *b, const Args *args) {
     if (scope_in_parallel(b)) builder_refuse(b, "the iterations of a T.Parallel loop cannot wait for each other");
     if (!arg(args, "barrier_id") && arg(args, "arrive_count")) builder_refuse(b, "arrive_count needs a barrier_id");

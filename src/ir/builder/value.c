@@ -200,6 +200,7 @@ const char *tilecc_as_string(const tilecc_value *value) {
     switch (tilecc_kind_of(value)) {
     case TILECC_STRING: return value->text;
     case TILECC_DTYPE:
+        if (value->lanes) return value->name;
         if (value->half)
             return value->half == TYPE_F16 ? "float16x2" : value->half == TYPE_BF16 ? "bfloat16x2" : "float32x2";
         return value->is_pointer ? "handle" : dtype_name(value->dtype);
@@ -249,6 +250,10 @@ const char *want_string(Builder *b, const Value *value, const char *what) {
 DType want_dtype(Builder *b, const Value *value, const char *what) {
     if (value->kind == TILECC_DTYPE && value->half)
         builder_refuse(b, "%s cannot be a pair; only on-chip buffers and variables hold pairs", what);
+    const Value *vector = value->kind == TILECC_STRING ? vector_dtype(b, value->text) : value;
+    if (vector && vector->lanes)
+        builder_refuse(b, "%s cannot be %s; only T.reinterpret takes that type, and a buffer of %s serves as a vector",
+                       what, vector->name, dtype_name(vector->dtype));
     if (value->kind == TILECC_DTYPE) return value->dtype;
     if (value->kind != TILECC_STRING)
         builder_refuse(b, "%s must be a dtype, but is %s", what, describe_value(b, value));
