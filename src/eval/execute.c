@@ -41,6 +41,16 @@ typedef struct {
     uint64_t bits;
 } PendingStore;
 
+// A fragment has one copy here, so threads cannot use theirs as variables of their own.
+static void require_one_value(Machine *machine, const Buffer *fragment, const PendingStore *stores, int count) {
+    for (int i = 1; i < count; i++)
+        if (stores[i].place == stores[i - 1].place && stores[i].bits != stores[i - 1].bits)
+            machine_refuse(machine,
+                           "threads keep different values in one element of the fragment '%s'; "
+                           "T.alloc_local would say the same",
+                           fragment->name);
+}
+
 // All the workers read before any writes, except that each adds its own update to a reducer.
 static void execute_store(Machine *machine, const Stmt *stmt, Workers workers) {
     const Expr *target = stmt->store.target;
@@ -57,6 +67,7 @@ static void execute_store(Machine *machine, const Stmt *stmt, Workers workers) {
         else
             memory_write(machine, memory, place, bits);
     }
+    if (pending && target->buffer->space == SPACE_FRAGMENT) require_one_value(machine, target->buffer, pending, count);
     for (int i = 0; pending && i < count; i++)
         memory_write(machine, &pending[i].memory, pending[i].place, pending[i].bits);
 }

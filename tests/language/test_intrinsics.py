@@ -324,3 +324,47 @@ def test_a_buffer_may_be_empty_if_it_is_never_used():
     same(out, LANES)
     with pytest.raises(tilecc.CompileError, match="'s' was allocated with no elements"):
         build("s = T.alloc_shared((4, 0), T.int32)\ns[0, 0] = 1")
+
+
+def test_a_shuffle_with_its_mask_first():
+    same(per_lane("T.shfl_sync(0xFFFFFFFF, x, 4)"), VALUES[[4] * 32])
+    same(per_lane("T.shfl_sync(0xFFFFFFFF, x, 1, 8) + T.shfl_xor(0, offset=1)"), VALUES[LANES // 8 * 8 + 1])
+
+
+@pytest.mark.parametrize("size", ["16", "bytes=16", "8"])
+def test_an_asynchronous_copy_counts_elements_or_bytes(size):
+    values, out = counting(32, 8, dtype="float16"), zeros(32, 8, dtype="float16")
+    body = f"""
+        s = T.alloc_shared((32, 8), T.float16)
+        T.ptx_cp_async(T.access_ptr(s[tx, 0], "w"), T.access_ptr(A[tx, 0], "r"), {size})
+        T.ptx_commit_group()
+        T.ptx_wait_group(0)
+        Out[tx, :] = s[tx, :]
+    """
+    run(TARGET, body, A=values, Out=out)
+    same(out, values)
+
+
+def test_barriers_by_number():
+    out = zeros(2, 128)
+    body = """
+        s = T.alloc_shared((2, 128), T.int32)
+        T.create_list_of_mbarrier(128, 128)
+        for k in T.serial(2):
+            with T.ws(1):
+                s[k, tx - 128] = T.__ldg(A, 255 - tx) + k
+                T.mbarrier_arrive(T.get_mbarrier(k))
+            with T.ws(0):
+                T.barrier_wait(k, 0)
+                Out[k, tx] = s[k, tx]
+    """
+    run(TARGET, body, "1, threads=256", A=counting(128), Out=out)
+    same(out, counting(128)[::-1] + np.arange(2)[:, None])
+
+
+def test_a_fragment_serves_as_each_threads_variable():
+    out, body = zeros(32), "f = T.alloc_fragment((1,), T.int32)\nf[0] = tx\nOut[tx] = f[0]"
+    run(TARGET, body, Out=out)
+    same(out, LANES)
+    with pytest.raises(tilecc.CompileError, match="different values in one element of the fragment 'f'"):
+        run("evaluator", body, Out=out)

@@ -65,9 +65,7 @@ Value *build_variable(Builder *b, const Args *args) {
     return value;
 }
 
-// The variant says whether other blocks arrive on them.
-Value *build_barriers(Builder *b, const Args *args) {
-    const Value *counts = value_as_tuple(b, arg(args, "arrive_count"));
+static Buffer *barriers_new(Builder *b, const Value *counts) {
     if (counts->count < 1 || counts->count > MAX_BARRIERS)
         builder_refuse(b, "it makes 1 to %d barriers, not %d", MAX_BARRIERS, counts->count);
     int *arrivals = NEW_ARRAY(&b->context, int, counts->count);
@@ -75,8 +73,28 @@ Value *build_barriers(Builder *b, const Args *args) {
         arrivals[i] = (int)want_int(b, counts->items[i], "arrive_count", 1, MAX_ARRIVALS);
     Buffer *buffer = buffer_new(&b->ir, "barrier", b->at, SPACE_SHARED, TYPE_U64, 1, (int64_t[]){counts->count});
     buffer->arrivals = arrivals;
+    return buffer;
+}
+
+// The variant says whether other blocks arrive on them.
+Value *build_barriers(Builder *b, const Args *args) {
+    Buffer *buffer = barriers_new(b, value_as_tuple(b, arg(args, "arrive_count")));
     buffer->cluster_visible = args->row->variant;
     return value_buffer(b, buffer);
+}
+
+// Older programs make one list of barriers for the kernel, and name each by its number.
+Value *build_numbered_barriers(Builder *b, const Args *args) {
+    const Value *counts = arg(args, "counts");
+    KernelNotes *notes = scope_kernel(b);
+    if (notes->barriers) builder_refuse(b, "a kernel has only one such list");
+    notes->barriers =
+        value_buffer(b, barriers_new(b, counts->count == 1 ? value_as_tuple(b, counts->items[0]) : counts));
+    return NULL;
+}
+
+Value *build_numbered_barrier(Builder *b, const Args *args) {
+    return value_element(b, want_barrier(b, arg(args, "number"), "the barrier"));
 }
 
 // ---- Views ----

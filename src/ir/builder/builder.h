@@ -184,6 +184,7 @@ typedef struct {
     Vec(Buffer *) views;
     Vec(Reordering) reorderings; // global tensors that have a layout
     Map safe_values;             // tensor -> Expr
+    Value *barriers;             // from T.create_list_of_mbarrier
     struct Generator *generator; // from T.rng_init
 } KernelNotes;
 

@@ -346,6 +346,16 @@ static void copy_at_once(Builder *b, Expr *target, Expr *source, int64_t count, 
     block_store(ir, &loop->body, b->at, place_offset(b, target, loop->var->expr), value);
 }
 
+// Until 0.1.9 the size was in bytes, which is what one must be that is too many elements.
+static int64_t read_async_count(Builder *b, const Args *args, int bits) {
+    if (!arg(args, "num_elems") == !arg(args, "bytes")) builder_refuse(b, "it needs either num_elems or bytes");
+    int64_t size = arg_int(b, args, arg(args, "bytes") ? "bytes" : "num_elems", 1, 1, max64(128 / bits, 16));
+    if (!arg(args, "bytes") && size * bits <= 128) return size;
+    if (size > 16 || size * 8 % bits || !is_power_of_two(size))
+        builder_refuse(b, "it copies up to 16 bytes, in whole elements, but the size is %d", (int)size);
+    return size * 8 / bits;
+}
+
 Value *build_async_vector(Builder *b, const Args *args) {
     Expr *target = want_place(b, arg(args, "dst"), "the target"),
          *source = want_place(b, arg(args, "src"), "the source");
@@ -353,7 +363,7 @@ Value *build_async_vector(Builder *b, const Args *args) {
         builder_refuse(b, "it copies from global to shared memory");
     if (target->buffer->type != source->buffer->type) builder_refuse(b, "it cannot convert between dtypes");
     int bits = dtype_bits(source->buffer->type);
-    int64_t count = arg_int(b, args, "num_elems", 1, 1, 128 / bits);
+    int64_t count = read_async_count(b, args, bits);
     Expr *wanted =
         arg(args, "predicate") ? want_condition(b, arg(args, "predicate"), "predicate") : expr_bool(&b->ir, true);
     if (count * bits >= 32 && is_power_of_two(count))

@@ -20,8 +20,8 @@ Handler build_kernel, build_launch_query, build_thread_binding, build_worker_ind
 Handler build_loop, build_grid, build_persistent, build_parallel, build_scheduler;
 
 // allocate.c
-Handler build_tile, build_any_buffer, build_variable, build_barriers, build_view, build_fill, build_safe_values,
-    build_address;
+Handler build_tile, build_any_buffer, build_variable, build_barriers, build_numbered_barriers, build_numbered_barrier,
+    build_view, build_fill, build_safe_values, build_address;
 
 // copy.c
 Handler build_copy, build_im2col, build_four_rows, build_four_rows_bytes, build_transpose, build_async_vector;
@@ -37,7 +37,7 @@ Handler build_reduce, build_scan, build_reducer, build_reducer_init, build_reduc
 enum { LIMIT_LEAST, LIMIT_GREATEST, LIMIT_INFINITY };
 Handler build_operator, build_unary, build_math, build_round, build_extreme, build_clamp, build_ceiling,
     build_truncated, build_quotient, build_select, build_cast, build_convert, build_reinterpret, build_limit,
-    build_dtype, build_coordinates, build_dot4, build_identity, build_nothing, build_opaque;
+    build_dtype, build_coordinates, build_dot4, build_identity, build_read_only, build_nothing, build_opaque;
 
 // derived.c
 enum { DERIVED_ASINH, DERIVED_ACOSH, DERIVED_ATANH, DERIVED_HYPOT };

@@ -13,6 +13,10 @@ Value *build_identity(Builder *b, const Args *args) {
     return operand(args, 0);
 }
 
+Value *build_read_only(Builder *b, const Args *args) {
+    return arg(args, "index") ? value_index(b, operand(args, 0), arg(args, "index")) : operand(args, 0);
+}
+
 Value *build_nothing(Builder *b, const Args *args) {
     (void)args;
     return b->none;

@@ -190,6 +190,9 @@ Expr *want_place(Builder *b, const Value *value, const char *what) {
 }
 
 Expr *want_barrier(Builder *b, const Value *value, const char *what) {
+    Value *numbered = b->scope->kernel ? b->scope->kernel->barriers : NULL;
+    if (numbered && value_is_scalar(value) && !(value_place(value) && value->place->buffer->arrivals))
+        value = value_index(b, numbered, value_size(b, want_index(b, value, what)));
     bool in_memory = value_place(value) || value->kind == TILECC_BUFFER || value->kind == TILECC_REGION;
     Expr *place = in_memory ? want_place(b, value, what) : NULL;
     if (!place || !place->buffer->arrivals)

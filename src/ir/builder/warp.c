@@ -10,7 +10,17 @@ static Expr *shuffled(Builder *b, Callee callee, Expr *mask, Expr *value, Expr *
     return scope_result(b, scope_call(b, callee, 4, operands), "shuffled", value->type);
 }
 
-Value *build_shuffle(Builder *b, const Args *args) {
+// Until 0.1.9, T.shfl_sync took its mask first. Nobody shuffles a plain number, so one in that place is the mask.
+static Args with_mask_last(const Args *args) {
+    Args moved = *args;
+    if (args->row->detail && args->slots[0].value->kind == TILECC_INT && arg(args, "width"))
+        for (int i = 0; i < args->count; i++) moved.slots[i].value = args->slots[(i + 1) % args->count].value;
+    return moved;
+}
+
+// The detail says whether the name has that older order.
+Value *build_shuffle(Builder *b, const Args *given) {
+    const Args moved = with_mask_last(given), *args = &moved;
     int64_t width = arg_int(b, args, "width", WARP_THREADS, 1, WARP_THREADS);
     if (!is_power_of_two(width)) builder_refuse(b, "width must be a power of two, but is %d", (int)width);
     Expr *value = want_bits(b, arg(args, "value"), "the value"), *lane = want_index(b, arg(args, "delta"), "the lane");
