@@ -32,6 +32,13 @@ Region region_whole(Ir *ir, Buffer *buffer) {
     return region;
 }
 
+int region_squeeze(const Region *region, int dims[MAX_RANK]) {
+    int count = 0;
+    for (int d = 0; d < region->buffer->rank; d++)
+        if (!expr_is(region->extent[d], 1)) dims[count++] = d;
+    return count;
+}
+
 bool region_is_whole(const Region *region) {
     for (int dim = 0; dim < region->buffer->rank; dim++) {
         const Expr *extent = region->extent[dim], *size = region->buffer->shape[dim];

@@ -74,5 +74,6 @@ const char *space_name(Space space);
 
 Region region_whole(Ir *ir, Buffer *buffer);
 bool region_is_whole(const Region *region);
+int region_squeeze(const Region *region, int dims[MAX_RANK]); // lists the dimensions whose extent is not 1
 
 #endif

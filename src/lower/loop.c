@@ -63,6 +63,20 @@ static Values merged(Values values) {
     return (Values){lane == values.count ? 1 : values.count, values.at};
 }
 
+Expr *is_first_along(Lowering *lowering, unsigned axes) {
+    Ir *ir = lowering->ir;
+    const Kernel *kernel = lowering->kernel;
+    Expr *is_first = expr_bool(ir, true);
+    for (int i = 0; i < kernel->mesh.count; i++) {
+        if (!(axes >> i & 1)) continue;
+        const MeshAxis *axis = &kernel->mesh.items[i];
+        Worker worker = worker_of(ir, kernel, NULL, lower_scalar(lowering, kernel->block[0]->expr));
+        is_first =
+            ix_and(ir, is_first, ix_is(ir, ix_digit(ir, worker.along[axis->axis], axis->stride, axis->extent), 0));
+    }
+    return is_first;
+}
+
 static void find_replicas(const Unfolder *unfolder) {
     Ir *ir = unfolder->lowering->ir;
     Unfolding *loop = unfolder->loop;
@@ -72,12 +86,7 @@ static void find_replicas(const Unfolder *unfolder) {
         loop->once =
             ix_and(ir, loop->once, ix_is(ir, ix_digit(ir, loop->thread->expr, digit->stride, digit->extent), 0));
     }
-    for (int i = 0; i < unfolder->lowering->kernel->mesh.count; i++) {
-        const MeshAxis *axis = &unfolder->lowering->kernel->mesh.items[i];
-        if (!(unfolder->plan->same_along >> i & 1)) continue;
-        Expr *place = ix_digit(ir, unfolder->worker.along[axis->axis], axis->stride, axis->extent);
-        loop->once_in_cluster = ix_and(ir, loop->once_in_cluster, ix_is(ir, place, 0));
-    }
+    loop->once_in_cluster = is_first_along(unfolder->lowering, unfolder->plan->same_along);
 }
 
 static void unfold_digits(Unfolder *unfolder, Frame *frame) {

@@ -99,7 +99,9 @@ void store_registers(Lowering *lowering, const Stmt *store, Values values) {
     Expr *target = store->store.target, *guard = expr_bool(ir, true);
     const Reach *reach = reach_registers(lowering, target, same_in_all(lowering, guard));
     if (store->store.accumulates && lowering->loop)
-        guard = lowering->loop->once;
+        guard = ix_and(ir, lowering->loop->once,
+                       is_first_along(lowering, lowering->loop->stmt->parallel.plan->alike_along &
+                                                    target->buffer->plan->shared_along));
     else if (!lowering->loop && target->buffer->space == SPACE_FRAGMENT &&
              !layout_is_everywhere(buffer_governor(target->buffer)->layout))
         guard = holds(lowering, reach);

@@ -236,7 +236,10 @@ static void span_blocks(Planner *planner, Uses uses) {
         const Layout *runs = use->loop->parallel.layout;
         for (int i = 0; i < runs->count; i++) {
             const Digit *digit = &runs->digits[i];
-            if (digit->axis <= AXIS_THREAD || digit->dim == REPLICA || has_digit_at(reducer->layout, digit)) continue;
+            if (digit->axis <= AXIS_THREAD || digit->dim == REPLICA) continue;
+            vec_each (axis, planner->kernel->mesh)
+                if (is_along(axis, digit)) reducer->plan->shared_along |= 1U << (axis - planner->kernel->mesh.items);
+            if (has_digit_at(reducer->layout, digit)) continue;
             Layout *wider = duplicate(planner->context, reducer->layout, sizeof *wider);
             layout_add(planner->context, wider, REPLICA, digit->extent, digit->stride, digit->axis);
             set_layout(planner, reducer, layout_finish(wider), reducer->plan->reason);

@@ -12,6 +12,9 @@ typedef struct BufferPlan {
     Buffer *governor;   // the member whose layout holds for them all
     const char *reason; // where that layout came from
 
+    // Reducers.
+    unsigned shared_along; // by their places in the mesh, the axes whose blocks share out the updates
+
     // Global memory.
     int alignment;      // of its address, in bytes
     bool read, written; // it, or a tensor that may overlap it
@@ -38,6 +41,7 @@ typedef struct LoopPlan {
     int lanes[MAX_DIGITS];
     bool first_replica_only; // it writes no fragment, so the other replicas have nothing to do
     unsigned same_along;     // by their places in the mesh, the axes along which every block does the same
+    unsigned alike_along;    // those, and the others on which nothing in it depends
     Expr *rounds[MAX_RANK];  // where the layout covers only a part of a dimension: how often it repeats; else NULL
 } LoopPlan;
 

@@ -131,16 +131,22 @@ static const Layout *spread_replicas(Planner *planner, const LoopNode *node, con
     return layout_finish(wider);
 }
 
-static const Layout *seed_layout(Inference *inference, const LoopNode *node) {
+static const Layout *seed_from_fragments(Inference *inference, const LoopNode *node, bool only_across_grid) {
     vec_each (use, node->fragments) {
         int64_t unlinked;
         const Layout *layout = pulled_back(inference, node, use, &unlinked);
-        if (!layout || layout_is_everywhere(layout)) continue;
+        if (!layout || layout_is_everywhere(layout) || (only_across_grid && !layout_splits(layout, AXIS_CTA))) continue;
         bool spans_blocks = layout_splits(layout, AXIS_CTA) || layout_splits(layout, AXIS_CLUSTER);
         bool has_room = layout_replicas_along(layout, AXIS_THREAD) >= 4;
         const Layout *wider = has_room ? spread_replicas(inference->planner, node, use, layout) : NULL;
         if (wider || spans_blocks) return wider ? wider : layout;
     }
+    return NULL;
+}
+
+static const Layout *seed_layout(Inference *inference, const LoopNode *node) {
+    const Layout *layout = seed_from_fragments(inference, node, false);
+    if (layout) return layout;
     return spread_loop(inference->planner, node->stmt, node->shape, node->fragments.count && !node->must_run_once);
 }
 
@@ -239,6 +245,20 @@ static LoopNodes seeds_in_order(const Inference *inference) {
     return seeds;
 }
 
+// Nothing can mend an access to an independent block's part, so the loops that must be split with one go first.
+static void seed_across_grid(Inference *inference, LoopNodes seeds) {
+    for (bool has_grown = inference->planner->kernel->mesh.count; has_grown;) {
+        has_grown = false;
+        vec_each (node, seeds) {
+            const Layout *layout = (*node)->settled ? NULL : seed_from_fragments(inference, *node, true);
+            if (!layout) continue;
+            settle(inference, *node, layout);
+            propagate(inference);
+            has_grown = true;
+        }
+    }
+}
+
 static void replicate(Inference *inference, Buffer *fragment, const char *reason) {
     Planner *planner = inference->planner;
     const Buffer *governor = buffer_governor(fragment);
@@ -304,6 +324,7 @@ void plan_fragments(Planner *planner) {
     }
     propagate(&inference);
     LoopNodes seeds = seeds_in_order(&inference);
+    seed_across_grid(&inference, seeds);
     vec_each (node, seeds) {
         if ((*node)->settled) continue;
         settle(&inference, *node, seed_layout(&inference, *node));

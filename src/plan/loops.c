@@ -5,6 +5,8 @@
 #include "ir/sample.h"
 #include "plan/planner.h"
 
+enum { MOST_HELD = 1 << 16 }; // elements that a copy reads before it writes any
+
 Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs) {
     return ix_plus(
         ir, ix_div(ir, ix_plus(ir, inputs, 2 * how->pad - how->dilation * (how->kernel - 1) - 1), how->stride), 1);
@@ -149,7 +151,7 @@ static double most_elements(const Region *region) {
 static bool reads_what_it_writes(Planner *planner, const Copy *copy) {
     return !copy->peer && copy->source.buffer->space != SPACE_LOCAL &&
            may_share_memory(planner, copy->source.buffer, copy->target.buffer) &&
-           !regions_are_apart(planner->ir, &copy->source, &copy->target) && most_elements(&copy->source) <= 1 << 16;
+           !regions_are_apart(planner->ir, &copy->source, &copy->target);
 }
 
 // Everything is read before anything is written.
@@ -163,6 +165,14 @@ static void copy_through_registers(Planner *planner, Stmt *stmt, Block *out) {
             held.buffer->shape[next++] = expr_int(planner->ir, region_bound(source, dim));
     add_copy(planner, out, stmt->at, *source, held);
     stmt->copy.source = held;
+}
+
+// Returns the block in which the copy is to write what was read.
+static Block *read_first(Planner *planner, Stmt *stmt, Block *out) {
+    bool is_long = stmt->copy.source.buffer->space == SPACE_GLOBAL && most_elements(&stmt->copy.source) > MOST_HELD;
+    Block *body = is_long ? cut_into_pieces(planner, stmt, out) : out;
+    if (body) copy_through_registers(planner, stmt, body);
+    return body ? body : out;
 }
 
 // A thread's load and store of one shared buffer may need a barrier between them.
@@ -253,8 +263,7 @@ static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
         return;
     }
     if (stmt->kind == STMT_COPY) {
-        if (!stmt->crew.divergent && reads_what_it_writes(planner, &stmt->copy))
-            copy_through_registers(planner, stmt, out);
+        if (!stmt->crew.divergent && reads_what_it_writes(planner, &stmt->copy)) out = read_first(planner, stmt, out);
         give_copy_its_loop(planner, stmt);
     }
     Stmt *loop = stmt->kind == STMT_COPY ? stmt->body.items[0] : stmt;

@@ -118,6 +118,11 @@ Worker worker_of(Ir *ir, const Kernel *kernel, Expr *thread, Expr *block_x) {
     return worker;
 }
 
+bool is_along(const MeshAxis *axis, const Digit *digit) {
+    return digit->axis == axis->axis && digit->stride < axis->stride * axis->extent &&
+           axis->stride < digit->stride * digit->extent;
+}
+
 void iteration_of(Ir *ir, const Layout *layout, const Worker *worker, Expr *const *registers, Expr **indices) {
     for (int dim = 0; dim < layout->rank; dim++) indices[dim] = expr_int(ir, 0);
     for (int i = 0; i < layout->count; i++) {

@@ -33,6 +33,9 @@ typedef struct {
 
 Worker worker_of(Ir *ir, const Kernel *kernel, Expr *thread, Expr *block_x);
 
+// Whether the digit counts along the axis, or a part of it.
+bool is_along(const MeshAxis *axis, const Digit *digit);
+
 // The indices that a worker runs, given the value of each register digit. The layout is not a table.
 void iteration_of(Ir *ir, const Layout *layout, const Worker *worker, Expr *const *registers, Expr **indices);
 

@@ -175,6 +175,8 @@ void plan_meetings(Planner *planner);        // meetings.c
 void expand_scan(Planner *planner, Stmt *stmt, Block *out);
 void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);
 void give_copy_its_loop(Planner *planner, Stmt *stmt);
+// Narrows a copy to one piece, and returns the block that is run for each; NULL if no order of pieces is right.
+Block *cut_into_pieces(Planner *planner, Stmt *stmt, Block *out);
 Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs);
 
 // The loop's extents, or bounds on those that are known only at run time.

@@ -154,6 +154,21 @@ static void add_tier(Planner *planner, const Stmt *stmt, const Layout *layout, D
     plan->has_peers |= digit.axis == AXIS_CLUSTER;
 }
 
+// Blocks that did not share out a reducer's updates each have the whole total, so its replicas there are left alone.
+static void add_block_tiers(Planner *planner, const Stmt *stmt, const Layout *layout, Digit digit) {
+    const Kernel *kernel = planner->kernel;
+    int64_t end = digit.stride * digit.extent;
+    for (int i = kernel->mesh.count - 1; i >= 0; i--) {
+        const MeshAxis *axis = &kernel->mesh.items[i];
+        if (!is_along(axis, &digit) || stmt->reduce.source.buffer->plan->shared_along >> i & 1) continue;
+        digit.extent = axis->stride / digit.stride;
+        if (digit.extent > 1) add_tier(planner, stmt, layout, digit);
+        digit.stride = axis->stride * axis->extent;
+        digit.extent = end / digit.stride;
+    }
+    if (digit.extent > 1) add_tier(planner, stmt, layout, digit);
+}
+
 static void describe_merge(Planner *planner, const Stmt *stmt) {
     const ReducePlan *plan = stmt->reduce.plan;
     Text text = {.context = planner->context};
@@ -171,9 +186,11 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
     Buffer *partial = stmt->reduce.source.buffer;
     const Layout *held = partial->layout, *layout = plan->loop ? plan->loop->parallel.layout : held;
     plan->parties = 1;
-    for (int i = layout->count - 1; i >= 0; i--)
-        if (layout->digits[i].axis != AXIS_REG && layout->digits[i].dim == (plan->loop ? plan->dim : REPLICA))
-            add_tier(planner, stmt, layout, layout->digits[i]);
+    for (int i = layout->count - 1; i >= 0; i--) {
+        Digit digit = layout->digits[i];
+        if (digit.axis == AXIS_REG || digit.dim != (plan->loop ? plan->dim : REPLICA)) continue;
+        (plan->loop || digit.axis == AXIS_THREAD ? add_tier : add_block_tiers)(planner, stmt, layout, digit);
+    }
     describe_merge(planner, stmt);
     if (plan->parties == 1) return;
 

@@ -1,4 +1,5 @@
-// Finds the loops that do the same in all the blocks along a mesh axis, so that only the first changes global memory.
+// Finds the loops that do the same in all the blocks along a mesh axis, so that only the first changes global memory,
+// or adds to a reducer that those blocks merge.
 //
 // A loop is such a one if it works on data that is replicated along the axis, by a shard or by a reduction across it,
 // and nothing that it reads or is guarded by depends on the block's place there.
@@ -13,6 +14,7 @@ typedef struct {
     Expr *block; // the block's number in terms of that
     Map marks;   // variables' expressions and on-chip buffers -> unsigned
     unsigned found;
+    const Buffer *updated; // the reducer that the statement at hand adds to
 } Tracer;
 
 static unsigned *marks_of(Tracer *tracer, const void *thing) {
@@ -20,11 +22,6 @@ static unsigned *marks_of(Tracer *tracer, const void *thing) {
     if (!marks)
         map_put(tracer->planner->context, &tracer->marks, thing, marks = NEW(tracer->planner->context, unsigned));
     return marks;
-}
-
-static bool is_along(const MeshAxis *axis, const Digit *digit) {
-    return digit->axis == axis->axis && digit->stride < axis->stride * axis->extent &&
-           axis->stride < digit->stride * digit->extent;
 }
 
 static unsigned marks_of_layout(const Tracer *tracer, const Layout *layout) {
@@ -37,8 +34,11 @@ static unsigned marks_of_layout(const Tracer *tracer, const Layout *layout) {
 static void trace_leaf(Expr *expr, void *data) {
     Tracer *tracer = data;
     if (expr->op == EXPR_VAR) tracer->found |= *marks_of(tracer, expr);
-    if (expr->op == EXPR_LOAD && !(buffer_root(expr->buffer)->plan && buffer_root(expr->buffer)->plan->is_spread))
-        tracer->found |= *marks_of(tracer, buffer_root(expr->buffer));
+    if (expr->op != EXPR_LOAD || expr->buffer == tracer->updated) return;
+    const Buffer *root = buffer_root(expr->buffer);
+    bool is_gathered = root->plan && root->plan->is_spread && tracer->axis->axis == AXIS_CLUSTER &&
+                       marks_of_layout(tracer, root->layout) & VARIES;
+    tracer->found |= is_gathered ? REPLICATED : *marks_of(tracer, root);
 }
 
 static void trace_slot(Expr **slot, void *data) {
@@ -52,6 +52,7 @@ static void trace_slot(Expr **slot, void *data) {
 
 static void trace_stmt(Stmt *stmt, void *data) {
     Tracer *tracer = data;
+    tracer->updated = stmt->kind == STMT_STORE && stmt->store.accumulates ? stmt->store.target->buffer : NULL;
     stmt_each_expr(stmt, trace_slot, tracer);
     if (stmt->kind == STMT_PARALLEL) tracer->found |= marks_of_layout(tracer, stmt->parallel.layout);
     Uses uses = own_uses(tracer->planner, stmt);
@@ -63,8 +64,9 @@ static void mark_loop(Stmt *stmt, void *data) {
     const Tracer *tracer = data;
     if (stmt->kind != STMT_PARALLEL) return;
     unsigned axis = 1U << (tracer->axis - tracer->planner->kernel->mesh.items);
-    stmt->parallel.plan->same_along &= ~axis;
-    if (tracer->found == REPLICATED) stmt->parallel.plan->same_along |= axis;
+    LoopPlan *plan = stmt->parallel.plan;
+    plan->same_along = tracer->found == REPLICATED ? plan->same_along | axis : plan->same_along & ~axis;
+    plan->alike_along = tracer->found & VARIES ? plan->alike_along & ~axis : plan->alike_along | axis;
 }
 
 static void trace_merge(Tracer *tracer, const Stmt *stmt) {

@@ -130,6 +130,13 @@ static Region part_of(Ir *ir, Region region, int dim, int64_t first, int64_t cou
     return region;
 }
 
+static bool is_split_over_blocks(const Region *region, int dim) {
+    const Layout *layout = region->buffer->layout;
+    for (int i = 0; layout && region->buffer->space == SPACE_FRAGMENT && i < layout->count; i++)
+        if (layout->digits[i].dim == dim && layout->digits[i].axis > AXIS_THREAD) return true;
+    return false;
+}
+
 // Scans the target in place, in two halves. Halves of a line share an element, which carries the total over.
 static bool halve_scan(Planner *planner, const Stmt *stmt, Block *out) {
     Ir *ir = planner->ir;
@@ -139,7 +146,10 @@ static bool halve_scan(Planner *planner, const Stmt *stmt, Block *out) {
     for (int dim = 0; dim < target->buffer->rank; dim++) {
         bytes *= (double)region_bound(target, dim);
         bool is_longer = cut < 0 || target->extent[dim]->max > target->extent[cut]->max;
-        if (expr_is_const(target->extent[dim]) && target->extent[dim]->max > 3 && is_longer) cut = dim;
+        if (!expr_is_const(target->extent[dim]) || target->extent[dim]->max <= 3 || !is_longer) continue;
+        const Region *source = &stmt->reduce.source;
+        if (!is_split_over_blocks(target, dim) && !is_split_over_blocks(source, same_dimension(target, dim, source)))
+            cut = dim;
     }
     if (!planner->restraint.window_bytes || bytes <= (double)planner->restraint.window_bytes || cut < 0) return false;
     if (!same_region(&stmt->reduce.source, target)) add_copy(planner, out, stmt->at, stmt->reduce.source, *target);

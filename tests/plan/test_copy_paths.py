@@ -319,3 +319,51 @@ def test_the_infinity_of_an_eight_bit_float_is_not_saturated():
     out = np.zeros((2, 64), dtype_of("float8_e5m2"))
     run(main, out)
     same(out, [[np.inf] * 64, [57344] * 64])
+
+
+@pytest.mark.parametrize("shift", [-3, 2])
+@pytest.mark.parametrize("arguments", ["one", "two"])
+def test_a_long_copy_that_overlaps_itself_reads_before_it_writes(arguments, shift):
+    rows = T.dynamic("rows")
+    Wide = T.Tensor((rows, 5000), T.int32)
+
+    @T.prim_func
+    def main(A: Wide, B: Wide, by: T.int32):
+        with T.Kernel(1, threads=96):
+            if arguments == "one":
+                T.copy(A[:, 3:4997], A[:, 3 + by : 4997 + by])
+            else:
+                T.copy(A, B)
+
+    memory = distinct(15010, dtype="int32")
+    want = memory.copy()
+    run(main, memory[4:15004].reshape(3, 5000), memory[4 + shift : 15004 + shift].reshape(3, 5000), shift)
+    moved = np.arange(15000).reshape(3, 5000)[:, slice(3, 4997) if arguments == "one" else slice(None)] + 4
+    want[moved + shift] = want[moved]
+    same(memory, want)
+
+
+def test_a_long_copy_that_crosses_itself_is_refused():
+    @T.prim_func
+    def main(A: T.Tensor((70000, 70000), T.int8)):
+        with T.Kernel(1):
+            T.copy(A[5, :], A[:, 7])
+
+    with pytest.raises(tilecc.CompileError, match="run along different dimensions of `A`"):
+        tilecc.compile(main, target="sm_90a")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_an_atomic_on_part_of_a_word_may_be_at_the_edge_of_its_buffer(dtype):
+    @T.prim_func
+    def main(A: T.Tensor((9, 6), dtype), Peaks: T.Tensor((6,), dtype)):
+        with T.Kernel(1, threads=64):
+            s = T.alloc_shared((7,), dtype)
+            T.fill(s[1:7], -9)
+            for i, j in T.Parallel(9, 6):
+                T.atomic_max(s[j + 1], A[i, j])
+            T.atomic_max(Peaks, s[1:7])
+
+    a, peaks = small(9, 6, dtype=dtype), blank(8, dtype=dtype)
+    run(main, a, peaks[1:7])
+    same(peaks, [-77, *a.max(0), -77])

@@ -181,3 +181,48 @@ def test_replicas_that_differ_all_take_effect(how):
     x = a[:3, :64]
     want = {"data": x + a[3:6, :64], "slice": x, "variable": np.vstack([x, x])}[how]
     same(out[: len(want), :64], want)
+
+
+@pytest.mark.parametrize("copies", ["cta", "cluster"])
+def test_a_reducer_counts_each_update_once_however_many_blocks_repeat_it(copies):
+    levels = {"cta": {}, "cluster": {"part": 2}, "thread": {"t": 64}}
+    levels[copies]["copy"] = 2
+    mesh = T.Mesh(**levels)
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((2, 256), T.float32)
+            sums = T.alloc_reducer((2,), T.float32, op="sum")
+            total = T.alloc_fragment((2,), T.float32)
+            T.annotate_layout({x: T.shard(2, (mesh.part, 2, mesh.t))})
+            T.reducer_init(sums)
+            for step in T.serial(2):
+                T.copy(A[step * 2, 0], x)
+                for i, j in T.Parallel(2, 256):
+                    T.reducer_update(sums[i], x[i, j])
+                T.reducer_update(sums[1], 1000)
+                T.finalize_reducer(sums, total)
+            T.copy(total, Out[0, 0:2])
+
+    a, out = outcome(main)
+    same(out[0, :2], a[:4, :256].sum(1).reshape(2, 2).sum(0) + np.array([0, 2000]))
+
+
+@pytest.mark.parametrize("level, dim", [("cta", 1), ("cluster", 0)])
+def test_a_shard_that_is_read_backward_is_added_to_memory_once(level, dim):
+    mesh = T.Mesh(**{level: {"rows": 2}}, thread={"t": 64})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((4, 64), T.float32)
+            y = T.alloc_fragment((4, 64), T.float32)
+            T.annotate_layout({x: T.shard((mesh.rows, 2), mesh.t)})
+            T.copy(A[0, 0], x)
+            for i, j in T.Parallel(4, 64):
+                y[i, j] = x[i, 63 - j] if dim else x[3 - i, j]
+            T.atomic_add(Out[0:4, 0:64], y)
+
+    a, out = outcome(main)
+    same(out[:4, :64], np.flip(a[:4, :64], dim))

@@ -345,3 +345,10 @@ def test_a_race_names_both_lines_the_element_and_the_threads():
     heading = '.file 1 "kernel.py"\n// tilecc.buffer 0 16 64 tile'
     for part in ("kernel.py:10", "kernel.py:20", "byte 8 of tile", r"thread 0 of block \(0, 0, 0\)", "thread 37 of"):
         fails("race", part, body, heading=heading)
+
+
+def test_an_atomic_races_only_on_the_bytes_that_it_may_change():
+    body = """@%first st.shared.u32 [%shared], 0; bar.sync 0; @%first st.shared.u8 [%shared+1], 5;
+        @!%warp0 red.shared.or.b32 [%shared], {}; bar.sync 0; ld.shared.u32 %r0, [%shared];"""
+    assert run(body.format("0x70000") + OUTPUT)[0] == 0x70500
+    fails("race", "", body.format("0x700"))

@@ -350,7 +350,6 @@ Window want_window(Builder *b, const Value *value, const char *what);
 Region want_tile(Builder *b, const Value *value, const char *what); // ... whose contents a tile operation may use
 Expr *want_place(Builder *b, const Value *value, const char *what); // the address of its first element
 Expr *want_barrier(Builder *b, const Value *value, const char *what);
-int region_squeeze(const Region *region, int dims[MAX_RANK]); // lists the dimensions whose extent is not 1
 
 // ---- Statements (scope.c) ----
 

@@ -200,13 +200,6 @@ Expr *want_barrier(Builder *b, const Value *value, const char *what) {
     return capture_place(b, place);
 }
 
-int region_squeeze(const Region *region, int dims[MAX_RANK]) {
-    int count = 0;
-    for (int d = 0; d < region->buffer->rank; d++)
-        if (!expr_is(region->extent[d], 1)) dims[count++] = d;
-    return count;
-}
-
 // ---- Tuples and dicts ----
 
 static int64_t slice_bound(Builder *b, const Value *part, int64_t absent, int64_t count, bool backwards) {

@@ -104,6 +104,34 @@ static uint64_t follow_undefined(Warp *warp, const Instruction *in, uint32_t lan
     return old;
 }
 
+typedef struct {
+    size_t first, count;
+} Bytes;
+
+// Code updates a part of a word by an atomic that leaves the rest as it is. Only the bytes that may change count as
+// used, so that the others may belong to another thread, buffer or argument.
+static Bytes bytes_at_stake(const Warp *warp, const Instruction *in, uint32_t lane, size_t bytes) {
+    const Value *values = in->operands + in->result_count + 1;
+    bool is_bitwise = in->operation == ATOMIC_AND || in->operation == ATOMIC_OR || in->operation == ATOMIC_CAS;
+    if (bytes != 4 || !is_bitwise) return (Bytes){0, bytes};
+    uint32_t change = (uint32_t)lane_of(warp, values[0], lane);
+    if (in->operation == ATOMIC_AND) change = ~change;
+    if (in->operation == ATOMIC_CAS) change ^= (uint32_t)lane_of(warp, values[1], lane);
+    if (!change) return (Bytes){0, 0};
+    size_t first = (size_t)__builtin_ctz(change) / 8;
+    return (Bytes){first, 4 - (size_t)__builtin_clz(change) / 8 - first};
+}
+
+static Place use_memory(Access *access, const Instruction *in, uint64_t address, size_t bytes, Bytes used) {
+    uint32_t lane = (uint32_t)access->lane;
+    unsigned flags = used.count < bytes ? LOCATE_WRITE | LOCATE_ANY_PART | LOCATE_ANY_BUFFER : LOCATE_WRITE;
+    Place place = sim_locate(access->warp, lane, in->space, address, bytes, bytes, flags), part = place;
+    if (used.count && used.count < bytes)
+        part = sim_locate(access->warp, lane, in->space, address + used.first, used.count, 1, LOCATE_WRITE);
+    sim_record(access, &part, used.count, NULL);
+    return place;
+}
+
 // The sources are the address, `count` values, and for cas the replacement.
 static Step atomic(Warp *warp, const Instruction *in, uint32_t lanes) {
     const Value *sources = in->operands + in->result_count;
@@ -114,10 +142,10 @@ static Step atomic(Warp *warp, const Instruction *in, uint32_t lanes) {
     uint64_t hash = 0;
     bool global = false;
     EACH_LANE (lane, lanes) {
-        Place place = sim_locate(warp, lane, in->space, address_in(warp, sources[0], lane), bytes, bytes, LOCATE_WRITE);
-        global |= place.space == SPACE_GLOBAL;
         move_to_lane(&access, lane);
-        sim_record(&access, &place, bytes, NULL);
+        Bytes used = bytes_at_stake(warp, in, lane, bytes);
+        Place place = use_memory(&access, in, address_in(warp, sources[0], lane), bytes, used);
+        global |= place.space == SPACE_GLOBAL;
         for (int i = 0; i < in->count; i++) {
             size_t offset = size * (size_t)i;
             uint64_t undefined = follow_undefined(warp, in, lane, &place, offset, sources[1 + i]);
@@ -126,6 +154,7 @@ static Step atomic(Warp *warp, const Instruction *in, uint32_t lanes) {
             hash = hash * 257 + old + place.address * 31;
             if (!in->result_count) continue;
             set_lane(warp, in->operands[i], lane, old);
+            if (in->operation == ATOMIC_CAS) undefined &= low_bits(8 * (int)used.count) << 8 * used.first;
             if (undefined) sim_undefine(warp, in->operands[i], lane, undefined, sim_origin_at(warp, &place, offset));
         }
     }

@@ -39,7 +39,7 @@ void *sim_allocate(Cluster *cluster, size_t bytes) {
 }
 
 static void *allocate_aligned(Context *context, size_t bytes) {
-    char *memory = allocate(context, bytes + 64);
+    char *memory = allocate(context, bytes + 64 + 3); // an atomic's word may overhang the end
     return memory + -(uintptr_t)memory % 64;
 }
 

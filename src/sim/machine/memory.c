@@ -16,14 +16,18 @@ static const char *verb(const Request *request) {
     return request->flags & LOCATE_WRITE ? "writes" : "reads";
 }
 
+static size_t overhang_of(const Request *request) {
+    return request->flags & LOCATE_ANY_PART ? request->bytes - 1 : 0;
+}
+
 static Place locate_global(const Request *request) {
     Cluster *cluster = request->warp->cluster;
     const Launch *launch = cluster->launch;
-    uint64_t address = request->address, fault_at = address;
+    uint64_t address = request->address, fault_at = address, overhang = overhang_of(request);
     bool writes = request->flags & LOCATE_WRITE, read_only = false;
     for (Range *range = launch->ranges; range < launch->ranges + launch->range_count; range++) {
-        if (address < range->start || address >= range->end) continue;
-        if (request->bytes > range->end - address) {
+        if (address + overhang < range->start || address >= range->end) continue;
+        if (request->bytes - overhang > range->end - address) {
             fault_at = range->end;
         } else if (writes && range->read_only) {
             read_only = true;
@@ -89,7 +93,7 @@ static Place locate_shared(const Request *request, bool remote_allowed) {
                   "out of bounds: this %s shared address 0x%x, which is outside its %s", verb(request),
                   (uint32_t)request->address, remote_allowed ? "cluster" : "block");
     check_buffers(request, offset);
-    if (offset < SHARED_START || offset + request->bytes > launch->shared_end) {
+    if (offset < SHARED_START || offset + request->bytes - overhang_of(request) > launch->shared_end) {
         long long start = (long long)offset - SHARED_START;
         sim_fault(warp, request->lane, TILECC_SIM_BOUNDS,
                   "out of bounds: this %s bytes %lld to %lld of shared memory, which has %u", verb(request), start,

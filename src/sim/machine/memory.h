@@ -12,6 +12,7 @@ typedef enum {
     LOCATE_READ = 0,
     LOCATE_WRITE = 1,
     LOCATE_ANY_BUFFER = 2, // the instruction's `// buffer` comment does not cover this operand
+    LOCATE_ANY_PART = 4,   // it is enough that some of an aligned word is in bounds
 } LocateFlags;
 
 Place sim_locate_slowly(Warp *warp, uint32_t lane, Space space, uint64_t address, size_t bytes, size_t alignment,
