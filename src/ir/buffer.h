@@ -48,6 +48,7 @@ struct Buffer {
     Expr *safe_value;        // what a read outside a global tensor gives; NULL for zero
     const int *arrivals;     // mbarriers (shared, uint64, rank 1): the count that each is initialised with
     bool cluster_visible;    // mbarriers that other blocks arrive on
+    bool is_variable;        // a local that the user declared as a scalar, in which a thread gathers its iterations
     Combine partial;         // a reducer: each thread holding an element has its own partial result
     Duplication duplication; // tensor memory
 

@@ -55,6 +55,7 @@ static void print_allocation(Printer *printer, const Buffer *buffer) {
         printer_add(printer, ", strides=");
         print_tuple(printer, buffer->strides, buffer->rank);
     }
+    if (buffer->is_variable) printer_add(printer, ", scope=\"local.var\"");
     if (buffer->partial) printer_add(printer, ", op=%q, replication=\"all\"", combine_name(buffer->partial));
     if (buffer->duplication) printer_add(printer, ", duplication=%q", duplication_name(buffer->duplication));
 }

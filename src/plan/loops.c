@@ -123,7 +123,7 @@ static bool runs_alone(Planner *planner, Stmt *loop) {
     bool indexes_local = false, has_other_effects = false;
     vec_each (use, uses) {
         if (use->buffer->space == SPACE_FRAGMENT && !loop->crew.divergent) return false;
-        has_other_effects |= use->writes && use->buffer->space != SPACE_LOCAL;
+        has_other_effects |= use->writes && (use->buffer->space != SPACE_LOCAL || use->buffer->is_variable);
         for (int dim = 0; use->buffer->space == SPACE_LOCAL && dim < loop->parallel.rank; dim++)
             indexes_local |= expr_mentions(planner->ir, use->element, loop->parallel.vars[dim]);
     }

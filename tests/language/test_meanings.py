@@ -404,3 +404,64 @@ def test_an_atomic_from_a_local_buffer_is_made_once_for_each_target(machine, siz
     run(machine, body, A=counting(size), Common=common, Own=own, Rows=rows)
     same(common, 2 * counting(size))
     same(own, np.tile(2 * counting(size), (32, 1)))
+
+
+@pytest.mark.parametrize(
+    "statement, want",
+    [
+        ("r[i] += f[i, j]", lambda a: a.sum(1)),
+        ("r[j] = T.max(r[j], A[i, j])", lambda a: a.max(0)),
+        ("r[0] += f[i, j]", lambda a: [a.sum()] + [0] * 15),
+        (
+            "f[i, j] *= 2\n    old = r[i]\n    if j % 2 == 0:\n        r[i] = old + f[i, j]",
+            lambda a: 2 * a[:, ::2].sum(1),
+        ),
+        ("if f[i, j] > 9:\n        r[i] = j", lambda a: 15 - (a[:, ::-1] > 9).argmax(1)),
+        ("if i == j:\n        r[i] += f[i, j]", np.diag),
+        ("r[i] += 1\n    T.atomic_add(Out[i], 1)", lambda a: [32] * 16),
+    ],
+)
+def test_iterations_gather_into_a_fragment(machine, statement, want):
+    values, out = counting(16, 16) * 7 % 31, zeros(16)
+    body = "f = T.alloc_fragment((16, 16), T.int32)\nr = T.alloc_fragment((16,), T.int32)\nT.copy(A, f)\nT.clear(r)\n"
+    body += f"for i, j in T.Parallel(16, 16):\n    {statement}\n"
+    body += "for i in T.Parallel(16):\n    T.atomic_add(Out[i], r[i])"
+    run(machine, body, "1, threads=128", A=values, Out=out)
+    same(out, want(values))
+
+
+@pytest.mark.parametrize("count", [8, 200])
+def test_a_variable_gathers_its_threads_iterations(machine, count):
+    out = zeros(1)
+    body = f"v = T.alloc_var(T.int32)\nfor i in T.Parallel({count}):\n    v += A[i]\nT.atomic_add(Out[0], v)"
+    run(machine, body, "1, threads=64", A=counting(count), Out=out)
+    same(out, [counting(count).sum()])
+    assert "local.var" in build(body, f"A: T.Tensor(({count},), T.int32), Out: T.Tensor((1,), T.int32)").script()
+
+
+def test_a_hash_wraps_round(machine):
+    out = zeros(3, 32)
+    body = """
+        x = tx * 1103515245 + 12345
+        Out[0, tx] = x >> 16 & 32767
+        Out[1, tx] = (x & 0x7FFFFFFF) % 1000
+        Out[2, tx] = x
+    """
+    run(machine, body, Out=out)
+    x = np.arange(32, dtype=np.int32) * np.int32(1103515245) + 12345
+    same(out, [x >> 16 & 32767, (x & 0x7FFFFFFF) % 1000, x])
+
+
+def test_narrow_arithmetic_does_not_wrap_on_its_way_to_a_wider_type(machine):
+    small, out = np.array([3, 200], np.uint8), zeros(6, dtype="float32")
+    body = """
+        Out[0] = A[0] - A[1]
+        Out[1] = T.cast((A[1] + A[1]) * A[1], T.int32)
+        Out[2] = 1 + A[1] * A[0]
+        Out[3] = T.cast(A[1] * A[0], T.uint8)
+        named = A[0] - A[1]
+        Out[4] = named
+        Out[5] = T.cast(A[0] - A[1], T.int8)
+    """
+    run(machine, body, ONE_THREAD, A=small, Out=out)
+    same(out, [-197, 80000, 601, 600 % 256, 59, 59])

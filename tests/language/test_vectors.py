@@ -73,6 +73,30 @@ def test_a_vector_atomic_gives_the_old_values(machine):
     same([old, sums], [counting(32, 4), 3 * counting(32, 4)])
 
 
+def test_a_named_slice_keeps_its_values(machine):
+    values = counting(32, 12)
+    body = """
+        first = A[tx, 0:4]
+        A[tx, 0:4] = A[tx, 4:8]
+        for k in T.serial(2):
+            A[tx, 4:8] = first
+        A[tx, 8:10], A[tx, 10:12] = A[tx, 10:12], A[tx, 8:10]
+    """
+    run(machine, body, A=values)
+    same(values, counting(32, 12)[:, [4, 5, 6, 7, 0, 1, 2, 3, 10, 11, 8, 9]])
+
+
+def test_slices_serve_as_vectors(machine):
+    values, out = counting(32, 4, dtype="float32") / 2, zeros(32, 10, dtype="float32")
+    body = """
+        Out[tx, 0:4] = T.cast(A[tx, T.Ramp(0, 1, 4)], "int32x4")
+        Out[tx, 4:8] = T.Broadcast(A[tx, 1], 4)
+        Out[tx, 8:10] = T.fma2(A[tx, 0:2], T.Broadcast(3.0, 2), A[tx, 2:4])
+    """
+    run(machine, body, A=values, Out=out)
+    same(out, np.hstack([np.trunc(values), values[:, [1] * 4], 3 * values[:, :2] + values[:, 2:]]))
+
+
 @pytest.mark.parametrize(
     "statement, says",
     [

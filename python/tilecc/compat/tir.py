@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from tilecc import language
@@ -24,6 +25,16 @@ def typed_constant(dtype: Any, value: Any) -> Any:
 def reinterpret(dtype: Any, value: Any) -> Any:
     """The value's bits as another type."""
     return values.call("reinterpret", (value, dtype), {})
+
+
+def all(*conditions: Any) -> Any:
+    """`and` over any number of conditions."""
+    return functools.reduce(language.And, conditions)
+
+
+def any(*conditions: Any) -> Any:
+    """`or` over any number of conditions."""
+    return functools.reduce(language.Or, conditions)
 
 
 def __getattr__(name: str) -> Any:

@@ -33,6 +33,7 @@ Value *build_tile(Builder *b, const Args *args) {
     for (int d = 0; d < rank; d++) is_empty |= expr_is(shape[d], 0);
     for (int d = 0; d < rank && is_empty; d++) shape[d] = expr_int(&b->ir, 1);
     Buffer *buffer = tile_new(b, space, type, rank, shape);
+    buffer->is_variable = scope >= 0 && !strcmp(arg(args, "scope")->text, "local.var");
     notes_of(b, buffer)->is_empty = is_empty;
     notes_of(b, buffer)->half = half;
     buffer->duplication = (Duplication)(1 + arg_choice(b, args, "duplication", "warpx4 warpx2_02_13 warpx2_01_23", -1));
@@ -58,6 +59,7 @@ Value *build_variable(Builder *b, const Args *args) {
     Value *value = value_new(b, TILECC_VARIABLE);
     value->place = variable_new(b, "variable",
                                 has_init && !half ? want_typed(b, init, "init", type) : expr_const(&b->ir, type, 0));
+    value->place->buffer->is_variable = true;
     notes_of(b, value->place->buffer)->half = value->half = half;
     if (has_init && half) store_element(b, value->place, init);
     value->scope = value_buffer(b, value->place->buffer)->scope;
@@ -144,7 +146,8 @@ static Value *view_stage(Builder *b, const Window *stage, DType type, int rank, 
     if (rank == MAX_RANK) builder_refuse(b, "a stage of a ring has at most %d dimensions", MAX_RANK - 1);
     Expr *stacked[MAX_RANK] = {ring->shape[0]};
     memcpy(stacked + 1, shape, sizeof(Expr *) * (size_t)rank);
-    Window window = {region_whole(&b->ir, view_new(b, ring, type, rank + 1, stacked)), 1, 1};
+    Window window = {
+        .region = region_whole(&b->ir, view_new(b, ring, type, rank + 1, stacked)), .indexed = 1, .hidden = 1};
     window.region.origin[0] = stage->region.origin[0];
     window.region.extent[0] = stage->region.extent[0];
     return value_window(b, &window);

@@ -31,7 +31,7 @@ DType promote_values(Builder *b, Value *const *values, int count, Expr **exprs) 
     }
     for (int i = 0; i < count; i++) // a plain float is rounded once, to the final type
         exprs[i] = values[i]->kind == TILECC_FLOAT ? expr_real(&b->ir, type, values[i]->real)
-                                                   : expr_cast(&b->ir, type, exprs[i]);
+                                                   : want_typed(b, values[i], "an operand", type);
     return type;
 }
 
@@ -143,6 +143,26 @@ static bool outgrows_int32(const Builder *b, tilecc_binary_operator op, const Ex
     return most > INT32_MAX && has_long_dimension(b->function);
 }
 
+// A product with a large odd constant is no index but a step of a hash, which counts on wrapping round.
+static bool scrambles(tilecc_binary_operator op, const Expr *x, const Expr *factor) {
+    enum { LEAST_FACTOR = 1 << 20 };
+    if (op != TILECC_MULTIPLY || x->type != TYPE_I32 || !expr_is_const(factor) || factor->max % 2 == 0) return false;
+    int64_t size = max64(factor->max, -factor->max);
+    return size >= LEAST_FACTOR && max64(x->max, -x->min) * size > INT32_MAX;
+}
+
+static Expr *wrapping_product(Ir *ir, Expr *x, Expr *y) {
+    return expr_cast(ir, TYPE_I32, expr_binary(ir, EXPR_MUL, expr_cast(ir, TYPE_U32, x), expr_cast(ir, TYPE_U32, y)));
+}
+
+// C works out narrow integers in int, and programs count on that in `float(q - zero)`.
+static Expr *without_wrapping(Builder *b, tilecc_binary_operator op, const Value *x, const Value *y, DType type) {
+    if (op > TILECC_MULTIPLY || !dtype_is_integer(type) || dtype_bits(type) >= 32) return NULL;
+    Expr *wide =
+        apply_operator(b, op, want_typed(b, x, "an operand", TYPE_I32), want_typed(b, y, "an operand", TYPE_I32));
+    return wide->min < dtype_min(type) || wide->max > dtype_max(type) ? wide : NULL;
+}
+
 Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op == TILECC_AND || op == TILECC_OR) return logical(b, op, x, y);
     if (op == TILECC_IN && y->kind == TILECC_TUPLE && tilecc_truth_of(x) == TILECC_RUN_TIME) return membership(b, x, y);
@@ -157,8 +177,12 @@ Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
         builder_refuse(b, "division by zero");
     if (outgrows_int32(b, op, operands[0], operands[1]))
         for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I64, operands[i]);
+    if (scrambles(op, operands[0], operands[1]) || scrambles(op, operands[1], operands[0]))
+        return value_expr(b, wrapping_product(&b->ir, operands[0], operands[1]));
     if (op == TILECC_POWER) return value_expr(b, power(b, operands[0], operands[1], y));
-    return value_expr(b, apply_operator(b, op, operands[0], operands[1]));
+    Value *result = value_expr(b, apply_operator(b, op, operands[0], operands[1]));
+    result->unwrapped = without_wrapping(b, op, x, y, type);
+    return result;
 }
 
 Value *value_unary(Builder *b, tilecc_unary_operator op, Value *x) {

@@ -45,6 +45,15 @@ static Value *captured(Builder *b, const Value *value, const char *name) {
     return result;
 }
 
+// A slice is read where it is named if it turns out to serve as a vector, and is otherwise only a place.
+static Value *named_slice(Builder *b, Value *slice) {
+    if (slice->window->named_in || slice->window->hidden) return slice;
+    Window window = *slice->window;
+    window.named_in = scope_block(b);
+    window.named_after = window.named_in->count ? vec_last(*window.named_in) : NULL;
+    return value_window(b, &window);
+}
+
 static bool is_new_variable(const Value *value) {
     return value->kind == TILECC_VARIABLE && value->fresh;
 }
@@ -89,6 +98,7 @@ Value *value_bind(Builder *b, const char *name, Value *value, Value *previous) {
         value->fresh = false;
         return value;
     }
+    if (value->kind == TILECC_REGION && b->scope->kernel) return named_slice(b, value);
     if (!is_readable(value)) return value;
     if (value->literal && value->expr->type == TYPE_I32) return value_size(b, value->expr);
 
@@ -112,6 +122,7 @@ void value_unpack(Builder *b, Value *value, Value **items, int count) {
         Value *item = tuple->items[i];
         bool reads_memory = is_readable(item) && (!item->expr || item->expr->uses & USES_MEMORY);
         items[i] = reads_memory ? captured(b, item, "item") : item;
+        if (item->kind == TILECC_REGION && b->scope->kernel) items[i] = named_slice(b, item);
     }
 }
 

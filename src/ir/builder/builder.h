@@ -74,8 +74,10 @@ struct Args {
 // A region, as the user sees it.
 typedef struct {
     Region region;
-    unsigned indexed; // by dimension: given by an index, not a slice
-    int hidden;       // leading dimensions that the user never named: 1 for a stage of a ring
+    unsigned indexed;  // by dimension: given by an index, not a slice
+    int hidden;        // leading dimensions that the user never named: 1 for a stage of a ring
+    Block *named_in;   // where a name was bound to it, or NULL,
+    Stmt *named_after; // and the statement before that, or NULL
 } Window;
 
 typedef struct {
@@ -123,13 +125,14 @@ struct tilecc_value {
             Value **items;
             int count, depth;
         };
-        struct {           // expressions and variables
-            Expr *expr;    // NULL for a variable
-            Expr *place;   // the EXPR_ADDRESS of the element that it was read from, or NULL
-            Var *unnamed;  // takes the name that the value is bound to
-            bool fresh;    // a variable that has not been bound yet
-            bool literal;  // written as a number with a type
-            bool iterable; // T.thread_binding, which also serves as a loop
+        struct {             // expressions and variables
+            Expr *expr;      // NULL for a variable
+            Expr *place;     // the EXPR_ADDRESS of the element that it was read from, or NULL
+            Expr *unwrapped; // for a sum or product of narrow integers that may overflow: the same in int32; else NULL
+            Var *unnamed;    // takes the name that the value is bound to
+            bool fresh;      // a variable that has not been bound yet
+            bool literal;    // written as a number with a type
+            bool iterable;   // T.thread_binding, which also serves as a loop
         };
         Buffer *buffer;
         const Window *window;
@@ -382,6 +385,7 @@ Value *value_reference(Builder *b, Value *value);
 Stmt *parallel_add(Builder *b, int rank, Expr *const *extents);
 Stmt *parallel_over(Builder *b, const Region *region, Expr **place); // *place is each iteration's element
 void parallel_close(Builder *b, const Scope *scope);
+void gather_serially(Builder *b, Stmt *stmt); // gather.c
 void parallel_to_serial(Builder *b, Stmt *stmt, LoopKind innermost);
 
 // ---- Parts of other operations ----
@@ -417,7 +421,9 @@ Value *pair_of(Builder *b, DType half, Value *low, Value *high);
 Value *vector_dtype(Builder *b, const char *name); // vector.c; NULL unless the name is like "float32x4"
 Buffer *vector_new(Builder *b, DType type, int64_t lanes);
 Value *vector_reinterpret(Builder *b, Value *value, const Value *dtype);
-Value *pair_as_vector(Builder *b, Value *pair);
+Value *as_vector(Builder *b, Value *value); // for a pair, or a short slice that has a name; any other value is kept
+Value *vector_convert(Builder *b, Value *value, const Value *dtype);
+Value *vector_as_pair(Builder *b, Value *value); // any value but a vector of two floats is kept
 
 void reducer_start(Builder *b, Buffer *reducer, Expr *start);             // reduce.c
 bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored); // as opposed to started afresh

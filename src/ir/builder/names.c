@@ -115,6 +115,7 @@ static const Row ROWS[] = {
     {"get_cluster_extents", ROLE_DEVICE, build_launch_query, "", OF_CLUSTER, ASK_EXTENTS},
     {"get_cluster_dims", ROLE_DEVICE, build_cluster_shape, "", false, 0},
     {"get_cluster_size", ROLE_DEVICE, build_cluster_shape, "", true, 0},
+    ROW("launch_thread", ROLE_DEVICE, build_thread_binding, "thread extent|start"),
     ROW("thread_binding", ROLE_DEVICE, build_thread_binding, "start stop? thread? annotations?"),
     {"get_lane_idx", ROLE_DEVICE, build_worker_index, "warp_size?", 0, 0},
     {"get_warp_idx", ROLE_DEVICE, build_worker_index, "warp_size?", 1, 0},
@@ -205,6 +206,8 @@ static const Row ROWS[] = {
         "dst_access_ptr|dst src_access_ptr|src num_elems? predicate? bytes?"),
 
     // ---- One thread's vectors ----
+    ROW("Broadcast", ROLE_DEVICE, build_broadcast, "value lanes"),
+    ROW("Ramp", ROLE_DEVICE, build_ramp, "base stride lanes"),
     LOAD("ldg32", 32, SPACE_GLOBAL),
     LOAD("ldg64", 64, SPACE_GLOBAL),
     LOAD("ldg128", 128, SPACE_GLOBAL),

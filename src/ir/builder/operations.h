@@ -45,7 +45,7 @@ Handler build_derived;
 
 // pair.c, vector.c, allreduce.c
 Handler build_pairwise, build_lane, build_pack, build_extract;
-Handler build_vector_load, build_vector_store;
+Handler build_vector_load, build_vector_store, build_broadcast, build_ramp;
 Handler build_combiner, build_allreduce;
 
 // sync.c, warp.c, atomic.c

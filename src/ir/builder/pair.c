@@ -38,15 +38,16 @@ static Value *half_of(Builder *b, Value *value, int which) {
 // The variant is the place in NAMES of the operation that is done on each half.
 Value *build_pairwise(Builder *b, const Args *args) {
     static const char *const NAMES[] = {"ieee_add", "ieee_sub", "ieee_mul", "fma", "max", "min", "abs"};
-    DType half = args->slots[0].value->half;
-    Value *halves[2];
+    Value *halves[2], *pairs[3] = {vector_as_pair(b, args->slots[0].value)};
+    for (int i = 1; i < args->count; i++) pairs[i] = vector_as_pair(b, args->slots[i].value);
+    DType half = pairs[0]->half;
     for (int which = 0; which < 2; which++) {
         Value *operands[3];
         for (int i = 0; i < args->count; i++) {
-            if (!half || args->slots[i].value->half != half)
+            if (!half || pairs[i]->half != half)
                 builder_refuse(b, "it takes pairs of one type, such as float16x2, not %s",
                                describe_value(b, args->slots[i].value));
-            operands[i] = half_of(b, args->slots[i].value, which);
+            operands[i] = half_of(b, pairs[i], which);
         }
         halves[which] = value_call(b, name_lookup(b, NAMES[args->row->variant]), operands, NULL, args->count);
     }

@@ -54,7 +54,7 @@ static void note_node(Expr *expr, void *data) {
         traffic->reads_written |= map_get(&traffic->written, root) != NULL;
     } else {
         map_put(&traffic->builder->context, &traffic->written, root, root);
-        *(root->space == SPACE_LOCAL ? &traffic->writes_local : &traffic->writes_other) = true;
+        if (!root->is_variable) *(root->space == SPACE_LOCAL ? &traffic->writes_local : &traffic->writes_other) = true;
     }
 }
 
@@ -113,4 +113,6 @@ void parallel_close(Builder *b, const Scope *scope) {
         parallel_to_serial(b, stmt, LOOP_VECTORIZED); // every thread fills its own locals
     else if (scope->loop_layout)
         stmt->parallel.layout = formula_for_threads(b, scope->loop_layout, stmt->parallel.rank, stmt->parallel.extents);
+    else if (traffic.uses_fragment)
+        gather_serially(b, stmt);
 }

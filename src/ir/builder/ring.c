@@ -89,7 +89,7 @@ Value *ring_index(Builder *b, Value *tuple, Expr *index) {
         if (own != i) stage = expr_select(ir, ix_is(ir, position, i), expr_const(ir, position->type, own), stage);
     }
     bool is_flat = ring->whole->arrivals;
-    Window window = {region_whole(ir, ring->whole), !is_flat, !is_flat};
+    Window window = {.region = region_whole(ir, ring->whole), .indexed = !is_flat, .hidden = !is_flat};
     window.region.extent[0] = is_flat ? members[0]->shape[0] : expr_int(ir, 1);
     window.region.origin[0] = ix_mul(ir, stage, window.region.extent[0]);
     return value_window(b, &window);

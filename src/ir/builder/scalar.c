@@ -63,7 +63,10 @@ Value *build_convert(Builder *b, const Args *args) {
 Value *build_cast(Builder *b, const Args *args) {
     arg_choice(b, args, "round", "rn|", 0);
     if (!arg_flag(b, args, "sat", true)) builder_refuse(b, "sat=False is not supported: narrow floats always saturate");
-    return converted(b, args->self ? args->self : arg(args, "value"), arg_dtype(b, args, "dtype", TYPE_F32));
+    Value *value = args->self ? args->self : arg(args, "value");
+    const Value *dtype = spelled_dtype(b, arg(args, "dtype"));
+    if (dtype->kind == TILECC_DTYPE && (dtype->lanes || dtype->half)) return vector_convert(b, value, dtype);
+    return converted(b, value, arg_dtype(b, args, "dtype", TYPE_F32));
 }
 
 Value *build_reinterpret(Builder *b, const Args *args) {

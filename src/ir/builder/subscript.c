@@ -24,6 +24,7 @@ void store_element(Builder *b, Expr *place, Value *value) {
 
     DType half = half_in(b, buffer);
     if (half) {
+        value = vector_as_pair(b, value);
         if (value->half != half) value = pair_of(b, half, value, value);
         value = value_expr(b, want_bits(b, value, "the stored value"));
     } else if (dtype_is_integer(buffer->type) && value->kind != TILECC_FLOAT) {
@@ -135,6 +136,7 @@ static int subscripted_dims(Builder *b, const Window *window, int count, int dim
 
 static Value *subscript_window(Builder *b, Window window, Value *index) {
     Region *region = &window.region;
+    window.named_in = NULL;
     const Value *subscripts = value_as_tuple(b, index);
     if (!subscripts->count && region->buffer->rank == 1 && expr_is(region->extent[0], 1))
         subscripts = value_as_tuple(b, value_int(b, 0)); // A[()], for a tensor of no dimensions
@@ -294,7 +296,7 @@ Value *value_index(Builder *b, Value *value, Value *index) {
 
 // A slice is assigned by each thread on its own, as a short vector is.
 static void store_slice(Builder *b, Value *target, Value *value) {
-    if (value->half && value_is_scalar(value)) value = pair_as_vector(b, value);
+    value = as_vector(b, value);
     if (!value_is_scalar(value)) {
         copy_in_each_thread(b, copy_add(b, value, target));
         return;

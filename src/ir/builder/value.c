@@ -252,8 +252,9 @@ DType want_dtype(Builder *b, const Value *value, const char *what) {
         builder_refuse(b, "%s cannot be a pair; only on-chip buffers and variables hold pairs", what);
     const Value *vector = value->kind == TILECC_STRING ? vector_dtype(b, value->text) : value;
     if (vector && vector->lanes)
-        builder_refuse(b, "%s cannot be %s; only T.reinterpret takes that type, and a buffer of %s serves as a vector",
-                       what, vector->name, dtype_name(vector->dtype));
+        builder_refuse(
+            b, "%s cannot be %s; only T.cast and T.reinterpret take that type, and a buffer of %s serves as a vector",
+            what, vector->name, dtype_name(vector->dtype));
     if (value->kind == TILECC_DTYPE) return value->dtype;
     if (value->kind != TILECC_STRING)
         builder_refuse(b, "%s must be a dtype, but is %s", what, describe_value(b, value));
@@ -286,8 +287,15 @@ Expr *want_scalar(Builder *b, const Value *value, const char *what) {
                    is_tile ? "; index its elements, in a T.Parallel loop for instance" : "");
 }
 
+static Expr *want_on_the_way(Builder *b, const Value *value, const char *what, DType type) {
+    Expr *expr = want_scalar(b, value, what);
+    bool widens = dtype_is_float(type) || dtype_bits(type) > dtype_bits(expr->type);
+    return widens && value->kind == TILECC_EXPRESSION && value->unwrapped ? value->unwrapped : expr;
+}
+
 Expr *want_typed(Builder *b, const Value *value, const char *what, DType type) {
-    Expr *exact = value->kind == TILECC_FLOAT ? expr_real(&b->ir, TYPE_F64, value->real) : want_scalar(b, value, what);
+    Expr *exact =
+        value->kind == TILECC_FLOAT ? expr_real(&b->ir, TYPE_F64, value->real) : want_on_the_way(b, value, what, type);
     return expr_cast(&b->ir, type, exact);
 }
 

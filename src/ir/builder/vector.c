@@ -40,7 +40,26 @@ static Buffer *seen_as(Builder *b, Buffer *vector, DType type) {
     return view_new(b, vector, type, 1, (Expr *[]){expr_int(&b->ir, bits_of(vector) / dtype_bits(type))});
 }
 
-// A copy of what a scalar, a pair or a short slice holds now.
+// The length of a region that is one short row, or else 0.
+static int64_t lanes_in(const Region *region) {
+    int dims[MAX_RANK], rank = region_squeeze(region, dims);
+    const Expr *lanes = region->extent[rank ? dims[0] : 0];
+    bool is_short = expr_is_const(lanes) && lanes->max <= MAX_VECTOR_BITS / dtype_bits(region->buffer->type);
+    return rank <= 1 && is_short ? lanes->max : 0;
+}
+
+// Moves the statement that was added last back to where the slice got its name.
+static void move_to_naming(Builder *b, const Window *slice) {
+    Block *current = scope_block(b), *block = slice->named_in;
+    Stmt *stmt = current->items[--current->count];
+    vec_push(&b->context, block, stmt);
+    int place = block->count - 1;
+    for (; place > 0 && block->items[place - 1] != slice->named_after; place--)
+        block->items[place] = block->items[place - 1];
+    block->items[place] = stmt;
+}
+
+// A copy of what a scalar, a pair or a short slice holds.
 static Buffer *vector_of(Builder *b, Value *value) {
     if (value_is_scalar(value)) {
         Expr *bits = want_bits(b, value, "the value");
@@ -49,18 +68,58 @@ static Buffer *vector_of(Builder *b, Value *value) {
         return value->half ? seen_as(b, vector, value->half) : vector;
     }
     Region region = want_tile(b, value, "the value");
-    int dims[MAX_RANK], rank = region_squeeze(&region, dims);
-    const Expr *lanes = region.extent[rank ? dims[0] : 0];
-    if (rank > 1 || !expr_is_const(lanes) || lanes->max * dtype_bits(region.buffer->type) > MAX_VECTOR_BITS)
+    if (!lanes_in(&region))
         builder_refuse(b, "a vector is one row of up to %d bits, and this is %s", MAX_VECTOR_BITS,
                        describe_value(b, value));
-    Buffer *vector = vector_new(b, region.buffer->type, lanes->max);
+    Buffer *vector = vector_new(b, region.buffer->type, lanes_in(&region));
     copy_in_each_thread(b, copy_add(b, value, value_buffer(b, vector)));
+    if (value->kind == TILECC_REGION && value->window->named_in) move_to_naming(b, value->window);
     return vector;
 }
 
-Value *pair_as_vector(Builder *b, Value *pair) {
-    return value_buffer(b, vector_of(b, pair));
+Value *as_vector(Builder *b, Value *value) {
+    bool is_named = value->kind == TILECC_REGION && value->window->named_in && lanes_in(&value->window->region);
+    return is_named || (value->half && value_is_scalar(value)) ? value_buffer(b, vector_of(b, value)) : value;
+}
+
+Value *vector_as_pair(Builder *b, Value *value) {
+    if (value->kind != TILECC_BUFFER && value->kind != TILECC_REGION) return value;
+    Region region = want_tile(b, value, "each operand");
+    DType half = region.buffer->type;
+    if (lanes_in(&region) != 2 || (half != TYPE_F16 && half != TYPE_BF16 && half != TYPE_F32)) return value;
+    Value *vector = value_buffer(b, vector_of(b, value));
+    return pair_of(b, half, value_index(b, vector, value_int(b, 0)), value_index(b, vector, value_int(b, 1)));
+}
+
+// A scalar goes to every lane.
+static Value *filled(Builder *b, Value *value, DType type, int64_t lanes) {
+    Value *vector = value_buffer(b, vector_new(b, type, lanes));
+    value_store(b, vector, value_sequence(b, TILECC_SLICE, (Value *[]){b->none, b->none, b->none}, 3), value);
+    return vector_as_pair(b, vector);
+}
+
+Value *vector_convert(Builder *b, Value *value, const Value *dtype) {
+    int lanes = dtype->half ? 2 : dtype->lanes;
+    if (value->half || !value_is_scalar(value)) {
+        Buffer *given = vector_of(b, value);
+        if (buffer_elements(given) != lanes)
+            builder_refuse(b, "%s does not have %d lanes", describe_value(b, value), lanes);
+        value = value_buffer(b, given);
+    }
+    return filled(b, value, dtype->half ? dtype->half : dtype->dtype, lanes);
+}
+
+Value *build_broadcast(Builder *b, const Args *args) {
+    Value *value = arg(args, "value");
+    return filled(b, value, want_scalar(b, value, "the value")->type, arg_int(b, args, "lanes", 0, 2, MAX_VECTOR_BITS));
+}
+
+// As an index, it is a slice.
+Value *build_ramp(Builder *b, const Args *args) {
+    Value *base = value_size(b, arg_index(b, args, "base", 0));
+    Value *end = value_binary(b, TILECC_ADD, base, value_int(b, arg_int(b, args, "lanes", 0, 1, MAX_VECTOR_BITS)));
+    arg_int(b, args, "stride", 1, 1, 1);
+    return value_sequence(b, TILECC_SLICE, (Value *[]){base, end, b->none}, 3);
 }
 
 Value *vector_reinterpret(Builder *b, Value *value, const Value *dtype) {
