@@ -203,6 +203,27 @@ static bool is_made_inside(const Parameter *parameter) {
     return parameter->is_output || parameter->is_workspace;
 }
 
+// A signature cannot name its own scalars, so a tensor that they size comes in as a pointer.
+static bool is_sized_by_scalars(Ir *ir, const Function *function, const Parameter *tensor) {
+    bool found = false;
+    vec_each (scalar, function->parameters)
+        for (int d = 0; scalar->var && tensor->buffer && d < tensor->buffer->rank; d++)
+            found |= expr_mentions(ir, tensor->buffer->shape[d], scalar->var) ||
+                     expr_mentions(ir, tensor->buffer->strides[d], scalar->var);
+    return found && !is_made_inside(tensor);
+}
+
+static void print_tensors_at_pointers(Printer *printer, const Function *function) {
+    vec_each (parameter, function->parameters) {
+        if (!is_sized_by_scalars(printer->ir, function, parameter)) continue;
+        printer_add(printer, "    %n = T.make_tensor(%n, ", parameter->buffer, parameter->buffer);
+        print_shape_and_type(printer, parameter->buffer);
+        printer_add(printer, ", strides=");
+        print_tuple(printer, parameter->buffer->strides, parameter->buffer->rank);
+        printer_add(printer, ")\n");
+    }
+}
+
 static void print_signature(Printer *printer, const Function *function) {
     vec_each (symbol, function->symbols)
         printer_add(printer, "%v = T.dynamic(%q, %t)\n", *symbol, (*symbol)->name, (*symbol)->expr->type);
@@ -212,7 +233,10 @@ static void print_signature(Printer *printer, const Function *function) {
         if (is_made_inside(parameter)) continue;
         if (parameter->var) printer_add(printer, "    %v: %t", parameter->var, parameter->var->expr->type);
         if (parameter->buffer) printer_add(printer, "    %n: ", parameter->buffer);
-        if (parameter->buffer) print_tensor_type(printer, parameter->buffer);
+        if (is_sized_by_scalars(printer->ir, function, parameter))
+            printer_add(printer, "T.ptr");
+        else if (parameter->buffer)
+            print_tensor_type(printer, parameter->buffer);
         printer_add(printer, ",\n");
     }
     printer_add(printer, "):\n");
@@ -221,6 +245,7 @@ static void print_signature(Printer *printer, const Function *function) {
 const char *function_text(Ir *ir, const Function *function) {
     Printer printer = printer_start(ir);
     print_signature(&printer, function);
+    print_tensors_at_pointers(&printer, function);
     printer.depth = 1;
     bool is_on;
     for (int i = 0; options_switch(&function->options, i, &is_on); i++)

@@ -417,6 +417,8 @@ def test_an_atomic_from_a_local_buffer_is_made_once_for_each_target(machine, siz
             lambda a: 2 * a[:, ::2].sum(1),
         ),
         ("if f[i, j] > 9:\n        r[i] = j", lambda a: 15 - (a[:, ::-1] > 9).argmax(1)),
+        ("r[j // 4] += f[i, j]", lambda a: [*a.reshape(16, 4, 4).sum((0, 2))] + [0] * 12),
+        ("r[i] = A[i, 0]\n    f[i, j] += r[i]", lambda a: a[:, 0]),
         ("if i == j:\n        r[i] += f[i, j]", np.diag),
         ("r[i] += 1\n    T.atomic_add(Out[i], 1)", lambda a: [32] * 16),
     ],
@@ -465,3 +467,16 @@ def test_narrow_arithmetic_does_not_wrap_on_its_way_to_a_wider_type(machine):
     """
     run(machine, body, ONE_THREAD, A=small, Out=out)
     same(out, [-197, 80000, 601, 600 % 256, 59, 59])
+
+
+def test_a_single_iteration_sets_every_threads_variable(machine):
+    out = zeros(32)
+    body = """
+        f, v = T.alloc_fragment((1,), T.int32), T.alloc_var(T.int32)
+        T.fill(f, 7)
+        for i in T.Parallel(1):
+            v = f[i]
+        Out[tx] = v
+    """
+    run(machine, body, Out=out)
+    same(out, [7] * 32)

@@ -57,3 +57,9 @@ def test_a_long_tuple_stays_one_table():
     out = np.zeros(64, np.float32)
     tilecc.compile(reference.parse(function.script()))(out)
     assert out.tolist() == squares[::-1]
+
+
+def test_a_tensor_that_scalars_size_parses_back():
+    lines = ["@T.prim_func", "def main(p: T.ptr, m: T.int32, n: T.int32):", "    A = T.make_tensor(p, (m, n), T.int8)"]
+    text = reference.parse("\n".join([*lines, "    with T.Kernel(m) as b:", "        A[b, 0] = n", ""])).script()
+    assert "T.make_tensor(p, (m, n)" in text and reference.parse(text).script() == text

@@ -1,7 +1,7 @@
 // Parallel loops whose iterations gather into one element of a fragment, as `total[i] += x[i, j]` does.
 //
 // Such iterations conflict, but TileLang runs them one after another in the thread that holds the element, and programs
-// count on that. So each dimension that the element does not depend on becomes a serial loop inside the parallel one.
+// count on that. So each dimension that names an element more than once becomes a serial loop inside the parallel one.
 #include "ir/builder/builder.h"
 
 typedef struct {
@@ -11,11 +11,14 @@ typedef struct {
     Map read;                 // the fragments that have been read so far, by root
 } Search;
 
-static bool depends(const Search *search, Expr *expr) {
-    Ir *ir = &search->builder->ir;
+static bool is_derived(const Search *search, Expr *expr) {
     vec_each (var, search->derived)
-        if (expr_mentions(ir, expr, *var)) return true;
-    return expr_mentions(ir, expr, search->counter);
+        if (expr_mentions(&search->builder->ir, expr, *var)) return true;
+    return false;
+}
+
+static bool depends(const Search *search, Expr *expr) {
+    return is_derived(search, expr) || expr_mentions(&search->builder->ir, expr, search->counter);
 }
 
 // Whether the condition holds for at most one value of the counter, as `j == 0` does.
@@ -36,22 +39,46 @@ static void note_load(Expr *expr, void *data) {
         map_put(&search->builder->context, &search->read, buffer_root(expr->buffer), expr);
 }
 
-// Iterations that all store the same value need no order.
-static bool is_contested(const Search *search, const Stmt *store) {
-    Buffer *buffer = store->store.target->buffer;
-    return buffer->space == SPACE_FRAGMENT && !buffer->partial && !depends(search, store->store.target) &&
-           (map_get(&search->read, buffer_root(buffer)) || depends(search, store->value));
+// Whether the first iteration and a later one name the same element, as they do in `total[j // 8]`.
+static bool repeats(const Search *search, Expr *place) {
+    enum { MOST_TRIED = 256 };
+    Ir *ir = &search->builder->ir;
+    const Expr *counter = search->counter->expr;
+    for (int64_t later = 1; later <= min64(counter->max, MOST_TRIED); later++) {
+        bool same = true;
+        for (int d = 0; same && d < place->count; d++) {
+            Expr *index = place->args[d];
+            same = !depends(search, index) ||
+                   (!is_derived(search, index) && !(index->uses & USES_MEMORY) &&
+                    expr_substitute(ir, index, search->counter, expr_const(ir, counter->type, 0)) ==
+                        expr_substitute(ir, index, search->counter, expr_const(ir, counter->type, later)));
+        }
+        if (same) return true;
+    }
+    return false;
 }
 
-static bool gathers(Search *search, Block block) {
+// `is_sifted` says that a test of the counter stands around the store, which may leave one iteration for each element.
+static bool is_contested(const Search *search, Expr *target, bool is_sifted) {
+    if (target->buffer->space != SPACE_FRAGMENT || target->buffer->partial) return false;
+    if (!depends(search, target)) return true;
+    Buffer *root = buffer_root(target->buffer);
+    bool is_arranged = notes_of(search->builder, root)->annotated; // the user has put those iterations in one thread
+    return !is_sifted && !is_arranged && map_get(&search->read, root) && repeats(search, target);
+}
+
+static bool gathers(Search *search, Block block, bool is_sifted) {
     vec_each (each, block) {
         const Stmt *stmt = *each;
         if (stmt->value) expr_visit(&search->builder->ir, stmt->value, USES_MEMORY, note_load, search);
         if (stmt->var && (!stmt->value || depends(search, stmt->value)))
             vec_push(&search->builder->context, &search->derived, stmt->var);
-        if (stmt->kind == STMT_STORE && is_contested(search, stmt)) return true;
+        if (stmt->kind == STMT_STORE && is_contested(search, stmt->store.target, is_sifted)) return true;
         bool is_picked = stmt->kind == STMT_IF && picks_one(search, stmt->value);
-        if ((!is_picked && gathers(search, stmt->body)) || gathers(search, stmt->otherwise)) return true;
+        bool sifts = stmt->kind == STMT_IF && stmt->value->op == EXPR_EQ && !(stmt->value->uses & USES_MEMORY) &&
+                     depends(search, stmt->value);
+        if (!is_picked && gathers(search, stmt->body, is_sifted || sifts)) return true;
+        if (gathers(search, stmt->otherwise, is_sifted)) return true;
     }
     return false;
 }
@@ -59,7 +86,8 @@ static bool gathers(Search *search, Block block) {
 void gather_serially(Builder *b, Stmt *stmt) {
     Parallel *loop = &stmt->parallel;
     for (int d = loop->rank - 1; d >= 0; d--) {
-        if (loop->extents[d]->max <= 1 || !gathers(&(Search){.builder = b, .counter = loop->vars[d]}, stmt->body))
+        if (loop->extents[d]->max <= 1 ||
+            !gathers(&(Search){.builder = b, .counter = loop->vars[d]}, stmt->body, false))
             continue;
         Block body = stmt->body;
         stmt->body = (Block){0};

@@ -42,7 +42,7 @@ void parallel_to_serial(Builder *b, Stmt *stmt, LoopKind innermost) {
 typedef struct {
     Builder *builder;
     Map written; // by root
-    bool writes_local, writes_other, uses_fragment, reads_written;
+    bool writes_local, writes_variable, writes_other, uses_fragment, reads_written;
 } Traffic;
 
 static void note_node(Expr *expr, void *data) {
@@ -54,7 +54,8 @@ static void note_node(Expr *expr, void *data) {
         traffic->reads_written |= map_get(&traffic->written, root) != NULL;
     } else {
         map_put(&traffic->builder->context, &traffic->written, root, root);
-        if (!root->is_variable) *(root->space == SPACE_LOCAL ? &traffic->writes_local : &traffic->writes_other) = true;
+        bool *kind = root->space == SPACE_LOCAL ? &traffic->writes_local : &traffic->writes_other;
+        *(root->is_variable ? &traffic->writes_variable : kind) = true;
     }
 }
 
@@ -98,6 +99,15 @@ static void serialise(Stmt *stmt, void *b) {
     if (stmt->kind == STMT_PARALLEL) parallel_to_serial(b, stmt, LOOP_SERIAL);
 }
 
+// Every thread fills its own locals, and every thread gets what a single iteration leaves in its variables.
+static bool is_each_threads(const Parallel *loop, const Traffic *traffic) {
+    bool is_single = true;
+    for (int d = 0; d < loop->rank; d++) is_single &= expr_is(loop->extents[d], 1);
+    if (traffic->writes_other) return false;
+    return is_single ? traffic->writes_local || traffic->writes_variable
+                     : traffic->writes_local && !traffic->uses_fragment;
+}
+
 void parallel_close(Builder *b, const Scope *scope) {
     Stmt *stmt = scope->stmt;
     if (scope->continued) { // a loop of one trip gives `continue` something to end
@@ -109,8 +119,8 @@ void parallel_close(Builder *b, const Scope *scope) {
     block_visit(stmt->body, note_stmt, &traffic);
     if (can_merge(scope, &traffic)) merge(b, stmt);
     block_visit(stmt->body, serialise, b);
-    if (traffic.writes_local && !traffic.writes_other && !traffic.uses_fragment)
-        parallel_to_serial(b, stmt, LOOP_VECTORIZED); // every thread fills its own locals
+    if (is_each_threads(&stmt->parallel, &traffic))
+        parallel_to_serial(b, stmt, LOOP_VECTORIZED);
     else if (scope->loop_layout)
         stmt->parallel.layout = formula_for_threads(b, scope->loop_layout, stmt->parallel.rank, stmt->parallel.extents);
     else if (traffic.uses_fragment)
