@@ -54,6 +54,7 @@ static const Template TEMPLATES[CALL_COUNT] = {
     [CALL_PRINT] = {"print_format", "$t$*", NULL, 0},
     [CALL_FAIL] = {"fail_format", "$t$*", NULL, 0},
     [CALL_EXTERN] = {"call_extern", "$t$*", NULL, 0},
+    [CALL_MMA] = {"mma_sync", "$0, $1, $2", NULL, 0},
     [CALL_WGMMA_FENCE] = {"warpgroup_arrive", "", NULL, 0},
     [CALL_WGMMA_COMMIT] = {"warpgroup_commit_batch", "", NULL, 0},
     [CALL_TMEM_ALLOCATE] = {"allocate_tmem", "$0", NULL, 0},

@@ -167,6 +167,7 @@ typedef enum {
     CALL_PRINT,          // the values for `text`, which is written as base/log.h says
     CALL_FAIL,           // likewise, and then ends the launch
     CALL_EXTERN,         // the arguments of the C++ function that `text` names
+    CALL_MMA,            // places of A, B and C in local buffers: one warp's mma.sync, of 16 x 8 x 256 bits
     CALL_WGMMA_FENCE,    //
     CALL_WGMMA_COMMIT,   //
     CALL_TMEM_ALLOCATE,  // place for the addresses: planning's own, for all of a kernel's tensor memory

@@ -44,6 +44,7 @@ static const struct {
     [CALL_PRINT] = {lower_log, 80},
     [CALL_FAIL] = {lower_log, 80},
     [CALL_EXTERN] = {lower_extern, 80},
+    [CALL_MMA] = {lower_mma_step, 80},
     [CALL_WGMMA_FENCE] = {lower_bare, 80},
     [CALL_WGMMA_COMMIT] = {lower_bare, 80},
     [CALL_TMEM_ALLOCATE] = {lower_tmem_call, 100},

@@ -187,7 +187,8 @@ bool store_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Val
 
 // ---- Instruction families ----
 
-void lower_engine_copy(Lowering *lowering, const Stmt *stmt);   // tma.c
+void lower_engine_copy(Lowering *lowering, const Stmt *stmt); // tma.c
+void lower_mma_step(Lowering *lowering, const Stmt *stmt);
 void lower_gemm(Lowering *lowering, const Stmt *stmt);          // mma.c
 void lower_tmem_copy(Lowering *lowering, const Stmt *stmt);     // tmem_move.c
 void lower_tmem_product(Lowering *lowering, const Stmt *stmt);  // tmem_mma.c

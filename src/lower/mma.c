@@ -7,27 +7,49 @@ static const char *operand_name(DType type) {
 }
 
 // `count` of a fragment's 32-bit registers, from `first` on.
-static Expr **words_of(Lowering *lowering, Buffer *fragment, int first, int count, bool are_written) {
+static Expr **words_from(Lowering *lowering, Buffer *fragment, Expr *first, int count, bool are_written) {
     Buffer *array = registers_of(lowering, fragment, dtype_bits(fragment->type) == 32 ? fragment->type : TYPE_U32);
     Expr **words = NEW_ARRAY(lowering->context, Expr *, count);
     for (int i = 0; i < count; i++)
-        words[i] =
-            (are_written ? register_address : register_value)(lowering, array, expr_int(lowering->ir, first + i));
+        words[i] = (are_written ? register_address : register_value)(lowering, array, ix_plus(lowering->ir, first, i));
     return words;
+}
+
+static Expr **words_of(Lowering *lowering, Buffer *fragment, int first, int count, bool are_written) {
+    return words_from(lowering, fragment, expr_int(lowering->ir, first), count, are_written);
+}
+
+// `firsts` has the first register of each of A, B and C.
+static void emit_mma_sync(Lowering *lowering, Buffer *a, Buffer *b, Buffer *c, Expr *const *firsts) {
+    int words = dtype_bits(c->type) / 8;
+    const char *sum = mma_type_name(c->type);
+    emit(lowering, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s %U, %R, %R, %R", MMA_K_BITS / dtype_bits(a->type),
+         sum, operand_name(a->type), operand_name(b->type), sum, words, words_from(lowering, c, firsts[2], words, true),
+         4, words_from(lowering, a, firsts[0], 4, false), 2, words_from(lowering, b, firsts[1], 2, false), words,
+         words_from(lowering, c, firsts[2], words, false));
+}
+
+void lower_mma_step(Lowering *lowering, const Stmt *stmt) {
+    Expr *const *places = stmt->call.args.items, *firsts[3];
+    DType type = places[0]->buffer->type;
+    if (dtype_is_float(type) && dtype_bits(type) == 8 && !lowering->target->has_fp8)
+        fail(lowering->context, stmt->at, "%s has no matrix instruction for %s", lowering->target->name,
+             dtype_name(type));
+    for (int i = 0; i < COUNT_OF(firsts); i++)
+        firsts[i] =
+            ix_div(lowering->ir, lower_scalar(lowering, places[i]->args[0]), 32 / dtype_bits(places[i]->buffer->type));
+    emit_mma_sync(lowering, places[0]->buffer, places[1]->buffer, places[2]->buffer, firsts);
 }
 
 static void lower_mma_sync(Lowering *lowering, const Gemm *gemm) {
     const GemmPlan *plan = gemm->plan;
-    Buffer *a = gemm->a.buffer, *b = gemm->b.buffer, *c = gemm->c.buffer;
-    int words = dtype_bits(c->type) / 8;
-    const char *sum = mma_type_name(c->type);
-    for (int row = 0; row < plan->tiles_m; row++)
-        for (int column = 0; column < plan->tiles_n; column++) {
-            int tile = (row * plan->tiles_n + column) * words;
-            emit(lowering, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s %U, %R, %R, %R", plan->k, sum,
-                 operand_name(a->type), operand_name(b->type), sum, words, words_of(lowering, c, tile, words, true), 4,
-                 words_of(lowering, a, 4 * row, 4, false), 2, words_of(lowering, b, 2 * column, 2, false), words,
-                 words_of(lowering, c, tile, words, false));
+    Ir *ir = lowering->ir;
+    int64_t words = dtype_bits(gemm->c.buffer->type) / 8;
+    for (int64_t row = 0; row < plan->tiles_m; row++)
+        for (int64_t column = 0; column < plan->tiles_n; column++) {
+            Expr *firsts[] = {expr_int(ir, 4 * row), expr_int(ir, 2 * column),
+                              expr_int(ir, (row * plan->tiles_n + column) * words)};
+            emit_mma_sync(lowering, gemm->a.buffer, gemm->b.buffer, gemm->c.buffer, firsts);
         }
 }
 

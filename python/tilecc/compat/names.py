@@ -35,7 +35,9 @@ _DEVICE = _at("compat.device", "get_current_device get_available_cpu_count")
 _PARAMETER = _at("kernel", "KernelParam=Parameter")
 _OPTIONS = _at("settings", "PassConfigKey")
 _LOWER = _at("compiling", "lower")
-_SWIZZLE = _at("language", "make_mma_swizzle_layout")
+_INTRINSICS = _at("language", "make_mma_swizzle_layout") | _at(
+    "compat.intrinsics", "TensorCoreIntrinEmitter get_swizzle_layout get_mma_micro_size mma_store_index_map"
+)
 _SIMPLIFY = _at("settings", "simplify_prim_func")
 _DATA_TYPE = _at("language", "DataType=dtype")
 _DRIVER = _at(
@@ -91,16 +93,21 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.contrib.cc": _at("compat.device", "get_cplus_compiler"),
     "tilelang.contrib.nvcc": _at("compat.device", _NVCC),
     "tilelang.cuda": {},
-    "tilelang.cuda.intrinsics": _SWIZZLE,
-    "tilelang.cuda.intrinsics.layout": _SWIZZLE,
-    "tilelang.cuda.intrinsics.layout.mma_layout": _SWIZZLE,
+    "tilelang.cuda.intrinsics": _INTRINSICS,
+    "tilelang.cuda.intrinsics.layout": _INTRINSICS,
+    "tilelang.cuda.intrinsics.layout.mma_layout": _INTRINSICS,
+    "tilelang.cuda.intrinsics.layout.utils": _INTRINSICS,
+    "tilelang.cuda.intrinsics.macro": {},
+    "tilelang.cuda.intrinsics.macro.mma_macro_generator": _INTRINSICS,
     "tilelang.engine": _PARAMETER | _LOWER,
     "tilelang.engine.callback": _CALLBACKS,
     "tilelang.engine.lower": _LOWER,
     "tilelang.engine.param": _PARAMETER,
     "tilelang.env": _CACHE | _at("settings", "env"),
-    "tilelang.intrinsics": _SWIZZLE,
-    "tilelang.intrinsics.mma_layout": _SWIZZLE,
+    "tilelang.intrinsics": _INTRINSICS,
+    "tilelang.intrinsics.mma_layout": _INTRINSICS,
+    "tilelang.intrinsics.mma_macro_generator": _INTRINSICS,
+    "tilelang.intrinsics.utils": _INTRINSICS,
     "tilelang.jit": _JIT,
     "tilelang.jit.adapter": _ADAPTER,
     "tilelang.jit.adapter.base": _ADAPTER,

@@ -247,6 +247,10 @@ static const Row ROWS[] = {
     {"tcgen05_after_thread_sync", ROLE_DEVICE, build_call, "", CALL_TMEM_FENCE, true},
     ROW("tcgen05_cp_warpx4", ROLE_TILE, build_scales_copy, "smem_src tmem_dst tmem_col_offset? use_2cta?"),
     ROW("tcgen05_sf_warp_transpose", ROLE_TILE, build_scales_shuffle, "smem_src"),
+    ROW("mma_sync", ROLE_TILE, build_mma, "A B C"),
+    ROW("ptx_mma", ROLE_TILE, build_spelled_mma,
+        "dtype shape A_layout B_layout A_dtype B_dtype C_dtype multiplicand_a a_index multiplicand_b b_index "
+        "accumulator c_index saturate?"),
     ROW("dp4a", ROLE_DEVICE, build_dot4, "A B C"),
 
     // ---- Reductions and scans ----

@@ -29,6 +29,9 @@ Handler build_copy, build_im2col, build_four_rows, build_four_rows_bytes, build_
 // gemm.c
 Handler build_gemm, build_policy, build_tmem_free, build_scales_copy, build_scales_shuffle;
 
+// mma.c
+Handler build_mma, build_spelled_mma;
+
 // reduce.c
 Handler build_reduce, build_scan, build_reducer, build_reducer_init, build_reducer_update, build_reducer_finish,
     build_tile_test;

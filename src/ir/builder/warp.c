@@ -13,7 +13,9 @@ static Expr *shuffled(Builder *b, Callee callee, Expr *mask, Expr *value, Expr *
 // Until 0.1.9, T.shfl_sync took its mask first. Nobody shuffles a plain number, so one in that place is the mask.
 static Args with_mask_last(const Args *args) {
     Args moved = *args;
-    if (args->row->detail && args->slots[0].value->kind == TILECC_INT && arg(args, "width"))
+    const Value *last = arg(args, "mask");
+    bool ends_in_mask = last && (last->kind != TILECC_INT || last->integer > WARP_THREADS);
+    if (args->row->detail && args->slots[0].value->kind == TILECC_INT && arg(args, "width") && !ends_in_mask)
         for (int i = 0; i < args->count; i++) moved.slots[i].value = args->slots[(i + 1) % args->count].value;
     return moved;
 }
