@@ -112,6 +112,7 @@ static void read_strides(Request *request) {
                  ", but must be contiguous; list the contiguous dimension last",
                  strides[0]);
     for (int i = 1; i < map->rank; i++) {
+        if (strides[0] != 1) strides[i] = saturated_product(i > 1 ? strides[i - 1] : 1, map->sizes[i - 1]);
         int64_t bits = saturated_product(strides[i], request->bits);
         map->strides[i - 1] = bits / 8 + (bits % 8 > 0);
         if (bits % 8 && bits != INT64_MAX)

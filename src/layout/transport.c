@@ -144,9 +144,12 @@ bool layout_splits(const Layout *layout, Axis axis) {
     return false;
 }
 
+bool layout_spans_blocks(const Layout *layout) {
+    return layout_splits(layout, AXIS_CLUSTER) || layout_splits(layout, AXIS_CTA);
+}
+
 bool layout_is_everywhere(const Layout *layout) {
-    return !layout->table && !layout_splits(layout, AXIS_THREAD) && !layout_splits(layout, AXIS_CLUSTER) &&
-           !layout_splits(layout, AXIS_CTA);
+    return !layout->table && !layout_splits(layout, AXIS_THREAD) && !layout_spans_blocks(layout);
 }
 
 int64_t layout_replicas_along(const Layout *layout, Axis axis) {

@@ -44,5 +44,6 @@ int64_t layout_replicas_along(const Layout *layout, Axis axis);
 
 // Whether some index is split along the axis.
 bool layout_splits(const Layout *layout, Axis axis);
+bool layout_spans_blocks(const Layout *layout);
 
 #endif

@@ -67,9 +67,9 @@ Expr *is_first_along(Lowering *lowering, unsigned axes) {
     Ir *ir = lowering->ir;
     const Kernel *kernel = lowering->kernel;
     Expr *is_first = expr_bool(ir, true);
-    for (int i = 0; i < kernel->mesh.count; i++) {
+    for (int i = 0; i < kernel->plan->block_axes.count; i++) {
         if (!(axes >> i & 1)) continue;
-        const MeshAxis *axis = &kernel->mesh.items[i];
+        const MeshAxis *axis = &kernel->plan->block_axes.items[i];
         Worker worker = worker_of(ir, kernel, NULL, lower_scalar(lowering, kernel->block[0]->expr));
         is_first =
             ix_and(ir, is_first, ix_is(ir, ix_digit(ir, worker.along[axis->axis], axis->stride, axis->extent), 0));

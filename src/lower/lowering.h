@@ -136,7 +136,7 @@ void lower_branch(Lowering *lowering, Values condition, Block body, Block otherw
 void lower_parallel(Lowering *lowering, const Stmt *stmt);
 void lower_vectorized(Lowering *lowering, const Stmt *stmt);
 
-// True in the blocks at place 0 of these axes, which are given by their places in the mesh.
+// True in the blocks at place 0 of some of the kernel's block_axes, given a bit for each.
 Expr *is_first_along(Lowering *lowering, unsigned axes);
 
 // True where an effect on this memory is to happen: in one replica of a parallel loop's iteration.

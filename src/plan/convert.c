@@ -39,7 +39,7 @@ static void redirect(Stmt *stmt, void *rewriter) {
 }
 
 const Layout *block_part_layout(Planner *planner, const Layout *held) {
-    if (!layout_splits(held, AXIS_CTA) && !layout_splits(held, AXIS_CLUSTER)) return NULL;
+    if (!layout_spans_blocks(held)) return NULL;
     Layout *layout = layout_start(planner->context, held->rank, held->shape);
     int64_t stride = 1;
     for (int i = held->count - 1; i >= 0; i--) {
@@ -99,6 +99,16 @@ static bool has_foreign(const Tally *tally, const Conversion *conversion) {
     return accesses && accesses->foreign;
 }
 
+bool is_whole_block(const Planner *planner, Crew crew) {
+    return !crew.divergent && crew.count == planner->kernel->threads;
+}
+
+void refuse_part_of_block(Planner *planner, const Stmt *stmt) {
+    fail(planner->context, stmt->at,
+         "a shard is exchanged here between the blocks of a cluster, which takes all their threads, but only some "
+         "of them get to it");
+}
+
 static void stage_before(Stmt *stmt, Accesses accesses, Block *out) {
     Conversion *conversion = accesses.conversion;
     Planner *planner = conversion->planner;
@@ -106,6 +116,8 @@ static void stage_before(Stmt *stmt, Accesses accesses, Block *out) {
     if (accesses.in_matrix || (fragment->partial && accesses.written))
         fail(planner->context, stmt->at,
              "`%s` is used here by threads that do not hold it; pass it through shared memory", fragment->name);
+    if (accesses.in_peer && accesses.written && !is_tile_operation(stmt) && stmt->body.count + stmt->otherwise.count)
+        refuse_part_of_block(planner, stmt);
     if (!conversion->shadow) {
         int64_t shape[MAX_RANK];
         buffer_shape(fragment, shape);
@@ -130,9 +142,12 @@ static void stage_after(const Stmt *stmt, Accesses accesses, Block *out) {
     if (accesses.written) add_transfer(conversion, out, stmt->at, conversion->shadow, conversion->fragment);
 }
 
-static bool holders_are_together(const Conversion *conversion, Block block) {
+static bool holders_are_together(const Tally *tally, const Conversion *conversion, Block block) {
+    if (!has_foreign(tally, conversion)) return true;
     const Layout *held = conversion->fragment->layout;
-    Crew crew = block.count ? block.items[0]->crew : (Crew){0};
+    const Accesses *accesses = map_get(&tally->by_conversion, conversion);
+    Crew crew = block.items[0]->crew;
+    if (accesses->in_peer) return is_whole_block(conversion->planner, crew);
     return !crew.divergent && crew_covers(crew, held->origin[AXIS_THREAD], layout_span(held, AXIS_THREAD));
 }
 
@@ -151,10 +166,10 @@ static bool choose_staging(const Converter *converter, Stmt *stmt, Tally tally) 
         const Accesses *accesses = *each;
         Conversion *conversion = accesses->conversion;
         if (!accesses->foreign) continue;
-        bool is_mixed = accesses->own || (accesses->written && jumps) || stmt->kind == STMT_IF;
+        bool is_mixed = accesses->own || (accesses->written && (jumps || accesses->in_peer)) || stmt->kind == STMT_IF;
         bool descends = is_mixed && !is_whole && !has_foreign(&own, conversion) &&
-                        (!has_foreign(&body, conversion) || holders_are_together(conversion, stmt->body)) &&
-                        (!has_foreign(&otherwise, conversion) || holders_are_together(conversion, stmt->otherwise));
+                        holders_are_together(&body, conversion, stmt->body) &&
+                        holders_are_together(&otherwise, conversion, stmt->otherwise);
         conversion->is_staged = !descends;
         any_within |= descends;
     }
@@ -237,8 +252,8 @@ static void span_blocks(Planner *planner, Uses uses) {
         for (int i = 0; i < runs->count; i++) {
             const Digit *digit = &runs->digits[i];
             if (digit->axis <= AXIS_THREAD || digit->dim == REPLICA) continue;
-            vec_each (axis, planner->kernel->mesh)
-                if (is_along(axis, digit)) reducer->plan->shared_along |= 1U << (axis - planner->kernel->mesh.items);
+            for (int axis = 0; axis < planner->plan->block_axes.count; axis++)
+                if (is_along(&planner->plan->block_axes.items[axis], digit)) reducer->plan->shared_along |= 1U << axis;
             if (has_digit_at(reducer->layout, digit)) continue;
             Layout *wider = duplicate(planner->context, reducer->layout, sizeof *wider);
             layout_add(planner->context, wider, REPLICA, digit->extent, digit->stride, digit->axis);

@@ -13,7 +13,7 @@ typedef struct BufferPlan {
     const char *reason; // where that layout came from
 
     // Reducers.
-    unsigned shared_along; // by their places in the mesh, the axes whose blocks share out the updates
+    unsigned shared_along; // a bit for each of the kernel's block_axes whose blocks share out the updates
 
     // Global memory.
     int alignment;      // of its address, in bytes
@@ -40,7 +40,7 @@ typedef struct BufferPlan {
 typedef struct LoopPlan {
     int lanes[MAX_DIGITS];
     bool first_replica_only; // it writes no fragment, so the other replicas have nothing to do
-    unsigned same_along;     // by their places in the mesh, the axes along which every block does the same
+    unsigned same_along;     // a bit for each of the kernel's block_axes along which every block does the same
     unsigned alike_along;    // those, and the others on which nothing in it depends
     Expr *rounds[MAX_RANK];  // where the layout covers only a part of a dimension: how often it repeats; else NULL
 } LoopPlan;
@@ -162,7 +162,8 @@ typedef struct KernelPlan {
     Stmt *tile_loop; // ... and the consumers' loop over the blocks that the user asked for
     int64_t shared_bytes;
     Buffers shared, fragments;
-    Map meetings; // statement -> the mbarrier at which its crew meets, if no other barrier will do
+    Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one
+    Map meetings;             // statement -> the mbarrier at which its crew meets, if no other barrier will do
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
     Vec(Note) notes;

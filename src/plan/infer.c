@@ -67,6 +67,26 @@ static void add_loop(Stmt *stmt, void *data) {
     vec_push(context, &inference->ready, node);
 }
 
+// Keeps how a layout splits iterations between blocks, and gives each to one thread of the crew.
+static const Layout *dealt_to_crew(Planner *planner, const Layout *layout, Crew crew) {
+    Layout *dealt = duplicate(planner->context, layout, sizeof *layout);
+    int64_t threads = 1, registers = layout_span(layout, AXIS_REG);
+    dealt->count = 0;
+    dealt->origin[AXIS_THREAD] = crew.first;
+    for (int i = layout->count - 1; i >= 0; i--) {
+        Digit digit = layout->digits[i];
+        if (digit.axis == AXIS_THREAD && digit.dim == REPLICA) continue;
+        if (digit.axis == AXIS_THREAD) {
+            if (threads * digit.extent > crew.count) digit.axis = AXIS_REG;
+            int64_t *taken = digit.axis == AXIS_REG ? &registers : &threads;
+            digit.stride = *taken;
+            *taken *= digit.extent;
+        }
+        dealt->digits[dealt->count++] = digit;
+    }
+    return layout_finish(dealt);
+}
+
 // The loop's layout if the fragment's is to serve this access; `unlinked` counts the iterations it leaves undecided.
 static const Layout *pulled_back(Inference *inference, const LoopNode *node, const Use *use, int64_t *unlinked) {
     Planner *planner = inference->planner;
@@ -83,9 +103,12 @@ static const Layout *pulled_back(Inference *inference, const LoopNode *node, con
                      ? NULL
                      : layout_transport(planner->context, held, &reversed, rank, node->shape, unlinked);
     }
-    if (!layout || !crew_covers(crew, layout->origin[AXIS_THREAD], layout_span(layout, AXIS_THREAD))) return NULL;
-    if (layout->table && map_get(&inference->folding, node->stmt)) return NULL; // a merge is planned from digits
-    return node->must_run_once && layout_replicas_along(layout, AXIS_THREAD) > 1 ? NULL : layout;
+    if (!layout || (layout->table && map_get(&inference->folding, node->stmt))) return NULL; // a merge needs digits
+    if (crew_covers(crew, layout->origin[AXIS_THREAD], layout_span(layout, AXIS_THREAD)) &&
+        !(node->must_run_once && layout_replicas_along(layout, AXIS_THREAD) > 1))
+        return layout;
+    bool binds_blocks = use->writes ? layout_spans_blocks(layout) : layout_splits(layout, AXIS_CTA);
+    return binds_blocks ? dealt_to_crew(planner, layout, crew) : NULL;
 }
 
 // A fragment that is written must match the loop exactly, so it comes first; then the least replicated that is read.
@@ -136,10 +159,9 @@ static const Layout *seed_from_fragments(Inference *inference, const LoopNode *n
         int64_t unlinked;
         const Layout *layout = pulled_back(inference, node, use, &unlinked);
         if (!layout || layout_is_everywhere(layout) || (only_across_grid && !layout_splits(layout, AXIS_CTA))) continue;
-        bool spans_blocks = layout_splits(layout, AXIS_CTA) || layout_splits(layout, AXIS_CLUSTER);
         bool has_room = layout_replicas_along(layout, AXIS_THREAD) >= 4;
         const Layout *wider = has_room ? spread_replicas(inference->planner, node, use, layout) : NULL;
-        if (wider || spans_blocks) return wider ? wider : layout;
+        if (wider || layout_spans_blocks(layout)) return wider ? wider : layout;
     }
     return NULL;
 }

@@ -79,10 +79,11 @@ static const Digit *foreign_digit(Planner *planner, const Use *use, int64_t firs
         for (int dim = 0; dim < held->rank; dim++)
             indices[dim] = expr_substitute(ir, indices[dim], kernel->thread, thread);
     }
+    bool stays_in_block = use->loop && map_get(&planner->left_to_holders, use->loop);
     worker.along[AXIS_THREAD] = ix_plus(ir, thread, -held->origin[AXIS_THREAD]);
     for (int i = 0; i < held->count; i++) {
         const Digit *digit = &held->digits[i];
-        if (digit->dim == REPLICA || digit->axis < lowest) continue;
+        if (digit->dim == REPLICA || digit->axis < lowest || (stays_in_block && digit->axis > AXIS_THREAD)) continue;
         if (ix_digit(ir, indices[digit->dim], digit->place, digit->extent) !=
             ix_digit(ir, worker.along[digit->axis], digit->stride, digit->extent))
             return digit;
@@ -91,8 +92,17 @@ static const Digit *foreign_digit(Planner *planner, const Use *use, int64_t firs
 }
 
 // A peer in the cluster can be read from, and no other block reached at all.
+static const Digit *unreachable_digit(Planner *planner, const Use *use, int64_t first, int64_t threads) {
+    return foreign_digit(planner, use, first, threads, use->writes ? AXIS_CLUSTER : AXIS_CTA);
+}
+
+bool is_out_of_reach(Planner *planner, const Use *use) {
+    const Layout *runs = use->loop->parallel.layout;
+    return unreachable_digit(planner, use, runs->origin[AXIS_THREAD], layout_span(runs, AXIS_THREAD));
+}
+
 static void refuse_other_blocks(Planner *planner, const Use *use, int64_t first, int64_t threads) {
-    const Digit *digit = foreign_digit(planner, use, first, threads, use->writes ? AXIS_CLUSTER : AXIS_CTA);
+    const Digit *digit = unreachable_digit(planner, use, first, threads);
     if (!digit) return;
     const char *name = layout_axis_name(digit->axis);
     vec_each (axis, planner->kernel->mesh)
@@ -122,13 +132,14 @@ bool is_local(Planner *planner, const Use *use) {
                (!use->writes || use->buffer->partial);
     }
     bool held_here = crew_covers(holders, first, threads) && !foreign_digit(planner, use, first, threads, AXIS_THREAD);
-    if (!held_here) refuse_other_blocks(planner, use, first, threads);
-    if (runs) return held_here && (!use->writes || use->buffer->partial || writes_every_replica(use, held, runs));
+    if (runs && held_here) return !use->writes || use->buffer->partial || writes_every_replica(use, held, runs);
 
     // Outside a loop, a store is left to whichever threads hold its element.
     bool reaches_holders =
         !crew.divergent && crew_covers(crew, holders.first, holders.count) && use->stmt->kind == STMT_STORE;
-    return held_here || (use->writes && reaches_holders && !(use->element->uses & USES_THREAD));
+    if (held_here || (!runs && use->writes && reaches_holders && !(use->element->uses & USES_THREAD))) return true;
+    refuse_other_blocks(planner, use, first, threads);
+    return false;
 }
 
 const Layout *loop_layout_for(Planner *planner, const Use *use) {

@@ -19,6 +19,8 @@ static const struct {
     {"tmem-copies", plan_tmem_copies},
     {"fragments", plan_fragments},
     {"scans", plan_scans},
+    {"owners", plan_owners},
+    {"axes", plan_block_axes},
     {"windows", plan_windows},
     {"conversions", plan_conversions},
     {"merges", plan_merges},

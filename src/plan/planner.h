@@ -31,6 +31,7 @@ typedef struct {
     bool specialized;    // a producer was added
     bool by_hand;        // the user's threads take roles and meet at barriers of their own
     bool tight;          // buffers share memory even within one loop
+    Map left_to_holders; // the loops in which a block skips the iterations whose elements it does not hold
     Block opening;       // goes before all else: the scheduler's counters
 } Planner;
 
@@ -155,6 +156,8 @@ void plan_reductions(Planner *planner);      // reduce.c, scan.c
 void plan_gemms(Planner *planner);           // gemm.c, mma_sync.c, wgmma.c
 void plan_fragments(Planner *planner);       // infer.c, spread.c
 void plan_scans(Planner *planner);           // scan.c
+void plan_owners(Planner *planner);          // owners.c
+void plan_block_axes(Planner *planner);      // replicas.c
 void plan_windows(Planner *planner);         // windows.c
 void plan_conversions(Planner *planner);     // convert.c
 void plan_merges(Planner *planner);          // reduce.c
@@ -190,6 +193,10 @@ int contiguous_dimension(Planner *planner, const Use *use, int *width);
 
 // Whether every thread that runs an access holds the element, and for a write, every thread that holds it runs it.
 bool is_local(Planner *planner, const Use *use);
+
+bool is_whole_block(const Planner *planner, Crew crew);
+// For a statement that needs the cluster's barrier where only some of a block's threads get to it.
+_Noreturn void refuse_part_of_block(Planner *planner, const Stmt *stmt);
 
 // NULL if the copy engine can do the copy, with the plan filled in; else the rule that forbids it.
 const char *plan_tma(Planner *planner, const Copy *copy, CopyPlan *plan);

@@ -156,10 +156,9 @@ static void add_tier(Planner *planner, const Stmt *stmt, const Layout *layout, D
 
 // Blocks that did not share out a reducer's updates each have the whole total, so its replicas there are left alone.
 static void add_block_tiers(Planner *planner, const Stmt *stmt, const Layout *layout, Digit digit) {
-    const Kernel *kernel = planner->kernel;
     int64_t end = digit.stride * digit.extent;
-    for (int i = kernel->mesh.count - 1; i >= 0; i--) {
-        const MeshAxis *axis = &kernel->mesh.items[i];
+    for (int i = planner->plan->block_axes.count - 1; i >= 0; i--) {
+        const MeshAxis *axis = &planner->plan->block_axes.items[i];
         if (!is_along(axis, &digit) || stmt->reduce.source.buffer->plan->shared_along >> i & 1) continue;
         digit.extent = axis->stride / digit.stride;
         if (digit.extent > 1) add_tier(planner, stmt, layout, digit);
@@ -191,6 +190,7 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
         if (digit.axis == AXIS_REG || digit.dim != (plan->loop ? plan->dim : REPLICA)) continue;
         (plan->loop || digit.axis == AXIS_THREAD ? add_tier : add_block_tiers)(planner, stmt, layout, digit);
     }
+    if (plan->has_peers && !is_whole_block(planner, stmt->crew)) refuse_part_of_block(planner, stmt);
     describe_merge(planner, stmt);
     if (plan->parties == 1) return;
 

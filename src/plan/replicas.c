@@ -5,7 +5,10 @@
 // and nothing that it reads or is guarded by depends on the block's place there.
 #include "plan/planner.h"
 
+#include <string.h>
+
 enum { REPLICATED = 1, VARIES = 2 };
+enum { MOST_AXES = 32 }; // the bits of a set of them
 
 typedef struct {
     Planner *planner;
@@ -63,7 +66,7 @@ static void trace_stmt(Stmt *stmt, void *data) {
 static void mark_loop(Stmt *stmt, void *data) {
     const Tracer *tracer = data;
     if (stmt->kind != STMT_PARALLEL) return;
-    unsigned axis = 1U << (tracer->axis - tracer->planner->kernel->mesh.items);
+    unsigned axis = 1U << (tracer->axis - tracer->planner->plan->block_axes.items);
     LoopPlan *plan = stmt->parallel.plan;
     plan->same_along = tracer->found == REPLICATED ? plan->same_along | axis : plan->same_along & ~axis;
     plan->alike_along = tracer->found & VARIES ? plan->alike_along & ~axis : plan->alike_along | axis;
@@ -100,11 +103,38 @@ static void trace_block(Tracer *tracer, Block block, unsigned control) {
     }
 }
 
+static void cut_axis_at(Planner *planner, Axis level, int64_t stride) {
+    KernelPlan *plan = planner->plan;
+    for (int i = 0; i < plan->block_axes.count && plan->block_axes.count < MOST_AXES; i++) {
+        MeshAxis whole = plan->block_axes.items[i];
+        int64_t low = stride / whole.stride;
+        if (whole.axis != level || stride % whole.stride || low < 2 || low >= whole.extent || whole.extent % low)
+            continue;
+        vec_push(planner->context, &plan->block_axes, whole);
+        MeshAxis *parts = &plan->block_axes.items[i];
+        memmove(parts + 1, parts, (size_t)(plan->block_axes.count - 1 - i) * sizeof *parts);
+        parts[0] = (MeshAxis){whole.name, level, whole.extent / low, stride};
+        parts[1].extent = low;
+    }
+}
+
+static void cut_axes(Stmt *stmt, void *planner) {
+    const Layout *layout = stmt->kind == STMT_PARALLEL ? stmt->parallel.layout : NULL;
+    for (int i = 0; layout && i < layout->count; i++)
+        cut_axis_at(planner, layout->digits[i].axis, layout->digits[i].stride);
+}
+
+void plan_block_axes(Planner *planner) {
+    vec_each (axis, planner->kernel->mesh)
+        if (axis->axis != AXIS_THREAD && axis->extent > 1)
+            vec_push(planner->context, &planner->plan->block_axes, *axis);
+    if (planner->plan->block_axes.count) block_visit(planner->kernel->body, cut_axes, planner);
+}
+
 void plan_replicas(Planner *planner) {
     Ir *ir = planner->ir;
     const Kernel *kernel = planner->kernel;
-    vec_each (axis, kernel->mesh) {
-        if (axis->axis == AXIS_THREAD || axis->extent == 1) continue;
+    vec_each (axis, planner->plan->block_axes) {
         int64_t stride = axis->stride * (axis->axis == AXIS_CTA ? kernel->cluster[0] : 1);
         Var *place = var_counting(ir, "place", expr_int(ir, axis->extent));
         Expr *below = var_counting(ir, "below", expr_int(ir, stride))->expr;

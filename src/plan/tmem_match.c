@@ -132,15 +132,22 @@ static void add_piece(Matcher *matcher, TmemMove *move, Cell from) {
     vec_push(matcher->context, &move->pieces, (TmemPiece){from, count / move->shape->words, words});
 }
 
+// A fragment's replicas reach other quarters only if they are other warps of one warpgroup.
+static bool fills_every_replica(const Layout *fragment, const Layout *window) {
+    for (const Digit *digit = fragment->digits; digit < fragment->digits + fragment->count; digit++)
+        if (digit->dim == REPLICA &&
+            (digit->stride * digit->extent > WARPGROUP || layout_span(fragment, AXIS_THREAD) % WARPGROUP))
+            return false;
+    return layout_replicas(fragment) == layout_replicas(window);
+}
+
 const TmemMove *match_tmem_move(Planner *planner, const Region *region, const Layout *fragment, bool stores) {
     Matcher matcher = {planner->context, tmem_window(planner->ir, region), fragment,
                        .bits = dtype_bits(region->buffer->type)};
     if (!matcher.window || !fragment || !is_plain(fragment, matcher.bits) || !cuts_agree(matcher.window, fragment) ||
         !warps_fit(&matcher, planner->ir, tmem_place(planner->ir, region->buffer, region->origin)))
         return NULL;
-    if (stores && (layout_replicas(fragment) != layout_replicas(matcher.window) ||
-                   (layout_replicas(fragment) > 1 && layout_span(fragment, AXIS_THREAD) != WARPGROUP)))
-        return NULL;
+    if (stores && !fills_every_replica(fragment, matcher.window)) return NULL;
     TmemMove move = {.shape = TMEM_SHAPES, .packs = sits_alone(tmem_governor(region->buffer))};
     if (!find_words(&matcher, move.packs)) return NULL;
     while (!threads_fit(&matcher, &move))

@@ -218,10 +218,11 @@ def test_a_copy_from_shared_memory_takes_its_multicast_from_the_buffer(rows, dup
     assert f".{rows}x" in re.search(r"tcgen05\.cp\S+", ptx)[0] and "tcgen05.st" not in ptx
 
 
-def test_a_store_fills_every_replica():
+@pytest.mark.parametrize("threads", [128, 256])
+def test_a_store_fills_every_replica(threads):
     @T.prim_func
     def main(A: T.Tensor((32, 8), T.int32), B: T.Tensor((4, 32, 8), T.int32)):
-        with T.Kernel(1, threads=128):
+        with T.Kernel(1, threads=threads):
             held = T.alloc_tmem((32, 8), T.int32, duplication="warpx4")
             r = T.alloc_fragment((32, 8), T.int32)
             T.copy(A, held)

@@ -226,3 +226,72 @@ def test_a_shard_that_is_read_backward_is_added_to_memory_once(level, dim):
 
     a, out = outcome(main)
     same(out[:4, :64], np.flip(a[:4, :64], dim))
+
+
+@pytest.mark.parametrize("level", ["cta", "cluster"])
+@pytest.mark.parametrize("what", ["element", "rows", "some warps", "update"])
+def test_each_block_changes_its_own_part_of_a_shard(level, what):
+    mesh = T.Mesh(**{level: {"rows": 4}}, thread={"warp": 4, "lane": 32})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((8, 64), T.float32)
+            T.annotate_layout({x: T.shard((mesh.rows, 2), (mesh.lane, 2))})
+            T.copy(A[0, 0], x)
+            if what == "element":
+                x[5, 9] = A[13, 9]
+            elif what == "rows":
+                T.copy(A[9:14, 0:64], x[1:6, :])
+            elif what == "some warps":
+                with mesh.warp[1:3]:
+                    T.copy(A[8, 0], x)
+            else:
+                for i, j in T.Parallel(8, 64):
+                    Out[i + 8, j] += A[i, j]
+                    x[i, j] = A[i + 8, j]
+            T.atomic_add(Out[0:4, 0:64], x[0:4, :])
+            T.atomic_add(Out[4:8, 0:64], x[4:8, :])
+
+    a, out = outcome(main)
+    want, changed = a[:8, :64].copy(), {"element": (5, 9), "rows": slice(1, 6)}.get(what, ...)
+    want[changed] = a[8:16, :64][changed]
+    same(out[:8, :64], want)
+    same(out[8:16, :64], a[:8, :64] * (what == "update"))
+
+
+def test_a_total_over_part_of_a_cluster_axis_is_added_to_memory_once():
+    mesh = T.Mesh(cluster={"part": 4}, thread={"t": 64})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((256,), T.float32)
+            sums = T.alloc_fragment((2,), T.float32)
+            T.annotate_layout({x: T.shard((mesh.part, mesh.t))})
+            T.copy(A[0, 0:256], x)
+            T.reduce_sum(T.reshape(x, (2, 128)), sums, dim=1)
+            T.atomic_add(Out[0, 0:2], sums)
+
+    a, out = outcome(main)
+    same(out[0, :2], a[0, :256].reshape(2, 128).sum(1))
+
+
+def test_a_reduction_across_the_cluster_by_some_of_its_threads_is_refused():
+    mesh = T.Mesh(cluster={"part": 2}, thread={"warp": 2, "lane": 32})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((64,), T.float32)
+            total = T.alloc_fragment((1,), T.float32)
+            T.annotate_layout({x: T.shard((mesh.part, mesh.lane))})
+            with mesh.warp[0]:
+                T.copy(A[0, 0:64], x)
+                for i in T.Parallel(64):
+                    x[i] += 1
+                T.reduce_sum(x, total, dim=0)
+                T.copy(total, Out[0, 0:1])
+
+    with pytest.raises(tilecc.CompileError, match="takes all their threads"):
+        tilecc.compile(main, target="sm_90a")

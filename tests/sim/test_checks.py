@@ -352,3 +352,12 @@ def test_an_atomic_races_only_on_the_bytes_that_it_may_change():
         @!%warp0 red.shared.or.b32 [%shared], {}; bar.sync 0; ld.shared.u32 %r0, [%shared];"""
     assert run(body.format("0x70000") + OUTPUT)[0] == 0x70500
     fails("race", "", body.format("0x700"))
+
+
+def test_a_fault_in_inlined_library_code_names_the_callers_line_and_variable():
+    body = """.shared .align 4 .b8 _ZZ7snippetE4sums[8];
+        .loc 1 12 3
+        .loc 2 50 1, function_name outer, inlined_at 1 12 3
+        .loc 2 90 7, function_name inner, inlined_at 2 50 1
+        st.shared.u32 [_ZZ7snippetE4sums+4], %t;"""
+    fails("race", "^kernel.cu:12: .* byte 4 of sums", body, heading='.file 1 "kernel.cu"\n.file 2 "library.h"')

@@ -4,8 +4,9 @@
 #include "sim/read/decoder.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { MAX_DEPTH = 64, MAX_CODE = 1 << 22, MAX_FAMILY = 1 << 22 };
+enum { MAX_DEPTH = 64, MAX_CODE = 1 << 22, MAX_FAMILY = 1 << 22, RECENT_INLININGS = 256 };
 
 void sim_emit_jump(Decoder *decoder, const Symbol *label) {
     vec_push(decoder->cursor.context, &decoder->jumps, (Jump){decoder->code.count, label});
@@ -34,12 +35,47 @@ static void skip_statement(Cursor *cursor) {
     sim_expect(cursor, ';');
 }
 
+static Inlining read_place(Cursor *cursor) {
+    Inlining place = {.file = sim_expect_count(cursor)};
+    place.line = sim_expect_count(cursor);
+    if (cursor->at->kind == TOKEN_INTEGER) place.column = sim_expect_count(cursor);
+    return place;
+}
+
+static int own_line_of(const Decoder *decoder, Inlining place) {
+    if ((int)place.file == decoder->own_file) return (int)place.line;
+    for (int i = decoder->inlinings.count - 1; i >= 0 && i >= decoder->inlinings.count - RECENT_INLININGS; i--) {
+        const Inlining *known = &decoder->inlinings.items[i];
+        if (known->file == place.file && known->line == place.line && known->column == place.column)
+            return known->own_line;
+    }
+    return 0;
+}
+
+// Code that was inlined from another file is reported at the line that called it.
+static void read_location(Decoder *decoder) {
+    Cursor *cursor = &decoder->cursor;
+    int ptx_line = cursor->at[-1].line;
+    Inlining place = read_place(cursor);
+    bool is_inlined = false;
+    while (!is_inlined && cursor->at->line == ptx_line && cursor->at->kind != TOKEN_END) {
+        is_inlined = cursor->at->kind == TOKEN_WORD && !strcmp(cursor->at->name->text, "inlined_at");
+        cursor->at++;
+    }
+    if (!is_inlined) decoder->own_file = (int)place.file;
+    if ((int)place.file != decoder->own_file) {
+        place.own_line = own_line_of(decoder, read_place(cursor));
+        vec_push(cursor->context, &decoder->inlinings, place);
+    }
+    decoder->file = place.own_line ? decoder->own_file : (int)place.file;
+    decoder->line = place.own_line ? place.own_line : (int)place.line;
+    sim_skip_line(cursor);
+}
+
 static void decode_directive(Decoder *decoder) {
     Cursor *cursor = &decoder->cursor;
     if (sim_accept_directive(cursor, ".loc")) {
-        decoder->file = (int)sim_expect_count(cursor);
-        decoder->line = (int)sim_expect_count(cursor);
-        sim_skip_line(cursor);
+        read_location(decoder);
     } else if (sim_accept_directive(cursor, ".reg")) {
         declare_registers(decoder);
     } else if (sim_accept_directive(cursor, ".local") || sim_accept_directive(cursor, ".param")) {

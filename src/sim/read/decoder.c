@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "sim/isa/isa.h"
 
+#include <stdlib.h>
+
 enum { MAX_SLOTS = 1 << 20, MAX_STATIC_SHARED = 1 << 20 };
 
 void sim_reject(Decoder *decoder, const char *why) {
@@ -157,6 +159,16 @@ static uint64_t number_as(const Syntax *number, PtxType type) {
     return number->bits;
 }
 
+// C++ calls a variable `tile` within a function `_ZZ<function>E4tile`.
+static const char *plain_name(const char *name) {
+    for (const char *at = strncmp(name, "_ZZ", 3) ? NULL : strchr(name, 'E'); at; at = strchr(at + 1, 'E')) {
+        char *rest;
+        unsigned long length = strtoul(at + 1, &rest, 10);
+        if (length && strlen(rest) == length) return rest;
+    }
+    return name;
+}
+
 static void place_shared(Decoder *decoder, Symbol *symbol) {
     SimKernel *kernel = decoder->kernel;
     symbol->placed_in = kernel;
@@ -170,7 +182,7 @@ static void place_shared(Decoder *decoder, Symbol *symbol) {
     kernel->static_shared_end = (uint32_t)(symbol->offset + symbol->bytes);
     Context *lasting = &decoder->module->context;
     vec_push(lasting, &kernel->variables,
-             (SharedBuffer){copy_string(lasting, symbol->name->text), -1, (uint32_t)symbol->offset,
+             (SharedBuffer){copy_string(lasting, plain_name(symbol->name->text)), -1, (uint32_t)symbol->offset,
                             (uint32_t)symbol->bytes, false});
 }
 

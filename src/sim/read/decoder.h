@@ -53,6 +53,12 @@ typedef struct {
 
 enum { MAX_MODIFIERS = 24 };
 
+// A place in a library's code, and the line of the kernel's own file that it was inlined at.
+typedef struct {
+    uint32_t file, line, column;
+    int own_line;
+} Inlining;
+
 typedef struct {
     Cursor cursor; // its context lasts only while the module is parsed
     tilecc_sim_module *module;
@@ -61,7 +67,9 @@ typedef struct {
     Vec(Symbol *) scope;
     Vec(Jump) jumps;
     Map constants[2];
+    Vec(Inlining) inlinings;
     int serial, depth, file, line;
+    int own_file;         // that of the last line that was not inlined
     Symbol *return_label; // NULL in the kernel's own body
     Value carry;
 

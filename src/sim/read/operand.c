@@ -1,4 +1,5 @@
 // Names in scope, and operands as they are written.
+#include "base/text.h"
 #include "sim/isa/isa.h"
 #include "sim/read/decoder.h"
 
@@ -63,7 +64,7 @@ static Value special_register(Decoder *decoder, const char *name) {
     if (!strcmp(name, "%clock") || !strcmp(name, "%clock64") || !strcmp(name, "%globaltimer"))
         return sim_emit_clock(decoder);
     if (!strncmp(name, "%envreg", 7) || !strcmp(name, "%gridid") || !strncmp(name, "%pm", 3) || strstr(name, "smem"))
-        sim_reject(decoder, "it reads a special register that has no value here");
+        sim_reject(decoder, format_string(decoder->cursor.context, "%s has no value here", name));
     sim_syntax_error(&decoder->cursor, "%s is not declared", name);
 }
 
