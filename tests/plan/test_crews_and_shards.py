@@ -295,3 +295,23 @@ def test_a_reduction_across_the_cluster_by_some_of_its_threads_is_refused():
 
     with pytest.raises(tilecc.CompileError, match="takes all their threads"):
         tilecc.compile(main, target="sm_90a")
+
+
+@pytest.mark.parametrize("spelling", ["written out", "appended"])
+def test_any_tuple_or_list_takes_a_run_time_index(spelling):
+    weights = (2, 3, 5)
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=32):
+            stages = []
+            for _ in (0, 1):
+                stages.append(T.alloc_shared((64,), T.float32))
+            even, odd = stages
+            for k in T.serial(3):
+                T.copy(A[k, 0:64], stages[k % 2] if spelling == "appended" else (even, odd)[k % 2])
+                for j in T.Parallel(64):
+                    Out[k, j] = even[j] * weights[k]
+
+    a, out = outcome(main)
+    same(out[:3, :64], a[[0, 0, 2], :64] * np.array(weights)[:, None])

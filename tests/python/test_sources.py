@@ -107,7 +107,7 @@ def test_an_unknown_name_is_shown_under_a_caret_without_our_frames(tmp_path):
         ("for i in T.serial(2):\n x = A[i]\nA[0] = x", r":9:.*\bx\b"),
         ("for i in [0, 1]:\n if A[i] > 0:\n  break", ":9:.*unrolled by Python"),
         ("A[0] = sorted([A[0], A[1]])[0]", ":7:.*only known when the kernel runs"),
-        ("A[0] = [1, 2][A[0]]", ":7:.*Python needs a number"),
+        ("A[0] = bytes(2)[A[0]]", ":7:.*Python needs a number"),
         ("A[0] = object()", ":7:.*object cannot be used"),
         ("A[0] = 1 << 70", ":7:.*64 bits"),
         ("A[0] = T.atomic_add(A[1], 1, return_prev=True) if A[0] > 0 else 0", ":7:.*atomic_add cannot be an arm"),

@@ -8,8 +8,9 @@
     if c: ... else: ...      if s.begin_if(c): ...; if s.begin_else(): ...; s.end_if()
     break                    if s.leave_loop(True): break
     a and b                  s.both(a, lambda: b)
+    x[i]                     s.indexable(x)[i]
 
-Operators, calls and subscripts are left alone. Every node keeps its position, so tracebacks show the user's lines.
+Operators and calls are left alone. Every node keeps its position, so tracebacks show the user's lines.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ _HELD, _LEFT, _MIDDLE = ".held", ".left", ".middle"
 _LOAD, _STORE = ast.Load(), ast.Store()
 
 # A line without one of these holds no expression that needs rewriting, and is not searched.
-_LOGIC = re.compile(r"\b(?:and|or|not|if)\b|[<>]|[:=!]=")
+_LOGIC = re.compile(r"\b(?:and|or|not|if)\b|[<>]|[:=!]=|\[[^],:]+[](]|[])]\[")
 
 # The names in an assignment's target, nested as they are there. None stands for any other target.
 Pattern = str | tuple[Any, ...] | None
@@ -98,6 +99,12 @@ class _Logic(ast.NodeTransformer):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         node.value = _ask(node, "bind", node.target.id, self.visit(node.value))
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, (ast.Constant, ast.Slice, ast.Tuple)):
+            node.value = _ask(node.value, "indexable", node.value)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:

@@ -34,6 +34,17 @@ class _ListRing(list[Any]):
         return values.apply("index", self, index) if isinstance(index, Operand) else super().__getitem__(index)
 
 
+class _Items:
+    """Any other tuple or list, while it is indexed."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = items
+
+    def __getitem__(self, index: Any) -> Any:
+        is_unknown = isinstance(index, Operand) and index._number is None
+        return values.apply("index", self._items, index) if is_unknown else self._items[index]
+
+
 class _Entered:
     """A `with` on one of the language's frames."""
 
@@ -83,6 +94,11 @@ class Scope:
             self.trace.here().bind(pattern, value, None)
             return _Ring(value) if type(value) is tuple else _ListRing(value)
         return value
+
+    @staticmethod
+    def indexable(value: Any) -> Any:
+        """Lets a run-time value index a tuple or a list, wherever that came from."""
+        return _Items(value) if type(value) in (tuple, list) else value
 
     def declare(self, name: str, value: Any, annotation: Any) -> Any:
         """A bare annotation on a parameter."""
