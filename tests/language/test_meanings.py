@@ -419,6 +419,8 @@ def test_an_atomic_from_a_local_buffer_is_made_once_for_each_target(machine, siz
         ("if f[i, j] > 9:\n        r[i] = j", lambda a: 15 - (a[:, ::-1] > 9).argmax(1)),
         ("r[j // 4] += f[i, j]", lambda a: [*a.reshape(16, 4, 4).sum((0, 2))] + [0] * 12),
         ("r[i] = A[i, 0]\n    f[i, j] += r[i]", lambda a: a[:, 0]),
+        ("r[j % 4] += f[i, j]", lambda a: [*a.reshape(16, 4, 4).sum((0, 1))] + [0] * 12),
+        ("r[j // 3] += f[i, j]", lambda a: [*np.add.reduceat(a.sum(0), range(0, 16, 3))] + [0] * 10),
         ("if i == j:\n        r[i] += f[i, j]", np.diag),
         ("r[i] += 1\n    T.atomic_add(Out[i], 1)", lambda a: [32] * 16),
     ],
@@ -480,3 +482,12 @@ def test_a_single_iteration_sets_every_threads_variable(machine):
     """
     run(machine, body, Out=out)
     same(out, [7] * 32)
+
+
+def test_sums_that_a_formula_keeps_in_each_thread_stay_parallel():
+    body = """
+        f, r = T.alloc_fragment((8, 64), T.int32), T.alloc_fragment((32,), T.int32)
+        for i, j in T.Parallel(8, 64):
+            r[i * 4 + j // 2 % 4] += f[i, j]
+    """
+    assert "T.Parallel(8, 64)" in build(body).script()

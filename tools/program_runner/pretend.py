@@ -135,6 +135,13 @@ class _Anything(contextlib.nullcontext[Any]):
         return lambda *_, **__: 1.0 if name == "elapsed_time" else self
 
 
+class _HostGenerator(torch.Generator):
+    """On the host, whatever device it is asked for. It is a class, as annotations name it."""
+
+    def __new__(cls, device: Any = None) -> Any:
+        return super().__new__(cls)
+
+
 def _answer(value: Any) -> Callable[..., Any]:
     return lambda *_, **__: value
 
@@ -168,9 +175,8 @@ def pretend_gpu() -> None:
         setattr(torch.cuda, name, _answer(value))
     for name in ("Event", "Stream", "device", "stream", "current_stream", "default_stream"):
         setattr(torch.cuda, name, _Anything)
-    generator = torch.Generator
     replacements = [
-        (torch, "Generator", lambda device=None: generator()),
+        (torch, "Generator", _HostGenerator),
         (torch.profiler, "profile", _Anything),
         (torch, "set_default_device", _answer(None)),
         (torch.Tensor, "backward", _backward),
