@@ -57,9 +57,10 @@ typedef struct {
     Vec(Memory *) on_chip;
     bool has_global_atomics;
     int team_blocks, worker_count, live_count;
-    uint8_t *status;  // by worker
-    uint64_t jumps;   // how many times some status has left RUNNING
-    Vec(int *) lists; // room for one list of workers at each depth
+    bool blocks_differ; // the kernel uses the block's number
+    uint8_t *status;    // by worker
+    uint64_t jumps;     // how many times some status has left RUNNING
+    Vec(int *) lists;   // room for one list of workers at each depth
     Scratch scratch[SCRATCH_COUNT];
 
     Position at;

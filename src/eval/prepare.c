@@ -207,10 +207,20 @@ static void prepare_block(Machine *machine, Block block, bool in_parallel) {
 
 // ---- Teams ----
 
+static void note_block_in_slot(Expr **slot, void *machine) {
+    ((Machine *)machine)->blocks_differ |= ((*slot)->uses & USES_BLOCK) != 0;
+}
+
+static void note_block(Stmt *stmt, void *machine) {
+    stmt_each_expr(stmt, note_block_in_slot, machine);
+}
+
+// Blocks that hold the same part, and cannot tell themselves apart, join the team so that its effects happen once.
 static void widen_team(Machine *machine, const Layout *layout) {
     for (int i = 0; layout && i < layout->count; i++) {
         const Digit *digit = &layout->digits[i];
-        if (digit->dim == REPLICA || (digit->axis != AXIS_CTA && digit->axis != AXIS_CLUSTER)) continue;
+        if (digit->axis != AXIS_CTA && digit->axis != AXIS_CLUSTER) continue;
+        if (digit->dim == REPLICA && machine->blocks_differ) continue;
         int64_t blocks = digit->axis == AXIS_CTA ? machine_integer(machine, machine->kernel->grid[0])
                                                  : kernel_cluster_size(machine->kernel);
         if (blocks * machine->kernel->threads > INT32_MAX)
@@ -246,6 +256,8 @@ void machine_prepare(Machine *machine, const Kernel *kernel) {
     machine->has_global_atomics = false;
     for (int d = 0; d < 3; d++) machine_prepare_expr(machine, kernel->grid[d]);
     machine->team_blocks = 1;
+    machine->blocks_differ = false;
+    if (kernel->mesh.count) block_visit(kernel->body, note_block, machine);
     if (kernel->mesh.count) block_visit(kernel->body, widen_for_stmt, machine);
     machine->worker_count = machine->team_blocks * kernel->threads;
     machine->status = allocate(machine->context, (size_t)machine->worker_count);

@@ -2,7 +2,6 @@
 //
 // With that loop in its body, a copy needs no rules of its own in layout inference, and always has a way to be done.
 #include "ir/print.h"
-#include "ir/sample.h"
 #include "plan/planner.h"
 
 enum { MOST_HELD = 1 << 16 }; // elements that a copy reads before it writes any
@@ -106,11 +105,18 @@ void give_copy_its_loop(Planner *planner, Stmt *stmt) {
     copy->plan->reported = copy->plan;
 }
 
+static bool differs_between_threads(Planner *planner, Crew crew, const Expr *element) {
+    if (element->uses & USES_THREAD) return true;
+    Region region = {.buffer = element->buffer};
+    for (int dim = 0; dim < element->count; dim++) region.origin[dim] = element->args[dim];
+    return agreeing_threads(planner, crew, &region, crew.count) < crew.count;
+}
+
 // Such as T.fill(s[thread, :], 0). Threads that name the same part store the same values, which is harmless.
 static bool fills_own_part(Planner *planner, const Stmt *loop) {
     const Stmt *store = loop->body.count == 1 ? loop->body.items[0] : NULL;
-    if (!store || store->kind != STMT_STORE || !(store->store.target->uses & USES_THREAD) ||
-        store->value->uses & USES_MEMORY || loop->parallel.layout)
+    if (!store || store->kind != STMT_STORE || store->value->uses & USES_MEMORY || loop->parallel.layout ||
+        !differs_between_threads(planner, loop->crew, store->store.target))
         return false;
     for (int dim = 0; dim < loop->parallel.rank; dim++)
         if (expr_mentions(planner->ir, store->value, loop->parallel.vars[dim])) return false;
@@ -167,10 +173,15 @@ static void copy_through_registers(Planner *planner, Stmt *stmt, Block *out) {
     stmt->copy.source = held;
 }
 
+// Where a copy that overlaps itself is to be made by that many threads, a piece at a time if it is long. May be NULL.
+static Block *block_of_pieces(Planner *planner, Stmt *stmt, int threads, Block *out) {
+    bool is_long = stmt->copy.source.buffer->space == SPACE_GLOBAL && most_elements(&stmt->copy.source) > MOST_HELD;
+    return is_long ? cut_into_pieces(planner, stmt, threads, out) : out;
+}
+
 // Returns the block in which the copy is to write what was read.
 static Block *read_first(Planner *planner, Stmt *stmt, Block *out) {
-    bool is_long = stmt->copy.source.buffer->space == SPACE_GLOBAL && most_elements(&stmt->copy.source) > MOST_HELD;
-    Block *body = is_long ? cut_into_pieces(planner, stmt, out) : out;
+    Block *body = block_of_pieces(planner, stmt, stmt->crew.count, out);
     if (body) copy_through_registers(planner, stmt, body);
     return body ? body : out;
 }
@@ -192,48 +203,87 @@ static void part_condition_from_arms(Planner *planner, Stmt *stmt, Block *out) {
             stmt->value = block_let(planner->ir, out, stmt->at, "condition", stmt->value);
 }
 
-// The greatest divisor of `size` such that each run of that many of the crew's threads agrees on the region's origin.
-static int agreeing_threads(Planner *planner, Crew crew, const Region *region, int size) {
-    for (int dim = 0; dim < region->buffer->rank; dim++)
-        for (int sample = 0; region->origin[dim]->uses & USES_THREAD && sample < 2; sample++) {
-            Sampler sampler = {.ir = planner->ir, .threads = crew.count};
-            sampler_count_threads(&sampler, planner->kernel->thread->expr, crew.first);
-            const Column *column = sampler_add(&sampler, region->origin[dim]);
-            sampler_choose(&sampler, sample);
-            sampler_run(&sampler);
-            for (int thread = 1; thread < crew.count; thread++)
-                if (column_at(column, thread) != column_at(column, thread - 1)) size = (int)gcd64(size, thread);
-        }
-    return size;
-}
-
-// Where threads name different targets, each run of those that name the same one makes a copy of its own.
-static bool copy_in_groups(Planner *planner, Stmt *stmt, Block *out) {
+// Where threads name different targets, each run of those that name the same one makes a copy of its own. Returns how
+// many are in a run, or 0 if the crew makes one copy together.
+static int threads_per_copy(Planner *planner, const Stmt *stmt) {
     const Copy *copy = &stmt->copy;
     Crew crew = stmt->crew;
-    if (copy->source.buffer->space > SPACE_SHARED || copy->target.buffer->space > SPACE_SHARED || copy->loop_layout)
-        return false;
-    int size = agreeing_threads(planner, crew, &copy->target, crew.count);
-    if (size == crew.count) return false;
-    size = agreeing_threads(planner, crew, &copy->source, size);
-    Stmt *loop = stmt->body.items[0];
+    if (copy->mode != COPY_PLAIN || copy->source.buffer->space > SPACE_SHARED ||
+        copy->target.buffer->space > SPACE_SHARED)
+        return 0;
+    if (crew.divergent) return 1;
+    int size = copy->loop_layout ? crew.count : agreeing_threads(planner, crew, &copy->target, crew.count);
+    Expr *extents[MAX_RANK];
+    if (size == crew.count) return 0;
+    return squeezed_extents(&copy->source, extents) == MAX_RANK ? 1
+                                                                : agreeing_threads(planner, crew, &copy->source, size);
+}
+
+// Spreads the loop over `size` threads, and gives it one more dimension, which counts such runs of the crew.
+static void deal_to_runs(Planner *planner, Stmt *loop, int size) {
     Parallel *parallel = &loop->parallel;
-    if (size == 1 || parallel->rank == MAX_RANK) {
-        add_serial_nest(planner, loop, out);
-        return true;
-    }
-    int64_t shape[MAX_RANK];
+    int64_t shape[MAX_RANK], runs = loop->crew.count / size;
     loop_shape(planner, loop, shape);
     loop->crew.count = size;
     Layout *layout = duplicate(planner->context, spread_loop(planner, loop, shape, true), sizeof *layout);
     int last = layout->rank++;
-    layout->shape[last] = crew.count / size;
-    layout_add(planner->context, layout, last, layout->shape[last], size, AXIS_THREAD);
-    parallel->extents[parallel->rank++] = expr_int(planner->ir, layout->shape[last]);
+    layout->shape[last] = runs;
+    layout_add(planner->context, layout, last, runs, size, AXIS_THREAD);
+    parallel->extents[parallel->rank++] = expr_int(planner->ir, runs);
     parallel->vars[last] = var_counting(planner->ir, "group", parallel->extents[last]);
     parallel->layout = layout_finish(layout);
-    add_stmt(planner, out, loop);
-    return true;
+}
+
+static Stmt *loop_for_runs(Planner *planner, Stmt *stmt, int size) {
+    give_copy_its_loop(planner, stmt);
+    if (size > 1) deal_to_runs(planner, stmt->body.items[0], size);
+    return stmt->body.items[0];
+}
+
+static void add_for_runs(Planner *planner, Stmt *loop, int size, Block *out) {
+    if (size > 1)
+        add_stmt(planner, out, loop);
+    else
+        add_serial_nest(planner, loop, out);
+}
+
+static Expr **moved_value(const Stmt *loop) {
+    Stmt *move = loop->body.items[0];
+    return move->kind == STMT_STORE ? &move->value : &move->call.args.items[1];
+}
+
+// Of two loops for one copy, leaves only the reading to the first, and only the writing to the second.
+static void hold_between(Planner *planner, const Copy *copy, Stmt *first, Stmt *second) {
+    Ir *ir = planner->ir;
+    const Layout *layout = first->parallel.layout;
+    Expr *value = *moved_value(first), *from[MAX_RANK], *to[MAX_RANK];
+    int64_t shape[MAX_RANK];
+    loop_shape(planner, first, shape);
+    Buffer *held = buffer_new(ir, format_string(planner->context, "%s_held", copy->source.buffer->name), first->at,
+                              layout ? SPACE_FRAGMENT : SPACE_LOCAL, value->type, first->parallel.rank, shape);
+    if (layout) set_layout(planner, held, second->parallel.layout = layout, "read before anything is written");
+    for (int dim = 0; dim < held->rank; dim++) {
+        to[dim] = first->parallel.vars[dim]->expr;
+        from[dim] = second->parallel.vars[dim]->expr;
+    }
+    first->body = (Block){0};
+    block_store(ir, &first->body, first->at, expr_address(ir, held, to), value);
+    *moved_value(second) = expr_load(ir, held, from);
+}
+
+// Two pointers are taken to be apart here.
+static void copy_in_runs(Planner *planner, Stmt *stmt, int size, Block *out) {
+    const Copy *copy = &stmt->copy;
+    bool may_meet = buffer_root(copy->source.buffer) == buffer_root(copy->target.buffer) ||
+                    planner->compilation->assumptions.overlapping;
+    Block *body = may_meet && reads_what_it_writes(planner, copy) ? block_of_pieces(planner, stmt, size, out) : NULL;
+    Stmt *loop = loop_for_runs(planner, stmt, size);
+    if (body) {
+        Stmt *reading = loop_for_runs(planner, stmt, size);
+        hold_between(planner, copy, reading, loop);
+        add_for_runs(planner, reading, size, body);
+    }
+    add_for_runs(planner, loop, size, body ? body : out);
 }
 
 // An update of a reducer that is the same in all threads counts once, like one iteration of a parallel loop.
@@ -262,6 +312,11 @@ static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
         merge_from_local(planner, stmt, out);
         return;
     }
+    int run = stmt->kind == STMT_COPY ? threads_per_copy(planner, stmt) : 0;
+    if (run) {
+        copy_in_runs(planner, stmt, run, out);
+        return;
+    }
     if (stmt->kind == STMT_COPY) {
         if (!stmt->crew.divergent && reads_what_it_writes(planner, &stmt->copy)) out = read_first(planner, stmt, out);
         give_copy_its_loop(planner, stmt);
@@ -272,7 +327,6 @@ static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
         add_serial_nest(planner, loop, out);
         return;
     }
-    if (is_plain && stmt->kind == STMT_COPY && copy_in_groups(planner, stmt, out)) return;
     if (is_common_update(planner, stmt)) {
         stmt->store.accumulates = true;
         add_stmt(planner, &add_parallel(planner, out, stmt->at, 0, NULL, (Expr *[1]){0})->body, stmt);
@@ -288,5 +342,6 @@ static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
 }
 
 void plan_loops(Planner *planner) {
+    note_own_names(planner);
     replace_each(planner, &planner->kernel->body, sort_out);
 }

@@ -4,7 +4,7 @@
 // is overwritten. That holds only if the sides are the same distance apart all along.
 #include "plan/planner.h"
 
-enum { PIECE_ELEMENTS = 4096 };
+enum { ELEMENTS_PER_THREAD = 32 }; // in a piece
 
 typedef struct {
     int rank, from[MAX_RANK], to[MAX_RANK]; // the dimensions that pair up
@@ -58,7 +58,7 @@ static Block *step_along(Ir *ir, Stmt *stmt, int from, int to, int64_t step, Exp
     return &loop->body;
 }
 
-Block *cut_into_pieces(Planner *planner, Stmt *stmt, Block *out) {
+Block *cut_into_pieces(Planner *planner, Stmt *stmt, int threads, Block *out) {
     Ir *ir = planner->ir;
     const Copy *copy = &stmt->copy;
     Pairing pairing;
@@ -73,7 +73,7 @@ Block *cut_into_pieces(Planner *planner, Stmt *stmt, Block *out) {
     }
     Expr *backward = block_let(ir, out, stmt->at, "backward", target_is_later(ir, copy, &pairing));
     int cut = pairing.rank - 1;
-    int64_t room = PIECE_ELEMENTS;
+    int64_t room = (int64_t)threads * ELEMENTS_PER_THREAD;
     for (; cut > 0 && region_bound(&copy->source, pairing.from[cut]) <= room; cut--)
         room /= region_bound(&copy->source, pairing.from[cut]);
     note(planner, "copy", stmt->at, "its sides may overlap, so it goes through registers a piece at a time");

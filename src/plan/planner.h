@@ -31,6 +31,7 @@ typedef struct {
     bool specialized;    // a producer was added
     bool by_hand;        // the user's threads take roles and meet at barriers of their own
     bool tight;          // buffers share memory even within one loop
+    Map own_names;       // the values of the names that follow from the thread's number
     Map left_to_holders; // the loops in which a block skips the iterations whose elements it does not hold
     Block opening;       // goes before all else: the scheduler's counters
 } Planner;
@@ -123,6 +124,11 @@ bool is_tainted(Taint *taint, Expr *expr);
 
 void mark_crews(Planner *planner);
 
+// The greatest divisor of `size` such that each run of that many of the crew's threads agrees on the region's origin.
+// The kernel's names must have been noted first. (agreement.c)
+int agreeing_threads(Planner *planner, Crew crew, const Region *region, int size);
+void note_own_names(Planner *planner);
+
 static inline bool crew_covers(Crew outer, int64_t first, int64_t count) {
     return outer.first <= first && first + count <= outer.first + outer.count;
 }
@@ -179,7 +185,7 @@ void expand_scan(Planner *planner, Stmt *stmt, Block *out);
 void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);
 void give_copy_its_loop(Planner *planner, Stmt *stmt);
 // Narrows a copy to one piece, and returns the block that is run for each; NULL if no order of pieces is right.
-Block *cut_into_pieces(Planner *planner, Stmt *stmt, Block *out);
+Block *cut_into_pieces(Planner *planner, Stmt *stmt, int threads, Block *out);
 Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs);
 
 // The loop's extents, or bounds on those that are known only at run time.

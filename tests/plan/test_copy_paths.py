@@ -367,3 +367,37 @@ def test_an_atomic_on_part_of_a_word_may_be_at_the_edge_of_its_buffer(dtype):
     a, peaks = small(9, 6, dtype=dtype), blank(8, dtype=dtype)
     run(main, a, peaks[1:7])
     same(peaks, [-77, *a.max(0), -77])
+
+
+@pytest.mark.parametrize("threads_per_row", [1, 16])
+@pytest.mark.parametrize("arguments", ["one", "two"])
+def test_each_run_of_threads_shifts_the_row_that_it_names(arguments, threads_per_row):
+    Rows = T.Tensor((4, 100), T.int32)
+
+    @T.prim_func
+    def main(A: Rows, B: Rows):
+        with T.Kernel(1, threads=4 * threads_per_row):
+            row = T.get_thread_binding() // threads_per_row
+            T.copy(A[row, 0:99], (A if arguments == "one" else B)[row, 1:100])
+
+    a = distinct(4, 100, dtype="int32")
+    want = np.hstack([a[:, :1], a[:, :99]])
+    run(main, a, a)
+    same(a, want)
+
+
+@pytest.mark.parametrize("threads_per_row", [1, 16])
+def test_each_run_of_threads_copies_to_the_row_that_it_has_read(threads_per_row):
+    Rows = T.Tensor((4, 100), T.int32)
+
+    @T.prim_func
+    def main(A: Rows, Places: T.Tensor((4,), T.int32), Out: Rows):
+        with T.Kernel(1, threads=4 * threads_per_row):
+            row = T.get_thread_binding() // threads_per_row
+            place = Places[row]
+            T.copy(A[row, 0:90], Out[place, 0:90])
+            T.fill(Out[place, 90:100], 0)
+
+    a, places, out = distinct(4, 100, dtype="int32"), np.int32([2, 0, 3, 1]), blank(4, 100, dtype="int32")
+    run(main, a, places, out)
+    same(out[places], a * (np.arange(100) < 90))

@@ -6,6 +6,7 @@ import pytest
 import tilecc
 import tilecc.language as T
 from harness import run, same, small
+from tilecc.reference import evaluate
 
 Matrix = T.Tensor((256, 512), T.float32)
 
@@ -315,3 +316,19 @@ def test_any_tuple_or_list_takes_a_run_time_index(spelling):
 
     a, out = outcome(main)
     same(out[:3, :64], a[[0, 0, 2], :64] * np.array(weights)[:, None])
+
+
+def test_the_evaluator_adds_a_shard_to_memory_once_however_many_clusters_hold_it():
+    mesh = T.Mesh(cta={"copy": 3}, cluster={"part": 2}, thread={"t": 32})
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(mesh):
+            x = T.alloc_fragment((64,), T.float32)
+            T.annotate_layout({x: T.shard((mesh.part, mesh.t))})
+            T.copy(A[0, 0:64], x)
+            T.atomic_add(Out[0, 0:64], x)
+
+    a, out = outcome(main)
+    evaluate(main, a, out)
+    same(out[0, :64], 2 * a[0, :64])
