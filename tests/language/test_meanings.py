@@ -109,6 +109,26 @@ def test_ranges_known_only_at_run_time(machine, bounds):
     assert list(np.argsort(out)[12 - np.count_nonzero(out) :]) == list(range(*bounds))
 
 
+def test_a_variable_is_zeroed_once_but_given_its_init_on_each_trip(machine):
+    out = zeros(2, 3, 3)
+    body = """
+        for i in range(2):
+            for j in range(3):
+                kept = T.alloc_var(T.int32)
+                reset = T.alloc_var(T.int32, init=0)
+                kept += 1
+                reset += 1
+                Out[i, j, 0], Out[i, j, 1] = kept, reset
+        for i in T.Parallel(2):
+            for j in range(3):
+                own = T.alloc_var(T.int32)
+                own += 1
+                Out[i, j, 2] = own
+    """
+    run(machine, body, ONE_THREAD, Out=out)
+    assert out.tolist() == [[[3 * i + j + 1, 1, j + 1] for j in range(3)] for i in range(2)]
+
+
 def test_while_break_and_continue(machine):
     out = zeros(10)
     body = """

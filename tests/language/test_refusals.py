@@ -149,6 +149,24 @@ def test_an_expression_nested_too_deeply_is_refused_before_it_can_exhaust_the_st
                 A[0] = chain(A[0])
 
 
+def test_a_variable_that_is_carried_round_its_own_loop_draws_a_warning():
+    with pytest.warns(UserWarning) as caught:
+
+        @T.prim_func
+        def main(A: T.Tensor((4, 3), T.float32)):
+            with T.Kernel(1, threads=1):
+                row = T.alloc_local((3,), T.float32)
+                for i in range(4):
+                    total, first, peak = (T.alloc_var(T.float32) for _ in range(3))
+                    T.copy(A[i, :], row)
+                    T.reduce_max(row, peak)
+                    first = row[0]
+                    total += first + peak
+                    A[i, 0] = total
+
+    assert ["'total' is zero only in the first trip" in str(warning.message) for warning in caught] == [True]
+
+
 def test_a_name_that_is_not_carried_round_its_loop_draws_a_warning():
     with pytest.warns(UserWarning, match="new 'total' for one iteration"):
 

@@ -24,7 +24,7 @@ def open_loop(program, choices, kind, may_be_empty=True, always_ends=True):
     heading = f"for {variable} in T.{kind}({extent}{stages}):"
     keeps = not may_be_empty or program.oddly(choices, 60)  # whether what it fills may be used after it
     if kind == "while":
-        program.emit(f"{variable}_next = T.alloc_var(T.int32)")
+        program.emit(f"{variable}_next = T.alloc_var(T.int32, init=0)")
         heading = f"while {variable}_next < {extent}:"
     with program.within(heading, Scope(variable, trips), always_runs=always_ends and not is_variable and keeps):
         if kind == "while":

@@ -52,6 +52,30 @@ Expr *variable_new(Builder *b, const char *name, Expr *initial) {
     return place;
 }
 
+// A variable with no initial value is zeroed once, so its store moves ahead of the serial loops that are open.
+static void zero_before_loops(Builder *b, const Buffer *variable) {
+    const Scope *loop = NULL;
+    for (const Scope *scope = b->scope; scope->kind != SCOPE_KERNEL && scope->kind != SCOPE_PARALLEL;
+         scope = scope->outer)
+        if (scope->kind == SCOPE_FOR || scope->kind == SCOPE_WHILE) loop = scope;
+    if (!loop) return;
+    Block *inner = scope_block(b), *outer = loop->outer->block;
+    Stmt *store = inner->items[--inner->count], *whole_loop = vec_last(*outer);
+    vec_last(*outer) = store;
+    vec_push(&b->context, outer, whole_loop);
+    notes_of(b, variable)->is_carried = true;
+}
+
+Expr *variable_read(Builder *b, Expr *place) {
+    BufferNotes *notes = notes_of(b, place->buffer);
+    if (notes->is_carried)
+        builder_warn(
+            b, "'%s' is zero only in the first trip of the loop that declares it; give T.alloc_var an init to reset it",
+            place->buffer->name);
+    notes->is_carried = false;
+    return load_element(b, place);
+}
+
 Value *build_variable(Builder *b, const Args *args) {
     DType half, type = want_storage(b, arg(args, "dtype"), "dtype", &half);
     Value *init = arg(args, "init");
@@ -59,6 +83,7 @@ Value *build_variable(Builder *b, const Args *args) {
     Value *value = value_new(b, TILECC_VARIABLE);
     value->place = variable_new(b, "variable",
                                 has_init && !half ? want_typed(b, init, "init", type) : expr_const(&b->ir, type, 0));
+    if (!has_init) zero_before_loops(b, value->place->buffer);
     value->place->buffer->is_variable = true;
     notes_of(b, value->place->buffer)->half = value->half = half;
     if (has_init && half) store_element(b, value->place, init);

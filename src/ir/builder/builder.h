@@ -161,6 +161,7 @@ typedef struct {
     Value *value;
     bool named;
     bool is_empty;     // declared with no elements, and given one
+    bool is_carried;   // a variable that keeps its value round the loop that declares it, and has not been set yet
     DType half;        // its elements are pairs of these
     Buffer *annotated; // the one among a base and its views that has a layout
 
@@ -402,6 +403,7 @@ void mend_overruns(Builder *b, KernelNotes *notes); // overrun.c
 
 Buffer *tile_new(Builder *b, Space space, DType type, int rank, Expr *const *shape); // allocate.c
 Expr *variable_new(Builder *b, const char *name, Expr *initial);                     // gives its address
+Expr *variable_read(Builder *b, Expr *place);
 Buffer *view_new(Builder *b, Buffer *buffer, DType type, int rank, Expr *const *shape);
 void safe_values_apply(Builder *b, KernelNotes *notes);
 void region_fill(Builder *b, const Region *region, Expr *value);

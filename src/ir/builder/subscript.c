@@ -21,6 +21,7 @@ Expr *load_element(Builder *b, Expr *place) {
 void store_element(Builder *b, Expr *place, Value *value) {
     const Buffer *buffer = place->buffer;
     require_plain_memory(b, buffer);
+    notes_of(b, buffer)->is_carried = false;
 
     DType half = half_in(b, buffer);
     if (half) {
@@ -164,6 +165,7 @@ Window want_window(Builder *b, const Value *value, const char *what) {
     if (value->kind == TILECC_REGION) return *value->window;
     Expr *place = value_place(value);
     if (!place) builder_refuse(b, "%s must be a buffer or a part of one, but is %s", what, describe_value(b, value));
+    notes_of(b, place->buffer)->is_carried = false; // the operation may set it
     place = capture_place(b, place);
     Window window = {.region.buffer = place->buffer, .indexed = (1u << place->count) - 1};
     for (int d = 0; d < place->count; d++) {

@@ -277,7 +277,7 @@ Expr *want_scalar(Builder *b, const Value *value, const char *what) {
     case TILECC_INT: return expr_int(&b->ir, value->integer);
     case TILECC_FLOAT: return expr_real(&b->ir, TYPE_F32, value->real);
     case TILECC_MESH_AXIS: return mesh_coordinate(b, value->axis);
-    case TILECC_VARIABLE: return load_element(b, value->place);
+    case TILECC_VARIABLE: return variable_read(b, value->place);
     case TILECC_EXPRESSION:
         return value->place && value->expr->op == EXPR_LOAD ? load_element(b, value->place) : value->expr;
     default: break;
