@@ -11,7 +11,7 @@ static const struct {
     void (*run)(const Unit *unit);
 } PASSES[] = {
     {"unroll", unroll_loops},        {"registers", assign_registers}, {"dead", remove_dead_code},
-    {"select", select_instructions}, {"hoist", hoist_invariants},
+    {"select", select_instructions}, {"hoist", hoist_invariants},     {"placeholders", add_placeholders},
 };
 
 const char *opt_pass_name(int index) {
@@ -66,7 +66,7 @@ bool expr_is_within(const Expr *expr, int nodes) {
 
 bool block_jumps_away(Block block) {
     const Stmt *last = block.count ? vec_last(block) : NULL;
-    return last && (last->kind == STMT_BREAK || last->kind == STMT_CONTINUE || last->kind == STMT_RETURN);
+    return last && stmt_is_jump(last);
 }
 
 void unit_note(const Unit *unit, Position at, const char *message) {

@@ -25,6 +25,8 @@ void select_instructions(const Unit *unit);
 
 void hoist_invariants(const Unit *unit);
 
+void add_placeholders(const Unit *unit);
+
 // ---- Shared by the passes (opt.c) ----
 
 enum { MAX_EXPR_ARGS = 4 };
@@ -47,6 +49,10 @@ static inline bool operand_is_written(const Operand *operand) {
 
 static inline bool stmt_is_loop(const Stmt *stmt) {
     return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
+}
+
+static inline bool stmt_is_jump(const Stmt *stmt) {
+    return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE || stmt->kind == STMT_RETURN;
 }
 
 // Tells the user, once, of something that will be slow.

@@ -126,6 +126,33 @@ def test_a_fragment_larger_than_the_shared_memory_that_is_left(what):
     same(out[:4], want[what])
 
 
+def rows_picked_by_trip(count):
+    """Each of two registers is set in one trip, from the same address."""
+
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((128,), T.float32)
+            picked = T.alloc_local((2,), T.float32)
+            thread = T.get_thread_binding()
+            for trip in T.serial(count):
+                T.copy(A[trip, 0:128], s)
+                if trip == 0:
+                    picked[0] = s[127 - thread]
+                if trip == 1:
+                    picked[1] = s[127 - thread]
+            Out[0, thread] = picked[0]
+            Out[1, thread] = picked[1]
+
+    return main
+
+
+def test_a_register_that_a_loop_may_leave_unwritten_has_a_first_value_for_ptxas():
+    a, out = outcome(rows_picked_by_trip(100))
+    same(out[:2, :128], a[:2, 127::-1])
+    assert tilecc.compile(rows_picked_by_trip(100), target="sm_90a").get_kernel_source().count("// placeholder") == 2
+
+
 def test_a_copy_of_run_time_extent_overlaps_itself():
     @T.prim_func
     def main(A: Matrix, Out: Matrix):

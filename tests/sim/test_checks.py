@@ -273,6 +273,7 @@ UNDEFINED = "ld.shared.u32 %r1, [%own];"
         (f"fence.proxy.async; {BULK_STORE}", "is written to element 0"),
         (f".local .b32 spill; ld.local.u32 %r0, [spill]; {OUTPUT}", "local memory"),
         (OUTPUT, "never written"),
+        (f"mov.b32 %r0, 0; // placeholder\n{OUTPUT}", "never written"),
     ],
 )
 def test_an_undefined_value_that_matters(use, pattern):

@@ -210,7 +210,8 @@ static void decode_instruction(Decoder *decoder) {
     const PtxToken *next = begin_instruction(decoder);
     int code_count = decoder->code.count, jump_count = decoder->jumps.count, scope_count = decoder->scope.count;
     if (code_count > MAX_CODE) sim_syntax_error(&decoder->cursor, "the kernel is too long");
-    if (!context_protect(context, decode_operation, decoder)) {
+    bool is_placeholder = next->kind == TOKEN_PLACEHOLDER && !strncmp(decoder->from->opcode, "mov.", 4);
+    if (!is_placeholder && !context_protect(context, decode_operation, decoder)) {
         if (context->fault.kind != FAULT_KERNEL) fail_again(context);
         decoder->code.count = code_count;
         decoder->jumps.count = jump_count;
@@ -248,7 +249,7 @@ static void decode_statement(Decoder *decoder) {
     } else if (token->kind == TOKEN_END) {
         sim_expect(cursor, '}');
     } else if (!sim_accept(cursor, ';') && !sim_accept(cursor, TOKEN_BUFFER_NOTE) &&
-               !sim_accept(cursor, TOKEN_BUFFER_LINE)) {
+               !sim_accept(cursor, TOKEN_BUFFER_LINE) && !sim_accept(cursor, TOKEN_PLACEHOLDER)) {
         decode_instruction(decoder);
     }
 }

@@ -132,7 +132,7 @@ static void read_top_level(ModuleReader *reader) {
     } else if (sim_accept_directive(cursor, ".section")) {
         sim_accept(cursor, TOKEN_DIRECTIVE);
         sim_skip_brackets(cursor, '{', '}');
-    } else if (!sim_accept(cursor, TOKEN_BUFFER_NOTE)) {
+    } else if (!sim_accept(cursor, TOKEN_BUFFER_NOTE) && !sim_accept(cursor, TOKEN_PLACEHOLDER)) {
         read_declaration(reader);
     }
 }

@@ -25,6 +25,7 @@ enum {
     TOKEN_DOUBLE,
     TOKEN_BUFFER_LINE, // what follows "// tilecc.buffer "
     TOKEN_BUFFER_NOTE, // what follows "// buffer " at the end of an instruction
+    TOKEN_PLACEHOLDER, // "// placeholder" at the end of an instruction
 };
 
 typedef struct {
