@@ -59,22 +59,24 @@ def launch(kernel, *arrays, target="sm_90a"):
     return _launch_on_gpu(kernel, arrays) if ON_GPU and target in GPU_TARGETS else kernel(*arrays)
 
 
-def _launch_on_gpu(kernel, arrays):
+def _launch_on_gpu(kernel, arguments):
     import torch
 
-    storages, tensors = [], []
-    for array in arrays:
+    storages = {}  # by host address, so that arrays which share memory do so on the GPU
+
+    def move(array):
         base = array
         while isinstance(base.base, np.ndarray):
             base = base.base
-        host = torch.from_numpy(base.reshape(-1).view(np.uint8))
-        device = host.cuda()
+        if base.ctypes.data not in storages:
+            host = torch.from_numpy(base.reshape(-1).view(np.uint8))
+            storages[base.ctypes.data] = host, host.cuda()
         size = array.itemsize
         offset = (array.ctypes.data - base.ctypes.data) // size
-        typed = device.view(getattr(torch, array.dtype.name))
-        tensors.append(typed.as_strided(array.shape, [s // size for s in array.strides], offset))
-        storages.append((host, device))
-    result = kernel(*tensors)
-    for host, device in storages:
+        typed = storages[base.ctypes.data][1].view(getattr(torch, array.dtype.name))
+        return typed.as_strided(array.shape, [s // size for s in array.strides], offset)
+
+    result = kernel(*(move(each) if isinstance(each, np.ndarray) else each for each in arguments))
+    for host, device in storages.values():
         host.copy_(device)
     return result.cpu().numpy() if torch.is_tensor(result) else None
