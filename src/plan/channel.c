@@ -8,11 +8,11 @@ static Cursor new_cursor(const Channel *channel, Block *opening, int phase) {
                     .phase_counter = add_counter(channel->planner, opening, channel->at, "phase", phase)};
 }
 
-Channel *new_channel(Planner *planner, Loads loads, bool repeats, Block *producer_opening) {
+Channel *new_channel(Planner *planner, Loads loads, bool persists, Block *producer_opening) {
     const Load *first = loads.items[0];
     Channel *channel = NEW(planner->context, Channel);
-    *channel = (Channel){planner, first->stmt->at, loads,
-                         .stages = first->pipeline ? stages_of(planner, first->pipeline) : 1, .blocks = 1};
+    int stages = first->pipeline ? stages_of(planner, first->pipeline) : persists ? STAGES_ACROSS_TILES : 1;
+    *channel = (Channel){planner, first->stmt->at, loads, .stages = stages, .blocks = 1};
     vec_each (load, loads) {
         const Copy *copy = &(*load)->stmt->copy;
         if (copy->cluster_mask) channel->blocks = kernel_cluster_size(planner->kernel);
@@ -23,7 +23,7 @@ Channel *new_channel(Planner *planner, Loads loads, bool repeats, Block *produce
     const char *name = channel->targets.items[0]->name;
     channel->full =
         new_load_barriers(planner, channel->at, format_string(planner->context, "%s_full", name), channel->stages, 1);
-    if (repeats || first->repeats)
+    if (persists || first->repeats)
         channel->empty = new_load_barriers(planner, channel->at, format_string(planner->context, "%s_empty", name),
                                            channel->stages, planner->kernel->threads / WARP * channel->blocks);
     channel->producer = new_cursor(channel, producer_opening, 1); // a fresh barrier's other phase counts as complete

@@ -25,8 +25,8 @@ typedef struct {
 
 typedef Vec(Channel *) Channels;
 
-// `repeats` says that the whole kernel runs more than once. The producer's counters start in `producer_opening`.
-Channel *new_channel(Planner *planner, Loads loads, bool repeats, Block *producer_opening);
+// `persists` says that a block takes one tile after another. The producer's counters start in `producer_opening`.
+Channel *new_channel(Planner *planner, Loads loads, bool persists, Block *producer_opening);
 
 // The producer waits for a free stage, then issues each load into it.
 void channel_acquire(Channel *channel, Block *out);

@@ -20,6 +20,8 @@ typedef struct {
 
 typedef Vec(Load *) Loads;
 
+enum { STAGES_ACROSS_TILES = 2 }; // for a load that a persistent block makes once for each tile
+
 // The copies from global to shared memory that have a segment, in program order. (segments.c)
 Loads find_loads(Planner *planner);
 

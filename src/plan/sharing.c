@@ -7,7 +7,11 @@
 
 enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_PERSISTENT_BLOCKS = 128, PANEL = 16, STREAM_BYTES = 48 << 20 };
 
-enum { PRODUCT_BITS_PER_CYCLE = 2048 * 16, L2_BYTES_PER_CYCLE = 56 }; // for one multiprocessor of Hopper
+enum {
+    PRODUCT_BITS_PER_CYCLE = 2048 * 16,
+    L2_BYTES_PER_CYCLE = 56,
+    SECTOR_BYTES = 32
+}; // for one multiprocessor of Hopper
 
 typedef struct {
     bool runs_alike; // every load is issued as often in each block along the axis
@@ -97,11 +101,16 @@ static void mark_streams(Planner *planner, Loads loads, const AxisSharing *along
     }
 }
 
-// A load outside the pipeline is held to the end of its tile, and the producer could not run ahead past it.
-static bool all_pipelined(Loads loads) {
-    vec_each (load, loads)
-        if (!(*load)->pipeline) return false;
-    return true;
+// A load outside all loops may be held to the end of its tile, so the next tile's needs a stage of its own. One in a
+// loop that is not pipelined would stop the producer.
+static bool can_run_into_next_tile(Planner *planner, Loads loads) {
+    int64_t more = 0;
+    vec_each (load, loads) {
+        if ((*load)->pipeline) continue;
+        if ((*load)->repeats) return false;
+        more += (STAGES_ACROSS_TILES - 1) * shared_bytes_of((*load)->stmt->copy.target.buffer);
+    }
+    return !more || estimate_shared_bytes(planner) + more < planner->target->shared_limit;
 }
 
 static void add_cycles(Stmt *stmt, void *cycles) {
@@ -111,6 +120,16 @@ static void add_cycles(Stmt *stmt, void *cycles) {
     *(int64_t *)cycles += region_elements(&gemm->c) * k * dtype_bits(gemm->a.buffer->type) / PRODUCT_BITS_PER_CYCLE;
 }
 
+// Rows that start inside one of L2's sectors arrive at two thirds of the rate.
+static int64_t bytes_for_l2(const Copy *copy) {
+    const Buffer *tensor = copy->source.buffer;
+    for (int dim = 0; dim < tensor->rank; dim++)
+        if (!expr_is(tensor->strides[dim], 1) &&
+            !is_multiple(tensor->strides[dim], dtype_bits(tensor->type), SECTOR_BYTES))
+            return copy->plan->bytes * 3 / 2;
+    return copy->plan->bytes;
+}
+
 // Whether L2 would have trouble feeding the products. If not, tying two blocks together costs more than it saves.
 static bool is_starved(Planner *planner, Loads loads) {
     int64_t bytes = 0, cycles = 0;
@@ -118,7 +137,7 @@ static bool is_starved(Planner *planner, Loads loads) {
     vec_each (load, loads) {
         Stmt *pipeline = (*load)->pipeline;
         if (!pipeline) continue;
-        bytes += (*load)->stmt->copy.plan->bytes;
+        bytes += bytes_for_l2(&(*load)->stmt->copy);
         if (!map_get(&counted, pipeline)) block_visit(pipeline->body, add_cycles, &cycles);
         map_put(planner->context, &counted, pipeline, pipeline);
     }
@@ -138,7 +157,7 @@ void plan_sharing(Planner *planner, Loads loads, GridPlan *grid) {
             along[axis] = expr_is(kernel->grid[axis], 1) ? (AxisSharing){.runs_alike = true}
                                                          : sharing_along(planner, loads, axis);
         grid->persistent = along[0].runs_alike && along[1].runs_alike && along[2].runs_alike &&
-                           blocks > FEWEST_PERSISTENT_BLOCKS && all_pipelined(loads) &&
+                           blocks > FEWEST_PERSISTENT_BLOCKS && can_run_into_next_tile(planner, loads) &&
                            !planner->restraint.no_persistence && !planner->options->disable_persistence;
         if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
         mark_streams(planner, loads, along);

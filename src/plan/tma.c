@@ -51,10 +51,6 @@ static void add_repeat(CopyPlan *plan, Digit digit) {
         plan->repeats[plan->repeat_count++] = (Repeat){digit.dim, digit.extent, digit.place, digit.stride};
 }
 
-static bool is_multiple(const Expr *elements, int bits, int bytes) {
-    return elements->divisor % max64(bytes * 8 / bits, 1) == 0;
-}
-
 static const char *why_misplaced(const Fitting *fitting, const CopyPlan *plan, int bytes) {
     const Region *near = fitting->near;
     int bits = dtype_bits(near->buffer->type);

@@ -196,6 +196,10 @@ bool is_tile_operation(const Stmt *stmt) {
     return stmt->kind >= STMT_PARALLEL && stmt->kind <= STMT_SCAN;
 }
 
+bool is_multiple(const Expr *elements, int bits, int bytes) {
+    return elements->divisor % max64(bytes * 8 / bits, 1) == 0;
+}
+
 bool is_jump(const Stmt *stmt) {
     return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE || stmt->kind == STMT_RETURN;
 }

@@ -57,6 +57,12 @@ def test_many_tiles_persist_in_pairs_and_panels(off):
     assert ("multicast::cluster" in kernel.get_kernel_source()) == (off != "disable_multicast")
 
 
+@pytest.mark.parametrize("K, is_shared", [(4096, False), (4112, False), (4104, True)])
+def test_rows_that_straddle_sectors_are_worth_sharing(K, is_shared):
+    kernel = tilecc.compile(gemm(4096, 4096, K, transpose_b=True), target="sm_90a")
+    assert ("multicast::cluster" in kernel.get_kernel_source()) == is_shared
+
+
 @pytest.mark.parametrize("shape", [(1, 8, 8), (130, 520, 72), (300, 33, 65), (64, 64, 0)])
 def test_every_size_known_only_at_run_time(shape):
     check_gemm(*shape, sizes=[T.dynamic(name) for name in "MNK"])
@@ -74,6 +80,50 @@ def test_attention_at_any_length(off, causal, length):
     assert ("runs beside" in text) == (off != "disable_overlap")
     assert ("take turns" in text) == (off not in ("disable_overlap", "disable_turns"))
     assert ("hides something" in text) == (off != "disable_loop_splitting")
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("width, keys, persists", [(128, 128, True), (256, 64, False)])
+def test_attention_persists_if_the_next_queries_fit_beside_these(width, keys, persists, target):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 5, 200, width)).astype(np.float16)
+    out = blank(1, 5, 200, width, dtype="float16")
+    kernel = run(
+        attention["attention"](1, T.dynamic("heads"), 200, width, tile=(128, keys)), q, k, v, out, target=target
+    )
+    np.testing.assert_allclose(out, attention["reference"](q, k, v, False), atol=3e-3)
+    assert ("persist" in decisions(kernel)) == persists
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_a_persistent_block_changes_and_stores_a_tile_that_it_loaded(target):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((rows, 512), T.float16),
+        B: T.Tensor((512, 64), T.float16),
+        C: T.Tensor((rows, 64)),
+        D: T.Tensor((rows, 64)),
+    ):
+        with T.Kernel(T.ceildiv(rows, 128), threads=128) as x:
+            a = T.alloc_shared((128, 128), T.float16)
+            b = T.alloc_shared((128, 64), T.float16)
+            bias = T.alloc_shared((128, 64), T.float32)
+            c = T.alloc_fragment((128, 64), T.float32)
+            T.copy(C[x * 128, 0], bias)
+            T.clear(c)
+            for k in T.Pipelined(4, num_stages=3):
+                T.copy(A[x * 128, k * 128], a)
+                T.copy(B[k * 128, 0], b)
+                T.gemm(a, b, c)
+            for i, j in T.Parallel(128, 64):
+                bias[i, j] += c[i, j]
+            T.copy(bias, D[x * 128, 0])
+
+    a, b = small(1300, 512, dtype="float16"), small(512, 64, dtype="float16")
+    c, d = distinct(1300, 64), blank(1300, 64)
+    assert "persist" in decisions(run(main, a, b, c, d, target=target))
+    same(d, product(a, b) + c)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_120"])
@@ -133,10 +183,7 @@ def test_a_load_stays_behind_the_store_that_it_reads(how, target):
     for k in range(8):
         want[k + 1] = want[k, ::-1] + 1
     kernel = tilecc.compile(running_sum(how == "one parameter"), target=target)
-    if how == "one parameter":
-        launch(kernel, a, blank(9, 256, dtype="int32"), target=target)
-    else:
-        kernel(a, a)
+    launch(kernel, a, blank(9, 256, dtype="int32") if how == "one parameter" else a, target=target)
     same(a, want)
 
 
