@@ -50,4 +50,9 @@ PyObject *describe_dlpack(PyObject *module, PyObject *capsule);
 bool exchange_read(const ExchangeApi *exchange, PyObject *object, tilecc_argument *tensor);
 bool exchange_stream(const ExchangeApi *exchange, int device, void **stream);
 
+// ---- runtime_torch.c ----
+
+// Gives what exchange_read would, sooner.
+bool torch_read(const ExchangeApi *exchange, PyObject *object, tilecc_argument *tensor);
+
 #endif

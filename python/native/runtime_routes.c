@@ -65,7 +65,7 @@ static bool has_spelling(const Values *call, PyObject *route) {
 static bool read_value(const Launcher *launcher, PyObject *value, tilecc_argument *argument) {
     PyObject *type = (PyObject *)Py_TYPE(value);
     bool is_tensor = type == launcher->tensor_types[0] || type == launcher->tensor_types[1];
-    return is_tensor ? exchange_read(launcher->exchange, value, argument) : read_scalar(value, argument);
+    return is_tensor ? torch_read(launcher->exchange, value, argument) : read_scalar(value, argument);
 }
 
 // Reads it once, however many routes ask.

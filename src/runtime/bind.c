@@ -129,7 +129,8 @@ bool tensor_bytes(const tilecc_argument *tensor, int bits, size_t *bytes) {
 
 // The width of the caller's elements if they can stand for the parameter's, else 0.
 static int accepted_bits(const Slot *slot, const char *dtype) {
-    if (slot->rank && !strcmp(dtype, dtype_name(slot->type))) return slot->bits;
+    const char *own = dtype_name(slot->type);
+    if (slot->rank && (dtype == own || !strcmp(dtype, own))) return slot->bits;
     if (!strcmp(dtype, "float4_e2m1fn_x2"))
         return slot->is_pointer || (slot->bits == 4 && dtype_is_float(slot->type)) ? 8 : 0;
     DType given = dtype_from_name(dtype);
