@@ -1,9 +1,13 @@
 """C = A B, a tile at a time. On Hopper this plain loop becomes a persistent TMA and wgmma kernel."""
 
+import math
+
 import numpy as np
 
 import tilecc
 import tilecc.language as T
+
+STAGES_BY_WIDTH = {256: 4, 224: 4, 192: 5, 160: 5, 128: 6}  # as many as Hopper's shared memory holds
 
 
 def gemm(M, N, K, dtype="float16", out_dtype=None, tile=(128, 256, 64), stages=4, threads=256, transpose_b=False):
@@ -30,10 +34,21 @@ def gemm(M, N, K, dtype="float16", out_dtype=None, tile=(128, 256, 64), stages=4
     return main
 
 
+def tiling_for(M, N, multiprocessors=132):
+    """The tile and stages for a large 16-bit product. Tiles run in rounds, and the last should leave few idle."""
+
+    def cost(columns):
+        tiles = math.ceil(M / 128) * math.ceil(N / columns)
+        return math.ceil(tiles / multiprocessors) * (columns + 16)  # a narrow tile does less work for each load
+
+    columns = min(STAGES_BY_WIDTH, key=cost)
+    return {"tile": (128, columns, 64), "stages": STAGES_BY_WIDTH[columns]}
+
+
 def main():
     random = np.random.default_rng(0)
     a, b = (random.standard_normal(shape).astype(np.float16) for shape in [(200, 320), (320, 520)])
-    c = tilecc.compile(gemm(200, 520, 320), out_idx=-1)(a, b)
+    c = tilecc.compile(gemm(200, 520, 320, **tiling_for(200, 520)), out_idx=-1)(a, b)
     np.testing.assert_allclose(c, a.astype(np.float32) @ b.astype(np.float32), rtol=2e-3, atol=2e-2)
     print("gemm matches NumPy")
 

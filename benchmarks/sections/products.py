@@ -3,7 +3,7 @@
 import torch
 from contest import Contest, normal
 from entrants import Library, TileLang, Triton, label_of, ours
-from programs import Program
+from programs import ROOT, Program, load
 from section import OURS, Section, Target
 
 
@@ -44,7 +44,14 @@ SHAPES = {
     (128, 8192, 8192): SMALL,
 }
 MORE_SHAPES = {(1024, 1024, 1024): SMALL, (16384, 2048, 5120): LARGE, (4000, 3000, 2000): LARGE}
+UNEVEN_SHAPES = [(3072, 3072, 3072), (5120, 5120, 5120), (512, 4096, 14336), (4097, 4104, 4096), (4096, 4096, 4104)]
 RUN_TIME_SHAPE = (6144, 4096, 3072)
+
+
+def fitted(shape):
+    """The tiling that the example works out. TileLang gets it too; Triton's tiles are powers of two."""
+    choice = {**load(ROOT / "examples/gemm.py").tiling_for(*shape[:2]), "threads": 256}
+    return {OURS: [choice], "Triton": LARGE["Triton"], "TileLang": [LARGE["TileLang"][0], choice]}
 
 
 def cublas(a, b, c):
@@ -103,10 +110,13 @@ OTHER_SHAPES = Section(
     "shapes",
     "bf16 GEMM at other shapes",
     """The same kernels and candidates on a small product, a tall one, one that no tile divides, and one whose three
-    sizes are `T.dynamic`. These have no target.""",
+    sizes are `T.dynamic`. The last five take the tile that the example's `tiling_for` works out: four would leave many
+    multiprocessors idle in a last round of 128 x 256 tiles, and one has rows that are no multiple of 32 bytes. These
+    have no target.""",
     lambda settings: [
         *(product(settings, shape, candidates, rounds=3) for shape, candidates in MORE_SHAPES.items()),
         product(settings, RUN_TIME_SHAPE, LARGE, at_run_time=True, rounds=3),
+        *(product(settings, shape, fitted(shape), rounds=3) for shape in UNEVEN_SHAPES),
     ],
     [],
 )
