@@ -167,7 +167,7 @@ static void keep_span(Launch *launch, int parameter, const tilecc_argument *tens
         launch_refuse(launch, FAULT_VALUE, "%s is impossibly large", slot->name);
     if (!span->bytes) return;
     if (!tensor->data) launch_refuse(launch, FAULT_VALUE, "%s has elements but no memory", slot->name);
-    if (slot->rank && slot->bits > 8 && (uintptr_t)tensor->data & (uintptr_t)(slot->bits / 8 - 1))
+    if (splits_element(slot, (int64_t)(uintptr_t)tensor->data))
         launch_refuse(launch, FAULT_VALUE, "%s starts at an address that is no multiple of its %d-byte elements",
                       slot->name, slot->bits / 8);
     if (tensor->read_only && slot->is_written)

@@ -99,6 +99,12 @@ static bool find_current(const Driver *cuda, CUdevice *device) {
     return cuda->gpu_count == 1 || cuda->cuCtxGetDevice(device) == CUDA_SUCCESS;
 }
 
+bool driver_context_id(Context *context, unsigned long long *id) {
+    const Driver *cuda = driver(context);
+    CUcontext current;
+    return cuda->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current && cuda->cuCtxGetId(current, id) == CUDA_SUCCESS;
+}
+
 int driver_current_device(Context *context) {
     const Driver *cuda = driver(context);
     CUdevice current;

@@ -30,6 +30,9 @@ static inline void driver_check(Context *context, const char *call, CUresult res
 
 int driver_attribute(Context *context, int device, CUdevice_attribute attribute);
 
+// Of the thread's current CUDA context. False if it has none.
+bool driver_context_id(Context *context, unsigned long long *id);
+
 // Runs body(data) in the thread's current CUDA context if that is on the device, or else in the device's primary one.
 void driver_on_device(Context *context, int device, void (*body)(void *), void *data);
 

@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "base/vec.h"
 #include "runtime/maps.h"
+#include "runtime/repeat.h"
 
 #include <inttypes.h>
 
@@ -70,11 +71,10 @@ static void run_stage(Launch *launch, const Stage *stage, CUfunction function, c
              config.sharedMemBytes, stream, parameters, NULL);
 }
 
-static void run_stages(GpuLaunch *gpu) {
-    Launch *launch = &gpu->launch;
+static void run_stages(Launch *launch, const Loaded *loaded) {
     for (int i = 0; i < launch->variant->stage_count; i++)
         if (launch->grids[i][0])
-            run_stage(launch, &launch->variant->stages[i], gpu->loaded->stages[i].function, launch->grids[i]);
+            run_stage(launch, &launch->variant->stages[i], loaded->stages[i].function, launch->grids[i]);
 }
 
 // What a captured graph logs is read by the kernel's next launch outside one.
@@ -82,7 +82,7 @@ static void run_and_read_log(void *data) {
     Launch *launch = data;
     CUstreamCaptureStatus capture;
     CUDA(launch->context, cuStreamIsCapturing, launch->options->stream, &capture);
-    run_stages(data);
+    run_stages(launch, ((GpuLaunch *)data)->loaded);
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return;
     CUresult result = driver(launch->context)->cuStreamSynchronize(launch->options->stream);
     log_drain(launch, launch->log);
@@ -97,7 +97,8 @@ static void run(Launch *launch) {
             fit_grid(launch, &launch->variant->stages[i], loaded->stages[i].capacity, launch->grids[i]);
     launch->log = loaded->log;
     if (!launch->log) {
-        run_stages(gpu);
+        remember_launch(launch, loaded);
+        run_stages(launch, loaded);
         return;
     }
     pthread_mutex_lock(&loaded->log_lock);
@@ -127,4 +128,17 @@ static void launch_and_free(void *data) {
 
 void gpu_launch(Launch *launch) {
     driver_on_device(launch->context, launch->device, launch_and_free, launch);
+}
+
+bool gpu_launch_again(Launch *launch) {
+    unsigned long long context_id;
+    const Loaded *loaded = driver_context_id(launch->context, &context_id) ? recall_launch(launch, context_id) : NULL;
+    if (!loaded) return false;
+    EncodedMap maps[launch->variant->map_count + 1];
+    for (int i = 0; i < launch->variant->map_count; i++)
+        if (map_encode_for_gpu(launch, &launch->variant->maps[i], &maps[i])) return false;
+    launch->maps = maps;
+    run_stages(launch, loaded);
+    launch->maps = NULL;
+    return true;
 }

@@ -40,6 +40,9 @@ CUlaunchConfig gpu_launch_config(const Stage *stage, const uint32_t grid[3], CUl
 
 void gpu_launch(Launch *launch);
 
+// For a launch that is not bound yet. False, having run nothing, unless an earlier one was like it.
+bool gpu_launch_again(Launch *launch);
+
 // Launches a fresh copy of `launch` each time, and gives the median in milliseconds. (timing.c)
 double gpu_time(const Launch *launch, int repeats);
 

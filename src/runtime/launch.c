@@ -68,6 +68,7 @@ static void provide_tensors(Launch *launch, const Machine *machine) {
     for (int i = 0; i < launch->program->parameter_count; i++) {
         int place = launch->program->slots[i].argument;
         if (place >= 0 && launch->arguments[place].kind != TILECC_ARGUMENT_OUTPUT) continue;
+        launch->has_allocated = true;
         if (place < 0)
             provide_workspace(launch, machine, i);
         else
@@ -100,6 +101,12 @@ static void observe(const Launch *launch, Assumed *assumed) {
         if (slot->rank && !launch->spans[i].bytes) assumed->empty = true;
         if (slot->is_written && overlaps_another(launch, i)) assumed->overlapping = true;
     }
+}
+
+bool launch_suits(const Launch *launch, const Variant *variant) {
+    Assumed assumed;
+    observe(launch, &assumed);
+    return variant_assumes(launch->program, variant, &assumed);
 }
 
 // ---- Grids ----
@@ -174,15 +181,17 @@ static void bind_then(Launch *launch, bool run, int64_t *symbols) {
     const Program *program = launch->program;
     int64_t values[program->slot_count + 1];
     Span spans[program->parameter_count + 1];
-    memset(values, 0, sizeof values);
-    memset(spans, 0, sizeof spans);
     launch->values = values;
     launch->spans = spans;
     if (!launch->options) launch->options = &DEFAULTS;
 
-    bind_arguments(launch);
-    for (int i = program->parameter_count; symbols && i < program->slot_count; i++) *symbols++ = values[i];
-    if (run) (launch->device == TILECC_HOST ? simulate : gpu_launch)(launch);
+    if (!run || !program->repeats || !gpu_launch_again(launch)) {
+        memset(values, 0, sizeof values);
+        memset(spans, 0, sizeof spans);
+        bind_arguments(launch);
+        for (int i = program->parameter_count; symbols && i < program->slot_count; i++) *symbols++ = values[i];
+        if (run) (launch->device == TILECC_HOST ? simulate : gpu_launch)(launch);
+    }
     launch->values = NULL;
     launch->spans = NULL;
 }

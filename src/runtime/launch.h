@@ -1,6 +1,6 @@
 // One call of a program: its arguments checked and bound, a variant chosen, and each stage run.
 //
-// A launch that succeeds on a GPU allocates nothing and takes no lock.
+// A launch that succeeds on a GPU allocates nothing and takes no lock, unless it is the first of its kind.
 #ifndef TILECC_RUNTIME_LAUNCH_H
 #define TILECC_RUNTIME_LAUNCH_H
 
@@ -24,9 +24,10 @@ typedef struct Launch {
     tilecc_sim_status verdict; // the kind of a FAULT_KERNEL
 
     int device;
-    int64_t *values; // by slot
-    Span *spans;     // by parameter
-    uint64_t known;  // a bit for each symbol that has its value
+    int64_t *values;    // by slot
+    Span *spans;        // by parameter
+    uint64_t known;     // a bit for each symbol that has its value
+    bool has_allocated; // an output or a workspace
 
     Variant *variant;
     EncodedMap *maps;
@@ -61,6 +62,9 @@ bool tensor_bytes(const tilecc_argument *tensor, int bits, size_t *bytes);
 
 // Everything after binding. (launch.c)
 void launch_on(Launch *launch, const Machine *machine);
+
+// Whether the launch's values are what the variant was made for.
+bool launch_suits(const Launch *launch, const Variant *variant);
 
 // Points at the value of one of an entry's parameters.
 void *launch_passed(Launch *launch, const Passed *passed);

@@ -41,10 +41,13 @@ void program_worst_case(const Program *program, Assumed *assumed) {
     }
 }
 
+bool variant_assumes(const Program *program, const Variant *variant, const Assumed *assumed) {
+    return !memcmp(&variant->assumed, assumed, offsetof(Assumed, divisors) + (size_t)program->slot_count);
+}
+
 static Variant *find_variant(const Program *program, const Assumed *assumed) {
-    size_t bytes = offsetof(Assumed, divisors) + (size_t)program->slot_count;
     Variant *variant = program->variants;
-    while (variant && memcmp(&variant->assumed, assumed, bytes) != 0) variant = variant->next;
+    while (variant && !variant_assumes(program, variant, assumed)) variant = variant->next;
     return variant;
 }
 

@@ -94,6 +94,7 @@ typedef struct Program {
     const Formula **grids; // three for each kernel, true under any assumptions
     int kernel_count;
     _Atomic(Variant *) variants;
+    _Atomic(struct Repeat *) repeats;
 
     // Fills in a variant that has only its assumptions. Allocates and fails in `memory`.
     void (*compile)(struct Program *program, Variant *variant);
@@ -112,8 +113,14 @@ void program_locked(Context *context, Program *program, void (*body)(void *), vo
 void program_best_case(const Program *program, Assumed *assumed);
 void program_worst_case(const Program *program, Assumed *assumed);
 
+bool variant_assumes(const Program *program, const Variant *variant, const Assumed *assumed);
+
 // Compiles it if it is new.
 Variant *program_variant(Context *context, Program *program, const Assumed *assumed);
+
+static inline bool splits_element(const Slot *slot, int64_t address) {
+    return slot->rank && slot->bits > 8 && address & (slot->bits / 8 - 1);
+}
 
 static inline int stage_cluster_size(const Stage *stage) {
     return stage->cluster[0] * stage->cluster[1] * stage->cluster[2];

@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import gc
+import itertools
 import os
 import re
 import sys
@@ -22,6 +23,7 @@ from launch_kernels import (
     print_and_assert,
     reverse_in_two_steps,
     rotate_across_the_grid,
+    scale,
 )
 from tilecc.gpu import default_arch, gpus
 
@@ -209,6 +211,70 @@ def test_torch_tensors_go_to_the_current_stream_with_no_wait(stream):
         kernel(a, a.T.contiguous().T, c)
     with pytest.raises(TypeError, match="B must be bfloat16, but it is float8_e4m3fn"):
         kernel(a, a.to(torch.float8_e4m3fn), c)
+
+
+@pytest.fixture
+def in_context():
+    """GPU 0's context is current, as it is under PyTorch. Only then can a launch repeat an earlier one."""
+    context = ctypes.c_void_p()
+    assert mock.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == mock.cuCtxPushCurrent_v2(context) == 0
+    yield
+    assert mock.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+
+
+def test_launches_that_look_alike_follow_their_own_addresses(in_context):
+    torch, kernel = taking_torch(tilecc.compile(add()))
+    memory = torch.zeros(4096)
+    starts = [(0, 1024, 2048), (512, 3072, 1536), (1, 1024, 2048), (0, 1024, 2050), (0, 1024, 0)]
+    for rows in [8, 7, 8, *range(1, 8)]:  # more kinds than are remembered
+        for start in 2 * starts:
+            memory.copy_(torch.arange(4096.0))
+            a, b, c = (memory[at : at + 64 * rows].view(rows, 64) for at in start)
+            want = memory.clone()
+            want[start[2] :][: 64 * rows] = (a + b).flatten()
+            kernel(a, b, c)
+            assert torch.equal(memory, want)
+    assert len(kernel.variants) == 4
+
+
+def test_a_launch_that_looks_like_an_earlier_one_is_still_checked(in_context):
+    kernel = tilecc.compile(add())
+    a, c = OnGpu(small(8, 64)), OnGpu(blank(8, 64))
+    kernel(a, a, c)
+    with pytest.raises(TypeError, match="B must be float32, but it is int32"):
+        kernel(a, OnGpu(small(8, 64, dtype="int32")), c)
+    with pytest.raises(ValueError, match="B must have shape"):
+        kernel(a, OnGpu(small(7, 64)), c)
+    with pytest.raises(ValueError, match="B is on GPU 1"):
+        kernel(a, OnGpu(small(8, 64), 1), c)
+    elsewhere = OnGpu(small(8, 64), 1), OnGpu(small(8, 64), 1), OnGpu(blank(8, 64), 1)
+    for arguments in (elsewhere, elsewhere, (a, a, c)):
+        kernel(*arguments)
+    assert [line.split()[1] for line in calls("launch")] == ["device=0", "device=1", "device=1", "device=0"]
+
+
+def test_a_repeated_launch_has_its_own_scalars_stream_and_tensor_maps(in_context, stream):
+    torch, scaling = taking_torch(tilecc.compile(scale()))
+    x, y = torch.arange(1.0, 9.0), torch.zeros(8)
+    for number, factor in enumerate([2.0, 2.0, 3.0, 0.0, -0.0, 2.0]):
+        stream(number)
+        scaling(x, factor, y)
+        assert y.numpy().tobytes() == (x * factor).numpy().tobytes()
+        assert f"stream={number} " in calls("launch")[0]
+    kernel = tilecc.compile(gemm())
+    operands = [OnGpu(small(128, 128, dtype="float16")) for _ in range(3)]
+    for a, b in itertools.permutations(operands, 2):
+        c = OnGpu(blank(128, 128))
+        kernel(a, b, c)
+        same(c.host, product(a.host, b.host))
+
+
+def test_torch_tensors_of_each_dtype_keep_their_names():
+    torch, kernel = taking_torch(tilecc.compile(add()))
+    a = torch.zeros(8, 64)
+    for name in 2 * ["int32", "float16", "bfloat16", "uint8", "float64"]:
+        with pytest.raises(TypeError, match=f"B must be float32, but it is {name}"):
+            kernel(a, a.to(getattr(torch, name)), a)
 
 
 def python_calls(function, *arguments, **keywords):
