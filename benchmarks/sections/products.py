@@ -51,7 +51,11 @@ RUN_TIME_SHAPE = (6144, 4096, 3072)
 def fitted(shape):
     """The tiling that the example works out. TileLang gets it too; Triton's tiles are powers of two."""
     choice = {**load(ROOT / "examples/gemm.py").tiling_for(*shape[:2]), "threads": 256}
-    return {OURS: [choice], "Triton": LARGE["Triton"], "TileLang": [LARGE["TileLang"][0], choice]}
+    return {
+        OURS: [choice, {**choice, "options": ALONE}],
+        "Triton": LARGE["Triton"],
+        "TileLang": [LARGE["TileLang"][0], choice],
+    }
 
 
 def cublas(a, b, c):

@@ -1,6 +1,7 @@
 """The scheduler's ladder: each rung gives the loop's sequential result, and the report says which was taken."""
 
 import pathlib
+import re
 import runpy
 
 import numpy as np
@@ -229,3 +230,35 @@ def test_a_clear_at_the_end_of_each_trip_folds_into_the_next_product(trips):
 def test_a_product_that_leaves_warpgroups_idle_does_not_stay_in_flight():
     kernel = check_gemm(64, 64, 192, sizes=(64, 64, T.dynamic("K")), tile=(64, 64, 64), threads=384, stages=2)
     assert "in flight" not in decisions(kernel)
+
+
+def reading_behind_bank_conflicts(trips):
+    """Each read of the stage queues behind slow stores, and nothing needs its value before the stage is given back."""
+
+    @T.prim_func
+    def main(A: T.Tensor((trips, 512), T.int32), Out: T.Tensor((trips, 512), T.int32)):
+        with T.Kernel(1, threads=512):
+            s = T.alloc_shared((512,), T.int32)
+            slow = T.alloc_shared((512 * 32,), T.int32)
+            x = T.alloc_fragment((512,), T.int32)
+            thread = T.get_thread_binding()
+            for k in T.Pipelined(trips, num_stages=1):
+                T.copy(A[k, :], s, prefer_instruction="tma")
+                for n in T.unroll(4):
+                    slow[thread * 32 + n * 8] = k
+                T.copy(s, x)
+                for i in T.Parallel(512):
+                    Out[k, i] = x[i] + slow[i * 32 + k % 4 * 8]
+
+    return main
+
+
+@pytest.mark.parametrize("has_producer", [True, False])
+def test_reads_are_fenced_before_tma_fills_their_stage_again(has_producer):
+    a, out = distinct(64, 512, dtype="int32"), blank(64, 512, dtype="int32")
+    options = {"disable_warp_specialization": not has_producer}
+    kernel = run(reading_behind_bank_conflicts(64), a, out, pass_configs=options)
+    same(out, a + np.arange(64)[:, None])
+    assert ("a producer warp issues" in decisions(kernel)) == has_producer
+    after_read = kernel.get_kernel_source().partition("ld.shared")[2]
+    assert re.search(r"fence\.proxy\.async|\bbar\.|mbarrier\.arrive", after_read)[0] == "fence.proxy.async"
