@@ -99,3 +99,25 @@ def test_operands_from_a_tuple_of_stages_under_a_variable_into_a_slice(target):
     ptx = run(main, a, b, c, target=target).get_kernel_source()
     same(c, np.hstack([product(a[:, :64], b), product(a[:, 64:], b)]))
     assert ("wgmma" in ptx and "cp.async.bulk.tensor" in ptx) == (target == "sm_90a")
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+@pytest.mark.parametrize("trips", [1, 100])
+def test_a_product_that_nothing_reads_is_not_left_for_ptxas_to_remove(trips, is_read):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), T.float16), Out: T.Tensor((2, 64, 64), T.float32)):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 64), T.float16)
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.copy(A, a)
+            T.clear(c)
+            for _ in T.serial(trips):
+                T.gemm(a, a, c)
+            if is_read:
+                T.copy(c, Out[1, :, :])
+            T.fill(c, 5)
+            T.copy(c, Out[0, :, :])
+
+    a, out = small(64, 64, dtype="float16"), np.zeros((2, 64, 64), np.float32)
+    assert ("wgmma.mma_async" in run(main, a, out).get_kernel_source()) == is_read
+    same(out, [np.full((64, 64), 5), is_read * trips * product(a, a)])
