@@ -35,7 +35,7 @@ def gemm(M, N, K, dtype="float16", out_dtype=None, tile=(128, 256, 64), stages=4
 
 
 def tiling_for(M, N, multiprocessors=132):
-    """The tile and stages for a large 16-bit product. Tiles run in rounds, and the last should leave few idle."""
+    """`gemm`'s tile and stages for a large 16-bit product. Tiles run in rounds, and the last should leave few idle."""
 
     def cost(columns):
         tiles = math.ceil(M / 128) * math.ceil(N / columns)
@@ -48,7 +48,7 @@ def tiling_for(M, N, multiprocessors=132):
 def main():
     random = np.random.default_rng(0)
     a, b = (random.standard_normal(shape).astype(np.float16) for shape in [(200, 320), (320, 520)])
-    c = tilecc.compile(gemm(200, 520, 320, **tiling_for(200, 520)), out_idx=-1)(a, b)
+    c = tilecc.compile(gemm(200, 520, 320), out_idx=-1)(a, b)
     np.testing.assert_allclose(c, a.astype(np.float32) @ b.astype(np.float32), rtol=2e-3, atol=2e-2)
     print("gemm matches NumPy")
 

@@ -1,7 +1,6 @@
 """The scheduler's ladder: each rung gives the loop's sequential result, and the report says which was taken."""
 
 import pathlib
-import re
 import runpy
 
 import numpy as np
@@ -260,5 +259,22 @@ def test_reads_are_fenced_before_tma_fills_their_stage_again(has_producer):
     kernel = run(reading_behind_bank_conflicts(64), a, out, pass_configs=options)
     same(out, a + np.arange(64)[:, None])
     assert ("a producer warp issues" in decisions(kernel)) == has_producer
-    after_read = kernel.get_kernel_source().partition("ld.shared")[2]
-    assert re.search(r"fence\.proxy\.async|\bbar\.|mbarrier\.arrive", after_read)[0] == "fence.proxy.async"
+
+
+def test_the_simulator_reports_a_read_that_is_not_fenced(monkeypatch, tmp_path):
+    a, out = distinct(4, 512, dtype="int32"), blank(4, 512, dtype="int32")
+    monkeypatch.setenv("TILECC_KEEP_PTX", str(tmp_path))
+    tilecc.compile(reading_behind_bank_conflicts(4), target="sm_90a")
+    (path,) = tmp_path.iterdir()
+    path.write_text(path.read_text().replace("fence.proxy.async.shared::cta;", ""))
+    monkeypatch.delenv("TILECC_KEEP_PTX")
+    monkeypatch.setenv("TILECC_EDITED_PTX", str(tmp_path))
+    with pytest.raises(tilecc.KernelError, match=r"no fence\.proxy\.async has followed since .* read it"):
+        tilecc.compile(reading_behind_bank_conflicts(4), target="sm_90a")(a, out)
+
+
+@pytest.mark.parametrize("M, N, columns", [(4096, 4096, 256), (5120, 5120, 224), (3072, 3072, 192), (512, 4096, 128)])
+def test_the_tile_that_fills_the_last_round(M, N, columns):
+    tiling = runpy.run_path(str(EXAMPLES / "gemm.py"))["tiling_for"](M, N)
+    assert tiling["tile"] == (128, columns, 64)
+    assert "fewer stages" not in decisions(check_gemm(136, 264, 328, **tiling))

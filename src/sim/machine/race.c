@@ -119,19 +119,30 @@ static _Noreturn void report_conflict(const Access *access, Mark earlier) {
               target, sim_describe_mark(cluster, &earlier, writes(&earlier) ? "writes" : "reads"));
 }
 
-static void check_proxy_fence(const Access *access, const Mark *write) {
+static void check_proxy_fence(const Access *access, const Mark *earlier) {
     Cluster *cluster = access->warp->cluster;
-    uint32_t agent = write->agent;
-    if (by_threads(cluster, write))
-        agent += first_lane(write->who);
+    uint32_t agent = earlier->agent;
+    if (by_threads(cluster, earlier))
+        agent += first_lane(earlier->who);
     else if (cluster->agents[agent].kind != AGENT_COPY)
         return;
     for (int i = 0; i < access->view_count; i++)
-        if (access->views[i][agent].fenced < write->time)
+        if (access->views[i][agent].fenced < earlier->time)
             sim_fault(access->warp, access->lane, TILECC_SIM_ASYNC,
                       "this %s %s through the async proxy, but no fence.proxy.async has followed since %s",
                       writes(&access->mark) ? "writes" : "reads", name_target(access),
-                      sim_describe_mark(cluster, write, "wrote it"));
+                      sim_describe_mark(cluster, earlier, writes(earlier) ? "wrote it" : "read it"));
+}
+
+// Other compilers' kernels seldom fence a read, so only one that names its buffer is held to that.
+static void check_fenced_reads(const Access *access, const History *history) {
+    const Cluster *cluster = access->warp->cluster;
+    for (const MarkList *node = &history->since; node; node = node->next) {
+        const Mark *mark = &node->mark;
+        if (mark->time && mark->kind == ACCESS_READ && by_threads(cluster, mark) &&
+            cluster->launch->kernel->code[mark->pc].from->buffers[0])
+            check_proxy_fence(access, mark);
+    }
 }
 
 static void push_mark(Cluster *cluster, History *history, const Mark *mark) {
@@ -230,6 +241,7 @@ ALWAYS_INLINE bool record_in(Access *access, History *history) {
     unsigned conflicts = CONFLICTS[access->mark.kind];
     for (const MarkList *node = &history->since; node; node = node->next)
         if (conflicts >> node->mark.kind & 1 && !comes_after(access, &node->mark)) report_conflict(access, node->mark);
+    if (access->async_proxy && writes(&access->mark)) check_fenced_reads(access, history);
     if (access->mark.kind != ACCESS_WRITE) {
         add_mark(cluster, history, &access->mark);
         return false;

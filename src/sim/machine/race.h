@@ -54,7 +54,7 @@ typedef struct {
     Mark mark;
     const Knowledge *views[WARPGROUP_WARPS]; // each must know of an earlier access
     int view_count;
-    bool async_proxy; // ordinary writes must be followed by a proxy fence
+    bool async_proxy; // ordinary accesses must be followed by a proxy fence
     bool in_order;    // it follows its own agent's earlier operations
 
     // What is being recorded. Without a place it is tensor memory, and `offset` is a tensor-memory address.
