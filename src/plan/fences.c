@@ -76,10 +76,10 @@ static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
 }
 
 // Returns what the block leaves unfenced. If that is not handed over in it, its fence can come later.
-static int fence_block(const Fencer *fencer, Block *block, bool is_last) {
+static int fence_block(const Fencer *fencer, Block *block, int unfenced, bool is_last) {
     Planner *planner = fencer->planner;
     Block result = {0};
-    int unfenced = 0, handed_in_block = 0;
+    int handed_in_block = 0;
     vec_each (each, *block) {
         Stmt *stmt = *each;
         int handed = handed_over(stmt);
@@ -87,11 +87,12 @@ static int fence_block(const Fencer *fencer, Block *block, bool is_last) {
         if (unfenced & handed) add_call(planner, &result, stmt->at, CALL_PROXY_FENCE, NULL, NULL);
         if (unfenced & handed || is_call(stmt, CALL_PROXY_FENCE)) unfenced = 0;
         add_stmt(planner, &result, stmt);
-        unfenced |= left_unfenced(fencer, stmt);
+        int own = left_unfenced(fencer, stmt); // for a branch or a loop, what its condition or trip count reads
+        unfenced |= own;
         if (is_tile_operation(stmt)) continue;
         bool ends_kernel = is_last && stmt->kind == STMT_IF && each == &vec_last(*block);
-        unfenced |= fence_block(fencer, &stmt->body, ends_kernel);
-        unfenced |= fence_block(fencer, &stmt->otherwise, ends_kernel);
+        unfenced |= fence_block(fencer, &stmt->body, own, ends_kernel);
+        unfenced |= fence_block(fencer, &stmt->otherwise, own, ends_kernel);
     }
     bool is_due = unfenced & handed_in_block;
     if (is_due && !is_last) add_call(planner, &result, vec_last(result)->at, CALL_PROXY_FENCE, NULL, NULL);
@@ -137,5 +138,5 @@ void plan_fences(Planner *planner) {
     fencer.barriers_land_writes &= fencer.waits_land_writes;
     if (!planner->target->has_tma) return;
     find_refills(&fencer, planner->kernel->body, false);
-    fence_block(&fencer, &planner->kernel->body, true);
+    fence_block(&fencer, &planner->kernel->body, 0, true);
 }
