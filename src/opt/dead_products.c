@@ -1,19 +1,23 @@
-// Removes each wgmma whose accumulators are all overwritten or left unread.
+// Removes each wgmma whose results reach nothing with an effect.
 //
-// ptxas (12.9 and 13.0) would remove it too, and then loses values that are later moved into the same registers.
-// remove_dead_code cannot see such a product, as it keeps every writer of a register that anything reads.
+// ptxas (12.9 and 13.0) would remove it too, and then loses values that are later moved into the same registers. So we
+// must find all that it can, following registers backward through loops and branches. remove_dead_code does not: it
+// keeps every writer of a register that anything reads.
+#include "ir/side_table.h"
 #include "ir/walk.h"
 #include "opt/passes.h"
 
 #include <string.h>
 
-typedef bool *Live; // by accumulator: whether something may read its present value
+typedef bool *Live; // by register: whether its present value may be needed
 
 typedef struct {
     Context *context;
-    Map numbers; // of the accumulators' registers, from 1
+    Map numbers; // of the registers, from 1
     size_t count;
-    Map needed; // the products that some walk has found live
+    SideTable values; // a bool for each pure expression or variable: whether it is needed
+    Map products;     // those that are needed
+    bool has_products;
 } Search;
 
 // What is live where the innermost loop's jumps go.
@@ -25,18 +29,36 @@ static bool is_product(const Stmt *stmt) {
     return stmt->kind == STMT_INSTRUCTION && !strncmp(stmt->instruction.text, "wgmma.mma_async", 15);
 }
 
-static void number_accumulators(Stmt *stmt, void *data) {
-    Search *search = data;
-    if (!is_product(stmt)) return;
-    vec_each (operand, stmt->instruction.operands)
-        if (operand->role == OPERAND_UPDATED && !map_get(&search->numbers, operand->expr->buffer))
-            map_put(search->context, &search->numbers, operand->expr->buffer, (void *)++search->count);
+static void number_register(Search *search, const Expr *access) {
+    if (access->op != EXPR_VAR && !map_get(&search->numbers, access->buffer))
+        map_put(search->context, &search->numbers, access->buffer, (void *)++search->count);
 }
 
-// For anything but an accumulator's register, a place that means nothing.
-static bool *flag_of(const Search *search, Live live, const Expr *expr) {
-    bool is_register = expr && (expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS);
-    return &live[is_register ? (size_t)map_get(&search->numbers, expr->buffer) : 0];
+static void survey(Stmt *stmt, void *data) {
+    Search *search = data;
+    search->has_products |= is_product(stmt);
+    if (stmt->kind == STMT_STORE) number_register(search, stmt->store.target);
+    if (stmt->kind != STMT_INSTRUCTION) return;
+    vec_each (operand, stmt->instruction.operands)
+        if (operand_is_written(operand)) number_register(search, operand->expr);
+}
+
+static bool is_register(const Expr *expr) {
+    return expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS;
+}
+
+// Registers that nothing writes share place 0.
+static bool *flag_of(Search *search, Live live, const Expr *expr) {
+    return is_register(expr) ? &live[(size_t)map_get(&search->numbers, expr->buffer)]
+                             : NOTE_OF(search->context, &search->values, bool, expr);
+}
+
+static void need(Search *search, Live live, const Expr *expr) {
+    if (!expr || !(expr->uses & (USES_BOUND | USES_MEMORY))) return;
+    bool *flag = flag_of(search, live, expr);
+    if (*flag) return;
+    *flag = true;
+    for (int i = 0; i < expr->count; i++) need(search, live, expr->args[i]);
 }
 
 static Live copy_of(const Search *search, Live live) {
@@ -53,48 +75,84 @@ static bool merge(const Search *search, Live live, Live more) {
     return grew;
 }
 
-static void pass_instruction(Search *search, Stmt *stmt, Live live) {
+// Its last operand says whether it adds to the accumulators.
+static bool starts_afresh(const Stmt *stmt) {
+    return is_product(stmt) && expr_is(vec_last(stmt->instruction.operands).expr, false);
+}
+
+// ---- Each of these turns what is live after the code into what is live before it, and says if any of it is needed
+// ----
+
+static bool pass_instruction(Search *search, Stmt *stmt, Live live) {
     const Instruction *instruction = &stmt->instruction;
-    if (is_product(stmt)) {
-        bool is_needed = false;
-        vec_each (operand, instruction->operands)
-            is_needed |= operand->role == OPERAND_UPDATED && *flag_of(search, live, operand->expr);
-        if (!is_needed) return;
-        map_put(search->context, &search->needed, stmt, stmt);
-    }
+    bool is_needed = !instruction->removable && !is_product(stmt), is_fresh = starts_afresh(stmt);
     vec_each (operand, instruction->operands)
-        if (operand->role == OPERAND_WRITTEN && !instruction->guard) *flag_of(search, live, operand->expr) = false;
+        is_needed |= operand_is_written(operand) && *flag_of(search, live, operand->expr);
+    if (!is_needed) return false;
+    if (is_product(stmt)) map_put(search->context, &search->products, stmt, stmt);
     vec_each (operand, instruction->operands)
-        if (operand->role != OPERAND_WRITTEN) *flag_of(search, live, operand->expr) = true;
+        if (operand_is_written(operand) && is_register(operand->expr) && !instruction->guard)
+            *flag_of(search, live, operand->expr) = false;
+    vec_each (operand, instruction->operands)
+        if (!operand_is_written(operand) || (operand->role == OPERAND_UPDATED && !is_fresh))
+            need(search, live, operand->expr);
+    need(search, live, instruction->guard);
+    return true;
 }
 
-static void pass_block(Search *search, Block block, Live live, Exits exits);
+static bool pass_block(Search *search, Block block, Live live, Exits exits);
 
-static void pass_loop(Search *search, const Stmt *loop, Live live) {
+static bool pass_loop(Search *search, const Stmt *loop, Live live) {
     Exits exits = {copy_of(search, live), live};
+    if (loop->kind == STMT_FOREVER) memset(live, 0, search->count + 1);
     Live at_top;
-    do pass_block(search, loop->body, at_top = copy_of(search, live), exits);
+    bool is_needed;
+    do is_needed = pass_block(search, loop->body, at_top = copy_of(search, live), exits);
     while (merge(search, live, at_top));
+    if (loop->kind == STMT_FOR && loop->value->min > 0) memcpy(live, at_top, search->count + 1);
+    return is_needed;
 }
 
-// Turns what is live after the block into what is live before it.
-static void pass_block(Search *search, Block block, Live live, Exits exits) {
-    for (int i = block.count - 1; i >= 0; i--) {
-        Stmt *stmt = block.items[i];
-        if (stmt->kind == STMT_INSTRUCTION) pass_instruction(search, stmt, live);
-        if (stmt->kind == STMT_STORE) *flag_of(search, live, stmt->store.target) = false;
-        if (stmt->kind == STMT_BREAK) merge(search, live, exits.at_break);
-        if (stmt->kind == STMT_CONTINUE) merge(search, live, exits.at_continue);
-        if (stmt_is_loop(stmt)) pass_loop(search, stmt, live);
-        if (stmt->kind == STMT_IF) {
-            Live otherwise = copy_of(search, live);
-            pass_block(search, stmt->body, live, exits);
-            pass_block(search, stmt->otherwise, otherwise, exits);
-            merge(search, live, otherwise);
-        }
-        *flag_of(search, live, stmt->value) = true;
+static bool pass_branch(Search *search, const Stmt *branch, Live live, Exits exits) {
+    Live otherwise = copy_of(search, live);
+    bool is_needed = pass_block(search, branch->body, live, exits);
+    is_needed |= pass_block(search, branch->otherwise, otherwise, exits);
+    merge(search, live, otherwise);
+    return is_needed;
+}
+
+// Leaves the statement's `value` to its caller.
+static bool pass_stmt(Search *search, Stmt *stmt, Live live, Exits exits) {
+    switch (stmt->kind) {
+    case STMT_LET: return *flag_of(search, live, stmt->var->expr);
+    case STMT_STORE: {
+        bool *flag = flag_of(search, live, stmt->store.target), was_live = *flag;
+        *flag = false;
+        return was_live;
+    }
+    case STMT_INSTRUCTION: return pass_instruction(search, stmt, live);
+    case STMT_IF: return pass_branch(search, stmt, live, exits);
+    case STMT_FOR:
+    case STMT_FOREVER: return pass_loop(search, stmt, live);
+    case STMT_RETURN: memset(live, 0, search->count + 1); return true;
+    default:
+        ENSURE(search->context, exits.at_break);
+        memmove(live, stmt->kind == STMT_BREAK ? exits.at_break : exits.at_continue, search->count + 1);
+        return true;
     }
 }
+
+static bool pass_block(Search *search, Block block, Live live, Exits exits) {
+    bool is_needed = false;
+    for (int i = block.count - 1; i >= 0; i--) {
+        if (!pass_stmt(search, block.items[i], live, exits)) continue;
+        need(search, live, block.items[i]->value);
+        is_needed = true;
+    }
+    return is_needed;
+}
+
+// ---- Removing ----
 
 static bool sweep(const Search *search, Block *block) {
     int kept = 0;
@@ -102,7 +160,7 @@ static bool sweep(const Search *search, Block *block) {
     vec_each (stmt, *block) {
         removed |= sweep(search, &(*stmt)->body);
         removed |= sweep(search, &(*stmt)->otherwise);
-        if (!is_product(*stmt) || map_get(&search->needed, *stmt)) block->items[kept++] = *stmt;
+        if (!is_product(*stmt) || map_get(&search->products, *stmt)) block->items[kept++] = *stmt;
     }
     removed |= kept < block->count;
     block->count = kept;
@@ -111,8 +169,8 @@ static bool sweep(const Search *search, Block *block) {
 
 bool remove_dead_products(const Unit *unit) {
     Search search = {.context = unit->ir->context};
-    block_visit(unit->entry->body, number_accumulators, &search);
-    if (!search.count) return false;
+    block_visit(unit->entry->body, survey, &search);
+    if (!search.has_products) return false;
     pass_block(&search, unit->entry->body, NEW_ARRAY(search.context, bool, search.count + 1), (Exits){0});
     return sweep(&search, &unit->entry->body);
 }

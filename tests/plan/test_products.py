@@ -109,14 +109,20 @@ def test_a_product_that_nothing_reads_is_not_left_for_ptxas_to_remove(trips, is_
         with T.Kernel(1, threads=128):
             a = T.alloc_shared((64, 64), T.float16)
             c = T.alloc_fragment((64, 64), T.float32)
+            kept = T.alloc_fragment((64, 64), T.float32)
             T.copy(A, a)
             T.clear(c)
             for _ in T.serial(trips):
                 T.gemm(a, a, c)
             if is_read:
                 T.copy(c, Out[1, :, :])
-            T.fill(c, 5)
-            T.copy(c, Out[0, :, :])
+            T.copy(c, kept)
+            for n in T.serial(trips):
+                T.fill(c, 5 + n)
+                T.fill(kept, n)
+                T.sync_threads()
+            for i, j in T.Parallel(64, 64):
+                Out[0, i, j] = c[i, j] - kept[i, j]
 
     a, out = small(64, 64, dtype="float16"), np.zeros((2, 64, 64), np.float32)
     assert ("wgmma.mma_async" in run(main, a, out).get_kernel_source()) == is_read
