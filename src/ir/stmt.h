@@ -240,6 +240,14 @@ struct Stmt {
     };
 };
 
+static inline bool leaves_a_trip(const Stmt *stmt) {
+    return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE;
+}
+
+static inline bool is_jump(const Stmt *stmt) {
+    return leaves_a_trip(stmt) || stmt->kind == STMT_RETURN;
+}
+
 // Each appends a new statement to the block and returns it.
 Stmt *block_add(Ir *ir, Block *block, StmtKind kind, Position at);
 Stmt *block_store(Ir *ir, Block *block, Position at, Expr *target, Expr *value);

@@ -80,8 +80,7 @@ static bool starts_afresh(const Stmt *stmt) {
     return is_product(stmt) && expr_is(vec_last(stmt->instruction.operands).expr, false);
 }
 
-// ---- Each of these turns what is live after the code into what is live before it, and says if any of it is needed
-// ----
+// ---- Each turns what is live after the code into what is live before, and says if any of it is needed ----
 
 static bool pass_instruction(Search *search, Stmt *stmt, Live live) {
     const Instruction *instruction = &stmt->instruction;

@@ -66,7 +66,7 @@ bool expr_is_within(const Expr *expr, int nodes) {
 
 bool block_jumps_away(Block block) {
     const Stmt *last = block.count ? vec_last(block) : NULL;
-    return last && stmt_is_jump(last);
+    return last && is_jump(last);
 }
 
 void unit_note(const Unit *unit, Position at, const char *message) {

@@ -52,8 +52,13 @@ static inline bool stmt_is_loop(const Stmt *stmt) {
     return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
 }
 
-static inline bool stmt_is_jump(const Stmt *stmt) {
-    return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE || stmt->kind == STMT_RETURN;
+static inline int register_bits(DType type) {
+    return type == TYPE_BOOL ? 1 : dtype_bits(type) < 16 ? 16 : dtype_bits(type);
+}
+
+static inline const char *width_suffix(DType type) {
+    int bits = register_bits(type);
+    return bits == 1 ? ".pred" : bits == 16 ? ".b16" : bits == 32 ? ".b32" : ".b64";
 }
 
 // Tells the user, once, of something that will be slow.

@@ -6,7 +6,6 @@
 //                        if trip == 1: b = s[i]
 //
 // The move is marked as a placeholder, and the simulator still counts the register as never written.
-#include "base/integer.h"
 #include "base/text.h"
 #include "opt/passes.h"
 
@@ -104,7 +103,7 @@ static void walk_compound(Walk *walk, Stmt *stmt) {
 static void walk_block(Walk *walk, Block block) {
     vec_each (each, block) {
         Stmt *stmt = walk->stmt = *each;
-        walk->jumps += stmt_is_jump(stmt);
+        walk->jumps += is_jump(stmt);
         note_read(walk, stmt->value);
         if (stmt->kind == STMT_STORE) note_write(walk, stmt->store.target, true, false);
         if (stmt->kind == STMT_INSTRUCTION) note_instruction(walk, &stmt->instruction);
@@ -114,10 +113,7 @@ static void walk_block(Walk *walk, Block block) {
 
 static void add_placeholder(Ir *ir, Block *block, Position at, Buffer *buffer) {
     Instruction *move = &thin_add(ir, block, STMT_INSTRUCTION, at)->instruction;
-    const char *type = buffer->type == TYPE_BOOL
-                           ? "pred"
-                           : format_string(ir->context, "b%d", (int)max64(dtype_bits(buffer->type), 16));
-    move->text = format_string(ir->context, "mov.%s $, 0; // placeholder", type);
+    move->text = format_string(ir->context, "mov%s $, 0; // placeholder", width_suffix(buffer->type));
     Expr *zero = expr_int(ir, 0);
     vec_push(ir->context, &move->operands, (Operand){OPERAND_WRITTEN, expr_address(ir, buffer, &zero)});
 }

@@ -301,7 +301,7 @@ static void walk(Inserter *inserter, Block *block, State *state) {
             unsigned needs = probe(inserter, stmt, state);
             satisfy(inserter, needs, stmt, &out, state);
             join(inserter, state, summary);
-        } else if (stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE) {
+        } else if (leaves_a_trip(stmt)) {
             join(inserter, &inserter->jumped, *state);
         }
         add_stmt(inserter->planner, &out, stmt);

@@ -32,6 +32,10 @@ static bool shares_with_any(const Planner *planner, Buffer *buffer, Buffers othe
     return false;
 }
 
+static bool is_async_product(const Stmt *stmt) {
+    return stmt->kind == STMT_GEMM && stmt->gemm.plan->kind != MMA_SYNC;
+}
+
 static bool hands_over_reads(const Stmt *stmt) {
     if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace != NULL;
     if (stmt->kind != STMT_CALL) return uses_copy_engine(stmt) || is_jump(stmt);
@@ -41,7 +45,7 @@ static bool hands_over_reads(const Stmt *stmt) {
 }
 
 static bool hands_over_writes(const Stmt *stmt) {
-    return stmt->kind == STMT_GEMM ? stmt->gemm.plan->kind != MMA_SYNC : hands_over_reads(stmt);
+    return is_async_product(stmt) || hands_over_reads(stmt);
 }
 
 static int handed_over(Stmt *stmt) {
@@ -57,8 +61,7 @@ static Uses threads_uses(Planner *planner, Stmt *stmt) {
 }
 
 static bool is_read_from_shared(const Use *use) {
-    bool by_tensor_cores = use->stmt->kind == STMT_GEMM && use->stmt->gemm.plan->kind != MMA_SYNC;
-    return use->reads && use->buffer->space == SPACE_SHARED && !use->buffer->arrivals && !by_tensor_cores;
+    return use->reads && use->buffer->space == SPACE_SHARED && !use->buffer->arrivals && !is_async_product(use->stmt);
 }
 
 static int left_unfenced(const Fencer *fencer, Stmt *stmt) {

@@ -16,10 +16,6 @@ typedef struct {
     Places jumps; // the statements that hold a break or a continue
 } Index;
 
-static bool leaves_a_trip(const Stmt *stmt) {
-    return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE;
-}
-
 static const Index *index_of(Liveness *liveness, Block block) {
     Context *context = liveness->planner->context;
     Index *index = map_get(&liveness->indexes, block.items);

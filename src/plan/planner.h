@@ -75,7 +75,6 @@ bool overwrites(Planner *planner, Stmt *stmt, Buffer *buffer);
 
 bool is_tile_operation(const Stmt *stmt);
 bool is_multiple(const Expr *elements, int bits, int bytes); // whether that many elements fill whole runs of `bytes`
-bool is_jump(const Stmt *stmt);
 bool is_call(const Stmt *stmt, Callee callee);
 bool synchronizes_by_hand(const Stmt *stmt); // with barriers that only some threads meet at
 

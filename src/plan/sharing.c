@@ -7,11 +7,9 @@
 
 enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_PERSISTENT_BLOCKS = 128, PANEL = 16, STREAM_BYTES = 48 << 20 };
 
-enum {
-    PRODUCT_BITS_PER_CYCLE = 2048 * 16,
-    L2_BYTES_PER_CYCLE = 56,
-    SECTOR_BYTES = 32
-}; // for one multiprocessor of Hopper
+enum { SECTOR_BYTES = 32 }; // of L2
+
+enum { PRODUCT_BITS_PER_CYCLE = 2048 * 16, L2_BYTES_PER_CYCLE = 56 }; // for one multiprocessor of Hopper
 
 typedef struct {
     bool runs_alike; // every load is issued as often in each block along the axis

@@ -87,7 +87,7 @@ static bool spread(Taint *taint, Block block, bool some_threads, bool in_paralle
                           partly || (tainted && stmt->kind == STMT_FOR) || map_get(&taint->marks, stmt), in_parallel)) {
             mark(taint, stmt);
         }
-        left |= partly && (stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE);
+        left |= partly && leaves_a_trip(stmt);
     }
     return left;
 }

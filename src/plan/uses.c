@@ -200,10 +200,6 @@ bool is_multiple(const Expr *elements, int bits, int bytes) {
     return elements->divisor % max64(bytes * 8 / bits, 1) == 0;
 }
 
-bool is_jump(const Stmt *stmt) {
-    return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE || stmt->kind == STMT_RETURN;
-}
-
 bool is_call(const Stmt *stmt, Callee callee) {
     return stmt->kind == STMT_CALL && stmt->call.callee == callee;
 }

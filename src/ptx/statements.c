@@ -92,10 +92,6 @@ static void print_instruction(Writer *writer, const Instruction *instruction) {
 
 // ---- Control flow ----
 
-static bool is_jump(const Stmt *stmt) {
-    return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE;
-}
-
 static int destination(Writer *writer, const Stmt *jump, Exits *exits) {
     ENSURE(writer->ir->context, exits);
     *(jump->kind == STMT_BREAK ? &exits->breaks : &exits->continues) = true;
@@ -103,7 +99,7 @@ static int destination(Writer *writer, const Stmt *jump, Exits *exits) {
 }
 
 static void print_if(Writer *writer, const Stmt *stmt, Exits *exits) {
-    if (stmt->body.count == 1 && is_jump(stmt->body.items[0])) {
+    if (stmt->body.count == 1 && leaves_a_trip(stmt->body.items[0])) {
         branch_if(writer, stmt->value, true, destination(writer, stmt->body.items[0], exits));
         print_block(writer, stmt->otherwise, exits);
         return;

@@ -42,8 +42,7 @@ const char *with_type(Selector *selector, const char *stem, DType type) {
 }
 
 const char *with_width(Selector *selector, const char *stem, DType type) {
-    int bits = register_bits(type);
-    return spell(selector, stem, bits == 1 ? ".pred" : bits == 16 ? ".b16" : bits == 32 ? ".b32" : ".b64");
+    return spell(selector, stem, width_suffix(type));
 }
 
 // ---- Expressions ----

@@ -61,10 +61,6 @@ const char *spell(Selector *selector, const char *stem, const char *suffix);
 const char *with_type(Selector *selector, const char *stem, DType type);  // add.s32, add.f16
 const char *with_width(Selector *selector, const char *stem, DType type); // and.b32, and.pred
 
-static inline int register_bits(DType type) {
-    return type == TYPE_BOOL ? 1 : dtype_bits(type) < 16 ? 16 : dtype_bits(type);
-}
-
 // Constants of this type cannot be immediates.
 static inline bool is_half(DType type) {
     return type == TYPE_F16 || type == TYPE_BF16;
