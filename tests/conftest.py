@@ -80,6 +80,22 @@ def assembled_kernels(request):
             pytest.fail("\n".join(complaints), pytrace=False)
 
 
+@pytest.fixture
+def edit_ptx(tmp_path, monkeypatch):
+    """Makes later compilations of a kernel run its PTX as changed by a function."""
+    import tilecc
+
+    def edit(func, target, change):
+        monkeypatch.setenv("TILECC_KEEP_PTX", os.fspath(tmp_path))
+        tilecc.compile(func, target=target)
+        (path,) = tmp_path.glob("*.ptx")
+        path.write_text(change(path.read_text()))
+        monkeypatch.setenv("TILECC_KEEP_PTX", "")
+        monkeypatch.setenv("TILECC_EDITED_PTX", os.fspath(tmp_path))
+
+    return edit
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         from tilecc.gpu import gpus

@@ -1,6 +1,5 @@
 """Copies to and from tensor memory."""
 
-import os
 import re
 
 import numpy as np
@@ -13,21 +12,6 @@ from harness import blank, distinct, run, same
 
 def blackwell(func, *arrays):
     return run(func, *arrays, target="sm_100a")
-
-
-@pytest.fixture
-def edit_ptx(tmp_path, monkeypatch):
-    """Makes later compilations of a kernel run its PTX as changed by a function."""
-
-    def edit(func, change):
-        monkeypatch.setenv("TILECC_KEEP_PTX", os.fspath(tmp_path))
-        tilecc.compile(func, target="sm_100a")
-        (path,) = tmp_path.glob("*.ptx")
-        path.write_text(change(path.read_text()))
-        monkeypatch.setenv("TILECC_KEEP_PTX", "")
-        monkeypatch.setenv("TILECC_EDITED_PTX", os.fspath(tmp_path))
-
-    return edit
 
 
 # The thread that holds column j of row i, for 128 rows.
@@ -111,7 +95,7 @@ def test_elements_are_in_the_cells_that_the_layout_names(name, threads, edit_ptx
         ptx = re.sub(rf"(ld\.shared\.b32 \S+) {re.escape(second)}", lambda found: f"{found[1]} {first}", ptx)
         return re.sub(r"tcgen05\.(de)?alloc\.[^;]*;(?!.*tcgen05\.(?(1)de)alloc\.)", "", ptx, flags=re.S)
 
-    edit_ptx(main, share)
+    edit_ptx(main, "sm_100a", share)
     a, image = distinct(*shape), -distinct(*cells)
     where = tuple(place(*np.indices(shape)))
     want_a, want_image = image[where], image.copy()
@@ -268,7 +252,7 @@ def test_dropping_a_column_offset_gives_a_wrong_result(edit_ptx):
     a, b = distinct(128, 128), blank(128, 128)
     blackwell(two_buffers(), a, b)
     same(b, a)
-    edit_ptx(two_buffers(), lambda ptx: re.sub(r"(tcgen05\.(?:ld|st)\.[^;]*\[\S+)\+96\]", r"\1]", ptx))
+    edit_ptx(two_buffers(), "sm_100a", lambda ptx: re.sub(r"(tcgen05\.(?:ld|st)\.[^;]*\[\S+)\+96\]", r"\1]", ptx))
     blackwell(two_buffers(), a, b)
     same(b[:, :32], a[:, 96:])
 

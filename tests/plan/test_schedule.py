@@ -11,7 +11,8 @@ import tilecc.language as T
 from harness import blank, distinct, launch, product, run, same, small
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
-gemm = runpy.run_path(str(EXAMPLES / "gemm.py"))["gemm"]
+gemm_example = runpy.run_path(str(EXAMPLES / "gemm.py"))
+gemm, tiling_for = gemm_example["gemm"], gemm_example["tiling_for"]
 attention = runpy.run_path(str(EXAMPLES / "attention.py"))
 
 
@@ -261,20 +262,15 @@ def test_reads_are_fenced_before_tma_fills_their_stage_again(has_producer):
     assert ("a producer warp issues" in decisions(kernel)) == has_producer
 
 
-def test_the_simulator_reports_a_read_that_is_not_fenced(monkeypatch, tmp_path):
+def test_the_simulator_reports_a_read_that_is_not_fenced(edit_ptx):
     a, out = distinct(4, 512, dtype="int32"), blank(4, 512, dtype="int32")
-    monkeypatch.setenv("TILECC_KEEP_PTX", str(tmp_path))
-    tilecc.compile(reading_behind_bank_conflicts(4), target="sm_90a")
-    (path,) = tmp_path.iterdir()
-    path.write_text(path.read_text().replace("fence.proxy.async.shared::cta;", ""))
-    monkeypatch.delenv("TILECC_KEEP_PTX")
-    monkeypatch.setenv("TILECC_EDITED_PTX", str(tmp_path))
+    edit_ptx(reading_behind_bank_conflicts(4), "sm_90a", lambda ptx: ptx.replace("fence.proxy.async.shared::cta;", ""))
     with pytest.raises(tilecc.KernelError, match=r"no fence\.proxy\.async has followed since .* read it"):
         tilecc.compile(reading_behind_bank_conflicts(4), target="sm_90a")(a, out)
 
 
 @pytest.mark.parametrize("M, N, columns", [(4096, 4096, 256), (5120, 5120, 224), (3072, 3072, 192), (512, 4096, 128)])
 def test_the_tile_that_fills_the_last_round(M, N, columns):
-    tiling = runpy.run_path(str(EXAMPLES / "gemm.py"))["tiling_for"](M, N)
+    tiling = tiling_for(M, N)
     assert tiling["tile"] == (128, columns, 64)
     assert "fewer stages" not in decisions(check_gemm(136, 264, 328, **tiling))
