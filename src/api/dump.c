@@ -2,8 +2,8 @@
 #include "api/kernel.h"
 
 #include "base/text.h"
-#include "ir/builder/result.h"
 #include "ir/print.h"
+#include "language/result.h"
 #include "lower/lower.h"
 #include "opt/opt.h"
 

@@ -3,7 +3,7 @@
 
 #include "eval/elements.h"
 #include "eval/eval.h"
-#include "ir/builder/result.h"
+#include "language/result.h"
 #include "runtime/launch.h"
 
 typedef struct {

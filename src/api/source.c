@@ -1,8 +1,8 @@
 // From .tile text to a function, and back.
 #include "api/errors.h"
 
-#include "ir/builder/result.h"
 #include "ir/print.h"
+#include "language/result.h"
 #include "parse/parse.h"
 #include "parse/source.h"
 

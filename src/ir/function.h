@@ -21,7 +21,7 @@ typedef struct Kernel {
     Vec(MeshAxis) mesh;   // a mesh's grid and cluster lie along x
     int panel;            // T.use_swizzle: blocks run in panels this many rows high; 0 for none
     bool panel_by_column; // ... or columns wide
-    int min_blocks;       // that should fit one multiprocessor; 0 if not given
+    int min_blocks;       // that should fit one SM; 0 if not given
     Block body;           // its on-chip buffers are those that it mentions
     struct KernelPlan *plan;
 } Kernel;

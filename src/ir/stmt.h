@@ -219,12 +219,12 @@ typedef struct {
     int first, count;
     bool divergent;   // only some of them may get there
     int members, run; // if it is known which: how many they are, and how many follow `first` with no gap; else 0
-} Crew;
+} ThreadGroup;
 
 struct Stmt {
     StmtKind kind;
     Position at;
-    Crew crew;
+    ThreadGroup group;
     Var *var;
     Expr *value;
     Block body, otherwise;

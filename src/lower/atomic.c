@@ -1,5 +1,6 @@
 // Atomic updates: one instruction where the hardware has it, vectors where lanes allow, else a compare-and-swap loop.
 #include "lower/lowering.h"
+#include "plan/layout/layouts.h"
 
 static const char *const ORDERS[] = {".relaxed", ".acquire", ".release", ".acq_rel", ".acq_rel"};
 

@@ -102,20 +102,20 @@ Var *thread_from(Lowering *lowering, int64_t first, int64_t count) {
 
 Expr *is_among(Lowering *lowering, int64_t first, int64_t count) {
     Ir *ir = lowering->ir;
-    Crew crew = lowering->stmt->crew;
+    ThreadGroup group = lowering->stmt->group;
     Expr *among = expr_bool(ir, true);
-    if (first > crew.first) among = ix_not(ir, ix_below(ir, lowering->thread, first));
-    if (first + count < crew.first + crew.count)
+    if (first > group.first) among = ix_not(ir, ix_below(ir, lowering->thread, first));
+    if (first + count < group.first + group.count)
         among = ix_and(ir, among, ix_below(ir, lowering->thread, first + count));
     return among;
 }
 
 Expr *is_leader(Lowering *lowering) {
     Ir *ir = lowering->ir;
-    Crew crew = lowering->stmt->crew;
-    if (crew.divergent || crew.count == 1) return expr_bool(ir, true);
-    if (!crew_is_aligned(crew, WARP) || !lowering->target->has_tma) return ix_is(ir, lowering->thread, crew.first);
+    ThreadGroup group = lowering->stmt->group;
+    if (group.divergent || group.count == 1) return expr_bool(ir, true);
+    if (!group_is_aligned(group, WARP) || !lowering->target->has_tma) return ix_is(ir, lowering->thread, group.first);
     Expr *elected = new_result(lowering, "elected", TYPE_BOOL);
     emit(lowering, "elect.sync _|%w, -1", elected);
-    return crew.count == WARP ? elected : ix_and(ir, ix_is(ir, uniform_warp(lowering), crew.first / WARP), elected);
+    return group.count == WARP ? elected : ix_and(ir, ix_is(ir, uniform_warp(lowering), group.first / WARP), elected);
 }

@@ -1,6 +1,6 @@
 // A kernel's entry: its name and geometry, the hardware's numbers, and the barriers' initialisation.
 #include "lower/lowering.h"
-#include "plan/tmem.h"
+#include "plan/select/tmem.h"
 
 #include <ctype.h>
 

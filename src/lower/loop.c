@@ -173,10 +173,10 @@ void lower_parallel(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     const Layout *layout = stmt->parallel.layout;
     int64_t first = layout->origin[AXIS_THREAD], threads = layout_span(layout, AXIS_THREAD);
-    if (!crew_covers(stmt->crew, first, threads))
+    if (!group_covers(stmt->group, first, threads))
         fail(lowering->context, stmt->at, "this loop's layout needs threads %lld to %lld, and %d to %d run it",
-             (long long)first, (long long)(first + threads - 1), stmt->crew.first,
-             stmt->crew.first + stmt->crew.count - 1);
+             (long long)first, (long long)(first + threads - 1), stmt->group.first,
+             stmt->group.first + stmt->group.count - 1);
     Frame frame = {lowering->frame, .lanes = 1};
     Expr *yes = expr_bool(ir, true), *exists = yes;
     Unfolding loop = {stmt, &frame, thread_from(lowering, first, threads), .once = yes, .once_in_cluster = yes};

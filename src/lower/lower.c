@@ -1,5 +1,6 @@
 // Lowers statements, handing each to the file of its family.
 #include "lower/lowering.h"
+#include "plan/select/select.h"
 
 enum { LONGEST_CHAIN = 256 };
 
@@ -50,14 +51,14 @@ static void lower_store(Lowering *lowering, const Stmt *stmt) {
 static Values branch_condition(Lowering *lowering, const Stmt *stmt) {
     Block arm = stmt->body;
     if (stmt->value->uses != USES_THREAD || lowering->loop || !lowering->target->has_tma || !arm.count ||
-        !crew_is_aligned(arm.items[0]->crew, WARP) || !crew_is_aligned(stmt->crew, WARP) ||
-        arm.items[0]->crew.count == stmt->crew.count)
+        !group_is_aligned(arm.items[0]->group, WARP) || !group_is_aligned(stmt->group, WARP) ||
+        arm.items[0]->group.count == stmt->group.count)
         return unguarded(lowering, stmt->value);
     Ir *ir = lowering->ir;
-    Crew inner = arm.items[0]->crew;
+    ThreadGroup inner = arm.items[0]->group;
     Expr *warp = uniform_warp(lowering), *condition = expr_bool(ir, true);
-    if (inner.first > stmt->crew.first) condition = ix_not(ir, ix_below(ir, warp, inner.first / WARP));
-    if (inner.first + inner.count < stmt->crew.first + stmt->crew.count)
+    if (inner.first > stmt->group.first) condition = ix_not(ir, ix_below(ir, warp, inner.first / WARP));
+    if (inner.first + inner.count < stmt->group.first + stmt->group.count)
         condition = ix_and(ir, condition, ix_below(ir, warp, (inner.first + inner.count) / WARP));
     return same_in_all(lowering, condition);
 }
@@ -112,7 +113,7 @@ static void lower_compound(Lowering *lowering, const Stmt *stmt) {
 // After a copy made by stores, the peer's barrier gets the one arrival that a bulk copy would have given it.
 static void tell_peer(Lowering *lowering, const Copy *copy) {
     emit(lowering, "fence.acq_rel.cluster");
-    emit_crew_barrier(lowering);
+    emit_group_barrier(lowering);
     Expr *barrier = in_peer(lowering, lower_place(lowering, copy->barrier).address, lower_scalar(lowering, copy->peer));
     Block *outer = enter_if(lowering, is_leader(lowering));
     emit(lowering, "mbarrier.arrive.release.cluster.shared::cluster.b64 _, %m", barrier);
@@ -121,8 +122,8 @@ static void tell_peer(Lowering *lowering, const Copy *copy) {
 
 static void lower_copy(Lowering *lowering, const Stmt *stmt) {
     const Copy *copy = &stmt->copy;
-    if (uses_copy_engine(stmt) || copy->plan->tmem) {
-        (copy->plan->tmem ? lower_tmem_copy : lower_engine_copy)(lowering, stmt);
+    if (uses_tma(stmt) || copy->plan->tmem) {
+        (copy->plan->tmem ? lower_tmem_copy : lower_tma_copy)(lowering, stmt);
         return;
     }
     lowering->copy = stmt;

@@ -3,7 +3,7 @@
 #define TILECC_LOWER_LOWERING_H
 
 #include "lower/lower.h"
-#include "plan/lanes.h"
+#include "plan/select/vectors.h"
 
 // An expression's value in each lane; a single one if they all agree.
 typedef struct {
@@ -86,7 +86,7 @@ typedef struct {
     Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
     Expr *warp;            // made on first use
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
-    Vec(int) barrier_crews;
+    Vec(int) barrier_groups;
     unsigned users_barriers;
     int64_t announced;  // bytes that a barrier has been told of, and that no load has yet brought
     bool reaches_peers; // it writes to another block's shared memory
@@ -112,10 +112,10 @@ Expr *uniform_warp(Lowering *lowering);
 // The thread's number counted from `first`, for use where it is known to be below `count`.
 Var *thread_from(Lowering *lowering, int64_t first, int64_t count);
 
-// True in the threads [first, first + count), given that the statement's crew is running.
+// True in the threads [first, first + count), given that the statement's thread group is running.
 Expr *is_among(Lowering *lowering, int64_t first, int64_t count);
 
-// True in one thread of the statement's crew.
+// True in one thread of the statement's thread group.
 Expr *is_leader(Lowering *lowering);
 
 // ---- Expressions and statements (values.c, lower.c, loop.c) ----
@@ -187,7 +187,7 @@ bool store_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Val
 
 // ---- Instruction families ----
 
-void lower_engine_copy(Lowering *lowering, const Stmt *stmt); // tma.c
+void lower_tma_copy(Lowering *lowering, const Stmt *stmt); // tma.c
 void lower_mma_step(Lowering *lowering, const Stmt *stmt);
 void lower_gemm(Lowering *lowering, const Stmt *stmt);          // mma.c
 void lower_tmem_copy(Lowering *lowering, const Stmt *stmt);     // tmem_move.c
@@ -210,7 +210,7 @@ void lower_log(Lowering *lowering, const Stmt *stmt);           // log.c
 void lower_extern(Lowering *lowering, const Stmt *stmt);        // extern.c
 
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
-void emit_crew_barrier(Lowering *lowering);
+void emit_group_barrier(Lowering *lowering);
 void emit_wait(Lowering *lowering, Expr *barrier, Expr *parity, bool acquires_from_peers);
 void emit_cluster_barrier(Lowering *lowering, bool orders_memory);
 
@@ -222,7 +222,7 @@ Expr *matrix_descriptor(Lowering *lowering, Buffer *buffer, Expr *const *indices
 
 void verify_loop(Lowering *lowering, const Unfolding *loop);
 
-// One of the copy engine's instructions, in terms of the variable that counts them.
+// One of TMA's instructions, in terms of the variable that counts them.
 typedef struct {
     Expr *number;
     Expr *near;                         // in bytes from the start of this block's buffer
@@ -230,8 +230,7 @@ typedef struct {
     Expr *coordinates[TENSOR_MAP_RANK]; // tensor copies
 } Issue;
 
-void verify_engine_copy(Lowering *lowering, const Stmt *stmt, const Region *near, const Region *far,
-                        const Issue *issue);
+void verify_tma_copy(Lowering *lowering, const Stmt *stmt, const Region *near, const Region *far, const Issue *issue);
 
 // The loads that share a barrier must bring just the bytes that the first announces. NULL at the kernel's end.
 void verify_announcement(Lowering *lowering, const CopyPlan *load);

@@ -1,5 +1,7 @@
 // Merges partial results, tier by tier, so that every thread that holds an element ends with the same total.
 #include "lower/lowering.h"
+#include "plan/layout/layouts.h"
+#include "plan/memory/memory.h"
 
 typedef struct {
     Lowering *lowering;
@@ -132,7 +134,7 @@ static void meet(const Merge *merge) {
     if (merge->plan->has_peers)
         emit_cluster_barrier(merge->lowering, true);
     else
-        emit_crew_barrier(merge->lowering);
+        emit_group_barrier(merge->lowering);
 }
 
 static void merge_through_workspace(const Merge *merge, Expr *holds) {

@@ -57,8 +57,8 @@ void lower_grid_barrier(Lowering *lowering, const Stmt *stmt) {
         expr_binary(ir, EXPR_SUB, expr_const(ir, TYPE_U32, UINT32_C(0x80000001)), expr_cast(ir, TYPE_U32, blocks));
     Expr *share = expr_select(ir, is_first, rest, expr_const(ir, TYPE_U32, 1));
 
-    emit_crew_barrier(lowering);
-    Block *outer = enter_if(lowering, ix_is(ir, lowering->thread, stmt->crew.first));
+    emit_group_barrier(lowering);
+    Block *outer = enter_if(lowering, ix_is(ir, lowering->thread, stmt->group.first));
     Expr *before = new_result(lowering, "before", TYPE_I32), *now = new_result(lowering, "now", TYPE_I32);
     emit(lowering, "atom.acq_rel.gpu.global.add.u32 %w, %m, %r", before, counter, share);
     lowering->out = &block_add(ir, lowering->out, STMT_FOREVER, stmt->at)->body;
@@ -66,5 +66,5 @@ void lower_grid_barrier(Lowering *lowering, const Stmt *stmt) {
     Expr *has_turned = ix_below(ir, expr_binary(ir, EXPR_XOR, before, now), 0);
     block_add(ir, &block_if(ir, lowering->out, stmt->at, has_turned)->body, STMT_BREAK, stmt->at);
     leave(lowering, outer);
-    emit_crew_barrier(lowering);
+    emit_group_barrier(lowering);
 }

@@ -1,11 +1,11 @@
 // Barriers, mbarriers, commits, waits and fences.
 #include "lower/lowering.h"
 
-// Each crew that is not the whole block has a named barrier of its own, counted down from the last.
-static int barrier_of(Lowering *lowering, Crew crew) {
-    int key = crew.first / WARP * 64 + crew.count / WARP, position = 0;
-    while (position < lowering->barrier_crews.count && lowering->barrier_crews.items[position] != key) position++;
-    if (position == lowering->barrier_crews.count) vec_push(lowering->context, &lowering->barrier_crews, key);
+// Each thread group that is not the whole block has a named barrier of its own, counted down from the last.
+static int barrier_of(Lowering *lowering, ThreadGroup group) {
+    int key = group.first / WARP * 64 + group.count / WARP, position = 0;
+    while (position < lowering->barrier_groups.count && lowering->barrier_groups.items[position] != key) position++;
+    if (position == lowering->barrier_groups.count) vec_push(lowering->context, &lowering->barrier_groups, key);
     for (int id = 15; id > 0; id--)
         if (!(lowering->users_barriers >> id & 1) && !position--) return id;
     fail(lowering->context, lowering->stmt->at, "this needs a named barrier, and all 16 are taken");
@@ -18,21 +18,21 @@ static void meet_at(Lowering *lowering, Expr *barrier) {
          barrier, barrier);
 }
 
-void emit_crew_barrier(Lowering *lowering) {
-    Crew crew = lowering->stmt->crew;
+void emit_group_barrier(Lowering *lowering) {
+    ThreadGroup group = lowering->stmt->group;
     Buffer *meeting = map_get(&lowering->kernel->plan->meetings, lowering->stmt);
     if (meeting)
         meet_at(lowering, address_in(lowering, meeting, expr_int(lowering->ir, 0)));
-    else if (crew.count == lowering->entry->threads)
+    else if (group.count == lowering->entry->threads)
         emit(lowering, "bar.sync 0");
-    else if (crew.first % WARP + crew.count <= WARP)
-        emit(lowering, "bar.warp.sync %d", (int)(UINT32_MAX >> (WARP - crew.count) << crew.first % WARP));
-    else if (crew.first % WARP == 0 && crew.count % WARP == 0)
-        emit(lowering, "bar.sync %d, %d", barrier_of(lowering, crew), crew.count);
+    else if (group.first % WARP + group.count <= WARP)
+        emit(lowering, "bar.warp.sync %d", (int)(UINT32_MAX >> (WARP - group.count) << group.first % WARP));
+    else if (group.first % WARP == 0 && group.count % WARP == 0)
+        emit(lowering, "bar.sync %d, %d", barrier_of(lowering, group), group.count);
     else
         fail(lowering->context, lowering->stmt->at,
-             "threads %d to %d must meet at a barrier here, but they are not whole warps", crew.first,
-             crew.first + crew.count - 1);
+             "threads %d to %d must meet at a barrier here, but they are not whole warps", group.first,
+             group.first + group.count - 1);
 }
 
 void emit_cluster_barrier(Lowering *lowering, bool orders_memory) {
@@ -79,17 +79,17 @@ static void sync_threads(Lowering *lowering, const Stmt *stmt) {
     else if (stmt->call.args.count)
         emit(lowering, "bar.sync %v", argument(lowering, 0));
     else
-        emit_crew_barrier(lowering);
+        emit_group_barrier(lowering);
 }
 
 static void sync_and_count(Lowering *lowering, const Stmt *stmt) {
-    Crew crew = stmt->crew;
+    ThreadGroup group = stmt->group;
     Expr *count = new_result(lowering, "count", TYPE_I32),
          *condition = lower_scalar(lowering, stmt->call.args.items[0]);
-    if (crew.count == lowering->entry->threads)
+    if (group.count == lowering->entry->threads)
         emit(lowering, "bar.red.popc.u32 %w, 0, %r", count, condition);
-    else if (crew_is_aligned(crew, WARP))
-        emit(lowering, "bar.red.popc.u32 %w, %d, %d, %r", count, barrier_of(lowering, crew), crew.count, condition);
+    else if (group_is_aligned(group, WARP))
+        emit(lowering, "bar.red.popc.u32 %w, %d, %d, %r", count, barrier_of(lowering, group), group.count, condition);
     else
         fail(lowering->context, stmt->at, "only whole warps can vote at a barrier");
     if (stmt->var) bind_values(lowering, stmt->var, same_in_all(lowering, count));
@@ -113,7 +113,7 @@ void lower_sync(Lowering *lowering, const Stmt *stmt) {
     case CALL_SYNC_COUNT: sync_and_count(lowering, stmt); break;
     case CALL_NAMED_ARRIVE: emit(lowering, "bar.arrive %v, %v", argument(lowering, 0), argument(lowering, 1)); break;
     case CALL_SYNC_WARP: emit(lowering, "bar.warp.sync %v", argument(lowering, 0)); break;
-    case CALL_SYNC_CLUSTER: has_peers ? emit_cluster_barrier(lowering, true) : emit_crew_barrier(lowering); break;
+    case CALL_SYNC_CLUSTER: has_peers ? emit_cluster_barrier(lowering, true) : emit_group_barrier(lowering); break;
     case CALL_CLUSTER_ARRIVE:
         emit(lowering, "barrier.cluster.arrive%s", constant(lowering, 0) ? ".relaxed" : "");
         break;

@@ -1,5 +1,7 @@
-// The copy engine's instructions: bulk runs, tiled and im2col boxes, gathers and scatters.
+// TMA's instructions: bulk runs, tiled and im2col boxes, gathers and scatters.
 #include "lower/lowering.h"
+#include "plan/layout/layouts.h"
+#include "plan/select/select.h"
 
 #include <string.h>
 
@@ -150,7 +152,7 @@ static void issue_all(Engine *engine, Expr *condition, bool multicast) {
     enter_for(lowering, "part", expr_int(lowering->ir, count), count <= 16 ? LOOP_UNROLLED : LOOP_SERIAL,
               &engine->issue.number);
     place_issue(engine);
-    verify_engine_copy(lowering, lowering->stmt, &engine->near, &engine->far, &engine->issue);
+    verify_tma_copy(lowering, lowering->stmt, &engine->near, &engine->far, &engine->issue);
     issue_one(engine, multicast);
     leave(lowering, outer);
     CopyPlan *reported = engine->plan->reported;
@@ -202,17 +204,17 @@ static void issue_multicast(Engine *engine) {
         issue_all(engine, ix_is(ir, ix_mod(ir, ix_binary(ir, EXPR_SHR, expr_int(ir, mask), rank), 2), 0), false);
 }
 
-void lower_engine_copy(Lowering *lowering, const Stmt *stmt) {
+void lower_tma_copy(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     const Copy *copy = &stmt->copy;
     Engine engine = {lowering, copy, copy->plan, .is_load = copy->source.buffer->space == SPACE_GLOBAL};
     engine.near = lower_region(lowering, engine.is_load ? &copy->target : &copy->source);
     engine.far = lower_region(lowering, engine.is_load ? &copy->source : &copy->target);
-    bool in_groups = copy->leader_threads && copy->leader_threads < stmt->crew.count;
+    bool in_groups = copy->leader_threads && copy->leader_threads < stmt->group.count;
     Block *outer = enter_if(
-        lowering, in_groups
-                      ? ix_is(ir, ix_mod(ir, ix_plus(ir, lowering->thread, -stmt->crew.first), copy->leader_threads), 0)
-                      : is_leader(lowering));
+        lowering,
+        in_groups ? ix_is(ir, ix_mod(ir, ix_plus(ir, lowering->thread, -stmt->group.first), copy->leader_threads), 0)
+                  : is_leader(lowering));
     if (copy->eviction && !copy->peer) {
         engine.policy = new_result(lowering, "policy", TYPE_U64);
         emit(lowering, "createpolicy.fractional.L2::evict_%s.b64 %w, 1.0",

@@ -56,14 +56,14 @@ void finish_issue(Lowering *lowering, Block *outer, Expr *barrier, bool tells_pa
     const Stmt *stmt = lowering->stmt;
     if (!stmt->value) return;
     Block wait = {0};
-    block_call(lowering->ir, &wait, stmt->at, CALL_WAIT, 2, (Expr *[]){barrier, stmt->value})->crew = stmt->crew;
+    block_call(lowering->ir, &wait, stmt->at, CALL_WAIT, 2, (Expr *[]){barrier, stmt->value})->group = stmt->group;
     lower_block(lowering, wait);
 }
 
 static Block *enter_first_warp(Lowering *lowering) {
-    Crew crew = lowering->stmt->crew;
-    return enter_if(lowering, crew.count == WARP ? expr_bool(lowering->ir, true)
-                                                 : ix_is(lowering->ir, uniform_warp(lowering), crew.first / WARP));
+    ThreadGroup group = lowering->stmt->group;
+    return enter_if(lowering, group.count == WARP ? expr_bool(lowering->ir, true)
+                                                  : ix_is(lowering->ir, uniform_warp(lowering), group.first / WARP));
 }
 
 // A pair allocates together, so each block must know that the other has started, and then that it has its columns.
@@ -78,7 +78,7 @@ static void allocate_columns(Lowering *lowering, Place answers) {
              ix_plus(ir, answers.address, INT64_C(4) * i), plan->arena.widths.items[i]);
     emit(lowering, "tcgen05.relinquish_alloc_permit.cta_group::%d.sync.aligned", block_group(lowering));
     leave(lowering, outer);
-    plan->paired ? emit_cluster_barrier(lowering, true) : emit_crew_barrier(lowering);
+    plan->paired ? emit_cluster_barrier(lowering, true) : emit_group_barrier(lowering);
     Expr **bases = NEW_ARRAY(lowering->context, Expr *, plan->arena.widths.count);
     for (int i = 0; i < plan->arena.widths.count; i++) {
         bases[i] = var_in_range(ir, "tmem", VAR_BOUND, TYPE_I32, 0, TMEM_COLUMNS, 1)->expr;

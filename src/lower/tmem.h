@@ -3,7 +3,7 @@
 #define TILECC_LOWER_TMEM_H
 
 #include "lower/lowering.h"
-#include "plan/tmem.h"
+#include "plan/select/tmem.h"
 
 // The address of a cell, from the start of its buffer's allocation, and then in full. All addresses come from these.
 Expr *tmem_offset(Lowering *lowering, Buffer *buffer, TmemPlace place);

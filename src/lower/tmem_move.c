@@ -115,12 +115,12 @@ void lower_scales_copy(Lowering *lowering, const Stmt *stmt) {
     finish_issue(lowering, outer, NULL, false);
 }
 
-// Word 32 i + lane goes to 4 lane + i. The crew's first warp does it.
+// Word 32 i + lane goes to 4 lane + i. The thread group's first warp does it.
 void lower_scales_shuffle(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     Place place = lower_place(lowering, stmt->call.args.items[0]);
     Expr *lane = ix_mod(ir, lowering->thread, WARP);
-    Block *outer = enter_if(lowering, is_among(lowering, stmt->crew.first, WARP));
+    Block *outer = enter_if(lowering, is_among(lowering, stmt->group.first, WARP));
     for (int64_t part = 0; part < stmt->call.args.items[1]->max / SCALE_ROWS; part++) {
         Expr *start = ix_plus(ir, place.address, part * SCALE_BYTES), *words[SCALE_COLUMNS];
         for (int i = 0; i < SCALE_COLUMNS; i++) {

@@ -1,8 +1,9 @@
-// Verifies the copy engine's instructions, by doing with their lowered operands what the hardware would.
+// Verifies TMA's instructions, by doing with their lowered operands what the hardware would.
 //
 // Every 16 bytes of every run or box must pair an element of the source region with the same element of the target
 // region, each just once, and together they must come to the bytes that the barrier is told to expect.
 #include "lower/locate.h"
+#include "plan/select/select.h"
 
 typedef struct {
     Lowering *lowering;
@@ -158,8 +159,7 @@ static void check_sample(Verifier *verifier, Expr *number) {
                           (long long)plan->bytes);
 }
 
-void verify_engine_copy(Lowering *lowering, const Stmt *stmt, const Region *near, const Region *far,
-                        const Issue *issue) {
+void verify_tma_copy(Lowering *lowering, const Stmt *stmt, const Region *near, const Region *far, const Issue *issue) {
     const BufferPlan *storage = buffer_root(near->buffer)->plan;
     Verifier verifier = {lowering, &stmt->copy, near, far, .sampler = {.ir = lowering->ir, .threads = 1}};
     Sampler *sampler = &verifier.sampler;

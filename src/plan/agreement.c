@@ -7,7 +7,7 @@
 
 typedef struct {
     Planner *planner;
-    Crew crew;
+    ThreadGroup group;
     int size;
     Vec(Expr *) wanted; // what the threads of a run must agree on
     Map followed;
@@ -37,14 +37,14 @@ void note_own_names(Planner *planner) {
 
 static void agree_on_formula(Agreement *agreement, Expr *formula) {
     Planner *planner = agreement->planner;
-    Crew crew = agreement->crew;
+    ThreadGroup group = agreement->group;
     for (int sample = 0; sample < 2; sample++) {
-        Sampler sampler = {.ir = planner->ir, .threads = crew.count};
-        sampler_count_threads(&sampler, planner->kernel->thread->expr, crew.first);
+        Sampler sampler = {.ir = planner->ir, .threads = group.count};
+        sampler_count_threads(&sampler, planner->kernel->thread->expr, group.first);
         const Column *column = sampler_add(&sampler, formula);
         sampler_choose(&sampler, sample);
         sampler_run(&sampler);
-        for (int thread = 1; thread < crew.count; thread++)
+        for (int thread = 1; thread < group.count; thread++)
             if (column_at(column, thread) != column_at(column, thread - 1))
                 agreement->size = (int)gcd64(agreement->size, thread);
     }
@@ -71,8 +71,8 @@ static void agree_on(Agreement *agreement, Expr *expr) {
     expr_visit(agreement->planner->ir, expr, USES_BOUND, follow_name, agreement);
 }
 
-int agreeing_threads(Planner *planner, Crew crew, const Region *region, int size) {
-    Agreement agreement = {planner, crew, .size = size};
+int agreeing_threads(Planner *planner, ThreadGroup group, const Region *region, int size) {
+    Agreement agreement = {planner, group, .size = size};
     for (int dim = 0; dim < region->buffer->rank; dim++) add_wanted(&agreement, region->origin[dim]);
     for (int i = 0; i < agreement.wanted.count && agreement.size > 1; i++)
         agree_on(&agreement, agreement.wanted.items[i]);

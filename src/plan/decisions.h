@@ -19,7 +19,7 @@ typedef struct BufferPlan {
     int alignment;      // of its address, in bytes
     bool read, written; // it, or a tensor that may overlap it
     bool is_output;     // some kernel of the function writes it
-    bool scattered;     // written by threads, not only by the copy engine
+    bool scattered;     // written by threads, not only by TMA
 
     // Shared memory.
     int slot; // from 1
@@ -92,7 +92,7 @@ typedef struct CopyPlan {
     Vec(PassedOver) passed_over;
     Vec(Traffic) traffic;
 
-    // For the kinds that the copy engine does.
+    // For the kinds that TMA does.
     TensorMapRecipe map;
     int dims[TENSOR_MAP_RANK]; // the tensor's dimension behind each of the map's
     int packing;               // elements in each of the map's, which counts packed 4-bit data in bytes
@@ -163,7 +163,7 @@ typedef struct KernelPlan {
     int64_t shared_bytes;
     Buffers shared, fragments;
     Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one
-    Map meetings;             // statement -> the mbarrier at which its crew meets, if no other barrier will do
+    Map meetings;             // statement -> the mbarrier at which its thread group meets, if no other barrier will do
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
     Vec(Note) notes;

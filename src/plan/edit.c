@@ -1,5 +1,5 @@
 // Small tools with which the passes rewrite a kernel.
-#include "plan/planner.h"
+#include "plan/layout/layouts.h"
 
 void note(Planner *planner, const char *topic, Position at, const char *format, ...) {
     Text text = {.context = planner->context};

@@ -1,5 +1,10 @@
 // The list of planning passes, and the retreat of a kernel that does not fit shared memory.
-#include "plan/tmem.h"
+#include "plan/layout/layouts.h"
+#include "plan/memory/memory.h"
+#include "plan/schedule/schedule.h"
+#include "plan/select/select.h"
+#include "plan/select/tmem.h"
+#include "plan/sync/sync.h"
 
 enum { LARGEST_WINDOW = 1 << 16, SMALLEST_WINDOW = 1 << 10 };
 
@@ -10,7 +15,7 @@ static const struct {
     void (*run)(Planner *);
 } PASSES[] = {
     {"survey", survey},
-    {"crews", plan_scattered_crews},
+    {"thread-groups", plan_scattered_groups},
     {"tmem-survey", survey_tmem},
     {"loops", plan_loops},
     {"reductions", plan_reductions},
@@ -21,7 +26,7 @@ static const struct {
     {"scans", plan_scans},
     {"owners", plan_owners},
     {"axes", plan_block_axes},
-    {"windows", plan_windows},
+    {"chunks", plan_chunks},
     {"conversions", plan_conversions},
     {"merges", plan_merges},
     {"masks", plan_masks},
@@ -35,7 +40,7 @@ static const struct {
     {"storage", plan_storage},
     {"barriers", plan_barriers},
     {"fences", plan_fences},
-    {"meetings", plan_meetings},
+    {"mbarrier-syncs", plan_mbarrier_syncs},
     {"tmem-release", plan_tmem_release},
     {"tmem-fences", plan_tmem_fences},
 };
@@ -61,28 +66,28 @@ static bool sets_registers(const Stmt *stmt) {
     return is_call(stmt, CALL_SET_REGISTERS);
 }
 
-static const Layout *moved_to_crew(Planner *planner, const Layout *layout, Crew crew) {
-    if (!layout || layout->origin[AXIS_THREAD] || !crew.first || layout_span(layout, AXIS_THREAD) > crew.count)
+static const Layout *moved_to_group(Planner *planner, const Layout *layout, ThreadGroup group) {
+    if (!layout || layout->origin[AXIS_THREAD] || !group.first || layout_span(layout, AXIS_THREAD) > group.count)
         return layout;
     Layout *moved = duplicate(planner->context, layout, sizeof *layout);
-    moved->origin[AXIS_THREAD] = crew.first;
+    moved->origin[AXIS_THREAD] = group.first;
     return moved;
 }
 
 // The user's layouts count threads from the first of those that use them.
-static void place_in_crew(Planner *planner, const Use *use) {
-    Crew crew = use->stmt->crew;
+static void place_in_group(Planner *planner, const Use *use) {
+    ThreadGroup group = use->stmt->group;
     if (use->buffer->space == SPACE_FRAGMENT && !planner->kernel->mesh.count)
-        use->buffer->layout = moved_to_crew(planner, use->buffer->layout, crew);
-    if (use->loop) use->loop->parallel.layout = moved_to_crew(planner, use->loop->parallel.layout, use->loop->crew);
+        use->buffer->layout = moved_to_group(planner, use->buffer->layout, group);
+    if (use->loop) use->loop->parallel.layout = moved_to_group(planner, use->loop->parallel.layout, use->loop->group);
     if (use->stmt->kind == STMT_COPY)
-        use->stmt->copy.loop_layout = moved_to_crew(planner, use->stmt->copy.loop_layout, crew);
+        use->stmt->copy.loop_layout = moved_to_group(planner, use->stmt->copy.loop_layout, group);
 }
 
 // Names barrier 0, at which it meets the calls in the other threads' branches.
 static void widen_sync(Stmt *stmt, void *data) {
     Planner *planner = data;
-    if (is_call(stmt, CALL_SYNC_THREADS) && !stmt->call.args.count && stmt->crew.count < planner->kernel->threads)
+    if (is_call(stmt, CALL_SYNC_THREADS) && !stmt->call.args.count && stmt->group.count < planner->kernel->threads)
         stmt->call.args =
             add_call(planner, &(Block){0}, stmt->at, CALL_SYNC_THREADS, expr_int(planner->ir, 0), NULL)->call.args;
 }
@@ -93,7 +98,7 @@ static void survey(Planner *planner) {
     if (kernel_cluster_size(kernel) > 1 && !planner->target->has_tma)
         fail(planner->context, kernel->at, "clusters need sm_90a or later, and the target is %s",
              planner->target->name);
-    mark_crews(planner);
+    mark_thread_groups(planner);
     if (planner->options->block_wide_sync) block_visit(kernel->body, widen_sync, planner);
     planner->by_hand = block_contains(kernel->body, synchronizes_by_hand);
     planner->plan->cooperative = block_contains(kernel->body, is_grid_barrier);
@@ -115,7 +120,7 @@ static void survey(Planner *planner) {
         // An explicit asynchronous copy is the user's word that a pointer is aligned; the hardware faults if it is not.
         if (root->pointer && use->stmt->kind == STMT_COPY && use->stmt->copy.mode != COPY_PLAIN) plan->alignment = 16;
         if (use->buffer->layout && !plan->governor) set_layout(planner, use->buffer, use->buffer->layout, "annotated");
-        place_in_crew(planner, use);
+        place_in_group(planner, use);
     }
     vec_each (use, uses)
         for (int i = 0; use->buffer->space == SPACE_GLOBAL && i < tensors.count; i++) {
@@ -179,7 +184,7 @@ static bool plan_kernel(Compilation *compilation, Kernel *kernel, Restraint *res
              restraint->fewer_stages);
     for (int i = 0; i < COUNT_OF(PASSES); i++) {
         PASSES[i].run(&planner);
-        mark_crews(&planner);
+        mark_thread_groups(&planner);
         if (compilation->after_pass) compilation->after_pass(compilation, PASSES[i].name, kernel);
         if (kernel->plan->shared_bytes <= planner.target->shared_limit) continue;
         *restraint = retreat(&planner);

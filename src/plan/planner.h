@@ -1,4 +1,4 @@
-// What the planning passes share. Each pass is one file; plan.c lists them in order.
+// What the planning passes share. plan.c lists them in order, and each folder declares its own.
 #ifndef TILECC_PLAN_PLANNER_H
 #define TILECC_PLAN_PLANNER_H
 
@@ -104,7 +104,7 @@ Buffer *new_barriers(Planner *planner, Position at, const char *name, int count,
 Buffer *new_load_barriers(Planner *planner, Position at, const char *name, int count, int arrivals);
 void set_layout(Planner *planner, Buffer *buffer, const Layout *layout, const char *reason);
 
-// ---- Which values differ between threads, and which threads run what (taint.c, crews.c) ----
+// ---- Which values differ between threads, and which threads run what (taint.c, thread_groups.c) ----
 
 typedef struct {
     Planner *planner;
@@ -119,119 +119,39 @@ typedef struct {
 
 Taint taint_kernel(Planner *planner, bool for_producer, const Var *also);
 Taint taint_within_warps(Planner *planner);
-Taint taint_within_crew(Planner *planner, Crew crew);
+Taint taint_within_group(Planner *planner, ThreadGroup group);
 bool is_tainted(Taint *taint, Expr *expr);
 
-void mark_crews(Planner *planner);
+void mark_thread_groups(Planner *planner);
 
-// The greatest divisor of `size` such that each run of that many of the crew's threads agrees on the region's origin.
-// The kernel's names must have been noted first. (agreement.c)
-int agreeing_threads(Planner *planner, Crew crew, const Region *region, int size);
+// The greatest divisor of `size` such that each run of that many of the thread group's threads agrees on the region's
+// origin. The kernel's names must have been noted first. (agreement.c)
+int agreeing_threads(Planner *planner, ThreadGroup group, const Region *region, int size);
 void note_own_names(Planner *planner);
 
-static inline bool crew_covers(Crew outer, int64_t first, int64_t count) {
+static inline bool group_covers(ThreadGroup outer, int64_t first, int64_t count) {
     return outer.first <= first && first + count <= outer.first + outer.count;
 }
 
-static inline bool crew_equals(Crew a, Crew b) {
+static inline bool group_equals(ThreadGroup a, ThreadGroup b) {
     return a.first == b.first && a.count == b.count && a.divergent == b.divergent && a.members == b.members &&
            a.run == b.run;
 }
 
-// The same for crews that may have gaps. It errs towards false.
-static inline bool crew_includes(Crew outer, Crew inner) {
-    if (!outer.members) return crew_covers(outer, inner.first, inner.count);
-    return crew_equals(outer, inner) ||
+// The same for thread groups that may have gaps. It errs towards false.
+static inline bool group_includes(ThreadGroup outer, ThreadGroup inner) {
+    if (!outer.members) return group_covers(outer, inner.first, inner.count);
+    return group_equals(outer, inner) ||
            (inner.first >= outer.first && inner.first + inner.count <= outer.first + outer.run);
 }
 
-// Whether a statement means something else in each thread, so that each has to do it. (meetings.c)
+// Whether a statement means something else in each thread, so that each has to do it. (mbarrier_syncs.c)
 bool is_personal(Planner *planner, Stmt *stmt);
-// Whether its threads can meet, but not at one of the hardware's barriers. (meetings.c)
-bool needs_mbarrier(const Planner *planner, Crew crew);
+// Whether its threads can meet, but not at one of the hardware's barriers. (mbarrier_syncs.c)
+bool needs_mbarrier(const Planner *planner, ThreadGroup group);
 
-static inline bool crew_is_aligned(Crew crew, int unit) {
-    return !crew.divergent && crew.first % unit == 0 && crew.count % unit == 0;
+static inline bool group_is_aligned(ThreadGroup group, int unit) {
+    return !group.divergent && group.first % unit == 0 && group.count % unit == 0;
 }
-
-// ---- The passes ----
-
-void plan_scattered_crews(Planner *planner); // meetings.c
-void plan_loops(Planner *planner);           // loops.c: each copy's loop, and loops that a thread runs alone
-void plan_reductions(Planner *planner);      // reduce.c, scan.c
-void plan_gemms(Planner *planner);           // gemm.c, mma_sync.c, wgmma.c
-void plan_fragments(Planner *planner);       // infer.c, spread.c
-void plan_scans(Planner *planner);           // scan.c
-void plan_owners(Planner *planner);          // owners.c
-void plan_block_axes(Planner *planner);      // replicas.c
-void plan_windows(Planner *planner);         // windows.c
-void plan_conversions(Planner *planner);     // convert.c
-void plan_merges(Planner *planner);          // reduce.c
-void plan_masks(Planner *planner);           // masks.c
-void plan_staged_stores(Planner *planner);   // epilogue.c
-void plan_shared_layouts(Planner *planner);  // banks.c
-void plan_copies(Planner *planner);          // copy.c, tma.c
-void plan_schedule(Planner *planner);        // schedule.c and those it names
-void plan_lanes(Planner *planner);           // lanes.c
-void plan_replicas(Planner *planner);        // replicas.c
-void plan_storage(Planner *planner);         // storage.c
-void plan_fences(Planner *planner);          // fences.c
-void plan_barriers(Planner *planner);        // barriers.c
-void plan_meetings(Planner *planner);        // meetings.c
-
-// ---- What one pass lends another ----
-
-void expand_scan(Planner *planner, Stmt *stmt, Block *out);
-void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);
-void give_copy_its_loop(Planner *planner, Stmt *stmt);
-// Narrows a copy to one piece, and returns the block that is run for each; NULL if no order of pieces is right.
-Block *cut_into_pieces(Planner *planner, Stmt *stmt, int threads, Block *out);
-Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs);
-
-// The loop's extents, or bounds on those that are known only at run time.
-void loop_shape(Planner *planner, Stmt *loop, int64_t *shape);
-
-// A layout for a loop that nothing constrains.
-const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate);
-
-// The loop's dimension along which an access is contiguous, or -1; and how many elements can move as one along it.
-int contiguous_dimension(Planner *planner, const Use *use, int *width);
-
-// Whether every thread that runs an access holds the element, and for a write, every thread that holds it runs it.
-bool is_local(Planner *planner, const Use *use);
-
-bool is_whole_block(const Planner *planner, Crew crew);
-// For a statement that needs the cluster's barrier where only some of a block's threads get to it.
-_Noreturn void refuse_part_of_block(Planner *planner, const Stmt *stmt);
-
-// NULL if the copy engine can do the copy, with the plan filled in; else the rule that forbids it.
-const char *plan_tma(Planner *planner, const Copy *copy, CopyPlan *plan);
-
-// Chooses again, after a copy's regions have changed.
-void choose_copy(Planner *planner, Stmt *stmt);
-
-static inline bool uses_copy_engine(const Stmt *stmt) {
-    return stmt->kind == STMT_COPY && stmt->copy.plan->kind >= MOVE_BULK;
-}
-
-// How many instructions the copy engine is given.
-int64_t issue_count(const CopyPlan *plan);
-
-// The registers that each thread may have when a block has this many.
-int register_limit(int threads);
-
-// The shared memory that all buffers would take with no reuse, pipelined loads' stages included.
-int64_t estimate_shared_bytes(Planner *planner);
-
-// The layout that lets a loop reach a fragment in its own registers, or NULL.
-const Layout *loop_layout_for(Planner *planner, const Use *use);
-
-// For a shared copy of what has this layout over threads and blocks: only this block's part. NULL if that is all of it.
-const Layout *block_part_layout(Planner *planner, const Layout *held);
-// The bytes of a shared buffer, with or without a layout so far.
-int64_t shared_bytes_of(Buffer *buffer);
-
-Expr *combine_identity(Ir *ir, Combine combine, DType type);
-Expr *combine_values(Ir *ir, Combine combine, bool propagates_nan, Expr *a, Expr *b);
 
 #endif

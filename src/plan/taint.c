@@ -109,7 +109,8 @@ Taint taint_within_warps(Planner *planner) {
     return settled((Taint){.planner = planner, .within_warps = true});
 }
 
-Taint taint_within_crew(Planner *planner, Crew crew) {
-    Var *thread = var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, crew.first, crew.first + crew.count - 1, 1);
+Taint taint_within_group(Planner *planner, ThreadGroup group) {
+    Var *thread =
+        var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, group.first, group.first + group.count - 1, 1);
     return settled((Taint){.planner = planner, .among = thread->expr});
 }

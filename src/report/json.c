@@ -1,5 +1,5 @@
 // The report as JSON. Each kernel has an object under "kernels"; the top level gathers their lists.
-#include "plan/tmem.h"
+#include "plan/select/tmem.h"
 #include "report/report.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 // Tensor memory's column map, as text.
-#include "plan/tmem.h"
+#include "plan/select/tmem.h"
 #include "report/report.h"
 
 static Buffer *next_tenant(const TmemPlan *plan, int allocation, int from) {

@@ -45,7 +45,7 @@ static void fit_grid(Launch *launch, const Stage *stage, int64_t capacity, uint3
     if (stage->persistent) {
         int64_t clusters = max64(capacity / rest / stage->cluster[0], 1);
         int64_t work = max64(grid[0] / stage->cluster[0], 1);
-        // The fewest blocks that need no more rounds: the multiprocessors left idle leave their power to the rest.
+        // The fewest blocks that need no more rounds: the SMs left idle leave their power to the rest.
         grid[0] = (uint32_t)min64(grid[0], ceil_div(work, ceil_div(work, clusters)) * stage->cluster[0]);
     }
     if (stage->cooperative && grid[0] * rest > capacity)

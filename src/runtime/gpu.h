@@ -5,7 +5,7 @@
 #include "runtime/driver.h"
 #include "runtime/launch.h"
 
-// What a stage takes of a multiprocessor.
+// What a stage takes of an SM.
 typedef struct {
     int registers, local_bytes;
     int resident_blocks;

@@ -1,7 +1,7 @@
 // The rules by which the driver accepts a tensor map.
 //
 // The tiled rules are those that a real driver applies, which differ from cuda.h in two places: the innermost box must
-// be whole 16-byte units even when interleaved, and the box must fit a multiprocessor's shared memory. The rules for
+// be whole 16-byte units even when interleaved, and the box must fit an SM's shared memory. The rules for
 // im2col and for 4- and 6-bit types follow cuda.h.
 #include "target/tensor_map.h"
 

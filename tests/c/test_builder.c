@@ -1,6 +1,6 @@
 // The builder's C interface: how errors come back, and what they leave behind.
 #include "check.h"
-#include "ir/builder/result.h"
+#include "language/result.h"
 
 #include <string.h>
 

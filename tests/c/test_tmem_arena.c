@@ -2,7 +2,7 @@
 #include "check.h"
 
 #include "base/integer.h"
-#include "plan/tmem_arena.h"
+#include "plan/memory/tmem_arena.h"
 
 enum { MOST = 6, CASES = 3000 };
 

@@ -1,8 +1,8 @@
 // Corrupts one number of a finished plan at a time: lowering must refuse every one.
 #include "check.h"
-#include "ir/builder/result.h"
+#include "language/result.h"
 #include "lower/lower.h"
-#include "plan/planner.h"
+#include "plan/select/select.h"
 #include "tilecc.h"
 
 #include <string.h>
@@ -68,10 +68,10 @@ static Digit *thread_digit(Trial *trial, Stmt *copy) {
 
 static bool applies(Corruption corruption, const Stmt *stmt, const Buffer *shared) {
     const CopyPlan *plan = stmt->copy.plan;
-    if (corruption <= BOX_COUNT) return uses_copy_engine(stmt) && plan->repeat_count;
+    if (corruption <= BOX_COUNT) return uses_tma(stmt) && plan->repeat_count;
     if (corruption <= MAP_ORDER) return plan->kind == MOVE_TILED;
     if (corruption == RUN_LENGTH) return plan->kind == MOVE_BULK;
-    if (corruption <= ANNOUNCED_BYTES) return uses_copy_engine(stmt) && (corruption == BYTE_COUNT || plan->arrives);
+    if (corruption <= ANNOUNCED_BYTES) return uses_tma(stmt) && (corruption == BYTE_COUNT || plan->arrives);
     if (corruption == BUFFER_SWIZZLE) return plan->kind == MOVE_TILED;
     if (corruption == BUFFER_SIZE) return shared->space == SPACE_SHARED && !shared->plan->is_ring;
     return corruption <= BUFFER_STRIDE

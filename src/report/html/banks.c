@@ -1,7 +1,7 @@
 // Pictures of shared-memory accesses: the 32 banks across, and the passes that serve one instruction down.
 #include "report/html/page.h"
 
-#include "plan/lanes.h"
+#include "plan/select/vectors.h"
 
 #include <string.h>
 

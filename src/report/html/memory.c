@@ -1,7 +1,7 @@
 // The maps of shared memory, by byte and statement, and of tensor memory, by lane and column.
 #include "report/html/page.h"
 
-#include "plan/tmem.h"
+#include "plan/select/tmem.h"
 
 #include <math.h>
 

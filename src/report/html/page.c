@@ -2,7 +2,7 @@
 #include "report/html/page.h"
 
 #include "ir/print.h"
-#include "plan/tmem.h"
+#include "plan/select/tmem.h"
 
 static bool has_fragments(const KernelPlan *plan) {
     return plan->fragments.count;

@@ -1,7 +1,7 @@
 // The kernel's source, with each decision beside its line. Only the lines of the kernel and its macros are shown.
 #include "report/html/page.h"
 
-#include "plan/tmem.h"
+#include "plan/select/tmem.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,0 +1,214 @@
+// Operators on run-time scalars, and the rules that give two operands one type.
+#include "language/builder.h"
+
+// Of two floats the higher wins: float16 outranks bfloat16, and both outrank the narrow formats.
+static int float_rank(DType type) {
+    switch (type) {
+    case TYPE_F64: return 8;
+    case TYPE_F32: return 7;
+    case TYPE_TF32: return 6;
+    case TYPE_F16: return 5;
+    case TYPE_BF16: return 4;
+    case TYPE_E4M3:
+    case TYPE_E5M2:
+    case TYPE_E8M0: return 3;
+    default: return dtype_is_float(type) ? 2 : 0;
+    }
+}
+
+static DType common_type(DType x, DType y) {
+    if (dtype_is_float(x) || dtype_is_float(y)) return float_rank(x) >= float_rank(y) ? x : y;
+    if (x == TYPE_BOOL || y == TYPE_BOOL) return x == TYPE_BOOL ? y : x;
+    if (dtype_bits(x) != dtype_bits(y)) return dtype_bits(x) > dtype_bits(y) ? x : y;
+    return dtype_is_signed(x) ? y : x;
+}
+
+DType promote_values(Builder *b, Value *const *values, int count, Expr **exprs) {
+    DType type = TYPE_BOOL;
+    for (int i = 0; i < count; i++) {
+        exprs[i] = want_scalar(b, values[i], "an operand");
+        type = common_type(type, exprs[i]->type);
+    }
+    for (int i = 0; i < count; i++) // a plain float is rounded once, to the final type
+        exprs[i] = values[i]->kind == TILECC_FLOAT ? expr_real(&b->ir, type, values[i]->real)
+                                                   : want_typed(b, values[i], "an operand", type);
+    return type;
+}
+
+static bool is_narrow_float(DType type) {
+    return dtype_is_float(type) && dtype_bits(type) < 16;
+}
+
+static Expr *widened(Builder *b, Expr *expr) {
+    return is_narrow_float(expr->type) ? expr_cast(&b->ir, TYPE_F32, expr) : expr;
+}
+
+static Expr *narrowed(Builder *b, Expr *result, DType type) {
+    return result->type == TYPE_BOOL ? result : expr_cast(&b->ir, type, result);
+}
+
+Expr *typed_binary(Builder *b, ExprOp op, Expr *x, Expr *y) {
+    return narrowed(b, expr_binary(&b->ir, op, widened(b, x), widened(b, y)), x->type);
+}
+
+Expr *typed_math(Builder *b, MathCall call, Expr *const *operands) {
+    Expr *wide[3];
+    for (int i = 0; i < math_arity(call.function); i++) wide[i] = widened(b, operands[i]);
+    return narrowed(b, expr_math(&b->ir, call, wide), operands[0]->type);
+}
+
+// An atomic runs where it is written, so it cannot sit in an operand that may be skipped.
+static void require_no_effect(Builder *b, Expr *skippable) {
+    vec_each (effect, b->effects)
+        if (expr_mentions(&b->ir, skippable, *effect))
+            builder_refuse(b, "an atomic cannot be part of an operand that may be skipped; put it under an `if`");
+}
+
+static Value *logical(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
+    tilecc_truth truth = tilecc_truth_of(x);
+    if (truth != TILECC_RUN_TIME) return (truth == TILECC_TRUE) == (op == TILECC_AND) ? y : x;
+    Expr *left = want_condition(b, x, "an operand"), *right = want_condition(b, y, "an operand");
+    require_no_effect(b, right);
+    return value_expr(b, expr_binary(&b->ir, op == TILECC_AND ? EXPR_AND : EXPR_OR, left, right));
+}
+
+// `value in tuple`, where the value is known only at run time.
+static Value *membership(Builder *b, Value *value, const Value *tuple) {
+    Value *found = value_bool(b, false);
+    for (int i = 0; i < tuple->count; i++)
+        found = logical(b, TILECC_OR, found, value_binary(b, TILECC_EQUAL, value, tuple->items[i]));
+    return found;
+}
+
+static Expr *integer_power(Builder *b, Expr *base, int64_t exponent) {
+    if (exponent <= 1) return exponent ? base : expr_const(&b->ir, base->type, 1);
+    Expr *half = integer_power(b, base, exponent / 2), *square = typed_binary(b, EXPR_MUL, half, half);
+    return exponent % 2 ? typed_binary(b, EXPR_MUL, square, base) : square;
+}
+
+static Expr *power(Builder *b, Expr *base, Expr *exponent, const Value *written) {
+    int64_t times;
+    if (tilecc_as_int(written, &times) && times >= 0 && times <= 64) return integer_power(b, base, times);
+    DType type = dtype_is_float(base->type) ? base->type : TYPE_F32;
+    Expr *operands[] = {expr_cast(&b->ir, type, base), expr_cast(&b->ir, type, exponent)};
+    return typed_math(b, (MathCall){MATH_POW, ROUND_DEFAULT}, operands);
+}
+
+static Expr *divide(Builder *b, tilecc_binary_operator op, Expr *x, Expr *y) {
+    if (dtype_is_float(x->type)) {
+        Expr *quotient = typed_binary(b, EXPR_DIV, x, y);
+        if (op == TILECC_DIVIDE) return quotient;
+        quotient = typed_math(b, (MathCall){MATH_FLOOR, ROUND_DEFAULT}, &quotient);
+        return op == TILECC_MODULO ? typed_binary(b, EXPR_SUB, x, typed_binary(b, EXPR_MUL, quotient, y)) : quotient;
+    }
+    if (op == TILECC_DIVIDE && dtype_is_signed(x->type))
+        builder_refuse(b, "`/` between integers is ambiguous; write `//`, or cast one of them to a float");
+    return expr_binary(&b->ir, op == TILECC_MODULO ? EXPR_FLOORMOD : EXPR_FLOORDIV, x, y);
+}
+
+static Expr *apply_operator(Builder *b, tilecc_binary_operator op, Expr *x, Expr *y) {
+    static const ExprOp OPS[] = {
+        [TILECC_ADD] = EXPR_ADD,        [TILECC_SUBTRACT] = EXPR_SUB,     [TILECC_MULTIPLY] = EXPR_MUL,
+        [TILECC_SHIFT_LEFT] = EXPR_SHL, [TILECC_SHIFT_RIGHT] = EXPR_SHR,  [TILECC_BIT_AND] = EXPR_AND,
+        [TILECC_BIT_OR] = EXPR_OR,      [TILECC_BIT_XOR] = EXPR_XOR,      [TILECC_EQUAL] = EXPR_EQ,
+        [TILECC_NOT_EQUAL] = EXPR_NE,   [TILECC_LESS] = EXPR_LT,          [TILECC_LESS_EQUAL] = EXPR_LE,
+        [TILECC_GREATER] = EXPR_LT,     [TILECC_GREATER_EQUAL] = EXPR_LE,
+    };
+    if (op >= TILECC_DIVIDE && op <= TILECC_MODULO) return divide(b, op, x, y);
+    if (op >= TILECC_SHIFT_LEFT && op <= TILECC_BIT_XOR && dtype_is_float(x->type))
+        builder_refuse(b, "`%s` needs integers, not %s; T.reinterpret gives a float's bits", operator_symbol(op),
+                       dtype_name(x->type));
+    bool reversed = op == TILECC_GREATER || op == TILECC_GREATER_EQUAL;
+    return typed_binary(b, OPS[op], reversed ? y : x, reversed ? x : y);
+}
+
+static bool has_long_dimension(const Function *function) {
+    vec_each (parameter, function->parameters)
+        for (int dim = 0; parameter->buffer && dim < parameter->buffer->rank; dim++)
+            if (parameter->buffer->shape[dim]->max > INT32_MAX) return true;
+    return false;
+}
+
+static bool is_bounded(const Expr *expr) {
+    return expr->min > INT32_MIN || expr->max < INT32_MAX;
+}
+
+// An index such as `block * 1024 + i` outgrows int32 along a dimension that long, and must be widened before it folds.
+static bool outgrows_int32(const Builder *b, tilecc_binary_operator op, const Expr *x, const Expr *y) {
+    if (x->type != TYPE_I32 || !b->scope->kernel) return false;
+    int64_t most = op == TILECC_MULTIPLY                                ? x->max * y->max
+                   : op == TILECC_SHIFT_LEFT && expr_is_const(y)        ? x->max * (INT64_C(1) << (y->max & 31))
+                   : op == TILECC_ADD && is_bounded(x) && is_bounded(y) ? x->max + y->max
+                                                                        : 0;
+    return most > INT32_MAX && has_long_dimension(b->function);
+}
+
+// A product with a large odd constant is no index but a step of a hash, which counts on wrapping round.
+static bool scrambles(tilecc_binary_operator op, const Expr *x, const Expr *factor) {
+    enum { LEAST_FACTOR = 1 << 20 };
+    if (op != TILECC_MULTIPLY || x->type != TYPE_I32 || !expr_is_const(factor) || factor->max % 2 == 0) return false;
+    int64_t size = max64(factor->max, -factor->max);
+    return size >= LEAST_FACTOR && max64(x->max, -x->min) * size > INT32_MAX;
+}
+
+static Expr *wrapping_product(Ir *ir, Expr *x, Expr *y) {
+    return expr_cast(ir, TYPE_I32, expr_binary(ir, EXPR_MUL, expr_cast(ir, TYPE_U32, x), expr_cast(ir, TYPE_U32, y)));
+}
+
+// C works out narrow integers in int, and programs count on that in `float(q - zero)`.
+static Expr *without_wrapping(Builder *b, tilecc_binary_operator op, const Value *x, const Value *y, DType type) {
+    if (op > TILECC_MULTIPLY || !dtype_is_integer(type) || dtype_bits(type) >= 32) return NULL;
+    Expr *wide =
+        apply_operator(b, op, want_typed(b, x, "an operand", TYPE_I32), want_typed(b, y, "an operand", TYPE_I32));
+    return wide->min < dtype_min(type) || wide->max > dtype_max(type) ? wide : NULL;
+}
+
+Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
+    if (op == TILECC_AND || op == TILECC_OR) return logical(b, op, x, y);
+    if (op == TILECC_IN && y->kind == TILECC_TUPLE && tilecc_truth_of(x) == TILECC_RUN_TIME) return membership(b, x, y);
+    bool both_plain = value_is_number(x) && value_is_number(y);
+    if (op >= TILECC_IS || both_plain || !value_is_scalar(x) || !value_is_scalar(y)) return plain_binary(b, op, x, y);
+
+    Expr *operands[2];
+    DType type = promote_values(b, (Value *[]){x, y}, 2, operands);
+    if (type == TYPE_BOOL && (op < TILECC_BIT_AND || op > TILECC_BIT_XOR))
+        for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I32, operands[i]);
+    if (op >= TILECC_DIVIDE && op <= TILECC_MODULO && value_is_number(y) && expr_is(operands[1], 0))
+        builder_refuse(b, "division by zero");
+    if (outgrows_int32(b, op, operands[0], operands[1]))
+        for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I64, operands[i]);
+    if (scrambles(op, operands[0], operands[1]) || scrambles(op, operands[1], operands[0]))
+        return value_expr(b, wrapping_product(&b->ir, operands[0], operands[1]));
+    if (op == TILECC_POWER) return value_expr(b, power(b, operands[0], operands[1], y));
+    Value *result = value_expr(b, apply_operator(b, op, operands[0], operands[1]));
+    result->unwrapped = without_wrapping(b, op, x, y, type);
+    return result;
+}
+
+Value *value_unary(Builder *b, tilecc_unary_operator op, Value *x) {
+    if (value_is_number(x) || !value_is_scalar(x)) return plain_unary(b, op, x);
+    if (op == TILECC_NOT) return value_expr(b, expr_unary(&b->ir, EXPR_NOT, want_condition(b, x, "the operand")));
+    Expr *operand = want_scalar(b, x, "the operand");
+    if (op == TILECC_PLUS) return value_expr(b, operand);
+    if (op == TILECC_INVERT) {
+        if (dtype_is_float(operand->type)) builder_refuse(b, "`~` needs an integer, not %s", dtype_name(operand->type));
+        return value_expr(b, expr_unary(&b->ir, EXPR_NOT, operand));
+    }
+    if (operand->type == TYPE_BOOL) operand = expr_cast(&b->ir, TYPE_I32, operand);
+    return value_expr(b, narrowed(b, expr_unary(&b->ir, EXPR_NEG, widened(b, operand)), operand->type));
+}
+
+Value *value_select(Builder *b, Value *condition, Value *x, Value *y) {
+    Expr *test = want_condition(b, condition, "the condition"), *arms[2];
+    if (!value_is_scalar(x) || !value_is_scalar(y)) {
+        if (expr_is_const(test)) return expr_is(test, true) ? x : y;
+        if (x->kind == TILECC_BUFFER && y->kind == TILECC_BUFFER)
+            return ring_index(b, value_sequence(b, TILECC_TUPLE, (Value *[]){y, x}, 2),
+                              expr_cast(&b->ir, TYPE_I32, test));
+    }
+    if (value_is_number(condition) && value_is_number(x) && value_is_number(y)) return expr_is(test, true) ? x : y;
+    promote_values(b, (Value *[]){x, y}, 2, arms);
+    require_no_effect(b, arms[0]);
+    require_no_effect(b, arms[1]);
+    return value_expr(b, expr_select(&b->ir, test, arms[0], arms[1]));
+}

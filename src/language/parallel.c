@@ -1,0 +1,128 @@
+// Parallel loops: making them, and bringing a nest of them into the one form that planning takes.
+#include "language/builder.h"
+
+Stmt *parallel_add(Builder *b, int rank, Expr *const *extents) {
+    Stmt *stmt = scope_add(b, STMT_PARALLEL);
+    stmt->parallel.rank = rank;
+    for (int d = 0; d < rank; d++) {
+        stmt->parallel.extents[d] = extents[d];
+        stmt->parallel.vars[d] = var_counting(&b->ir, "i", extents[d]);
+    }
+    return stmt;
+}
+
+Stmt *parallel_over(Builder *b, const Region *region, Expr **place) {
+    Buffer *buffer = region->buffer;
+    Expr *extents[MAX_RANK] = {expr_int(&b->ir, 1)}, *indices[MAX_RANK];
+    int dims[MAX_RANK], rank = 0;
+    for (int d = 0; d < buffer->rank; d++) {
+        indices[d] = region->origin[d];
+        if (expr_is(region->extent[d], 1) && !expr_is(buffer->shape[d], 1)) continue;
+        extents[rank] = region->extent[d];
+        dims[rank++] = d;
+    }
+    Stmt *stmt = parallel_add(b, (int)max64(rank, 1), extents);
+    for (int i = 0; i < rank; i++) indices[dims[i]] = ix_add(&b->ir, indices[dims[i]], stmt->parallel.vars[i]->expr);
+    *place = expr_address(&b->ir, buffer, indices);
+    return stmt;
+}
+
+void parallel_to_serial(Builder *b, Stmt *stmt, LoopKind innermost) {
+    Parallel loop = stmt->parallel;
+    Block body = stmt->body;
+    for (int d = 0; d < loop.rank; d++) {
+        if (d) stmt = block_add(&b->ir, &stmt->body, STMT_FOR, stmt->at);
+        *stmt = (Stmt){.kind = STMT_FOR, .at = stmt->at, .var = loop.vars[d], .value = loop.extents[d]};
+    }
+    stmt->loop.kind = expr_is_const(stmt->value) ? innermost : LOOP_SERIAL;
+    stmt->body = body;
+}
+
+// What a block does to memory.
+typedef struct {
+    Builder *builder;
+    Map written; // by root
+    bool writes_local, writes_variable, writes_other, uses_fragment, reads_written;
+} Traffic;
+
+static void note_node(Expr *expr, void *data) {
+    Traffic *traffic = data;
+    if (expr->op != EXPR_LOAD && expr->op != EXPR_ADDRESS) return;
+    Buffer *root = buffer_root(expr->buffer);
+    traffic->uses_fragment |= root->space == SPACE_FRAGMENT;
+    if (expr->op == EXPR_LOAD) {
+        traffic->reads_written |= map_get(&traffic->written, root) != NULL;
+    } else {
+        map_put(&traffic->builder->context, &traffic->written, root, root);
+        bool *kind = root->space == SPACE_LOCAL ? &traffic->writes_local : &traffic->writes_other;
+        *(root->is_variable ? &traffic->writes_variable : kind) = true;
+    }
+}
+
+static void note_expr(Expr **slot, void *data) {
+    expr_visit(&((Traffic *)data)->builder->ir, *slot, USES_MEMORY, note_node, data);
+}
+
+static void note_stmt(Stmt *stmt, void *data) {
+    ((Traffic *)data)->writes_other |= stmt->kind == STMT_CALL && stmt->call.callee == CALL_PRINT;
+    stmt_each_expr(stmt, note_expr, data);
+}
+
+// An inner loop joins the outer when only lets come before it, which it cannot tell have moved inside.
+static bool can_merge(const Scope *scope, const Traffic *whole) {
+    const Stmt *outer = scope->stmt, *inner = outer->body.count ? vec_last(outer->body) : NULL;
+    if (!inner || inner->kind != STMT_PARALLEL || inner->parallel.layout) return false;
+    if (outer->parallel.rank + inner->parallel.rank > MAX_RANK) return false;
+    for (int d = 0; d < inner->parallel.rank; d++)
+        if (inner->parallel.extents[d]->uses && inner->parallel.extents[d]->newest >= scope->first_id) return false;
+    Traffic traffic = *whole;
+    traffic.reads_written = false;
+    for (int i = 0; i < outer->body.count - 1; i++) {
+        if (outer->body.items[i]->kind != STMT_LET) return false;
+        note_expr(&outer->body.items[i]->value, &traffic);
+    }
+    return !traffic.reads_written;
+}
+
+static void merge(Builder *b, Stmt *outer) {
+    const Stmt *inner = outer->body.items[--outer->body.count];
+    Parallel *loop = &outer->parallel;
+    for (int d = 0; d < inner->parallel.rank; d++, loop->rank++) {
+        loop->vars[loop->rank] = inner->parallel.vars[d];
+        loop->extents[loop->rank] = inner->parallel.extents[d];
+    }
+    if (!loop->coalesced_width) loop->coalesced_width = inner->parallel.coalesced_width;
+    block_append(&b->ir, &outer->body, inner->body);
+}
+
+static void serialise(Stmt *stmt, void *b) {
+    if (stmt->kind == STMT_PARALLEL) parallel_to_serial(b, stmt, LOOP_SERIAL);
+}
+
+// Every thread fills its own locals, and every thread gets what a single iteration leaves in its variables.
+static bool is_each_threads(const Parallel *loop, const Traffic *traffic) {
+    bool is_single = true;
+    for (int d = 0; d < loop->rank; d++) is_single &= expr_is(loop->extents[d], 1);
+    if (traffic->writes_other) return false;
+    return is_single ? traffic->writes_local || traffic->writes_variable
+                     : traffic->writes_local && !traffic->uses_fragment;
+}
+
+void parallel_close(Builder *b, const Scope *scope) {
+    Stmt *stmt = scope->stmt;
+    if (scope->continued) { // a loop of one trip gives `continue` something to end
+        Block body = stmt->body;
+        stmt->body = (Block){0};
+        block_for(&b->ir, &stmt->body, stmt->at, "once", expr_int(&b->ir, 1), LOOP_UNROLLED)->body = body;
+    }
+    Traffic traffic = {.builder = b};
+    block_visit(stmt->body, note_stmt, &traffic);
+    if (can_merge(scope, &traffic)) merge(b, stmt);
+    block_visit(stmt->body, serialise, b);
+    if (is_each_threads(&stmt->parallel, &traffic))
+        parallel_to_serial(b, stmt, LOOP_VECTORIZED);
+    else if (scope->loop_layout)
+        stmt->parallel.layout = formula_for_threads(b, scope->loop_layout, stmt->parallel.rank, stmt->parallel.extents);
+    else if (traffic.uses_fragment)
+        gather_serially(b, stmt);
+}

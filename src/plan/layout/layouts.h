@@ -1,0 +1,51 @@
+// Which thread holds each element and runs each iteration, and where each lies in shared memory.
+#ifndef TILECC_PLAN_LAYOUT_LAYOUTS_H
+#define TILECC_PLAN_LAYOUT_LAYOUTS_H
+
+#include "plan/planner.h"
+
+void plan_loops(Planner *planner);          // loops.c: each copy's loop, and loops that a thread runs alone
+void plan_reductions(Planner *planner);     // reduce.c, scan.c
+void plan_fragments(Planner *planner);      // infer.c, spread.c
+void plan_scans(Planner *planner);          // scan.c
+void plan_owners(Planner *planner);         // owners.c
+void plan_block_axes(Planner *planner);     // replicas.c
+void plan_chunks(Planner *planner);         // chunks.c
+void plan_conversions(Planner *planner);    // convert.c
+void plan_merges(Planner *planner);         // reduce.c
+void plan_shared_layouts(Planner *planner); // banks.c
+void plan_replicas(Planner *planner);       // replicas.c
+
+void expand_scan(Planner *planner, Stmt *stmt, Block *out);
+void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);
+void give_copy_its_loop(Planner *planner, Stmt *stmt);
+// Narrows a copy to one piece, and returns the block that is run for each; NULL if no order of pieces is right.
+Block *cut_into_pieces(Planner *planner, Stmt *stmt, int threads, Block *out);
+Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs);
+
+// The loop's extents, or bounds on those that are known only at run time.
+void loop_shape(Planner *planner, Stmt *loop, int64_t *shape);
+
+// A layout for a loop that nothing constrains.
+const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate);
+
+// The loop's dimension along which an access is contiguous, or -1; and how many elements can move as one along it.
+int contiguous_dimension(Planner *planner, const Use *use, int *width);
+
+// Whether every thread that runs an access holds the element, and for a write, every thread that holds it runs it.
+bool is_local(Planner *planner, const Use *use);
+
+bool is_whole_block(const Planner *planner, ThreadGroup group);
+// For a statement that needs the cluster's barrier where only some of a block's threads get to it.
+_Noreturn void refuse_part_of_block(Planner *planner, const Stmt *stmt);
+
+// The layout that lets a loop reach a fragment in its own registers, or NULL.
+const Layout *loop_layout_for(Planner *planner, const Use *use);
+
+// For a shared copy of what has this layout over threads and blocks: only this block's part. NULL if that is all of it.
+const Layout *block_part_layout(Planner *planner, const Layout *held);
+
+Expr *combine_identity(Ir *ir, Combine combine, DType type);
+Expr *combine_values(Ir *ir, Combine combine, bool propagates_nan, Expr *a, Expr *b);
+
+#endif

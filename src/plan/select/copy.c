@@ -1,0 +1,158 @@
+// Chooses how each copy moves: by TMA, by cp.async, or by its loop. Each path passed over leaves its
+// reason.
+#include "plan/layout/layouts.h"
+#include "plan/select/select.h"
+#include "plan/select/vectors.h"
+
+enum { SMALLEST_TMA_BYTES = 8192, SMALLEST_PART_BYTES = 512, MOST_ISSUES = 1024 };
+
+static void pass_over(Planner *planner, CopyPlan *plan, const char *path, const char *reason) {
+    vec_push(planner->context, &plan->passed_over, (PassedOver){path, reason});
+}
+
+static bool is_between(const Copy *copy, Space source, Space target) {
+    return copy->source.buffer->space == source && copy->target.buffer->space == target;
+}
+
+// TMA's accesses are not ordered with the threads' own, so it is kept from tensors that they share.
+static const char *why_tensor_is_shared(Planner *planner, const Stmt *stmt) {
+    const Copy *copy = &stmt->copy;
+    bool is_load = copy->source.buffer->space == SPACE_GLOBAL;
+    Buffer *tensor = is_load ? copy->source.buffer : copy->target.buffer;
+    const BufferPlan *facts = buffer_plan(planner->ir, tensor);
+    if (is_load ? !facts->written : !facts->read && !facts->scattered) return NULL;
+    return format_string(planner->context, "the kernel also %s `%s`, or a tensor that may overlap it",
+                         is_load ? "writes" : "reads or writes", tensor->name);
+}
+
+static const char *why_unwanted(Planner *planner, const Stmt *stmt) {
+    const Copy *copy = &stmt->copy;
+    bool is_store = copy->target.buffer->space == SPACE_GLOBAL;
+    if (copy->peer) return copy->barrier ? NULL : "it has no barrier to tell";
+    if (copy->disable_tma || planner->options->disable_tma || (is_store && planner->options->disable_tma_store))
+        return "it is disabled";
+    if (copy->prefer == PREFER_CP_ASYNC || copy->prefer == PREFER_SYNC || copy->loop_layout)
+        return "another path is preferred";
+    if (is_store && buffer_plan(planner->ir, copy->source.buffer)->is_ring) return "its source is a pipeline's stage";
+    return why_tensor_is_shared(planner, stmt);
+}
+
+static const char *why_not_worth_it(Planner *planner, const Copy *copy, const CopyPlan *plan) {
+    int64_t issues = issue_count(plan);
+    bool is_asked_for = copy->prefer == PREFER_TMA || copy->mode != COPY_PLAIN;
+    if (issues > MOST_ISSUES || (!is_asked_for && issues > 1 && plan->bytes / issues < SMALLEST_PART_BYTES))
+        return format_string(planner->context, "it would take %lld instructions of %lld bytes", (long long)issues,
+                             (long long)(plan->bytes / issues));
+    // Alone, a small copy is over before the tensor map has been fetched.
+    bool has_more_to_gain = plan->in_pipeline || copy->combine || copy->im2col.kernel ||
+                            buffer_plan(planner->ir, copy->target.buffer)->async_access;
+    if (!is_asked_for && plan->bytes < (has_more_to_gain ? 128 : SMALLEST_TMA_BYTES))
+        return format_string(planner->context, "%lld bytes are too few to gain from it", (long long)plan->bytes);
+    return NULL;
+}
+
+static const char *try_tma(Planner *planner, Stmt *stmt) {
+    const Copy *copy = &stmt->copy;
+    const char *refusal = copy->mode == COPY_TMA ? NULL : why_unwanted(planner, stmt);
+    if (!refusal) refusal = plan_tma(planner, copy, copy->plan);
+    if (!refusal && copy->cluster_mask && !planner->target->has_multicast) refusal = "the target has no multicast";
+    return refusal ? refusal : why_not_worth_it(planner, copy, copy->plan);
+}
+
+static const char *try_cp_async(Planner *planner, Stmt *stmt) {
+    const Copy *copy = &stmt->copy;
+    const Buffer *source = copy->source.buffer;
+    if (!is_between(copy, SPACE_GLOBAL, SPACE_SHARED) || copy->combine)
+        return "it only loads from global into shared memory";
+    if (copy->mode != COPY_ASYNC && (planner->options->disable_async_copy || copy->prefer == PREFER_SYNC))
+        return copy->prefer ? "another path is preferred" : "it is disabled";
+    if (source->type != copy->target.buffer->type)
+        return format_string(planner->context, "it converts %s", dtype_name(source->type));
+    if (source->safe_value && scalar_to_bits(source->type, source->safe_value->value))
+        return format_string(planner->context, "it would fill with zero, not with the safe value of `%s`",
+                             source->name);
+    Stmt *loop = stmt->body.items[0];
+    Uses uses = stmt_uses(planner, loop);
+    int64_t bits = 128;
+    vec_each (use, uses) {
+        int width, dim = contiguous_dimension(planner, use, &width);
+        if (dim >= 0 && loop->parallel.layout) width = (int)gcd64(width, own_run(loop->parallel.layout, dim));
+        bits = min64(bits, INT64_C(1) * width * dtype_bits(source->type));
+    }
+    return bits >= 32
+               ? NULL
+               : format_string(planner->context,
+                               "only %lld bits are known to be contiguous and aligned on both sides, and it needs 32",
+                               (long long)bits);
+}
+
+void choose_copy(Planner *planner, Stmt *stmt) {
+    Copy *copy = &stmt->copy;
+    CopyPlan *plan = copy->plan;
+    if (plan->kind == MOVE_TMEM) return;
+    plan->passed_over.count = 0;
+    bool is_load = is_between(copy, SPACE_GLOBAL, SPACE_SHARED);
+    bool suits_tma = is_load || is_between(copy, SPACE_SHARED, SPACE_GLOBAL) || copy->peer;
+    if (copy->mode == COPY_TMA && !suits_tma)
+        fail(planner->context, stmt->at, "T.tma_copy moves data between global and shared memory, not from %s to %s",
+             space_name(copy->source.buffer->space), space_name(copy->target.buffer->space));
+    if (suits_tma && copy->mode != COPY_ASYNC) {
+        const char *refusal = try_tma(planner, stmt);
+        if (!refusal) return;
+        if (copy->mode == COPY_TMA || (copy->cluster_mask && copy->barrier))
+            fail(planner->context, stmt->at, "this copy cannot be a TMA copy: %s", refusal);
+        if (planner->target->has_tma || copy->prefer == PREFER_TMA) pass_over(planner, plan, "TMA", refusal);
+    }
+    plan->kind = MOVE_LOOP;
+    if (!is_load && copy->mode != COPY_ASYNC && copy->prefer != PREFER_CP_ASYNC) return;
+    const char *refusal = try_cp_async(planner, stmt);
+    // The kernel is not to blame for the address that a launch or a table of pointers gives it.
+    bool may_be_misaligned = is_load && buffer_plan(planner->ir, copy->source.buffer)->alignment < 4;
+    if (!refusal)
+        plan->kind = MOVE_CP_ASYNC;
+    else if (copy->mode == COPY_ASYNC && !may_be_misaligned)
+        fail(planner->context, stmt->at, "this copy cannot be a cp.async: %s", refusal);
+    else
+        pass_over(planner, plan, "cp.async", refusal);
+}
+
+static void choose_in(Planner *planner, Block block, bool in_pipeline) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        if (stmt->kind == STMT_COPY) {
+            stmt->copy.plan->in_pipeline = in_pipeline && stmt->copy.source.buffer->space == SPACE_GLOBAL;
+            stmt->copy.plan->in_registers = is_between(&stmt->copy, SPACE_FRAGMENT, SPACE_FRAGMENT);
+            choose_copy(planner, stmt);
+            vec_push(planner->context, &planner->plan->copies, stmt->copy.plan);
+        }
+        choose_in(planner, stmt->body, stmt->kind == STMT_FOR ? stmt->loop.kind == LOOP_PIPELINED : in_pipeline);
+        choose_in(planner, stmt->otherwise, in_pipeline);
+    }
+}
+
+// Notes the tensors that something other than a copy from shared memory writes.
+static void mark_scattered(Planner *planner, Block block) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        if (stmt->kind == STMT_COPY && is_between(&stmt->copy, SPACE_SHARED, SPACE_GLOBAL)) continue;
+        Uses uses = own_uses(planner, stmt);
+        vec_each (use, uses)
+            if (use->writes && !use->atomic) buffer_plan(planner->ir, use->buffer)->scattered = true;
+        mark_scattered(planner, stmt->body);
+        mark_scattered(planner, stmt->otherwise);
+    }
+}
+
+static void demote_beside_loops(Stmt *stmt, void *data) {
+    Planner *planner = data;
+    if (stmt->kind != STMT_COPY || !is_between(&stmt->copy, SPACE_SHARED, SPACE_GLOBAL)) return;
+    BufferPlan *facts = buffer_plan(planner->ir, stmt->copy.target.buffer);
+    if (!uses_tma(stmt) && !stmt->copy.combine) facts->scattered = true;
+    if (uses_tma(stmt) && facts->scattered) choose_copy(planner, stmt);
+}
+
+void plan_copies(Planner *planner) {
+    mark_scattered(planner, planner->kernel->body);
+    choose_in(planner, planner->kernel->body, false);
+    for (int round = 0; round < 2; round++) block_visit(planner->kernel->body, demote_beside_loops, planner);
+}

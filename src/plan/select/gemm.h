@@ -1,0 +1,50 @@
+// What the planners of the matrix instructions share.
+#ifndef TILECC_PLAN_SELECT_GEMM_H
+#define TILECC_PLAN_SELECT_GEMM_H
+
+#include "plan/planner.h"
+#include "target/mma.h"
+
+// One operand, whichever way it is stored.
+typedef struct {
+    const Region *region;
+    int outer_dim, k_dim; // of its buffer; the outer one runs along m or n
+} Matrix;
+
+typedef struct {
+    Planner *planner;
+    Stmt *stmt;
+    Matrix a, b;
+    int64_t m, n, k;
+} Product;
+
+Product product_of(Planner *planner, Stmt *stmt);
+
+// Reads an element, or zero outside the matrix.
+Expr *matrix_element(Ir *ir, const Matrix *matrix, Expr *outer, Expr *k);
+
+// Gives a shared operand the swizzled layout, if it has none.
+void prefer_swizzled(Planner *planner, const Matrix *matrix);
+
+// A whole fragment of that type and layout which stands for C: C itself if it can. If not, what fills it is appended
+// to `before`, and what empties it to `after`.
+Buffer *accumulator_for(const Product *product, DType type, const Layout *layout, Block *before, Block *after);
+
+// Whether the region is a whole fragment of that type that has the layout or can still be given it.
+bool can_hold(const Region *region, DType type, const Layout *layout);
+
+// Fills a new fragment from a matrix. `k_first` says which of its two dimensions is k.
+Buffer *load_operand(const Product *product, Block *out, const Matrix *matrix, DType type, const Layout *layout,
+                     bool k_first, Expr *k_origin);
+
+// Each appends the planned statements and returns NULL, or returns why it cannot.
+const char *plan_wgmma(const Product *product, Block *out);
+const char *plan_mma_sync(const Product *product, Block *out);
+
+// The region that stands for any of a matrix's tiles of that size.
+Region any_tile(Ir *ir, const Region *matrix, const int dims[2], const int64_t sizes[2]);
+
+// How a descriptor shows `outer` x `k` elements of a shared matrix, from any multiples of those; false if none can.
+bool describe_matrix(Planner *planner, const Matrix *matrix, int64_t outer, int64_t k, MatrixView *view);
+
+#endif

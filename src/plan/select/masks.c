@@ -1,0 +1,156 @@
+// Keeps masks to the edge tiles, and folds the clearing of an accumulator into the product that follows.
+//
+// A mask such as `s[i, j] = -inf if step * 128 + j > row + i else 0` does nothing in most trips. Its condition is
+// linear in i and j, so their extremes give a test, the same for all threads, of whether it hides anything. Where it
+// does not, the loop is a plain clear, or nothing at all; and a clear costs nothing once the product does it.
+#include "ir/linear.h"
+#include "plan/select/select.h"
+
+#include <string.h>
+
+// The least or greatest value over the loop's iterations; NULL if it is not linear in them.
+static Expr *extreme(Ir *ir, const Parallel *loop, Expr *value, bool greatest) {
+    Linear sum;
+    linear_of(&sum, value);
+    for (int i = sum.count - 1; i >= 0; i--)
+        for (int dim = 0; dim < loop->rank; dim++) {
+            Term term = sum.terms[i];
+            if (!expr_mentions(ir, term.atom, loop->vars[dim])) continue;
+            if (term.atom->newest > loop->vars[loop->rank - 1]->expr->id || term.atom->max - term.atom->min > INT32_MAX)
+                return NULL;
+            sum.constant += term.factor * ((term.factor > 0) == greatest ? term.atom->max : term.atom->min);
+            sum.terms[i] = sum.terms[--sum.count];
+            break;
+        }
+    return linear_build(ir, &sum);
+}
+
+// A condition under which `condition` has the wanted value in every iteration.
+static Expr *holds_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted) {
+    Expr *const *args = condition->args;
+    if (condition->op == EXPR_NOT) return holds_throughout(ir, loop, args[0], !wanted);
+    if (condition->op == EXPR_AND || condition->op == EXPR_OR)
+        return expr_binary(ir, (condition->op == EXPR_AND) == wanted ? EXPR_AND : EXPR_OR,
+                           holds_throughout(ir, loop, args[0], wanted), holds_throughout(ir, loop, args[1], wanted));
+    if ((condition->op != EXPR_LT && condition->op != EXPR_LE) || args[0]->type != TYPE_I32)
+        return expr_bool(ir, false);
+    Expr *left = extreme(ir, loop, args[0], wanted), *right = extreme(ir, loop, args[1], !wanted);
+    if (!left || !right) return expr_bool(ir, false);
+    Expr *test = expr_binary(ir, condition->op, left, right);
+    return wanted ? test : ix_not(ir, test);
+}
+
+static bool is_zero(const Expr *value) {
+    return expr_is_const(value) && value->value.integer == 0;
+}
+
+// The store of a loop that has nothing else, or NULL.
+static Stmt *only_store(const Stmt *loop) {
+    return loop->kind == STMT_PARALLEL && loop->body.count == 1 && loop->body.items[0]->kind == STMT_STORE
+               ? loop->body.items[0]
+               : NULL;
+}
+
+static bool stores_what_is_there(const Expr *target, const Expr *value) {
+    if (value->op != EXPR_LOAD || value->buffer != target->buffer) return false;
+    for (int dim = 0; dim < target->count; dim++)
+        if (value->args[dim] != target->args[dim]) return false;
+    return true;
+}
+
+static bool accumulates_into(Planner *planner, Stmt *stmt, Buffer *buffer) {
+    return stmt->kind == STMT_GEMM && stmt->gemm.plan && stmt->gemm.plan->kind == MMA_WGMMA &&
+           stmt->gemm.c.buffer == buffer && expr_is(stmt->gemm.clear, false) && stmt->gemm.a.buffer != buffer &&
+           stmt->group.count == planner->kernel->threads;
+}
+
+// Makes the next statement that touches the buffer clear it when `condition` holds, if that is a product, or a loop
+// that is sure to begin with one.
+static bool fold_clear(Planner *planner, Block block, int from, Buffer *buffer, Expr *condition) {
+    for (int i = from; i < block.count && !stmt_contains(block.items[i], is_jump); i++) {
+        Stmt *stmt = block.items[i];
+        if (!stmt_touches(planner, stmt, buffer)) continue;
+        if (stmt->kind == STMT_FOR && stmt->value->min > 0)
+            return fold_clear(planner, stmt->body, 0, buffer,
+                              ix_and(planner->ir, condition, ix_is(planner->ir, stmt->var->expr, 0)));
+        if (!accumulates_into(planner, stmt, buffer)) return false;
+        stmt->gemm.clear = condition;
+        return true;
+    }
+    return false;
+}
+
+// The condition under which the loop at block.items[index] can be skipped.
+static Expr *skip_condition(Planner *planner, Block block, int index) {
+    Ir *ir = planner->ir;
+    Stmt *loop = block.items[index], *store = only_store(loop);
+    Expr *never = expr_bool(ir, false);
+    if (!store || store->store.target->buffer->space != SPACE_FRAGMENT) return never;
+    Expr *value = store->value, *plain = expr_bool(ir, true);
+    if (value->op == EXPR_SELECT && !(value->args[0]->uses & (USES_MEMORY | USES_THREAD)) &&
+        !planner->options->disable_loop_splitting) {
+        bool shows = expr_is_const(value->args[2]) && !is_zero(value->args[2]);
+        plain = holds_throughout(ir, &loop->parallel, value->args[0], shows);
+        value = value->args[shows ? 1 : 2];
+    }
+    Buffer *buffer = store->store.target->buffer;
+    if (plain == never || stores_what_is_there(store->store.target, value)) return plain;
+    return is_zero(value) && overwrites(planner, loop, buffer) && fold_clear(planner, block, index + 1, buffer, plain)
+               ? plain
+               : never;
+}
+
+static bool clears(Planner *planner, Stmt *stmt, Buffer *buffer) {
+    const Stmt *store = only_store(stmt);
+    return store && is_zero(store->value) && overwrites(planner, stmt, buffer);
+}
+
+static int next_toucher(Planner *planner, Block block, int from, int step, Buffer *buffer) {
+    while (from >= 0 && from < block.count && !stmt_touches(planner, block.items[from], buffer)) from += step;
+    return from;
+}
+
+// `clear; loop { product; ...; clear }` becomes `loop { clear; product; ... }; clear`, whose first clear then folds.
+static void turn_clears(Planner *planner, Block block, int index) {
+    Stmt *clear = block.items[index], *store = only_store(clear);
+    Buffer *buffer = store ? store->store.target->buffer : NULL;
+    if (!buffer || buffer->space != SPACE_FRAGMENT || !clears(planner, clear, buffer)) return;
+    int at = next_toucher(planner, block, index + 1, 1, buffer);
+    if (at == block.count || block.items[at]->kind != STMT_FOR ||
+        block_contains((Block){block.items + index, at - index + 1, 0}, is_jump))
+        return;
+    Block body = block.items[at]->body;
+    int first = next_toucher(planner, body, 0, 1, buffer),
+        last = next_toucher(planner, body, body.count - 1, -1, buffer);
+    if (first >= last || !accumulates_into(planner, body.items[first], buffer) ||
+        !clears(planner, body.items[last], buffer))
+        return;
+    Stmt *inner = body.items[last];
+    memmove(body.items + first + 1, body.items + first, (size_t)(last - first) * sizeof(Stmt *));
+    body.items[first] = inner;
+    memmove(block.items + index, block.items + index + 1, (size_t)(at - index) * sizeof(Stmt *));
+    block.items[at] = clear;
+}
+
+static void trim_block(Planner *planner, Block *block) {
+    for (int i = block->count - 1; i >= 0; i--) turn_clears(planner, *block, i);
+    Block out = {0};
+    for (int i = 0; i < block->count; i++) {
+        Stmt *stmt = block->items[i];
+        Expr *skips = skip_condition(planner, *block, i);
+        if (!expr_is_const(skips)) {
+            add_stmt(planner, &block_if(planner->ir, &out, stmt->at, ix_not(planner->ir, skips))->body, stmt);
+            note(planner, "mask", stmt->at, "applied only to the tiles in which it hides something");
+        } else if (expr_is(skips, false)) {
+            add_stmt(planner, &out, stmt);
+        }
+        if (is_tile_operation(stmt)) continue;
+        trim_block(planner, &stmt->body);
+        trim_block(planner, &stmt->otherwise);
+    }
+    *block = out;
+}
+
+void plan_masks(Planner *planner) {
+    trim_block(planner, &planner->kernel->body);
+}

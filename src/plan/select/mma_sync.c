@@ -1,0 +1,99 @@
+// Plans a product on mma.sync: a loop along k that loads both operands into registers and multiplies them.
+//
+// The loads are ordinary parallel loops. They become ldmatrix where the shared layout allows, convert types that the
+// instruction lacks, and read zero past the matrix's edge, so any tile fits.
+#include "plan/select/gemm.h"
+
+static DType operand_type(const Target *target, DType type, DType other) {
+    if (type == TYPE_I4 || type == TYPE_U4) return type == TYPE_I4 ? TYPE_I8 : TYPE_U8;
+    if (dtype_is_float(type) != dtype_is_float(other) && dtype_bits(type) <= 8 && dtype_bits(other) > 8) return other;
+    if (!dtype_is_float(type) || dtype_bits(type) > 8) return type;
+    bool is_fp8 = type == TYPE_E4M3 || type == TYPE_E5M2, other_is_fp8 = other == TYPE_E4M3 || other == TYPE_E5M2;
+    if (is_fp8 && other_is_fp8 && target->has_fp8) return type;
+    return dtype_bits(other) > 8 ? other : TYPE_F16;
+}
+
+static bool has_register_operand(const Stmt *stmt) {
+    return stmt->kind == STMT_GEMM && stmt->gemm.a.buffer->space == SPACE_FRAGMENT;
+}
+
+// Counts instructions and loads in each warp. A layout that is already fixed outweighs all, and then the policy.
+static int64_t cost_of(const Product *product, MmaGrid grid, WarpPolicy policy, DType type) {
+    const Region *c = &product->stmt->gemm.c;
+    int64_t cost = INT64_C(8) * grid.tiles_m * grid.tiles_n;
+    cost += policy == POLICY_FULL_ROW ? grid.groups_n - 1 : policy == POLICY_FULL_COLUMN ? grid.groups_m - 1 : 0;
+    cost = cost * 1024 + INT64_C(2) * grid.tiles_m + grid.tiles_n;
+    if (!c->buffer->layout || c->buffer->space != SPACE_FRAGMENT) return cost;
+    return can_hold(c, type, mma_layout_c(product->planner->context, grid, product->m, product->n)) ? 0 : cost;
+}
+
+static MmaGrid choose_grid(const Product *product, DType type) {
+    const Stmt *stmt = product->stmt;
+    WarpPolicy policy = stmt->gemm.policy;
+    if (policy == POLICY_SQUARE && block_contains(product->planner->kernel->body, has_register_operand))
+        policy = POLICY_FULL_ROW; // one product's result can then feed the next without leaving its warp
+    int warps = stmt->group.count / WARP;
+    MmaGrid best = {0};
+    int64_t best_cost = INT64_MAX;
+    for (int rows = 1; rows <= warps && rows <= ceil_div(product->m, MMA_M); rows++) {
+        int columns = (int)min64(warps / rows, ceil_div(product->n, MMA_N));
+        MmaGrid grid = {stmt->group.first,
+                        1,
+                        rows,
+                        columns,
+                        (int)ceil_div(product->m, INT64_C(1) * MMA_M * rows),
+                        (int)ceil_div(product->n, INT64_C(1) * MMA_N * columns)};
+        int64_t cost = cost_of(product, grid, policy, type);
+        if (cost >= best_cost) continue;
+        best = grid;
+        best_cost = cost;
+    }
+    return best;
+}
+
+static void add_steps(const Product *product, Block *out, MmaGrid grid, const DType types[2], Buffer *c) {
+    Planner *planner = product->planner;
+    Ir *ir = planner->ir;
+    Position at = product->stmt->at;
+    int bits = dtype_bits(types[0]), depth = MMA_K_BITS / bits;
+    int64_t rows = layout_padded(c->layout, 0), columns = layout_padded(c->layout, 1);
+    Stmt *steps = block_for(ir, out, at, "step", expr_int(ir, ceil_div(product->k, depth)), LOOP_UNROLLED);
+    Expr *k = ix_times(ir, steps->var->expr, depth);
+    Buffer *a = load_operand(product, &steps->body, &product->a, types[0],
+                             mma_layout_a(planner->context, grid, rows, depth, bits), false, k);
+    Buffer *b = load_operand(product, &steps->body, &product->b, types[1],
+                             mma_layout_b(planner->context, grid, depth, columns, bits), true, k);
+    GemmPlan *plan = NEW(planner->context, GemmPlan);
+    *plan =
+        (GemmPlan){MMA_SYNC, MMA_M, MMA_N, depth, grid.groups_m, grid.groups_n, grid.tiles_m, .tiles_n = grid.tiles_n};
+    block_add(ir, &steps->body, STMT_GEMM, at)->gemm = (Gemm){
+        region_whole(ir, a), region_whole(ir, b), region_whole(ir, c), .clear = expr_bool(ir, false), .plan = plan};
+    note(planner, "gemm", at, "mma.sync m16n8k%d on %s, %d x %d warps with %d x %d tiles each", depth,
+         dtype_name(types[0]), grid.groups_m, grid.groups_n, grid.tiles_m, grid.tiles_n);
+}
+
+const char *plan_mma_sync(const Product *product, Block *out) {
+    Planner *planner = product->planner;
+    const Stmt *stmt = product->stmt;
+    DType a = stmt->gemm.a.buffer->type, b = stmt->gemm.b.buffer->type, c = stmt->gemm.c.buffer->type;
+    DType types[] = {operand_type(planner->target, a, b), operand_type(planner->target, b, a)};
+    DType type = mma_accumulator(types[0], types[1], c);
+    if (!type || c == TYPE_F64 || c == TYPE_I64)
+        return format_string(planner->context, "it has no form for %s times %s into %s", dtype_name(a), dtype_name(b),
+                             dtype_name(c));
+    if (stmt->group.first % WARP || stmt->group.count < WARP) return "it needs a whole warp";
+
+    prefer_swizzled(planner, &product->a);
+    prefer_swizzled(planner, &product->b);
+    MmaGrid grid = choose_grid(product, type);
+    Block after = {0};
+    Buffer *sum =
+        accumulator_for(product, type, mma_layout_c(planner->context, grid, product->m, product->n), out, &after);
+    Expr *clear = stmt->gemm.clear;
+    if (!expr_is(clear, false))
+        add_fill(planner, expr_is_const(clear) ? out : &block_if(planner->ir, out, stmt->at, clear)->body, stmt->at,
+                 sum, expr_const(planner->ir, type, 0));
+    add_steps(product, out, grid, types, sum);
+    block_append(planner->ir, out, after);
+    return NULL;
+}

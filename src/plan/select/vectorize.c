@@ -1,0 +1,182 @@
+// Chooses which of a thread's iterations run side by side: enough for each access's widest vector, and for a whole
+// ldmatrix. Lanes run each statement in turn, so a body whose iterations meet in the thread's own variables has none.
+#include "plan/layout/layouts.h"
+#include "plan/select/select.h"
+#include "plan/select/vectors.h"
+
+int64_t own_run(const Layout *layout, int dim) {
+    int64_t run = 1;
+    for (int i = layout->count - 1; i >= 0; i--) {
+        if (layout->digits[i].dim != dim) continue;
+        if (layout->digits[i].axis != AXIS_REG) break;
+        run *= layout->digits[i].extent;
+    }
+    return run;
+}
+
+static bool needs_own_turn(const Stmt *stmt) {
+    if (stmt->kind == STMT_CALL) return stmt->call.callee != CALL_ATOMIC || stmt->var;
+    return is_jump(stmt) || stmt->kind == STMT_FOREVER || is_tile_operation(stmt) ||
+           (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_VECTORIZED);
+}
+
+static bool meets_other_threads(const Stmt *stmt) {
+    return stmt->kind == STMT_CALL && stmt->var && stmt->call.callee != CALL_ATOMIC &&
+           stmt->call.callee != CALL_ATOMIC_LOAD;
+}
+
+// `total = total + x`, where x does not read it: lanes may do that one after another.
+static bool only_accumulates(Uses uses, const Use *write) {
+    int reads = 0;
+    const Expr *value = write->stmt->value;
+    vec_each (use, uses) {
+        if (use == write || buffer_root(use->buffer) != buffer_root(write->buffer)) continue;
+        if (use->stmt != write->stmt || reads++ || value->count != 2 || value->op == EXPR_LOAD ||
+            (value->args[0] != use->element && value->args[1] != use->element))
+            return false;
+    }
+    return true;
+}
+
+static bool lanes_are_independent(Planner *planner, Block body, Var *const *vars, int count) {
+    if (planner->options->disable_vectorize || block_contains(body, needs_own_turn)) return false;
+    Uses uses = block_uses(planner, body);
+    vec_each (use, uses) {
+        if (use->escapes) return false;
+        if (!use->writes || use->buffer->partial || use->buffer->space < SPACE_FRAGMENT) continue;
+        bool has_own_element = true;
+        for (int i = 0; i < count; i++)
+            has_own_element &= vars[i]->expr->max == 0 || expr_mentions(planner->ir, use->element, vars[i]);
+        if (!has_own_element && !only_accumulates(uses, use)) return false;
+    }
+    return true;
+}
+
+static int total_lanes(const Layout *layout, const LoopPlan *plan) {
+    int total = 1;
+    for (int i = 0; i < layout->count; i++) total *= plan->lanes[i];
+    return total;
+}
+
+static bool widen(const Layout *layout, LoopPlan *plan, int digit) {
+    const Digit *own = &layout->digits[digit];
+    if (own->axis != AXIS_REG || own->extent % (INT64_C(2) * plan->lanes[digit]) ||
+        total_lanes(layout, plan) == MAX_LANES)
+        return false;
+    plan->lanes[digit] *= 2;
+    return true;
+}
+
+static void cover_vector(const Layout *layout, LoopPlan *plan, int dim, int width) {
+    for (int i = layout->count - 1; i >= 0; i--) {
+        const Digit *digit = &layout->digits[i];
+        if (digit->dim != dim) continue;
+        while (digit->place * plan->lanes[i] < width && widen(layout, plan, i)) continue;
+        if (plan->lanes[i] < digit->extent) return;
+    }
+}
+
+// Takes the lowest registers first, so that the lanes fill whole words.
+static void cover_registers(const Layout *layout, LoopPlan *plan, int count) {
+    for (int64_t stride = 1; stride < count; stride *= 2) {
+        int i = 0;
+        while (i < layout->count && !(layout->digits[i].axis == AXIS_REG && layout->digits[i].stride <= stride &&
+                                      stride < layout->digits[i].stride * layout->digits[i].extent))
+            i++;
+        if (i == layout->count) return;
+        if (layout->digits[i].stride * plan->lanes[i] <= stride && !widen(layout, plan, i)) return;
+    }
+}
+
+static void plan_parallel(Planner *planner, Stmt *loop) {
+    Parallel *parallel = &loop->parallel;
+    if (!parallel->layout) { // a loop that a later pass added between shared and global memory
+        int64_t shape[MAX_RANK];
+        loop_shape(planner, loop, shape);
+        parallel->layout = spread_loop(planner, loop, shape, false);
+    }
+    const Layout *layout = parallel->layout;
+    LoopPlan *plan = parallel->plan = NEW(planner->context, LoopPlan);
+    for (int i = 0; i < layout->count; i++) plan->lanes[i] = 1;
+    int64_t shape[MAX_RANK];
+    loop_shape(planner, loop, shape);
+    for (int dim = 0; dim < layout->rank; dim++)
+        if (shape[dim] > layout->shape[dim])
+            plan->rounds[dim] = ix_div(
+                planner->ir, ix_plus(planner->ir, parallel->extents[dim], layout->shape[dim] - 1), layout->shape[dim]);
+    Uses uses = stmt_uses(planner, loop);
+    plan->first_replica_only = !block_contains(loop->body, meets_other_threads);
+    vec_each (use, uses) plan->first_replica_only &= !use->writes || use->buffer->space != SPACE_FRAGMENT;
+    if (layout->table || !lanes_are_independent(planner, loop->body, parallel->vars, parallel->rank)) return;
+
+    vec_each (use, uses) {
+        int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_bits(use->buffer->type);
+        if (dim >= 0) cover_vector(layout, plan, dim, width);
+        if (use->buffer->space != SPACE_GLOBAL)
+            cover_registers(layout, plan, (use->buffer->space == SPACE_SHARED ? 128 : 32) / bits);
+    }
+}
+
+// Whether an index cannot be followed from lane to lane: it is read from memory, or named, within the loop.
+static bool is_opaque(Ir *ir, Expr *index, const Stmt *loop) {
+    if (index->op == EXPR_LOAD) return expr_mentions(ir, index, loop->var);
+    bool found = false;
+    for (int i = 0; index->uses & USES_MEMORY && i < index->count; i++) found |= is_opaque(ir, index->args[i], loop);
+    return found;
+}
+
+// Whether `first`, in one lane, is seen to reach the element that `second` reaches in an earlier lane.
+static bool overtakes(Ir *ir, const Stmt *loop, const Use *first, const Use *second, int lane, int earlier) {
+    for (int dim = 0; dim < first->buffer->rank; dim++) {
+        Expr *a = first->element->args[dim], *b = second->element->args[dim];
+        if (is_opaque(ir, a, loop) || is_opaque(ir, b, loop)) continue;
+        if (!expr_mentions(ir, a, loop->var) && !expr_mentions(ir, b, loop->var)) {
+            Expr *gap = ix_sub(ir, a, b);
+            if (gap->min > 0 || gap->max < 0) return false;
+        } else if (!expr_is(ix_sub(ir, expr_substitute(ir, a, loop->var, expr_const(ir, loop->var->expr->type, lane)),
+                                   expr_substitute(ir, b, loop->var, expr_const(ir, loop->var->expr->type, earlier))),
+                            0)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool would_reorder(Ir *ir, const Stmt *loop, const Use *first, const Use *second) {
+    if (first->buffer != second->buffer || !(first->writes || second->writes) || (first->atomic && second->atomic))
+        return false;
+    for (int lane = 1; lane < loop->loop.stages; lane++)
+        if (overtakes(ir, loop, first, second, lane, 0) || overtakes(ir, loop, first, second, lane, lane - 1))
+            return true;
+    return false;
+}
+
+// Whether an iteration depends on an earlier one through memory, as in `total[row] += x[row, k]`.
+static bool carries_values(Planner *planner, const Stmt *loop) {
+    Uses uses = block_uses(planner, loop->body);
+    vec_each (first, uses)
+        for (const Use *second = first + 1; second < uses.items + uses.count; second++) {
+            bool is_own_sum = second->buffer->space >= SPACE_FRAGMENT && second->writes &&
+                              !expr_mentions(planner->ir, second->element, loop->var);
+            if (!is_own_sum && would_reorder(planner->ir, loop, first, second)) return true;
+        }
+    return false;
+}
+
+// A T.vectorized loop keeps that kind only if its iterations can be lanes; `stages` then says how many at a time.
+static void plan_vectorized(Planner *planner, Stmt *loop) {
+    int lanes = expr_is_const(loop->value) ? (int)gcd64(loop->value->max, 32) : 1;
+    loop->loop.stages = lanes;
+    if (lanes == 1 || !loop->value->max || !lanes_are_independent(planner, loop->body, &loop->var, 1) ||
+        carries_values(planner, loop))
+        loop->loop.kind = loop->value->max <= 32 ? LOOP_UNROLLED : LOOP_SERIAL;
+}
+
+static void plan_loop(Stmt *stmt, void *planner) {
+    if (stmt->kind == STMT_PARALLEL) plan_parallel(planner, stmt);
+    if (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_VECTORIZED) plan_vectorized(planner, stmt);
+}
+
+void plan_lanes(Planner *planner) {
+    block_visit(planner->kernel->body, plan_loop, planner);
+}

@@ -1,0 +1,146 @@
+// Inserts proxy fences. What threads write to shared memory reaches TMA and the tensor cores only if each writer
+// fences before the barrier that hands it over, so a fence goes before the first such hand-over after a write.
+//
+// Reads of memory that TMA fills again need the same. A load can queue behind other warps' bank conflicts while its
+// warp's arrival on an mbarrier overtakes it, and it then reads the next tile.
+#include "plan/select/select.h"
+#include "plan/sync/sync.h"
+
+typedef struct {
+    Planner *planner;
+    bool waits_land_writes; // cp.async fills a buffer that the asynchronous proxy reaches
+    bool barriers_land_writes;
+    Buffers met;      // the shared buffers that threads read or TMA fills, as far as the survey has come
+    Buffers refilled; // TMA may fill these after threads have read their memory
+} Fencer;
+
+enum { WRITES = 1, READS = 2 }; // a set of the threads' accesses
+
+static bool meets_async_proxy(const Planner *planner, Buffer *buffer) {
+    const BufferPlan *own = buffer_root(buffer)->plan;
+    if (buffer->space == SPACE_GLOBAL) return own->async_access;
+    vec_each (other, planner->plan->shared) {
+        const BufferPlan *plan = (*other)->plan;
+        bool comes_later = plan == own || planner->tight || plan->first_use > own->first_use;
+        if (plan->async_access && may_share_memory(planner, buffer, *other) && comes_later) return true;
+    }
+    return false;
+}
+
+static bool shares_with_any(const Planner *planner, Buffer *buffer, Buffers others) {
+    vec_each (other, others)
+        if (may_share_memory(planner, buffer, *other)) return true;
+    return false;
+}
+
+static bool is_async_product(const Stmt *stmt) {
+    return stmt->kind == STMT_GEMM && stmt->gemm.plan->kind != MMA_SYNC;
+}
+
+static bool hands_over_reads(const Stmt *stmt) {
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace != NULL;
+    if (stmt->kind != STMT_CALL) return uses_tma(stmt) || is_jump(stmt);
+    Callee callee = stmt->call.callee;
+    if (callee == CALL_SYNC_COUNT) return true;
+    return callee <= CALL_ARRIVE_EXPECT && callee != CALL_EXPECT && callee != CALL_CLUSTER_WAIT;
+}
+
+static bool hands_over_writes(const Stmt *stmt) {
+    return is_async_product(stmt) || hands_over_reads(stmt);
+}
+
+static int handed_over(Stmt *stmt) {
+    if (is_tile_operation(stmt)) return hands_over_writes(stmt) * WRITES | hands_over_reads(stmt) * READS;
+    return stmt_contains(stmt, hands_over_writes) * WRITES | stmt_contains(stmt, hands_over_reads) * READS;
+}
+
+// Those that the statement's threads make themselves, leaving out the blocks of a loop or a branch.
+static Uses threads_uses(Planner *planner, Stmt *stmt) {
+    if (is_call(stmt, CALL_SCALES_COPY) || (stmt->kind == STMT_COPY && stmt->copy.plan->kind != MOVE_LOOP))
+        return (Uses){0};
+    return is_tile_operation(stmt) ? stmt_uses(planner, stmt) : own_uses(planner, stmt);
+}
+
+static bool is_read_from_shared(const Use *use) {
+    return use->reads && use->buffer->space == SPACE_SHARED && !use->buffer->arrivals && !is_async_product(use->stmt);
+}
+
+static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
+    if (is_call(stmt, CALL_ASYNC_WAIT)) return fencer->waits_land_writes * WRITES;
+    if (is_call(stmt, CALL_WAIT)) return fencer->barriers_land_writes * WRITES;
+    Planner *planner = fencer->planner;
+    Uses uses = threads_uses(planner, stmt);
+    int accesses = 0;
+    vec_each (use, uses) {
+        if (use->writes && use->buffer->space <= SPACE_SHARED && meets_async_proxy(planner, use->buffer))
+            accesses |= WRITES;
+        if (is_read_from_shared(use) && shares_with_any(planner, use->buffer, fencer->refilled)) accesses |= READS;
+    }
+    return accesses;
+}
+
+// Returns what the block leaves unfenced. If that is not handed over in it, its fence can come later.
+static int fence_block(const Fencer *fencer, Block *block, int unfenced, bool is_last) {
+    Planner *planner = fencer->planner;
+    Block result = {0};
+    int handed_in_block = 0;
+    vec_each (each, *block) {
+        Stmt *stmt = *each;
+        int handed = handed_over(stmt);
+        handed_in_block |= handed;
+        if (unfenced & handed) add_call(planner, &result, stmt->at, CALL_PROXY_FENCE, NULL, NULL);
+        if (unfenced & handed || is_call(stmt, CALL_PROXY_FENCE)) unfenced = 0;
+        add_stmt(planner, &result, stmt);
+        int own = left_unfenced(fencer, stmt); // for a branch or a loop, what its condition or trip count reads
+        unfenced |= own;
+        if (is_tile_operation(stmt)) continue;
+        bool ends_kernel = is_last && stmt->kind == STMT_IF && each == &vec_last(*block);
+        unfenced |= fence_block(fencer, &stmt->body, own, ends_kernel);
+        unfenced |= fence_block(fencer, &stmt->otherwise, own, ends_kernel);
+    }
+    bool is_due = unfenced & handed_in_block;
+    if (is_due && !is_last) add_call(planner, &result, vec_last(result)->at, CALL_PROXY_FENCE, NULL, NULL);
+    *block = result;
+    return is_due ? 0 : unfenced;
+}
+
+static void find_refills(Fencer *fencer, Block block, bool in_loop) {
+    Planner *planner = fencer->planner;
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        if (uses_tma(stmt) && stmt->copy.target.buffer->space == SPACE_SHARED) {
+            Buffer *target = stmt->copy.target.buffer;
+            if (in_loop || shares_with_any(planner, target, fencer->met))
+                vec_push(planner->context, &fencer->refilled, target);
+            vec_push(planner->context, &fencer->met, target);
+        }
+        Uses uses = threads_uses(planner, stmt);
+        vec_each (use, uses)
+            if (is_read_from_shared(use)) vec_push(planner->context, &fencer->met, use->buffer);
+        if (is_tile_operation(stmt)) continue;
+        find_refills(fencer, stmt->body, in_loop || stmt->kind != STMT_IF);
+        find_refills(fencer, stmt->otherwise, in_loop);
+    }
+}
+
+static void survey(Stmt *stmt, void *data) {
+    Fencer *fencer = data;
+    if (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC)
+        fencer->waits_land_writes |= meets_async_proxy(fencer->planner, stmt->copy.target.buffer);
+    if (stmt->kind == STMT_CALL) {
+        Uses uses = own_uses(fencer->planner, stmt);
+        vec_each (use, uses)
+            if (use->escapes && use->buffer->space == SPACE_SHARED)
+                fencer->waits_land_writes |= meets_async_proxy(fencer->planner, use->buffer);
+    }
+    fencer->barriers_land_writes |= is_call(stmt, CALL_ASYNC_ARRIVE);
+}
+
+void plan_fences(Planner *planner) {
+    Fencer fencer = {.planner = planner};
+    block_visit(planner->kernel->body, survey, &fencer);
+    fencer.barriers_land_writes &= fencer.waits_land_writes;
+    if (!planner->target->has_tma) return;
+    find_refills(&fencer, planner->kernel->body, false);
+    fence_block(&fencer, &planner->kernel->body, 0, true);
+}

@@ -1,0 +1,215 @@
+// When two accesses need something between them: they may meet, one writes, and different threads may make them.
+#include "plan/sync/hazards.h"
+
+#include "ir/linear.h"
+#include "plan/layout/layouts.h"
+#include "plan/select/vectors.h"
+
+#include <stdlib.h>
+
+// An index that is the thread number times something, plus what is the same for all.
+static bool tells_threads_apart(Planner *planner, Expr *index) {
+    Linear sum;
+    linear_of(&sum, index);
+    int own = 0, others = 0;
+    for (int i = 0; i < sum.count; i++) {
+        own += sum.terms[i].atom == planner->kernel->thread->expr;
+        others += (sum.terms[i].atom->uses & USES_THREAD) != 0;
+    }
+    return own && others == 1;
+}
+
+// Short of whole vectors, lanes may reach shared memory by ldmatrix or stmatrix, in which threads act for one another.
+static bool may_be_matrix(Planner *planner, const Use *use) {
+    const Parallel *loop = &use->loop->parallel;
+    int lanes = 1, width, dim = contiguous_dimension(planner, use, &width), bits = dtype_bits(use->buffer->type);
+    for (int i = 0; i < loop->layout->count; i++) lanes *= loop->plan->lanes[i];
+    int64_t vector = dim < 0 ? 1 : gcd64(width, own_run(loop->layout, dim));
+    return bits <= 32 && vector * bits < min64(INT64_C(1) * lanes * bits, 128);
+}
+
+static bool mentions_any(Ir *ir, Expr *expr, const Parallel *loop) {
+    for (int dim = 0; dim < loop->rank; dim++)
+        if (expr_mentions(ir, expr, loop->vars[dim])) return true;
+    return false;
+}
+
+typedef Vec(Piece) Pieces;
+
+// Adds the parts of the loop's variables that can be read back from an index: none, unless each has digits to itself.
+static void add_legible_pieces(Planner *planner, const Parallel *loop, Expr *index, Pieces *pieces) {
+    Linear sum;
+    linear_of(&sum, index);
+    int start = pieces->count;
+    bool is_legible = !(index->uses & USES_THREAD);
+    for (int i = 0; i < sum.count; i++) {
+        Term term = sum.terms[i];
+        if (!mentions_any(planner->ir, term.atom, loop)) continue;
+        __int128 below = 0;
+        for (int j = 0; j < sum.count; j++) {
+            Term other = sum.terms[j];
+            if (j != i && llabs(other.factor) <= llabs(term.factor) && mentions_any(planner->ir, other.atom, loop))
+                below += llabs(other.factor) * ((__int128)other.atom->max - other.atom->min);
+        }
+        is_legible &= below < llabs(term.factor);
+        vec_push(planner->context, pieces, piece_of(term.atom));
+    }
+    if (!is_legible) pieces->count = start;
+}
+
+static bool pieces_make_up(Pieces pieces, const Expr *variable) {
+    int64_t known = 1; // the variable is known modulo this
+    for (int round = 0; round < pieces.count; round++)
+        vec_each (piece, pieces) {
+            const Expr *whole = piece->whole->op == EXPR_CAST ? piece->whole->args[0] : piece->whole;
+            if (whole != variable || known % piece->place) continue;
+            if (!piece->extent) return true;
+            known = max64(known, piece->place * piece->extent);
+        }
+    return known > variable->max;
+}
+
+// Whether iterations in different threads reach different elements.
+static bool tells_iterations_apart(Planner *planner, const Parallel *loop, const Expr *element) {
+    Pieces pieces = {0};
+    for (int dim = 0; dim < element->count; dim++) add_legible_pieces(planner, loop, element->args[dim], &pieces);
+    for (int dim = 0; dim < loop->rank; dim++) {
+        bool is_spread = loop->layout->table != NULL;
+        for (int i = 0; i < loop->layout->count; i++)
+            is_spread |= loop->layout->digits[i].dim == dim && loop->layout->digits[i].axis == AXIS_THREAD;
+        if (is_spread && !pieces_make_up(pieces, loop->vars[dim]->expr)) return false;
+    }
+    return true;
+}
+
+void sign_access(Planner *planner, Access *access, Var *const *canonical) {
+    const Use *use = &access->use;
+    if (!use->element || access->kind != ACCESS_PLAIN || use->escapes || dtype_bits(use->buffer->type) < 8) return;
+    const Parallel *loop = use->loop ? &use->loop->parallel : NULL;
+    bool is_one_thread = loop && layout_replicas(loop->layout) == 1 &&
+                         (use->buffer->space == SPACE_GLOBAL || !may_be_matrix(planner, use)) &&
+                         tells_iterations_apart(planner, loop, use->element);
+    Rewriter rewriter = {.ir = planner->ir};
+    for (int dim = 0; loop && dim < loop->rank; dim++) rewriter_bind(&rewriter, loop->vars[dim], canonical[dim]->expr);
+    for (int dim = 0; dim < use->element->count; dim++) {
+        if (use->element->args[dim]->uses & USES_MEMORY) return;
+        is_one_thread |= !loop && tells_threads_apart(planner, use->element->args[dim]);
+    }
+    for (int dim = 0; is_one_thread && dim < use->element->count; dim++)
+        access->signature[dim] = rewrite_expr(&rewriter, use->element->args[dim]);
+}
+
+static bool same_threads(const Access *a, const Access *b) {
+    const Stmt *x = a->use.loop, *y = b->use.loop;
+    if (!a->signature[0] || a->use.buffer != b->use.buffer || !x != !y ||
+        (x && !layout_equal(x->parallel.layout, y->parallel.layout)))
+        return false;
+    for (int dim = 0; dim < a->use.buffer->rank; dim++)
+        if (a->signature[dim] != b->signature[dim]) return false;
+    return true;
+}
+
+static void reach_of(const Use *use, int dim, int64_t *first, int64_t *last) {
+    const Expr *origin = use->element ? use->element->args[dim] : use->region->origin[dim];
+    *first = origin->min;
+    if (__builtin_add_overflow(origin->max, use->element ? 0 : use->region->extent[dim]->max - 1, last))
+        *last = INT64_MAX;
+}
+
+static bool are_apart(Planner *planner, Pending earlier, const Use *b) {
+    const Use *a = &earlier.access->use;
+    if (a->buffer != b->buffer || a->escapes || b->escapes) return false;
+    if (dtype_bits(a->buffer->type) < 8 && (a->element || b->element))
+        return false; // a half byte may be stored by its word
+    for (int dim = 0; dim < a->buffer->rank; dim++) {
+        int64_t a_first, a_last, b_first, b_last;
+        reach_of(a, dim, &a_first, &a_last);
+        reach_of(b, dim, &b_first, &b_last);
+        if (a_last < b_first || b_last < a_first) return true;
+    }
+    if (!a->region || !b->region) return false;
+    return earlier.age == SAME_TRIP ? regions_are_apart(planner->ir, a->region, b->region)
+                                    : earlier.age == OTHER_ELEMENTS && a->region == b->region;
+}
+
+unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) {
+    const Access *first = earlier.access;
+    const Use *a = &first->use, *b = &later->use;
+    if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (a->atomic && b->atomic) ||
+        !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
+        return 0;
+    if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0; // their barriers are the user's
+    if (group_includes(earlier.met, later->group)) return 0;
+    if (first->kind == ACCESS_STORING) return NEED_BARRIER | (a->writes ? NEED_STORE_DONE : NEED_STORE_READ);
+    if (first->kind == ACCESS_LANDS) return b->writes || !group_includes(first->group, later->group) ? NEED_BARRIER : 0;
+    if (first->group.count == 1 && later->group.count == 1 && first->group.first == later->group.first) return 0;
+    if (earlier.age != ANY_ELEMENTS && same_threads(first, later)) return 0;
+
+    // Threads that scatter to global memory on their own account see to their own order.
+    bool is_scalar = a->element && b->element && !a->loop && !b->loop;
+    if (a->buffer->space == SPACE_GLOBAL && is_scalar && (a->stmt == b->stmt || a->atomic || b->atomic)) return 0;
+    return NEED_BARRIER;
+}
+
+typedef struct {
+    Planner *planner;
+    Map bound; // in the loop, other than by the access's own parallel loop
+    const Stmt *own_loop;
+    bool varies;
+} Variation;
+
+static void note_bound(Stmt *stmt, void *data) {
+    Variation *variation = data;
+    if (stmt->var) map_put(variation->planner->context, &variation->bound, stmt->var->expr, stmt);
+}
+
+static void note_variation(Expr *expr, void *data) {
+    Variation *variation = data;
+    variation->varies |= expr->op == EXPR_LOAD || map_get(&variation->bound, expr);
+}
+
+static bool varies(Variation *variation, Expr *expr) {
+    variation->varies = false;
+    expr_visit(variation->planner->ir, expr, USES_BOUND | USES_MEMORY | USES_BLOCK, note_variation, variation);
+    return variation->varies;
+}
+
+static bool is_own(const Variation *variation, Expr *atom) {
+    if (variation->own_loop && mentions_any(variation->planner->ir, atom, &variation->own_loop->parallel)) return true;
+    return (atom->uses & USES_THREAD) != 0;
+}
+
+// Whether each trip moves the index on by more than one trip covers.
+static bool steps_apart(Variation *variation, const Stmt *loop, Expr *index, int64_t extent) {
+    Linear sum;
+    linear_of(&sum, index);
+    __int128 step = 0, covered = extent;
+    for (int i = 0; i < sum.count; i++) {
+        Term term = sum.terms[i];
+        __int128 factor = term.factor < 0 ? -(__int128)term.factor : term.factor;
+        if (loop->var && term.atom == loop->var->expr)
+            step = factor;
+        else if (varies(variation, term.atom) || is_own(variation, term.atom))
+            covered +=
+                factor *
+                min64(term.atom->max / 2 - term.atom->min / 2 > INT32_MAX ? INT32_MAX : term.atom->max - term.atom->min,
+                      INT32_MAX);
+    }
+    return step >= covered;
+}
+
+Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
+    const Use *use = &pending.access->use;
+    if (pending.age == ANY_ELEMENTS || (use->element && !pending.access->signature[0]))
+        return (Pending){pending.access, ANY_ELEMENTS, pending.met};
+    Variation variation = {.planner = planner, .own_loop = use->loop};
+    block_visit((Block){&loop, 1, 1}, note_bound, &variation);
+    bool moves = false;
+    for (int dim = 0; dim < use->buffer->rank; dim++) {
+        Expr *index = use->element ? use->element->args[dim] : use->region->origin[dim];
+        if (steps_apart(&variation, loop, index, use->element ? 1 : use->region->extent[dim]->max))
+            return (Pending){pending.access, OTHER_ELEMENTS, pending.met};
+        moves |= varies(&variation, index);
+    }
+    return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP, pending.met};
+}
