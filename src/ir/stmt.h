@@ -121,8 +121,9 @@ typedef struct {
     int dim; // of the source's buffer; ACROSS_PARTIALS merges a reducer's partial results
     Combine combine;
     bool absolute, propagates_nan;
-    bool clear;   // reductions: overwrite the target instead of merging with it
-    bool reverse; // scans
+    bool clear;        // reductions: overwrite the target instead of merging with it
+    bool reverse;      // scans
+    Buffer *workspace; // planning gives a merge of partial results [keepers, registers at a time, parties]; or NULL
     struct ReducePlan *plan;
 } Reduce;
 
@@ -246,6 +247,14 @@ static inline bool leaves_a_trip(const Stmt *stmt) {
 
 static inline bool is_jump(const Stmt *stmt) {
     return leaves_a_trip(stmt) || stmt->kind == STMT_RETURN;
+}
+
+static inline bool is_tile_operation(const Stmt *stmt) {
+    return stmt->kind >= STMT_PARALLEL && stmt->kind <= STMT_SCAN;
+}
+
+static inline bool is_call(const Stmt *stmt, Callee callee) {
+    return stmt->kind == STMT_CALL && stmt->call.callee == callee;
 }
 
 // Each appends a new statement to the block and returns it.

@@ -208,3 +208,13 @@ Expr *expr_substitute(Ir *ir, Expr *expr, const Var *var, Expr *value) {
     rewriter_bind(&rewriter, var, value);
     return rewrite_expr(&rewriter, expr);
 }
+
+bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *)) {
+    return wanted(stmt) || block_contains(stmt->body, wanted) || block_contains(stmt->otherwise, wanted);
+}
+
+bool block_contains(Block block, bool (*wanted)(const Stmt *)) {
+    vec_each (stmt, block)
+        if (stmt_contains(*stmt, wanted)) return true;
+    return false;
+}

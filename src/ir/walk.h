@@ -7,6 +7,10 @@
 // Calls visit on every statement, parents first.
 void block_visit(Block block, void (*visit)(Stmt *stmt, void *data), void *data);
 
+// Whether the statement, or one inside it or the block, is wanted.
+bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *));
+bool block_contains(Block block, bool (*wanted)(const Stmt *));
+
 // These call visit on each expression or region that the statement itself holds; the expressions include the regions'.
 void stmt_each_expr(Stmt *stmt, void (*visit)(Expr **slot, void *data), void *data);
 void stmt_each_region(Stmt *stmt, void (*visit)(Region *region, bool written, void *data), void *data);

@@ -20,7 +20,7 @@ static Expr *symbolic_leaf(Rewriter *rewriter, Expr *expr, Expr **args) {
 
 // No barrier can come between a loop's load and its store, so each thread must then make its own.
 static bool is_updated_in_place(Lowering *lowering, const Stmt *loop, Buffer *buffer) {
-    Uses uses = stmt_uses(&(Planner){.ir = lowering->ir, .context = lowering->context}, (Stmt *)loop);
+    Uses uses = stmt_uses(lowering->ir, (Stmt *)loop);
     bool is_read = false, is_written = false;
     vec_each (use, uses) {
         is_read |= use->reads && buffer_root(use->buffer) == buffer_root(buffer);

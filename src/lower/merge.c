@@ -68,7 +68,7 @@ static Expr *keeper(const Merge *merge) {
 
 static Expr *first_cell(const Merge *merge, Expr *number) {
     Ir *ir = merge->lowering->ir;
-    return element_offset(ir, merge->plan->workspace,
+    return element_offset(ir, merge->reduce->workspace,
                           (Expr *[]){keeper(merge), ix_plus(ir, number, -merge->first), expr_int(ir, 0)});
 }
 
@@ -87,7 +87,7 @@ static void publish(const Merge *merge, Expr *number) {
         enter_for(lowering, "peer", expr_int(ir, digit->extent), LOOP_UNROLLED, &other);
         peer = ix_add(ir, peer, ix_times(ir, ix_sub(ir, other, own), digit->stride));
     }
-    Reach *reach = reach_offsets(lowering, merge->plan->workspace, cell, 1);
+    Reach *reach = reach_offsets(lowering, merge->reduce->workspace, cell, 1);
     Expr *part = expr_cast(ir, reach->buffer->type, register_value(lowering, merge->registers, number));
     if (merge->plan->has_peers) reach->peers = same_in_all(lowering, peer);
     if (merge->plan->landed)
@@ -106,7 +106,7 @@ static void gather(const Merge *merge, Expr *number) {
     int lanes = (int)gcd64(merge->plan->parties, 4);
     Expr *total = NULL;
     for (int64_t party = 0; party < merge->plan->parties; party += lanes) {
-        Values parts = load_memory(lowering, reach_offsets(lowering, merge->plan->workspace,
+        Values parts = load_memory(lowering, reach_offsets(lowering, merge->reduce->workspace,
                                                            ix_plus(ir, first_cell(merge, number), party), lanes));
         for (int lane = 0; lane < lanes; lane++) total = total ? merged(merge, total, parts.at[lane]) : parts.at[lane];
     }
@@ -122,10 +122,10 @@ static void for_each_register(const Merge *merge, Expr *condition, void (*step)(
     leave(merge->lowering, outer);
 }
 
-static void await_parts(Lowering *lowering, const ReducePlan *plan) {
-    Expr *barrier = lower_place(lowering, plan->landed).address;
+static void await_parts(Lowering *lowering, const Reduce *reduce) {
+    Expr *barrier = lower_place(lowering, reduce->plan->landed).address;
     Block *outer = enter_if(lowering, ix_is(lowering->ir, lowering->thread, 0));
-    emit(lowering, "mbarrier.arrive.expect_tx.shared.b64 _, %m, %d", barrier, (int)shared_bytes_of(plan->workspace));
+    emit(lowering, "mbarrier.arrive.expect_tx.shared.b64 _, %m, %d", barrier, (int)shared_bytes_of(reduce->workspace));
     leave(lowering, outer);
     emit_wait(lowering, barrier, expr_int(lowering->ir, 0), false);
 }
@@ -145,7 +145,7 @@ static void merge_through_workspace(const Merge *merge, Expr *holds) {
         ix_is(ir, ix_binary(ir, EXPR_AND, merge->worker.along[AXIS_THREAD], expr_int(ir, plan->shuffle_mask)), 0);
     for_each_register(merge, ix_and(ir, holds, speaks), publish);
     if (plan->landed)
-        await_parts(merge->lowering, plan);
+        await_parts(merge->lowering, merge->reduce);
     else
         meet(merge);
     for_each_register(merge, holds, gather);
@@ -163,8 +163,8 @@ void lower_merge(Lowering *lowering, const Stmt *stmt) {
     merge.worker = worker_of(ir, lowering->kernel, thread, block);
     int64_t registers = merge.cells = merge.registers->shape[0]->max;
     if (plan->shuffle_mask) for_each_register(&merge, holds, merge_in_warp);
-    for (; plan->workspace && merge.first < registers; merge.first += merge.cells) {
-        merge.cells = min64(plan->workspace->shape[1]->max, registers - merge.first);
+    for (; stmt->reduce.workspace && merge.first < registers; merge.first += merge.cells) {
+        merge.cells = min64(stmt->reduce.workspace->shape[1]->max, registers - merge.first);
         merge_through_workspace(&merge, holds);
     }
 }

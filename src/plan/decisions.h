@@ -141,7 +141,6 @@ typedef struct ReducePlan {
     int dim;
     int shuffle_mask;  // the bits of the lane number to merge across
     Vec(Digit) across; // the thread and cluster digits that go through shared memory
-    Buffer *workspace; // [keepers, registers at a time, parties], or NULL
     int64_t parties;
     bool has_peers; // some of those digits are cluster digits
     Expr *landed;   // a barrier that counts the parts' bytes, for a merge with peers that runs only once; else NULL

@@ -23,7 +23,7 @@ static const Index *index_of(Liveness *liveness, Block block) {
     map_put(context, &liveness->indexes, block.items, index = NEW(context, Index));
     for (int i = 0; i < block.count; i++) {
         if (stmt_contains(block.items[i], leaves_a_trip)) vec_push(context, &index->jumps, (Place){.at = i});
-        Uses uses = stmt_uses(liveness->planner, block.items[i]);
+        Uses uses = stmt_uses(liveness->planner->ir, block.items[i]);
         vec_each (use, uses) {
             if (use->buffer->space != SPACE_SHARED) continue;
             Places *places = map_get(&index->places, buffer_root(use->buffer));
@@ -64,8 +64,8 @@ static bool jumps_between(Liveness *liveness, Block block, int from, int end) {
 }
 
 static Fate fate_in(Liveness *liveness, Stmt *stmt, Buffer *buffer) {
-    if (overwrites(liveness->planner, stmt, buffer)) return FATE_OVERWRITTEN;
-    Uses uses = own_uses(liveness->planner, stmt);
+    if (overwrites(liveness->planner->ir, stmt, buffer)) return FATE_OVERWRITTEN;
+    Uses uses = own_uses(liveness->planner->ir, stmt);
     vec_each (use, uses)
         if (use->reads && buffer_root(use->buffer) == buffer_root(buffer)) return FATE_READ;
     bool is_read =

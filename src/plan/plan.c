@@ -103,7 +103,7 @@ static void survey(Planner *planner) {
     planner->by_hand = block_contains(kernel->body, synchronizes_by_hand);
     planner->plan->cooperative = block_contains(kernel->body, is_grid_barrier);
     planner->plan->min_blocks = kernel->min_blocks ? kernel->min_blocks : block_contains(kernel->body, sets_registers);
-    Uses uses = block_uses(planner, kernel->body);
+    Uses uses = block_uses(planner->ir, kernel->body);
     Buffers tensors = {0};
     Map seen = {0};
     vec_each (use, uses) {

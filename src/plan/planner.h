@@ -2,6 +2,7 @@
 #ifndef TILECC_PLAN_PLANNER_H
 #define TILECC_PLAN_PLANNER_H
 
+#include "analysis/uses.h"
 #include "base/integer.h"
 #include "base/text.h"
 #include "ir/walk.h"
@@ -38,45 +39,22 @@ typedef struct {
 
 void note(Planner *planner, const char *topic, Position at, const char *format, ...) PRINTF_LIKE(4);
 
-// ---- Reads and writes (uses.c) ----
+// ---- Buffers that may lie in the same memory (aliases.c) ----
 
-typedef struct {
-    Buffer *buffer;       // as named: it may be a view
-    Expr *element;        // an EXPR_LOAD or EXPR_ADDRESS,
-    const Region *region; // or else a region
-    bool reads, writes, atomic;
-    bool escapes; // its address is taken as a value
-    Stmt *stmt;
-    Stmt *loop; // the parallel loop around it, or NULL
-} Use;
-
-typedef Vec(Use) Uses;
-
-// In program order. A copy that has a body is told by its body alone. Barriers, as barriers, are left out.
-Uses own_uses(Planner *planner, Stmt *stmt);
-Uses stmt_uses(Planner *planner, Stmt *stmt);
-Uses block_uses(Planner *planner, Block block);
-
-// By each buffer's root, a Uses * of those that name it or a view of it.
-Map uses_by_buffer(Planner *planner, Uses uses);
-
-// Whether an element is reached whenever its statement runs, and not only in one arm of an expression.
-bool is_certain(const Use *use);
-bool stmt_touches(Planner *planner, Stmt *stmt, Buffer *buffer);
 bool may_share_memory(const Planner *planner, Buffer *a, Buffer *b);
+bool any_writes(const Planner *planner, Uses uses, Buffer *buffer);
+
 // Whether replicas of an iteration may all make these accesses, with the writes left to the first.
 bool has_repeatable_effects(const Planner *planner, Uses uses);
-bool any_writes(const Planner *planner, Uses uses, Buffer *buffer);
-bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *));
-bool block_contains(Block block, bool (*wanted)(const Stmt *));
 
-// Whether the statement overwrites every element without reading any.
-bool overwrites(Planner *planner, Stmt *stmt, Buffer *buffer);
+// Whether that many elements fill whole runs of `bytes`.
+static inline bool is_multiple(const Expr *elements, int bits, int bytes) {
+    return elements->divisor % max64(bytes * 8 / bits, 1) == 0;
+}
 
-bool is_tile_operation(const Stmt *stmt);
-bool is_multiple(const Expr *elements, int bits, int bytes); // whether that many elements fill whole runs of `bytes`
-bool is_call(const Stmt *stmt, Callee callee);
-bool synchronizes_by_hand(const Stmt *stmt); // with barriers that only some threads meet at
+static inline bool synchronizes_by_hand(const Stmt *stmt) {
+    return has_effect(stmt, EFFECT_BY_HAND);
+}
 
 // ---- Rewriting (edit.c) ----
 

@@ -30,7 +30,7 @@ bool is_tainted(Taint *taint, Expr *expr) {
 
 // In a parallel loop each thread writes its own part of a fragment, and the whole is the same for all.
 static void mark_writes(Taint *taint, Stmt *stmt, bool in_parallel) {
-    Uses uses = own_uses(taint->planner, stmt);
+    Uses uses = own_uses(taint->planner->ir, stmt);
     vec_each (use, uses)
         if (use->writes && (use->buffer->space == SPACE_LOCAL ||
                             (use->buffer->space == SPACE_FRAGMENT && use->element && !in_parallel)))

@@ -77,8 +77,8 @@ static void mark_peer_buffers(Stmt *stmt, void *data) {
 
 void plan_shared_layouts(Planner *planner) {
     block_visit(planner->kernel->body, mark_peer_buffers, planner);
-    Uses uses = block_uses(planner, planner->kernel->body);
-    Map groups = uses_by_buffer(planner, uses);
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
+    Map groups = uses_by_buffer(planner->ir, uses);
     vec_each (use, uses)
         if (use->buffer->space == SPACE_SHARED && !buffer_governor(use->buffer)->layout)
             choose_layout(planner, *(Uses *)map_get(&groups, buffer_root(use->buffer)), buffer_root(use->buffer));

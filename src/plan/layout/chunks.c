@@ -136,7 +136,7 @@ static void add_exchanges(Planner *planner, Stmt *stmt, Block *out) {
     Stmt *loop = stmt->kind == STMT_COPY && stmt->body.count ? stmt->body.items[0] : stmt;
     Block after = {0};
     while (loop->kind == STMT_PARALLEL) {
-        Uses uses = stmt_uses(planner, loop);
+        Uses uses = stmt_uses(planner->ir, loop);
         const Use *use = next_to_exchange(planner, loop, uses);
         if (!use) break;
         exchange_around(planner, loop, uses, use, out, &after);

@@ -130,7 +130,7 @@ static void stage_before(Stmt *stmt, Accesses accesses, Block *out) {
     planner->borrows_memory = true;
     note(planner, "conversion", stmt->at,
          "`%s` goes through shared memory: threads need elements that they do not hold", fragment->name);
-    if (!overwrites(planner, stmt, fragment)) add_transfer(conversion, out, stmt->at, fragment, conversion->shadow);
+    if (!overwrites(planner->ir, stmt, fragment)) add_transfer(conversion, out, stmt->at, fragment, conversion->shadow);
     if (accesses.in_peer) {
         conversion->shadow->plan->is_spread = conversion->shadow->plan->filled_ahead = true;
         add_call(planner, out, stmt->at, CALL_SYNC_CLUSTER, NULL, NULL);
@@ -160,9 +160,9 @@ static int by_order(const void *left, const void *right) {
 static bool choose_staging(const Converter *converter, Stmt *stmt, Tally tally) {
     Planner *planner = converter->planner;
     bool is_whole = is_tile_operation(stmt), jumps = stmt_contains(stmt, is_jump), any_within = false;
-    Tally own = tally_of(converter, own_uses(planner, stmt)),
-          body = tally_of(converter, block_uses(planner, stmt->body)),
-          otherwise = tally_of(converter, block_uses(planner, stmt->otherwise));
+    Tally own = tally_of(converter, own_uses(planner->ir, stmt)),
+          body = tally_of(converter, block_uses(planner->ir, stmt->body)),
+          otherwise = tally_of(converter, block_uses(planner->ir, stmt->otherwise));
     vec_each (each, tally.all) {
         const Accesses *accesses = *each;
         Conversion *conversion = accesses->conversion;
@@ -181,7 +181,7 @@ static void convert_block(const Converter *converter, Block *block);
 
 static void convert_stmt(const Converter *converter, Stmt *stmt, Block *out) {
     Planner *planner = converter->planner;
-    Tally tally = tally_of(converter, stmt_uses(planner, stmt));
+    Tally tally = tally_of(converter, stmt_uses(planner->ir, stmt));
     if (tally.all.count) qsort(tally.all.items, (size_t)tally.all.count, sizeof(Accesses *), by_order);
     if (tally.all.count && choose_staging(converter, stmt, tally)) {
         convert_block(converter, &stmt->body);
@@ -293,14 +293,14 @@ static bool updates_a_shadow(const Converter *converter, Uses uses) {
 static void keep_to_one_replica(Stmt *loop, void *data) {
     Converter *converter = data;
     if (loop->kind != STMT_PARALLEL || layout_replicas_along(loop->parallel.layout, AXIS_THREAD) == 1) return;
-    Uses uses = stmt_uses(converter->planner, loop);
+    Uses uses = stmt_uses(converter->planner->ir, loop);
     if (has_repeatable_effects(converter->planner, uses) && !updates_a_shadow(converter, uses)) return;
     vec_each (use, uses)
         if (use->buffer->space == SPACE_FRAGMENT && use->writes && !use->buffer->partial) mark_foreign(converter, use);
 }
 
 void plan_conversions(Planner *planner) {
-    Uses uses = block_uses(planner, planner->kernel->body);
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
     widen_reducers(planner, uses);
     span_blocks(planner, uses);
     follow_reducers(planner, uses);

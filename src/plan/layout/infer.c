@@ -53,7 +53,7 @@ static void add_loop(Stmt *stmt, void *data) {
     node->size = 1;
     for (int dim = 0; dim < stmt->parallel.rank; dim++)
         node->size = min64(node->size * min64(node->shape[dim], 1 << 24), 1L << 32);
-    Uses uses = stmt_uses(inference->planner, stmt);
+    Uses uses = stmt_uses(inference->planner->ir, stmt);
     bool writes_fragment = false;
     vec_each (use, uses) {
         if (use->buffer->space != SPACE_FRAGMENT) continue;
@@ -258,7 +258,7 @@ static LoopNodes seeds_in_order(const Inference *inference) {
         node->precedence = 4 * node->size + (map_get(&inference->folding, node->stmt) != NULL);
         int64_t by_rows = size_by_rows(inference->planner, node);
         if (by_rows) node->precedence = 4 * (by_rows + 1);
-        Uses uses = stmt_uses(inference->planner, node->stmt);
+        Uses uses = stmt_uses(inference->planner->ir, node->stmt);
         vec_each (use, uses)
             if (use->buffer->space == SPACE_GLOBAL && use->element->count >= node->stmt->parallel.rank)
                 node->precedence |= 2;
@@ -336,7 +336,7 @@ static void complete_shard(Planner *planner, Buffer *fragment) {
 void plan_fragments(Planner *planner) {
     Inference inference = {.planner = planner};
     block_visit(planner->kernel->body, add_loop, &inference);
-    Uses uses = block_uses(planner, planner->kernel->body);
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
     vec_each (use, uses) {
         if (use->buffer->space != SPACE_FRAGMENT) continue;
         complete_shard(planner, buffer_governor(use->buffer));

@@ -125,7 +125,7 @@ static bool fills_own_part(Planner *planner, const Stmt *loop) {
 
 // Whether each thread runs the whole loop: it works on the thread's own arrays, or only some threads get to it.
 static bool runs_alone(Planner *planner, Stmt *loop) {
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     bool indexes_local = false, has_other_effects = false;
     vec_each (use, uses) {
         if (use->buffer->space == SPACE_FRAGMENT && !loop->group.divergent) return false;
@@ -188,7 +188,7 @@ static Block *read_first(Planner *planner, Stmt *stmt, Block *out) {
 
 // A thread's load and store of one shared buffer may need a barrier between them.
 static void part_load_from_store(Planner *planner, Stmt *stmt, Block *out) {
-    Uses uses = own_uses(planner, stmt);
+    Uses uses = own_uses(planner->ir, stmt);
     vec_each (use, uses)
         if (use->reads && use->buffer->space == SPACE_SHARED && stmt->value->op != EXPR_VAR &&
             stmt->store.target->buffer->space == SPACE_SHARED)
@@ -197,7 +197,7 @@ static void part_load_from_store(Planner *planner, Stmt *stmt, Block *out) {
 
 // A condition may need a fragment's element from another thread, and the arms the same fragment in their own registers.
 static void part_condition_from_arms(Planner *planner, Stmt *stmt, Block *out) {
-    Uses uses = own_uses(planner, stmt);
+    Uses uses = own_uses(planner->ir, stmt);
     vec_each (use, uses)
         if (use->buffer->space == SPACE_FRAGMENT && stmt->value->op != EXPR_VAR)
             stmt->value = block_let(planner->ir, out, stmt->at, "condition", stmt->value);
@@ -289,7 +289,7 @@ static void copy_in_runs(Planner *planner, Stmt *stmt, int size, Block *out) {
 // An update of a reducer that is the same in all threads counts once, like one iteration of a parallel loop.
 static bool is_common_update(Planner *planner, Stmt *stmt) {
     if (stmt->kind != STMT_STORE || !stmt->store.target->buffer->partial || stmt->group.divergent) return false;
-    Uses uses = own_uses(planner, stmt);
+    Uses uses = own_uses(planner->ir, stmt);
     vec_each (use, uses)
         if (use->reads && use->buffer == stmt->store.target->buffer) return !is_personal(planner, stmt);
     return false;

@@ -63,7 +63,7 @@ static const Layout *in_every_block(Planner *planner, const Layout *runs) {
 static void leave_to_holders(Stmt *loop, void *data) {
     Planner *planner = data;
     if (loop->kind != STMT_PARALLEL || loop->parallel.layout->table) return;
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     bool is_needed = false;
     vec_each (use, uses) is_needed |= is_shard(use->buffer) && is_out_of_reach(planner, use);
     Expr *is_held = is_needed ? common_holder(planner, uses) : NULL;

@@ -72,11 +72,11 @@ static Stmt *add_folding_loop(Planner *planner, Block *out, const Stmt *stmt, Bu
 // Whether updates may follow a merge with no fresh start between, as for a running total. `before` is its block so far.
 static bool goes_on(Planner *planner, Block before, Buffer *reducer) {
     int merges = 0;
-    Uses uses = block_uses(planner, planner->kernel->body);
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
     vec_each (use, uses)
         merges += use->buffer == reducer && use->region && use->writes == (use->stmt->reduce.plan != NULL);
     vec_each (stmt, before)
-        if (overwrites(planner, *stmt, reducer)) return merges > 1;
+        if (overwrites(planner->ir, *stmt, reducer)) return merges > 1;
     return true;
 }
 
@@ -203,9 +203,10 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
     int64_t cells = min64(layout_span(held, AXIS_REG), max64(room / (keepers * plan->parties), 1));
     int64_t shape[] = {keepers, cells, plan->parties};
     DType type = dtype_bits(partial->type) < 8 ? TYPE_F32 : partial->type;
-    plan->workspace = buffer_new(planner->ir, format_string(planner->context, "%s_workspace", partial->name), stmt->at,
-                                 SPACE_SHARED, type, 3, shape);
-    set_layout(planner, plan->workspace, layout_row_major(planner->context, 3, shape), "a reduction's workspace");
+    stmt->reduce.workspace = buffer_new(planner->ir, format_string(planner->context, "%s_workspace", partial->name),
+                                        stmt->at, SPACE_SHARED, type, 3, shape);
+    set_layout(planner, stmt->reduce.workspace, layout_row_major(planner->context, 3, shape),
+               "a reduction's workspace");
 }
 
 void plan_merges(Planner *planner) {
@@ -213,8 +214,8 @@ void plan_merges(Planner *planner) {
     vec_each (each, planner->kernel->body) {
         const Stmt *stmt = *each;
         ReducePlan *plan = stmt->kind == STMT_REDUCE ? stmt->reduce.plan : NULL;
-        if (!plan || !plan->has_peers || dtype_bits(plan->workspace->type) < 32 ||
-            plan->workspace->shape[1]->max < layout_span(stmt->reduce.source.buffer->layout, AXIS_REG))
+        if (!plan || !plan->has_peers || dtype_bits(stmt->reduce.workspace->type) < 32 ||
+            stmt->reduce.workspace->shape[1]->max < layout_span(stmt->reduce.source.buffer->layout, AXIS_REG))
             continue;
         Expr *zero = expr_int(planner->ir, 0);
         plan->landed = expr_address(planner->ir, new_barriers(planner, stmt->at, "parts_landed", 1, 1), &zero);

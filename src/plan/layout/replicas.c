@@ -58,7 +58,7 @@ static void trace_stmt(Stmt *stmt, void *data) {
     tracer->updated = stmt->kind == STMT_STORE && stmt->store.accumulates ? stmt->store.target->buffer : NULL;
     stmt_each_expr(stmt, trace_slot, tracer);
     if (stmt->kind == STMT_PARALLEL) tracer->found |= marks_of_layout(tracer, stmt->parallel.layout);
-    Uses uses = own_uses(tracer->planner, stmt);
+    Uses uses = own_uses(tracer->planner->ir, stmt);
     vec_each (use, uses)
         if (use->region && use->reads) tracer->found |= *marks_of(tracer, buffer_root(use->buffer));
 }
@@ -94,7 +94,8 @@ static void trace_block(Tracer *tracer, Block block, unsigned control) {
         }
         unsigned found = tracer->found;
         if (stmt->var) *marks_of(tracer, stmt->var->expr) |= found;
-        Uses uses = is_tile_operation(stmt) ? stmt_uses(tracer->planner, stmt) : own_uses(tracer->planner, stmt);
+        Uses uses =
+            is_tile_operation(stmt) ? stmt_uses(tracer->planner->ir, stmt) : own_uses(tracer->planner->ir, stmt);
         vec_each (use, uses)
             if (use->writes && use->buffer->space != SPACE_GLOBAL) *marks_of(tracer, buffer_root(use->buffer)) |= found;
         if (is_tile_operation(stmt)) continue;

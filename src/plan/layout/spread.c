@@ -106,7 +106,7 @@ static bool rises_with(Ir *ir, const Parallel *loop, Expr *index, const Var *var
 static int64_t bound_from_buffers(Planner *planner, Stmt *loop, const Var *var) {
     int64_t bound = INT64_MAX;
     for (int i = 0; i < loop->body.count && !stmt_contains(loop->body.items[i], is_jump); i++) {
-        Uses uses = own_uses(planner, loop->body.items[i]);
+        Uses uses = own_uses(planner->ir, loop->body.items[i]);
         vec_each (use, uses)
             for (int dim = 0; use->buffer->space != SPACE_GLOBAL && dim < use->buffer->rank; dim++)
                 if (rises_with(planner->ir, &loop->parallel, use->element->args[dim], var) && is_certain(use))
@@ -173,7 +173,7 @@ static void move_to_front(Search *search, int position, int dim) {
 // Global accesses have the say over shared ones. Where two run along different dimensions, as in a transposition,
 // each thread takes a small block, so that both move vectors.
 static void choose_vectors(Planner *planner, Stmt *loop, Search *search) {
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     int fastest = -1;
     for (Space space = SPACE_GLOBAL; space <= SPACE_SHARED && fastest < 0; space++)
         vec_each (use, uses) {
@@ -213,7 +213,7 @@ static const Layout *turning_layout(Planner *planner, Stmt *loop, const int64_t 
         search->vector[1] < 8 || shape[0] % MMA_M || shape[1] % MMA_M || !group_is_aligned(loop->group, WARP) ||
         !planner->target->has_tma)
         return NULL;
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     vec_each (use, uses)
         if (use->buffer->space != SPACE_SHARED) return NULL;
     int warps = loop->group.count / WARP, rows = (int)gcd64(warps, shape[0] / MMA_M),

@@ -30,7 +30,7 @@ static void add_stages(Planner *planner, Block block, int stages, Map *counts) {
 int64_t estimate_shared_bytes(Planner *planner) {
     Map counts = {0}, seen = {0};
     add_stages(planner, planner->kernel->body, 1, &counts);
-    Uses uses = block_uses(planner, planner->kernel->body);
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
     int64_t total = 0;
     vec_each (use, uses) {
         Buffer *root = buffer_root(use->buffer);
@@ -140,7 +140,7 @@ static void time_block(Timeline *timeline, Block block) {
         }
         bool is_loop = stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
         bool is_whole = is_tile_operation(stmt) || is_loop || splits_threads(stmt);
-        Uses uses = is_whole ? stmt_uses(planner, stmt) : own_uses(planner, stmt);
+        Uses uses = is_whole ? stmt_uses(planner->ir, stmt) : own_uses(planner->ir, stmt);
         vec_each (use, uses) {
             if (use->buffer->space != SPACE_SHARED) continue;
             const BufferPlan *plan = buffer_plan(planner->ir, use->buffer);

@@ -12,7 +12,7 @@ static bool is_declared_before(const Buffer *a, const Buffer *b) {
 Buffers tmem_buffers(Planner *planner) {
     Buffers buffers = {0};
     Map seen = {0};
-    Uses uses = block_uses(planner, planner->kernel->body);
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
     vec_each (use, uses) {
         Buffer *root = buffer_root(use->buffer);
         if (root->space != SPACE_TMEM || map_get(&seen, root)) continue;

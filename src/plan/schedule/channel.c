@@ -79,7 +79,7 @@ static bool is_read_by_lanes(const Channel *channel, Block block) {
     const Load *first = channel->loads.items[0];
     for (int i = first->first_use; i <= first->last_use; i++) {
         if (gathers_lanes(channel->planner, block.items[i])) continue;
-        Uses uses = block_uses(channel->planner, (Block){&block.items[i], 1, 1});
+        Uses uses = block_uses(channel->planner->ir, (Block){&block.items[i], 1, 1});
         vec_each (use, uses)
             vec_each (target, channel->targets)
                 if (buffer_root(use->buffer) == buffer_root(*target)) return true;
@@ -127,7 +127,7 @@ static bool can_stay_in_flight(const Channel *channel, Block block) {
         return false;
     vec_each (stmt, block) {
         if ((*stmt)->kind == STMT_COPY && (*stmt)->copy.plan->ordered) continue; // the producer's
-        Uses uses = stmt_uses(planner, *stmt);
+        Uses uses = stmt_uses(planner->ir, *stmt);
         vec_each (use, uses) {
             Buffer *root = buffer_root(use->buffer);
             bool queues = use->stmt->kind == STMT_GEMM && use->stmt->gemm.plan->kind == MMA_WGMMA && use->writes;

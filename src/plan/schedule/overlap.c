@@ -50,7 +50,7 @@ static bool reads_variable_of(Planner *planner, Stmt *stmt, Block binders) {
 }
 
 static bool conflicts(Planner *planner, Stmt *stmt, Block others) {
-    Uses own = stmt_uses(planner, stmt), theirs = block_uses(planner, others);
+    Uses own = stmt_uses(planner->ir, stmt), theirs = block_uses(planner->ir, others);
     vec_each (a, own)
         vec_each (b, theirs)
             if ((a->writes || b->writes) && may_share_memory(planner, a->buffer, b->buffer)) return true;
@@ -115,7 +115,7 @@ static bool is_suitable(Rotation *rotation) {
         if (is_wgmma_of_all(*stmt) && (*stmt)->gemm.mode == GEMM_PLAIN)
             *(rotation->first ? &rotation->last : &rotation->first) = *stmt;
     }
-    Uses uses = block_uses(planner, rotation->loop->body);
+    Uses uses = block_uses(planner->ir, rotation->loop->body);
     vec_each (use, uses)
         if (use->writes && use->buffer->space <= SPACE_SHARED) return false;
     return products == 2 && rotation->last;

@@ -32,7 +32,7 @@ static void find_late_in(Expr **slot, void *data) {
 static bool can_run_early(Prefetch *prefetch, Stmt *stmt, Uses in_loop) {
     prefetch->depends_on_late = false;
     stmt_each_expr(stmt, find_late_in, prefetch);
-    Uses uses = stmt_uses(prefetch->planner, stmt);
+    Uses uses = stmt_uses(prefetch->planner->ir, stmt);
     vec_each (use, uses)
         if (use->reads && any_writes(prefetch->planner, in_loop, use->buffer)) return false;
     return !prefetch->depends_on_late;
@@ -40,7 +40,7 @@ static bool can_run_early(Prefetch *prefetch, Stmt *stmt, Uses in_loop) {
 
 static void choose_loads(Prefetch *prefetch, const Map *loads) {
     Planner *planner = prefetch->planner;
-    Uses in_loop = block_uses(planner, prefetch->loop->body);
+    Uses in_loop = block_uses(planner->ir, prefetch->loop->body);
     vec_each (each, prefetch->loop->body) {
         Stmt *stmt = *each;
         Load *load = map_get(loads, stmt);

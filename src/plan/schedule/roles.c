@@ -41,7 +41,7 @@ static bool producer_can_run(Splitter *splitter, const Stmt *stmt) {
            ((stmt->kind == STMT_FOR || stmt->kind == STMT_IF) && !is_tainted(&splitter->taint, stmt->value));
 }
 
-static bool has_effect(const Stmt *stmt) {
+static bool does_work(const Stmt *stmt) {
     return stmt->kind == STMT_STORE || stmt->kind == STMT_COPY || stmt->kind == STMT_CALL;
 }
 
@@ -70,7 +70,7 @@ static void split_compound(Splitter *splitter, Stmt *stmt, Block *producer, Bloc
     slice->body = split_block(splitter, &stmt->body, after);
     slice->otherwise = split_block(splitter, &stmt->otherwise, after);
     if (stmt->kind == STMT_FOR) slice->loop = (Loop){LOOP_SERIAL, 0};
-    bool is_needed = stmt_contains(slice, has_effect) || (stmt->kind == STMT_IF && stmt_contains(slice, is_jump));
+    bool is_needed = stmt_contains(slice, does_work) || (stmt->kind == STMT_IF && stmt_contains(slice, is_jump));
     if (is_needed) add_stmt(splitter->planner, producer, slice);
 }
 
@@ -118,7 +118,7 @@ static RegisterNeeds estimate_registers(Planner *planner, Loads loads) {
     RegisterNeeds needs = {0};
     vec_each (load, loads) {
         if (!(*load)->pipeline) continue;
-        Uses uses = stmt_uses(planner, (*load)->pipeline);
+        Uses uses = stmt_uses(planner->ir, (*load)->pipeline);
         Map seen = {0};
         int64_t words = 0;
         vec_each (use, uses) {

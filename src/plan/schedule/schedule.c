@@ -13,8 +13,8 @@ typedef Vec(Outstanding) Outstandings;
 static bool can_pass(Planner *planner, Stmt *stmt, const Stmt *load) {
     if (stmt->kind != STMT_LET && stmt->kind != STMT_STORE && stmt->kind != STMT_PARALLEL && stmt->kind != STMT_COPY)
         return false;
-    return !stmt_touches(planner, stmt, load->copy.target.buffer) &&
-           !any_writes(planner, stmt_uses(planner, stmt), load->copy.source.buffer);
+    return !stmt_touches(planner->ir, stmt, load->copy.target.buffer) &&
+           !any_writes(planner, stmt_uses(planner->ir, stmt), load->copy.source.buffer);
 }
 
 // All outstanding cp.async are waited for together.

@@ -24,11 +24,11 @@ static bool is_live_at_end(Liveness *liveness, const Path *path, Buffer *buffer)
 
 // Whether the statement is done with the buffer when it ends, and names it in a way that can be rewritten.
 static bool is_plain_user(Planner *planner, Stmt *stmt, Buffer *buffer) {
-    if (stmt->kind == STMT_GEMM && stmt->gemm.mode != GEMM_PLAIN) return !stmt_touches(planner, stmt, buffer);
-    if (stmt->kind == STMT_COPY && stmt_touches(planner, stmt, buffer) &&
+    if (stmt->kind == STMT_GEMM && stmt->gemm.mode != GEMM_PLAIN) return !stmt_touches(planner->ir, stmt, buffer);
+    if (stmt->kind == STMT_COPY && stmt_touches(planner->ir, stmt, buffer) &&
         (stmt->copy.mode != COPY_PLAIN || stmt->copy.source.buffer->space == SPACE_GLOBAL))
         return false;
-    Uses uses = own_uses(planner, stmt);
+    Uses uses = own_uses(planner->ir, stmt);
     vec_each (use, uses)
         if (buffer_root(use->buffer) == buffer && (use->buffer != buffer || use->escapes)) return false;
     vec_each (inner, stmt->body)
@@ -43,10 +43,10 @@ static bool find_segment(Liveness *liveness, const Path *path, Load *load) {
     const Copy *copy = &load->stmt->copy;
     Buffer *buffer = copy->target.buffer;
     if (buffer->base || buffer_governor(buffer) != buffer || buffer->rank == MAX_RANK ||
-        !overwrites(planner, load->stmt, buffer))
+        !overwrites(planner->ir, load->stmt, buffer))
         return false;
     int end = next_user(liveness, path->block, path->index + 1, buffer);
-    for (; end < path->block.count && !overwrites(planner, path->block.items[end], buffer);
+    for (; end < path->block.count && !overwrites(planner->ir, path->block.items[end], buffer);
          end = next_user(liveness, path->block, end + 1, buffer)) {
         if (!is_plain_user(planner, path->block.items[end], buffer)) return false;
         if (!load->first_use) load->first_use = end;

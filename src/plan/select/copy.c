@@ -72,7 +72,7 @@ static const char *try_cp_async(Planner *planner, Stmt *stmt) {
         return format_string(planner->context, "it would fill with zero, not with the safe value of `%s`",
                              source->name);
     Stmt *loop = stmt->body.items[0];
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     int64_t bits = 128;
     vec_each (use, uses) {
         int width, dim = contiguous_dimension(planner, use, &width);
@@ -135,7 +135,7 @@ static void mark_scattered(Planner *planner, Block block) {
     vec_each (each, block) {
         Stmt *stmt = *each;
         if (stmt->kind == STMT_COPY && is_between(&stmt->copy, SPACE_SHARED, SPACE_GLOBAL)) continue;
-        Uses uses = own_uses(planner, stmt);
+        Uses uses = own_uses(planner->ir, stmt);
         vec_each (use, uses)
             if (use->writes && !use->atomic) buffer_plan(planner->ir, use->buffer)->scattered = true;
         mark_scattered(planner, stmt->body);

@@ -26,7 +26,7 @@ static bool is_worth_staging(Planner *planner, Stmt *stmt) {
         return false;
     Stmt *loop = stmt->body.items[0];
     const Layout *layout = loop->parallel.layout;
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     int bits = dtype_bits(copy->target.buffer->type), width = 0, dim = -1;
     vec_each (use, uses) {
         if (use->buffer->space == SPACE_GLOBAL) dim = contiguous_dimension(planner, use, &width);
@@ -64,7 +64,7 @@ static bool add_parts(Planner *planner, const Stmt *stmt, int64_t width, Block *
     for (int64_t column = 0; column < stmt->body.items[0]->parallel.layout->shape[1]; column += width) {
         Stmt *inward =
             add_copy(planner, &parts, stmt->at, columns_of(ir, copy->source, column, width), region_whole(ir, stage));
-        Uses uses = stmt_uses(planner, inward);
+        Uses uses = stmt_uses(planner->ir, inward);
         vec_each (use, uses)
             if (use->buffer->space == SPACE_FRAGMENT && !loop_layout_for(planner, use)) return false;
         Stmt *outward = block_add(ir, &parts, STMT_COPY, stmt->at);

@@ -69,7 +69,7 @@ static bool accumulates_into(Planner *planner, Stmt *stmt, Buffer *buffer) {
 static bool fold_clear(Planner *planner, Block block, int from, Buffer *buffer, Expr *condition) {
     for (int i = from; i < block.count && !stmt_contains(block.items[i], is_jump); i++) {
         Stmt *stmt = block.items[i];
-        if (!stmt_touches(planner, stmt, buffer)) continue;
+        if (!stmt_touches(planner->ir, stmt, buffer)) continue;
         if (stmt->kind == STMT_FOR && stmt->value->min > 0)
             return fold_clear(planner, stmt->body, 0, buffer,
                               ix_and(planner->ir, condition, ix_is(planner->ir, stmt->var->expr, 0)));
@@ -95,18 +95,19 @@ static Expr *skip_condition(Planner *planner, Block block, int index) {
     }
     Buffer *buffer = store->store.target->buffer;
     if (plain == never || stores_what_is_there(store->store.target, value)) return plain;
-    return is_zero(value) && overwrites(planner, loop, buffer) && fold_clear(planner, block, index + 1, buffer, plain)
+    return is_zero(value) && overwrites(planner->ir, loop, buffer) &&
+                   fold_clear(planner, block, index + 1, buffer, plain)
                ? plain
                : never;
 }
 
 static bool clears(Planner *planner, Stmt *stmt, Buffer *buffer) {
     const Stmt *store = only_store(stmt);
-    return store && is_zero(store->value) && overwrites(planner, stmt, buffer);
+    return store && is_zero(store->value) && overwrites(planner->ir, stmt, buffer);
 }
 
 static int next_toucher(Planner *planner, Block block, int from, int step, Buffer *buffer) {
-    while (from >= 0 && from < block.count && !stmt_touches(planner, block.items[from], buffer)) from += step;
+    while (from >= 0 && from < block.count && !stmt_touches(planner->ir, block.items[from], buffer)) from += step;
     return from;
 }
 

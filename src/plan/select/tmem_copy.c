@@ -42,7 +42,7 @@ static const char *try_shared_copy(Planner *planner, Stmt *stmt) {
 
 // The layout of the copy's loop in which every thread has its own elements of the fragment on the other side.
 static const Layout *layout_of_other_side(Planner *planner, Stmt *stmt) {
-    Uses uses = stmt_uses(planner, stmt);
+    Uses uses = stmt_uses(planner->ir, stmt);
     vec_each (use, uses)
         if (use->buffer->space == SPACE_FRAGMENT && buffer_governor(use->buffer)->layout) {
             const Layout *layout = loop_layout_for(planner, use);
@@ -148,7 +148,7 @@ static _Noreturn void refuse_for_threads(Planner *planner, const Stmt *stmt, con
 static void move_through_image(Planner *planner, Stmt *stmt, bool stores, Block *out) {
     Ir *ir = planner->ir;
     Stmt *loop = stmt->body.items[0];
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     const Use *use = uses.items;
     while (use->buffer->space != SPACE_TMEM || use->writes != stores) use++;
     TmemPlace place = tmem_place(ir, use->buffer, use->element->args);

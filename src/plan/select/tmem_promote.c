@@ -127,7 +127,7 @@ static void promote_in(Promotion *promotion, Block *block) {
 // ---- Where the value changes sides ----
 
 static bool fills_with_zero(Planner *planner, Stmt *stmt, Buffer *fragment) {
-    if (!stmt || stmt->kind != STMT_PARALLEL || stmt->body.count != 1 || !overwrites(planner, stmt, fragment))
+    if (!stmt || stmt->kind != STMT_PARALLEL || stmt->body.count != 1 || !overwrites(planner->ir, stmt, fragment))
         return false;
     const Expr *value = stmt->body.items[0]->value;
     return expr_is_const(value) && !scalar_to_bits(value->type, value->value);
@@ -144,7 +144,7 @@ static bool starts_afresh(const Twins *twins, Stmt *stmt, bool is_zero, Expr *fi
     if (stmt->kind != STMT_FOR || stmt->value->min < 1 || stmt_contains(stmt, is_jump)) return false;
     rewriter_bind(at_start, stmt->var, expr_const(ir, stmt->var->expr->type, 0));
     Stmt **inner = stmt->body.items;
-    while (!stmt_touches(twins->planner, *inner, twins->twin)) inner++;
+    while (!stmt_touches(twins->planner->ir, *inner, twins->twin)) inner++;
     return starts_afresh(twins, *inner, is_zero, ix_and(ir, first_trip, ix_is(ir, stmt->var->expr, 0)), at_start);
 }
 
@@ -164,11 +164,11 @@ static void place_crossings(const Twins *twins, Block *block) {
     Stmt *in_tmem = NULL, *last_in_registers = NULL;
     vec_each (each, *block) {
         Stmt *stmt = *each;
-        bool has_products = stmt_touches(planner, stmt, twins->twin);
-        bool needs_fragment = stmt_touches(planner, stmt, twins->fragment) || leaves_block(stmt) ||
+        bool has_products = stmt_touches(planner->ir, stmt, twins->twin);
+        bool needs_fragment = stmt_touches(planner->ir, stmt, twins->fragment) || leaves_block(stmt) ||
                               (has_products && !same_group(stmt->group, twins->group));
         if (needs_fragment) {
-            if (in_tmem && !overwrites(planner, stmt, twins->fragment))
+            if (in_tmem && !overwrites(planner->ir, stmt, twins->fragment))
                 add_crossing(twins, &out, stmt->at, twins->twin, twins->fragment);
             if (has_products) place_crossings(twins, &stmt->body);
             if (has_products) place_crossings(twins, &stmt->otherwise);

@@ -40,7 +40,7 @@ static bool only_accumulates(Uses uses, const Use *write) {
 
 static bool lanes_are_independent(Planner *planner, Block body, Var *const *vars, int count) {
     if (planner->options->disable_vectorize || block_contains(body, needs_own_turn)) return false;
-    Uses uses = block_uses(planner, body);
+    Uses uses = block_uses(planner->ir, body);
     vec_each (use, uses) {
         if (use->escapes) return false;
         if (!use->writes || use->buffer->partial || use->buffer->space < SPACE_FRAGMENT) continue;
@@ -104,7 +104,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
         if (shape[dim] > layout->shape[dim])
             plan->rounds[dim] = ix_div(
                 planner->ir, ix_plus(planner->ir, parallel->extents[dim], layout->shape[dim] - 1), layout->shape[dim]);
-    Uses uses = stmt_uses(planner, loop);
+    Uses uses = stmt_uses(planner->ir, loop);
     plan->first_replica_only = !block_contains(loop->body, meets_other_threads);
     vec_each (use, uses) plan->first_replica_only &= !use->writes || use->buffer->space != SPACE_FRAGMENT;
     if (layout->table || !lanes_are_independent(planner, loop->body, parallel->vars, parallel->rank)) return;
@@ -153,7 +153,7 @@ static bool would_reorder(Ir *ir, const Stmt *loop, const Use *first, const Use 
 
 // Whether an iteration depends on an earlier one through memory, as in `total[row] += x[row, k]`.
 static bool carries_values(Planner *planner, const Stmt *loop) {
-    Uses uses = block_uses(planner, loop->body);
+    Uses uses = block_uses(planner->ir, loop->body);
     vec_each (first, uses)
         for (const Use *second = first + 1; second < uses.items + uses.count; second++) {
             bool is_own_sum = second->buffer->space >= SPACE_FRAGMENT && second->writes &&

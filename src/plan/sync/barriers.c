@@ -71,8 +71,8 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
     map_put(planner->context, &inserter->accesses, stmt, accesses = NEW(planner->context, Accesses));
     bool ends_loads = is_call(stmt, CALL_ASYNC_WAIT), ends = ends_loads || is_call(stmt, CALL_WGMMA_WAIT);
     Uses uses = ends                      ? (ends_loads ? inserter->cp_async : inserter->wgmma)
-                : is_tile_operation(stmt) ? stmt_uses(planner, stmt)
-                                          : own_uses(planner, stmt);
+                : is_tile_operation(stmt) ? stmt_uses(planner->ir, stmt)
+                                          : own_uses(planner->ir, stmt);
     if (ends_loads) uses = both(planner, *(Uses *)map_get(&inserter->scheduled, stmt), uses);
     vec_each (use, uses) {
         bool is_arranged = stmt->kind == STMT_COPY && use->writes && (stmt->copy.plan->ordered || stmt->copy.peer);
@@ -129,7 +129,7 @@ static Pending waited_for(Inserter *inserter, Pending pending) {
 }
 
 static bool is_barrier(const Stmt *stmt) {
-    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace && !stmt->reduce.plan->landed;
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.workspace && !stmt->reduce.plan->landed;
     if (is_call(stmt, CALL_SYNC_WARP))
         return stmt->group.first / WARP == (stmt->group.first + stmt->group.count - 1) / WARP;
     return (is_call(stmt, CALL_SYNC_THREADS) &&
@@ -323,7 +323,7 @@ static void collect_asynchronous(Stmt *stmt, void *data) {
     }
     bool is_cp_async = stmt->kind == STMT_CALL || (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC);
     if (!is_cp_async && !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_WGMMA)) return;
-    Uses uses = stmt_uses(planner, stmt);
+    Uses uses = stmt_uses(planner->ir, stmt);
     vec_each (use, uses) {
         if (use->buffer->space != SPACE_SHARED || (stmt->kind == STMT_CALL && !use->escapes)) continue;
         bool is_scheduled = stmt->kind == STMT_COPY && stmt->copy.plan->scheduled;

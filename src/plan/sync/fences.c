@@ -38,7 +38,7 @@ static bool is_async_product(const Stmt *stmt) {
 }
 
 static bool hands_over_reads(const Stmt *stmt) {
-    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->workspace != NULL;
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.workspace != NULL;
     if (stmt->kind != STMT_CALL) return uses_tma(stmt) || is_jump(stmt);
     Callee callee = stmt->call.callee;
     if (callee == CALL_SYNC_COUNT) return true;
@@ -58,7 +58,7 @@ static int handed_over(Stmt *stmt) {
 static Uses threads_uses(Planner *planner, Stmt *stmt) {
     if (is_call(stmt, CALL_SCALES_COPY) || (stmt->kind == STMT_COPY && stmt->copy.plan->kind != MOVE_LOOP))
         return (Uses){0};
-    return is_tile_operation(stmt) ? stmt_uses(planner, stmt) : own_uses(planner, stmt);
+    return is_tile_operation(stmt) ? stmt_uses(planner->ir, stmt) : own_uses(planner->ir, stmt);
 }
 
 static bool is_read_from_shared(const Use *use) {
@@ -128,7 +128,7 @@ static void survey(Stmt *stmt, void *data) {
     if (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC)
         fencer->waits_land_writes |= meets_async_proxy(fencer->planner, stmt->copy.target.buffer);
     if (stmt->kind == STMT_CALL) {
-        Uses uses = own_uses(fencer->planner, stmt);
+        Uses uses = own_uses(fencer->planner->ir, stmt);
         vec_each (use, uses)
             if (use->escapes && use->buffer->space == SPACE_SHARED)
                 fencer->waits_land_writes |= meets_async_proxy(fencer->planner, use->buffer);

@@ -32,7 +32,7 @@ static void find_in_stmt(Stmt *stmt, void *data) {
 bool is_personal(Planner *planner, Stmt *stmt) {
     Search search = {.taint = taint_kernel(planner, false, NULL)};
     block_visit((Block){&stmt, 1, 1}, find_in_stmt, &search);
-    Uses uses = stmt_uses(planner, stmt);
+    Uses uses = stmt_uses(planner->ir, stmt);
     vec_each (use, uses) {
         search.found |= use->buffer->space == SPACE_TMEM; // each warp has its own lanes
         if (use->buffer->space == SPACE_LOCAL)
@@ -65,7 +65,7 @@ bool needs_mbarrier(const Planner *planner, ThreadGroup group) {
 static void give_mbarrier(Stmt *stmt, void *data) {
     Planner *planner = data;
     KernelPlan *plan = planner->plan;
-    bool meets = stmt->kind == STMT_REDUCE ? stmt->reduce.plan->workspace != NULL
+    bool meets = stmt->kind == STMT_REDUCE ? stmt->reduce.workspace != NULL
                                            : is_call(stmt, CALL_SYNC_THREADS) && !stmt->call.args.count;
     if (!meets || !needs_mbarrier(planner, stmt->group)) return;
     Buffer *barrier =

@@ -56,7 +56,7 @@ static bool can_run_on(const Channel *channel, Block block, Stmt *product) {
         product->kind != STMT_GEMM || !runs_on_tensor_memory(product) || product->gemm.mode != GEMM_PLAIN ||
         product->gemm.barrier || product->group.count != planner->kernel->threads)
         return false;
-    Uses uses = block_uses(planner, block);
+    Uses uses = block_uses(planner->ir, block);
     vec_each (use, uses) {
         Buffer *root = buffer_root(use->buffer);
         bool is_operand = root == buffer_root(product->gemm.a.buffer) || root == buffer_root(product->gemm.b.buffer);

@@ -1,8 +1,10 @@
-// What each statement reads and writes: the edges of the dependence graph.
-#include "plan/planner.h"
+// Collects the buffers that each statement reads and writes.
+#include "analysis/uses.h"
+
+#include "ir/walk.h"
 
 typedef struct {
-    Planner *planner;
+    Ir *ir;
     Uses uses;
     Stmt *stmt, *loop;
 } Collector;
@@ -10,7 +12,7 @@ typedef struct {
 static void add_use(Collector *collector, Use use) {
     use.stmt = collector->stmt;
     use.loop = collector->loop;
-    vec_push(collector->planner->context, &collector->uses, use);
+    vec_push(collector->ir->context, &collector->uses, use);
 }
 
 static bool is_operand_of_call(const Stmt *stmt, const Expr *address) {
@@ -25,19 +27,18 @@ static void collect_element(Expr *expr, void *data) {
     if (expr->op == EXPR_ADDRESS) {
         bool is_target = stmt->kind == STMT_STORE && stmt->store.target == expr;
         bool is_operand = is_operand_of_call(stmt, expr);
-        use.atomic = is_operand && (is_call(stmt, CALL_ATOMIC) || is_call(stmt, CALL_ATOMIC_LOAD) ||
-                                    is_call(stmt, CALL_ATOMIC_STORE));
+        Effects effects = stmt->kind == STMT_CALL ? own_effects(stmt) : 0;
+        use.atomic = is_operand && effects & EFFECT_ATOMIC;
         use.escapes = !is_target && !use.atomic;
         use.reads = !is_target;
-        use.writes = is_operand ? !is_call(stmt, CALL_ATOMIC_LOAD) && !is_call(stmt, CALL_CANCELLED)
-                                : !is_call(stmt, CALL_ASYNC_COPY);
+        use.writes = !(effects & (is_operand ? EFFECT_KEEPS_FIRST : EFFECT_KEEPS_OTHERS));
     }
     add_use(collector, use);
 }
 
 static void collect_slot(Expr **slot, void *data) {
     Collector *collector = data;
-    if ((*slot)->uses & USES_MEMORY) expr_visit(collector->planner->ir, *slot, USES_MEMORY, collect_element, data);
+    if ((*slot)->uses & USES_MEMORY) expr_visit(collector->ir, *slot, USES_MEMORY, collect_element, data);
 }
 
 static void collect_region(Region *region, bool written, void *data) {
@@ -58,10 +59,10 @@ static void collect_own(Collector *collector, Stmt *stmt) {
     collector->stmt = stmt;
     stmt_each_expr(stmt, collect_slot, collector);
     if (!stmt->body.count) stmt_each_region(stmt, collect_region, collector);
-    if (stmt->kind == STMT_REDUCE && stmt->reduce.plan && stmt->reduce.plan->workspace) {
-        Region whole = region_whole(collector->planner->ir, stmt->reduce.plan->workspace);
+    if (stmt->kind == STMT_REDUCE && stmt->reduce.workspace) {
+        Region whole = region_whole(collector->ir, stmt->reduce.workspace);
         add_use(collector, (Use){.buffer = whole.buffer,
-                                 .region = duplicate(collector->planner->context, &whole, sizeof whole),
+                                 .region = duplicate(collector->ir->context, &whole, sizeof whole),
                                  .writes = true});
     }
 }
@@ -75,28 +76,28 @@ static void collect(Collector *collector, Stmt *stmt) {
     collector->loop = outer;
 }
 
-Uses own_uses(Planner *planner, Stmt *stmt) {
-    Collector collector = {.planner = planner};
+Uses own_uses(Ir *ir, Stmt *stmt) {
+    Collector collector = {.ir = ir};
     collect_own(&collector, stmt);
     return collector.uses;
 }
 
-Uses block_uses(Planner *planner, Block block) {
-    Collector collector = {.planner = planner};
+Uses block_uses(Ir *ir, Block block) {
+    Collector collector = {.ir = ir};
     vec_each (stmt, block) collect(&collector, *stmt);
     return collector.uses;
 }
 
-Uses stmt_uses(Planner *planner, Stmt *stmt) {
-    return block_uses(planner, (Block){&stmt, 1, 1});
+Uses stmt_uses(Ir *ir, Stmt *stmt) {
+    return block_uses(ir, (Block){&stmt, 1, 1});
 }
 
-Map uses_by_buffer(Planner *planner, Uses uses) {
+Map uses_by_buffer(Ir *ir, Uses uses) {
     Map groups = {0};
     vec_each (use, uses) {
         Uses *group = map_get(&groups, buffer_root(use->buffer));
-        if (!group) map_put(planner->context, &groups, buffer_root(use->buffer), group = NEW(planner->context, Uses));
-        vec_push(planner->context, group, *use);
+        if (!group) map_put(ir->context, &groups, buffer_root(use->buffer), group = NEW(ir->context, Uses));
+        vec_push(ir->context, group, *use);
     }
     return groups;
 }
@@ -107,32 +108,8 @@ static bool any_touches(Uses uses, Buffer *buffer, bool only_reads) {
     return false;
 }
 
-bool stmt_touches(Planner *planner, Stmt *stmt, Buffer *buffer) {
-    return any_touches(stmt_uses(planner, stmt), buffer, false);
-}
-
-bool may_share_memory(const Planner *planner, Buffer *a, Buffer *b) {
-    a = buffer_root(a);
-    b = buffer_root(b);
-    if (a == b || a->space != b->space) return a == b;
-    if (a->space == SPACE_GLOBAL) return planner->compilation->assumptions.overlapping || a->pointer || b->pointer;
-    if (a->space != SPACE_SHARED || !a->plan || !b->plan) return false;
-    return a->plan->offset < b->plan->offset + b->plan->bytes && b->plan->offset < a->plan->offset + a->plan->bytes;
-}
-
-bool any_writes(const Planner *planner, Uses uses, Buffer *buffer) {
-    vec_each (use, uses)
-        if (use->writes && may_share_memory(planner, use->buffer, buffer)) return true;
-    return false;
-}
-
-bool has_repeatable_effects(const Planner *planner, Uses uses) {
-    vec_each (use, uses) {
-        bool in_memory = use->buffer->space == SPACE_GLOBAL || use->buffer->space == SPACE_SHARED;
-        if (use->atomic ? use->stmt->var != NULL : in_memory && use->reads && any_writes(planner, uses, use->buffer))
-            return false;
-    }
-    return true;
+bool stmt_touches(Ir *ir, Stmt *stmt, Buffer *buffer) {
+    return any_touches(stmt_uses(ir, stmt), buffer, false);
 }
 
 static bool always_evaluates(const Expr *expr, const Expr *element) {
@@ -152,16 +129,6 @@ bool is_certain(const Use *use) {
            (stmt->kind == STMT_STORE && always_evaluates(stmt->store.target, use->element));
 }
 
-bool stmt_contains(Stmt *stmt, bool (*wanted)(const Stmt *)) {
-    return wanted(stmt) || block_contains(stmt->body, wanted) || block_contains(stmt->otherwise, wanted);
-}
-
-bool block_contains(Block block, bool (*wanted)(const Stmt *)) {
-    vec_each (stmt, block)
-        if (stmt_contains(*stmt, wanted)) return true;
-    return false;
-}
-
 // Whether a store's indices are the loop's variables, each running over its whole dimension.
 static bool stores_everywhere(const Parallel *loop, const Expr *target) {
     unsigned seen = 0;
@@ -176,36 +143,18 @@ static bool stores_everywhere(const Parallel *loop, const Expr *target) {
     return true;
 }
 
-bool overwrites(Planner *planner, Stmt *stmt, Buffer *buffer) {
+bool overwrites(Ir *ir, Stmt *stmt, Buffer *buffer) {
     buffer = buffer_root(buffer);
     bool whole = false;
     if (stmt->kind == STMT_COPY) {
         const Copy *copy = &stmt->copy;
         whole = buffer_root(copy->target.buffer) == buffer && region_is_whole(&copy->target) && !copy->peer;
     } else if (stmt->kind == STMT_REDUCE) {
-        whole = stmt->reduce.plan && stmt->reduce.plan->workspace == buffer;
+        whole = stmt->reduce.workspace == buffer;
     } else if (stmt->kind == STMT_PARALLEL && !block_contains(stmt->body, is_jump)) {
         vec_each (inner, stmt->body)
             whole |= (*inner)->kind == STMT_STORE && buffer_root((*inner)->store.target->buffer) == buffer &&
                      stores_everywhere(&stmt->parallel, (*inner)->store.target);
     }
-    return whole && !any_touches(stmt_uses(planner, stmt), buffer, true);
-}
-
-bool is_tile_operation(const Stmt *stmt) {
-    return stmt->kind >= STMT_PARALLEL && stmt->kind <= STMT_SCAN;
-}
-
-bool is_multiple(const Expr *elements, int bits, int bytes) {
-    return elements->divisor % max64(bytes * 8 / bits, 1) == 0;
-}
-
-bool is_call(const Stmt *stmt, Callee callee) {
-    return stmt->kind == STMT_CALL && stmt->call.callee == callee;
-}
-
-bool synchronizes_by_hand(const Stmt *stmt) {
-    if (is_call(stmt, CALL_SYNC_THREADS)) return stmt->call.args.count > 0;
-    return is_call(stmt, CALL_NAMED_ARRIVE) || is_call(stmt, CALL_ARRIVE) || is_call(stmt, CALL_ARRIVE_EXPECT) ||
-           is_call(stmt, CALL_WAIT) || is_call(stmt, CALL_ASYNC_ARRIVE) || is_call(stmt, CALL_SET_REGISTERS);
+    return whole && !any_touches(stmt_uses(ir, stmt), buffer, true);
 }
