@@ -96,13 +96,9 @@ static void lower_body(Lowering *lowering) {
     if (alone < body.count) lower_block(lowering, (Block){body.items + alone, body.count - alone, 0});
 }
 
-static void note_users_barrier(Stmt *stmt, void *data) {
+static void note_peer_copy(Stmt *stmt, void *data) {
     Lowering *lowering = data;
     if (stmt->kind == STMT_COPY) lowering->reaches_peers |= stmt->copy.peer != NULL;
-    if (!(is_call(stmt, CALL_SYNC_THREADS) || is_call(stmt, CALL_NAMED_ARRIVE)) || !stmt->call.args.count) return;
-    const Expr *id = stmt->call.args.items[0];
-    for (int64_t i = max64(id->min, 0); i <= id->max && i < 16 && id->max - id->min < 8; i++)
-        lowering->users_barriers |= 1U << i;
 }
 
 static Entry *lower_kernel(Compilation *compilation, Module *module, int index) {
@@ -130,7 +126,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
     Block body = {0};
     Lowering lowering = {compilation->ir, context, compilation,  compilation->target, kernel,
                          module,          entry,   .out = &body, .frame = &top,       .top = &top};
-    block_visit(kernel->body, note_users_barrier, &lowering);
+    block_visit(kernel->body, note_peer_copy, &lowering);
     bind_hardware(&lowering);
     lower_body(&lowering);
     verify_announcement(&lowering, NULL);

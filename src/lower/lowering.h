@@ -86,10 +86,8 @@ typedef struct {
     Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
     Expr *warp;            // made on first use
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
-    Vec(int) barrier_groups;
-    unsigned users_barriers;
-    int64_t announced;  // bytes that a barrier has been told of, and that no load has yet brought
-    bool reaches_peers; // it writes to another block's shared memory
+    int64_t announced;     // bytes that a barrier has been told of, and that no load has yet brought
+    bool reaches_peers;    // it writes to another block's shared memory
 } Lowering;
 
 // ---- Emitting (emit.c) ----

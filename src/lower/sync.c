@@ -1,14 +1,10 @@
 // Barriers, mbarriers, commits, waits and fences.
 #include "lower/lowering.h"
 
-// Each thread group that is not the whole block has a named barrier of its own, counted down from the last.
-static int barrier_of(Lowering *lowering, ThreadGroup group) {
-    int key = group.first / WARP * 64 + group.count / WARP, position = 0;
-    while (position < lowering->barrier_groups.count && lowering->barrier_groups.items[position] != key) position++;
-    if (position == lowering->barrier_groups.count) vec_push(lowering->context, &lowering->barrier_groups, key);
-    for (int id = 15; id > 0; id--)
-        if (!(lowering->users_barriers >> id & 1) && !position--) return id;
-    fail(lowering->context, lowering->stmt->at, "this needs a named barrier, and all 16 are taken");
+static const GroupBarrier *planned_barrier(Lowering *lowering) {
+    const GroupBarrier *barrier = map_get(&lowering->kernel->plan->barriers, lowering->stmt);
+    ENSURE(lowering->context, barrier);
+    return barrier;
 }
 
 static void meet_at(Lowering *lowering, Expr *barrier) {
@@ -20,19 +16,15 @@ static void meet_at(Lowering *lowering, Expr *barrier) {
 
 void emit_group_barrier(Lowering *lowering) {
     ThreadGroup group = lowering->stmt->group;
-    Buffer *meeting = map_get(&lowering->kernel->plan->meetings, lowering->stmt);
-    if (meeting)
-        meet_at(lowering, address_in(lowering, meeting, expr_int(lowering->ir, 0)));
-    else if (group.count == lowering->entry->threads)
-        emit(lowering, "bar.sync 0");
-    else if (group.first % WARP + group.count <= WARP)
+    const GroupBarrier *barrier = planned_barrier(lowering);
+    switch (barrier->kind) {
+    case BARRIER_BLOCK: emit(lowering, "bar.sync 0"); break;
+    case BARRIER_WARP:
         emit(lowering, "bar.warp.sync %d", (int)(UINT32_MAX >> (WARP - group.count) << group.first % WARP));
-    else if (group.first % WARP == 0 && group.count % WARP == 0)
-        emit(lowering, "bar.sync %d, %d", barrier_of(lowering, group), group.count);
-    else
-        fail(lowering->context, lowering->stmt->at,
-             "threads %d to %d must meet at a barrier here, but they are not whole warps", group.first,
-             group.first + group.count - 1);
+        break;
+    case BARRIER_NAMED: emit(lowering, "bar.sync %d, %d", barrier->id, group.count); break;
+    case BARRIER_IN_MEMORY: meet_at(lowering, address_in(lowering, barrier->mbarrier, expr_int(lowering->ir, 0)));
+    }
 }
 
 void emit_cluster_barrier(Lowering *lowering, bool orders_memory) {
@@ -83,15 +75,13 @@ static void sync_threads(Lowering *lowering, const Stmt *stmt) {
 }
 
 static void sync_and_count(Lowering *lowering, const Stmt *stmt) {
-    ThreadGroup group = stmt->group;
+    const GroupBarrier *barrier = planned_barrier(lowering);
     Expr *count = new_result(lowering, "count", TYPE_I32),
          *condition = lower_scalar(lowering, stmt->call.args.items[0]);
-    if (group.count == lowering->entry->threads)
+    if (barrier->kind == BARRIER_BLOCK)
         emit(lowering, "bar.red.popc.u32 %w, 0, %r", count, condition);
-    else if (group_is_aligned(group, WARP))
-        emit(lowering, "bar.red.popc.u32 %w, %d, %d, %r", count, barrier_of(lowering, group), group.count, condition);
     else
-        fail(lowering->context, stmt->at, "only whole warps can vote at a barrier");
+        emit(lowering, "bar.red.popc.u32 %w, %d, %d, %r", count, barrier->id, stmt->group.count, condition);
     if (stmt->var) bind_values(lowering, stmt->var, same_in_all(lowering, count));
 }
 

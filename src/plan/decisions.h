@@ -147,6 +147,12 @@ typedef struct ReducePlan {
 } ReducePlan;
 
 typedef struct {
+    enum { BARRIER_BLOCK, BARRIER_WARP, BARRIER_NAMED, BARRIER_IN_MEMORY } kind;
+    int id;           // if it is named
+    Buffer *mbarrier; // if it is in memory
+} GroupBarrier;
+
+typedef struct {
     const char *topic;
     Position at;
     const char *text;
@@ -162,7 +168,7 @@ typedef struct KernelPlan {
     int64_t shared_bytes;
     Buffers shared, fragments;
     Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one
-    Map meetings;             // statement -> the mbarrier at which its thread group meets, if no other barrier will do
+    Map barriers;             // statement -> the GroupBarrier at which its threads meet
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
     Vec(Note) notes;

@@ -40,9 +40,9 @@ static const struct {
     {"storage", plan_storage},
     {"barriers", plan_barriers},
     {"fences", plan_fences},
-    {"mbarrier-syncs", plan_mbarrier_syncs},
     {"tmem-release", plan_tmem_release},
     {"tmem-fences", plan_tmem_fences},
+    {"barrier-ids", plan_barrier_ids},
 };
 
 const char *plan_pass_name(int index) {

@@ -26,15 +26,16 @@ typedef struct {
     Kernel *kernel;
     KernelPlan *plan;
     Restraint restraint;
-    int deepest_ring;    // the most stages that any loop got
-    bool staged_stores;  // some store goes through a shared buffer of ours
-    bool borrows_memory; // for a conversion, a reduction or a scan
-    bool specialized;    // a producer was added
-    bool by_hand;        // the user's threads take roles and meet at barriers of their own
-    bool tight;          // buffers share memory even within one loop
-    Map own_names;       // the values of the names that follow from the thread's number
-    Map left_to_holders; // the loops in which a block skips the iterations whose elements it does not hold
-    Block opening;       // goes before all else: the scheduler's counters
+    int deepest_ring;      // the most stages that any loop got
+    bool staged_stores;    // some store goes through a shared buffer of ours
+    bool borrows_memory;   // for a conversion, a reduction or a scan
+    bool specialized;      // a producer was added
+    bool by_hand;          // the user's threads take roles and meet at barriers of their own
+    bool tight;            // buffers share memory even within one loop
+    int symbolic_barriers; // how many numbers new_named_barriers has given out
+    Map own_names;         // the values of the names that follow from the thread's number
+    Map left_to_holders;   // the loops in which a block skips the iterations whose elements it does not hold
+    Block opening;         // goes before all else: the scheduler's counters
 } Planner;
 
 void note(Planner *planner, const char *topic, Position at, const char *format, ...) PRINTF_LIKE(4);

@@ -1,5 +1,7 @@
 """Slices of a mesh's inner axes, shards over blocks, and tiles too large to convert or scan at once."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -359,3 +361,31 @@ def test_the_evaluator_adds_a_shard_to_memory_once_however_many_clusters_hold_it
     a, out = outcome(main)
     evaluate(main, a, out)
     same(out[0, :64], 2 * a[0, :64])
+
+
+def reversed_by_each_warpgroup(barrier_id):
+    @T.prim_func
+    def main(A: Matrix, Out: Matrix):
+        with T.Kernel(1, threads=256):
+            s = T.alloc_shared((2, 128), T.float32)
+            T.sync_threads(barrier_id(A), 256)
+            for group in (0, 1):
+                with T.ws(group):
+                    T.copy(A[group, 0:128], s[group, :])
+                    for i in T.Parallel(128):
+                        Out[group, i] = s[group, 127 - i]
+
+    return main
+
+
+@pytest.mark.parametrize(
+    "barrier_id, numbers",
+    [(lambda A: 1, {1, 2, 3}), (lambda A: 2, {1, 2, 3}), (lambda A: T.int32(T.abs(A[9, 9])) + 1, set())],
+    ids=["lowest", "between", "unknown"],
+)
+def test_named_barriers_take_the_lowest_numbers_that_are_known_to_be_free(barrier_id, numbers):
+    main = reversed_by_each_warpgroup(barrier_id)
+    a, out = outcome(main)
+    same(out[:2, :128], a[:2, 127::-1])
+    ptx = tilecc.compile(main, target="sm_90a").get_kernel_source()
+    assert {int(number) for number in re.findall(r"bar\.sync (\d+), ", ptx)} == numbers

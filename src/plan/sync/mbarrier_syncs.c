@@ -61,24 +61,3 @@ bool needs_mbarrier(const Planner *planner, ThreadGroup group) {
     return group.first % WARP + group.count > WARP && group.count != planner->plan->threads &&
            !group_is_aligned(group, WARP);
 }
-
-static void give_mbarrier(Stmt *stmt, void *data) {
-    Planner *planner = data;
-    KernelPlan *plan = planner->plan;
-    bool meets = stmt->kind == STMT_REDUCE ? stmt->reduce.workspace != NULL
-                                           : is_call(stmt, CALL_SYNC_THREADS) && !stmt->call.args.count;
-    if (!meets || !needs_mbarrier(planner, stmt->group)) return;
-    Buffer *barrier =
-        new_barriers(planner, stmt->at, "meeting", 1, stmt->group.divergent ? stmt->group.members : stmt->group.count);
-    vec_push(planner->context, &plan->shared, barrier);
-    barrier->plan->slot = plan->shared.count;
-    barrier->plan->offset = round_up(plan->shared_bytes, 8);
-    barrier->plan->bytes = 8;
-    barrier->plan->last_use = INT32_MAX;
-    plan->shared_bytes = barrier->plan->offset + 8;
-    map_put(planner->context, &plan->meetings, stmt, barrier);
-}
-
-void plan_mbarrier_syncs(Planner *planner) {
-    block_visit(planner->kernel->body, give_mbarrier, planner);
-}

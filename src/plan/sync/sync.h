@@ -7,6 +7,10 @@
 void plan_scattered_groups(Planner *planner); // mbarrier_syncs.c
 void plan_barriers(Planner *planner);         // barriers.c
 void plan_fences(Planner *planner);           // fences.c
-void plan_mbarrier_syncs(Planner *planner);   // mbarrier_syncs.c
+void plan_barrier_ids(Planner *planner);      // barrier_ids.c
+
+// The first of `count` symbolic barrier numbers in a row. The id of a CALL_SYNC_THREADS or a CALL_NAMED_ARRIVE may be
+// it plus any expression whose range lies below `count`; plan_barrier_ids puts the hardware's numbers in their place.
+Expr *new_named_barriers(Planner *planner, int count);
 
 #endif
