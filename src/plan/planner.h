@@ -2,6 +2,7 @@
 #ifndef TILECC_PLAN_PLANNER_H
 #define TILECC_PLAN_PLANNER_H
 
+#include "analysis/uniformity.h"
 #include "analysis/uses.h"
 #include "base/integer.h"
 #include "base/text.h"
@@ -26,16 +27,16 @@ typedef struct {
     Kernel *kernel;
     KernelPlan *plan;
     Restraint restraint;
-    int deepest_ring;      // the most stages that any loop got
-    bool staged_stores;    // some store goes through a shared buffer of ours
-    bool borrows_memory;   // for a conversion, a reduction or a scan
-    bool specialized;      // a producer was added
-    bool by_hand;          // the user's threads take roles and meet at barriers of their own
-    bool tight;            // buffers share memory even within one loop
-    int symbolic_barriers; // how many numbers new_named_barriers has given out
-    Map own_names;         // the values of the names that follow from the thread's number
-    Map left_to_holders;   // the loops in which a block skips the iterations whose elements it does not hold
-    Block opening;         // goes before all else: the scheduler's counters
+    int deepest_ring;       // the most stages that any loop got
+    bool staged_stores;     // some store goes through a shared buffer of ours
+    bool borrows_memory;    // for a conversion, a reduction or a scan
+    bool specialized;       // a producer was added
+    bool by_hand;           // the user's threads take roles and meet at barriers of their own
+    bool tight;             // buffers share memory even within one loop
+    int symbolic_barriers;  // how many numbers new_named_barriers has given out
+    Uniformity *uniformity; // of the kernel as the last pass left it
+    Map left_to_holders;    // the loops in which a block skips the iterations whose elements it does not hold
+    Block opening;          // goes before all else: the scheduler's counters
 } Planner;
 
 void note(Planner *planner, const char *topic, Position at, const char *format, ...) PRINTF_LIKE(4);
@@ -83,30 +84,24 @@ Buffer *new_barriers(Planner *planner, Position at, const char *name, int count,
 Buffer *new_load_barriers(Planner *planner, Position at, const char *name, int count, int arrivals);
 void set_layout(Planner *planner, Buffer *buffer, const Layout *layout, const char *reason);
 
-// ---- Which values differ between threads, and which threads run what (taint.c, thread_groups.c) ----
+// ---- What a producer warp could not work out (taint.c) ----
 
 typedef struct {
     Planner *planner;
     bool for_producer; // whatever a producer warp could not work out counts as well
     Expr *also;        // and this block variable, if not NULL
-    bool within_warps; // a branch that whole warps take together makes nothing differ
-    Expr *among;       // if not NULL, the thread number with the range of the only threads that matter
     Map marks;         // on variables' expressions and on local buffers
     Map known;
     bool grew;
 } Taint;
 
 Taint taint_kernel(Planner *planner, bool for_producer, const Var *also);
-Taint taint_within_warps(Planner *planner);
-Taint taint_within_group(Planner *planner, ThreadGroup group);
 bool is_tainted(Taint *taint, Expr *expr);
 
-void mark_thread_groups(Planner *planner);
+// ---- Which threads run what (thread_groups.c) ----
 
-// The greatest divisor of `size` such that each run of that many of the thread group's threads agrees on the region's
-// origin. The kernel's names must have been noted first. (agreement.c)
-int agreeing_threads(Planner *planner, ThreadGroup group, const Region *region, int size);
-void note_own_names(Planner *planner);
+// Also renews planner->uniformity. It runs after every pass.
+void mark_thread_groups(Planner *planner);
 
 static inline bool group_covers(ThreadGroup outer, int64_t first, int64_t count) {
     return outer.first <= first && first + count <= outer.first + outer.count;
@@ -124,7 +119,7 @@ static inline bool group_includes(ThreadGroup outer, ThreadGroup inner) {
            (inner.first >= outer.first && inner.first + inner.count <= outer.first + outer.run);
 }
 
-// Whether a statement means something else in each thread, so that each has to do it. (mbarrier_syncs.c)
+// Whether a statement means something else in each thread, so that each has to do it.
 bool is_personal(Planner *planner, Stmt *stmt);
 // Whether its threads can meet, but not at one of the hardware's barriers. (mbarrier_syncs.c)
 bool needs_mbarrier(const Planner *planner, ThreadGroup group);

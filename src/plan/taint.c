@@ -1,5 +1,4 @@
 // Finds the variables whose values may differ between threads, or that a producer warp could not work out.
-#include "ir/sample.h"
 #include "plan/planner.h"
 
 static void mark(Taint *taint, void *thing) {
@@ -37,30 +36,10 @@ static void mark_writes(Taint *taint, Stmt *stmt, bool in_parallel) {
             mark(taint, buffer_root(use->buffer));
 }
 
-static bool keeps_warps_whole(Taint *taint, Expr *condition) {
-    if (!is_tainted(taint, condition)) return true;
-    if (condition->uses != USES_THREAD)
-        return condition->type == TYPE_BOOL && condition->op >= EXPR_AND && condition->op <= EXPR_NOT &&
-               keeps_warps_whole(taint, condition->args[0]) &&
-               keeps_warps_whole(taint, condition->args[condition->count - 1]);
-    const Planner *planner = taint->planner;
-    Sampler sampler = {.ir = planner->ir, .threads = planner->plan->threads};
-    sampler_count_threads(&sampler, planner->kernel->thread->expr, 0);
-    sampler_count_threads(&sampler, planner->plan->hardware_thread->expr, 0);
-    const Column *column = sampler_add(&sampler, condition);
-    if (sampler_choose(&sampler, 0)) return false;
-    sampler_run(&sampler);
-    for (int thread = 0; thread < sampler.threads; thread++)
-        if (column_at(column, thread) != column_at(column, thread - thread % WARP)) return false;
-    return true;
-}
-
-// A branch into a role, the scheduler's or the user's, leaves its variables the same in all that role's threads.
+// A branch into a role leaves its variables the same in all that role's threads.
 static bool picks_role(const Taint *taint, Expr *condition) {
     Planner *planner = taint->planner;
-    if (planner->specialized && expr_mentions(planner->ir, condition, planner->plan->hardware_thread)) return true;
-    return taint->among &&
-           expr_is_const(expr_substitute(planner->ir, condition, planner->kernel->thread, taint->among));
+    return planner->specialized && expr_mentions(planner->ir, condition, planner->plan->hardware_thread);
 }
 
 // Returns whether some threads may have left the block early while others went on.
@@ -79,7 +58,6 @@ static bool spread(Taint *taint, Block block, bool some_threads, bool in_paralle
             spread(taint, stmt->body, true, true);
         } else if (stmt->kind == STMT_IF) {
             if (tainted && picks_role(taint, stmt->value)) tainted = false;
-            if (tainted && taint->within_warps) tainted = !keeps_warps_whole(taint, stmt->value);
             bool jumps = spread(taint, stmt->body, partly || tainted, in_parallel);
             jumps |= spread(taint, stmt->otherwise, partly || tainted, in_parallel);
             left |= jumps;
@@ -103,14 +81,4 @@ static Taint settled(Taint taint) {
 
 Taint taint_kernel(Planner *planner, bool for_producer, const Var *also) {
     return settled((Taint){.planner = planner, .for_producer = for_producer, .also = also ? also->expr : NULL});
-}
-
-Taint taint_within_warps(Planner *planner) {
-    return settled((Taint){.planner = planner, .within_warps = true});
-}
-
-Taint taint_within_group(Planner *planner, ThreadGroup group) {
-    Var *thread =
-        var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, group.first, group.first + group.count - 1, 1);
-    return settled((Taint){.planner = planner, .among = thread->expr});
 }

@@ -105,18 +105,18 @@ void give_copy_its_loop(Planner *planner, Stmt *stmt) {
     copy->plan->reported = copy->plan;
 }
 
-static bool differs_between_threads(Planner *planner, ThreadGroup group, const Expr *element) {
-    if (element->uses & USES_THREAD) return true;
-    Region region = {.buffer = element->buffer};
-    for (int dim = 0; dim < element->count; dim++) region.origin[dim] = element->args[dim];
-    return agreeing_threads(planner, group, &region, group.count) < group.count;
+static bool tells_threads_apart(Planner *planner, ThreadGroup group, const Expr *element) {
+    bool found = varies_by_thread(value_variation(planner->uniformity, buffer_root(element->buffer)->pointer), group);
+    for (int dim = 0; dim < element->count; dim++)
+        found |= varies_by_thread(value_variation(planner->uniformity, element->args[dim]), group);
+    return found;
 }
 
 // Such as T.fill(s[thread, :], 0). Threads that name the same part store the same values, which is harmless.
 static bool fills_own_part(Planner *planner, const Stmt *loop) {
     const Stmt *store = loop->body.count == 1 ? loop->body.items[0] : NULL;
     if (!store || store->kind != STMT_STORE || store->value->uses & USES_MEMORY || loop->parallel.layout ||
-        !differs_between_threads(planner, loop->group, store->store.target))
+        !tells_threads_apart(planner, loop->group, store->store.target))
         return false;
     for (int dim = 0; dim < loop->parallel.rank; dim++)
         if (expr_mentions(planner->ir, store->value, loop->parallel.vars[dim])) return false;
@@ -212,11 +212,12 @@ static int threads_per_copy(Planner *planner, const Stmt *stmt) {
         copy->target.buffer->space > SPACE_SHARED)
         return 0;
     if (group.divergent) return 1;
-    int size = copy->loop_layout ? group.count : agreeing_threads(planner, group, &copy->target, group.count);
+    Variation target = region_variation(planner->uniformity, &copy->target);
+    Variation source = region_variation(planner->uniformity, &copy->source);
     Expr *extents[MAX_RANK];
-    if (size == group.count) return 0;
-    return squeezed_extents(&copy->source, extents) == MAX_RANK ? 1
-                                                                : agreeing_threads(planner, group, &copy->source, size);
+    if (copy->loop_layout || is_uniform_in(target, group)) return 0;
+    if (squeezed_extents(&copy->source, extents) == MAX_RANK) return 1;
+    return uniform_run(variation_join(planner->context, target, source), group);
 }
 
 // Spreads the loop over `size` threads, and gives it one more dimension, which counts such runs of the thread group.
@@ -297,10 +298,8 @@ static bool is_common_update(Planner *planner, Stmt *stmt) {
 
 // An atomic from a local buffer is made once, unless the threads name different targets.
 static void merge_from_local(Planner *planner, Stmt *stmt, Block *out) {
-    const Region *target = &stmt->copy.target;
-    Taint taint = taint_kernel(planner, false, NULL);
-    bool is_own =
-        stmt->group.divergent || is_tainted(&taint, expr_address(planner->ir, target->buffer, target->origin));
+    Variation target = region_variation(planner->uniformity, &stmt->copy.target);
+    bool is_own = stmt->group.divergent || !is_uniform_in(target, stmt->group);
     give_copy_its_loop(planner, stmt);
     if (is_own)
         add_serial_nest(planner, stmt->body.items[0], out);
@@ -343,6 +342,5 @@ static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
 }
 
 void plan_loops(Planner *planner) {
-    note_own_names(planner);
     replace_each(planner, &planner->kernel->body, sort_out);
 }

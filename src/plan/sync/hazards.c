@@ -7,6 +7,11 @@
 
 #include <stdlib.h>
 
+static bool differs_between_threads(Planner *planner, Expr *value) {
+    return varies_by_thread(value_variation(planner->uniformity, value),
+                            (ThreadGroup){.count = planner->kernel->threads});
+}
+
 // An index that is the thread number times something, plus what is the same for all.
 static bool tells_threads_apart(Planner *planner, Expr *index) {
     Linear sum;
@@ -14,7 +19,7 @@ static bool tells_threads_apart(Planner *planner, Expr *index) {
     int own = 0, others = 0;
     for (int i = 0; i < sum.count; i++) {
         own += sum.terms[i].atom == planner->kernel->thread->expr;
-        others += (sum.terms[i].atom->uses & USES_THREAD) != 0;
+        others += differs_between_threads(planner, sum.terms[i].atom);
     }
     return own && others == 1;
 }
@@ -41,9 +46,10 @@ static void add_legible_pieces(Planner *planner, const Parallel *loop, Expr *ind
     Linear sum;
     linear_of(&sum, index);
     int start = pieces->count;
-    bool is_legible = !(index->uses & USES_THREAD);
+    bool is_legible = true;
     for (int i = 0; i < sum.count; i++) {
         Term term = sum.terms[i];
+        is_legible &= !differs_between_threads(planner, term.atom);
         if (!mentions_any(planner->ir, term.atom, loop)) continue;
         __int128 below = 0;
         for (int j = 0; j < sum.count; j++) {
@@ -156,31 +162,31 @@ typedef struct {
     Map bound; // in the loop, other than by the access's own parallel loop
     const Stmt *own_loop;
     bool varies;
-} Variation;
+} Changes;
 
 static void note_bound(Stmt *stmt, void *data) {
-    Variation *variation = data;
-    if (stmt->var) map_put(variation->planner->context, &variation->bound, stmt->var->expr, stmt);
+    Changes *changes = data;
+    if (stmt->var) map_put(changes->planner->context, &changes->bound, stmt->var->expr, stmt);
 }
 
-static void note_variation(Expr *expr, void *data) {
-    Variation *variation = data;
-    variation->varies |= expr->op == EXPR_LOAD || map_get(&variation->bound, expr);
+static void note_change(Expr *expr, void *data) {
+    Changes *changes = data;
+    changes->varies |= expr->op == EXPR_LOAD || map_get(&changes->bound, expr);
 }
 
-static bool varies(Variation *variation, Expr *expr) {
-    variation->varies = false;
-    expr_visit(variation->planner->ir, expr, USES_BOUND | USES_MEMORY | USES_BLOCK, note_variation, variation);
-    return variation->varies;
+static bool varies(Changes *changes, Expr *expr) {
+    changes->varies = false;
+    expr_visit(changes->planner->ir, expr, USES_BOUND | USES_MEMORY | USES_BLOCK, note_change, changes);
+    return changes->varies;
 }
 
-static bool is_own(const Variation *variation, Expr *atom) {
-    if (variation->own_loop && mentions_any(variation->planner->ir, atom, &variation->own_loop->parallel)) return true;
-    return (atom->uses & USES_THREAD) != 0;
+static bool is_own(const Changes *changes, Expr *atom) {
+    if (changes->own_loop && mentions_any(changes->planner->ir, atom, &changes->own_loop->parallel)) return true;
+    return differs_between_threads(changes->planner, atom);
 }
 
 // Whether each trip moves the index on by more than one trip covers.
-static bool steps_apart(Variation *variation, const Stmt *loop, Expr *index, int64_t extent) {
+static bool steps_apart(Changes *changes, const Stmt *loop, Expr *index, int64_t extent) {
     Linear sum;
     linear_of(&sum, index);
     __int128 step = 0, covered = extent;
@@ -189,7 +195,7 @@ static bool steps_apart(Variation *variation, const Stmt *loop, Expr *index, int
         __int128 factor = term.factor < 0 ? -(__int128)term.factor : term.factor;
         if (loop->var && term.atom == loop->var->expr)
             step = factor;
-        else if (varies(variation, term.atom) || is_own(variation, term.atom))
+        else if (varies(changes, term.atom) || is_own(changes, term.atom))
             covered +=
                 factor *
                 min64(term.atom->max / 2 - term.atom->min / 2 > INT32_MAX ? INT32_MAX : term.atom->max - term.atom->min,
@@ -202,14 +208,14 @@ Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
     const Use *use = &pending.access->use;
     if (pending.age == ANY_ELEMENTS || (use->element && !pending.access->signature[0]))
         return (Pending){pending.access, ANY_ELEMENTS, pending.met};
-    Variation variation = {.planner = planner, .own_loop = use->loop};
-    block_visit((Block){&loop, 1, 1}, note_bound, &variation);
+    Changes changes = {.planner = planner, .own_loop = use->loop};
+    block_visit((Block){&loop, 1, 1}, note_bound, &changes);
     bool moves = false;
     for (int dim = 0; dim < use->buffer->rank; dim++) {
         Expr *index = use->element ? use->element->args[dim] : use->region->origin[dim];
-        if (steps_apart(&variation, loop, index, use->element ? 1 : use->region->extent[dim]->max))
+        if (steps_apart(&changes, loop, index, use->element ? 1 : use->region->extent[dim]->max))
             return (Pending){pending.access, OTHER_ELEMENTS, pending.met};
-        moves |= varies(&variation, index);
+        moves |= varies(&changes, index);
     }
     return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP, pending.met};
 }
