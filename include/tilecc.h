@@ -143,7 +143,8 @@ bool tilecc_describe_outputs(tilecc_kernel *kernel, tilecc_argument *arguments, 
                              const tilecc_launch_options *options, int64_t *symbols, tilecc_error *error);
 
 // Takes one argument for each parameter, and runs where the tensors are. On a GPU it returns once the work is in the
-// stream, unless the kernel prints or asserts. If an argument is refused, nothing runs. `options` may be NULL.
+// stream, and an assertion that fails there is the error of the next launch or synchronisation. If an argument is
+// refused, nothing runs. `options` may be NULL.
 bool tilecc_launch(tilecc_kernel *kernel, tilecc_argument *arguments, int count, const tilecc_launch_options *options,
                    tilecc_error *error);
 

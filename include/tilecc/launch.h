@@ -55,7 +55,8 @@ typedef struct {
     // returned. Without this option, temporaries come from the driver or the heap.
     bool (*allocate)(void *user, int parameter, tilecc_argument *tensor);
 
-    // Takes each line of T.print, without its newline. The default writes to standard output.
+    // Takes each line of T.print, without its newline. A launch on a GPU then waits for a kernel that prints. The
+    // default writes to standard output when the stream gets there.
     void (*print)(void *user, const char *line);
 
     // For the simulator, as in tilecc/sim.h.

@@ -62,7 +62,7 @@ static PyObject *run(Call *call, tilecc_argument *arguments, tilecc_launch_optio
     int output_count = self->count - self->input_count;
     if (output_count && !(call->outputs = PyTuple_New(output_count))) return NULL;
     options->allocate = allocate_in_python;
-    options->print = print_in_python;
+    options->print = options->device == TILECC_HOST ? print_in_python : NULL; // with it, a GPU would be waited for
     options->progress = report_progress;
     options->user = call;
     tilecc_error error;

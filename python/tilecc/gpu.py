@@ -29,3 +29,8 @@ def default_arch() -> str:
     """That of the current GPU, else the environment's TILECC_ARCH, else sm_90a."""
     arch: str = _native.default_arch()
     return arch
+
+
+def synchronize(device: int = 0, stream: int = 0) -> None:
+    """Waits for a stream, given by its handle. Raises `KernelError` if an assertion has failed in any kernel."""
+    _native.synchronize(device, stream)

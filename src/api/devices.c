@@ -2,6 +2,7 @@
 #include "api/errors.h"
 
 #include "runtime/gpu.h"
+#include "runtime/gpu_log.h"
 
 int tilecc_gpu_count(void) {
     const Driver *cuda = driver_if_present();
@@ -79,6 +80,7 @@ bool tilecc_gpu_copy(int device, void *to, const void *from, size_t bytes, tilec
 
 static void wait_for_stream(Errand *errand) {
     CUDA(errand->context, cuStreamSynchronize, errand->to);
+    gpu_log_check(errand->context);
 }
 
 bool tilecc_gpu_synchronize(int device, void *stream, tilecc_error *error) {

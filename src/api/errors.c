@@ -22,6 +22,7 @@ void error_from_fault(tilecc_error *error, const Fault *fault) {
     };
     if (!error) return;
     *error = (tilecc_error){.status = STATUSES[fault->kind], .line = fault->at.line, .column = fault->at.column};
+    if (fault->kind == FAULT_KERNEL) error->fault = TILECC_SIM_ASSERT; // unless the caller knows of another kind
     snprintf(error->file, sizeof error->file, "%s", fault->at.file ? fault->at.file : "");
     snprintf(error->message, sizeof error->message, "%s", fault->message);
 }

@@ -67,7 +67,7 @@ bool tilecc_launch(tilecc_kernel *kernel, tilecc_argument *arguments, int count,
                    tilecc_error *error) {
     LaunchCall call = launch_call(kernel, arguments, count, options);
     if (api_call(run, &call, error)) return true;
-    if (error) error->fault = call.launch.verdict;
+    if (error && call.launch.verdict) error->fault = call.launch.verdict;
     return false;
 }
 

@@ -8,16 +8,29 @@ static Expr *as_word(Ir *ir, Expr *value) {
     return expr_cast(ir, TYPE_U64, value);
 }
 
-static void write_record(Lowering *lowering, Expr *const *words, int count) {
+static uint64_t tag_of(Context *context, const LogMessage *message) {
+    Text text = {.context = context};
+    text_printf(&text, "%s:%d:%d:%s", message->at.file ? message->at.file : "", message->at.line, message->is_assertion,
+                message->text);
+    for (int i = 0; i < message->count; i++) text_printf(&text, ":%d", message->types[i]);
+    uint64_t hash = UINT64_C(0xCBF29CE484222325); // FNV-1a
+    for (const char *at = text_string(&text); *at; at++) hash = (hash ^ (unsigned char)*at) * UINT64_C(0x100000001B3);
+    return hash >> 1 | 1;
+}
+
+// The tag goes last, so that a trap never leaves it with half its values. The host may read an assertion at any time.
+static void write_record(Lowering *lowering, Expr *const *words, int count, bool is_assertion) {
     Ir *ir = lowering->ir;
     Expr *log = argument_for(lowering, (Argument){.kind = ARGUMENT_LOG}, TYPE_I64);
     Expr *claimed = new_result(lowering, "claimed", TYPE_I64);
     emit(lowering, "atom.relaxed.gpu.global.add.u64 %w, %m, %d", claimed, log, count);
     Block *outer = enter_if(lowering, ix_below(ir, claimed, LOG_WORDS - count));
     Expr *start = emit_let(lowering, "record", ix_add(ir, log, ix_times(ir, claimed, sizeof(uint64_t))));
-    for (int i = count; i--;) // the message's number goes last, so a trap never leaves it with half its values
+    for (int i = count; i--;) {
+        if (!i && count > 1 && is_assertion) emit(lowering, "fence.sc.sys");
         emit(lowering, "st.volatile.global.u64 %m, %r", ix_plus(ir, start, (i + 1) * (int64_t)sizeof(uint64_t)),
              words[i]);
+    }
     leave(lowering, outer);
 }
 
@@ -25,15 +38,17 @@ void lower_log(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     const Call *call = &stmt->call;
     LogMessage message = {stmt->at, call->text, call->args.count, .is_assertion = call->callee == CALL_FAIL};
-    Expr *words[1 + LOG_VALUES] = {expr_const(ir, TYPE_U64, lowering->module->messages.count + 1)};
+    Expr *words[1 + LOG_VALUES];
     for (int i = 0; i < message.count; i++) {
         message.types[i] = call->args.items[i]->type;
         words[1 + i] = as_word(ir, lower_scalar(lowering, call->args.items[i]));
     }
+    message.tag = tag_of(lowering->context, &message);
+    words[0] = expr_const(ir, TYPE_U64, (int64_t)message.tag);
     vec_push(lowering->context, &lowering->module->messages, message);
 
     Block *outer = enter_if(lowering, message.is_assertion ? expr_bool(ir, true) : effect_guard(lowering, NULL));
-    write_record(lowering, words, 1 + message.count);
+    write_record(lowering, words, 1 + message.count, message.is_assertion);
     if (message.is_assertion) {
         emit(lowering, "fence.sc.sys");
         emit(lowering, "trap");

@@ -32,7 +32,7 @@
     X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                                                        \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                                                \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                                               \
-    X(CU_MEMHOSTALLOC_DEVICEMAP, 2)
+    X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)
 
 #ifdef TILECC_USE_CUDA_H
 #include <cuda.h>
@@ -98,7 +98,10 @@ typedef struct {
     X(cuMemFree_v2, (CUdeviceptr))                                                                                     \
     X(cuMemAllocAsync, (CUdeviceptr *, size_t, CUstream))                                                              \
     X(cuMemFreeAsync, (CUdeviceptr, CUstream))                                                                         \
-    X(cuMemHostAlloc, (void **, size_t, unsigned))                                                                     \
+    X(cuMemHostRegister_v2, (void *, size_t, unsigned))                                                                \
+    X(cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned))                                                 \
+    X(cuLaunchHostFunc, (CUstream, void (*)(void *), void *))                                                          \
+    X(cuCtxSynchronize, (void))                                                                                        \
     X(cuMemcpy, (CUdeviceptr, CUdeviceptr, size_t))                                                                    \
     X(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream))                                                 \
     X(cuStreamSynchronize, (CUstream))                                                                                 \

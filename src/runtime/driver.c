@@ -1,6 +1,8 @@
 // Opens the CUDA driver once for the process, and enters a device's context.
 #include "runtime/driver.h"
 
+#include "runtime/gpu_log.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -73,7 +75,9 @@ const char *driver_error_text(CUresult result) {
     return text ? text : "unknown error";
 }
 
+// After a trap the driver refuses everything, and an assertion that caused it says more than the refusal.
 void driver_fail(Context *context, const char *call, CUresult result) {
+    gpu_log_check(context);
     fail_as(context, FAULT_SYSTEM, NOWHERE, "the CUDA driver refused %s: %s (error %u)", call,
             driver_error_text(result), result);
 }

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/vec.h"
+#include "runtime/gpu_log.h"
 #include "runtime/maps.h"
 #include "runtime/repeat.h"
 
@@ -10,7 +11,6 @@
 
 typedef struct {
     Launch launch; // first, so that the Machine's functions can find the rest
-    Loaded *loaded;
     Vec(CUdeviceptr) reserved;
 } GpuLaunch;
 
@@ -71,40 +71,29 @@ static void run_stage(Launch *launch, const Stage *stage, CUfunction function, c
              config.sharedMemBytes, stream, parameters, NULL);
 }
 
-static void run_stages(Launch *launch, const Loaded *loaded) {
+static void run_stages(void *data) {
+    Launch *launch = data;
     for (int i = 0; i < launch->variant->stage_count; i++)
         if (launch->grids[i][0])
-            run_stage(launch, &launch->variant->stages[i], loaded->stages[i].function, launch->grids[i]);
+            run_stage(launch, &launch->variant->stages[i], launch->loaded->stages[i].function, launch->grids[i]);
 }
 
-// What a captured graph logs is read by the kernel's next launch outside one.
-static void run_and_read_log(void *data) {
-    Launch *launch = data;
-    CUstreamCaptureStatus capture;
-    CUDA(launch->context, cuStreamIsCapturing, launch->options->stream, &capture);
-    run_stages(launch, ((GpuLaunch *)data)->loaded);
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return;
-    CUresult result = driver(launch->context)->cuStreamSynchronize(launch->options->stream);
-    log_drain(launch, launch->log);
-    driver_check(launch->context, "cuStreamSynchronize", result);
+static void start(Launch *launch, const Loaded *loaded) {
+    gpu_log_check(launch->context);
+    launch->loaded = loaded;
+    if (launch->variant->message_count)
+        gpu_log_around(launch, loaded->context_id, run_stages);
+    else
+        run_stages(launch);
 }
 
 static void run(Launch *launch) {
-    GpuLaunch *gpu = (GpuLaunch *)launch;
-    Loaded *loaded = gpu->loaded = gpu_loaded(launch->context, launch->program, launch->variant, launch->device);
+    Loaded *loaded = gpu_loaded(launch->context, launch->program, launch->variant, launch->device);
     for (int i = 0; i < launch->variant->stage_count; i++)
         if (loaded->stages[i].capacity && launch->grids[i][0])
             fit_grid(launch, &launch->variant->stages[i], loaded->stages[i].capacity, launch->grids[i]);
-    launch->log = loaded->log;
-    if (!launch->log) {
-        remember_launch(launch, loaded);
-        run_stages(launch, loaded);
-        return;
-    }
-    pthread_mutex_lock(&loaded->log_lock);
-    bool succeeded = context_protect(launch->context, run_and_read_log, gpu);
-    pthread_mutex_unlock(&loaded->log_lock);
-    if (!succeeded) fail_again(launch->context);
+    remember_launch(launch, loaded);
+    start(launch, loaded);
 }
 
 static void clear(Launch *launch, int64_t address, size_t bytes) {
@@ -120,7 +109,6 @@ static void launch_and_free(void *data) {
     Launch *launch = data;
     GpuLaunch gpu = {.launch = *launch};
     bool succeeded = context_protect(launch->context, launch_in_context, &gpu);
-    launch->verdict = gpu.launch.verdict;
     vec_each (memory, gpu.reserved)
         if (*memory) driver(launch->context)->cuMemFreeAsync(*memory, launch->options->stream);
     if (!succeeded) fail_again(launch->context);
@@ -138,7 +126,7 @@ bool gpu_launch_again(Launch *launch) {
     for (int i = 0; i < launch->variant->map_count; i++)
         if (map_encode_for_gpu(launch, &launch->variant->maps[i], &maps[i])) return false;
     launch->maps = maps;
-    run_stages(launch, loaded);
+    start(launch, loaded);
     launch->maps = NULL;
     return true;
 }

@@ -22,14 +22,11 @@ typedef struct Loaded {
     unsigned long long context_id;
     LoadedStage *stages;
     const char *notes; // the assembler's remarks on lost performance
-    uint64_t *log;
-    pthread_mutex_t log_lock;
     struct Loaded *next;
 } Loaded;
 
 // In the current CUDA context, which is on that device. Loads it if need be. (load.c)
 Loaded *gpu_loaded(Context *context, Program *program, Variant *variant, int device);
-void gpu_forget(Variant *variant);
 
 // Compute capability, as 90 for 9.0.
 int gpu_generation(Context *context, int device);

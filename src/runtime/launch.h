@@ -21,7 +21,7 @@ typedef struct Launch {
     tilecc_argument *arguments;
     int count;
     const tilecc_launch_options *options;
-    tilecc_sim_status verdict; // the kind of a FAULT_KERNEL
+    tilecc_sim_status verdict; // the kind of a FAULT_KERNEL that the simulator found
 
     int device;
     int64_t *values;    // by slot
@@ -30,6 +30,7 @@ typedef struct Launch {
     bool has_allocated; // an output or a workspace
 
     Variant *variant;
+    const struct Loaded *loaded; // on a GPU
     EncodedMap *maps;
     uint32_t (*grids)[3]; // by stage; zeros for one that has nothing to do
     void *scratch, *log;
@@ -70,9 +71,6 @@ bool launch_suits(const Launch *launch, const Variant *variant);
 void *launch_passed(Launch *launch, const Passed *passed);
 
 _Noreturn void launch_refuse(Launch *launch, FaultKind kind, const char *format, ...) PRINTF_LIKE(3);
-
-// Prints the log and empties it. Fails if it holds an assertion. (log.c)
-void log_drain(Launch *launch, uint64_t *log);
 
 void simulate(Launch *launch);
 

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "runtime/assemble.h"
+#include "runtime/gpu_log.h"
 
 #include <string.h>
 
@@ -126,11 +127,7 @@ static void load(void *data) {
                        .next = variant->loaded};
     for (int i = 0; i < variant->stage_count; i++)
         load_stage(context, module, &variant->stages[i], loading->device, &loaded->stages[i]);
-    if (variant->message_count) { // with unified addressing, the GPU sees it at the same address
-        CUDA(context, cuMemHostAlloc, (void **)&loaded->log, LOG_WORDS * sizeof(uint64_t), CU_MEMHOSTALLOC_DEVICEMAP);
-        memset(loaded->log, 0, LOG_WORDS * sizeof(uint64_t));
-    }
-    pthread_mutex_init(&loaded->log_lock, NULL);
+    if (variant->message_count) gpu_log_enrol(context, variant);
     variant->loaded = loading->loaded = loaded;
 }
 
@@ -152,8 +149,4 @@ Loaded *gpu_loaded(Context *context, Program *program, Variant *variant, int dev
     loading.loaded = find_loaded(variant, loading.context_id);
     if (!loading.loaded) program_locked(context, program, load_outside_capture, &loading);
     return loading.loaded;
-}
-
-void gpu_forget(Variant *variant) {
-    for (Loaded *loaded = variant->loaded; loaded; loaded = loaded->next) pthread_mutex_destroy(&loaded->log_lock);
 }

@@ -1,5 +1,5 @@
-// Reads what a kernel printed and asserted.
-#include "runtime/launch.h"
+// Turns the records of a log into text.
+#include "runtime/log.h"
 
 #include "base/integer.h"
 #include "base/text.h"
@@ -38,39 +38,55 @@ static const char *format_record(Context *context, const LogMessage *message, co
     return text_string(&line);
 }
 
-static void print_line(const Launch *launch, const char *line) {
-    if (launch->options->print)
-        launch->options->print(launch->options->user, line);
-    else
-        puts(line);
+const LogMessage *log_message(const LogMessage *messages, int count, uint64_t tag) {
+    for (int i = 0; i < count; i++)
+        if (messages[i].tag == tag) return &messages[i];
+    return NULL;
 }
 
-// The message of the record at that word. NULL for a word that a thread claimed but, stopped by a trap, never wrote.
-static const LogMessage *message_at(const Variant *variant, const uint64_t *log, uint64_t word, uint64_t end) {
-    if (!log[word] || log[word] > (uint64_t)variant->message_count) return NULL;
-    const LogMessage *message = &variant->messages[log[word] - 1];
-    return word + (uint64_t)message->count < end ? message : NULL;
+static uint64_t log_end(uint64_t claimed) {
+    return claimed < LOG_WORDS ? claimed + 1 : LOG_WORDS;
 }
 
-void log_drain(Launch *launch, uint64_t *log) {
-    uint64_t claimed = log[0], end = claimed < LOG_WORDS ? claimed + 1 : LOG_WORDS;
-    const LogMessage *failed = NULL;
-    const char *reason = NULL;
+static void add_line(Text *printed, const char *line) {
+    text_append(printed, line, strlen(line) + 1);
+}
+
+LogContents log_read(Context *context, const uint64_t *log, const LogMessage *messages, int message_count) {
+    uint64_t claimed = log[0], end = log_end(claimed);
+    LogContents contents = {0};
+    Text printed = {.context = context};
     for (uint64_t word = 1; word < end; word++) {
-        const LogMessage *message = message_at(launch->variant, log, word, end);
-        if (!message) continue;
+        // A word has no message if a thread claimed it but has not written it, or was stopped by a trap.
+        const LogMessage *message = log[word] ? log_message(messages, message_count, log[word]) : NULL;
+        if (!message || word + (uint64_t)message->count >= end) continue;
         if (!message->is_assertion) {
-            print_line(launch, format_record(launch->context, message, &log[word + 1]));
-        } else if (!failed) {
-            failed = message;
-            reason = format_record(launch->context, message, &log[word + 1]);
+            add_line(&printed, format_record(context, message, &log[word + 1]));
+        } else if (!contents.reason) {
+            contents.at = message->at;
+            contents.reason = format_record(context, message, &log[word + 1]);
         }
         word += (uint64_t)message->count;
     }
-    if (claimed >= LOG_WORDS - 1) print_line(launch, "(the kernel's log is full; the rest of what it printed is lost)");
-    if (claimed && !launch->options->print) fflush(stdout);
-    memset(log, 0, end * sizeof *log);
-    if (!failed) return;
-    launch->verdict = TILECC_SIM_ASSERT;
-    fail_as(launch->context, FAULT_KERNEL, failed->at, "%s", reason);
+    if (claimed >= LOG_WORDS - 1 && printed.length)
+        add_line(&printed, "(the kernel's log is full; the rest of what it printed is lost)");
+    contents.printed = text_string(&printed);
+    contents.bytes = printed.length;
+    return contents;
+}
+
+void log_empty(uint64_t *log) {
+    memset(log, 0, log_end(log[0]) * sizeof *log);
+}
+
+void log_deliver(Context *context, const LogContents *contents, const tilecc_launch_options *options) {
+    bool has_printer = options && options->print;
+    for (size_t at = 0; at < contents->bytes; at += strlen(contents->printed + at) + 1) {
+        if (has_printer)
+            options->print(options->user, contents->printed + at);
+        else
+            puts(contents->printed + at);
+    }
+    if (contents->bytes && !has_printer) fflush(stdout);
+    if (contents->reason) fail_as(context, FAULT_KERNEL, contents->at, "%s", contents->reason);
 }

@@ -2,7 +2,6 @@
 #include "runtime/program.h"
 
 #include "base/integer.h"
-#include "runtime/gpu.h"
 #include "runtime/maps.h"
 
 #include <string.h>
@@ -12,10 +11,8 @@ void program_start(Program *program) {
 }
 
 void program_release(Program *program) {
-    for (Variant *variant = program->variants; variant; variant = variant->next) {
+    for (Variant *variant = program->variants; variant; variant = variant->next)
         if (variant->simulated) tilecc_sim_free(variant->simulated);
-        gpu_forget(variant);
-    }
     context_release(&program->memory);
     pthread_mutex_destroy(&program->lock);
 }

@@ -83,10 +83,10 @@ static bool has_room(const Program *program) {
 }
 
 // Whether the arguments alone say where and how it runs, and it needs nothing but to be started.
-static bool can_repeat(const Launch *launch, const Loaded *loaded) {
+static bool can_repeat(const Launch *launch) {
     bool has_tensor = false;
     for (int i = 0; i < launch->program->parameter_count; i++) has_tensor |= launch->spans[i].present;
-    return has_tensor && !launch->has_allocated && !launch->scratch && !loaded->log && !launch->options->symbol_count &&
+    return has_tensor && !launch->has_allocated && !launch->scratch && !launch->options->symbol_count &&
            launch_suits(launch, launch->variant);
 }
 
@@ -127,6 +127,6 @@ static void add_repeat(void *data) {
 }
 
 void remember_launch(Launch *launch, Loaded *loaded) {
-    if (has_room(launch->program) && can_repeat(launch, loaded) && !is_remembered(launch, loaded))
+    if (has_room(launch->program) && can_repeat(launch) && !is_remembered(launch, loaded))
         program_locked(launch->context, launch->program, add_repeat, &(Remembering){launch, loaded});
 }

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/text.h"
+#include "runtime/log.h"
 #include "runtime/maps.h"
 
 #include <string.h>
@@ -98,6 +99,13 @@ static bool name_element(void *user, int buffer, size_t offset, char *name, size
     return program->name_element(program, running->launch->variant, running->stage, buffer, offset, name, capacity);
 }
 
+static void drain_log(Launch *launch) {
+    const Variant *variant = launch->variant;
+    LogContents contents = log_read(launch->context, launch->log, variant->messages, variant->message_count);
+    log_empty(launch->log);
+    log_deliver(launch->context, &contents, launch->options);
+}
+
 static void run_stage(Launch *launch, int index) {
     const Stage *stage = &launch->variant->stages[index];
     Running running = {launch, index};
@@ -121,7 +129,7 @@ static void run_stage(Launch *launch, int index) {
 
     tilecc_sim_error error;
     tilecc_sim_status status = tilecc_sim_run(parsed(launch), &run, &error);
-    if (launch->log) log_drain(launch, launch->log);
+    if (launch->log) drain_log(launch);
     if (status != TILECC_SIM_OK) report(launch, &error);
 }
 

@@ -11,6 +11,7 @@ import tilecc
 import tilecc.language as T
 from launch_kernels import (
     add,
+    assert_positive,
     cluster_ranks,
     gemm,
     print_and_assert,
@@ -101,18 +102,44 @@ def test_tensors_past_two_to_the_31_elements():
     assert torch.equal(c, a + a)
 
 
-def test_printing(capsys):
-    tilecc.compile(print_and_assert())(torch.tensor([-42, 1], dtype=torch.int32, device="cuda"))
-    assert "-42" in capsys.readouterr().out
+def test_printing(capfd):
+    kernel, x = tilecc.compile(print_and_assert()), torch.tensor([-42, 1], dtype=torch.int32, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kernel(x)
+    for run in (lambda: kernel(x), graph.replay, graph.replay):
+        run()
+        torch.cuda.synchronize()
+        assert capfd.readouterr().out.count("-42") == 1
 
 
-def test_a_failed_assertion_is_reported_though_it_ends_the_context():
+@pytest.mark.parametrize("maker", [print_and_assert, assert_positive])
+def test_a_kernel_that_prints_or_asserts_is_not_waited_for(maker):
+    kernel = tilecc.compile(maker())
+    x = torch.ones(kernel.params[0].shape, dtype=torch.int32, device="cuda")
+    kernel(x)
+    torch.cuda._sleep(500_000_000)
+    kernel(x)
+    assert not torch.cuda.current_stream().query()
+
+
+@pytest.mark.parametrize(
+    "then, start",
+    [
+        ("tilecc.gpu.synchronize()", "tilecc.errors.KernelError: "),
+        ("time.sleep(1); kernel(x)", "tilecc.errors.KernelError: "),
+        ("torch.cuda.synchronize()", "tilecc: "),
+        ("", "tilecc: "),
+    ],
+)
+def test_a_failed_assertion_is_reported_though_it_ends_the_context(then, start):
     script = (
-        "import torch, tilecc, launch_kernels as k; tilecc.compile(k.print_and_assert())(torch.zeros(2).int().cuda())"
+        "import time, torch, tilecc, launch_kernels as k; kernel = tilecc.compile(k.assert_positive());"
+        f"x = torch.zeros(1).int().cuda(); kernel(x); {then}"
     )
     folder = sys.modules["launch_kernels"].__file__.rpartition("/")[0]
     done = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
-    assert "KernelError" in done.stderr and "must be positive" in done.stderr
+    assert any(line.startswith(start) and "must be positive" in line for line in done.stderr.splitlines()), done.stderr
 
 
 def test_cupy():

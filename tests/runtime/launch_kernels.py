@@ -106,3 +106,12 @@ def print_and_assert():
                 T.device_assert(X[1] > 0, "must be positive")
 
     return noisy
+
+
+def assert_positive():
+    @T.prim_func
+    def checked(X: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=32):
+            T.device_assert(X[0] > 0, "must be positive")
+
+    return checked

@@ -259,6 +259,18 @@ CUresult cuStreamSynchronize(CUstream stream) {
     return result;
 }
 
+CUresult cuCtxSynchronize(void) {
+    return cuStreamSynchronize(NULL);
+}
+
+// As on a GPU, it is not called after a fault.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
+    NEEDS_CONTEXT();
+    NOTE("call stream=%zu\n", (size_t)stream);
+    if (!pending) function(data);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     *status =
         stream && stream == mock_capturing_stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
@@ -351,9 +363,15 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     return cuMemFree(address);
 }
 
-CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
+CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) {
+    NEEDS_CONTEXT();
     if (would_spoil_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return flags & CU_MEMHOSTALLOC_DEVICEMAP ? cuMemAlloc((CUdeviceptr *)memory, bytes) : CUDA_ERROR_INVALID_VALUE;
+    return memory && bytes && flags & CU_MEMHOSTREGISTER_DEVICEMAP ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags) {
+    *address = (CUdeviceptr)memory;
+    return flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {

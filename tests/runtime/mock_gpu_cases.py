@@ -18,6 +18,7 @@ from harness import blank, distinct, product, same, small
 from launch_kernels import (
     add,
     aligned,
+    assert_positive,
     cluster_ranks,
     gemm,
     print_and_assert,
@@ -25,7 +26,7 @@ from launch_kernels import (
     rotate_across_the_grid,
     scale,
 )
-from tilecc.gpu import default_arch, gpus
+from tilecc.gpu import default_arch, gpus, synchronize
 
 mock = ctypes.CDLL(os.environ["TILECC_LIBCUDA"])
 mock.mock_take_trace.restype = ctypes.c_char_p
@@ -191,13 +192,42 @@ def test_a_workspace_joins_two_launches():
     assert len(calls("launch")) == 2
 
 
-def test_prints_and_assertions(capsys):
+def test_prints_and_assertions(capfd):
     kernel = tilecc.compile(print_and_assert())
     for value in (-42, 17):
         kernel(OnGpu(np.array([value, 1], np.int32)))
-        assert re.fullmatch(f".*first.*{value}.*\n", capsys.readouterr().out)
+        assert re.fullmatch(f".*first.*{value}.*\n", capfd.readouterr().out)
     with pytest.raises(tilecc.KernelError, match=r"launch_kernels.py:\d+: .*must be positive"):
         kernel(OnGpu(np.array([0, 0], np.int32)))
+
+
+def test_a_kernel_that_prints_is_followed_in_its_stream_and_not_waited_for(stream, capfd):
+    torch, kernel = taking_torch(tilecc.compile(print_and_assert()))
+    for number in (7, 8, 7):
+        stream(number)
+        kernel(torch.tensor([number, 1], dtype=torch.int32))
+        assert calls("call", "synchronize") == [f"call stream={number}"]
+        assert re.fullmatch(f".*first.*{number}.*\n", capfd.readouterr().out)
+
+
+@pytest.mark.parametrize("finder", ["the same kernel", "another kernel", "a synchronisation"])
+def test_a_failed_assertion_is_raised_by_the_next_call(in_context, finder):
+    torch, kernel = taking_torch(tilecc.compile(assert_positive()))
+    other, a = taking_torch(tilecc.compile(add()))[1], torch.zeros(8, 64)
+    for value in (1, 1, 0):
+        kernel(torch.full((1,), value, dtype=torch.int32))
+    assert not calls("call", "synchronize")
+    if finder != "the same kernel":
+        del kernel
+    with pytest.raises(tilecc.KernelError, match=r"launch_kernels.py:\d+: .*must be positive") as caught:
+        if finder == "a synchronisation":
+            synchronize()
+        elif finder == "another kernel":
+            other(a, a, a)
+        else:
+            kernel(torch.ones(1, dtype=torch.int32))
+    assert caught.value.kind == "assert" and not calls("launch")
+    mock.cuCtxSynchronize()  # the mock recovers from a trap, as no GPU does
 
 
 def test_torch_tensors_go_to_the_current_stream_with_no_wait(stream):

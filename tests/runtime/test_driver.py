@@ -1,6 +1,7 @@
 """Our side of the CUDA driver's interface: against cuda.h, and against a mock."""
 
 import pathlib
+import re
 import subprocess
 import sys
 
@@ -22,6 +23,17 @@ def test_launches_on_a_mock_gpu(mock_gpu):
     command = [sys.executable, "-m", "pytest", "-q", "--no-ptxas", "-p", "no:cacheprovider", HERE / "mock_gpu_cases.py"]
     done = subprocess.run(command, env=mock_gpu, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_an_assertion_that_nothing_has_raised_is_printed_when_the_process_ends(mock_gpu):
+    script = (
+        "import numpy as np, tilecc, launch_kernels as k; x = np.zeros(4, np.int32);"
+        "tilecc.compile(k.assert_positive())._launcher.launch("
+        "((x.ctypes.data, 'int32', 0, False, (1,), (1,)),), None, 0, 0, None, 0, ()); print('returned')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=HERE, env=mock_gpu, capture_output=True, text=True)
+    assert done.stdout == "returned\n"
+    assert re.search(r"tilecc: .*launch_kernels.py:\d+: .*must be positive", done.stderr)
 
 
 def test_a_missing_driver_is_explained(mock_gpu, tmp_path):
