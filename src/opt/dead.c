@@ -106,5 +106,4 @@ void remove_dead_code(const Unit *unit) {
     index_block(&liveness, unit->entry->body, NULL);
     while (liveness.queue.count) reach_inputs(&liveness, liveness.queue.items[--liveness.queue.count]->stmt);
     sweep(&liveness, &unit->entry->body);
-    if (remove_dead_products(unit)) remove_dead_code(unit);
 }

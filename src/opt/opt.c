@@ -10,8 +10,10 @@ static const struct {
     const char *name;
     void (*run)(const Unit *unit);
 } PASSES[] = {
-    {"unroll", unroll_loops},        {"registers", assign_registers}, {"dead", remove_dead_code},
-    {"select", select_instructions}, {"hoist", hoist_invariants},     {"placeholders", add_placeholders},
+    {"unroll", unroll_loops},           {"registers", assign_registers},
+    {"dead", remove_dead_code},         {"accumulators", keep_accumulators_live},
+    {"select", select_instructions},    {"hoist", hoist_invariants},
+    {"placeholders", add_placeholders},
 };
 
 const char *opt_pass_name(int index) {

@@ -19,7 +19,8 @@ void unroll_loops(const Unit *unit);
 void assign_registers(const Unit *unit);
 
 void remove_dead_code(const Unit *unit);
-bool remove_dead_products(const Unit *unit); // a part of that, which returns whether it found any
+
+void keep_accumulators_live(const Unit *unit);
 
 // From here on expressions are as ptx/ptx.h describes them.
 void select_instructions(const Unit *unit);

@@ -1,5 +1,7 @@
 """T.gemm's types, policies and operand places, on every architecture without tensor memory."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -101,29 +103,51 @@ def test_operands_from_a_tuple_of_stages_under_a_variable_into_a_slice(target):
     assert ("wgmma" in ptx and "cp.async.bulk.tensor" in ptx) == (target == "sm_90a")
 
 
-@pytest.mark.parametrize("is_read", [False, True])
+@pytest.mark.parametrize("how", ["fill", "while", "select"])
 @pytest.mark.parametrize("trips", [1, 100])
-def test_a_product_that_nothing_reads_is_not_left_for_ptxas_to_remove(trips, is_read):
+def test_a_product_is_read_before_it_is_overwritten_so_that_ptxas_cannot_remove_it(trips, how):
     @T.prim_func
-    def main(A: T.Tensor((64, 64), T.float16), Out: T.Tensor((2, 64, 64), T.float32)):
+    def main(A: T.Tensor((64, 64), T.float16), Out: T.Tensor((64, 64), T.float32)):
         with T.Kernel(1, threads=128):
             a = T.alloc_shared((64, 64), T.float16)
             c = T.alloc_fragment((64, 64), T.float32)
-            kept = T.alloc_fragment((64, 64), T.float32)
+            count = T.alloc_var(T.int32, init=0)
             T.copy(A, a)
             T.clear(c)
             for _ in T.serial(trips):
                 T.gemm(a, a, c)
-            if is_read:
-                T.copy(c, Out[1, :, :])
-            T.copy(c, kept)
-            for n in T.serial(trips):
-                T.fill(c, 5 + n)
-                T.fill(kept, n)
-                T.sync_threads()
-            for i, j in T.Parallel(64, 64):
-                Out[0, i, j] = c[i, j] - kept[i, j]
+            if how == "fill":
+                T.fill(c, 5)
+            while count < 3:
+                if how == "while":
+                    T.fill(c, count + 3)
+                count += 1
+            if how == "select":
+                for i, j in T.Parallel(64, 64):
+                    c[i, j] = T.if_then_else(count == 3, 5, c[i, j])
+            T.copy(c, Out)
 
-    a, out = small(64, 64, dtype="float16"), np.zeros((2, 64, 64), np.float32)
-    assert ("wgmma.mma_async" in run(main, a, out).get_kernel_source()) == is_read
-    same(out, [np.full((64, 64), 5), is_read * trips * product(a, a)])
+    out = np.zeros((64, 64), np.float32)
+    ptx = run(main, small(64, 64, dtype="float16"), out).get_kernel_source()
+    same(out, np.full((64, 64), 5))
+    accumulators = re.search(r"wgmma.mma_async\S* \{(.*?)\}", ptx)[1].split(", ")
+    assert re.search(r"@%p\d+ st.volatile.shared.b32 \S+ (%r\d+);", ptx.partition("wait_group")[2])[1] in accumulators
+
+
+def test_accumulators_that_are_only_scaled_need_no_such_read():
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), T.float16), Out: T.Tensor((64, 64), T.float32)):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 64), T.float16)
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.copy(A, a)
+            T.clear(c)
+            for _ in T.serial(2):
+                T.gemm(a, a, c)
+                for i, j in T.Parallel(64, 64):
+                    c[i, j] *= 2
+            T.copy(c, Out)
+
+    a, out = small(64, 64, dtype="float16"), np.zeros((64, 64), np.float32)
+    assert "st.volatile" not in run(main, a, out).get_kernel_source()
+    same(out, 6 * product(a, a))

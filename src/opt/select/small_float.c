@@ -108,6 +108,18 @@ static Expr *decode_exponent(Selector *selector, Expr *value) {
     return expr_reinterpret(ir, TYPE_F32, bits);
 }
 
+// The operand of a decoding instruction. ptxas 13.0 folds `mov.b32 {_, pair}, word` into the instruction, and if it
+// later finds the word to be constant, decodes some other number. So the pair is always the low end of a whole word.
+static Expr *pair_operand(Selector *selector, Expr *pair) {
+    if (dtype_bits(pair->type) < 16) return pair;
+    bool is_field = pair->op == EXPR_EXTRACT;
+    Expr *whole = is_field ? pair->args[0] : pair;
+    int field = is_field ? (int)pair->args[1]->min : 0;
+    bool is_lowest = is_field && !field && dtype_bits(whole->type) == 32;
+    return apply1(selector, TYPE_U16, "cvt.u16.u32",
+                  is_lowest ? whole : field_in_word(selector, TYPE_U16, whole, field));
+}
+
 Expr *decode_small_float(Selector *selector, Expr *value) {
     Ir *ir = selector->ir;
     if (value->type == TYPE_E8M0) return decode_exponent(selector, value);
@@ -118,7 +130,8 @@ Expr *decode_small_float(Selector *selector, Expr *value) {
         field = (int)value->args[1]->min;
         pair = expr_extract(ir, dtype_unsigned(2 * dtype_bits(value->type)), value->args[0], field / 2);
     }
-    Expr *halves = is_native(selector, format) ? apply1(selector, TYPE_U32, format->decode, pair)
-                                               : decode_bits(selector, format, pair);
+    Expr *halves = is_native(selector, format)
+                       ? apply1(selector, TYPE_U32, format->decode, pair_operand(selector, pair))
+                       : decode_bits(selector, format, pair);
     return expr_extract(ir, TYPE_F16, halves, field % 2);
 }
