@@ -151,9 +151,10 @@ static void bind_iteration(Lowering *lowering, Unfolding *loop, Expr *exists) {
 void lower_branch(Lowering *lowering, Values condition, Block body, Block otherwise) {
     const Stmt *stmt = lowering->stmt;
     Frame *outer = lowering->frame;
+    unsigned together = shared_lane_bits(condition);
     for (int lane = 0; lane < condition.count; lane++) {
-        Frame alone = {outer, 1, .pick = lane};
-        if (condition.count > 1) lowering->frame = &alone;
+        if (lane & together) continue;
+        if (condition.count > 1) lowering->frame = frame_of_lanes(lowering, lane, together);
         if (expr_is_const(condition.at[lane])) {
             lower_block(lowering, expr_is(condition.at[lane], true) ? body : otherwise);
         } else {

@@ -16,8 +16,9 @@ static void lower_let(Lowering *lowering, const Stmt *stmt) {
     const Expr *like = stmt->var->expr;
     for (int lane = 0; lane < values.count; lane++) {
         Expr *value = bound.at[lane] = values.at[lane];
-        if (lane && value == values.at[lane - 1]) {
-            bound.at[lane] = bound.at[lane - 1];
+        int twin = earlier_twin(&values, 1, lane);
+        if (twin < lane) {
+            bound.at[lane] = bound.at[twin];
         } else if (!expr_is_const(value) &&
                    (value->uses & USES_MEMORY || stmt->var->kind == VAR_BLOCK || value->min < like->min ||
                     value->max > like->max || value->depth > LONGEST_CHAIN)) {
@@ -73,9 +74,10 @@ static bool stays_unrolled(const Stmt *loop) {
 static void lower_for(Lowering *lowering, const Stmt *stmt) {
     Values trips = unguarded(lowering, stmt->value);
     Frame *outer = lowering->frame;
+    unsigned together = shared_lane_bits(trips);
     for (int lane = 0; lane < trips.count; lane++) {
-        Frame alone = {outer, 1, .pick = lane};
-        if (trips.count > 1) lowering->frame = &alone;
+        if (lane & together) continue;
+        if (trips.count > 1) lowering->frame = frame_of_lanes(lowering, lane, together);
         Block *out = lowering->out;
         Stmt *loop = block_for(lowering->ir, out, stmt->at, stmt->var->name,
                                expr_cast(lowering->ir, stmt->var->expr->type, trips.at[lane]),

@@ -19,8 +19,8 @@ static inline Expr *lane_of(Values values, int lane) {
 typedef struct Frame {
     struct Frame *outer;
     int lanes;
-    int pick;   // which of the outer frame's lanes this one continues alone
-    Map values; // expression -> Values
+    const int *picks; // which of the outer frame's lanes these continue, or NULL if they are new
+    Map values;       // expression -> Values
 } Frame;
 
 // One access to memory or to a fragment, by all lanes.
@@ -120,7 +120,16 @@ Expr *is_leader(Lowering *lowering);
 
 Values same_in_all(Lowering *lowering, Expr *value);
 void bind_values(Lowering *lowering, const Var *var, Values values);
-const Values *bound_values(const Frame *frame, const Expr *expr, int *pick);
+const Values *bound_values(Lowering *lowering, Frame *frame, const Expr *expr); // NULL if it is not bound
+
+// An earlier lane, one bit away, that has the same value as this one in each list; or else this one.
+int earlier_twin(const Values *lists, int count, int lane);
+
+// The bits of a lane's number that the values do not depend on.
+unsigned shared_lane_bits(Values values);
+
+// A frame for the lanes that differ from `first` only in those bits, which a branch or a loop takes together.
+Frame *frame_of_lanes(Lowering *lowering, int first, unsigned bits);
 
 // Memory is read only where `guard` holds.
 Values lower_values(Lowering *lowering, Expr *expr, Values guard);

@@ -12,8 +12,7 @@ static Expr *symbolic_leaf(Rewriter *rewriter, Expr *expr, Expr **args) {
     Symbolic *symbolic = rewriter->data;
     Lowering *lowering = symbolic->lowering;
     if (expr->op != EXPR_VAR) return NULL;
-    int pick;
-    const Values *values = bound_values(lowering->loop->frame->outer, expr, &pick);
+    const Values *values = bound_values(lowering, lowering->loop->frame->outer, expr);
     symbolic->failed |= !values;
     return values ? values->at[0] : expr;
 }

@@ -18,19 +18,40 @@ void bind_values(Lowering *lowering, const Var *var, Values values) {
     remember(lowering, lowering->frame, var->expr, values);
 }
 
-const Values *bound_values(const Frame *frame, const Expr *expr, int *pick) {
-    for (*pick = -1; frame; frame = frame->outer) {
-        const Values *values = map_get(&frame->values, expr);
-        if (values) return values;
-        if (frame->outer && frame->outer->lanes > 1) *pick = frame->pick;
+const Values *bound_values(Lowering *lowering, Frame *frame, const Expr *expr) {
+    if (!frame) return NULL;
+    const Values *values = map_get(&frame->values, expr);
+    if (values) return values;
+    values = bound_values(lowering, frame->outer, expr);
+    if (!values || values->count == 1 || !frame->picks) return values;
+    Values picked = {1, NEW_ARRAY(lowering->context, Expr *, frame->lanes)};
+    for (int lane = 0; lane < frame->lanes; lane++) {
+        picked.at[lane] = values->at[frame->picks[lane]];
+        if (picked.at[lane] != picked.at[0]) picked.count = frame->lanes;
     }
-    return NULL;
+    return duplicate(lowering->context, &picked, sizeof picked);
+}
+
+unsigned shared_lane_bits(Values values) {
+    unsigned bits = (unsigned)values.count - 1;
+    for (int bit = 1; bit < values.count; bit *= 2)
+        for (int lane = bit; lane < values.count && bits & bit; lane = (lane + 1) | bit)
+            if (values.at[lane] != values.at[lane - bit]) bits -= bit;
+    return bits;
+}
+
+Frame *frame_of_lanes(Lowering *lowering, int first, unsigned bits) {
+    Frame *frame = NEW(lowering->context, Frame);
+    int *picks = NEW_ARRAY(lowering->context, int, 1 << __builtin_popcount(bits));
+    *frame = (Frame){lowering->frame, .picks = picks};
+    for (int lane = first; lane <= (int)(first | bits); lane++)
+        if ((int)(lane & ~bits) == first) picks[frame->lanes++] = lane;
+    return frame;
 }
 
 static Values lower_variable(Lowering *lowering, Expr *expr) {
-    int pick;
-    const Values *values = bound_values(lowering->frame, expr, &pick);
-    if (values) return pick >= 0 && values->count > 1 ? (Values){1, values->at + pick} : *values;
+    const Values *values = bound_values(lowering, lowering->frame, expr);
+    if (values) return *values;
     VarKind kind = expr->var->kind;
     if (kind != VAR_SYMBOL && kind != VAR_ARGUMENT)
         fail_as(lowering->context, FAULT_INTERNAL, lowering->stmt->at, "`%s` is read outside its scope",
@@ -41,6 +62,15 @@ static Values lower_variable(Lowering *lowering, Expr *expr) {
     return own;
 }
 
+int earlier_twin(const Values *lists, int count, int lane) {
+    for (int bit = 1; bit <= lane; bit *= 2) {
+        int same = 0;
+        while (lane & bit && same < count && lane_of(lists[same], lane) == lane_of(lists[same], lane - bit)) same++;
+        if (same == count) return lane - bit;
+    }
+    return lane;
+}
+
 // Applies the expression's operator lane by lane.
 static Values apply(Lowering *lowering, const Expr *expr, const Values *args) {
     int lanes = 1;
@@ -49,12 +79,9 @@ static Values apply(Lowering *lowering, const Expr *expr, const Values *args) {
     bool all_agree = true;
     for (int lane = 0; lane < lanes; lane++) {
         Expr *operands[3];
-        bool repeats = lane > 0;
-        for (int i = 0; i < expr->count; i++) {
-            operands[i] = lane_of(args[i], lane);
-            repeats = repeats && operands[i] == lane_of(args[i], lane - 1);
-        }
-        result.at[lane] = repeats ? result.at[lane - 1] : expr_rebuild(lowering->ir, expr, operands);
+        for (int i = 0; i < expr->count; i++) operands[i] = lane_of(args[i], lane);
+        int twin = earlier_twin(args, expr->count, lane);
+        result.at[lane] = twin < lane ? result.at[twin] : expr_rebuild(lowering->ir, expr, operands);
         all_agree &= result.at[lane] == result.at[0];
     }
     if (all_agree) result.count = 1;

@@ -1,0 +1,56 @@
+"""Branches inside parallel loops: a thread's iterations that agree on a condition stay a vector."""
+
+import numpy as np
+import pytest
+
+import tilecc.language as T
+from harness import blank, distinct, product, run, same, small
+
+ROWS = np.array([3, -1, 0, 7, 3, 9, -5, 1] * 8, np.int32)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_atomics_under_a_condition_on_the_row_are_paired(dtype):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), T.float16), Rows: T.Tensor((64,), T.int32), Out: T.Tensor((8, 64), dtype)):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 64), T.float16)
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.copy(A, a)
+            T.gemm(a, a, c, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                row = Rows[i]
+                if (row > -1) & (row < 7):
+                    T.atomic_add(Out[row, j], T.min(T.max(c[i, j], -3), 3))
+
+    a, out, want = small(64, 64, dtype="float16"), np.zeros_like(blank(8, 64, dtype=dtype)), np.zeros((8, 64))
+    ptx = run(main, a, ROWS, out).get_kernel_source()
+    kept = (ROWS > -1) & (ROWS < 7)
+    np.add.at(want, ROWS[kept], product(a, a).clip(-3, 3)[kept])
+    same(out, want)
+    updates = [line for line in ptx.splitlines() if "red.relaxed" in line]
+    assert updates and all(".v2." in line or "16x2" in line for line in updates)
+
+
+def test_both_arms_and_inner_loops_keep_their_vectors():
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), T.float32), Rows: T.Tensor((64,), T.int32), Out: T.Tensor((2, 64, 64), T.float32)):
+        with T.Kernel(1, threads=128):
+            a = T.alloc_shared((64, 64), T.float16)
+            c = T.alloc_fragment((64, 64), T.float32)
+            T.clear(a)
+            T.gemm(a, a, c, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                if Rows[i] > 2:
+                    for k in T.serial(Rows[i]):
+                        c[i, j] += A[k, j]
+                    Out[0, i, j] = c[i, j]
+                else:
+                    Out[1, i, j] = A[i, j]
+
+    a, out, want = distinct(64, 64), blank(2, 64, 64), blank(2, 64, 64)
+    ptx = run(main, a, ROWS, out).get_kernel_source()
+    for i, row in enumerate(ROWS):
+        want[int(row <= 2), i] = a[:row].sum(0) if row > 2 else a[i]
+    same(out, want)
+    assert "st.global.b32" not in ptx and "st.global.v2" in ptx
