@@ -52,6 +52,7 @@ static const Effects CALLS[CALL_COUNT] = {
     [CALL_WAIT_PREVIOUS] = EFFECT_ACQUIRES,
     [CALL_PRINT] = EFFECT_OUTPUT,
     [CALL_FAIL] = EFFECT_OUTPUT,
+    [CALL_ASSUME] = NOTHING, // it does nothing in a kernel that keeps its promises
     [CALL_EXTERN] = EFFECT_OPAQUE | EFFECT_PER_BLOCK,
 
     [CALL_MMA] = EFFECT_WARP_WIDE,

@@ -239,6 +239,10 @@ void describe_function(Ir *ir, Program *program, const Function *function) {
     describe_parameters(&describer, program);
     describe_symbols(program, function);
 
+    program->requirements = NEW_ARRAY(describer.keep, Extent, function->requirements.count);
+    vec_each (requirement, function->requirements)
+        program->requirements[program->requirement_count++] = extent_of(&describer, requirement->condition);
+
     program->kernel_count = function->kernels.count;
     program->grids = NEW_ARRAY(describer.keep, const Formula *, 3 * program->kernel_count);
     for (int i = 0; i < 3 * program->kernel_count; i++) {

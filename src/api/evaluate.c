@@ -50,6 +50,7 @@ static void run_job(void *data) {
     launch->values = NEW_ARRAY(context, int64_t, program->slot_count + 1);
     launch->spans = NEW_ARRAY(context, Span, program->parameter_count + 1);
     bind_arguments(launch);
+    check_requirements(launch);
     if (launch->device != TILECC_HOST)
         launch_refuse(launch, FAULT_VALUE, "the reference evaluator takes tensors on the host");
 

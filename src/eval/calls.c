@@ -141,6 +141,15 @@ static void fail_assertion(Machine *machine, const Stmt *stmt, Workers workers) 
     fail_as(machine->context, FAULT_KERNEL, machine->at, "assertion failed: %s", text_string(&message));
 }
 
+static void check_assumption(Machine *machine, const Stmt *stmt, Workers workers) {
+    for (int i = 0; i < workers.count; i++) {
+        machine->worker = workers.items[i];
+        if (machine_integer(machine, stmt->call.args.items[0])) continue;
+        machine->evaluation->has_failed_assertion = true;
+        fail_as(machine->context, FAULT_KERNEL, machine->at, "the condition of this T.assume is false");
+    }
+}
+
 // Those that are left out have no meaning in program order, or none but the hardware's.
 static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_SYNC_THREADS] = wait_together,
@@ -171,6 +180,7 @@ static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_WAIT_PREVIOUS] = ignore,
     [CALL_PRINT] = ignore,
     [CALL_FAIL] = fail_assertion,
+    [CALL_ASSUME] = check_assumption,
     [CALL_WGMMA_FENCE] = ignore,
     [CALL_WGMMA_COMMIT] = ignore,
     [CALL_TMEM_FREE] = ignore,

@@ -2,6 +2,7 @@
 #include "ir/function.h"
 
 #include "base/integer.h"
+#include "ir/facts.h"
 #include "ir/walk.h"
 
 static Buffer *clone_buffer(Rewriter *rewriter, Buffer *original) {
@@ -20,21 +21,23 @@ static Buffer *clone_buffer(Rewriter *rewriter, Buffer *original) {
     return buffer;
 }
 
-static Var *clone_var(Rewriter *rewriter, const Var *original, int64_t max, int64_t divisor) {
-    Expr *done = map_get(&rewriter->done, original->expr);
+static Var *clone_var(Rewriter *rewriter, Fact fact) {
+    const Var *original = fact.subject->var;
+    Expr *done = map_get(&rewriter->done, fact.subject);
     if (done) return done->var;
-    const Expr *old = original->expr;
-    Var *var = var_in_range(rewriter->ir, original->name, original->kind, old->type, old->min, max, divisor);
+    Var *var = var_in_range(rewriter->ir, original->name, original->kind, fact.subject->type, fact.min, fact.max,
+                            fact.divisor);
     rewriter_bind(rewriter, original, var->expr);
     return var;
 }
 
 static Kernel *clone_kernel(Rewriter *rewriter, const Kernel *original) {
     Kernel *kernel = duplicate(rewriter->ir->context, original, sizeof *original);
-    kernel->thread = clone_var(rewriter, original->thread, original->threads - 1, 1);
+    kernel->thread = clone_var(rewriter, (Fact){original->thread->expr, 0, original->threads - 1, 1});
     for (int axis = 0; axis < 3; axis++) {
         kernel->grid[axis] = rewrite_expr(rewriter, original->grid[axis]);
-        kernel->block[axis] = clone_var(rewriter, original->block[axis], max64(kernel->grid[axis]->max - 1, 0), 1);
+        int64_t last = max64(kernel->grid[axis]->max - 1, 0);
+        kernel->block[axis] = clone_var(rewriter, (Fact){original->block[axis]->expr, 0, last, 1});
     }
     kernel->body = rewrite_block(rewriter, original->body);
     return kernel;
@@ -45,16 +48,23 @@ Function *function_clone(Ir *ir, const Function *function, const Assumptions *as
     Rewriter rewriter = {.ir = ir, .buffer = clone_buffer, .foreign = true};
     Function *clone = NEW(context, Function);
     *clone = (Function){.name = function->name, .at = function->at, .options = function->options};
+    const int *divisors = assumptions ? assumptions->divisor : NULL;
+    Facts facts = {0};
+    vec_each (requirement, function->requirements)
+        if (divisors) facts_learn(ir, &facts, requirement->condition);
     for (int i = 0; i < function->symbols.count; i++) {
-        const Var *symbol = function->symbols.items[i];
-        int64_t divisor = assumptions && assumptions->divisor ? assumptions->divisor[i] : 1;
-        vec_push(context, &clone->symbols, clone_var(&rewriter, symbol, symbol->expr->max, divisor));
+        Fact fact = facts_about(facts, function->symbols.items[i]->expr);
+        if (divisors) fact.divisor *= divisors[i] / gcd64(divisors[i], fact.divisor);
+        vec_push(context, &clone->symbols, clone_var(&rewriter, fact));
     }
     vec_each (parameter, function->parameters) {
         vec_push(context, &clone->parameters, *parameter);
         if (parameter->var)
-            vec_last(clone->parameters).var = clone_var(&rewriter, parameter->var, parameter->var->expr->max, 1);
+            vec_last(clone->parameters).var = clone_var(&rewriter, facts_about(facts, parameter->var->expr));
     }
+    vec_each (requirement, function->requirements)
+        vec_push(context, &clone->requirements,
+                 (Requirement){rewrite_expr(&rewriter, requirement->condition), requirement->at});
     vec_each (parameter, clone->parameters)
         if (parameter->buffer) parameter->buffer = clone_buffer(&rewriter, parameter->buffer);
     vec_each (source, function->sources) vec_push(context, &clone->sources, *source);

@@ -44,11 +44,18 @@ typedef struct {
     bool disable_persistence, disable_multicast, disable_overlap, disable_turns, disable_loop_splitting;
 } Options;
 
+// A T.assume about sizes and arguments. The launcher checks it, and every variant's symbols know what it says.
+typedef struct {
+    Expr *condition;
+    Position at;
+} Requirement;
+
 typedef struct Function {
     const char *name;
     Position at;
     Vec(Parameter) parameters;
     Vec(Var *) symbols; // each is a whole dimension or stride of some tensor parameter, or linear in one
+    Vec(Requirement) requirements;
     Vec(Kernel *) kernels;
     Vec(const char *) sources; // C++ that defines the functions which CALL_EXTERN names
     Options options;
@@ -57,7 +64,7 @@ typedef struct Function {
 // What one compiled variant takes for granted about its arguments. The launcher checks it.
 typedef struct {
     const int *alignment; // by parameter: a power of two up to 16 that divides a tensor's address; NULL for all 16
-    const int *divisor;   // by symbol: a power of two up to 32 that divides it; NULL for all 1
+    const int *divisor;   // by symbol: a power of two up to 32 that divides it; NULL for a copy that assumes nothing
     bool overlapping;     // some tensor that is written may share memory with another
     bool empty;           // some tensor may have no elements, which no tensor map can describe
 } Assumptions;

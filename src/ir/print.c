@@ -252,6 +252,7 @@ const char *function_text(Ir *ir, const Function *function) {
         if (is_on)
             printer_add(&printer, "    T.annotate_pass_configs({%q: True})\n",
                         options_switch(&function->options, i, &is_on));
+    vec_each (requirement, function->requirements) printer_add(&printer, "    T.assume(%e)\n", requirement->condition);
     vec_each (source, function->sources) printer_add(&printer, "    T.import_source(%q)\n", *source);
     vec_each (parameter, function->parameters) {
         if (!is_made_inside(parameter)) continue;

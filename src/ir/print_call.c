@@ -53,6 +53,7 @@ static const Template TEMPLATES[CALL_COUNT] = {
     [CALL_WAIT_PREVIOUS] = {"pdl_sync", "", NULL, 0},
     [CALL_PRINT] = {"print_format", "$t$*", NULL, 0},
     [CALL_FAIL] = {"fail_format", "$t$*", NULL, 0},
+    [CALL_ASSUME] = {"assume", "$0", NULL, 0},
     [CALL_EXTERN] = {"call_extern", "$t$*", NULL, 0},
     [CALL_MMA] = {"mma_sync", "$0, $1, $2", NULL, 0},
     [CALL_WGMMA_FENCE] = {"warpgroup_arrive", "", NULL, 0},

@@ -55,7 +55,7 @@ void sampler_set(Sampler *sampler, Expr *leaf, int64_t value) {
 static int64_t sample_value(const Expr *leaf, int sample, bool extreme) {
     bool is_size = leaf->op == EXPR_VAR && leaf->var->kind == VAR_SYMBOL;
     int64_t unit = max64(leaf->divisor, 1), least = round_up(max64(leaf->min, 0), unit);
-    int64_t wanted = is_size ? round_up(sample ? 4099 : 75, unit) : sample ? least + 5 * unit : least;
+    int64_t wanted = is_size ? max64(round_up(sample ? 4099 : 75, unit), least) : sample ? least + 5 * unit : least;
     if (extreme && !is_size && leaf->max - least < 1 << 20) wanted = leaf->max;
     return floor_div(min64(wanted, leaf->max), unit) * unit;
 }

@@ -150,6 +150,7 @@ typedef enum {
     CALL_SET_REGISTERS,  // count (constant), increase (bool constant)
     CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value
     CALL_ATOMIC_LOAD,    // place
+    CALL_ASSUME,         // condition: ends the launch where it is false
     CALL_SHUFFLE,        // mask, value, lane, width
     CALL_SHUFFLE_XOR,    // mask, value, lane mask, width
     CALL_SHUFFLE_UP,     // mask, value, distance, width
@@ -245,8 +246,12 @@ static inline bool leaves_a_trip(const Stmt *stmt) {
     return stmt->kind == STMT_BREAK || stmt->kind == STMT_CONTINUE;
 }
 
+static inline bool ends_thread(const Stmt *stmt) {
+    return stmt->kind == STMT_RETURN;
+}
+
 static inline bool is_jump(const Stmt *stmt) {
-    return leaves_a_trip(stmt) || stmt->kind == STMT_RETURN;
+    return leaves_a_trip(stmt) || ends_thread(stmt);
 }
 
 static inline bool is_tile_operation(const Stmt *stmt) {

@@ -449,5 +449,6 @@ const Layout *shard_layout(Builder *b, const Formula *formula, int rank, const i
 Value *scheduler_attribute(Builder *b, Value *scheduler, const char *name); // scheduler.c; NULL if it has none
 
 void assertion_add(Builder *b, Value *condition, Value *message); // debug.c
+void assumptions_to_launcher(Builder *b);                         // assume.c
 
 #endif

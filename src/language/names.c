@@ -489,12 +489,12 @@ static const Row ROWS[] = {
     {"print_format", ROLE_DEVICE, build_formatted, "text *values", CALL_PRINT, 0},
     {"fail_format", ROLE_DEVICE, build_formatted, "text *values", CALL_FAIL, 0},
     ROW("device_assert", ROLE_HOST, build_assert, "condition msg? no_stack_info?"),
+    ROW("assume", ROLE_HOST, build_assume, "cond"),
     ROW("call_extern", ROLE_DEVICE, build_extern, "*arguments dtype?"),
     ROW("call_pure_extern", ROLE_DEVICE, build_extern, "*arguments dtype?"),
     ROW("import_source", ROLE_HOST, build_source, "source?"),
 
     // ---- Hints to TileLang's own passes, which change no result ----
-    IGNORED("assume"),
     IGNORED("evaluate"),
     IGNORED("func_attr"),
     IGNORED("annotate_l2_hit_ratio"),

@@ -61,9 +61,9 @@ Handler build_layout, build_fragment, build_swizzled, build_replicated, build_an
     build_layout_expand, build_layout_repeat, build_fragment_replicate;
 Handler build_mesh, build_shard;
 
-// random.c, debug.c, extern.c
+// random.c, debug.c, assume.c, extern.c
 Handler build_random_init, build_random_bits, build_random_real;
-Handler build_print, build_formatted, build_assert;
+Handler build_print, build_formatted, build_assert, build_assume;
 Handler build_extern, build_source;
 
 #endif

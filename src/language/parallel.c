@@ -68,7 +68,7 @@ static void note_stmt(Stmt *stmt, void *data) {
     stmt_each_expr(stmt, note_expr, data);
 }
 
-// An inner loop joins the outer when only lets come before it, which it cannot tell have moved inside.
+// An inner loop joins the outer when only lets and assumptions come before it, which can move inside unnoticed.
 static bool can_merge(const Scope *scope, const Traffic *whole) {
     const Stmt *outer = scope->stmt, *inner = outer->body.count ? vec_last(outer->body) : NULL;
     if (!inner || inner->kind != STMT_PARALLEL || inner->parallel.layout) return false;
@@ -78,8 +78,9 @@ static bool can_merge(const Scope *scope, const Traffic *whole) {
     Traffic traffic = *whole;
     traffic.reads_written = false;
     for (int i = 0; i < outer->body.count - 1; i++) {
-        if (outer->body.items[i]->kind != STMT_LET) return false;
-        note_expr(&outer->body.items[i]->value, &traffic);
+        Stmt *stmt = outer->body.items[i];
+        if (stmt->kind != STMT_LET && !is_call(stmt, CALL_ASSUME)) return false;
+        stmt_each_expr(stmt, note_expr, &traffic);
     }
     return !traffic.reads_written;
 }

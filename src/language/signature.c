@@ -304,7 +304,12 @@ void function_finish(Builder *b) {
     if (b->prologue.count)
         fail(&b->context, b->prologue.items[0]->at, "a run-time assertion must come before the last kernel ends");
     vec_each (notes, b->kernels) safe_values_apply(b, *notes);
+    assumptions_to_launcher(b);
     Census census = {.builder = b};
+    vec_each (requirement, function->requirements) {
+        census.at = requirement->at;
+        count_expr(&requirement->condition, &census);
+    }
     vec_each (parameter, function->parameters) {
         if (!parameter->buffer) continue;
         census.at = parameter->buffer->at;

@@ -43,6 +43,7 @@ static const struct {
     [CALL_WAIT_PREVIOUS] = {lower_bare, 80},
     [CALL_PRINT] = {lower_log, 80},
     [CALL_FAIL] = {lower_log, 80},
+    [CALL_ASSUME] = {lower_assumption, 80},
     [CALL_EXTERN] = {lower_extern, 80},
     [CALL_MMA] = {lower_mma_step, 80},
     [CALL_WGMMA_FENCE] = {lower_bare, 80},

@@ -55,3 +55,12 @@ void lower_log(Lowering *lowering, const Stmt *stmt) {
     }
     leave(lowering, outer);
 }
+
+// It has no message, since a launch that may write to the log has to wait for its kernel.
+void lower_assumption(Lowering *lowering, const Stmt *stmt) {
+    Ir *ir = lowering->ir;
+    Expr *all = expr_bool(ir, true);
+    Values holds = lower_values(lowering, stmt->call.args.items[0], same_in_all(lowering, all));
+    for (int i = 0; i < holds.count; i++) all = ix_and(ir, all, holds.at[i]);
+    if (!expr_is(all, true)) emit(lowering, "trap")->guard = ix_not(ir, all);
+}

@@ -8,8 +8,8 @@ static Values unguarded(Lowering *lowering, Expr *expr) {
     return lower_values(lowering, expr, same_in_all(lowering, expr_bool(lowering->ir, true)));
 }
 
-// A let that reads no memory is kept only if it knows its range better than its value does, or ends a chain so long
-// that the passes which recurse over it could run out of stack.
+// A let that reads no memory is kept only if it knows its range or divisor better than its value does, or ends a chain
+// so long that the passes which recurse over it could run out of stack.
 static void lower_let(Lowering *lowering, const Stmt *stmt) {
     Values values = unguarded(lowering, stmt->value);
     Values bound = {values.count, NEW_ARRAY(lowering->context, Expr *, values.count)};
@@ -21,7 +21,8 @@ static void lower_let(Lowering *lowering, const Stmt *stmt) {
             bound.at[lane] = bound.at[twin];
         } else if (!expr_is_const(value) &&
                    (value->uses & USES_MEMORY || stmt->var->kind == VAR_BLOCK || value->min < like->min ||
-                    value->max > like->max || value->depth > LONGEST_CHAIN)) {
+                    value->max > like->max || value->divisor % max64(like->divisor, 1) ||
+                    value->depth > LONGEST_CHAIN)) {
             Stmt *let = block_add(lowering->ir, lowering->out, STMT_LET, stmt->at);
             let->var = var_like(lowering->ir, stmt->var->name, like);
             let->value = value;

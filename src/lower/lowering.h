@@ -213,6 +213,7 @@ void lower_bare(Lowering *lowering, const Stmt *stmt);          // direct.c
 void lower_async_vector(Lowering *lowering, const Stmt *stmt);  // direct.c
 void lower_cancel(Lowering *lowering, const Stmt *stmt);        // direct.c
 void lower_cancelled(Lowering *lowering, const Stmt *stmt);     // direct.c
+void lower_assumption(Lowering *lowering, const Stmt *stmt);    // log.c
 void lower_log(Lowering *lowering, const Stmt *stmt);           // log.c
 void lower_extern(Lowering *lowering, const Stmt *stmt);        // extern.c
 

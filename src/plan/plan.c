@@ -14,6 +14,7 @@ static const struct {
     const char *name;
     void (*run)(Planner *);
 } PASSES[] = {
+    {"assumptions", plan_assumptions},
     {"survey", survey},
     {"thread-groups", plan_scattered_groups},
     {"tmem-survey", survey_tmem},

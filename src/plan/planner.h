@@ -41,6 +41,8 @@ typedef struct {
 
 void note(Planner *planner, const char *topic, Position at, const char *format, ...) PRINTF_LIKE(4);
 
+void plan_assumptions(Planner *planner); // assumptions.c
+
 // ---- Buffers that may lie in the same memory (aliases.c) ----
 
 bool may_share_memory(const Planner *planner, Buffer *a, Buffer *b);

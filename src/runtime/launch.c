@@ -142,6 +142,13 @@ static void size_grid(Launch *launch, const Stage *stage, uint32_t grid[3]) {
 
 // ---- Running ----
 
+void check_requirements(Launch *launch) {
+    const Program *program = launch->program;
+    for (int i = 0; i < program->requirement_count && has_work(launch); i++)
+        if (!formula_value(program->requirements[i].formula, launch->values))
+            launch_refuse(launch, FAULT_VALUE, "these arguments break T.assume(%s)", program->requirements[i].text);
+}
+
 // Runs nothing, and says why, if the arguments give a tensor map that the driver would refuse.
 static const char *try_variant(Launch *launch, const Machine *machine, const Assumed *assumed) {
     Variant *variant = launch->variant = program_variant(launch->context, launch->program, assumed);
@@ -164,6 +171,7 @@ static const char *try_variant(Launch *launch, const Machine *machine, const Ass
 }
 
 void launch_on(Launch *launch, const Machine *machine) {
+    check_requirements(launch);
     provide_tensors(launch, machine);
     if (!has_work(launch)) return;
     Assumed assumed;

@@ -52,6 +52,7 @@ void launch_describe(Launch *launch, int64_t *symbols);
 
 // Checks the arguments, finds the device and the symbols' values, and describes the outputs. (bind.c)
 void bind_arguments(Launch *launch);
+void check_requirements(Launch *launch); // of a launch that has any blocks
 
 // Checks a tensor that has just been allocated, and keeps its place.
 void bind_memory(Launch *launch, int parameter, const tilecc_argument *tensor);

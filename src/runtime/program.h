@@ -93,6 +93,8 @@ typedef struct Program {
     int parameter_count, slot_count, argument_count;
     const Formula **grids; // three for each kernel, true under any assumptions
     int kernel_count;
+    Extent *requirements; // from T.assume: none may be 0
+    int requirement_count;
     _Atomic(Variant *) variants;
     _Atomic(struct Repeat *) repeats;
 

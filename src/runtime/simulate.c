@@ -37,7 +37,9 @@ static _Noreturn void report(Launch *launch, const tilecc_sim_error *error) {
                      : error->status == TILECC_SIM_NO_MEMORY ? FAULT_MEMORY
                                                              : FAULT_KERNEL;
     launch->verdict = error->status;
-    fail_as(launch->context, kind, NOWHERE, "%s", error->message);
+    bool is_bare_trap = error->status == TILECC_SIM_ASSERT; // a failed assertion has been reported from the log
+    fail_as(launch->context, kind, NOWHERE, "%s%s", is_bare_trap ? "the condition of a T.assume is false: " : "",
+            error->message);
 }
 
 static const tilecc_sim_module *parsed(Launch *launch) {
