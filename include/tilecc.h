@@ -114,10 +114,11 @@ bool tilecc_entry_resources(tilecc_kernel *kernel, int entry, tilecc_resources *
 typedef struct {
     const char *name;
     const char *dtype;
-    int bits;       // of one element in memory
-    int rank;       // 0 for a scalar or a pointer
-    bool is_output; // made by T.empty
-    bool is_written, is_row_major;
+    int bits;        // of one element in memory
+    int rank;        // 0 for a scalar or a pointer
+    bool is_output;  // made by T.empty, or declared so with tilecc_declare_output
+    bool is_written; // of a pointer: the memory behind it may be
+    bool is_row_major;
     int64_t shape[TILECC_MAX_RANK];        // -1 where it is known only at run time
     const char *formulas[TILECC_MAX_RANK]; // the same as text: "64", "M", "2 * N"
 } tilecc_parameter_info;
@@ -126,6 +127,17 @@ typedef struct {
 int tilecc_parameter_count(const tilecc_kernel *kernel);
 bool tilecc_parameter_at(const tilecc_kernel *kernel, int index, tilecc_parameter_info *info);
 const char *tilecc_symbol_name(const tilecc_kernel *kernel, int index);
+
+// Says that a tensor parameter holds nothing before a launch, as `out_idx` does in Python. Exported C then clears it if
+// the kernel only adds to it. Call it before any other thread uses the kernel. False if the parameter is no tensor.
+bool tilecc_declare_output(tilecc_kernel *kernel, int index);
+
+// What a launch may do besides reading and writing its tensor parameters, as a sum of these.
+enum {
+    TILECC_FOLLOWS_ADDRESSES = 1, // it reaches memory through pointers
+    TILECC_PRINTS = 2,            // or asserts
+};
+unsigned tilecc_side_effects(const tilecc_kernel *kernel);
 
 // ---- Launching ----
 

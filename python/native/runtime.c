@@ -98,7 +98,7 @@ static bool mark_output(Launcher *self, PyObject *index, int order) {
     if (place < 0 || place >= self->count || !tilecc_parameter_at(self->kernel, (int)place, &info))
         PyErr_Format(PyExc_ValueError, "out_idx has %ld, but %s has %d parameters", given,
                      tilecc_kernel_name(self->kernel), self->count);
-    else if (!info.rank || self->places[place])
+    else if (self->places[place] || !tilecc_declare_output(self->kernel, (int)place))
         PyErr_Format(PyExc_ValueError, "out_idx lists %s, %s", info.name,
                      info.rank ? "and then lists it again" : "which is not a tensor");
     else

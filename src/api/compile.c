@@ -11,9 +11,11 @@
 #include "runtime/files.h"
 #include "runtime/gpu.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // ---- Targets and options ----
 
@@ -75,20 +77,33 @@ static const char *ptx_path(Context *context, const char *folder, const Target *
     return format_string(context, "%s/%.16s.%s.ptx", folder, digest_of(ptx, strlen(ptx)).hex, target->name);
 }
 
-// Leaves a copy in the folder that TILECC_KEEP_PTX names, if it names one.
+// Leaves a copy in the folder that TILECC_KEEP_PTX names, if it names one. A file that already has the name holds
+// either the same PTX or someone's edits.
 static void keep_ptx(Context *context, const Target *target, const char *ptx) {
     const char *folder = getenv("TILECC_KEEP_PTX");
     if (!folder || !*folder) return;
     folder_make(context, folder);
-    file_write(context, ptx_path(context, folder, target, ptx), ptx, strlen(ptx));
+    const char *path = ptx_path(context, folder, target, ptx);
+    if (access(path, F_OK)) file_write(context, path, ptx, strlen(ptx));
 }
 
 // The file of that copy's name in the folder that TILECC_EDITED_PTX names, if there is one, and otherwise the PTX.
 static const char *edited_ptx(Context *context, const Target *target, const char *ptx) {
+    static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
     const char *folder = getenv("TILECC_EDITED_PTX");
+    if (!folder || !*folder) return ptx;
+    if (access(folder, X_OK))
+        fail_as(context, FAULT_SYSTEM, NOWHERE, "cannot use TILECC_EDITED_PTX, %s: %s", folder, strerror(errno));
+    const char *path = ptx_path(context, folder, target, ptx);
+    if (access(path, F_OK)) return ptx;
     size_t bytes;
-    const char *edited = folder && *folder ? file_read(context, ptx_path(context, folder, target, ptx), &bytes) : NULL;
-    return edited ? edited : ptx;
+    const char *edited = file_read(context, path, &bytes);
+    if (!edited || !bytes || strlen(edited) != bytes)
+        fail_as(context, FAULT_SYSTEM, NOWHERE, "%s, in TILECC_EDITED_PTX, %s", path,
+                !edited  ? "cannot be read"
+                : !bytes ? "is empty"
+                         : "is not ASCII or UTF-8 text");
+    return strncmp(edited, BYTE_ORDER_MARK, 3) ? edited : edited + 3;
 }
 
 typedef struct {
@@ -181,6 +196,9 @@ typedef struct {
 } Making;
 
 static void describe(void *program) {
+    Options *options = &((tilecc_kernel *)program)->options;
+    if (options->compile_flags)
+        options->compile_flags = copy_string(&((Program *)program)->memory, options->compile_flags);
     compile_variant(program, NULL);
 }
 

@@ -238,6 +238,7 @@ void describe_function(Ir *ir, Program *program, const Function *function) {
     program->slots = NEW_ARRAY(describer.keep, Slot, program->slot_count);
     describe_parameters(&describer, program);
     describe_symbols(program, function);
+    describe_side_effects(ir, program, function);
 
     program->requirements = NEW_ARRAY(describer.keep, Extent, function->requirements.count);
     vec_each (requirement, function->requirements)
@@ -319,5 +320,5 @@ void describe_module(Ir *ir, Program *program, const Module *module, Variant *va
 
     // Every variant writes the same tensors. The first says which, before any launch can be reading the slots.
     for (int i = 0; !program->variants && i < module->written.count && i < program->parameter_count; i++)
-        program->slots[i].is_written = module->written.items[i];
+        program->slots[i].is_written |= module->written.items[i];
 }

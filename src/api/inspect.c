@@ -70,6 +70,18 @@ const char *tilecc_symbol_name(const tilecc_kernel *kernel, int index) {
                : NULL;
 }
 
+bool tilecc_declare_output(tilecc_kernel *kernel, int index) {
+    if (index < 0 || index >= kernel->program.argument_count) return false;
+    Slot *slot = kernel->program.slots;
+    while (slot->argument != index) slot++;
+    slot->is_output = slot->rank > 0;
+    return slot->is_output;
+}
+
+unsigned tilecc_side_effects(const tilecc_kernel *kernel) {
+    return kernel->program.side_effects;
+}
+
 // ---- Machine code and resources ----
 
 typedef struct {

@@ -34,4 +34,7 @@ Module *compilation_run(Compilation *compilation, void (*after_opt_pass)(const c
 void describe_function(Ir *ir, Program *program, const Function *function);
 void describe_module(Ir *ir, Program *program, const Module *module, Variant *variant);
 
+// After describe_function: sets the program's side effects, and says which pointers are written. (addresses.c)
+void describe_side_effects(Ir *ir, Program *program, const Function *function);
+
 #endif

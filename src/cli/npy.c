@@ -16,7 +16,7 @@ static const struct {
 } TYPES[] = {
     {"b1", "bool", 1},    {"i1", "int8", 1},    {"u1", "uint8", 1}, {"i2", "int16", 2},  {"u2", "uint16", 2},
     {"i4", "int32", 4},   {"u4", "uint32", 4},  {"i8", "int64", 8}, {"u8", "uint64", 8}, {"f2", "float16", 2},
-    {"f4", "float32", 4}, {"f8", "float64", 8}, {"V1", NULL, 1},    {"V2", NULL, 2},     {"f1", NULL, 1},
+    {"f4", "float32", 4}, {"f8", "float64", 8}, {"V1", NULL, 1},    {"V2", NULL, 2},     {"f1", "float8_e5m2", 1},
 };
 
 enum { TYPE_COUNT = sizeof TYPES / sizeof TYPES[0] };
@@ -185,7 +185,7 @@ static const char *code_of(const char *dtype) {
 }
 
 bool npy_has_dtype(const char *dtype) {
-    return code_of(dtype) != NULL;
+    return code_of(dtype) && strcmp(code_of(dtype), "f1") != 0; // np.save writes that one, but np.load refuses it
 }
 
 size_t npy_header(char header[NPY_HEADER_ROOM], const char *dtype, int rank, const int64_t *shape) {

@@ -8,7 +8,7 @@ enum { NPY_HEADER_ROOM = 512 };
 
 // Row-major and in the host's byte order.
 typedef struct {
-    const char *dtype; // tilecc's name; NULL for raw elements, which is how NumPy saves the types of ml_dtypes
+    const char *dtype; // tilecc's name; NULL for raw elements, which is how NumPy saves ml_dtypes' types but e5m2
     int item_bytes;
     int rank;
     int64_t shape[TILECC_MAX_RANK];

@@ -122,10 +122,50 @@ static tilecc_argument allocate_like(const tilecc_argument *tensor, const char *
     return copy;
 }
 
-// ml_dtypes keeps a 4-bit element in the low half of a byte.
-static void pack_nibbles(NpyArray *array) {
-    for (size_t i = 0; i < array->count; i++)
-        array->data[i / 2] = (unsigned char)(i % 2 ? array->data[i / 2] | array->data[i] << 4 : array->data[i] & 0xF);
+// ml_dtypes keeps a 4-bit element in the low half of a byte. False if some byte has more.
+static bool pack_nibbles(NpyArray *array) {
+    for (size_t i = 0; i < array->count; i++) {
+        if (array->data[i] > 0xF) return false;
+        array->data[i / 2] = (unsigned char)(i % 2 ? array->data[i / 2] | array->data[i] << 4 : array->data[i]);
+    }
+    return true;
+}
+
+// The values that round to a finite one of a type of up to 16 bits: its own range, and half a step beyond each end.
+static void rounding_range(const char *dtype, int bits, double *least, double *greatest) {
+    double low = INFINITY, high = -INFINITY, below_high = -INFINITY, value;
+    for (int pattern = 0; pattern < 1 << bits; pattern++) {
+        tilecc_decode(dtype, &(uint16_t){(uint16_t)pattern}, 0, 1, &value);
+        if (!isfinite(value) || value == high) continue;
+        low = fmin(low, value);
+        below_high = fmax(below_high, fmin(high, value));
+        high = fmax(high, value);
+    }
+    *greatest = high + (high - below_high) / 2;
+    *least = low < 0 ? low - (high - below_high) / 2 : 0;
+}
+
+// Conversion may round, but must not wrap, saturate, or turn an infinity or a NaN into something else.
+static void check_conversion(const char *path, const tilecc_parameter_info *parameter, const tilecc_argument *given,
+                             const tilecc_argument *converted) {
+    double before[BATCH], after[BATCH], least = -INFINITY, greatest = INFINITY;
+    if (parameter->bits <= 16) rounding_range(parameter->dtype, parameter->bits, &least, &greatest);
+    for (size_t first = 0, count; (count = read_elements(given, first, before)); first += count) {
+        read_elements(converted, first, after);
+        for (size_t i = 0; i < count; i++) {
+            bool fits = isfinite(before[i]) ? before[i] >= least && before[i] <= greatest && isfinite(after[i])
+                                            : before[i] == after[i] || (isnan(before[i]) && isnan(after[i]));
+            if (!fits)
+                die(EXIT_FAULT, "%s is %s, which cannot hold %g, element %zu of %s", parameter->name, parameter->dtype,
+                    before[i], first + i, path);
+        }
+    }
+}
+
+// Whether a file of raw elements can be of this type. Which of ml_dtypes' types of one size it holds, it does not say.
+static bool is_saved_raw(const tilecc_parameter_info *parameter, int item_bytes) {
+    return !npy_has_dtype(parameter->dtype) && strcmp(parameter->dtype, "float8_e5m2") != 0 &&
+           item_bytes == (parameter->bits + 7) / 8;
 }
 
 static NpyArray read_npy(const char *path, const char *name) {
@@ -138,22 +178,30 @@ static NpyArray read_npy(const char *path, const char *name) {
     return array;
 }
 
+static _Noreturn void die_of_dtype(const char *path, const tilecc_parameter_info *parameter, const char *held) {
+    die(EXIT_FAULT, "%s is %s, but %s holds %s; save it as %s", parameter->name, parameter->dtype, path,
+        held ? held : "another type of ml_dtypes", stand_in(parameter->dtype));
+}
+
+// The dtype of the file's elements, which is the parameter's or its stand-in. A pointer takes any.
+static const char *dtype_in_file(const char *path, const tilecc_parameter_info *parameter, const NpyArray *array) {
+    const char *held = array->dtype;
+    if (!parameter->rank) return held ? held : array->item_bytes == 1 ? "uint8" : "uint16";
+    if (held ? !strcmp(held, parameter->dtype) : is_saved_raw(parameter, array->item_bytes)) return parameter->dtype;
+    if (!held || strcmp(held, stand_in(parameter->dtype)) != 0) die_of_dtype(path, parameter, held);
+    return held;
+}
+
 tilecc_argument load_tensor(const char *path, const tilecc_parameter_info *parameter) {
     NpyArray array = read_npy(path, parameter->name);
-    const char *dtype = parameter->dtype;
-    if (!parameter->rank) dtype = array.dtype ? array.dtype : array.item_bytes == 1 ? "uint8" : "uint16"; // a pointer
-    bool is_raw =
-        !array.dtype && (!parameter->rank || (!npy_has_dtype(dtype) && array.item_bytes == (parameter->bits + 7) / 8));
-    if (!is_raw && (!array.dtype || strcmp(array.dtype, stand_in(dtype)) != 0))
-        die(EXIT_FAULT, "%s is %s, but %s holds %s; save it as %s", parameter->name, dtype, path,
-            array.dtype ? array.dtype : "a type of ml_dtypes", stand_in(dtype));
-    if (is_raw && parameter->bits == 4) pack_nibbles(&array);
+    const char *dtype = dtype_in_file(path, parameter, &array);
+    if (!array.dtype && parameter->bits == 4 && !pack_nibbles(&array)) die_of_dtype(path, parameter, NULL);
     if (!array.rank) array.shape[array.rank++] = 1;
-    tilecc_argument given = tilecc_tensor(array.data, is_raw || npy_has_dtype(dtype) ? dtype : array.dtype, TILECC_HOST,
-                                          array.rank, array.shape);
-    if (given.dtype == dtype || !strcmp(given.dtype, dtype)) return given;
-    tilecc_argument converted = allocate_like(&given, dtype);
+    tilecc_argument given = tilecc_tensor(array.data, dtype, TILECC_HOST, array.rank, array.shape);
+    if (!parameter->rank || dtype == parameter->dtype) return given;
+    tilecc_argument converted = allocate_like(&given, parameter->dtype);
     convert_elements(&converted, &given);
+    check_conversion(path, parameter, &given, &converted);
     free(array.data);
     return converted;
 }

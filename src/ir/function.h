@@ -42,6 +42,7 @@ typedef struct {
     bool disable_tma, disable_tma_store, disable_async_copy, disable_wgmma, disable_vectorize;
     bool disable_warp_specialization, disable_shared_reuse;
     bool disable_persistence, disable_multicast, disable_overlap, disable_turns, disable_loop_splitting;
+    const char *compile_flags; // nvcc's, for the user's C++; or NULL
 } Options;
 
 // A T.assume about sizes and arguments. The launcher checks it, and every variant's symbols know what it says.

@@ -128,10 +128,12 @@ static bool flag_is(const char *flags, const char *name, const char *value) {
     return given && !strncmp(given + strspn(given, "= "), value, strlen(value));
 }
 
-// Of nvcc's flags only those on floating point and macros could change a result. `--prec-div` and `--prec-sqrt` can
-// only allow less accuracy than tilecc gives.
+// Of nvcc's flags only those on floating point could change a result, and the preprocessor's, which go to NVRTC.
+// `--prec-div` and `--prec-sqrt` can only allow less accuracy than tilecc gives.
 static void set_compile_flags(Context *context, Position at, Options *options, const char *flags) {
     bool is_fast = strstr(flags, "-use_fast_math");
+    options->compile_flags = options->compile_flags ? format_string(context, "%s %s", options->compile_flags, flags)
+                                                    : copy_string(context, flags);
     options->fast_math |= is_fast;
     options->disable_fma |= flag_is(flags, "-fmad", "false");
     if (flag_is(flags, "-ftz", "true") && !is_fast)

@@ -253,6 +253,9 @@ const char *function_text(Ir *ir, const Function *function) {
             printer_add(&printer, "    T.annotate_pass_configs({%q: True})\n",
                         options_switch(&function->options, i, &is_on));
     vec_each (requirement, function->requirements) printer_add(&printer, "    T.assume(%e)\n", requirement->condition);
+    if (function->options.compile_flags)
+        printer_add(&printer, "    T.annotate_pass_configs({\"tl.device_compile_flags\": %q})\n",
+                    function->options.compile_flags);
     vec_each (source, function->sources) printer_add(&printer, "    T.import_source(%q)\n", *source);
     vec_each (parameter, function->parameters) {
         if (!is_made_inside(parameter)) continue;

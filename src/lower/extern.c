@@ -19,8 +19,9 @@ static SnippetArgument lower_argument(Lowering *lowering, Expr *argument) {
 
 void lower_extern(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
+    const Options *options = &lowering->compilation->function->options;
     Snippet snippet = {
-        .at = stmt->at, .name = stmt->call.text, .fuses = !lowering->compilation->function->options.disable_fma};
+        .at = stmt->at, .name = stmt->call.text, .fuses = !options->disable_fma, .flags = options->compile_flags};
     bool is_private = stmt->var != NULL; // what it gives stays in the thread, so every replica must make the call
     vec_each (argument, stmt->call.args) {
         vec_push(lowering->context, &snippet.arguments, lower_argument(lowering, *argument));

@@ -3,6 +3,7 @@
 #include "lower/nvrtc.h"
 
 #include "base/text.h"
+#include "base/vec.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -67,6 +68,64 @@ static const char *include_option(Context *context, void *library) {
     return slash ? format_string(context, "-I%.*s/../include", (int)(slash - found.dli_fname), found.dli_fname) : "-I.";
 }
 
+// ---- The user's flags ----
+
+typedef Vec(const char *) Words;
+
+// Splits as a shell does.
+static Words split_words(Context *context, const char *text) {
+    Words words = {0};
+    while (*(text += strspn(text, " \t\n"))) {
+        Text word = {.context = context};
+        for (char quote = 0; *text && (quote || !strchr(" \t\n", *text)); text++) {
+            if (*text == quote || (!quote && strchr("'\"", *text))) {
+                quote = quote ? '\0' : *text;
+                continue;
+            }
+            text += *text == '\\' && quote != '\'' && text[1];
+            text_append(&word, text, 1);
+        }
+        vec_push(context, &words, text_string(&word));
+    }
+    return words;
+}
+
+// nvcc takes a list, such as A=1,B=2. TileLang's own headers are left out, since tilecc supplies their functions.
+static void add_values(Context *context, Words *options, const char *option, const char *list) {
+    for (int length; *list; list += length + (list[length] == ',')) {
+        int depth = 0;
+        for (length = 0; list[length] && (depth || list[length] != ','); length++)
+            depth += (list[length] == '(') - (list[length] == ')');
+        if (strncmp(list, "tl_templates/", strlen("tl_templates/")) != 0)
+            vec_push(context, options, format_string(context, "%s=%.*s", option, length, list));
+    }
+}
+
+static void add_preprocessor_flags(Context *context, Words *options, const char *flags) {
+    static const struct {
+        const char *brief, *whole;
+    } KNOWN[] = {{"-D", "--define-macro"},
+                 {"-U", "--undefine-macro"},
+                 {"-I", "--include-path"},
+                 {"-isystem", "--include-path"},
+                 {"-include", "--pre-include"}};
+    Words words = split_words(context, flags);
+    for (int i = 0; i < words.count; i++) {
+        const char *word = words.items[i];
+        i += !strcmp(word, "-Xcompiler") || !strcmp(word, "--compiler-options"); // the next is for host code
+        for (int k = 0; k < COUNT_OF(KNOWN); k++) {
+            const char *name = word[0] && word[1] == '-' ? KNOWN[k].whole : KNOWN[k].brief;
+            if (strncmp(word, name, strlen(name)) != 0) continue;
+            const char *value = word + strlen(name);
+            if (!*value && i + 1 < words.count) value = words.items[++i];
+            add_values(context, options, KNOWN[k].whole, value + (*value == '='));
+            break;
+        }
+    }
+}
+
+// ---- Compiling ----
+
 typedef struct {
     Context *context;
     Nvrtc nvrtc;
@@ -84,7 +143,7 @@ static void fetch_text(void *data) {
 }
 
 const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function, const char *source,
-                          bool fuses) {
+                          bool fuses, const char *flags) {
     Compilation job = {.context = context};
     void *library = open_library(context);
     if (!library || !bind_functions(library, &job.nvrtc))
@@ -92,15 +151,18 @@ const char *nvrtc_compile(Context *context, Position at, const Target *target, c
              "calling the C++ function %s needs NVRTC, which was not found; install the CUDA toolkit, or set "
              "TILECC_NVRTC to libnvrtc's path",
              function);
-    const char *options[] = {format_string(context, "--gpu-architecture=compute_%s", target->name + strlen("sm_")),
-                             "--std=c++17",
-                             "--device-as-default-execution-space",
-                             "--disable-warnings",
-                             fuses ? "--fmad=true" : "--fmad=false",
-                             include_option(context, library)};
+    const char *fixed[] = {format_string(context, "--gpu-architecture=compute_%s", target->name + strlen("sm_")),
+                           "--std=c++17",
+                           "--device-as-default-execution-space",
+                           "--disable-warnings",
+                           fuses ? "--fmad=true" : "--fmad=false",
+                           include_option(context, library)};
+    Words options = {0};
+    for (int i = 0; i < COUNT_OF(fixed); i++) vec_push(context, &options, fixed[i]);
+    if (flags) add_preprocessor_flags(context, &options, flags);
     if (job.nvrtc.create(&job.program, source, "source.cu", 0, NULL, NULL))
         fail_as(context, FAULT_SYSTEM, at, "NVRTC could not start on %s", function);
-    job.succeeded = !job.nvrtc.compile(job.program, COUNT_OF(options), options);
+    job.succeeded = !job.nvrtc.compile(job.program, options.count, options.items);
     bool fetched = context_protect(context, fetch_text, &job);
     job.nvrtc.destroy(&job.program);
     dlclose(library);

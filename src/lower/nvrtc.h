@@ -6,8 +6,9 @@
 #include "target/target.h"
 
 // Gives the PTX, or fails at `at` with the compiler's own messages. `function` is what the kernel wanted to call,
-// and `fuses` lets a product and a sum become one instruction.
+// and `fuses` lets a product and a sum become one instruction. `flags` are nvcc's, or NULL: those for the preprocessor
+// are passed on.
 const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function, const char *source,
-                          bool fuses);
+                          bool fuses, const char *flags);
 
 #endif

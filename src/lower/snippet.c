@@ -220,8 +220,8 @@ static const char *compiled(Context *context, const Target *target, const Snippe
     vec_each (known, *cache)
         if (!strcmp(known->source, source)) return known->ptx;
     vec_push(context, cache,
-             (struct CompiledSnippet){
-                 source, nvrtc_compile(context, snippet->at, target, snippet->name, source, snippet->fuses)});
+             (struct CompiledSnippet){source, nvrtc_compile(context, snippet->at, target, snippet->name, source,
+                                                            snippet->fuses, snippet->flags)});
     return vec_last(*cache).ptx;
 }
 

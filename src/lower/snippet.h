@@ -19,8 +19,9 @@ typedef struct {
     Position at;
     const char *name;
     Vec(SnippetArgument) arguments;
-    Var *result; // or NULL
-    bool fuses;  // its products and sums may be contracted
+    Var *result;       // or NULL
+    bool fuses;        // its products and sums may be contracted
+    const char *flags; // nvcc's, or NULL
 } Snippet;
 
 // Adds to the module the tables that the instruction reads.

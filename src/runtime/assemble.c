@@ -6,6 +6,7 @@
 #include "runtime/cache.h"
 #include "runtime/files.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -42,6 +43,27 @@ static bool run_to_end(char *const *command, const char *log_path) {
     return status == 0;
 }
 
+static bool holds(const Assembly *assembly, uint64_t offset, uint64_t bytes) {
+    return offset <= assembly->bytes && bytes <= assembly->bytes - offset;
+}
+
+// ptxas exits with 0 when the disk has no room for all its output. An ELF file says where each of its parts ends.
+static bool is_cut_short(const Assembly *assembly) {
+    Elf64_Ehdr header;
+    if (memcmp(assembly->cubin, ELFMAG, assembly->bytes < SELFMAG ? assembly->bytes : SELFMAG) != 0) return false;
+    if (!holds(assembly, 0, sizeof header)) return true;
+    memcpy(&header, assembly->cubin, sizeof header);
+    if (!holds(assembly, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)) ||
+        !holds(assembly, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)))
+        return true;
+    for (size_t i = 0; i < header.e_shnum; i++) {
+        Elf64_Shdr section;
+        memcpy(&section, (const char *)assembly->cubin + header.e_shoff + i * sizeof section, sizeof section);
+        if (section.sh_type == SHT_PROGBITS && !holds(assembly, section.sh_offset, section.sh_size)) return true;
+    }
+    return false;
+}
+
 static bool run_ptxas(Context *context, const char *ptxas, const char *ptx, const char *arch, Assembly *assembly) {
     const char *parent = getenv("TMPDIR");
     char *folder = (char *)format_string(context, "%s/tilecc-XXXXXX", parent && *parent ? parent : "/tmp");
@@ -59,6 +81,9 @@ static bool run_ptxas(Context *context, const char *ptxas, const char *ptx, cons
     assembly->log = file_read(context, log, &length);
     if (!assembly->log || !length)
         assembly->log = succeeded ? "" : format_string(context, "%s could not be run", ptxas);
+    if (assembly->cubin && is_cut_short(assembly))
+        *assembly =
+            (Assembly){.log = format_string(context, "its output in %s was cut short; is the disk full?", folder)};
     unlink(input);
     unlink(output);
     unlink(log);
@@ -73,7 +98,7 @@ static bool recall(Context *context, const Digest *key, Assembly *assembly) {
     if (!entry || strlen(entry) >= bytes) return false;
     size_t skipped = strlen(entry) + 1;
     *assembly = (Assembly){duplicate(context, entry + skipped, bytes - skipped), bytes - skipped, entry};
-    return true;
+    return !is_cut_short(assembly);
 }
 
 static void remember(Context *context, const Digest *key, const Assembly *assembly) {

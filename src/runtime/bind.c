@@ -170,7 +170,7 @@ static void keep_span(Launch *launch, int parameter, const tilecc_argument *tens
     if (splits_element(slot, (int64_t)(uintptr_t)tensor->data))
         launch_refuse(launch, FAULT_VALUE, "%s starts at an address that is no multiple of its %d-byte elements",
                       slot->name, slot->bits / 8);
-    if (tensor->read_only && slot->is_written)
+    if (tensor->read_only && slot->is_written && !slot->is_pointer)
         launch_refuse(launch, FAULT_VALUE, "%s is read-only, but the kernel writes it", slot->name);
     launch->values[parameter] = (int64_t)(uintptr_t)tensor->data;
 }
@@ -294,6 +294,20 @@ static int64_t extent_value(Launch *launch, const Slot *slot, const Extent *exte
     return formula_value(extent->formula, launch->values);
 }
 
+// Whether some steps along one dimension go as far as some along another, or nowhere.
+static bool overlaps_itself(const View *view, int rank) {
+    for (int a = 0; a < rank; a++) {
+        if (view->shape[a] <= 1) continue;
+        if (!view->strides[a]) return true;
+        for (int b = 0; b < a; b++) {
+            if (view->shape[b] <= 1) continue;
+            int64_t divisor = gcd64(view->strides[a], view->strides[b]);
+            if (view->strides[b] / divisor < view->shape[a] && view->strides[a] / divisor < view->shape[b]) return true;
+        }
+    }
+    return false;
+}
+
 static void check_view(Launch *launch, int parameter, const View *view) {
     const Slot *slot = &launch->program->slots[parameter];
     for (int dim = 0; dim < slot->rank; dim++)
@@ -302,6 +316,10 @@ static void check_view(Launch *launch, int parameter, const View *view) {
         if (stride_matters(launch, parameter, view, dim) &&
             extent_value(launch, slot, &slot->strides[dim]) != view->strides[dim])
             refuse_view(launch, slot, view, true);
+    if (slot->is_written && !slot->is_sum && launch->spans[parameter].bytes && overlaps_itself(view, slot->rank))
+        launch_refuse(launch, FAULT_VALUE, "%s is written, but with shape %s and strides %s its elements overlap",
+                      slot->name, tuple_text(launch->context, view->shape, slot->rank),
+                      tuple_text(launch->context, view->strides, slot->rank));
 }
 
 // Strides that nothing has settled become row-major.

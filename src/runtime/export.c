@@ -141,6 +141,7 @@ static void write_header(Exporter *exporter) {
         EMIT("//   %s: %s", names[i], dtype_name(slot->type));
         if (slot->rank) describe_extents(exporter, ", shape", slot->shape, slot->rank);
         if (slot->rank) describe_extents(exporter, ", strides", slot->strides, slot->rank);
+        if (slot->is_output && slot->is_sum) EMIT(", cleared first");
         EMIT("%s\n", !slot->rank && dtype_is_float(slot->type) && slot->bits < 32 ? ", as its bits" : "");
     }
     EMIT("int %s(", exporter->name);
@@ -258,17 +259,39 @@ static void write_value(Exporter *exporter, int index) {
     if (index >= exporter->program->parameter_count) EMIT("    if (p%d < 0) return CUDA_ERROR_INVALID_VALUE;\n", index);
 }
 
-static void write_tensor(Exporter *exporter, int index) {
-    const Slot *slot = &exporter->program->slots[index];
-    EMIT("    bytes[%d] = tcc_bytes(%d, %d, (const int64_t[]){", index, slot->bits, slot->rank);
+static void write_extents(Exporter *exporter, const Slot *slot) {
+    EMIT("%d, (const int64_t[]){", slot->rank);
     for (int dim = 0; dim < slot->rank; dim++)
         EMIT("%s%s, %s", dim ? ", " : "", c_formula(exporter->context, slot->shape[dim].formula),
              c_formula(exporter->context, slot->strides[dim].formula));
-    EMIT("});\n");
-    if (slot->argument < 0)
+    EMIT("}");
+}
+
+static void write_tensor(Exporter *exporter, int index) {
+    const Slot *slot = &exporter->program->slots[index];
+    EMIT("    bytes[%d] = tcc_bytes(%d, ", index, slot->bits);
+    write_extents(exporter, slot);
+    EMIT(");\n");
+    if (slot->argument < 0) {
         EMIT("    v[%d] = tcc_reserve(&call, bytes[%d]);\n", index, index);
-    else
-        EMIT("    if (bytes[%d] && !v[%d]) return tcc_end(&call, false);\n", index, index);
+        return;
+    }
+    EMIT("    if (bytes[%d] && (!v[%d] || v[%d] %% %d", index, index, index, (int)max64(slot->bits / 8, 1));
+    if (slot->is_written && !slot->is_sum) {
+        EMIT(" || tcc_overlaps_itself(");
+        write_extents(exporter, slot);
+        EMIT(")");
+    }
+    EMIT("))\n        return tcc_end(&call, false);\n");
+}
+
+// Outputs and workspaces that the kernel only adds to start as zeros, even if the grid is empty.
+static void write_clearing(Exporter *exporter) {
+    for (int i = 0; i < exporter->program->parameter_count; i++) {
+        const Slot *slot = &exporter->program->slots[i];
+        if (slot->is_sum && (slot->is_output || slot->argument < 0))
+            EMIT("    if (bytes[%d]) tcc_clear(&call, v[%d], (size_t)bytes[%d]);\n", i, i, i);
+    }
 }
 
 static void write_function(Exporter *exporter) {
@@ -285,6 +308,7 @@ static void write_function(Exporter *exporter) {
          program->parameter_count + 2);
     for (int i = 0; i < program->parameter_count; i++)
         if (is_used_tensor(program, i)) write_tensor(exporter, i);
+    write_clearing(exporter);
     EMIT("    bool ran = call.status || (true");
     for (int i = 0; i < 3 * program->kernel_count; i++)
         EMIT("%s%s <= 0%s", i % 3 ? " || " : " && (", c_formula(exporter->context, program->grids[i]),

@@ -98,6 +98,19 @@ static inline int64_t tcc_bytes(int bits, int rank, const int64_t *extents) {
     return (elements * bits + 7) / 8;
 }
 
+// Whether some steps along one dimension go as far as some along another, or nowhere.
+static inline bool tcc_overlaps_itself(int rank, const int64_t *extents) {
+    for (const int64_t *a = extents; a < extents + 2 * rank; a += 2) {
+        if (a[0] > 1 && !a[1]) return true;
+        for (const int64_t *b = extents; a[0] > 1 && b < a; b += 2) {
+            int64_t divisor = a[1];
+            for (int64_t rest = b[1], next; rest; divisor = rest, rest = next) next = divisor % rest;
+            if (b[0] > 1 && b[1] / divisor < a[0] && a[1] / divisor < b[0]) return true;
+        }
+    }
+    return false;
+}
+
 static inline bool tcc_apart(const int64_t *v, const int64_t *bytes, int a, int b) {
     return v[a] + bytes[a] <= v[b] || v[b] + bytes[b] <= v[a];
 }

@@ -19,8 +19,9 @@ char *file_read(Context *context, const char *path, size_t *bytes) {
     FILE *file = fopen(path, "rbe");
     if (!file) return NULL;
     *bytes = fread(data, 1, (size_t)status.st_size, file);
+    bool failed = ferror(file);
     fclose(file);
-    return data;
+    return failed ? NULL : data;
 }
 
 static bool write_and_close(FILE *file, const void *data, size_t bytes) {

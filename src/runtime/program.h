@@ -95,6 +95,7 @@ typedef struct Program {
     int kernel_count;
     Extent *requirements; // from T.assume: none may be 0
     int requirement_count;
+    unsigned side_effects; // as tilecc_side_effects gives them
     _Atomic(Variant *) variants;
     _Atomic(struct Repeat *) repeats;
 

@@ -26,6 +26,14 @@ def scale(A: T.Tensor((n, 3, 4), dtype), factor: T.float32, B: T.Tensor((n, 3, 4
             B[row, i, j] = A[row, i, j] * factor
         C[row] = row
 """
+COPY = """
+dtype = T.float32
+
+@T.prim_func
+def copy(A: T.Tensor((24,), dtype), B: T.Tensor((24,), T.float32)):
+    with T.Kernel(1, threads=32):
+        T.copy(A, B)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -91,6 +99,38 @@ def test_types_that_numpy_lacks_come_raw_or_as_float32(dtype):
         np.save("a.npy", (counting() % 5).astype(saved))
         scale("A=a.npy", f"-Ddtype={dtype}")
         np.testing.assert_array_equal(np.load("out/B.npy"), 2 * (counting() % 5))
+
+
+@pytest.mark.parametrize(
+    "dtype, saved, value, message",
+    [
+        ("float8_e4m3fn", "float8_e5m2", 1, "holds float8_e5m2"),
+        ("float8_e5m2", "float8_e4m3fn", 1, "another type of ml_dtypes"),
+        ("float4_e2m1fn", "float8_e4m3fn", 1, "another type of ml_dtypes"),
+        ("int4", "int8", 8, "cannot hold 8, element 23"),
+        ("int4", "int8", -9, "cannot hold -9"),
+        ("uint4", "uint8", 16, "cannot hold 16"),
+        ("float8_e4m3fn", "float32", 500, "cannot hold 500"),
+        ("float8_e4m3fn", "float32", np.inf, "cannot hold inf"),
+        ("float4_e2m1fn", "float32", np.nan, "cannot hold nan"),
+        ("float8_e8m0fnu", "float32", -2, "cannot hold -2"),
+    ],
+)
+def test_a_file_is_not_reinterpreted_wrapped_or_saturated(folder, dtype, saved, value, message):
+    np.save("a.npy", np.array([1] * 23 + [value]).astype(getattr(ml_dtypes, saved, saved)))
+    (folder / "copy.tile").write_text(COPY)
+    assert message in tilecc("run", "copy.tile", f"-Ddtype={dtype}", "A=a.npy", status=1)
+
+
+@pytest.mark.parametrize(
+    "dtype, saved, values, rounded",
+    [("int4", "int8", [-8, 7], [-8, 7]), ("float8_e4m3fn", "float32", [-450, 1.01], [-448, 1])],
+)
+def test_the_ends_of_a_narrow_types_range_are_taken(folder, dtype, saved, values, rounded):
+    np.save("a.npy", np.array(values * 12, saved))
+    (folder / "copy.tile").write_text(COPY)
+    tilecc("run", "copy.tile", f"-Ddtype={dtype}", "A=a.npy", "--out", ".")
+    assert np.load("B.npy").tolist() == rounded * 12
 
 
 def test_a_size_may_be_named_and_may_be_zero():

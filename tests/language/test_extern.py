@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from snippets import counting, run, same, zeros
+from snippets import build, counting, run, same, zeros
 
 import tilecc
 
@@ -91,3 +91,24 @@ def test_without_nvrtc_only_the_users_own_functions_are_refused(monkeypatch, tmp
     same(out, [32 - n.bit_length() for n in range(32)])
     with pytest.raises(tilecc.CompileError, match=re.escape("calling the C++ function prime needs NVRTC")):
         run_with_source("Out[tx] = T.call_extern('int32', 'prime', tx)", Out=out)
+
+
+@pytest.mark.parametrize(
+    "flags, wanted",
+    [
+        (["-O3", "-DSCALE=3"], 3),
+        ("-D SCALE=4 -Xcompiler -DSCALE=9", 4),
+        (["--define-macro=HALF=3,SCALE='HALF + HALF'"], 6),
+        (["-I", "{folder}", "-include", "scale.h", "-include", "tl_templates/cuda/gemm.h"], 7),
+    ],
+)
+def test_the_preprocessors_flags_reach_the_source(tmp_path, flags, wanted):
+    (tmp_path / "scale.h").write_text("#define SCALE 7\n")
+    source = "#ifndef SCALE\n#define SCALE 1\n#endif\n__device__ int scale() { return SCALE; }"
+    func = build(
+        "Out[tx] = T.call_extern('int32', 'scale')",
+        "Out: T.Tensor((32,), T.int32)",
+        before=f"T.import_source({source!r})",
+    )
+    flags = flags if isinstance(flags, str) else [flag.format(folder=tmp_path) for flag in flags]
+    same(tilecc.compile(func, out_idx=0, compile_flags=flags)(), wanted)

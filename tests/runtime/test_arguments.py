@@ -308,3 +308,25 @@ def test_ptxas_gives_the_registers_and_the_occupancy():
     assert 8 <= used.registers <= 32 and (used.local_bytes, used.resident_blocks, used.notes) == (0, 16, "")
     assert f"{used.registers} registers" in kernel.explain()
     assert kernel.get_cubin().startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("strides, overlaps", [((0, 1), True), ((2, 1), True), ((4, 2), True), ((3, 2), False)])
+def test_a_tensor_whose_elements_overlap_can_be_read_but_not_written(strides, overlaps):
+    @T.prim_func
+    def copy(
+        X: T.StridedTensor((2, 3), T.dynamic("a, b"), "float32"),
+        Y: T.StridedTensor((2, 3), T.dynamic("c, d"), "float32"),
+    ):
+        with T.Kernel(1, threads=32):
+            T.copy(X, Y)
+
+    kernel, dense = tilecc.compile(copy), np.zeros((2, 3), "float32")
+    odd = np.lib.stride_tricks.as_strided(np.arange(9, dtype="float32"), (2, 3), [4 * step for step in strides])
+    kernel(odd, dense)
+    same(dense, odd)
+    if overlaps:
+        with pytest.raises(ValueError, match="Y is written, but .* its elements overlap"):
+            kernel(-dense, odd)
+    else:
+        kernel(-dense, odd)
+        same(odd, -dense)

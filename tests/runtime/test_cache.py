@@ -125,3 +125,27 @@ def test_ptxas_notes_and_errors_are_passed_on(cache, monkeypatch):
         tilecc.compile(add()).get_cubin()
     monkeypatch.setenv("TILECC_PTXAS", "")
     assert "there is no ptxas" in tilecc.compile(add(), target="sm_100a").explain()
+
+
+@pytest.mark.parametrize("kept", [0, 3, 64, 1000, -1])
+def test_machine_code_that_a_full_disk_cut_short_is_refused_and_not_kept(cache, kept):
+    cache.ptxas.write_text(f'#!/bin/sh\nptxas "$@" && head -c {kept} "$7" >"$7.part" && mv "$7.part" "$7"\n')
+    with pytest.raises(RuntimeError, match="cut short"):
+        tilecc.compile(add(8, 64)).get_cubin()
+    assert not cache.files()
+
+
+def test_ptx_that_was_edited_by_hand_is_used_and_not_overwritten(tmp_path, monkeypatch):
+    for variable in ("TILECC_KEEP_PTX", "TILECC_EDITED_PTX"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    edited = tilecc.compile(add()).get_kernel_source() + "// edited\n"
+    (path,) = tmp_path.glob("*.ptx")
+    for encoding in ("utf-8", "utf-8-sig"):
+        path.write_text(edited, encoding)
+        assert tilecc.compile(add()).get_kernel_source() == path.read_text(encoding) == edited
+    path.write_text(edited, "utf-16")
+    with pytest.raises(RuntimeError, match="not ASCII or UTF-8"):
+        tilecc.compile(add())
+    monkeypatch.setenv("TILECC_EDITED_PTX", str(tmp_path / "misspelt"))
+    with pytest.raises(RuntimeError, match="TILECC_EDITED_PTX.*No such file"):
+        tilecc.compile(add())

@@ -42,8 +42,8 @@ def finding_the_mock(mock_gpu):
 def run_exported(cc, finding_the_mock, tmp_path):
     """Exports the function under that name, and runs a script that calls it on the mock GPU."""
 
-    def run(name, function, script):
-        tilecc.compile(function, target="sm_90a").export(tmp_path / f"{name}.c")
+    def run(name, function, script, out_idx=None):
+        tilecc.compile(function, out_idx, target="sm_90a").export(tmp_path / f"{name}.c")
         cc("-std=c11", "-Wshadow", "-shared", "-fPIC", tmp_path / f"{name}.c", "-o", tmp_path / "exported.so")
         paths = [finding_the_mock["PYTHONPATH"], str(HERE), str(HERE.parent / "acceptance")]
         environment = {**finding_the_mock, "PYTHONPATH": os.pathsep.join(paths)}
@@ -85,6 +85,29 @@ def test_exported_scalars_workspaces_and_grid_barriers(run_exported):
         same(y, [11, 12, 13, 10])
     """
     run_exported("rotate", rotate_across_the_grid(4), script)
+
+
+def test_exported_code_treats_outputs_as_the_library_does(run_exported):
+    n, pitch = T.dynamic("n, pitch")
+
+    @T.prim_func
+    def sums(X: T.Tensor((n,)), Fresh: T.Tensor((1,)), Kept: T.Tensor((1,)), Rows: T.StridedTensor((2, 2), (pitch, 1))):
+        partial = T.alloc_global((1,), "float32")
+        with T.Kernel(n, threads=1) as i:
+            for total in (Fresh, Kept, partial):
+                T.atomic_add(total[0], X[i])
+        with T.Kernel(n, threads=1) as i:
+            if i == 0:
+                T.fill(Rows, partial[0])
+
+    script = """
+        x, fresh, kept, rows = (aligned(np.full(4, 2, "float32")) for _ in range(4))
+        assert call("sums", x, fresh, kept, rows, 4, 2) == 0
+        same([fresh[0], kept[0], *rows], [8, 10, 8, 8, 8, 8])
+        assert call("sums", x, fresh, kept, rows, 0, 2) == 0 == fresh[0]
+        assert call("sums", x, fresh, kept, rows, 4, 0) == call("sums", x, fresh, kept, rows, 4, 1) == 1
+    """
+    assert "Fresh: float32, shape (1), strides (1), cleared first" in run_exported("sums", sums, script, out_idx=1)
 
 
 def test_any_names_give_valid_c(cc, tmp_path):
