@@ -4,6 +4,7 @@ python compile_times.py ptx KERNEL FILE    tilecc's milliseconds to PTX, which i
 python compile_times.py cold COMPILER      milliseconds to machine code for each kernel
 """
 
+import functools
 import json
 import pathlib
 import resource
@@ -43,14 +44,34 @@ def time_to_ptx(name, path):
     return 1e3 * seconds
 
 
+def loaded_jobs(job, language):
+    programs = (FIRST, *KERNELS.values())
+    for program in programs:
+        load(program.path, language)
+    return [functools.partial(job, program) for program in programs]
+
+
 def tilecc_jobs():
-    return [lambda program=program: compile_with_tilecc(program).get_cubin() for program in (FIRST, *KERNELS.values())]
+    import tilecc.language
+
+    return loaded_jobs(lambda program: compile_with_tilecc(program).get_cubin(), tilecc.language)
 
 
 def tilelang_jobs():
-    from tilelang_compile import compile_with_tilelang
+    import tilelang.language
+    from tilelang import tvm
+    from tilelang.cuda.backend import tilelang_callback_cuda_compile
 
-    return [lambda program=program: compile_with_tilelang(program) for program in (FIRST, *KERNELS.values())]
+    def job(program):
+        """The steps of `tilelang.compile` that make the kernel's machine code."""
+        with tvm.target.Target({"kind": "cuda", "arch": ARCH}) as target:
+            function = program.stage(tilelang.language)
+            with tvm.transform.PassContext(opt_level=3, config=program.options):
+                source = tilelang.lower(function, target=target).kernel_source
+                tilelang_callback_cuda_compile(source, target, program.options)
+
+    tilelang.disable_cache()
+    return loaded_jobs(job, tilelang.language)
 
 
 def triton_jobs():
@@ -83,8 +104,6 @@ def processor_milliseconds(job):
 
 def cold_times(compiler):
     first, *jobs = {"tilecc": tilecc_jobs, "Triton": triton_jobs, "TileLang": tilelang_jobs}[compiler]()
-    for program in KERNELS.values() if compiler != "Triton" else ():
-        load(program.path)
     first()
     return dict(zip(KERNELS, map(processor_milliseconds, jobs), strict=True))
 

@@ -1,10 +1,10 @@
 """One piece of work on the GPU: each contender's candidates are checked, the fastest is picked, and the picks race."""
 
 import dataclasses
+import importlib.metadata
 from collections.abc import Callable
 
 import torch
-from entrants import TileLang
 from race import ROUNDS, fastest, race
 from section import OURS, Skipped
 
@@ -101,12 +101,11 @@ class Contest:
                 picks[name] = fastest(list(passed))
                 chosen[name] = passed[picks[name]]
         times = race(picks, self.rounds)
-        prepared = [entrant.description for entrant in self.entrants if isinstance(entrant, TileLang)]
         return {
             "work": self.work,
             "unit": self.unit,
             "figures": {name: self.figure(times[name]) for name in sorted(times, key=lambda name: name != OURS)},
             "chosen": {name: label for name, label in chosen.items() if label},
             "notes": list(dict.fromkeys(notes)),
-            "versions": {"TileLang": prepared[0]["version"]} if prepared and prepared[0] else {},
+            "versions": {"TileLang": importlib.metadata.version("tilelang")} if "TileLang" in picks else {},
         }

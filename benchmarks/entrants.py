@@ -6,12 +6,9 @@ fills its compiler's disk cache with no GPU; it takes a function that makes the 
 
 import dataclasses
 import functools
-import json
-import pathlib
 from collections.abc import Callable
 
-import driver
-from programs import Program, compile_with_tilecc
+from programs import ARCH, Program, compile_with_tilecc
 from section import Skipped
 
 
@@ -48,27 +45,22 @@ def ours(file, function, keywords, candidates, sizes=None):
 
 @dataclasses.dataclass
 class TileLang:
-    """A kernel that `run.py prepare` has compiled into `folder`."""
-
     program: Program
-    folder: pathlib.Path
     label: str = ""
-    compile_ahead = None
 
-    @property
-    def description(self):
-        path = self.folder / f"{self.program.key}.json"
-        return json.loads(path.read_text()) if path.exists() else None
+    def _compile(self):
+        try:
+            import tilelang.language
+        except ImportError as error:
+            raise Skipped(str(error)) from None
+        function = self.program.stage(tilelang.language)
+        return tilelang.compile(function, target={"kind": "cuda", "arch": ARCH}, pass_configs=self.program.options)
 
-    @property
-    def is_fresh(self):
-        return (self.description or {}).get("source") == self.program.source_digest
+    def compile_ahead(self, make_tensors):
+        self._compile()
 
     def bind(self, *tensors):
-        if not self.description:
-            raise Skipped("no kernel was prepared, which takes a machine with TileLang")
-        cubin = (self.folder / f"{self.program.key}.cubin").read_bytes()
-        return driver.bind(cubin, self.description["launches"], tensors)
+        return functools.partial(self._compile(), *tensors)
 
 
 @dataclasses.dataclass

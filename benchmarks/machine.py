@@ -9,7 +9,10 @@ import re
 
 import torch
 from fresh import output_of
-from section import Skipped
+from programs import ROOT
+from section import OURS, Skipped
+
+import tilecc
 
 
 def processor():
@@ -19,9 +22,17 @@ def processor():
     return f"{name}, {os.cpu_count()} cores"
 
 
+def code():
+    """The version, with the commit if this is a checkout."""
+    try:
+        return f"{tilecc.__version__} at {output_of('git', '-C', ROOT, 'describe', '--always', '--dirty').strip()}"
+    except (OSError, RuntimeError):
+        return tilecc.__version__
+
+
 def host():
     """{"machine", "versions"}."""
-    versions = {"Python": platform.python_version(), "NumPy": importlib.metadata.version("numpy")}
+    versions = {OURS: code(), "Python": platform.python_version(), "NumPy": importlib.metadata.version("numpy")}
     try:
         versions["ptxas"] = re.search(r"V([\d.]+)", output_of("ptxas", "--version"))[1]
     except OSError:
@@ -35,7 +46,7 @@ def card():
         raise Skipped("PyTorch finds no GPU")
     if torch.cuda.get_device_capability() != (9, 0):
         raise Skipped(f"the kernels are tuned for Hopper, and the GPU is {torch.cuda.get_device_name()}")
-    versions = {"PyTorch": str(torch.__version__), "cuDNN": str(torch.backends.cudnn.version())}
+    versions = {OURS: code(), "PyTorch": str(torch.__version__), "cuDNN": str(torch.backends.cudnn.version())}
     if importlib.util.find_spec("triton"):
         versions["Triton"] = importlib.metadata.version("triton")
     return {"machine": torch.cuda.get_device_name(), "versions": versions | {"ptxas": host()["versions"].get("ptxas")}}

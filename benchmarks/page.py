@@ -1,4 +1,4 @@
-"""Renders figures as docs/performance.md: the targets and whether each is met, then a table for each section."""
+"""Renders figures as docs/performance.md: a summary, then a table for each section."""
 
 import statistics
 import textwrap
@@ -10,21 +10,21 @@ INTRODUCTION = """\
 # Performance
 
 `make bench` measures everything here and writes this page. Cards and their clocks vary, so compare only the figures in
-one row, which come from one run on one machine.
+one row, which come from one run on one machine. Each section names that machine and the code that was measured.
 """
 METHOD = """\
 ## Method
 
+This is how the kernels of `examples/` are timed.
+
 - Inputs are random normal values. Each candidate first runs on outputs filled with NaN, and its result must be within
-  1% of PyTorch's in norm (2% for fp8; a copy, a transpose and top-k must be exact). One that fails is listed, and is
+  1% of PyTorch's in norm (2% for fp8; a copy and a transpose must be exact). One that fails is listed, and is
   not timed.
 - Where a compiler has several candidates, each is timed once and the fastest goes on. The tables name ours, and
   `performance.json` names every compiler's.
-- The contenders then take turns for five rounds (three for the other shapes, the memory-bound kernels and TileLang's
-  examples). A turn is a 0.1 s pause, as a hot card lowers its clock, and about 16 ms of launches. Each launch follows a
-  256 MB write that empties the L2 cache, and is timed with CUDA events. The figure is the median of the turns' medians.
-- TileLang's kernels are compiled ahead for sm_90a, with its own `nvcc` options, and launched through the driver with
-  the grid, shared memory and tensor maps that its host code asks for.
+- The contenders then take turns for five rounds (three for the other shapes and the memory-bound kernels). A turn is a
+  0.1 s pause, as a hot card lowers its clock, and about 16 ms of launches. Each launch follows a 256 MB write that
+  empties the L2 cache, and is timed with CUDA events. The figure is the median of the turns' medians.
 
 `make bench PYTHON=python` needs a Python with PyTorch, and runs whatever the machine allows. It leaves out Triton and
 TileLang where they are missing, and says so. It takes these in `BENCH_FLAGS`:
@@ -32,11 +32,13 @@ TileLang where they are missing, and says so. It takes these in `BENCH_FLAGS`:
 | Flags | Effect |
 |---|---|
 | `--only gemm,fp8` | measures those sections; the others keep their figures |
-| `--ladder tilelang/examples` | adds TileLang's examples, from a checkout of it |
+| `--checkouts FOLDER` | adds the duel, from your checkouts `tilelang`, `TileKernels` and `TileOPs` |
+| `--programs REGEX` | runs only those programs of the duel |
 | `--out PAGE` | writes another page, with its figures beside it as JSON |
-| `--prepared FOLDER` | keeps TileLang's compiled kernels there, or takes them from there if TileLang is missing |
-| `prepare` | only fills that folder, which needs TileLang and `nvcc` but no GPU |
 | `render FIGURES.json` | measures nothing, and takes that file's sections into the page |
+
+The lists of other projects' programs name the commits that they suit. Running them all takes about 9 minutes on 16
+cores, and leaves each kernel's `.tile` text, its report and TileLang's CUDA in `build-duel/`.
 """
 
 
@@ -50,10 +52,6 @@ def ratio(section, row, peer):
     return ours / theirs if section.is_cost or row["unit"].endswith("/s") else theirs / ours
 
 
-def is_met(section, target, value):
-    return value <= target.bound if section.is_cost else value >= target.bound
-
-
 def number(value):
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
@@ -62,51 +60,36 @@ def times(value):
     return f"{value:.3f}" if value < 2 else f"{value:.1f}"
 
 
-def bound(section, target, unit):
-    limit = f"{target.bound:g} x {target.peer}" if target.peer else f"{target.bound:g} {unit}"
-    return f"{'≤' if section.is_cost else '≥'} {limit}"
-
-
-def judge(section, target, rows):
-    """The figure and the verdict. A target is not met while one of its rows lacks a figure."""
-    values = [ratio(section, row, target.peer) for row in rows]
+def headline_figure(section, headline, rows):
+    values = [ratio(section, row, headline.peer) for row in rows]
     known = [value for value in values if value is not None]
     if not known:
-        return "", "not measured"
-    value = statistics.geometric_mean(known) if target.mean else max(known) if section.is_cost else min(known)
-    figure = times(value) if target.peer else number(value)
-    if len(known) < len(values):
-        figure += f" ({len(known)} of {len(values)} rows)"
-    if not is_met(section, target, value):
-        return figure, "**missed**"
-    return figure, "met" if len(known) == len(values) else "**incomplete**"
+        return "not measured"
+    value = statistics.geometric_mean(known) if headline.mean else max(known) if section.is_cost else min(known)
+    figure = f"{times(value)} x {headline.peer}" if headline.peer else f"{number(value)} {rows[0]['unit']}"
+    return figure if len(known) == len(values) else f"{figure} ({len(known)} of {len(values)} rows)"
 
 
 def table(headings, lines):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, ["---"] * len(headings), *lines])
 
 
-def verdicts(section, record):
-    """A line of the summary for each of the section's targets."""
-    for target in section.targets:
-        rows = [row for row in record.get("rows", []) if target.rows in row["work"]]
-        scope = ["geometric mean" if target.mean else "worst row"] if len(rows) > 1 or target.mean else []
-        work = ": ".join([section.title, *([target.rows] if target.rows else scope)])
-        yield [work, bound(section, target, rows[0]["unit"] if rows else ""), *judge(section, target, rows)]
-
-
-def row_targets(section, row):
-    for target in section.targets:
-        if not target.mean and target.rows in row["work"]:
-            verdict = judge(section, target, [row])[1]
-            yield bound(section, target, row["unit"]) + ("" if verdict == "met" else f", {verdict}")
+def summary_lines(section, record):
+    for headline in section.headlines:
+        rows = [row for row in record.get("rows", []) if headline.rows in row["work"] and section.is_counted(row)]
+        scope = ["geometric mean" if headline.mean else "worst row"] if len(rows) > 1 or headline.mean else []
+        work = ": ".join([section.title, *([headline.rows] if headline.rows else scope)])
+        figure = headline_figure(section, headline, rows)
+        yield [work, *(("", figure) if section.is_cost else (figure, ""))]
 
 
 def figures_table(section, rows):
+    if section.tables:
+        return section.tables(rows)
     names = list(dict.fromkeys([OURS, *(name for row in rows for name in row["figures"])]))
     peers, unit = names[1:], rows[0]["unit"]
     word = "Share of" if section.is_cost else "Speed against"
-    headings = ["", f"{OURS}, {unit}", *peers, *(f"{word} {peer}" for peer in peers), "Target", "Our choice"]
+    headings = ["", f"{OURS}, {unit}", *peers, *(f"{word} {peer}" for peer in peers), "Our choice"]
 
     def cells(row):
         figures = [row["figures"].get(name) for name in names]
@@ -115,7 +98,6 @@ def figures_table(section, rows):
             row["work"],
             *("" if figure is None else number(figure) for figure in figures),
             *("" if value is None else times(value) for value in ratios),
-            "; ".join(row_targets(section, row)),
             row.get("chosen", {}).get(OURS, ""),
         ]
 
@@ -124,9 +106,8 @@ def figures_table(section, rows):
         return "" if None in values else times(statistics.geometric_mean(values))
 
     lines = [cells(row) for row in rows]
-    if means := [target for target in section.targets if target.mean]:
-        judged = (f"{bound(section, target, unit)}, {judge(section, target, rows)[1]}" for target in means)
-        lines.append(["geometric mean", *[""] * len(names), *map(mean, peers), "; ".join(judged), ""])
+    if any(headline.mean for headline in section.headlines):
+        lines.append(["geometric mean", *[""] * len(names), *map(mean, peers), ""])
     used = [column for column in range(len(headings)) if column < 2 or any(line[column] for line in lines)]
     return table([headings[column] for column in used], [[line[column] for column in used] for line in lines])
 
@@ -151,7 +132,8 @@ def section_text(section, record):
     if "rows" not in record:
         return "\n\n".join([*parts, f"Not measured: {record.get('skipped', 'it has not been run')}."])
     versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items() if version)
-    command = f'`make bench BENCH_FLAGS="--only {section.name}{" --ladder FOLDER" * (section.name == "ladder")}"`'
+    flags = f"--only {section.name} {section.flags}".strip()
+    command = f'`make bench BENCH_FLAGS="{flags}"`'
     parts += [figures_table(section, record["rows"]), notes(record["rows"])]
     machine = paragraph(f"Measured on {record['machine']}; {versions}.")
     return "\n\n".join([*filter(None, parts), f"{machine}\n{command}"])
@@ -162,8 +144,8 @@ def kept_part(page):
 
 
 def summary(sections, figures):
-    lines = [line for section in sections for line in verdicts(section, figures.get(section.name, {}))]
-    return table(["Work", "Target", "Figure", "Verdict"], lines)
+    lines = [line for section in sections for line in summary_lines(section, figures.get(section.name, {}))]
+    return table(["Work", "Speed", "Cost"], lines)
 
 
 def render(sections, figures, old_page=""):

@@ -1,10 +1,8 @@
-"""A kernel's source and settings as plain data, which tilecc and TileLang can each stage in a process of their own."""
+"""A kernel's source and settings, which tilecc and TileLang can each stage."""
 
 import dataclasses
 import functools
-import hashlib
 import importlib.util
-import json
 import pathlib
 import sys
 
@@ -15,7 +13,7 @@ ARCH = "sm_90a"
 
 @dataclasses.dataclass
 class Program:
-    """`function(**keywords)` in `file`, which is relative to the repository unless it is absolute.
+    """`function(**keywords)` in `file`, which is relative to the repository.
 
     `options` are pass options. `sizes` has the value of each run-time size, which a plain function gets as a symbol.
     """
@@ -30,45 +28,27 @@ class Program:
     def path(self):
         return ROOT / self.file
 
-    @property
-    def key(self):
-        """A file name that is the same on every machine."""
-        settings = json.dumps([self.function, self.keywords, self.options, self.sizes], sort_keys=True)
-        return f"{self.path.stem}-{hashlib.sha256(settings.encode()).hexdigest()[:12]}"
-
-    @property
-    def source_digest(self):
-        return hashlib.sha256(self.path.read_bytes()).hexdigest()
-
-    def to_json(self):
-        return json.dumps(dataclasses.asdict(self))
-
-    @classmethod
-    def from_json(cls, text):
-        return cls(**json.loads(text))
-
     def stage(self, language):
-        """The prim_func and its pass options. `language` is the module that kernels know as T."""
-        maker = getattr(load(self.path), self.function)
-        maker = getattr(maker, "jit_impl", maker)  # under an autotuner
-        if hasattr(maker, "get_tir"):
-            return maker.get_tir(**self.keywords), {**(maker.pass_configs or {}), **self.options}
-        return maker(**{name: language.dynamic(name) for name in self.sizes}, **self.keywords), self.options
+        """The prim_func. `language` is the module that the kernel is to know as T."""
+        maker = getattr(load(self.path, language), self.function)
+        return maker(**{name: language.dynamic(name) for name in self.sizes}, **self.keywords)
 
 
 @functools.cache
-def load(path):
-    """Imports a file, without leaving byte code beside it."""
-    spec = importlib.util.spec_from_file_location(f"program_{path.stem}", path)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+def load(path, language=None):
+    """Imports a file, without leaving byte code beside it. Each language gets a copy of its own."""
+    name = f"program_{path.stem}_{getattr(language, '__name__', '').replace('.', '_')}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     exec(compile(path.read_text(), str(path), "exec"), module.__dict__)
+    if language:
+        module.T = language
     return module
 
 
 def compile_with_tilecc(program):
     """A kernel that takes every tensor as an argument, outputs included."""
-    import tilecc.compat
     import tilecc.language
 
-    function, options = program.stage(tilecc.language)
-    return tilecc.Kernel(function, target=ARCH, pass_configs={**function.pass_configs, **options})
+    function = program.stage(tilecc.language)
+    return tilecc.Kernel(function, target=ARCH, pass_configs={**function.pass_configs, **program.options})

@@ -1,9 +1,9 @@
 """Measures tilecc against its peers, and writes the figures as a page and as JSON. `make bench` runs it."""
 
 import argparse
-import importlib.util
 import json
 import pathlib
+import re
 import sys
 import time
 
@@ -31,15 +31,22 @@ def existing(text):
     return path
 
 
+def pattern(text):
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text} is no regular expression: {error}") from None
+
+
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     add, names = parser.add_argument, ", ".join(section.name for section in SECTIONS)
-    add("action", nargs="?", default="measure", choices=["measure", "prepare", "render"])
+    add("action", nargs="?", default="measure", choices=["measure", "render"])
     add("files", nargs="*", type=existing, metavar="FIGURES.json", help="for render: figures from other runs")
     add("--only", type=chosen_sections, default=SECTIONS, metavar="SECTION,...", help=names)
     add("--out", type=pathlib.Path, default=PAGE, metavar="PAGE", help="the figures go beside it, as .json")
-    add("--prepared", type=pathlib.Path, default=ROOT / "build-tilelang", metavar="FOLDER", help="TileLang's kernels")
-    add("--ladder", type=existing, metavar="FOLDER", help="the examples of a TileLang checkout")
+    add("--checkouts", type=existing, metavar="FOLDER", help="holds the projects whose programs the duel runs")
+    add("--programs", type=pattern, default="", metavar="REGEX", help="which of those programs")
     return parser.parse_args()
 
 
@@ -79,19 +86,14 @@ def contests_among(cases):
     return [case for each in cases.values() for case in each if isinstance(case, Contest)]
 
 
-def prepare(sections, settings):
-    if not importlib.util.find_spec("tilelang"):
-        sys.exit("error: preparing TileLang's kernels takes a Python that has TileLang")
-    return workers.prepare_tilelang(contests_among(list_cases(sections, settings)[0]), settings.prepared)
-
-
 def make_record(where, cases, outcomes):
     record = {**where, "rows": []}
-    for case, (row, error) in zip(cases, outcomes, strict=False):
-        row = row or {"work": case.work, "unit": case.unit, "figures": {}, "notes": [f"failed: {error}"]}
-        row["figures"] = {name: float(f"{figure:.5g}") for name, figure in row["figures"].items()}
-        record["versions"] = record["versions"] | row.pop("versions", {})
-        record["rows"].append(row)
+    for case, (rows, error) in zip(cases, outcomes, strict=False):
+        rows = rows or {"work": case.work, "unit": case.unit, "figures": {}, "notes": [f"failed: {error}"]}
+        for row in rows if isinstance(rows, list) else [rows]:
+            row["figures"] = {name: float(f"{figure:.5g}") for name, figure in row["figures"].items()}
+            record["versions"] = record["versions"] | row.pop("versions", {})
+            record["rows"].append(row)
     return record
 
 
@@ -103,8 +105,6 @@ def measure(sections, settings, report):
     for name, reason in skipped.items():
         report.add(name, {"skipped": reason})
     if contests := contests_among(cases):
-        if importlib.util.find_spec("tilelang"):
-            workers.prepare_tilelang(contests, settings.prepared)
         workers.compile_ahead(contests)
     print(f"Ready after {time.monotonic() - start:.0f} s")
     outcomes = workers.outcomes((case.measure, case.seconds_allowed) for each in cases.values() for case in each)
@@ -123,9 +123,7 @@ def measure(sections, settings, report):
 def main():
     sys.stdout.reconfigure(line_buffering=True)
     arguments = parse_arguments()
-    settings = Settings(arguments.prepared.resolve(), arguments.ladder)
-    if arguments.action == "prepare":
-        return 0 if prepare(arguments.only, settings) else 1
+    settings = Settings(arguments.checkouts, arguments.programs)
     report = Report(arguments.out)
     for path in arguments.files:
         for name, record in json.loads(path.read_text()).items():

@@ -1,7 +1,8 @@
-"""What a section of the page is made of: the cases that it measures, and the targets that it is held to."""
+"""What a section of the page is made of: the cases that it measures, and the figures that sum it up."""
 
 import dataclasses
 import pathlib
+import re
 from collections.abc import Callable
 
 OURS = "tilecc"
@@ -9,26 +10,25 @@ OURS = "tilecc"
 
 @dataclasses.dataclass
 class Settings:
-    prepared: pathlib.Path  # TileLang's compiled kernels
-    ladder: pathlib.Path | None  # TileLang's examples
+    checkouts: pathlib.Path | None = None  # of the duel's projects
+    programs: re.Pattern = re.compile("")  # those of the duel to run
 
 
 @dataclasses.dataclass
-class Target:
-    """A bound on the ratio to `peer`, or with no peer on our own figure.
+class Headline:
+    """A line of the page's summary: the ratio to `peer`, or with no peer our own figure.
 
-    It applies to the rows whose names contain `rows`: to each of them, or to their geometric mean.
+    It is taken over the rows whose names contain `rows`: the worst of them, or their geometric mean.
     """
 
     peer: str | None
-    bound: float
     mean: bool = False
     rows: str = ""
 
 
 @dataclasses.dataclass
 class Section:
-    """`cases(settings)` lists objects with a name in `work`, and a `measure()` that returns a row.
+    """`cases(settings)` lists objects with a name in `work`, and a `measure()` that returns a row or several.
 
     A row is {"work", "unit", "figures": {contender: number}}, and may have "chosen": {contender: text}, "notes" and
     "versions". Ratios say how many times as fast tilecc is, or if `is_cost`, what share of the peer's time it takes.
@@ -38,9 +38,12 @@ class Section:
     title: str
     method: str
     cases: Callable
-    targets: list[Target]
+    headlines: list[Headline]
     needs_gpu: bool = True
     is_cost: bool = False
+    flags: str = ""  # that `make bench` needs for it
+    is_counted: Callable = lambda row: True  # in its headlines
+    tables: Callable | None = None  # makes text of its rows, if there are too many to list
 
 
 @dataclasses.dataclass

@@ -5,15 +5,10 @@ The parent never starts CUDA, as a process that has cannot fork one that uses it
 
 import multiprocessing
 import os
-import subprocess
-import sys
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 
 from contest import describe
-from entrants import TileLang
-from programs import HERE
 from section import Skipped
 
 FORK = multiprocessing.get_context("fork")
@@ -64,8 +59,8 @@ def _compile_share(work):
             continue  # it fails again when the contest is held, and is reported there
 
 
-def compile_ahead(contests, seconds_allowed=60):
-    """Fills tilecc's and Triton's disk caches, on every core."""
+def compile_ahead(contests, seconds_allowed=600):
+    """Fills the compilers' disk caches, on every core."""
     work = [(contest, entrant) for contest in contests for entrant in contest.entrants if entrant.compile_ahead]
     work.sort(key=lambda pair: type(pair[1]).__name__)
     workers = [FORK.Process(target=_compile_share, args=(work[first::CORES],)) for first in range(CORES)]
@@ -75,15 +70,3 @@ def compile_ahead(contests, seconds_allowed=60):
     for worker in workers:
         worker.join(max(deadline - time.monotonic(), 0))
         worker.kill()
-
-
-def prepare_tilelang(contests, folder):
-    """Compiles the TileLang kernels that the folder lacks, or has from another source."""
-    entrants = [entrant for contest in contests for entrant in contest.entrants if isinstance(entrant, TileLang)]
-    lines = [f"{entrant.program.to_json()}\n" for entrant in entrants if not entrant.is_fresh]
-    folder.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, HERE / "tilelang_compile.py", folder]
-    shares = ["".join(lines[first::CORES]) for first in range(min(CORES, len(lines)))]
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(lambda share: subprocess.run(command, input=share, text=True, check=False), shares))
-    return all(entrant.is_fresh for entrant in entrants)

@@ -1,14 +1,14 @@
 """Every section, in the page's order."""
 
-from sections import bandwidth, compiling, flash_attention, host, ladder, products
+from sections import bandwidth, compiling, flash_attention, host, other_projects, products
 
 SECTIONS = [
+    other_projects.SECTION,
     products.BF16,
     products.OTHER_SHAPES,
     products.FP8,
     flash_attention.SECTION,
     bandwidth.SECTION,
-    ladder.SECTION,
     host.LAUNCH,
     host.IMPORT,
     compiling.PTX,

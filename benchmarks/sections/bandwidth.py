@@ -3,7 +3,7 @@
 import torch
 from contest import Contest, normal
 from entrants import Library, Triton, ours
-from section import OURS, Section, Target
+from section import OURS, Headline, Section
 
 SHORT_ROWS, LONG_ROWS = (32768, 5120), (1024, 131072)
 FAST_MATH = {"fast_math": True}
@@ -89,8 +89,8 @@ SECTION = Section(
     the same tensors. Rows of 131072 are spread over a cluster.""",
     lambda settings: [MAKERS[name](shape, *choices) for (name, shape), choices in CANDIDATES.items()],
     [
-        Target("copy", 0.90, rows="transpose"),
-        *(Target("copy", 0.95, rows=f"{name}, 32768 x 5120") for name in ("RMSNorm", "softmax")),
-        *(Target("copy", 0.85, rows=f"{name}, 1024 x 131072") for name in ("RMSNorm", "softmax")),
+        Headline("copy", rows="transpose"),
+        *(Headline("copy", rows=f"{name}, 32768 x 5120") for name in ("RMSNorm", "softmax")),
+        *(Headline("copy", rows=f"{name}, 1024 x 131072") for name in ("RMSNorm", "softmax")),
     ],
 )

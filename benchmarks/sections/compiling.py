@@ -12,7 +12,7 @@ import time
 from compile_times import KERNELS
 from fresh import PYTHON, figure_from, medians, output_of
 from programs import ARCH, HERE, ROOT
-from section import OURS, Measurement, Section, Target
+from section import OURS, Headline, Measurement, Section
 
 TIMER = HERE / "compile_times.py"
 PEERS = {"Triton": "triton", "TileLang": "tilelang"}
@@ -78,9 +78,9 @@ PTX = Section(
     "Source to PTX",
     """Wall time from calling the example's function to holding its PTX, so Python's staging is included, against
     `ptxas` on that PTX. Each is the median of five processes. Ours has imported `tilecc` and `tilecc.language` and
-    compiled nothing, so it also pays for the modules that load on first use. The target is set for the GEMM.""",
+    compiled nothing, so it also pays for the modules that load on first use.""",
     lambda settings: [Measurement(kernel, "ms", functools.partial(ptx_times, kernel)) for kernel in KERNELS],
-    [Target("ptxas", 0.1, rows="GEMM")],
+    [Headline("ptxas", rows="GEMM")],
     needs_gpu=False,
     is_cost=True,
 )
@@ -89,7 +89,7 @@ MEMORY = Section(
     "Memory of the command",
     """The peak resident size of `tilecc build examples/gemm.tile --emit ptx`.""",
     lambda settings: [Measurement("GEMM", "MB", peak_memory)],
-    [Target(None, 32)],
+    [Headline(None)],
     needs_gpu=False,
     is_cost=True,
 )
@@ -101,6 +101,6 @@ COLD = Section(
     runs, as the median of three processes. Each has first compiled one small kernel, which takes start-up costs out.
     Building Triton's and TileLang's host-side launchers is not counted.""",
     cold_cases,
-    [Target("TileLang", 15, mean=True), Target("Triton", 3, mean=True)],
+    [Headline("TileLang", mean=True), Headline("Triton", mean=True)],
     needs_gpu=False,
 )

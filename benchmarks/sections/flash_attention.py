@@ -4,7 +4,7 @@ import torch
 from contest import Contest, normal
 from entrants import Library, TileLang, Triton, label_of, ours
 from programs import Program
-from section import OURS, Section, Target
+from section import OURS, Headline, Section
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 SHAPE = (4, 16, 8192, 128)
@@ -21,13 +21,13 @@ def attend(backend, q, k, v, causal):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
 
-def attention(settings, shape, causal):
+def attention(shape, causal):
     batch, heads, length, width = shape
     keywords = {"batch": batch, "heads": heads, "length": length, "width": width, "causal": causal}
 
     def tilelang(tuning):
         program = Program("examples/attention.py", "attention", {**keywords, **tuning}, {"tl.enable_fast_math": True})
-        return TileLang(program, settings.prepared, label_of(tuning))
+        return TileLang(program, label_of(tuning))
 
     return Contest(
         f"{' x '.join(map(str, shape))}{', causal' if causal else ''}",
@@ -50,6 +50,6 @@ SECTION = Section(
     """fp16, at batch x heads x length x width. A causal run counts half the operations. tilecc and TileLang both
     compile `examples/attention.py` with fast math. Triton's kernel uses tensor descriptors and masks only the
     diagonal.""",
-    lambda settings: [attention(settings, SHAPE, causal) for causal in (False, True)],
-    [Target("cuDNN", 1.0)],
+    lambda settings: [attention(SHAPE, causal) for causal in (False, True)],
+    [Headline("cuDNN")],
 )

@@ -3,7 +3,7 @@
 import functools
 
 from fresh import PYTHON, figure_from, medians
-from section import OURS, Measurement, Section, Target
+from section import OURS, Headline, Measurement, Section
 
 CALLS = {"a compiled kernel": False, "an eager function": True}
 IMPORTS = {
@@ -35,7 +35,7 @@ LAUNCH = Section(
     lambda settings: [
         Measurement(work, "µs", functools.partial(launch_times, is_eager)) for work, is_eager in CALLS.items()
     ],
-    [Target("torch.add", 0.7)],
+    [Headline("torch.add")],
     is_cost=True,
 )
 IMPORT = Section(
@@ -44,7 +44,7 @@ IMPORT = Section(
     """Wall time against `import numpy`, as the median of five fresh processes each. The package loads its parts on
     first use, so the second row is what a program with a kernel pays.""",
     lambda settings: [Measurement(work, "ms", functools.partial(import_times, code)) for work, code in IMPORTS.items()],
-    [Target("NumPy", 1.5)],
+    [Headline("NumPy")],
     needs_gpu=False,
     is_cost=True,
 )

@@ -4,7 +4,7 @@ import torch
 from contest import Contest, normal
 from entrants import Library, TileLang, Triton, label_of, ours
 from programs import ROOT, Program, load
-from section import OURS, Section, Target
+from section import OURS, Headline, Section
 
 
 def tiling(rows, columns, depth, stages, threads, **more):
@@ -73,7 +73,7 @@ def cublas_lt():
     return run
 
 
-def product(settings, shape, candidates, dtype="bfloat16", at_run_time=False, **more):
+def product(shape, candidates, dtype="bfloat16", at_run_time=False, **more):
     M, N, K = shape
     sizes = {"M": M, "N": N, "K": K}
     keywords = {"dtype": dtype, "out_dtype": "bfloat16", **({} if at_run_time else sizes)}
@@ -82,7 +82,7 @@ def product(settings, shape, candidates, dtype="bfloat16", at_run_time=False, **
 
     def tilelang(tuning):
         program = Program("benchmarks/tilelang_kernels.py", "gemm", {**keywords, **tuning}, sizes=sizes)
-        return TileLang(program, settings.prepared, label_of(tuning))
+        return TileLang(program, label_of(tuning))
 
     vendor = {"cuBLAS": [Library(cublas)]} if dtype == "bfloat16" else {"cuBLASLt": [Library(cublas_lt())]}
     return Contest(
@@ -107,20 +107,19 @@ BF16 = Section(
     """C = A Bᵀ at M x N x K, summed in float32. tilecc compiles the plain loop of `examples/gemm.py`. TileLang gets
     that loop with `T.use_swizzle` and a store through shared memory. Triton's kernel is persistent, uses tensor
     descriptors, and takes its sizes at run time.""",
-    lambda settings: [product(settings, shape, candidates) for shape, candidates in SHAPES.items()],
-    [Target("cuBLAS", 1.02, mean=True), Target("cuBLAS", 0.95)],
+    lambda settings: [product(shape, candidates) for shape, candidates in SHAPES.items()],
+    [Headline("cuBLAS", mean=True), Headline("cuBLAS")],
 )
 OTHER_SHAPES = Section(
     "shapes",
     "bf16 GEMM at other shapes",
     """The same kernels and candidates on a small product, a tall one, one that no tile divides, and one whose three
     sizes are `T.dynamic`. The last five take the tile that the example's `tiling_for` works out: four would leave many
-    multiprocessors idle in a last round of 128 x 256 tiles, and one has rows that are no multiple of 32 bytes. These
-    have no target.""",
+    multiprocessors idle in a last round of 128 x 256 tiles, and one has rows that are no multiple of 32 bytes.""",
     lambda settings: [
-        *(product(settings, shape, candidates, rounds=3) for shape, candidates in MORE_SHAPES.items()),
-        product(settings, RUN_TIME_SHAPE, LARGE, at_run_time=True, rounds=3),
-        *(product(settings, shape, fitted(shape), rounds=3) for shape in UNEVEN_SHAPES),
+        *(product(shape, candidates, rounds=3) for shape, candidates in MORE_SHAPES.items()),
+        product(RUN_TIME_SHAPE, LARGE, at_run_time=True, rounds=3),
+        *(product(shape, fitted(shape), rounds=3) for shape in UNEVEN_SHAPES),
     ],
     [],
 )
@@ -129,6 +128,6 @@ FP8 = Section(
     "fp8 GEMM",
     """The same kernels with e4m3 inputs and a bf16 result. All four leave the whole sum in the tensor cores'
     accumulator, which for cuBLASLt is `torch._scaled_mm(use_fast_accum=True)`.""",
-    lambda settings: [product(settings, (8192, 8192, 8192), EIGHT_BIT, "float8_e4m3fn", tolerance=2e-2)],
-    [Target("cuBLASLt", 1.0)],
+    lambda settings: [product((8192, 8192, 8192), EIGHT_BIT, "float8_e4m3fn", tolerance=2e-2)],
+    [Headline("cuBLASLt")],
 )

@@ -1,4 +1,4 @@
-"""The benchmarks' own logic: that they refuse wrong results, mark misses, and outlive a case that fails."""
+"""The benchmarks' own logic: that they refuse wrong results, sum figures up, and outlive a case that fails."""
 
 import json
 import os
@@ -13,14 +13,14 @@ BENCHMARKS = pathlib.Path(__file__).parents[2] / "benchmarks"
 
 
 def python(code, *arguments):
-    """In a process of its own, as the benchmarks' modules have plain names and bring in tilecc.compat."""
+    """In a process of its own, as the benchmarks' modules have plain names."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(BENCHMARKS), os.environ["PYTHONPATH"]])}
     done = subprocess.run([sys.executable, *code, *arguments], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def test_a_page_marks_misses_and_keeps_what_was_written_by_hand(tmp_path):
+def test_a_page_sums_figures_up_and_keeps_what_was_written_by_hand(tmp_path):
     def row(work, **figures):
         return {"work": work, "unit": "TFLOP/s", "figures": figures}
 
@@ -35,23 +35,23 @@ def test_a_page_marks_misses_and_keeps_what_was_written_by_hand(tmp_path):
     page.write_text("old\n<!-- Everything from here on is kept when the page is generated again. -->\nMy words.\n")
     python([BENCHMARKS / "run.py"], "render", tmp_path / "run.json", "--out", page)
     text = page.read_text()
-    assert "| bf16 GEMM: geometric mean | ≥ 1.02 x cuBLAS | 1.200 | met |" in text
-    assert "| bf16 GEMM: worst row | ≥ 0.95 x cuBLAS | 0.900 | **missed** |" in text
-    assert "| one | 900 | 1000 | 0.900 | ≥ 0.95 x cuBLAS, **missed** |" in text
-    assert "| 1.400 (1 of 2 rows) | **incomplete** |" in text
-    assert "| ≤ 0.7 x torch.add | 0.800 | **missed** |" in text
-    assert "| ≥ 1 x cuBLASLt |  | not measured |" in text
+    assert "| bf16 GEMM: geometric mean | 1.200 x cuBLAS |  |" in text
+    assert "| bf16 GEMM: worst row | 0.900 x cuBLAS |  |" in text
+    assert "| one | 900 | 1000 | 0.900 |" in text
+    assert "| 1.400 x cuDNN (1 of 2 rows) |" in text
+    assert "|  | 0.800 x torch.add |" in text
+    assert "| fp8 GEMM | not measured |" in text
     assert text.endswith("My words.\n") and not text.startswith("old")
 
 
 CASES = """
-import json, os, pathlib, time, workers
+import json, os, sys, time, workers
+sys.modules["tilelang"] = None
 from entrants import Library
-from section import Settings
 from sections import products
 
 def qualify():
-    contest = products.product(Settings(pathlib.Path("absent"), None), (64, 128, 128), products.SMALL)
+    contest = products.product((64, 128, 128), products.SMALL)
     contest.contenders["tilecc"] = contest.contenders["tilecc"][:1]
     contest.contenders["idle"] = [Library(lambda a, b, c: None)]
     contest.contenders["wrong"] = [Library(lambda a, b, c: a @ b)]
@@ -73,3 +73,28 @@ def test_only_right_results_qualify_and_a_failure_costs_one_case():
     assert notes[0] == "idle failed: AssertionError: wrong result, with a relative error of nan"
     assert notes[1].startswith("wrong failed: AssertionError: wrong result")
     assert notes[2].startswith("TileLang was skipped")
+
+
+DUEL = """
+import json
+from sections import other_projects
+
+def kernel(name, size, microseconds, output=1.0):
+    return {"name": name, "shapes": [[size]], "inputs": [7], "outputs": [[output]], "microseconds": microseconds}
+
+result = {
+    "program": "TileOPs/bench_a.py::test_a",
+    "TileLang": {"error": None, "kernels": [kernel("x", 1, 30), kernel("x", 2, 40), kernel("x", 3, 5)]},
+    "tilecc": {"error": "boom", "kernels": [kernel("b", 2, 80, 1.5), kernel("a", 1, 15), kernel("short", 3, 10)]},
+}
+rows = list(other_projects.rows_of(result))
+print(json.dumps([rows, other_projects.tables(rows)]))
+"""
+
+
+def test_a_duel_pairs_kernels_by_their_shapes_and_counts_only_long_ones():
+    rows, text = json.loads(python(["-c", DUEL]))
+    assert [(row["work"], row["difference"]) for row in rows[:3]] == [("a", 0), ("b", 0.5), ("short", 0)]
+    assert rows[3]["notes"] == ["only TileLang runs it: boom"]
+    assert "| TileOPs | 2 | 1.000 | 0.500 | 2.0 | 1 |" in text
+    assert "| `b` | `TileOPs/bench_a.py` | 80.0 | 40.0 | 0.500 |" in text and "short" not in text
