@@ -80,17 +80,32 @@ const char *tilecc_kernel_arch(const tilecc_kernel *kernel);
 const char *tilecc_kernel_ptx(const tilecc_kernel *kernel);
 
 // Variant 0 is the one that tilecc_compile made. A launch adds another when its arguments are less well aligned,
-// overlap or are empty. NULL past the last.
+// overlap or are empty, if that changes the code. NULL past the last.
 const char *tilecc_variant_ptx(const tilecc_kernel *kernel, int variant);
 
-// What the compiler chose, and why. For the caller to keep.
+// The arguments to be ready for. All zeros stands for any sizes, and tensors that are aligned, apart and not empty.
+typedef struct {
+    const tilecc_symbol *sizes; // a sample value for a run-time size
+    int size_count;
+    const tilecc_symbol *alignments; // for a tensor, the bytes of which its address will be an odd multiple
+    int alignment_count;
+    bool overlapping, empty;
+} tilecc_precompile_options;
+
+// Compiles the variants that such arguments need, and loads all variants on the current GPU. `options` may be NULL.
+bool tilecc_precompile(tilecc_kernel *kernel, const tilecc_precompile_options *options, tilecc_error *error);
+
+// What the compiler chose, and why: as text for every variant, or as JSON for variant 0. For the caller to keep.
 typedef enum { TILECC_REPORT_TEXT, TILECC_REPORT_JSON } tilecc_report_format;
 char *tilecc_explain(tilecc_kernel *kernel, tilecc_report_format format, tilecc_error *error);
+char *tilecc_explain_variant(tilecc_kernel *kernel, int variant, tilecc_report_format format, tilecc_error *error);
 
 // The same as one self-contained web page, with pictures. `read` is asked once for the text of each source file that
 // the page quotes, which must last until it is next called or this returns. It may give NULL, or be NULL.
 typedef const char *tilecc_source_reader(void *user, const char *file, size_t *length);
 char *tilecc_explain_html(tilecc_kernel *kernel, tilecc_source_reader *read, void *user, tilecc_error *error);
+char *tilecc_explain_variant_html(tilecc_kernel *kernel, int variant, tilecc_source_reader *read, void *user,
+                                  tilecc_error *error);
 
 // Machine code, made by the ptxas that TILECC_PTXAS names or PATH has. For the caller to keep.
 void *tilecc_kernel_cubin(tilecc_kernel *kernel, size_t *bytes, tilecc_error *error);
@@ -226,9 +241,11 @@ typedef struct {
     int major, minor; // compute capability
     const char *arch; // NULL if tilecc has none for it
     int multiprocessors, shared_bytes_per_block, l2_bytes;
+    bool is_known; // if not, `arch` is the newest of an older card that this one can run
 } tilecc_gpu;
 
 bool tilecc_gpu_info(int device, tilecc_gpu *gpu, tilecc_error *error);
+bool tilecc_gpu_can_run(const tilecc_gpu *gpu, const char *arch);
 void *tilecc_gpu_allocate(int device, size_t bytes, tilecc_error *error);
 void tilecc_gpu_free(int device, void *memory);
 

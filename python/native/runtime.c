@@ -219,10 +219,14 @@ static const char *read_source(void *user, const char *file, size_t *length) {
     return bytes;
 }
 
-static PyObject *launcher_page(Launcher *self, PyObject *read) {
+// page(read, variant)
+static PyObject *launcher_page(Launcher *self, PyObject *arguments) {
+    PyObject *read;
+    int variant;
+    if (!PyArg_ParseTuple(arguments, "Oi", &read, &variant)) return NULL;
     tilecc_error error;
     SourceReader reader = {read, NULL, PyEval_SaveThread()};
-    char *page = tilecc_explain_html(self->kernel, read_source, &reader, &error);
+    char *page = tilecc_explain_variant_html(self->kernel, variant, read_source, &reader, &error);
     PyEval_RestoreThread(reader.thread);
     Py_XDECREF(reader.text);
     PyObject *result = PyErr_Occurred() ? NULL : page ? decode(page) : raise_error(&error);
@@ -230,16 +234,44 @@ static PyObject *launcher_page(Launcher *self, PyObject *read) {
     return result;
 }
 
-static PyObject *launcher_explain(Launcher *self, PyObject *format) {
-    long number = PyLong_AsLong(format);
-    if (PyErr_Occurred()) return NULL;
+// explain(format[, variant])
+static PyObject *launcher_explain(Launcher *self, PyObject *arguments) {
+    int format, variant;
+    if (!PyArg_ParseTuple(arguments, "i|i", &format, &variant)) return NULL;
+    bool is_of_one = PyTuple_Size(arguments) > 1;
     tilecc_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    char *report = tilecc_explain(self->kernel, (tilecc_report_format)number, &error);
+    char *report = is_of_one ? tilecc_explain_variant(self->kernel, variant, (tilecc_report_format)format, &error)
+                             : tilecc_explain(self->kernel, (tilecc_report_format)format, &error);
     PyEval_RestoreThread(thread);
     PyObject *result = report ? decode(report) : raise_error(&error);
     tilecc_free(report);
     return result;
+}
+
+// precompile(((name, value), ...), how many of those are sizes and not alignments, overlapping, empty)
+static PyObject *launcher_precompile(Launcher *self, PyObject *arguments) {
+    PyObject *pairs;
+    int sizes, overlapping, empty;
+    if (!PyArg_ParseTuple(arguments, "O!ipp", &PyTuple_Type, &pairs, &sizes, &overlapping, &empty)) return NULL;
+    int count = (int)PyTuple_Size(pairs);
+    tilecc_symbol *values = PyMem_Calloc((size_t)count + 1, sizeof *values);
+    bool succeeded = values || PyErr_NoMemory();
+    for (int i = 0; succeeded && i < count; i++) {
+        long long value = 0;
+        succeeded = PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "sL", &values[i].name, &value);
+        values[i].value = value;
+    }
+    if (succeeded) {
+        tilecc_error error;
+        tilecc_precompile_options options = {values, sizes, values + sizes, count - sizes, overlapping, empty};
+        PyThreadState *thread = PyEval_SaveThread();
+        succeeded = tilecc_precompile(self->kernel, &options, &error);
+        PyEval_RestoreThread(thread);
+        if (!succeeded) raise_error(&error);
+    }
+    PyMem_Free(values);
+    return succeeded ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *launcher_export(Launcher *self, PyObject *path) {
@@ -261,8 +293,8 @@ static PyObject *gpu_at(const void *nothing, int device) {
     tilecc_gpu gpu;
     tilecc_error error;
     if (!tilecc_gpu_info(device, &gpu, &error)) return raise_error(&error);
-    return Py_BuildValue("N(ii)ziii", decode(gpu.name), gpu.major, gpu.minor, gpu.arch, gpu.multiprocessors,
-                         gpu.shared_bytes_per_block, gpu.l2_bytes);
+    return Py_BuildValue("N(ii)ziiiN", decode(gpu.name), gpu.major, gpu.minor, gpu.arch, gpu.multiprocessors,
+                         gpu.shared_bytes_per_block, gpu.l2_bytes, PyBool_FromLong(gpu.is_known));
 }
 
 static PyObject *gpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -325,10 +357,19 @@ static PyObject *tensor_map_fault(PyObject *Py_UNUSED(module), PyObject *argumen
     { #name, (PyCFunction)(void (*)(void))launcher_##name, flags, NULL }
 
 static PyMethodDef methods[] = {
-    METHOD(launch, METH_VARARGS),   METHOD(adopt, METH_VARARGS),   METHOD(shapes, METH_VARARGS),
-    METHOD(identity, METH_NOARGS),  METHOD(variants, METH_NOARGS), METHOD(parameters, METH_NOARGS),
-    METHOD(resources, METH_NOARGS), METHOD(cubin, METH_NOARGS),    METHOD(explain, METH_O),
-    METHOD(page, METH_O),           METHOD(export, METH_O),        {0},
+    METHOD(launch, METH_VARARGS),
+    METHOD(adopt, METH_VARARGS),
+    METHOD(shapes, METH_VARARGS),
+    METHOD(identity, METH_NOARGS),
+    METHOD(variants, METH_NOARGS),
+    METHOD(parameters, METH_NOARGS),
+    METHOD(resources, METH_NOARGS),
+    METHOD(cubin, METH_NOARGS),
+    METHOD(explain, METH_VARARGS),
+    METHOD(precompile, METH_VARARGS),
+    METHOD(page, METH_VARARGS),
+    METHOD(export, METH_O),
+    {0},
 };
 
 static PyMethodDef functions[] = {

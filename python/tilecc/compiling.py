@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from types import FunctionType
@@ -16,6 +15,7 @@ from tilecc.staging import eager
 from tilecc.staging.definition import Definition
 from tilecc.staging.function import PrimFunc, parameter_names
 from tilecc.staging.trace import OutsideFunctionError, active, without_our_frames
+from tilecc.targets import architecture
 
 if TYPE_CHECKING:
     import inspect
@@ -49,7 +49,7 @@ def compile(
     flags = [*func.compile_flags, *_words(compile_flags), *_words(options.pop("tl.device_compile_flags", None))]
     if flags:
         options["tl.device_compile_flags"] = " ".join(flags)
-    return Kernel(func, out_idx=func.out_idx or out_idx, target=_architecture(target), pass_configs=options)
+    return Kernel(func, out_idx=func.out_idx or out_idx, target=architecture(target), pass_configs=options)
 
 
 def lower(func: PrimFunc, target: Any = None, **_host_options: Any) -> Kernel:
@@ -59,15 +59,6 @@ def lower(func: PrimFunc, target: Any = None, **_host_options: Any) -> Kernel:
 
 def _words(flags: list[str] | str | None) -> list[str]:
     return [flags] if isinstance(flags, str) else list(flags or ())
-
-
-def _architecture(target: Any) -> str:
-    """Takes TileLang's spellings too: "auto", "cuda -arch=sm_90" and {"kind": "cuda", "arch": "sm_90"}."""
-    name = "cuda" if target is None or target == "auto" else str(target)
-    if "cuda" in name:
-        found = re.search(r"sm_\w+", name)
-        name = found[0] if found else "cuda"
-    return {"sm_90": "sm_90a", "sm_100": "sm_100a"}.get(name, name)
 
 
 def par_compile(

@@ -9,7 +9,7 @@ from tilecc import _native
 
 
 class Gpu(NamedTuple):
-    """`arch` is the target that suits it, or None if it is too old."""
+    """`arch` is the target that suits it, or None if it is too old. A card that is not known gets an older one's."""
 
     name: str
     capability: tuple[int, int]
@@ -17,6 +17,7 @@ class Gpu(NamedTuple):
     multiprocessors: int
     shared_bytes_per_block: int
     l2_bytes: int
+    is_known: bool = True
 
 
 @functools.cache

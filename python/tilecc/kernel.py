@@ -256,23 +256,39 @@ class Kernel(_native.Routed):  # type: ignore[misc]
 
     @property
     def variants(self) -> tuple[str, ...]:
-        """The PTX, then that of each variant made since for arguments that were misaligned, overlapping or empty."""
+        """The PTX, then that of each variant made since, for other sizes or for other placements of the tensors."""
         found: tuple[str, ...] = self._launcher.variants()
         return found
+
+    def precompile(
+        self,
+        sizes: Mapping[str, int] | None = None,
+        alignments: Mapping[str, int] | None = None,
+        overlapping: bool = False,
+        empty: bool = False,
+    ) -> Kernel:
+        """Compiles and loads now the variants that later launches would, and returns the kernel.
+
+        It covers every value of a run-time size that has no sample in `sizes`. `alignments` gives, for a tensor that
+        will not start on a multiple of 16 bytes, the power of two that it will start on.
+        """
+        pairs = *(sizes or {}).items(), *(alignments or {}).items()
+        self._launcher.precompile(pairs, len(sizes or {}), overlapping, empty)
+        return self
 
     def get_cubin(self) -> bytes:
         """The machine code, from ptxas."""
         cubin: bytes = self._launcher.cubin()
         return cubin
 
-    def explain(self) -> str:
-        """What the compiler chose, and why."""
-        report: str = self._launcher.explain(_TEXT)
+    def explain(self, variant: int | None = None) -> str:
+        """What the compiler chose, and why, for one of `variants` or for each."""
+        report: str = self._launcher.explain(_TEXT) if variant is None else self._launcher.explain(_TEXT, variant)
         return report
 
-    def explain_html(self) -> str:
-        """The same as one self-contained web page, with the source and pictures."""
-        page: str = self._launcher.page(_source_of)
+    def explain_html(self, variant: int = 0) -> str:
+        """The same for one variant as a self-contained web page, with the source and pictures."""
+        page: str = self._launcher.page(_source_of, variant)
         return page
 
     def _repr_html_(self) -> str:
@@ -287,10 +303,14 @@ class Kernel(_native.Routed):  # type: ignore[misc]
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
-        """The same as a dict."""
+        """The same for variant 0 as a dict."""
+        return self.plan_of(0)
+
+    def plan_of(self, variant: int) -> dict[str, Any]:
+        """That of any variant."""
         import json
 
-        report: dict[str, Any] = json.loads(self._launcher.explain(_JSON))
+        report: dict[str, Any] = json.loads(self._launcher.explain(_JSON, variant))
         return report
 
     @functools.cached_property

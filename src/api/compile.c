@@ -21,7 +21,7 @@
 
 static void find_gpu_arch(Context *context, void *data) {
     int generation = gpu_generation(context, driver_current_device(context));
-    const Target *target = target_for_gpu(generation / 10, generation % 10);
+    const Target *target = target_for_gpu(generation);
     if (target) *(const char **)data = target->name;
 }
 
@@ -36,7 +36,7 @@ const Target *target_requested(Context *context, const char *arch) {
     const Target *target = target_named(name);
     if (!target)
         fail_as(context, FAULT_VALUE, NOWHERE, "there is no architecture '%s'%s; tilecc has %s", name,
-                name == arch ? "" : " (from TILECC_ARCH)", TARGET_NAMES);
+                name == arch ? "" : " (from TILECC_ARCH)", target_names(context));
     return target;
 }
 
@@ -124,7 +124,7 @@ static void run_job(void *data) {
     const Module *module = compilation_run(compilation, NULL);
     job->variant->ptx = copy_string(&program->memory, ptx_print(compilation->ir, module, program->target));
     describe_module(compilation->ir, program, module, job->variant);
-    keep_ptx(&job->scratch, program->target, job->variant->ptx);
+    if (!job->variant->is_trial) keep_ptx(&job->scratch, program->target, job->variant->ptx);
     job->variant->ptx = edited_ptx(&program->memory, program->target, job->variant->ptx);
 }
 

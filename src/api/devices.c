@@ -22,10 +22,11 @@ static void describe_gpu(Context *context, void *data) {
     const Errand *errand = data;
     tilecc_gpu *gpu = errand->to;
     int device = errand->device, generation = gpu_generation(context, device);
-    const Target *target = target_for_gpu(generation / 10, generation % 10);
+    const Target *target = target_for_gpu(generation);
     *gpu = (tilecc_gpu){.major = generation / 10,
                         .minor = generation % 10,
                         .arch = target ? target->name : NULL,
+                        .is_known = target && target->sm == generation,
                         .multiprocessors = driver_attribute(context, device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                         .shared_bytes_per_block =
                             driver_attribute(context, device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
@@ -35,6 +36,11 @@ static void describe_gpu(Context *context, void *data) {
 
 bool tilecc_gpu_info(int device, tilecc_gpu *gpu, tilecc_error *error) {
     return api_call(describe_gpu, &(Errand){.device = device, .to = gpu}, error);
+}
+
+bool tilecc_gpu_can_run(const tilecc_gpu *gpu, const char *arch) {
+    const Target *target = target_named(arch);
+    return target && target_runs_on(target, 10 * gpu->major + gpu->minor);
 }
 
 static void take_step(void *data) {

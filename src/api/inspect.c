@@ -21,8 +21,7 @@ const char *tilecc_kernel_ptx(const tilecc_kernel *kernel) {
 }
 
 const char *tilecc_variant_ptx(const tilecc_kernel *kernel, int variant) {
-    const Variant *found = kernel->program.variants;
-    for (; found && variant; variant--) found = found->next;
+    const Variant *found = program_distinct(&kernel->program, variant);
     return found ? found->ptx : NULL;
 }
 
@@ -89,18 +88,20 @@ typedef struct {
     void *result;
     size_t bytes;
     tilecc_report_format format;
+    int variant;
+    bool covers_all;
 } Question;
 
-static Assembly assembled(Context *context, const Program *program) {
+static Assembly assembled(Context *context, const Program *program, const Variant *variant) {
     Assembly assembly;
-    if (!assemble(context, ((const Variant *)program->variants)->ptx, program->target->name, &assembly))
+    if (!assemble(context, variant->ptx, program->target->name, &assembly))
         fail_as(context, FAULT_SYSTEM, NOWHERE, "%s cannot be assembled: %s", program->name, assembly.log);
     return assembly;
 }
 
 static void give_cubin(Context *context, void *data) {
     Question *question = data;
-    Assembly assembly = assembled(context, &question->kernel->program);
+    Assembly assembly = assembled(context, &question->kernel->program, question->kernel->program.variants);
     question->result = api_give(context, assembly.cubin, assembly.bytes);
     question->bytes = assembly.bytes;
 }
@@ -119,6 +120,7 @@ int tilecc_entry_count(const tilecc_kernel *kernel) {
 typedef struct {
     Context *context;
     Program *program;
+    Variant *variant;
     int entry, device;
     Usage usage;
     const char *notes;
@@ -126,7 +128,7 @@ typedef struct {
 
 static void ask_gpu(void *data) {
     Survey *survey = data;
-    const Loaded *loaded = gpu_loaded(survey->context, survey->program, survey->program->variants, survey->device);
+    const Loaded *loaded = gpu_loaded(survey->context, survey->program, survey->variant, survey->device);
     survey->usage = loaded->stages[survey->entry].usage;
     survey->notes = loaded->notes;
 }
@@ -139,25 +141,26 @@ static void keep_notes(void *data) {
 static void take_survey(Context *context, void *data) {
     Survey *survey = data;
     Program *program = survey->program;
-    const Variant *variant = program->variants;
+    const Variant *variant = survey->variant;
     if (survey->entry < 0 || survey->entry >= variant->stage_count)
         fail_as(context, FAULT_VALUE, NOWHERE, "%s has no entry %d", program->name, survey->entry);
     survey->context = context;
-    survey->device = driver_if_present() ? driver_current_device(context) : TILECC_HOST;
-    if (survey->device != TILECC_HOST && gpu_can_run(context, survey->device, program->target)) {
+    survey->device = gpu_suited_to(context, program->target);
+    if (survey->device != TILECC_HOST) {
         driver_on_device(context, survey->device, ask_gpu, survey);
         return;
     }
-    const char *log = assembled(context, program).log;
+    const char *log = assembled(context, program, variant).log;
     survey->usage = assembler_usage(context, log, &variant->stages[survey->entry], program->target);
     survey->notes = assembler_notes(context, log);
     program_locked(context, program, keep_notes, survey);
 }
 
-bool tilecc_entry_resources(tilecc_kernel *kernel, int entry, tilecc_resources *resources, tilecc_error *error) {
-    Survey survey = {.program = &kernel->program, .entry = entry};
+static bool find_resources(tilecc_kernel *kernel, Variant *variant, int entry, tilecc_resources *resources,
+                           tilecc_error *error) {
+    Survey survey = {.program = &kernel->program, .variant = variant, .entry = entry};
     if (!api_call(take_survey, &survey, error)) return false;
-    const Stage *stage = &((const Variant *)kernel->program.variants)->stages[entry];
+    const Stage *stage = &variant->stages[entry];
     *resources = (tilecc_resources){stage->name,
                                     stage->threads,
                                     stage->shared_bytes,
@@ -168,14 +171,39 @@ bool tilecc_entry_resources(tilecc_kernel *kernel, int entry, tilecc_resources *
     return true;
 }
 
+bool tilecc_entry_resources(tilecc_kernel *kernel, int entry, tilecc_resources *resources, tilecc_error *error) {
+    return find_resources(kernel, kernel->program.variants, entry, resources, error);
+}
+
 // ---- Reports ----
 
-static void add_resources(Text *text, tilecc_kernel *kernel) {
+static Variant *variant_numbered(Context *context, const Program *program, int number) {
+    Variant *variant = program_distinct(program, number);
+    if (!variant) fail_as(context, FAULT_VALUE, NOWHERE, "%s has no variant %d", program->name, number);
+    return variant;
+}
+
+// Says how the arguments that first called for the variant fell short of the best case.
+static void add_heading(Text *text, const Program *program, const Variant *variant, int number) {
+    const Assumed *assumed = &variant->assumed, *best = program->best;
+    text_printf(text, "\nvariant %d, for launches in which\n", number);
+    for (int i = 0; i < program->slot_count; i++) {
+        const Slot *slot = &program->slots[i];
+        if (assumed->divisors[i] < best->divisors[i])
+            text_printf(text, "  %s%s is no multiple of %d\n", slot->rank ? "the address of " : "", slot->name,
+                        2 * assumed->divisors[i]);
+    }
+    if (assumed->overlapping && !best->overlapping) text_add(text, "  a tensor that is written overlaps another\n");
+    if (assumed->empty && !best->empty) text_add(text, "  a tensor is empty, or no tensor map can describe it\n");
+    text_add(text, "\n");
+}
+
+static void add_resources(Text *text, tilecc_kernel *kernel, Variant *variant) {
     tilecc_resources used = {.notes = ""};
     tilecc_error error;
     text_add(text, "\nmachine code\n");
     for (int i = 0; i < tilecc_entry_count(kernel); i++) {
-        if (!tilecc_entry_resources(kernel, i, &used, &error)) {
+        if (!find_resources(kernel, variant, i, &used, &error)) {
             text_printf(text, "  unknown: %s\n", error.message);
             return;
         }
@@ -188,25 +216,43 @@ static void add_resources(Text *text, tilecc_kernel *kernel) {
     text_add(text, used.notes);
 }
 
+static void add_report(Text *text, tilecc_kernel *kernel, int number, tilecc_report_format format) {
+    Variant *variant = variant_numbered(text->context, &kernel->program, number);
+    Compilation *compilation = compilation_start(text->context, kernel, &variant->assumed);
+    const Module *module = compilation_run(compilation, NULL);
+    if (format == TILECC_REPORT_JSON) {
+        text_add(text, report_json(compilation, module));
+        return;
+    }
+    if (number) add_heading(text, &kernel->program, variant, number);
+    text_add(text, report_text(compilation, module));
+    add_resources(text, kernel, variant);
+}
+
 static void give_report(Context *context, void *data) {
     Question *question = data;
-    const Variant *first = question->kernel->program.variants;
-    Compilation *compilation = compilation_start(context, question->kernel, &first->assumed);
-    const Module *module = compilation_run(compilation, NULL);
     Text text = {.context = context};
-    text_add(&text, (question->format == TILECC_REPORT_JSON ? report_json : report_text)(compilation, module));
-    if (question->format == TILECC_REPORT_TEXT) add_resources(&text, question->kernel);
+    add_report(&text, question->kernel, question->variant, question->format);
+    for (int i = 1; question->covers_all && program_distinct(&question->kernel->program, i); i++)
+        add_report(&text, question->kernel, i, question->format);
     question->result = api_give(context, text_string(&text), text.length);
 }
 
 char *tilecc_explain(tilecc_kernel *kernel, tilecc_report_format format, tilecc_error *error) {
-    Question question = {.kernel = kernel, .format = format};
+    Question question = {.kernel = kernel, .format = format, .covers_all = format == TILECC_REPORT_TEXT};
+    api_call(give_report, &question, error);
+    return question.result;
+}
+
+char *tilecc_explain_variant(tilecc_kernel *kernel, int variant, tilecc_report_format format, tilecc_error *error) {
+    Question question = {.kernel = kernel, .format = format, .variant = variant};
     api_call(give_report, &question, error);
     return question.result;
 }
 
 typedef struct {
     tilecc_kernel *kernel;
+    int variant;
     tilecc_source_reader *read;
     void *user;
     char *result;
@@ -220,11 +266,11 @@ static const char *read_source(Context *context, const char *file, void *data) {
 }
 
 // Leaves the request as it is if there is neither a GPU nor an assembler to ask.
-static void find_usage(Context *context, tilecc_kernel *kernel, PageRequest *request) {
+static void find_usage(Context *context, tilecc_kernel *kernel, Variant *variant, PageRequest *request) {
     MachineUsage *usage = NEW_ARRAY(context, MachineUsage, tilecc_entry_count(kernel));
     tilecc_resources used = {.notes = ""};
     for (int i = 0; i < tilecc_entry_count(kernel); i++) {
-        if (!tilecc_entry_resources(kernel, i, &used, NULL)) return;
+        if (!find_resources(kernel, variant, i, &used, NULL)) return;
         usage[i] = (MachineUsage){used.registers, used.local_bytes, used.resident_blocks};
     }
     request->usage = usage;
@@ -233,17 +279,22 @@ static void find_usage(Context *context, tilecc_kernel *kernel, PageRequest *req
 
 static void give_page(Context *context, void *data) {
     Showing *showing = data;
-    const Variant *first = showing->kernel->program.variants;
-    Compilation *compilation = compilation_start(context, showing->kernel, &first->assumed);
+    Variant *variant = variant_numbered(context, &showing->kernel->program, showing->variant);
+    Compilation *compilation = compilation_start(context, showing->kernel, &variant->assumed);
     const Module *module = compilation_run(compilation, NULL);
     PageRequest request = {.read = read_source, .data = showing};
-    find_usage(context, showing->kernel, &request);
+    find_usage(context, showing->kernel, variant, &request);
     const char *page = report_html(compilation, module, &request);
     showing->result = api_give(context, page, strlen(page));
 }
 
-char *tilecc_explain_html(tilecc_kernel *kernel, tilecc_source_reader *read, void *user, tilecc_error *error) {
-    Showing showing = {kernel, read, user, NULL};
+char *tilecc_explain_variant_html(tilecc_kernel *kernel, int variant, tilecc_source_reader *read, void *user,
+                                  tilecc_error *error) {
+    Showing showing = {kernel, variant, read, user, NULL};
     api_call(give_page, &showing, error);
     return showing.result;
+}
+
+char *tilecc_explain_html(tilecc_kernel *kernel, tilecc_source_reader *read, void *user, tilecc_error *error) {
+    return tilecc_explain_variant_html(kernel, 0, read, user, error);
 }

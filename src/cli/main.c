@@ -35,7 +35,15 @@ static tilecc_compile_options compile_options(const Command *command) {
                                     command->switches.count};
 }
 
+static void warn_of_unknown_gpu(void) {
+    tilecc_gpu gpu;
+    if (tilecc_gpu_count() && tilecc_gpu_info(0, &gpu, NULL) && gpu.arch && !gpu.is_known)
+        fprintf(stderr, "tilecc: warning: the %s (compute capability %d.%d) is not known, and gets code for %s\n",
+                gpu.name, gpu.major, gpu.minor, gpu.arch);
+}
+
 static void compile(Command *command) {
+    if (!command->arch) warn_of_unknown_gpu();
     tilecc_compile_options options = compile_options(command);
     tilecc_error error;
     double start = seconds_now();

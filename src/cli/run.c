@@ -6,19 +6,13 @@
 
 enum { DEVICE = 0, TIMED_LAUNCHES = 20 };
 
-// Code for an architecture whose name ends in "a" runs on that one alone.
-static bool can_run(const tilecc_gpu *gpu, const char *arch) {
-    long needed = strtol(arch + strlen("sm_"), NULL, 10), present = 10 * gpu->major + gpu->minor;
-    return arch[strlen(arch) - 1] == 'a' ? needed == present : needed <= present;
-}
-
 static bool choose_gpu(const Command *command, tilecc_gpu *gpu) {
     const char *device = command->device ? command->device : "auto", *arch = tilecc_kernel_arch(command->kernel);
     if (!strcmp(device, "sim")) return false;
     tilecc_error error;
     bool is_present = tilecc_gpu_count() > 0;
     if (is_present && !tilecc_gpu_info(DEVICE, gpu, &error)) die_of(command, EXIT_FAULT, &error);
-    bool is_usable = is_present && can_run(gpu, arch);
+    bool is_usable = is_present && tilecc_gpu_can_run(gpu, arch);
     if (is_usable || !strcmp(device, "auto")) return is_usable;
     if (!is_present) die(EXIT_USAGE, "no GPU was found; --device sim runs the kernel in the simulator");
     die(EXIT_USAGE, "the %s cannot run code for %s; change --arch, or use --device sim", gpu->name, arch);

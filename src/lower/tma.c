@@ -92,7 +92,9 @@ static const char *instruction_name(const Engine *engine, bool multicast) {
     Text name = {.context = engine->lowering->context};
     text_add(&name, combine ? "cp.reduce.async.bulk" : "cp.async.bulk");
     if (plan->kind != MOVE_BULK) text_printf(&name, ".tensor.%dd", plan->map.fields.rank);
-    text_add(&name, engine->is_load      ? ".shared::cluster.global"
+    // Where the hardware has no multicast, a load that might be for a peer becomes a call into the driver.
+    const char *load = engine->lowering->target->has_multicast ? ".shared::cluster.global" : ".shared::cta.global";
+    text_add(&name, engine->is_load      ? load
                     : engine->copy->peer ? ".shared::cluster.shared::cta"
                                          : ".global.shared::cta");
     if (plan->kind != MOVE_BULK) text_add(&name, OPERATIONS[combine]);

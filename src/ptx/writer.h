@@ -38,6 +38,9 @@ typedef struct {
     Position at, located; // of the statement being printed, and of the last .loc
 } Writer;
 
+// The oldest PTX that has the instructions, as 81 for 8.1, and at least `version`. (version.c)
+int version_needed(const char *code, int version);
+
 // ---- Text (text.c) ----
 
 void put(Writer *writer, const char *string);

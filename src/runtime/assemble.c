@@ -144,12 +144,11 @@ static int number_after(const char *text, const char *marker) {
 
 static int resident_blocks(const Stage *stage, int registers, const Target *target) {
     enum { QUARTER_REGISTERS = 16384, RESERVED_SHARED = 1024 };
-    bool is_data_centre = target->shared_limit > 100 * 1024;
     int64_t warps = ceil_div(stage->threads, 32);
     int64_t by_registers = 4 * (QUARTER_REGISTERS / (32 * round_up(max64(registers, 1), 8))) / warps;
     int64_t by_shared =
         (target->shared_limit + RESERVED_SHARED) / (round_up(stage->shared_bytes, 128) + RESERVED_SHARED);
-    int64_t by_threads = min64((is_data_centre ? 64 : 48) / warps, is_data_centre ? 32 : target->sm == 86 ? 16 : 24);
+    int64_t by_threads = min64(target->resident_warps / warps, target->resident_blocks);
     return (int)min64(by_registers, min64(by_shared, by_threads));
 }
 

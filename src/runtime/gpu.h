@@ -30,7 +30,9 @@ Loaded *gpu_loaded(Context *context, Program *program, Variant *variant, int dev
 
 // Compute capability, as 90 for 9.0.
 int gpu_generation(Context *context, int device);
-bool gpu_can_run(Context *context, int device, const Target *target);
+
+// The current GPU if it can run the target's code, else TILECC_HOST.
+int gpu_suited_to(Context *context, const Target *target);
 
 // `attributes` has room for two.
 CUlaunchConfig gpu_launch_config(const Stage *stage, const uint32_t grid[3], CUlaunchAttribute *attributes);

@@ -90,22 +90,24 @@ static bool overlaps_another(const Launch *launch, int parameter) {
     return false;
 }
 
-static void observe(const Launch *launch, Assumed *assumed) {
+// What holds of the launch, as far as `best` cares.
+static void observe(const Launch *launch, const Assumed *best, Assumed *assumed) {
     const Program *program = launch->program;
-    assumed->overlapping = assumed->empty = false;
+    assumed->overlapping = best->overlapping;
+    assumed->empty = best->empty;
     for (int i = 0; i < program->slot_count; i++) {
         const Slot *slot = &program->slots[i];
-        uint64_t bits = (uint64_t)launch->values[i] | (uint64_t)slot->wanted;
-        assumed->divisors[i] = (uint8_t)(bits & (0 - bits));
+        assumed->divisors[i] = divisor_within(launch->values[i], best->divisors[i]);
         if (i >= program->parameter_count || !slot->is_used) continue;
         if (slot->rank && !launch->spans[i].bytes) assumed->empty = true;
-        if (slot->is_written && overlaps_another(launch, i)) assumed->overlapping = true;
+        if (slot->is_written && !assumed->overlapping && overlaps_another(launch, i)) assumed->overlapping = true;
     }
 }
 
 bool launch_suits(const Launch *launch, const Variant *variant) {
     Assumed assumed;
-    observe(launch, &assumed);
+    observe(launch, variant->original == launch->program->variants ? &variant->assumed : launch->program->best,
+            &assumed);
     return variant_assumes(launch->program, variant, &assumed);
 }
 
@@ -151,7 +153,7 @@ void check_requirements(Launch *launch) {
 
 // Runs nothing, and says why, if the arguments give a tensor map that the driver would refuse.
 static const char *try_variant(Launch *launch, const Machine *machine, const Assumed *assumed) {
-    Variant *variant = launch->variant = program_variant(launch->context, launch->program, assumed);
+    Variant *variant = launch->variant = program_choose(launch->context, launch->program, assumed);
     EncodedMap maps[variant->map_count + 1];
     uint32_t grids[variant->stage_count + 1][3];
     for (int i = 0; i < variant->stage_count; i++) size_grid(launch, &variant->stages[i], grids[i]);
@@ -175,7 +177,7 @@ void launch_on(Launch *launch, const Machine *machine) {
     provide_tensors(launch, machine);
     if (!has_work(launch)) return;
     Assumed assumed;
-    observe(launch, &assumed);
+    observe(launch, launch->program->best, &assumed);
     const char *reason = try_variant(launch, machine, &assumed);
     if (reason && !assumed.empty) {
         assumed.empty = true; // the variant for empty tensors does without maps wherever it can

@@ -26,19 +26,16 @@ int gpu_generation(Context *context, int device) {
            driver_attribute(context, device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
-static bool is_for_one_generation(const Target *target) {
-    return strchr(target->name, 'a');
-}
-
-bool gpu_can_run(Context *context, int device, const Target *target) {
-    int generation = gpu_generation(context, device);
-    return generation == target->sm || (generation > target->sm && !is_for_one_generation(target));
+int gpu_suited_to(Context *context, const Target *target) {
+    if (!driver_if_present()) return TILECC_HOST;
+    int device = driver_current_device(context);
+    return target_runs_on(target, gpu_generation(context, device)) ? device : TILECC_HOST;
 }
 
 static void check_generation(Context *context, const Program *program, int device) {
-    if (gpu_can_run(context, device, program->target)) return;
     int generation = gpu_generation(context, device);
-    const Target *best = target_for_gpu(generation / 10, generation % 10);
+    if (target_runs_on(program->target, generation)) return;
+    const Target *best = target_for_gpu(generation);
     fail_as(context, FAULT_VALUE, NOWHERE, "%s: it was compiled for %s, which GPU %d (sm_%d) cannot run; %s%s",
             program->name, program->target->name, device, generation,
             best ? "compile it for " : "tilecc needs sm_80 or later", best ? best->name : "");
@@ -46,7 +43,7 @@ static void check_generation(Context *context, const Program *program, int devic
 
 static CUmodule load_cubin(Context *context, const Loading *loading, const char **log) {
     const Target *target = loading->program->target;
-    const char *arch = is_for_one_generation(target)
+    const char *arch = target_is_for_one_card(target)
                            ? target->name
                            : format_string(context, "sm_%d", gpu_generation(context, loading->device));
     Assembly assembly;
@@ -142,11 +139,11 @@ static void load_outside_capture(void *data) {
 }
 
 Loaded *gpu_loaded(Context *context, Program *program, Variant *variant, int device) {
-    Loading loading = {.program = program, .variant = variant, .device = device};
+    Loading loading = {.program = program, .variant = variant->original, .device = device};
     CUcontext current;
     CUDA(context, cuCtxGetCurrent, &current);
     CUDA(context, cuCtxGetId, current, &loading.context_id);
-    loading.loaded = find_loaded(variant, loading.context_id);
+    loading.loaded = find_loaded(loading.variant, loading.context_id);
     if (!loading.loaded) program_locked(context, program, load_outside_capture, &loading);
     return loading.loaded;
 }

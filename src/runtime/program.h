@@ -2,6 +2,11 @@
 //
 // Nothing here refers to the IR. A program asks its owner for a new variant when a launch's arguments suit none that
 // it has. Variants are only ever added, so launches find theirs without taking the lock.
+//
+// A program learns which assumptions its code uses. The first time that one fails, say that M is a multiple of 32, the
+// function is compiled without it. If that gives the same PTX, no launch looks at M again. Any two variants with the
+// same PTX share their machine code, and count as one for the user. Each keeps its own grids and tensor maps, whose
+// formulas may have been simplified by what it assumes.
 #ifndef TILECC_RUNTIME_PROGRAM_H
 #define TILECC_RUNTIME_PROGRAM_H
 
@@ -78,7 +83,9 @@ typedef struct Variant {
     const LogMessage *messages;
     int stage_count, map_count, message_count;
     size_t scratch_bytes;
+    bool is_trial; // compiled only to see whether an assumption is used
 
+    struct Variant *original; // the first with the same code, which has the next two; it may be this one
     _Atomic(tilecc_sim_module *) simulated;
     _Atomic(struct Loaded *) loaded; // one for each CUDA context
     _Atomic(struct Variant *) next;
@@ -97,6 +104,8 @@ typedef struct Program {
     int requirement_count;
     unsigned side_effects; // as tilecc_side_effects gives them
     _Atomic(Variant *) variants;
+    _Atomic(const Assumed *) best;                // the least that is known to give the first variant's code
+    bool tried[MAX_PARAMETERS + MAX_SYMBOLS + 2]; // by slot, then for overlap and emptiness: whether a trial was made
     _Atomic(struct Repeat *) repeats;
 
     // Fills in a variant that has only its assumptions. Allocates and fails in `memory`.
@@ -120,6 +129,18 @@ bool variant_assumes(const Program *program, const Variant *variant, const Assum
 
 // Compiles it if it is new.
 Variant *program_variant(Context *context, Program *program, const Assumed *assumed);
+
+// The variant for arguments of which that much holds. It assumes less where that is found to cost nothing.
+Variant *program_choose(Context *context, Program *program, const Assumed *holds);
+
+// Counts from 0 the variants whose code differs. NULL past the last.
+Variant *program_distinct(const Program *program, int index);
+
+// The greatest power of two that divides both.
+static inline uint8_t divisor_within(int64_t value, int power_of_two) {
+    uint64_t bits = (uint64_t)value | (uint64_t)power_of_two;
+    return (uint8_t)(bits & (0 - bits));
+}
 
 static inline bool splits_element(const Slot *slot, int64_t address) {
     return slot->rank && slot->bits > 8 && address & (slot->bits / 8 - 1);

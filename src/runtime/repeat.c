@@ -92,7 +92,8 @@ static bool can_repeat(const Launch *launch) {
 
 static bool is_remembered(const Launch *launch, const Loaded *loaded) {
     for (const Repeat *repeat = launch->program->repeats; repeat; repeat = repeat->next)
-        if (repeat->loaded == loaded && has_same_arguments(launch, repeat)) return true;
+        if (repeat->loaded == loaded && repeat->variant == launch->variant && has_same_arguments(launch, repeat))
+            return true;
     return false;
 }
 

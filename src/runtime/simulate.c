@@ -43,7 +43,7 @@ static _Noreturn void report(Launch *launch, const tilecc_sim_error *error) {
 }
 
 static const tilecc_sim_module *parsed(Launch *launch) {
-    Variant *variant = launch->variant;
+    Variant *variant = launch->variant->original;
     if (variant->simulated) return variant->simulated;
     tilecc_sim_error error;
     tilecc_sim_module *module = tilecc_sim_parse(variant->ptx, &error), *none = NULL;

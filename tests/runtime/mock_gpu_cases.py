@@ -105,6 +105,55 @@ def test_the_gpu_decides_the_default_target(monkeypatch):
     assert default_arch() == tilecc.compile(add()).target == "sm_90a"
 
 
+@pytest.fixture
+def card():
+    """Sets the mock's compute capability."""
+    capability = ctypes.c_int.in_dll(mock, "mock_capability")
+
+    def choose(number):
+        capability.value = number
+        gpus.cache_clear()
+        tilecc.targets._warn_of_unknown_cards.cache_clear()
+
+    yield choose
+    choose(90)
+
+
+@pytest.mark.filterwarnings("error")
+def test_each_card_gets_its_own_target(card):
+    for name in "80 86 87 88 89 90a 100a 101a 103a 110a 120a 121a".split():
+        card(int(name.rstrip("a")))
+        assert tilecc.targets.architecture() == gpus()[0].arch == f"sm_{name}"
+
+
+@pytest.mark.parametrize("capability, target", [(107, "sm_103f"), (125, "sm_121f"), (130, "sm_120")])
+def test_an_unknown_card_gets_a_warning_and_code_that_it_can_run(card, capability, target):
+    card(capability)
+    with pytest.warns(RuntimeWarning, match=rf"does not know .* {capability // 10}\.{capability % 10}\).* {target}"):
+        kernel, a = tilecc.compile(add(), out_idx=2), small(8, 64)
+    assert kernel.target == target
+    same(kernel(OnGpu(a), OnGpu(a)).host, 2 * a)
+
+
+def test_a_family_target_runs_on_its_family_alone(card):
+    a = small(8, 64)
+    card(103)
+    same(tilecc.compile(add(), out_idx=2, target="sm_100f")(OnGpu(a), OnGpu(a)).host, 2 * a)
+    for capability in (101, 110, 120):
+        card(capability)
+        with pytest.raises(ValueError, match=f"compiled for sm_100f.*compile it for sm_{capability}a"):
+            tilecc.compile(add(), out_idx=2, target="sm_100f")(OnGpu(a), OnGpu(a))
+
+
+def test_launches_load_nothing_after_precompiling():
+    kernel = tilecc.compile(add(), out_idx=2).precompile()
+    assert len(calls("load")) == len(kernel.variants) > 1
+    for columns in (1, 2, 4, 8, 16, 32):
+        a = small(3, columns)
+        same(kernel(OnGpu(a), OnGpu(a)).host, 2 * a)
+    assert not calls("load")
+
+
 def test_host_arrays_draw_one_warning():
     kernel, a = tilecc.compile(add(), out_idx=2), small(2, 32)
     with pytest.warns(RuntimeWarning, match="simulating") as caught:

@@ -285,7 +285,7 @@ def test_threads_share_a_kernel_and_its_variants():
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         list(pool.map(check, [32, 33, 34, 36] * 8))
-    assert len(kernel.variants) == 4
+    assert len(kernel.variants) == 3  # 36 has the code of 32
 
 
 def test_options_and_targets():

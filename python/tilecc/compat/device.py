@@ -5,22 +5,29 @@ With no GPU, the answers describe a card of tilecc's default architecture, so th
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from typing import Any
 
-from tilecc.gpu import Gpu, default_arch, gpus
+from tilecc.gpu import Gpu, gpus
 from tilecc.staging.dtypes import dtype
+from tilecc.targets import architecture, named_architecture
 
 # By compute capability: a common card's multiprocessors, and the kilobytes of shared memory that a block can have.
 _CARDS = {
     (8, 0): (108, 163),
     (8, 6): (84, 99),
+    (8, 7): (16, 163),
     (8, 9): (128, 99),
     (9, 0): (132, 227),
     (10, 0): (148, 227),
+    (10, 3): (148, 227),
+    (11, 0): (20, 227),
     (12, 0): (170, 99),
+    (12, 1): (48, 99),
 }
 _STATIC_SHARED_BYTES = 48 << 10
 _UNITS = {"bytes": 1, "kb": 1 << 10, "mb": 1 << 20}
@@ -28,6 +35,10 @@ _UNITS = {"bytes": 1, "kb": 1 << 10, "mb": 1 << 20}
 
 class Target(str):
     """An architecture's name, with the attributes that programs read from a TVM target."""
+
+    def __new__(cls, target: Any = "cuda", host: Any = None) -> Target:
+        """Takes any of the spellings of a target."""
+        return super().__new__(cls, json.dumps(dict(target)) if isinstance(target, Mapping) else target)
 
     def __enter__(self) -> Target:
         """TVM needs a current target; tilecc does not."""
@@ -39,8 +50,7 @@ class Target(str):
     @property
     def arch(self) -> str:
         """Such as "sm_90a"."""
-        found = re.search(r"sm_\d+[a-z]?", self)
-        return found[0] if found else default_arch()
+        return architecture(self)
 
     @property
     def attrs(self) -> dict[str, str]:
@@ -60,21 +70,21 @@ def has_gpu() -> bool:
 
 def capability(target: Any = None) -> tuple[int, int]:
     """That of the target if it names an architecture, else of the first GPU, else of the default architecture."""
-    if "sm_" not in str(target) and gpus():
+    if not named_architecture(target) and gpus():
         return gpus()[0].capability
-    return divmod(int(re.sub(r"\D", "", Target(target).arch)), 10)
+    return divmod(int(re.sub(r"\D", "", architecture(target))), 10)
 
 
 def _card(device_id: int) -> Gpu:
     if gpus():
         return gpus()[device_id]
     multiprocessors, kilobytes = _CARDS.get(capability(), _CARDS[9, 0])
-    return Gpu("tilecc simulator", capability(), default_arch(), multiprocessors, kilobytes << 10, 0)
+    return Gpu("tilecc simulator", capability(), architecture(), multiprocessors, kilobytes << 10, 0)
 
 
 def determine_target(target: Any = "auto", return_object: bool = False) -> Target:
     """The target that "auto" stands for."""
-    return Target("cuda" if target in (None, "auto") else target)
+    return Target(target if isinstance(target, str) and target != "auto" else named_architecture(target) or "cuda")
 
 
 def get_target_compute_version(target: Any = None) -> str:

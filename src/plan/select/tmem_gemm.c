@@ -64,6 +64,8 @@ const char *shape_tmem_product(const Product *product, DType sum, GemmPlan *plan
                    .paired = gemm->paired,
                    .a_along_k = true};
     if (mma.kind == KIND_NONE) return why_no_kind(product, sum);
+    if (mma.kind == KIND_I8 && !product->planner->target->has_tmem_int8)
+        return format_string(context, "on %s it does not multiply integers", product->planner->target->name);
     *plan = (GemmPlan){MMA_TCGEN05, mma.m, 0, TMEM_K_BITS / dtype_bits(a), 1, 1, .tiles_m = (int)product->m / mma.m};
     if (product->m % mma.m || product->n % MMA_N || product->k % plan->k)
         return format_string(context, "%lld x %lld x %lld is no multiple of %d x 8 x %d", (long long)product->m,
