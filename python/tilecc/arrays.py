@@ -15,9 +15,13 @@ from tilecc import _native
 HOST = -1
 Sizes = tuple[int, ...]
 
-# The dtypes that arrays hold under another name. The 4-bit ones are packed along the last dimension.
-_STORED_AS = {"tfloat32": "float32", "int4": "int8", "uint4": "uint8"}
-PACKED = ("int4", "uint4", "float4_e2m1fn", "float4_e2m1_unpacked")
+# The dtypes that are packed along the last dimension, lowest bit first, and their widths.
+PACKED = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in range(1, 8)} | {
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+    "float4_e2m1fn": 4,
+    "float4_e2m1_unpacked": 4,
+}
 
 
 class Description(NamedTuple):
@@ -34,11 +38,12 @@ class Description(NamedTuple):
 def stored_form(dtype: str, shape: Sizes, strides: Sizes) -> tuple[str, Sizes, Sizes]:
     """The dtype, shape and strides of the array that holds such a tensor."""
     if dtype not in PACKED:
-        return _STORED_AS.get(dtype, dtype), shape, strides
-    if shape[-1] % 2 or strides[-1] != 1 or any(stride % 2 for stride in strides[:-1]):
+        return "float32" if dtype == "tfloat32" else dtype, shape, strides
+    bits = PACKED[dtype]
+    if strides[-1] != 1 or any(run * bits % 8 for run in (shape[-1], *strides[:-1])):
         raise ValueError(f"a {dtype} tensor of shape {shape} and strides {strides} does not pack into whole bytes")
-    halved = (*shape[:-1], shape[-1] // 2), (*(stride // 2 for stride in strides[:-1]), 1)
-    return _STORED_AS.get(dtype, "float4_e2m1fn_x2"), *halved
+    stored = "float4_e2m1fn_x2" if dtype.startswith("float4") else "int8" if dtype.startswith("int") else "uint8"
+    return stored, (*shape[:-1], shape[-1] * bits // 8), (*(stride * bits // 8 for stride in strides[:-1]), 1)
 
 
 def row_major(shape: Sizes) -> Sizes:

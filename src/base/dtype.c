@@ -15,7 +15,7 @@ typedef struct {
 
 static const TypeRow TYPES[TYPE_COUNT] = {
     [TYPE_VOID] = {"void", "void", "void", CLASS_OTHER, 0, 0, 0, 0},
-    [TYPE_BOOL] = {"bool", "bool", "uint1", CLASS_OTHER, 8, 0, 0, 0},
+    [TYPE_BOOL] = {"bool", "bool", "bool", CLASS_OTHER, 8, 0, 0, 0},
     [TYPE_I4] = {"int4", "i4", "s4", CLASS_SIGNED, 4, 0, 0, 0},
     [TYPE_U4] = {"uint4", "u4", "u4", CLASS_UNSIGNED, 4, 0, 0, 0},
     [TYPE_I8] = {"int8", "i8", "s8", CLASS_SIGNED, 8, 0, 0, 0},
@@ -36,6 +36,20 @@ static const TypeRow TYPES[TYPE_COUNT] = {
     [TYPE_E8M0] = {"float8_e8m0fnu", "e8m0", "ue8m0", CLASS_FLOAT, 8, 8, 0, 0},
     [TYPE_E2M1] = {"float4_e2m1fn", "e2m1", "fp4", CLASS_FLOAT, 4, 2, 1, 6},
     [TYPE_E2M1_UNPACKED] = {"float4_e2m1_unpacked", "e2m1_unpacked", "fp4_unpacked", CLASS_FLOAT, 8, 2, 1, 6},
+    [TYPE_I1] = {"int1", "i1", "s1", CLASS_SIGNED, 1, 0, 0, 0},
+    [TYPE_U1] = {"uint1", "u1", "u1", CLASS_UNSIGNED, 1, 0, 0, 0},
+    [TYPE_I2] = {"int2", "i2", "s2", CLASS_SIGNED, 2, 0, 0, 0},
+    [TYPE_U2] = {"uint2", "u2", "u2", CLASS_UNSIGNED, 2, 0, 0, 0},
+    [TYPE_I3] = {"int3", "i3", "s3", CLASS_SIGNED, 3, 0, 0, 0},
+    [TYPE_U3] = {"uint3", "u3", "u3", CLASS_UNSIGNED, 3, 0, 0, 0},
+    [TYPE_I5] = {"int5", "i5", "s5", CLASS_SIGNED, 5, 0, 0, 0},
+    [TYPE_U5] = {"uint5", "u5", "u5", CLASS_UNSIGNED, 5, 0, 0, 0},
+    [TYPE_I6] = {"int6", "i6", "s6", CLASS_SIGNED, 6, 0, 0, 0},
+    [TYPE_U6] = {"uint6", "u6", "u6", CLASS_UNSIGNED, 6, 0, 0, 0},
+    [TYPE_I7] = {"int7", "i7", "s7", CLASS_SIGNED, 7, 0, 0, 0},
+    [TYPE_U7] = {"uint7", "u7", "u7", CLASS_UNSIGNED, 7, 0, 0, 0},
+    [TYPE_E2M3] = {"float6_e2m3fn", "e2m3", "e2m3", CLASS_FLOAT, 6, 2, 3, 7.5},
+    [TYPE_E3M2] = {"float6_e3m2fn", "e3m2", "e3m2", CLASS_FLOAT, 6, 3, 2, 28},
 };
 
 const char *dtype_name(DType type) {
@@ -68,7 +82,8 @@ bool dtype_is_signed(DType type) {
 }
 
 DType dtype_unsigned(int bits) {
-    return bits == 4 ? TYPE_U4 : bits == 8 ? TYPE_U8 : bits == 16 ? TYPE_U16 : bits == 32 ? TYPE_U32 : TYPE_U64;
+    static const DType NARROW[] = {TYPE_VOID, TYPE_U1, TYPE_U2, TYPE_U3, TYPE_U4, TYPE_U5, TYPE_U6, TYPE_U7, TYPE_U8};
+    return bits <= 8 ? NARROW[bits] : bits == 16 ? TYPE_U16 : bits == 32 ? TYPE_U32 : TYPE_U64;
 }
 
 int64_t dtype_min(DType type) {

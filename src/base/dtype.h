@@ -28,6 +28,20 @@ typedef enum {
     TYPE_E8M0,
     TYPE_E2M1,          // two to a byte, the first in the low half
     TYPE_E2M1_UNPACKED, // takes a byte's room in shared memory
+    TYPE_I1,
+    TYPE_U1,
+    TYPE_I2,
+    TYPE_U2,
+    TYPE_I3,
+    TYPE_U3,
+    TYPE_I5,
+    TYPE_U5,
+    TYPE_I6,
+    TYPE_U6,
+    TYPE_I7,
+    TYPE_U7,
+    TYPE_E2M3,
+    TYPE_E3M2,
     TYPE_COUNT
 } DType;
 
@@ -39,6 +53,16 @@ DType dtype_from_name(const char *name);
 
 // The room that one element takes in memory.
 int dtype_bits(DType type);
+
+// The greatest power of two that divides that: from a multiple of n elements, n are aligned to n times as many bits.
+static inline int dtype_grain(DType type) {
+    return dtype_bits(type) & -dtype_bits(type);
+}
+
+// Narrower than a byte, and no half of one. Such elements are reached by shifts and masks, never as a word's fields.
+static inline bool dtype_is_bit_field(DType type) {
+    return dtype_bits(type) < 8 && dtype_bits(type) != 4;
+}
 
 bool dtype_is_float(DType type);
 bool dtype_is_integer(DType type); // not bool
@@ -54,7 +78,7 @@ int64_t dtype_max(DType type);
 // Keeps the type's low bits of value, and extends them by its sign. For bool, whether value is non-zero.
 int64_t dtype_wrap(DType type, int64_t value);
 
-// A float type's bits for value, rounded to nearest even. The 8- and 4-bit types saturate; the others overflow to
+// A float type's bits for value, rounded to nearest even. The types of up to 8 bits saturate; the others overflow to
 // infinity. float8_e8m0fnu, which has only an exponent, rounds up.
 uint64_t dtype_encode(DType type, double value);
 double dtype_decode(DType type, uint64_t bits);

@@ -17,9 +17,10 @@ typedef struct {
 } Tolerance;
 
 static const Tolerance TOLERANCES[] = {
-    {"float64", 1e-12, 1e-10},   {"float32", 1e-4, 1e-3},    {"tfloat32", 1e-4, 4e-3},
-    {"float16", 2e-3, 1e-2},     {"bfloat16", 1.6e-2, 2e-2}, {"float8_e4m3fn", 0.13, 2e-2},
-    {"float8_e5m2", 0.26, 2e-2}, {"float8_e8m0fnu", 1, 0},   {"float4_e2m1fn", 0.51, 2e-2},
+    {"float64", 1e-12, 1e-10},     {"float32", 1e-4, 1e-3},       {"tfloat32", 1e-4, 4e-3},
+    {"float16", 2e-3, 1e-2},       {"bfloat16", 1.6e-2, 2e-2},    {"float8_e4m3fn", 0.13, 2e-2},
+    {"float8_e5m2", 0.26, 2e-2},   {"float8_e8m0fnu", 1, 0},      {"float4_e2m1fn", 0.51, 2e-2},
+    {"float6_e2m3fn", 0.13, 2e-2}, {"float6_e3m2fn", 0.26, 2e-2},
 };
 
 static Tolerance tolerance_of(const char *dtype) {

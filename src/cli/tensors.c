@@ -122,11 +122,14 @@ static tilecc_argument allocate_like(const tilecc_argument *tensor, const char *
     return copy;
 }
 
-// ml_dtypes keeps a 4-bit element in the low half of a byte. False if some byte has more.
-static bool pack_nibbles(NpyArray *array) {
-    for (size_t i = 0; i < array->count; i++) {
-        if (array->data[i] > 0xF) return false;
-        array->data[i / 2] = (unsigned char)(i % 2 ? array->data[i / 2] | array->data[i] << 4 : array->data[i]);
+// ml_dtypes keeps a narrower element in the low bits of a byte. False if some byte has more.
+static bool pack_bits(NpyArray *array, unsigned bits) {
+    unsigned pending = 0;
+    for (size_t i = 0, byte = 0; i < array->count; i++) {
+        if (array->data[i] >> bits) return false;
+        pending |= (unsigned)array->data[i] << i * bits % 8;
+        for (; byte < (i + 1) * bits / 8; pending >>= 8) array->data[byte++] = (unsigned char)pending;
+        if ((i + 1) * bits % 8) array->data[byte] = (unsigned char)pending;
     }
     return true;
 }
@@ -195,7 +198,7 @@ static const char *dtype_in_file(const char *path, const tilecc_parameter_info *
 tilecc_argument load_tensor(const char *path, const tilecc_parameter_info *parameter) {
     NpyArray array = read_npy(path, parameter->name);
     const char *dtype = dtype_in_file(path, parameter, &array);
-    if (!array.dtype && parameter->bits == 4 && !pack_nibbles(&array)) die_of_dtype(path, parameter, NULL);
+    if (!array.dtype && parameter->rank && parameter->bits < 8 && !pack_bits(&array, (unsigned)parameter->bits)) die_of_dtype(path, parameter, NULL);
     if (!array.rank) array.shape[array.rank++] = 1;
     tilecc_argument given = tilecc_tensor(array.data, dtype, TILECC_HOST, array.rank, array.shape);
     if (!parameter->rank || dtype == parameter->dtype) return given;

@@ -10,26 +10,36 @@ static inline int global_bits(DType type) {
     return type == TYPE_E2M1_UNPACKED ? 4 : dtype_bits(type);
 }
 
+// By an element narrower than a byte.
+static inline size_t bytes_spanned(int64_t place, int width) {
+    return (place & 7) + width > 8 ? 2 : 1;
+}
+
 static inline uint64_t bits_read(const uint8_t *data, int64_t place, int width) {
     uint64_t bits = 0;
     data += place >> 3;
     switch (width) {
-    case 4: return *data >> (place & 4) & 0xF;
     case 8: return *data;
     case 16: memcpy(&bits, data, 2); return bits;
     case 32: memcpy(&bits, data, 4); return bits;
-    default: memcpy(&bits, data, 8); return bits;
+    case 64: memcpy(&bits, data, 8); return bits;
+    default: memcpy(&bits, data, bytes_spanned(place, width)); return bits >> (place & 7) & ((1U << width) - 1);
     }
 }
 
 static inline void bits_write(uint8_t *data, int64_t place, int width, uint64_t bits) {
     data += place >> 3;
     switch (width) {
-    case 4: *data = (uint8_t)((*data & 0xF0 >> (place & 4)) | (bits & 0xF) << (place & 4)); break;
     case 8: *data = (uint8_t)bits; break;
     case 16: memcpy(data, &bits, 2); break;
     case 32: memcpy(data, &bits, 4); break;
-    default: memcpy(data, &bits, 8);
+    case 64: memcpy(data, &bits, 8); break;
+    default: {
+        uint64_t old = 0, mask = (uint64_t)((1U << width) - 1) << (place & 7);
+        memcpy(&old, data, bytes_spanned(place, width));
+        bits = (old & ~mask) | (bits << (place & 7) & mask);
+        memcpy(data, &bits, bytes_spanned(place, width));
+    }
     }
 }
 

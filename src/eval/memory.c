@@ -125,7 +125,8 @@ void memory_write(Machine *machine, const Memory *memory, int64_t place, uint64_
                 memory->buffer->name);
     bits_write(first_byte(memory), place, memory->bits, bits);
     uint8_t *written = memory->argument ? memory->argument->written : NULL;
-    for (int64_t bit = place; written && bit < place + memory->bits; bit += 8) written[bit / 64] |= 1 << bit / 8 % 8;
+    for (int64_t bit = place / 8 * 8; written && bit < place + memory->bits; bit += 8)
+        written[bit / 64] |= 1 << bit / 8 % 8;
 }
 
 // ---- Expressions ----

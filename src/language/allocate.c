@@ -148,6 +148,10 @@ static Buffer *tensor_view(Builder *b, const Buffer *tensor, DType element, int 
 
 Buffer *view_new(Builder *b, Buffer *buffer, DType type, int rank, Expr *const *shape) {
     if (buffer->arrivals || buffer->partial) builder_refuse(b, "%s cannot be viewed", describe_buffer(b, buffer));
+    if (buffer->space == SPACE_TMEM && type != buffer->type &&
+        (dtype_is_bit_field(type) || dtype_is_bit_field(buffer->type)))
+        builder_refuse(b, "in tensor memory an element of %s takes a byte, so it cannot be seen as another type",
+                       dtype_name(dtype_is_bit_field(type) ? type : buffer->type));
     bool is_global = buffer->space == SPACE_GLOBAL;
     Buffer *view =
         is_global ? tensor_view(b, buffer, type, rank, shape) : tile_new(b, buffer->space, type, rank, shape);

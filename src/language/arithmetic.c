@@ -12,7 +12,7 @@ static int float_rank(DType type) {
     case TYPE_E4M3:
     case TYPE_E5M2:
     case TYPE_E8M0: return 3;
-    default: return dtype_is_float(type) ? 2 : 0;
+    default: return !dtype_is_float(type) ? 0 : dtype_bits(type) == 6 ? 2 : 1;
     }
 }
 

@@ -66,9 +66,10 @@ Value *build_lane(Builder *b, const Args *args) {
 Value *build_pack(Builder *b, const Args *args) {
     Expr *low = want_scalar(b, arg(args, "low"), "low"), *high = want_scalar(b, arg(args, "high"), "high");
     int bits = dtype_bits(low->type);
-    if (bits != dtype_bits(high->type) || bits > 32 || low->type == TYPE_BOOL || high->type == TYPE_BOOL)
-        builder_refuse(b, "it takes two numbers of one width, up to 32 bits, not %s and %s", dtype_name(low->type),
-                       dtype_name(high->type));
+    if (bits != dtype_bits(high->type) || bits > 32 || dtype_is_bit_field(low->type) || low->type == TYPE_BOOL ||
+        high->type == TYPE_BOOL)
+        builder_refuse(b, "it takes two numbers of one width, 4, 8, 16 or 32 bits, not %s and %s",
+                       dtype_name(low->type), dtype_name(high->type));
     return value_expr(b, expr_pack(&b->ir, low, high));
 }
 
@@ -79,5 +80,8 @@ Value *build_extract(Builder *b, const Args *args) {
     if (fields < 2 || type == TYPE_BOOL)
         builder_refuse(b, "%s has no fields of %s", dtype_name(whole->type), dtype_name(type));
     whole = expr_reinterpret(&b->ir, dtype_unsigned(dtype_bits(whole->type)), whole);
-    return value_expr(b, expr_extract(&b->ir, type, whole, (int)arg_int(b, args, "field", 0, 0, fields - 1)));
+    int64_t field = arg_int(b, args, "field", 0, 0, fields - 1);
+    if (!dtype_is_bit_field(type)) return value_expr(b, expr_extract(&b->ir, type, whole, (int)field));
+    Expr *bits = expr_binary(&b->ir, EXPR_SHR, whole, expr_const(&b->ir, whole->type, field * dtype_bits(type)));
+    return value_expr(b, expr_reinterpret(&b->ir, type, expr_cast(&b->ir, dtype_unsigned(dtype_bits(type)), bits)));
 }

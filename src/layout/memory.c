@@ -16,7 +16,8 @@ const Layout *layout_row_major(Context *context, int rank, const int64_t *shape)
 
 const Layout *layout_swizzled(Context *context, int rank, const int64_t *shape, int element_bits, int span) {
     int64_t row_bits = shape[rank - 1] * element_bits;
-    if (rank < 2 || (!span && row_bits % 128)) return layout_row_major(context, rank, shape);
+    if (rank < 2 || !is_power_of_two(element_bits) || (!span && row_bits % 128))
+        return layout_row_major(context, rank, shape);
     if (!span) span = (int)gcd64(row_bits / 8, 128);
 
     int64_t width = span * 8 / element_bits, panels = ceil_div(shape[rank - 1], width);

@@ -35,7 +35,7 @@ Expr *byte_offset(Lowering *lowering, const Buffer *buffer, Expr *offset) {
     if (buffer->space == SPACE_GLOBAL && bits >= 8) offset = expr_cast(ir, TYPE_I64, offset);
     if (buffer->type == TYPE_E2M1_UNPACKED)
         return ix_add(ir, ix_times(ir, ix_div(ir, offset, 16), 16), ix_digit(ir, offset, 2, 8));
-    return bits < 8 ? ix_div(ir, offset, 8 / bits) : ix_times(ir, offset, bits / 8);
+    return ix_eighths(ir, offset, bits);
 }
 
 Expr *address_in(Lowering *lowering, Buffer *buffer, Expr *bytes) {

@@ -86,6 +86,7 @@ typedef struct {
     Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
     Expr *warp;            // made on first use
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
+    Map sources;           // a bit field's expression -> the words that it was cut from
     int64_t announced;     // bytes that a barrier has been told of, and that no load has yet brought
     bool reaches_peers;    // it writes to another block's shared memory
 } Lowering;
@@ -187,6 +188,24 @@ bool copy_asynchronously(Lowering *lowering, const Stmt *store);
 Grouping group_reach(const Reach *reach, int most_bits);
 Expr *pack_values(Ir *ir, Expr *const *values, int count);
 void record_move(Lowering *lowering, Move move);
+
+const char *space_reached(const Reach *reach);
+
+// Records the move of the group that starts with lane `first`, and gives its address.
+Expr *start_move(Lowering *lowering, const Reach *reach, Grouping grouping, int first, const char *instruction);
+
+// One instruction for 8 to 128 bits, `skip` bytes into a group. Under 32 bits, its one word is as wide as they are.
+void load_piece(Lowering *lowering, const Reach *reach, Grouping grouping, int first, int bits, Expr *skip,
+                Expr **results);
+void store_piece(Lowering *lowering, const Reach *reach, Grouping grouping, int first, int bits, Expr *skip,
+                 Expr *const *packed);
+
+// Elements that do not fill whole bytes. (bit_fields.c)
+bool moves_as_bit_fields(DType type, Grouping grouping);
+void load_bit_fields(Lowering *lowering, const Reach *reach, Grouping grouping, int first, DType type, Expr **values);
+void store_bit_fields(Lowering *lowering, const Reach *reach, Grouping grouping, int first, Expr *const *fields);
+Values load_register_fields(Lowering *lowering, const Reach *reach);
+void store_register_fields(Lowering *lowering, const Reach *reach, Values values);
 
 // Each returns false, having done nothing, unless the lanes form matrices. (matrix.c)
 bool load_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Expr **values);

@@ -35,7 +35,7 @@ static MatrixAccess find_matrices(Lowering *lowering, const Reach *reach, int ve
     MatrixAccess none = {0};
     if (!loop || !loop->is_converged || loop->depth || lowering->frame != loop->frame || !reach->element ||
         reach->peers.count || reach->buffer->space != SPACE_SHARED || reach->lanes != loop->frame->lanes ||
-        type == TYPE_BOOL || type == TYPE_E2M1_UNPACKED ||
+        type == TYPE_BOOL || type == TYPE_E2M1_UNPACKED || dtype_is_bit_field(type) ||
         vector_bits >= min64(INT64_C(1) * reach->lanes * dtype_bits(type), 128))
         return none;
     for (int lane = 0; lane < reach->lanes; lane++)

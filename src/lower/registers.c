@@ -32,14 +32,7 @@ static Expr *register_number(Lowering *lowering, Buffer *buffer, Expr *const *in
     if (governor->layout->table) return lowering->loop->table_slot;
     Expr *own[MAX_RANK];
     Expr *part = view_indices(ir, buffer, indices, governor, own);
-    Expr *number = layout_coordinate(ir, governor->layout, own, AXIS_REG);
-    int bits = dtype_bits(buffer->type), own_bits = dtype_bits(governor->type);
-    if (bits > own_bits && own_run(governor->layout, governor->rank - 1) % (bits / own_bits))
-        fail(lowering->context, lowering->stmt->at,
-             "an element of the view `%s` would be spread over several threads; view a shared buffer instead",
-             buffer->name);
-    return bits <= own_bits ? ix_add(ir, ix_times(ir, number, own_bits / bits), part)
-                            : ix_div(ir, number, bits / own_bits);
+    return view_position(ir, buffer, layout_coordinate(ir, governor->layout, own, AXIS_REG), part);
 }
 
 static Reach *reach_registers(Lowering *lowering, Expr *element, Values guard) {
@@ -61,6 +54,7 @@ static Reach *reach_registers(Lowering *lowering, Expr *element, Values guard) {
 
 Values load_registers(Lowering *lowering, Expr *element, Values guard) {
     const Reach *reach = reach_registers(lowering, element, guard);
+    if (dtype_is_bit_field(element->type)) return load_register_fields(lowering, reach);
     Buffer *array = registers_of(lowering, element->buffer, element->type);
     Values values = {reach->lanes, NEW_ARRAY(lowering->context, Expr *, reach->lanes)};
     for (int lane = 0; lane < reach->lanes; lane++) {
@@ -94,6 +88,14 @@ static Expr *holds(Lowering *lowering, const Reach *reach) {
     return held;
 }
 
+static void store_each_lane(Lowering *lowering, const Reach *reach, Values values) {
+    Buffer *array = registers_of(lowering, reach->buffer, reach->buffer->type);
+    for (int lane = 0; lane < lowering->frame->lanes; lane++)
+        block_store(lowering->ir, lowering->out, lowering->stmt->at,
+                    register_address(lowering, array, reach->offsets[reach->lanes > 1 ? lane : 0]),
+                    lane_of(values, lane));
+}
+
 void store_registers(Lowering *lowering, const Stmt *store, Values values) {
     Ir *ir = lowering->ir;
     Expr *target = store->store.target, *guard = expr_bool(ir, true);
@@ -105,11 +107,7 @@ void store_registers(Lowering *lowering, const Stmt *store, Values values) {
     else if (!lowering->loop && target->buffer->space == SPACE_FRAGMENT &&
              !layout_is_everywhere(buffer_governor(target->buffer)->layout))
         guard = holds(lowering, reach);
-    Buffer *array = registers_of(lowering, target->buffer, target->buffer->type);
     Block *outer = enter_if(lowering, guard);
-    for (int lane = 0; lane < lowering->frame->lanes; lane++)
-        block_store(ir, lowering->out, store->at,
-                    register_address(lowering, array, reach->offsets[reach->lanes > 1 ? lane : 0]),
-                    lane_of(values, lane));
+    (dtype_is_bit_field(target->buffer->type) ? store_register_fields : store_each_lane)(lowering, reach, values);
     leave(lowering, outer);
 }

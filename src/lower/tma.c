@@ -77,7 +77,8 @@ static void place_issue(Engine *engine) {
     for (int row = 0; plan->kind == MOVE_GATHER && row < 4; row++)
         engine->issue.coordinates[1 + row] = lower_scalar(lowering, engine->copy->rows[row]);
     if (plan->kind == MOVE_IM2COL) place_im2col(engine, moved);
-    if (plan->kind != MOVE_BULK) engine->issue.coordinates[0] = ix_div(ir, engine->issue.coordinates[0], plan->packing);
+    if (plan->kind != MOVE_BULK)
+        engine->issue.coordinates[0] = ix_eighths(ir, engine->issue.coordinates[0], plan->eighths);
     for (int i = 0; i < TENSOR_MAP_RANK && engine->issue.coordinates[i]; i++)
         engine->issue.coordinates[i] = expr_cast(ir, TYPE_I32, engine->issue.coordinates[i]);
 }

@@ -98,11 +98,16 @@ static int64_t bit_reached(const Check *check, int thread, int i, int bits, int6
     return *address * 8 + INT64_C(1) * within * bits;
 }
 
+// That each of a vector's instructions moves.
+static int piece_bytes(const Check *check) {
+    int bits = (int)bit_of(check->move->reach->buffer, 1);
+    return (int)max64(check->count * (bits & -bits) / 8, 1);
+}
+
 static void check_memory(const Verifier *verifier, const Check *check, int i) {
     Buffer *buffer = check->move->reach->buffer;
     int lane = check->lanes[i], bits = (int)bit_of(buffer, 1);
-    int64_t size = check->move->matrix.matrices ? 16 : max64(check->count * bits / 8, 1),
-            slack = check->count * bits < 8 ? 4 : 0;
+    int64_t size = check->move->matrix.matrices ? 16 : piece_bytes(check);
     const BufferPlan *storage = buffer->space == SPACE_SHARED ? buffer_root(buffer)->plan : NULL;
     int64_t base = storage ? storage->offset : 0;
     for (int thread = 0; thread < verifier->threads; thread++) {
@@ -113,7 +118,8 @@ static void check_memory(const Verifier *verifier, const Check *check, int i) {
         if (buffer->space == SPACE_GLOBAL && exists != column_at(check->guard, thread))
             fail_verification(verifier->lowering, "thread %d's guard on `%s` is wrong", thread, buffer->name);
         if (!exists) continue;
-        int64_t reached = bit_reached(check, thread, i, bits, &address), wanted = bit_of(buffer, offset) & ~slack;
+        int64_t reached = bit_reached(check, thread, i, bits, &address), wanted = bit_of(buffer, offset);
+        if (check->count * bits % 8) wanted -= (wanted - INT64_C(1) * i * bits) % 8; // the group starts within its byte
         if (storage && reached >= 8 * storage->bytes)
             fail_verification(verifier->lowering, "thread %d reaches past the end of `%s`", thread, buffer->name);
         if (reached != wanted || (base + address) & (size - 1))
@@ -221,8 +227,9 @@ static void report_traffic(const Verifier *verifier) {
         const Move *move = check->move;
         if (!move->instruction || move->reach == last) continue;
         last = move->reach;
-        int bytes = (int)max64(check->count * bit_of(last->buffer, 1) / 8, 1);
+        int bytes = piece_bytes(check);
         Traffic traffic = {move->instruction, bytes, layout_span(verifier->layout, AXIS_REG) / check->count, 0};
+        traffic.count *= dtype_bits(last->buffer->type) / dtype_grain(last->buffer->type);
         if (last->buffer->space == SPACE_SHARED) traffic.conflicts = report_banks(verifier, check, bytes);
         if (plan) vec_push(verifier->lowering->context, &plan->traffic, traffic);
     }

@@ -13,7 +13,7 @@ typedef struct {
     Locator near_locator, far_locator;
     const Column *near_origin[MAX_RANK], *far_origin[MAX_RANK];
     const Column *near_address, *far_address, *coordinates[TENSOR_MAP_RANK];
-    int unit; // elements in 16 bytes of shared memory
+    int unit, unit_bytes; // the fewest elements that fill a multiple of 16 bytes of shared memory
     int64_t
         *elements; // by unit of the shared buffer: 1 + the region's row-major number of the element there; 0 once moved
     int64_t units, base, moved;
@@ -63,8 +63,8 @@ static bool map_units(Verifier *verifier, int64_t *step) {
 
 // Takes the unit at a byte of the shared buffer, and gives the number of the element that belongs there.
 static int64_t take_unit(Verifier *verifier, int64_t byte) {
-    int64_t unit = byte / 16;
-    if (byte % 16 || unit < 0 || unit >= verifier->units || !verifier->elements[unit])
+    int64_t unit = byte / verifier->unit_bytes;
+    if (byte % verifier->unit_bytes || unit < 0 || unit >= verifier->units || !verifier->elements[unit])
         fail_verification(verifier->lowering, "byte %lld of `%s` is outside the region, or is moved twice",
                           (long long)byte, verifier->near->buffer->name);
     int64_t element = verifier->elements[unit] - 1;
@@ -83,7 +83,7 @@ static void check_run(Verifier *verifier) {
     int64_t bytes = bit_of(verifier->far->buffer, verifier->copy->plan->run) / 8;
     if ((verifier->base + near) % 16 || far % 16 || bytes % 16)
         fail_verification(verifier->lowering, "a run in `%s` is not aligned to 16 bytes", verifier->far->buffer->name);
-    for (int64_t byte = 0; byte < bytes; byte += 16) {
+    for (int64_t byte = 0; byte < bytes; byte += verifier->unit_bytes) {
         int64_t index[MAX_RANK], offset;
         nth_element(verifier->far, verifier->far_origin, take_unit(verifier, near + byte), index);
         if (locate(&verifier->far_locator, index, &offset) && bit_of(verifier->far->buffer, offset) != 8 * (far + byte))
@@ -103,7 +103,7 @@ static bool is_expected(const Verifier *verifier, int64_t element, const int64_t
     nth_element(verifier->far, verifier->far_origin, element, index);
     for (int i = 0; i < plan->map.fields.rank; i++)
         if ((int32_t)index[plan->dims[i]] !=
-            (int32_t)(column_at(verifier->coordinates[i], 0) * (i ? 1 : plan->packing) + within[i]))
+            (int32_t)(column_at(verifier->coordinates[i], 0) * 8 / (i ? 8 : plan->eighths) + within[i]))
             return false;
     return true;
 }
@@ -112,14 +112,14 @@ static void check_box(Verifier *verifier) {
     const CopyPlan *plan = verifier->copy->plan;
     const TensorMapFields *map = &plan->map.fields;
     int64_t address = verifier->base + column_at(verifier->near_address, 0), within[TENSOR_MAP_RANK] = {0}, first = 0;
-    int64_t box[TENSOR_MAP_RANK] = {map->box[0] * plan->packing, plan->kind == MOVE_GATHER ? 4 : map->box[1],
+    int64_t box[TENSOR_MAP_RANK] = {map->box[0] * 8 / plan->eighths, plan->kind == MOVE_GATHER ? 4 : map->box[1],
                                     map->box[2], map->box[3], map->box[4]};
     int rank = plan->kind == MOVE_TILED ? map->rank : 2;
     int64_t start_bit =
-        column_at(verifier->coordinates[0], 0) * plan->packing * dtype_bits(verifier->far->buffer->type);
+        column_at(verifier->coordinates[0], 0) * 8 / plan->eighths * dtype_bits(verifier->far->buffer->type);
     if (address % 128 || (start_bit % 128 && !plan->start_on_trust))
         fail_verification(verifier->lowering, "a box of `%s` is not aligned", verifier->near->buffer->name);
-    for (int dim = 0; dim < rank; address += 16) {
+    for (int dim = 0; dim < rank; address += verifier->unit_bytes) {
         int64_t swizzled = map->swizzle ? address ^ (address >> 7 & (map->swizzle / 16 - 1)) << 4 : address;
         if (!is_expected(verifier, take_unit(verifier, swizzled - verifier->base), within, &first))
             fail_pairing(verifier, swizzled - verifier->base);
@@ -136,7 +136,7 @@ static void check_map(Verifier *verifier) {
             !i ? expr_is(stride, 1)
                : !expr_is_const(stride) || expr_is(plan->map.strides[i - 1], bit_of(tensor, stride->max) / 8);
         if (!stride_agrees ||
-            (expr_is_const(size) && !expr_is(plan->map.sizes[i], size->max / (i ? 1 : plan->packing))))
+            (expr_is_const(size) && !expr_is(plan->map.sizes[i], size->max * (i ? 8 : plan->eighths) / 8)))
             fail_verification(verifier->lowering, "the tensor map does not describe `%s`", tensor->name);
     }
 }
@@ -163,7 +163,8 @@ void verify_tma_copy(Lowering *lowering, const Stmt *stmt, const Region *near, c
     const BufferPlan *storage = buffer_root(near->buffer)->plan;
     Verifier verifier = {lowering, &stmt->copy, near, far, .sampler = {.ir = lowering->ir, .threads = 1}};
     Sampler *sampler = &verifier.sampler;
-    verifier.unit = 128 / dtype_bits(near->buffer->type);
+    verifier.unit = 128 / dtype_grain(near->buffer->type);
+    verifier.unit_bytes = verifier.unit * dtype_bits(near->buffer->type) / 8;
     verifier.base = storage->offset;
     verifier.units = ceil_div(storage->bytes, 16);
     verifier.elements = NEW_ARRAY(lowering->context, int64_t, verifier.units);

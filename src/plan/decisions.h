@@ -12,6 +12,9 @@ typedef struct BufferPlan {
     Buffer *governor;   // the member whose layout holds for them all
     const char *reason; // where that layout came from
 
+    // Fragments.
+    int unit_bits; // the fewest that are whole elements of each of its views; 0 if it has none of another width
+
     // Reducers.
     unsigned shared_along; // a bit for each of the kernel's block_axes whose blocks share out the updates
 
@@ -95,7 +98,7 @@ typedef struct CopyPlan {
     // For the kinds that TMA does.
     TensorMapRecipe map;
     int dims[TENSOR_MAP_RANK]; // the tensor's dimension behind each of the map's
-    int packing;               // elements in each of the map's, which counts packed 4-bit data in bytes
+    int eighths;               // of the map's element that each of the tensor's takes: it counts narrower data in bytes
     bool start_on_trust;       // its alignment within a row
     int64_t run;               // MOVE_BULK: elements in each
     int repeat_count;

@@ -21,6 +21,22 @@ static Expr *flatten(Ir *ir, const Buffer *buffer, Expr *const *indices) {
     return flat;
 }
 
+int view_unit(const Buffer *buffer, const Buffer *other) {
+    return dtype_bits(other->type) / (int)gcd64(dtype_bits(buffer->type), dtype_bits(other->type));
+}
+
+Expr *view_position(Ir *ir, Buffer *view, Expr *position, Expr *part) {
+    const Buffer *governor = buffer_governor(view);
+    return ix_add(ir, ix_times(ir, ix_div(ir, position, view_unit(governor, view)), view_unit(view, governor)), part);
+}
+
+Expr *ix_eighths(Ir *ir, Expr *a, int eighths) {
+    int64_t unit = 8 / gcd64(eighths, 8);
+    if (unit == 1) return ix_times(ir, a, eighths / 8);
+    return ix_add(ir, ix_times(ir, ix_div(ir, a, unit), unit * eighths / 8),
+                  ix_div(ir, ix_times(ir, ix_mod(ir, a, unit), eighths), 8));
+}
+
 Expr *view_indices(Ir *ir, const Buffer *from, Expr *const *indices, const Buffer *to, Expr **result) {
     Expr *part = expr_int(ir, 0);
     if (from == to) {
@@ -28,9 +44,8 @@ Expr *view_indices(Ir *ir, const Buffer *from, Expr *const *indices, const Buffe
         return part;
     }
     Expr *flat = flatten(ir, from, indices);
-    int from_bits = dtype_bits(from->type), to_bits = dtype_bits(to->type);
-    if (from_bits < to_bits) part = ix_mod(ir, flat, to_bits / from_bits);
-    flat = from_bits < to_bits ? ix_div(ir, flat, to_bits / from_bits) : ix_times(ir, flat, from_bits / to_bits);
+    part = ix_mod(ir, flat, view_unit(from, to));
+    flat = ix_times(ir, ix_div(ir, flat, view_unit(from, to)), view_unit(to, from));
     for (int64_t dim = to->rank - 1, place = 1; dim >= 0; place *= to->shape[dim--]->max)
         result[dim] = dim ? ix_digit(ir, flat, place, to->shape[dim]->max) : ix_div(ir, flat, place);
     return part;
@@ -88,9 +103,7 @@ static Expr *shared_offset(Ir *ir, Buffer *buffer, Expr *const *indices, bool sw
     Expr *part = view_indices(ir, buffer, indices, governor, own);
     Expr *offset = layout_coordinate(ir, governor->layout, own, AXIS_MEM);
     if (swizzle) offset = swizzled(ir, governor->layout->swizzle, offset);
-    int bits = dtype_bits(buffer->type), own_bits = dtype_bits(governor->type);
-    return bits <= own_bits ? ix_add(ir, ix_times(ir, offset, own_bits / bits), part)
-                            : ix_div(ir, offset, bits / own_bits);
+    return view_position(ir, buffer, offset, part);
 }
 
 Expr *element_offset(Ir *ir, Buffer *buffer, Expr *const *indices) {

@@ -10,9 +10,18 @@ BufferPlan *buffer_plan(Ir *ir, Buffer *buffer);
 // The member of the family that has the layout; the base if none has yet.
 Buffer *buffer_governor(Buffer *buffer);
 
-// Turns indices of `from` into those of `to`, of the same family. If `to` has the wider elements, returns which part
-// of one is meant; else 0.
+// Turns indices of `from` into those of `to`, of the same family. Between widths it gives the first element of
+// the unit, and returns which of `from`'s elements in that unit is meant.
 Expr *view_indices(Ir *ir, const Buffer *from, Expr *const *indices, const Buffer *to, Expr **result);
+
+// How many of a buffer's elements there are in the fewest bits that are whole elements of the other's too.
+int view_unit(const Buffer *buffer, const Buffer *other);
+
+// A register's number or an offset in the governor's elements, with the part that view_indices gave, in the view's.
+Expr *view_position(Ir *ir, Buffer *view, Expr *position, Expr *part);
+
+// a * eighths / 8, with no product greater than that.
+Expr *ix_eighths(Ir *ir, Expr *a, int eighths);
 
 // Along any axis. Replica digits are taken as 0, and the swizzle is not applied.
 Expr *layout_coordinate(Ir *ir, const Layout *layout, Expr *const *indices, Axis axis);

@@ -53,7 +53,7 @@ bool has_repeatable_effects(const Planner *planner, Uses uses);
 
 // Whether that many elements fill whole runs of `bytes`.
 static inline bool is_multiple(const Expr *elements, int bits, int bytes) {
-    return elements->divisor % max64(bytes * 8 / bits, 1) == 0;
+    return elements->divisor % max64(bytes * 8 / (bits & -bits), 1) == 0;
 }
 
 static inline bool synchronizes_by_hand(const Stmt *stmt) {

@@ -79,7 +79,9 @@ static void read_argument(Writer *writer, int index, const char *reg) {
         int bits = dtype_bits(type);
         text_printf(text, "\tld.param.%c%d %s, [%s_param_%d];\n", dtype_is_signed(type) ? 's' : 'u',
                     bits < 8 ? 8 : bits, reg, entry, index);
-        if (type == TYPE_I4) text_printf(text, "\tshl.b16 %s, %s, 12;\n\tshr.s16 %s, %s, 12;\n", reg, reg, reg, reg);
+        if (bits < 8 && dtype_is_signed(type))
+            text_printf(text, "\tshl.b16 %s, %s, %d;\n\tshr.s16 %s, %s, %d;\n", reg, reg, 16 - bits, reg, reg,
+                        16 - bits);
     }
 }
 

@@ -139,12 +139,12 @@ static int accepted_bits(const Slot *slot, const char *dtype) {
     bool fits = slot->is_pointer || (slot->type == TYPE_TF32 && given == TYPE_F32) ||
                 (slot->type == TYPE_BOOL && (given == TYPE_I8 || given == TYPE_U8)) ||
                 (slot->type == TYPE_E2M1_UNPACKED && given == TYPE_E2M1) ||
-                (slot->bits == 4 && dtype_is_integer(given) && dtype_bits(given) > 4);
+                (slot->bits < 8 && dtype_is_integer(given) && dtype_bits(given) >= 8);
     return fits ? dtype_bits(given) : 0;
 }
 
 static void check_form(Launch *launch, const Slot *slot, const tilecc_argument *tensor) {
-    bool is_lone_element = tensor->rank == 0 && slot->rank == 1 && slot->bits > 4;
+    bool is_lone_element = tensor->rank == 0 && slot->rank == 1 && slot->bits >= 8;
     if (tensor->rank < 0 || tensor->rank > TILECC_MAX_RANK)
         launch_refuse(launch, FAULT_VALUE, "%s has %d dimensions, but at most %d are supported", slot->name,
                       tensor->rank, TILECC_MAX_RANK);
@@ -179,16 +179,20 @@ void bind_memory(Launch *launch, int parameter, const tilecc_argument *tensor) {
     keep_span(launch, parameter, tensor, launch->program->slots[parameter].bits);
 }
 
-// Counts a tensor of packed 4-bit values in those values.
+// Counts a tensor of packed values in those values.
 static View unpacked_view(Launch *launch, const Slot *slot, const tilecc_argument *tensor, int bits, int64_t *storage) {
-    int last = slot->rank - 1, packing = bits / slot->bits;
+    int last = slot->rank - 1;
     int64_t *shape = storage, *strides = storage + TILECC_MAX_RANK;
     if (tensor->strides[last] != 1 && tensor->shape[last] > 1)
         launch_refuse(launch, FAULT_VALUE, "%s holds packed values, so its last stride must be 1, not %" PRId64,
                       slot->name, tensor->strides[last]);
     for (int i = 0; i <= last; i++) {
-        shape[i] = (int64_t)((uint64_t)tensor->shape[i] * (uint64_t)(i == last ? packing : 1));
-        strides[i] = i == last ? 1 : (int64_t)((uint64_t)tensor->strides[i] * (uint64_t)packing);
+        int64_t run = (int64_t)((uint64_t)(i == last ? tensor->shape : tensor->strides)[i] * (uint64_t)bits);
+        if (run % slot->bits && (i == last || tensor->shape[i] > 1))
+            launch_refuse(launch, FAULT_VALUE, "%s of %s is %" PRId64 " bits, which is no whole number of %s values",
+                          i == last ? "a row" : "a stride", slot->name, run, dtype_name(slot->type));
+        shape[i] = i == last ? run / slot->bits : tensor->shape[i];
+        strides[i] = i == last ? 1 : run / slot->bits;
     }
     return (View){shape, strides, bits};
 }
@@ -200,7 +204,9 @@ static View bind_tensor(Launch *launch, int parameter, const tilecc_argument *te
     if (!bits)
         launch_refuse(launch, FAULT_TYPE, "%s must be %s%s, but it is %s", slot->name,
                       slot->is_pointer ? "of a dtype that kernels have" : dtype_name(slot->type),
-                      slot->bits == 4 ? ", packed two to a byte in an integer tensor" : "",
+                      slot->bits == 4  ? ", packed two to a byte in an integer tensor"
+                      : slot->bits < 8 ? ", packed in an integer tensor"
+                                       : "",
                       tensor->dtype ? tensor->dtype : "without a dtype");
     check_form(launch, slot, tensor);
     keep_span(launch, parameter, tensor, bits);

@@ -41,7 +41,7 @@ static void floats_round_to_nearest_even(Context *context) {
 }
 
 static void every_finite_pattern_decodes_to_the_value_that_encodes_it(Context *context) {
-    const DType types[] = {TYPE_F16, TYPE_BF16, TYPE_E4M3, TYPE_E5M2, TYPE_E8M0, TYPE_E2M1};
+    const DType types[] = {TYPE_F16, TYPE_BF16, TYPE_E4M3, TYPE_E5M2, TYPE_E8M0, TYPE_E2M1, TYPE_E2M3, TYPE_E3M2};
     for (int t = 0; t < COUNT_OF(types); t++)
         for (uint64_t bits = 0; bits >> dtype_bits(types[t]) == 0; bits++) {
             double value = dtype_decode(types[t], bits);

@@ -129,13 +129,15 @@ static void add_casts(Suite *suite) {
     for (DType to = TYPE_BOOL; to < TYPE_COUNT; to++) {
         Expr *low = expr_cast(ir, to, suite->x);
         add_case(suite, low);
-        if (dtype_bits(to) < 64) add_case(suite, expr_pack(ir, low, expr_cast(ir, to, suite->y)));
+        if (dtype_bits(to) < 64 && !dtype_is_bit_field(to))
+            add_case(suite, expr_pack(ir, low, expr_cast(ir, to, suite->y)));
     }
 }
 
 static void add_fields(Suite *suite) {
     Ir *ir = suite->program->ir;
-    for (DType type = TYPE_I4; type < TYPE_E2M1_UNPACKED && dtype_is_integer(suite->type); type++) {
+    for (DType type = TYPE_I4;
+         type < TYPE_E2M1_UNPACKED && dtype_is_integer(suite->type) && !dtype_is_bit_field(suite->type); type++) {
         int fields = dtype_bits(suite->type) / dtype_bits(type);
         for (int field = 0; field < fields; field += 1 + field / 3) {
             Expr *value = expr_extract(ir, type, suite->x, field);

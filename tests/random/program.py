@@ -25,8 +25,12 @@ DTYPES = {
     "float8_e5m2": (1, 8),
     "int4": (1, 7),
     "float4_e2m1fn": (1, 4),
+    "int3": (1, 3),
+    "int6": (1, 31),
+    "int7": (1, 63),
+    "float6_e3m2fn": (1, 8),
 }
-PACKED = ("int4", "float4_e2m1fn")  # kept on chip only
+PACKED = ("int4", "float4_e2m1fn", "int3", "int6", "int7", "float6_e3m2fn")  # kept on chip only
 INPUT_BOUND = 3
 LARGEST_TILE = 1 << 16  # bytes; a fragment may have to pass through shared memory whole
 SHARED_BUDGET = 96_000  # bytes with one stage, which leaves room for that

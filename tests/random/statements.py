@@ -110,6 +110,17 @@ def reinterpret(program, choices):
     program.writes(taken, lambda bounds: bound_of(Part.whole(tile))(bounds) + 1)
 
 
+def unpack(program, choices):
+    """Words are seen as narrow integers. A layout in shared memory might part those that straddle two."""
+    tile = some_part(program, choices).tile
+    bits = choices.pick([1, 2, 3, 5, 6] if tile.space == "fragment" else [1, 2])
+    require(tile.dtype == "int32" and tile.shape[-1] * 32 % bits == 0)
+    shape = (*tile.shape[:-1], tile.shape[-1] * 32 // bits)
+    taken = target(program, choices, shape, ON_CHIP, "int8")
+    program.emit(f"T.copy(T.view({tile.name}, {shape}, T.{choices.pick(['int', 'uint'])}{bits}), {taken})")
+    program.writes(taken, lambda bounds: 2**bits)
+
+
 def reshape(program, choices):
     tile = some_part(program, choices).tile
     require(tile.name.isidentifier())

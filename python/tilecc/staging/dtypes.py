@@ -25,8 +25,9 @@ _SPELLING = re.compile(r"(?:bool|handle|ptr|(?:u?int|[bt]?float)(\d+)(?:_\w+?)?)
 _TORCH_NAMES = {
     "float8_e4m3": "float8_e4m3fn",
     "tfloat32": "float32",
-    "int4": "int8",
-    "uint4": "uint8",
+    **{f"{sign}int{bits}": f"{sign}int8" for sign in ("", "u") for bits in range(1, 8)},
+    "float6_e2m3fn": "uint8",
+    "float6_e3m2fn": "uint8",
     "float4_e2m1fn": "float4_e2m1fn_x2",
     "float4_e2m1fnx2": "float4_e2m1fn_x2",
 }

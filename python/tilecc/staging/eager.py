@@ -62,7 +62,7 @@ class Source(NamedTuple):
         if len(shape) != self.rank:
             raise ValueError(f"'{self.parameter}' must have {self.rank} dimensions, but its shape is {tuple(shape)}")
         number = _strides(tensor)[self.axis] if self.is_stride else shape[self.axis]
-        return int(number) * (_bytes(tensor) * 8 // self.packed_bits if self.packed_bits else 1)
+        return int(number) * _bytes(tensor) * 8 // self.packed_bits if self.packed_bits else int(number)
 
 
 def _bytes(tensor: Any) -> int:

@@ -33,10 +33,11 @@ const char *spell(Selector *selector, const char *stem, const char *suffix) {
 
 const char *with_type(Selector *selector, const char *stem, DType type) {
     static const char *const SUFFIXES[TYPE_COUNT] = {
-        [TYPE_I4] = ".s16",  [TYPE_U4] = ".u16",    [TYPE_I8] = ".s16",  [TYPE_U8] = ".u16",   [TYPE_I16] = ".s16",
-        [TYPE_U16] = ".u16", [TYPE_I32] = ".s32",   [TYPE_U32] = ".u32", [TYPE_I64] = ".s64",  [TYPE_U64] = ".u64",
-        [TYPE_F16] = ".f16", [TYPE_BF16] = ".bf16", [TYPE_F32] = ".f32", [TYPE_TF32] = ".f32", [TYPE_F64] = ".f64",
+        [TYPE_I16] = ".s16", [TYPE_U16] = ".u16",  [TYPE_I32] = ".s32", [TYPE_U32] = ".u32",
+        [TYPE_I64] = ".s64", [TYPE_U64] = ".u64",  [TYPE_F16] = ".f16", [TYPE_BF16] = ".bf16",
+        [TYPE_F32] = ".f32", [TYPE_TF32] = ".f32", [TYPE_F64] = ".f64",
     };
+    if (dtype_is_integer(type) && dtype_bits(type) < 16) type = dtype_is_signed(type) ? TYPE_I16 : TYPE_U16;
     ENSURE(selector->ir->context, SUFFIXES[type]);
     return spell(selector, stem, SUFFIXES[type]);
 }

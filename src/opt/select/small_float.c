@@ -1,5 +1,5 @@
-// Conversions between float32 and the 8- and 4-bit floats: by instruction where the target has one, else by arithmetic
-// on the bits. Decoding works on two at a time, which the two neighbours in a word then share.
+// Conversions between float32 and the floats of up to 8 bits: by instruction where the target has one, else by
+// arithmetic on the bits. Decoding works on two at a time, which the two neighbours in a word then share.
 #include "opt/select/select.h"
 
 #include <math.h>
@@ -12,16 +12,19 @@ typedef struct {
 
 static const Format E4M3 = {4, 3, 448, "cvt.rn.satfinite.e4m3x2.f32", "cvt.rn.f16x2.e4m3x2"};
 static const Format E5M2 = {5, 2, 57344, "cvt.rn.satfinite.e5m2x2.f32", "cvt.rn.f16x2.e5m2x2"};
+static const Format E2M3 = {2, 3, 7.5, "cvt.rn.satfinite.e2m3x2.f32", "cvt.rn.f16x2.e2m3x2"};
+static const Format E3M2 = {3, 2, 28, "cvt.rn.satfinite.e3m2x2.f32", "cvt.rn.f16x2.e3m2x2"};
 static const Format E2M1 = {2, 1, 6,
                             "{\n.reg .b8 pair;\ncvt.rn.satfinite.e2m1x2.f32 pair, $1, $2;\ncvt.u16.u8 $0, pair;\n}",
                             "{\n.reg .b8 pair;\ncvt.u8.u16 pair, $1;\ncvt.rn.f16x2.e2m1x2 $0, pair;\n}"};
 
 static const Format *format_of(DType type) {
+    if (dtype_bits(type) == 6) return type == TYPE_E2M3 ? &E2M3 : &E3M2;
     return type == TYPE_E4M3 ? &E4M3 : type == TYPE_E5M2 ? &E5M2 : &E2M1;
 }
 
 static bool is_native(const Selector *selector, const Format *format) {
-    return format == &E2M1 ? selector->target->has_fp4 : selector->target->has_fp8;
+    return format == &E4M3 || format == &E5M2 ? selector->target->has_fp8 : selector->target->has_fp4;
 }
 
 static int bias_of(const Format *format) {
@@ -87,8 +90,9 @@ static Expr *decode_bits(Selector *selector, const Format *format, Expr *pair) {
     const int64_t both = 0x10001;
     int bits = 1 + format->exponent_bits + format->mantissa_bits, gap = 5 - format->exponent_bits;
     pair = expr_cast(ir, TYPE_U32, pair);
-    Expr *tops = bits == 8 ? apply3(selector, TYPE_U32, "prmt.b32", pair, word(selector, 0), word(selector, 0x1404))
-                           : by_constant(selector, EXPR_MUL, pair, (1 << 12) + (1 << 24));
+    Expr *tops = bits > 4 ? apply3(selector, TYPE_U32, "prmt.b32", shifted(selector, pair, 8 - bits), word(selector, 0),
+                                   word(selector, 0x1404))
+                          : by_constant(selector, EXPR_MUL, pair, (1 << 12) + (1 << 24));
     if (!gap) return tops;
     Expr *sizes =
         masked(selector, shifted(selector, tops, -gap), both * (((1 << (bits - 1)) - 1) << (16 - bits - gap)));

@@ -61,7 +61,8 @@ static void choose_layout(Planner *planner, Uses uses, Buffer *buffer) {
     const Layout *swizzled = layout_swizzled(planner->context, buffer->rank, shape, dtype_bits(buffer->type), 0);
     bool may_swizzle = swizzled->swizzle.bits && shape[buffer->rank - 2] % 8 == 0;
     vec_each (use, uses) // a pointer, a peer or a gather counts on the rows' order
-        if (use->escapes || buffer_plan(planner->ir, buffer)->filled_ahead) may_swizzle = false;
+        if (use->escapes || buffer_plan(planner->ir, buffer)->filled_ahead || !keeps_units(swizzled, use->buffer))
+            may_swizzle = false;
     if (may_swizzle && cost_with(planner, uses, buffer, swizzled) < cost_with(planner, uses, buffer, plain))
         set_layout(planner, buffer, swizzled, "swizzled against bank conflicts");
     else
@@ -82,4 +83,6 @@ void plan_shared_layouts(Planner *planner) {
     vec_each (use, uses)
         if (use->buffer->space == SPACE_SHARED && !buffer_governor(use->buffer)->layout)
             choose_layout(planner, *(Uses *)map_get(&groups, buffer_root(use->buffer)), buffer_root(use->buffer));
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_SHARED) require_units(planner, use);
 }

@@ -35,7 +35,8 @@ static const Layout *layout_of(Buffer *fragment) {
 }
 
 static void assign(Inference *inference, Buffer *fragment, const Layout *layout, const char *reason) {
-    set_layout(inference->planner, buffer_governor(fragment), layout, reason);
+    Buffer *governor = buffer_governor(fragment);
+    set_layout(inference->planner, governor, ordered_for_views(inference->planner, layout, governor), reason);
     const LoopNodes *users = map_get(&inference->users, buffer_root(fragment));
     for (int i = 0; users && i < users->count; i++)
         vec_push(inference->planner->context, &inference->ready, users->items[i]);
@@ -337,6 +338,7 @@ void plan_fragments(Planner *planner) {
     Inference inference = {.planner = planner};
     block_visit(planner->kernel->body, add_loop, &inference);
     Uses uses = block_uses(planner->ir, planner->kernel->body);
+    note_units(planner, uses);
     vec_each (use, uses) {
         if (use->buffer->space != SPACE_FRAGMENT) continue;
         complete_shard(planner, buffer_governor(use->buffer));

@@ -35,6 +35,12 @@ int contiguous_dimension(Planner *planner, const Use *use, int *width);
 // Whether every thread that runs an access holds the element, and for a write, every thread that holds it runs it.
 bool is_local(Planner *planner, const Use *use);
 
+// Views of another width. (views.c)
+void note_units(Planner *planner, Uses uses);
+bool keeps_units(const Layout *layout, Buffer *view);
+const Layout *ordered_for_views(Planner *planner, const Layout *layout, Buffer *fragment);
+void require_units(Planner *planner, const Use *use);
+
 bool is_whole_block(const Planner *planner, ThreadGroup group);
 // For a statement that needs the cluster's barrier where only some of a block's threads get to it.
 _Noreturn void refuse_part_of_block(Planner *planner, const Stmt *stmt);

@@ -122,6 +122,7 @@ static bool writes_every_replica(const Use *use, const Layout *held, const Layou
 
 bool is_local(Planner *planner, const Use *use) {
     const Layout *held = buffer_governor(use->buffer)->layout, *runs = use->loop ? use->loop->parallel.layout : NULL;
+    if (!keeps_units(held, use->buffer)) return false;
     if (runs && layout_equal(held, runs) && is_one_to_one(planner, use)) return true;
     ThreadGroup holders = {(int)held->origin[AXIS_THREAD], (int)layout_span(held, AXIS_THREAD), .divergent = false},
                 group = use->stmt->group;

@@ -82,7 +82,7 @@ int contiguous_dimension(Planner *planner, const Use *use, int *width) {
     if (dim < 0 || planner->options->disable_vectorize) return dim;
     int alignment =
         use->buffer->space == SPACE_GLOBAL ? 8 * buffer_plan(planner->ir, use->buffer)->alignment : VECTOR_BITS;
-    *width = (int)gcd64(loop->extents[dim]->divisor, max64(alignment / dtype_bits(use->buffer->type), 1));
+    *width = (int)gcd64(loop->extents[dim]->divisor, max64(alignment / dtype_grain(use->buffer->type), 1));
     while (*width > 1 && !moves_as_one(planner, use, loop->vars[dim], *width)) *width /= 2;
     return dim;
 }
@@ -181,7 +181,7 @@ static void choose_vectors(Planner *planner, Stmt *loop, Search *search) {
             if (dim < 0) continue;
             if (fastest < 0) {
                 fastest = dim;
-                search->bits = dtype_bits(use->buffer->type);
+                search->bits = dtype_grain(use->buffer->type);
             }
             bool broadcasts = !expr_mentions(planner->ir, use->element, loop->parallel.vars[fastest]);
             if (dim != fastest && search->crossing < 0 && !broadcasts) search->crossing = dim;
@@ -204,6 +204,18 @@ static void narrow_vectors(Search *search, const int64_t *shape, int threads) {
     for (int next = search->crossing < 0 ? 0 : 1; next >= 0; next--) {
         int64_t *vector = &search->vector[search->order[next]];
         for (; 2 * units <= threads && *vector % 2 == 0 && *vector * search->bits > 32; units *= 2) *vector /= 2;
+    }
+}
+
+// A thread takes whole units of a fragment's view, so that it keeps their bits.
+static void cover_units(Planner *planner, Stmt *loop, Search *search) {
+    Uses uses = stmt_uses(planner->ir, loop);
+    int dim = search->rank - 1;
+    vec_each (use, uses) {
+        if (use->buffer->space != SPACE_FRAGMENT) continue;
+        int64_t unit = max64(buffer_plan(planner->ir, use->buffer)->unit_bits / dtype_bits(use->buffer->type), 1);
+        int64_t wider = search->vector[dim] * unit / gcd64(search->vector[dim], unit);
+        if (loop->parallel.extents[dim]->divisor % wider == 0) search->vector[dim] = wider;
     }
 }
 
@@ -235,6 +247,7 @@ const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bo
     const Layout *turning = turning_layout(planner, loop, shape, &search);
     if (turning) return turning;
     if (!loop->parallel.coalesced_width) narrow_vectors(&search, shape, threads);
+    cover_units(planner, loop, &search);
     for (int dim = 0; dim < rank; dim++) search.units[dim] = min64(ceil_div(shape[dim], search.vector[dim]), 1 << 24);
     search_from(&search, 0, threads);
 

@@ -82,6 +82,32 @@ static bool waits_for_a_phase(const Stmt *stmt) {
     return is_call(stmt, CALL_WAIT);
 }
 
+// What is stored into such a buffer is first converted to the buffer's own type.
+static void convert_first(Planner *planner, Stmt *stmt, Block *out) {
+    Region *source = &stmt->copy.source, *target = &stmt->copy.target;
+    if (stmt->kind == STMT_COPY && target->buffer->space == SPACE_TMEM && dtype_is_bit_field(target->buffer->type) &&
+        source->buffer->type != target->buffer->type) {
+        Buffer *converted = buffer_for_region(planner, target, SPACE_FRAGMENT, target->buffer->type, "converted");
+        Copy *first = &block_add(planner->ir, out, STMT_COPY, stmt->at)->copy;
+        *first = (Copy){*source, .target = region_whole(planner->ir, converted)};
+        *source = first->target;
+    }
+    add_stmt(planner, out, stmt);
+}
+
+// As with the hardware's own fp6, an element of a bit-field type takes a byte here, of a type that has all its values.
+static void widen_bit_fields(Planner *planner) {
+    replace_each(planner, &planner->kernel->body, convert_first);
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
+    vec_each (use, uses) {
+        DType type = use->buffer->type;
+        if (use->buffer->space != SPACE_TMEM || !dtype_is_bit_field(type)) continue;
+        use->buffer->type = buffer_root(use->buffer)->type = dtype_is_float(type)    ? TYPE_E4M3
+                                                             : dtype_is_signed(type) ? TYPE_I8
+                                                                                     : TYPE_U8;
+    }
+}
+
 void survey_tmem(Planner *planner) {
     Buffers buffers = tmem_buffers(planner);
     planner->plan->tmem = NEW(planner->context, TmemPlan);
@@ -93,6 +119,7 @@ void survey_tmem(Planner *planner) {
     if (planner->kernel->threads < WARP)
         fail(planner->context, planner->kernel->at, "a kernel with tensor memory needs a whole warp, not %d threads",
              planner->kernel->threads);
+    widen_bit_fields(planner);
     mark_thread_groups(planner);
     block_visit(planner->kernel->body, survey_stmt, &(Survey){.planner = planner});
     if (!block_contains(planner->kernel->body, waits_for_a_phase)) return;

@@ -98,7 +98,7 @@ int stages_of(Planner *planner, const Stmt *loop) {
 }
 
 Buffer *new_ring(Planner *planner, Buffer *buffer, int stages) {
-    int64_t pitch = round_up(layout_span(buffer->layout, AXIS_MEM), 1024 / dtype_bits(buffer->type));
+    int64_t pitch = round_up(layout_span(buffer->layout, AXIS_MEM), 1024 / dtype_grain(buffer->type));
     const Layout *layout = layout_stack(planner->context, buffer->layout, stages, pitch, AXIS_MEM);
     Buffer *ring =
         buffer_new(planner->ir, buffer->name, buffer->at, SPACE_SHARED, buffer->type, layout->rank, layout->shape);

@@ -77,7 +77,7 @@ static const char *try_cp_async(Planner *planner, Stmt *stmt) {
     vec_each (use, uses) {
         int width, dim = contiguous_dimension(planner, use, &width);
         if (dim >= 0 && loop->parallel.layout) width = (int)gcd64(width, own_run(loop->parallel.layout, dim));
-        bits = min64(bits, INT64_C(1) * width * dtype_bits(source->type));
+        bits = min64(bits, INT64_C(1) * width * dtype_grain(source->type));
     }
     return bits >= 32
                ? NULL

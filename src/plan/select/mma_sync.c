@@ -5,7 +5,7 @@
 #include "plan/select/gemm.h"
 
 static DType operand_type(const Target *target, DType type, DType other) {
-    if (type == TYPE_I4 || type == TYPE_U4) return type == TYPE_I4 ? TYPE_I8 : TYPE_U8;
+    if (dtype_is_integer(type) && dtype_bits(type) < 8) return dtype_is_signed(type) ? TYPE_I8 : TYPE_U8;
     if (dtype_is_float(type) != dtype_is_float(other) && dtype_bits(type) <= 8 && dtype_bits(other) > 8) return other;
     if (!dtype_is_float(type) || dtype_bits(type) > 8) return type;
     bool is_fp8 = type == TYPE_E4M3 || type == TYPE_E5M2, other_is_fp8 = other == TYPE_E4M3 || other == TYPE_E5M2;

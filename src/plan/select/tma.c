@@ -158,7 +158,7 @@ static const char *start_map(const Fitting *fitting, CopyPlan *plan) {
     plan->repeat_count = 0;
     plan->map = (TensorMapRecipe){.fields = {.type = tensor_map_type(near->type), .l2_promotion = 128}};
     plan->map.fields.swizzle = swizzle.bits ? 16 << swizzle.bits : 0;
-    plan->packing = dtype_bits(near->type) == 4 ? 2 : 1;
+    plan->eighths = (int)min64(dtype_bits(near->type), 8);
     return NULL;
 }
 
@@ -166,13 +166,13 @@ static const char *finish_map(const Fitting *fitting, CopyPlan *plan, Expr *inne
     const Buffer *tensor = fitting->far->buffer;
     TensorMapFields *fields = &plan->map.fields;
     int64_t row = fields->box[0] * dtype_bits(fitting->near->buffer->type) / 8;
-    if (plan->packing > 1) {
-        if (plan->map.sizes[0]->divisor % 2 || fields->box[0] % 2)
+    if (plan->eighths < 8) {
+        if (!is_multiple(plan->map.sizes[0], plan->eighths, 1) || fields->box[0] * plan->eighths % 8)
             return REFUSE(fitting, "the rows of `%s` are not whole bytes", tensor->name);
         fields->type = MAP_UINT8;
-        fields->box[0] /= 2;
-        fields->sizes[0] /= 2;
-        plan->map.sizes[0] = ix_div(fitting->planner->ir, plan->map.sizes[0], 2);
+        fields->box[0] = row;
+        fields->sizes[0] = fields->sizes[0] * plan->eighths / 8;
+        plan->map.sizes[0] = ix_eighths(fitting->planner->ir, plan->map.sizes[0], plan->eighths);
     }
     if (fields->swizzle && row != fields->swizzle)
         return REFUSE(fitting, "its rows of %lld bytes do not fill the %d-byte swizzle", (long long)row,
@@ -199,7 +199,10 @@ static const char *fit_tiled(const Fitting *fitting, CopyPlan *plan) {
     for (int i = 0; i < fitting->count && !refusal; i++) {
         Digit digit = fitting->digits[i];
         if (!plan->repeat_count && digit.stride == covered && digit.place == 1) {
-            int64_t side = box_side(fitting, &digit, !i && span ? span : TENSOR_MAP_BOX_LIMIT);
+            int64_t side = box_side(fitting, &digit,
+                                    i      ? TENSOR_MAP_BOX_LIMIT
+                                    : span ? span
+                                           : TENSOR_MAP_BOX_LIMIT * 8 / plan->eighths);
             refusal = add_map_dimension(fitting, plan, digit.dim, side);
             mapped |= 1U << digit.dim;
             covered *= side;

@@ -111,7 +111,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
     if (layout->table || !lanes_are_independent(planner, loop->body, parallel->vars, parallel->rank)) return;
 
     vec_each (use, uses) {
-        int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_bits(use->buffer->type);
+        int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_grain(use->buffer->type);
         if (dim >= 0) cover_vector(layout, plan, dim, width);
         if (use->buffer->space != SPACE_GLOBAL)
             cover_registers(layout, plan, (use->buffer->space == SPACE_SHARED ? 128 : 32) / bits);
