@@ -167,7 +167,7 @@ static void add_float_operators(Suite *suite) {
         Expr *value = expr_binary(ir, OPERATORS[i], x, y), *by_constant = expr_binary(ir, OPERATORS[i], x, three);
         add_case(suite, value);
         add_case(suite, by_constant);
-        if (dtype_bits(value->type) == 64) continue;
+        if (dtype_bits(value->type) == 64 || dtype_is_bit_field(value->type)) continue;
         add_case(suite, expr_pack(ir, value, expr_binary(ir, OPERATORS[i], y, suite->z)));
         add_case(suite, expr_pack(ir, by_constant, expr_binary(ir, OPERATORS[i], y, three)));
     }

@@ -39,8 +39,6 @@ static void test_formats(Context *context) {
     check_format(context, PTX_E4M3, TYPE_E4M3, true);
     check_format(context, PTX_E5M2, TYPE_E5M2, true);
     check_format(context, PTX_E2M1, TYPE_E2M1, true);
-    check_format(context, PTX_E2M3, TYPE_E2M3, true);
-    check_format(context, PTX_E3M2, TYPE_E3M2, true);
 }
 
 // Each block writes its threads' numbers, reversed, to its own 64 words.

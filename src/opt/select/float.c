@@ -101,7 +101,7 @@ static Expr *comparison(Selector *selector, const Expr *expr) {
 }
 
 static Expr *small_negation(Selector *selector, Expr *x) {
-    int sign = x->type == TYPE_E8M0 ? 0 : x->type == TYPE_E4M3 || x->type == TYPE_E5M2 ? 0x80 : 8;
+    int sign = x->type == TYPE_E8M0 ? 0 : x->type == TYPE_E2M1_UNPACKED ? 8 : 1 << (dtype_bits(x->type) - 1);
     return expr_reinterpret(selector->ir, x->type, by_constant(selector, EXPR_XOR, bits_of(selector, x), sign));
 }
 
