@@ -52,6 +52,8 @@ typedef struct {
     size_t bytes;
 } tilecc_sim_argument;
 
+typedef enum { TILECC_SIM_UNUSED, TILECC_SIM_READ, TILECC_SIM_WRITTEN } tilecc_sim_use;
+
 // Host memory that the kernel may reach. Ranges may overlap, and a pointer may lie anywhere inside one.
 typedef struct {
     const char *name;
@@ -59,6 +61,11 @@ typedef struct {
     size_t bytes;
     int element_bits; // for naming elements in reports; 0 counts in bytes
     bool read_only;
+    // What earlier kernels may still be doing with it, until this one has run griddepcontrol.wait.
+    tilecc_sim_use earlier;
+    // Optional, for memory that starts with no values: a bit for each byte, lowest first, which writing it sets.
+    // The other bytes are read as undefined.
+    unsigned char *written;
 } tilecc_sim_range;
 
 // The arguments of cuTensorMapEncodeTiled and cuTensorMapEncodeIm2col: lists run from the innermost dimension, and

@@ -91,10 +91,11 @@ static bool read_ranges(PyObject *tuple, tilecc_sim_range *ranges, int count) {
     for (int i = 0; i < count; i++) {
         const char *name;
         unsigned long long start, bytes;
-        int bits, read_only;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "sKKip", &name, &start, &bytes, &bits, &read_only))
+        int bits, read_only, earlier;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "sKKipi", &name, &start, &bytes, &bits, &read_only, &earlier))
             return false;
-        ranges[i] = (tilecc_sim_range){name, (void *)(uintptr_t)start, bytes, bits, read_only};
+        ranges[i] =
+            (tilecc_sim_range){name, (void *)(uintptr_t)start, bytes, bits, read_only, (tilecc_sim_use)earlier, NULL};
     }
     return true;
 }

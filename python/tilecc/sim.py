@@ -170,21 +170,26 @@ def launch(
     seed: int = 0,
     threads: int = 0,
     reachable: Sequence[Any] = (),
+    being_read: Sequence[Any] = (),
+    being_written: Sequence[Any] = (),
 ) -> None:
     """Runs an entry of a PTX module, and raises `KernelError` at its first fault.
 
     Arrays pass as pointers; NumPy scalars, bytes and `TensorMap`s pass by value. `reachable` lists any further arrays
     that the kernel finds through those bytes or through memory. `strict=False` drops the fence rules that other
     compilers' tested code ignores. A `seed` other than 0 shuffles the schedule. `threads=0` uses every core.
+    `being_read` and `being_written` list arrays that an earlier kernel uses until `griddepcontrol.wait`.
     """
     if shared_bytes < 0:
         raise ValueError(f"shared_bytes cannot be {shared_bytes}")
     ranges: list[_Range] = []
     keep: list[Any] = []
     values = tuple(_encode(f"argument {index}", value, ranges, keep) for index, value in enumerate(args))
-    ranges += [_locate(f"reachable array {index}", array, keep)[1] for index, array in enumerate(reachable)]
+    spans = [(*span, 0) for span in ranges]
+    for use, (name, listed) in enumerate([("reachable", reachable), ("read", being_read), ("written", being_written)]):
+        spans += [(*_locate(f"{name} array {index}", array, keep)[1], use) for index, array in enumerate(listed)]
     shapes = _shape("grid", grid), _shape("block", block), _shape("cluster", cluster)
     with progress_bar(entry) as advance:
         _native.sim_launch(
-            _parse(ptx), entry, *shapes, shared_bytes, values, tuple(ranges), strict, seed, threads, advance
+            _parse(ptx), entry, *shapes, shared_bytes, values, tuple(spans), strict, seed, threads, advance
         )

@@ -73,6 +73,7 @@ static void provide_tensors(Launch *launch, const Machine *machine) {
             provide_workspace(launch, machine, i);
         else
             provide_output(launch, i, &launch->arguments[place]);
+        launch->spans[i].is_blank = !launch->program->slots[i].is_sum;
         if (launch->program->slots[i].is_sum && launch->spans[i].bytes)
             machine->clear(launch, launch->values[i], launch->spans[i].bytes);
     }

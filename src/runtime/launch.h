@@ -13,6 +13,8 @@ typedef struct {
 typedef struct {
     size_t bytes; // from the tensor's first to its last
     bool present, read_only;
+    bool is_blank;          // the launch has allocated it and not cleared it
+    unsigned char *written; // for the simulator: which bytes of a blank tensor the stages have written
 } Span;
 
 typedef struct Launch {

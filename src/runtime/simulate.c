@@ -56,10 +56,18 @@ static tilecc_sim_range reachable_range(Launch *launch, int index) {
     const tilecc_argument *tensor = &launch->options->reachable[index];
     DType type = tensor->dtype ? dtype_from_name(tensor->dtype) : TYPE_VOID;
     tilecc_sim_range range = {format_string(launch->context, "reachable[%d]", index), tensor->data, 0,
-                              type ? dtype_bits(type) : 8, tensor->read_only};
+                              type ? dtype_bits(type) : 8, .read_only = tensor->read_only};
     if (tensor->rank > TILECC_MAX_RANK || !tensor_bytes(tensor, range.element_bits, &range.bytes))
         launch_refuse(launch, FAULT_VALUE, "%s has an impossible shape or strides", range.name);
     return range;
+}
+
+// Elements of under 8 bits are stored by updating a byte, which the simulator would take for a read.
+static unsigned char *written_bytes(Launch *launch, int parameter) {
+    Span *span = &launch->spans[parameter];
+    if (span->is_blank && !span->written && launch->program->slots[parameter].bits >= 8)
+        span->written = allocate(launch->context, span->bytes / 8 + 1);
+    return span->written;
 }
 
 static void add_ranges(Launch *launch, tilecc_sim_launch *run) {
@@ -71,13 +79,19 @@ static void add_ranges(Launch *launch, tilecc_sim_launch *run) {
         const Slot *slot = &program->slots[i];
         const Span *span = &launch->spans[i];
         if (span->bytes)
-            ranges[count++] = (tilecc_sim_range){slot->name, (void *)(uintptr_t)launch->values[i], span->bytes,
-                                                 slot->rank ? slot->bits : 0, span->read_only};
+            ranges[count++] = (tilecc_sim_range){slot->name,
+                                                 (void *)(uintptr_t)launch->values[i],
+                                                 span->bytes,
+                                                 slot->rank ? slot->bits : 0,
+                                                 .read_only = span->read_only,
+                                                 .written = written_bytes(launch, i)};
     }
     for (int i = 0; i < launch->options->reachable_count; i++) ranges[count++] = reachable_range(launch, i);
     if (launch->scratch)
-        ranges[count++] = (tilecc_sim_range){"scratch", launch->scratch, launch->variant->scratch_bytes, 0, false};
-    if (launch->log) ranges[count++] = (tilecc_sim_range){"log", launch->log, LOG_WORDS * sizeof(uint64_t), 0, false};
+        ranges[count++] =
+            (tilecc_sim_range){"scratch", launch->scratch, launch->variant->scratch_bytes, .read_only = false};
+    if (launch->log)
+        ranges[count++] = (tilecc_sim_range){"log", launch->log, LOG_WORDS * sizeof(uint64_t), .read_only = false};
     run->ranges = ranges;
     run->range_count = count;
 }

@@ -60,7 +60,10 @@ typedef enum {
     SPREAD_COPY,   // a mov, which only gives a value a second name
 } Spread;
 
-typedef enum { ORDER_WEAK = 0, ORDER_STRONG = 1, ORDER_ACQUIRE = 2, ORDER_RELEASE = 4 } MemoryOrder; // a set
+// A set. ORDER_UPDATE is for atom and red, whose write goes on from the last one.
+typedef enum { ORDER_WEAK = 0, ORDER_STRONG = 1, ORDER_ACQUIRE = 2, ORDER_RELEASE = 4, ORDER_UPDATE = 8 } MemoryOrder;
+
+typedef enum { SCOPE_BLOCK, SCOPE_CLUSTER, SCOPE_GPU, SCOPE_COUNT } Scope;
 
 // A part of shared memory with a name: a variable, or what a `// tilecc.buffer` line declares.
 typedef struct {
@@ -85,12 +88,14 @@ struct Instruction {
     int result_count, operand_count;
     int guard; // a slot, or -1
     bool guard_negated;
+    bool noncoherent; // ld.global.nc, for memory that does not change while the kernel runs
 
     // Each family of instructions gives these its own meaning.
     PtxType type, source_type;
     Space space;
     Spread spread;
     Rounding rounding;
+    Scope scope;
     unsigned order, flags;
     int operation, count;
     const void *detail;
@@ -127,7 +132,14 @@ typedef struct {
 enum { SHARED_START = 1024, RANK_SHIFT = 24 };
 
 // What a kernel does that the machine must make room for.
-enum { USES_COPY_GROUPS = 1, USES_BULK_GROUPS = 2, USES_MBARRIERS = 4, USES_TENSOR_MEMORY = 8 };
+enum {
+    USES_COPY_GROUPS = 1,
+    USES_BULK_GROUPS = 2,
+    USES_MBARRIERS = 4,
+    USES_TENSOR_MEMORY = 8,
+    USES_RELEASES = 16,
+    USES_FENCES = 32,
+};
 
 typedef struct {
     const char *name;
@@ -144,6 +156,7 @@ typedef struct {
     // Bit i: the kernel may write through a pointer in the i-th 8 bytes of its parameters. See read/pointers.c.
     uint64_t written_parameters;
     unsigned uses;
+    unsigned scopes;   // those that its strong accesses and fences name
     bool has_overlaps; // among its buffers
 } SimKernel;
 

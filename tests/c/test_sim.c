@@ -72,7 +72,7 @@ static tilecc_sim_status run_reverse(const char *ptx, uint32_t *out, tilecc_sim_
         .shared_bytes = 256,
         .arguments = &(tilecc_sim_argument){(const void *)&out, sizeof out},
         .argument_count = 1,
-        .ranges = &(tilecc_sim_range){"out", out, sizeof *out * BLOCKS * THREADS, 32, false},
+        .ranges = &(tilecc_sim_range){"out", out, sizeof *out * BLOCKS * THREADS, .element_bits = 32},
         .range_count = 1,
         .strict = true,
         .threads = 3,

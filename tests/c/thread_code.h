@@ -91,8 +91,9 @@ static inline const char *compile(Program *program, const char *target_name) {
 static inline const uint64_t *run(const Program *program, const char *ptx, uint64_t *inputs) {
     Context *context = program->ir->context;
     uint64_t *outputs = NEW_ARRAY(context, uint64_t, program->output_count * THREADS);
-    tilecc_sim_range ranges[] = {{"inputs", inputs, sizeof(uint64_t) * INPUTS * THREADS, 64, true},
-                                 {"outputs", outputs, sizeof(uint64_t) * program->output_count * THREADS, 64, false}};
+    tilecc_sim_range ranges[] = {
+        {"inputs", inputs, sizeof(uint64_t) * INPUTS * THREADS, 64, .read_only = true},
+        {"outputs", outputs, sizeof(uint64_t) * program->output_count * THREADS, .element_bits = 64}};
     tilecc_sim_argument arguments[] = {{&inputs, sizeof inputs}, {&outputs, sizeof outputs}};
     tilecc_sim_launch launch = {.entry = "test",
                                 .grid = {1, 1, 1},

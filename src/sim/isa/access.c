@@ -1,6 +1,6 @@
 // ld and st. A vector is a row of pieces of at most 32 bits, and Instruction.count is the bytes in each.
 #include "sim/isa/isa.h"
-#include "sim/machine/clock.h"
+#include "sim/machine/flag.h"
 #include "sim/machine/memory.h"
 #include "sim/machine/report.h"
 #include "sim/machine/undefined.h"
@@ -33,9 +33,10 @@ ALWAYS_INLINE bool any_set(const uint8_t *bytes, size_t count) {
     return words[0] | words[1] | words[2] | words[3];
 }
 
-static void load_undefined(Warp *warp, const Instruction *in, uint32_t lane, const Place *place) {
+static void load_undefined(Warp *warp, const Instruction *in, uint32_t lane, const Place *place,
+                           const uint8_t *undefined) {
     for (int i = 0; i < in->result_count; i++)
-        sim_undefine(warp, in->operands[i], lane, extend_piece(in, piece_at(place->undefined, i, in->count)),
+        sim_undefine(warp, in->operands[i], lane, extend_piece(in, piece_at(undefined, i, in->count)),
                      sim_origin_at(warp, place, (size_t)i * (size_t)in->count));
 }
 
@@ -58,10 +59,13 @@ ALWAYS_INLINE Step load_sized(Warp *warp, const Instruction *in, uint32_t lanes,
     Access access = sim_access(warp, 0, in->order ? ACCESS_STRONG_READ : ACCESS_READ);
     uint64_t hash = 0;
     bool global = false;
+    FlagAccess flags;
+    if (in->order) sim_begin_flags(&flags, warp, lanes, FLAG_READ);
     EACH_LANE (lane, lanes) {
         Place place = sim_locate(warp, lane, in->space, address_in(warp, address, lane), bytes, bytes, LOCATE_READ);
-        uint8_t data[MAX_BYTES];
+        uint8_t data[MAX_BYTES], unwritten[MAX_BYTES];
         if (in->order) {
+            sim_use_flags(&flags, &place, bytes);
             read_strongly(data, place.data, bytes);
             for (size_t i = 0; i < bytes; i++) hash = hash * 257 + data[i] + place.address;
             global |= place.space == SPACE_GLOBAL;
@@ -72,10 +76,11 @@ ALWAYS_INLINE Step load_sized(Warp *warp, const Instruction *in, uint32_t lanes,
         if (place.watched) sim_record(&access, &place, bytes, NULL);
         for (int i = 0; i < in->result_count; i++)
             slot_of(warp, in->operands[i])[lane] = extend_piece(in, piece_at(data, i, in->count));
-        if (place.undefined && any_set(place.undefined, bytes)) load_undefined(warp, in, lane, &place);
+        if (place.undefined && any_set(place.undefined, bytes)) load_undefined(warp, in, lane, &place, place.undefined);
+        if (find_unwritten(&place, bytes, unwritten)) load_undefined(warp, in, lane, &place, unwritten);
     }
     if (!in->order) return STEP_NEXT;
-    sim_after_strong_read(warp, in->order);
+    sim_end_flags(&flags);
     return sim_poll(warp, hash, global);
 }
 
@@ -134,8 +139,9 @@ ALWAYS_INLINE Step store_sized(Warp *warp, const Instruction *in, uint32_t lanes
     uint32_t undefined = 0;
     for (int i = 1; i < in->operand_count; i++) undefined |= undefined_lanes(warp, in->operands[i]);
     Access access = sim_access(warp, 0, in->order ? ACCESS_STRONG_WRITE : ACCESS_WRITE);
+    FlagAccess flags;
     if (in->order) {
-        sim_before_strong_write(warp, lanes, in->order);
+        sim_begin_flags(&flags, warp, lanes, FLAG_WRITE);
         atomic_thread_fence(memory_order_seq_cst);
     }
     bool changed = false;
@@ -146,14 +152,17 @@ ALWAYS_INLINE Step store_sized(Warp *warp, const Instruction *in, uint32_t lanes
         for (int i = 0; i + 1 < in->operand_count; i++)
             put_piece(data, i, in->count, slot_of(warp, in->operands[i + 1])[lane]);
         move_to_lane(&access, lane);
+        changed = changed || memcmp(place.data, data, bytes) != 0;
         sim_record(&access, &place, bytes, data);
+        if (in->order) sim_use_flags(&flags, &place, bytes);
+        if (in->order) sim_note_written(&place, bytes);
         if (undefined >> lane & 1)
             store_undefined(warp, in, lane, &place);
         else if (place.undefined)
             memset(place.undefined, 0, bytes);
-        changed = changed || memcmp(place.data, data, bytes) != 0;
         memcpy(place.data, data, bytes);
     }
+    if (in->order) sim_end_flags(&flags);
     warp->cluster->progressed |= changed;
     return STEP_NEXT;
 }
@@ -192,7 +201,7 @@ static Space take_space(Decoder *decoder) {
 }
 
 void sim_decode_load(Decoder *decoder) {
-    sim_take(decoder, "nc");
+    bool noncoherent = sim_take(decoder, "nc");
     Space space = take_space(decoder);
     int count = sim_take_vector(decoder);
     PtxType type = sim_take_type(decoder);
@@ -210,8 +219,9 @@ void sim_decode_load(Decoder *decoder) {
     Instruction *in = sim_emit(decoder, offset < 0 ? load : sim_load_parameter, pieces, values.count, values.items);
     in->space = space;
     in->type = type;
+    in->noncoherent = noncoherent;
     in->count = offset < 0 ? piece_bytes : offset;
-    in->order = sim_take_order(decoder, ORDER_WEAK);
+    sim_take_scoped_order(decoder, in, ORDER_WEAK);
     for (int i = 0; i < count; i++)
         if (results[i].bits == 64 && type_bits(type) < 64)
             sim_emit_extend(decoder, results[i], word_of(results[i], 0), type);
@@ -237,10 +247,10 @@ void sim_decode_store(Decoder *decoder) {
         return;
     }
     Space space = take_space(decoder);
-    unsigned order = sim_take_order(decoder, ORDER_WEAK);
     Values values = {0};
     sim_add(decoder, &values, sim_address(decoder, 0, &space));
     if (sim_take(decoder, "bulk")) {
+        sim_take(decoder, "weak");
         sim_emit(decoder, clear_bulk, 0, VALUES(values.items[0], sim_source(decoder, 1, PTX_U32)));
         return;
     }
@@ -251,6 +261,6 @@ void sim_decode_store(Decoder *decoder) {
     Instruction *in = sim_emit(decoder, store, 0, values.count, values.items);
     in->space = space;
     in->count = piece_bytes;
-    in->order = order;
+    sim_take_scoped_order(decoder, in, ORDER_WEAK);
     in->flags = FLAG_STORES;
 }

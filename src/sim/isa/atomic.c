@@ -1,6 +1,6 @@
 // atom and red. They are atomic on the host too, since other clusters run on other threads.
 #include "sim/isa/isa.h"
-#include "sim/machine/clock.h"
+#include "sim/machine/flag.h"
 #include "sim/machine/memory.h"
 #include "sim/machine/undefined.h"
 
@@ -129,6 +129,8 @@ static Place use_memory(Access *access, const Instruction *in, uint64_t address,
     if (used.count && used.count < bytes)
         part = sim_locate(access->warp, lane, in->space, address + used.first, used.count, 1, LOCATE_WRITE);
     sim_record(access, &part, used.count, NULL);
+    if (in->operation == ATOMIC_EXCH) sim_note_written(&part, used.count);
+    sim_require_written(access->warp, lane, &part, used.count);
     return place;
 }
 
@@ -138,13 +140,15 @@ static Step atomic(Warp *warp, const Instruction *in, uint32_t lanes) {
     size_t size = (size_t)type_bits(in->type) / 8, bytes = size * (size_t)in->count;
     require_defined(warp, sources[0], lanes, "is used as an address");
     Access access = sim_access(warp, 0, ACCESS_STRONG_WRITE);
-    sim_before_strong_write(warp, lanes, in->order);
+    FlagAccess flags;
+    sim_begin_flags(&flags, warp, lanes, in->result_count ? FLAG_READ | FLAG_WRITE : FLAG_WRITE);
     uint64_t hash = 0;
     bool global = false;
     EACH_LANE (lane, lanes) {
         move_to_lane(&access, lane);
         Bytes used = bytes_at_stake(warp, in, lane, bytes);
         Place place = use_memory(&access, in, address_in(warp, sources[0], lane), bytes, used);
+        sim_use_flags(&flags, &place, bytes);
         global |= place.space == SPACE_GLOBAL;
         for (int i = 0; i < in->count; i++) {
             size_t offset = size * (size_t)i;
@@ -158,10 +162,9 @@ static Step atomic(Warp *warp, const Instruction *in, uint32_t lanes) {
             if (undefined) sim_undefine(warp, in->operands[i], lane, undefined, sim_origin_at(warp, &place, offset));
         }
     }
+    sim_end_flags(&flags);
     warp->cluster->progressed |= !in->result_count;
-    if (!in->result_count) return STEP_NEXT;
-    sim_after_strong_read(warp, in->order);
-    return sim_poll(warp, hash, global);
+    return in->result_count ? sim_poll(warp, hash, global) : STEP_NEXT;
 }
 
 void sim_decode_atomic(Decoder *decoder) {
@@ -188,6 +191,7 @@ void sim_decode_atomic(Decoder *decoder) {
     in->type = type;
     in->count = count;
     in->operation = operation;
-    in->order = sim_take_order(decoder, ORDER_STRONG);
+    sim_take_scoped_order(decoder, in, ORDER_STRONG);
+    in->order |= ORDER_UPDATE;
     in->flags = FLAG_STORES;
 }

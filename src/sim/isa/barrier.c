@@ -3,6 +3,7 @@
 // Lanes may reach a barrier by different paths, so each becomes two instructions: one arrives, the other waits.
 #include "sim/isa/isa.h"
 #include "sim/machine/clock.h"
+#include "sim/machine/flag.h"
 #include "sim/machine/memory.h"
 #include "sim/machine/report.h"
 #include "sim/machine/undefined.h"
@@ -207,8 +208,8 @@ void sim_retire(Warp *warp, uint32_t lanes) {
 }
 
 static Step fence(Warp *warp, const Instruction *in, uint32_t lanes) {
-    (void)in;
     atomic_thread_fence(memory_order_seq_cst);
+    if (in->order) sim_fence_flags(warp, lanes);
     sim_fence(warp, lanes);
     return STEP_NEXT;
 }
@@ -223,9 +224,13 @@ static Step proxy_fence(Warp *warp, const Instruction *in, uint32_t lanes) {
 void sim_decode_fence(Decoder *decoder) {
     bool async =
         sim_take(decoder, "proxy") && sim_take_one(decoder, "async async::generic alias tensormap::generic") < 2;
-    sim_take_order(decoder, ORDER_WEAK);
     sim_take_space(decoder);
-    sim_take_any(decoder, "gl mbarrier_init");
-    sim_take_prefixed(decoder, "sync_restrict::");
-    sim_emit(decoder, async ? proxy_fence : fence, 0, 0, NULL);
+    bool for_barriers = sim_take(decoder, "mbarrier_init") || sim_take_prefixed(decoder, "sync_restrict::");
+    Instruction *in = sim_emit(decoder, async ? proxy_fence : fence, 0, 0, NULL);
+    if (async || for_barriers) {
+        sim_take_order(decoder, ORDER_WEAK);
+        return;
+    }
+    sim_take_scoped_order(decoder, in, ORDER_STRONG | ORDER_ACQUIRE | ORDER_RELEASE);
+    decoder->kernel->uses |= USES_FENCES;
 }

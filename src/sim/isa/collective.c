@@ -40,7 +40,7 @@ ALWAYS_INLINE Step run_collective(Warp *warp, const Instruction *in, uint32_t la
                              ? outcomes[first]
                              : collective(warp, in, lane, members[lane] & lanes);
     Origin origin = undefined_lanes(warp, in->operands[SOURCE]) & lanes ? sim_origin_of(warp, in->operands[SOURCE])
-                                                                        : (Origin){in, 0, SPACE_GLOBAL};
+                                                                        : (Origin){in, 0, ORIGIN_IDLE_LANE};
     define_slot(warp, in->operands[RESULT].slot, lanes);
     define_slot(warp, in->operands[PREDICATE].slot, lanes);
     EACH_LANE (lane, lanes) {

@@ -1,5 +1,6 @@
 // Branches, exits, traps, hints, and the pool of registers that setmaxnreg draws on.
 #include "sim/isa/isa.h"
+#include "sim/machine/clock.h"
 #include "sim/machine/report.h"
 #include "sim/machine/undefined.h"
 
@@ -96,7 +97,18 @@ void sim_decode_sleep(Decoder *decoder) {
     sim_emit(decoder, give_way, 0, 0, NULL);
 }
 
-// These change only what is cached, or when a later launch may start. Launches here never overlap.
+static Step wait_for_earlier_kernels(Warp *warp, const Instruction *in, uint32_t lanes) {
+    (void)in, (void)lanes;
+    grid_clock_of(warp->clock)->after_earlier_kernels = true;
+    return STEP_NEXT;
+}
+
+// A later kernel is checked as if it started at once, so letting it start changes nothing.
+void sim_decode_grid_dependency(Decoder *decoder) {
+    if (sim_take_one(decoder, "launch_dependents wait")) sim_emit(decoder, wait_for_earlier_kernels, 0, 0, NULL);
+}
+
+// These change only what is cached.
 void sim_decode_hint(Decoder *decoder) {
     decoder->modifier_count = 0;
     if (!strcmp(decoder->name, "createpolicy"))

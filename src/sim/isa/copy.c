@@ -47,6 +47,7 @@ void sim_transfer(Transfer *transfer, const Place *to, const Place *from, size_t
     if (from->undefined && !to->undefined)
         sim_require_bytes(transfer->read.warp, (uint32_t)transfer->read.lane, from, bytes, to);
     if (transfer->reduction != NO_REDUCTION) {
+        sim_require_written(transfer->read.warp, (uint32_t)transfer->read.lane, to, bytes);
         sim_reduce_into(to->data, from->data, bytes, (AtomicOperation)transfer->reduction, transfer->type);
         for (size_t i = 0; to->undefined && from->undefined && i < bytes; i++) to->undefined[i] |= from->undefined[i];
         return;
@@ -54,7 +55,7 @@ void sim_transfer(Transfer *transfer, const Place *to, const Place *from, size_t
     memmove(to->data, from->data, bytes);
     if (to->undefined && from->undefined)
         memmove(to->undefined, from->undefined, bytes);
-    else if (to->undefined)
+    else if (to->undefined && !find_unwritten(from, bytes, to->undefined))
         memset(to->undefined, 0, bytes);
 }
 
@@ -71,20 +72,21 @@ static Step copy_async(Warp *warp, const Instruction *in, uint32_t lanes) {
         if (read > size)
             sim_fault(warp, (int)lane, TILECC_SIM_BOUNDS, "this reads %zu bytes for a copy of %zu", read, size);
         Access access = sim_async_access(warp, lane, ACCESS_READ, groups->agent, groups->time + 1);
-        uint8_t data[16] = {0};
+        uint8_t data[16] = {0}, undefined[16] = {0};
         if (read) {
             require_defined(warp, in->operands[1], 1U << lane, "is used as an address");
             Place from =
                 sim_locate(warp, lane, SPACE_GLOBAL, address_in(warp, in->operands[1], lane), read, size, LOCATE_READ);
             if (from.watched) sim_record(&access, &from, read, NULL);
             memcpy(data, from.data, read);
+            find_unwritten(&from, read, undefined);
         }
         Place to =
             sim_locate(warp, lane, SPACE_SHARED, address_in(warp, in->operands[0], lane), size, size, LOCATE_WRITE);
         access.mark.kind = ACCESS_WRITE;
         sim_record(&access, &to, size, data);
         memcpy(to.data, data, size);
-        memset(to.undefined, 0, size);
+        memcpy(to.undefined, undefined, size);
     }
     warp->cluster->progressed = true;
     return STEP_NEXT;

@@ -61,6 +61,7 @@ void sim_decode_call(Decoder *decoder);
 void sim_decode_return(Decoder *decoder);
 void sim_decode_trap(Decoder *decoder);
 void sim_decode_sleep(Decoder *decoder);
+void sim_decode_grid_dependency(Decoder *decoder);
 void sim_decode_hint(Decoder *decoder);
 void sim_decode_setmaxnreg(Decoder *decoder);
 

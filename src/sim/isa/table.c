@@ -45,7 +45,7 @@ static const Opcode OPCODES[] = {
     {"fma", sim_decode_float},
     {"fns", sim_decode_bits},
     {"getctarank", sim_decode_mapa},
-    {"griddepcontrol", sim_decode_hint},
+    {"griddepcontrol", sim_decode_grid_dependency},
     {"isspacep", sim_decode_isspacep},
     {"ld", sim_decode_load},
     {"ldmatrix", sim_decode_matrix_move},

@@ -155,6 +155,10 @@ static void load_row(const Box *box, Transfer *transfer, const Row *row, uint32_
         sim_record(&transfer->write, &to, CHUNK, data);
         memcpy(to.data, data, CHUNK);
         memset(to.undefined, 0, CHUNK);
+        if (inside > 0 && row->place.range->written) {
+            Place from = part_of(row, offset);
+            sim_mark_unwritten(&from, (size_t)inside, to.undefined);
+        }
         if (box->element.padded) memset(to.undefined + box->chunk_bytes, 0xFF, (size_t)(CHUNK - box->chunk_bytes));
     }
 }

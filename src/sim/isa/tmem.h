@@ -35,7 +35,7 @@ static inline uint32_t tmem_column(uint32_t address) {
 }
 
 static inline Origin tmem_origin(const Warp *warp, uint32_t lane, uint32_t column) {
-    return (Origin){warp->at, lane << 16 | column, SPACE_GENERIC};
+    return (Origin){warp->at, lane << 16 | column, ORIGIN_TENSOR_MEMORY};
 }
 
 // Starts an operation, and returns its access to shared memory. sim_use_tmem takes the same one.

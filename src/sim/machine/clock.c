@@ -4,7 +4,9 @@
 #include "sim/machine/report.h"
 
 Clock sim_new_clock(Cluster *cluster) {
-    return sim_allocate(cluster, sizeof(Knowledge) * cluster->agent_capacity);
+    GridClock *grid_clock = sim_allocate(cluster, sizeof(GridClock) + sizeof(Knowledge) * cluster->agent_capacity);
+    sim_hold_grid_clock(cluster, grid_clock);
+    return (Clock)(grid_clock + 1);
 }
 
 uint32_t sim_new_agent(const Warp *warp, AgentKind kind, bool owned) {
@@ -22,11 +24,14 @@ WIDELY_VECTORIZED static void join_range(Knowledge *restrict into, const Knowled
     }
 }
 
-void sim_join(const Cluster *cluster, Clock into, const Knowledge *from) {
-    if (from && from != into) join_range(into, from, cluster->agent_count);
+void sim_join(Cluster *cluster, Clock into, const Knowledge *from) {
+    if (!from || from == into) return;
+    join_range(into, from, cluster->agent_count);
+    sim_join_grid_clock(cluster, grid_clock_of(into), grid_clock_of(from));
 }
 
-void sim_clear_clock(const Cluster *cluster, Clock clock) {
+void sim_clear_clock(Cluster *cluster, Clock clock) {
+    sim_clear_grid_clock(cluster, grid_clock_of(clock));
     memset(clock, 0, sizeof(Knowledge) * cluster->agent_count);
 }
 
@@ -46,13 +51,14 @@ void sim_publish(Warp *warp, uint32_t lanes, Clock into) {
 }
 
 void sim_publish_as(Warp *warp, uint32_t lanes, unsigned order, Clock into) {
-    const Cluster *cluster = warp->cluster;
+    Cluster *cluster = warp->cluster;
     if (order & ORDER_RELEASE || !cluster->launch->strict) {
         sim_publish(warp, lanes, into);
         return;
     }
     sim_join(cluster, into, warp->released);
     join_range(into + cluster->thread_count, warp->clock + cluster->thread_count, (uint32_t)cluster->warp_count);
+    grid_clock_of(into)->after_earlier_kernels |= grid_clock_of(warp->clock)->after_earlier_kernels;
     stamp_lanes(warp, 0, into);
 }
 
@@ -61,8 +67,6 @@ void sim_sync_lanes(Warp *warp, uint32_t lanes) {
 }
 
 void sim_fence(Warp *warp, uint32_t lanes) {
-    if (warp->read_strongly) sim_join(warp->cluster, warp->clock, warp->cluster->atomics);
-    warp->read_strongly = false;
     if (!warp->released) warp->released = sim_new_clock(warp->cluster);
     sim_publish(warp, lanes, warp->released);
 }
@@ -72,24 +76,8 @@ void sim_proxy_fence(Warp *warp, uint32_t lanes) {
     for (size_t i = 0, count = warp->cluster->agent_count; i < count; i++)
         clock[i].fenced = clock[i].fenced > clock[i].seen ? clock[i].fenced : clock[i].seen;
     EACH_LANE (lane, lanes) clock[warp->first_agent + lane].fenced = warp->now;
+    sim_fence_grid_clock(warp->cluster, grid_clock_of(clock));
     warp->now++;
-}
-
-void sim_before_strong_write(Warp *warp, uint32_t lanes, unsigned order) {
-    Cluster *cluster = warp->cluster;
-    if (!(order & ORDER_RELEASE) && !warp->released) return;
-    if (!cluster->atomics) cluster->atomics = sim_new_clock(cluster);
-    if (order & ORDER_RELEASE)
-        sim_publish(warp, lanes, cluster->atomics);
-    else
-        sim_join(cluster, cluster->atomics, warp->released);
-}
-
-void sim_after_strong_read(Warp *warp, unsigned order) {
-    if (order & ORDER_ACQUIRE || !warp->cluster->launch->strict)
-        sim_join(warp->cluster, warp->clock, warp->cluster->atomics);
-    else
-        warp->read_strongly = true;
 }
 
 void sim_commit_group(Groups *groups, uint32_t time) {

@@ -10,13 +10,18 @@
 #ifndef TILECC_SIM_MACHINE_CLOCK_H
 #define TILECC_SIM_MACHINE_CLOCK_H
 
-#include "sim/machine/machine.h"
+#include "sim/machine/grid_clock.h"
+
+// What a clock knows of other clusters lies just before its entries, and is passed on with them.
+static inline GridClock *grid_clock_of(const Knowledge *clock) {
+    return (GridClock *)clock - 1;
+}
 
 Clock sim_new_clock(Cluster *cluster);
 uint32_t sim_new_agent(const Warp *warp, AgentKind kind, bool owned);
 
-void sim_join(const Cluster *cluster, Clock into, const Knowledge *from);
-void sim_clear_clock(const Cluster *cluster, Clock clock);
+void sim_join(Cluster *cluster, Clock into, const Knowledge *from);
+void sim_clear_clock(Cluster *cluster, Clock clock);
 
 // Adds to `into` all that these lanes know and have done.
 void sim_publish(Warp *warp, uint32_t lanes, Clock into);
@@ -27,12 +32,9 @@ void sim_publish_as(Warp *warp, uint32_t lanes, unsigned order, Clock into);
 // The lanes learn of each other's accesses.
 void sim_sync_lanes(Warp *warp, uint32_t lanes);
 
+// Lets later relaxed arrivals at mbarriers and cluster barriers pass on what the lanes know. For flags see flag.h.
 void sim_fence(Warp *warp, uint32_t lanes);
 void sim_proxy_fence(Warp *warp, uint32_t lanes);
-
-// Synchronisation through a flag in memory. Call the first before an atomic or a strong access, the second after.
-void sim_before_strong_write(Warp *warp, uint32_t lanes, unsigned order);
-void sim_after_strong_read(Warp *warp, unsigned order);
 
 // The agent that tracks how far a warp has got, apart from what it has made visible.
 static inline uint32_t progress_agent(const Warp *warp) {

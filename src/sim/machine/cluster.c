@@ -68,6 +68,12 @@ static uint32_t coordinate(uint64_t index, const uint32_t *shape, uint64_t axis)
     return (uint32_t)(index % shape[axis]);
 }
 
+void sim_find_block(const Launch *launch, uint64_t cluster, int rank, uint32_t id[3]) {
+    for (uint64_t axis = 0; axis < 3; axis++)
+        id[axis] = coordinate(cluster, launch->clusters_across, axis) * launch->cluster_shape[axis] +
+                   coordinate((uint64_t)rank, launch->cluster_shape, axis);
+}
+
 static uint64_t preset_value(const Warp *warp, const Preset *preset, uint32_t lane) {
     const Launch *launch = warp->cluster->launch;
     const Block *block = warp->block;
@@ -141,9 +147,8 @@ static void start_block(Cluster *cluster, int rank, bool first_use) {
     block->warps = &cluster->warps[(ptrdiff_t)rank * launch->block_warps];
     block->live_warps = launch->block_warps;
     block->departed = sim_new_clock(cluster);
-    for (uint64_t axis = 0; axis < 3; axis++)
-        block->id[axis] = coordinate(cluster->index, launch->clusters_across, axis) * launch->cluster_shape[axis] +
-                          coordinate((uint64_t)rank, launch->cluster_shape, axis);
+    for (int scope = 0; scope < SCOPE_COUNT; scope++) sim_hold_grid_clock(cluster, &block->observed[scope]);
+    sim_find_block(launch, cluster->index, rank, block->id);
     memset(block->memory.shared, FRESH_BYTE, launch->shared_end);
     memset(block->memory.undefined, 0xFF, launch->shared_end);
     if (!first_use) memset(block->memory.cells, 0, sizeof(Cell) * (launch->shared_end / CELL_BYTES + 1));
@@ -207,7 +212,10 @@ ClusterState sim_run_cluster(Cluster *cluster) {
     for (uint64_t executed = 0; executed < SLICE;) {
         cluster->progressed = cluster->polled = false;
         uint64_t in_round = run_round(cluster);
-        if (!cluster->live_warps) return CLUSTER_FINISHED;
+        if (!cluster->live_warps) {
+            sim_drop_grid_clocks(cluster);
+            return CLUSTER_FINISHED;
+        }
         executed += in_round;
         if (cluster->progressed) {
             cluster->idle_rounds = 0;

@@ -96,6 +96,7 @@ static void report_job(void *data) {
 
 static bool attempt(Grid *grid, void (*body)(void *), Job *job) {
     if (context_protect(&job->cluster->context, body, job)) return true;
+    while (job->cluster->lock_count) sim_unlock(job->cluster);
     record_failure(grid, job->index + 1, &job->cluster->error);
     return false;
 }
@@ -213,8 +214,6 @@ static void *work(void *data) {
         sched_yield();
     }
     fesetenv(&callers);
-    release_clusters(worker->live);
-    release_clusters(worker->spare);
     pthread_mutex_lock(&grid->lock);
     grid->workers--;
     pthread_cond_signal(&grid->worker_ended);
@@ -272,7 +271,7 @@ static void wait_for_workers(Grid *grid) {
 void sim_run_grid(Launch *launch, tilecc_sim_error *error) {
     Grid grid = {
         .launch = launch,
-        .count = (uint64_t)launch->clusters_across[0] * launch->clusters_across[1] * launch->clusters_across[2],
+        .count = launch->cluster_count,
         .most_resident = most_resident(launch),
         .next_tick = nanoseconds(CLOCK_MONOTONIC) + TICK_NANOSECONDS,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -285,6 +284,10 @@ void sim_run_grid(Launch *launch, tilecc_sim_error *error) {
     work(&workers[0]);
     wait_for_workers(&grid);
     for (int i = 1; i < count; i++) pthread_join(workers[i].thread, NULL);
+    for (int i = 0; i < count; i++) {
+        release_clusters(workers[i].live);
+        release_clusters(workers[i].spare);
+    }
     pthread_mutex_destroy(&grid.lock);
     pthread_cond_destroy(&grid.worker_ended);
 }

@@ -1,6 +1,6 @@
 // Checks a launch against its entry, and lays out the parameters, variables and ranges that all clusters share.
 #include "base/integer.h"
-#include "sim/machine/machine.h"
+#include "sim/machine/grid_race.h"
 
 #include <stdio.h>
 
@@ -59,6 +59,7 @@ static void check_grid(Context *context, Launch *launch) {
     }
     if (blocks > MAX_CLUSTER) fail(context, NOWHERE, "a cluster has at most %d blocks", MAX_CLUSTER);
     launch->cluster_blocks = (int)blocks;
+    launch->cluster_count = (uint64_t)grid[0] * grid[1] * grid[2] / (uint64_t)blocks;
 }
 
 static void lay_out_shared(Context *context, Launch *launch) {
@@ -109,20 +110,23 @@ static void add_range(Launch *launch, tilecc_sim_range range) {
                                                     start + range.bytes,
                                                     range.element_bits,
                                                     range.read_only,
+                                                    range.earlier,
+                                                    range.written,
                                                     false};
+    launch->overlaps |= range.earlier != TILECC_SIM_UNUSED;
 }
 
 static void gather_ranges(Context *context, Launch *launch) {
     const tilecc_sim_module *module = launch->module;
     launch->ranges = NEW_ARRAY(context, Range, launch->request->range_count + module->variables.count + 1);
     for (int i = 0; i < launch->request->range_count; i++) add_range(launch, launch->request->ranges[i]);
-    add_range(launch,
-              (tilecc_sim_range){"the parameters", launch->parameters, launch->kernel->parameter_bytes, 0, true});
+    add_range(launch, (tilecc_sim_range){"the parameters", launch->parameters, launch->kernel->parameter_bytes,
+                                         .read_only = true});
     launch->variables = allocate_aligned(context, module->variable_bytes);
     vec_each (variable, module->variables) {
         uint8_t *start = launch->variables + variable->offset;
         if (variable->initial) memcpy(start, variable->initial, variable->initial_bytes);
-        add_range(launch, (tilecc_sim_range){variable->name, start, variable->bytes, 0, variable->constant});
+        add_range(launch, (tilecc_sim_range){variable->name, start, variable->bytes, .read_only = variable->constant});
         launch->ranges[launch->range_count - 1].watched = !variable->constant;
     }
     vec_each (relocation, module->relocations) {
@@ -160,6 +164,7 @@ static void prepare(void *data) {
     copy_arguments(context, launch);
     gather_ranges(context, launch);
     watch_written_ranges(launch);
+    sim_prepare_grid_races(context, launch);
     launch->start_registers = start_registers(launch->kernel);
     launch->first_states = NEW_ARRAY(context, SlotState, launch->kernel->slot_count);
     for (uint32_t slot = 0; slot < launch->kernel->slot_count; slot++) launch->first_states[slot].undefined = ALL_LANES;
@@ -169,7 +174,11 @@ static void prepare(void *data) {
 
 tilecc_sim_status tilecc_sim_run(const tilecc_sim_module *module, const tilecc_sim_launch *launch,
                                  tilecc_sim_error *error) {
-    Preparation preparation = {.launch = {.module = module, .request = launch, .strict = launch->strict}};
+    Preparation preparation = {.launch = {.module = module,
+                                          .request = launch,
+                                          .strict = launch->strict,
+                                          .flag_lock = PTHREAD_MUTEX_INITIALIZER,
+                                          .node_lock = PTHREAD_MUTEX_INITIALIZER}};
     error->status = TILECC_SIM_OK;
     error->message[0] = 0;
     if (context_protect(&preparation.context, prepare, &preparation)) {

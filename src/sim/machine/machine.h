@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "sim/program.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #define EACH_LANE(lane, lanes)                                                                                         \
@@ -25,7 +26,20 @@ typedef struct {
     uint32_t seen, fenced;
 } Knowledge;
 
-typedef Knowledge *Clock; // one for each agent
+typedef Knowledge *Clock; // one for each agent of the cluster. Each has a GridClock too: see clock.h.
+
+static inline Knowledge later_knowledge(Knowledge a, Knowledge b) {
+    return (Knowledge){a.seen > b.seen ? a.seen : b.seen, a.fenced > b.fenced ? a.fenced : b.fenced};
+}
+
+typedef struct ClockNode ClockNode;
+
+// See grid_clock.h.
+typedef struct GridClock {
+    ClockNode *seen, *fenced; // fenced: what had been seen at a proxy fence
+    bool after_earlier_kernels;
+    struct GridClock *next_held;
+} GridClock;
 
 typedef enum {
     AGENT_COPY,
@@ -62,13 +76,13 @@ typedef struct {
     uint32_t busy;      // twice the time of the last wgmma that uses it, plus 1 if as the accumulator
 } SlotState;
 
-// The load that an undefined value came from. Without one, it came from a register that was never written. Global
-// memory is always defined, so its space stands for another lane, and the generic space for tensor memory.
+// The load that an undefined value came from. Without one, it came from a register that was never written.
 typedef struct {
     const Instruction *load;
-    uint32_t address;
-    Space space;
+    uint64_t address : 60, space : 4; // a Space, or one of those below
 } Origin;
+
+enum { ORIGIN_TENSOR_MEMORY = SPACE_GENERIC, ORIGIN_IDLE_LANE = SPACE_CONSTANT + 1 };
 
 typedef uint32_t Slot[WARP_LANES];
 
@@ -114,7 +128,6 @@ struct Warp {
     Clock clock;
     Clock released;     // what it could pass on at its last fence, or NULL
     Clock tensor_clock; // what tcgen05 instructions may rely on
-    bool read_strongly; // since its last fence
 
     uint32_t arriving, held;   // lanes at a named barrier before the whole warp is, and until it completes
     uint32_t votes, reduction; // of bar.red
@@ -155,7 +168,9 @@ struct Block {
     int rank, live_warps, spare_registers;
     Warp *warps;
     NamedBarrier barriers[NAMED_BARRIERS];
-    Clock departed; // what its exited threads knew
+    Clock departed;                  // what its exited threads knew
+    Clock released[SCOPE_COUNT];     // what its fences have covered, or NULL
+    GridClock observed[SCOPE_COUNT]; // what its relaxed reads have found, for a fence to acquire
     Visit *visits;
     struct Mbarrier *mbarriers;
     struct TensorMemory *tensor_memory;
@@ -166,6 +181,8 @@ typedef struct {
     uintptr_t start, end;
     int element_bits;
     bool read_only;
+    tilecc_sim_use earlier;
+    uint8_t *written;
     atomic_bool watched; // the kernel may write it, so accesses are recorded
 } Range;
 
@@ -174,7 +191,9 @@ typedef struct {
     const SimKernel *kernel;
     const tilecc_sim_launch *request;
     bool strict;
+    bool overlaps; // earlier kernels may still use some range
     uint32_t cluster_shape[3], clusters_across[3];
+    uint64_t cluster_count;
     int block_threads, block_warps, cluster_blocks;
     uint32_t dynamic_start, shared_end;
     int start_registers; // 0 if setmaxnreg has no effect
@@ -182,6 +201,14 @@ typedef struct {
     Range *ranges;
     int range_count;
     SlotState *first_states;
+
+    // What clusters share as they run. Its memory is that of whichever cluster needed it, and lasts as long as the
+    // launch.
+    _Atomic(struct GridPage *) *pages;
+    size_t bucket_count;
+    pthread_mutex_t flag_lock, node_lock;
+    struct Flag *flags;
+    ClockNode *spare_nodes[32]; // by the logarithm of their size
 } Launch;
 
 struct Cluster {
@@ -204,12 +231,17 @@ struct Cluster {
 
     // Agents are numbered: the threads, then one for each warp's place in its program, then asynchronous ones.
     uint32_t thread_count, agent_count, agent_capacity;
-    Clock atomics; // what has been released through any atomic or flag
+    struct Flag *flags;
+    GridClock *grid_clocks;
+    Clock spare_clock;
     Clock gathering, gathered;
     uint32_t barrier_phase; // of the cluster barrier
 
     Range *last_range;
     struct Shadow *shadow;
+    struct GridPage *last_page;
+    pthread_mutex_t *locks[2];
+    int lock_count;
 
     bool impatient;          // nothing else can move, so try_wait gives up
     bool progressed, polled; // in this round
@@ -218,6 +250,18 @@ struct Cluster {
 
 // Zeroed memory that lasts until the cluster ends.
 void *sim_allocate(Cluster *cluster, size_t bytes);
+
+// The cluster notes the locks that it holds, so that they can be given back after a fault.
+static inline void sim_lock(Cluster *cluster, pthread_mutex_t *lock) {
+    pthread_mutex_lock(cluster->locks[cluster->lock_count++] = lock);
+}
+
+static inline void sim_unlock(Cluster *cluster) {
+    pthread_mutex_unlock(cluster->locks[--cluster->lock_count]);
+}
+
+// The place in the grid of a cluster's block.
+void sim_find_block(const Launch *launch, uint64_t cluster, int rank, uint32_t id[3]);
 
 static inline uint32_t *slot_of(const Warp *warp, Value value) {
     return warp->memory.slots[value.slot];

@@ -34,7 +34,7 @@ static Place locate_global(const Request *request) {
         } else {
             if (writes && !range->watched) range->watched = true;
             cluster->last_range = range;
-            return (Place){SPACE_GLOBAL, host_pointer(address), NULL, NULL, address, range->watched};
+            return global_place(launch, range, address);
         }
     }
     if (read_only)
@@ -51,7 +51,7 @@ static Place locate_local(const Request *request) {
         sim_fault(request->warp, request->lane, TILECC_SIM_BOUNDS,
                   "out of bounds: this %s byte %d of local memory, which has %zu", verb(request), (int)offset, size);
     size_t start = size * (size_t)request->lane + offset;
-    return (Place){SPACE_LOCAL, memory->local + start, memory->local_undefined + start, NULL, offset, false};
+    return (Place){SPACE_LOCAL, memory->local + start, memory->local_undefined + start, NULL, offset, false, NULL};
 }
 
 static void check_buffers(const Request *request, uint32_t offset) {

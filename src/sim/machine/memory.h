@@ -35,7 +35,13 @@ static inline uint8_t *host_pointer(uint64_t address) {
 }
 
 static inline Place shared_place(Block *block, uint32_t offset) {
-    return (Place){SPACE_SHARED, block->memory.shared + offset, block->memory.undefined + offset, block, offset, true};
+    return (Place){SPACE_SHARED, block->memory.shared + offset, block->memory.undefined + offset, block, offset, true,
+                   NULL};
+}
+
+static inline Place global_place(const Launch *launch, const Range *range, uint64_t address) {
+    bool watched = atomic_load_explicit(&range->watched, memory_order_relaxed) || launch->overlaps;
+    return (Place){SPACE_GLOBAL, host_pointer(address), NULL, NULL, address, watched, range};
 }
 
 static inline bool buffer_holds(const Launch *launch, const SharedBuffer *buffer, uint32_t offset, size_t bytes) {
@@ -58,7 +64,7 @@ ALWAYS_INLINE Place sim_locate(Warp *warp, uint32_t lane, Space space, uint64_t 
         bool watched = atomic_load_explicit(&range->watched, memory_order_relaxed);
         if (address >= range->start && address < range->end && bytes <= range->end - address &&
             (!(flags & LOCATE_WRITE) || (watched && !range->read_only)))
-            return (Place){SPACE_GLOBAL, host_pointer(address), NULL, NULL, address, watched};
+            return global_place(warp->cluster->launch, range, address);
     }
     return sim_locate_slowly(warp, lane, space, address, bytes, alignment, flags);
 }

@@ -1,10 +1,12 @@
 // Finds conflicting accesses that nothing orders, and missing proxy fences.
 #include "sim/machine/race.h"
 
+#include "sim/machine/grid_race.h"
 #include "sim/machine/memory.h"
 #include "sim/machine/report.h"
+#include "sim/machine/undefined.h"
 
-// A cluster remembers 2 MB of global memory, so that a persistent kernel needs no more room than any other.
+// A cluster remembers every access to its last 2 MB of global memory. grid_race.c keeps fewer, for all of it.
 enum { PAGE_CELLS = 16, PAGE_BYTES = PAGE_CELLS * CELL_BYTES, MOST_PAGES = (2 << 20) / PAGE_BYTES, BUCKETS = 2048 };
 
 typedef struct Page {
@@ -63,7 +65,7 @@ const char *sim_describe_mark(Cluster *cluster, const Mark *mark, const char *ve
 }
 
 static bool writes(const Mark *mark) {
-    return mark->kind != ACCESS_READ && mark->kind != ACCESS_STRONG_READ;
+    return is_write((AccessKind)mark->kind);
 }
 
 static const char *name_target(const Access *access) {
@@ -190,12 +192,15 @@ static bool follows_echo(const Access *access, const History *history) {
     return false;
 }
 
+bool sim_repeats_value(const Access *access) {
+    return access->mark.kind == ACCESS_WRITE && access->new_data &&
+           !memcmp(access->place->data + access->offset, access->new_data + access->offset, access->bytes);
+}
+
 // Handles an access that is not known to follow the last write. Returns whether it is an echo of that write.
 static bool excuse_or_report(const Access *access, History *history) {
     if (!writes(&access->mark) && follows_echo(access, history)) return false;
-    if (access->mark.kind != ACCESS_WRITE || !access->new_data ||
-        memcmp(access->place->data + access->offset, access->new_data + access->offset, access->bytes) != 0)
-        report_conflict(access, history->write);
+    if (!sim_repeats_value(access)) report_conflict(access, history->write);
     Mark echo = access->mark;
     echo.kind = ACCESS_ECHO;
     add_mark(access->warp->cluster, history, &echo);
@@ -330,11 +335,7 @@ static Cell *global_cell(Cluster *cluster, uint64_t address) {
     return &shadow->last->cells[address % PAGE_BYTES / CELL_BYTES];
 }
 
-void sim_record(Access *access, const Place *place, size_t bytes, const void *new_data) {
-    if (!place->watched) return;
-    access->place = place;
-    access->new_data = new_data;
-    access->recycled = NULL;
+ALWAYS_INLINE void record_in_cells(Access *access, const Place *place, size_t bytes) {
     if (place->block && access->mark.kind != ACCESS_WRITE && access->warp->cluster->launch->kernel->has_overlaps) {
         const SharedBuffer *buffer =
             buffer_meant(access->warp->cluster->launch, access->warp->at, (uint32_t)place->address);
@@ -353,4 +354,23 @@ void sim_record(Access *access, const Place *place, size_t bytes, const void *ne
         else
             record_in_parts(access, cell, (int)start, (int)step);
     }
+}
+
+static void record_global(Access *access, const Place *place, size_t bytes) {
+    sim_check_earlier_kernels(access, bytes);
+    if (!atomic_load_explicit(&place->range->watched, memory_order_relaxed)) return;
+    record_in_cells(access, place, bytes);
+    sim_record_in_grid(access, bytes);
+    if (access->mark.kind == ACCESS_WRITE) sim_note_written(place, bytes);
+}
+
+void sim_record(Access *access, const Place *place, size_t bytes, const void *new_data) {
+    if (!place->watched) return;
+    access->place = place;
+    access->new_data = new_data;
+    access->recycled = NULL;
+    if (place->block)
+        record_in_cells(access, place, bytes);
+    else if (bytes)
+        record_global(access, place, bytes);
 }

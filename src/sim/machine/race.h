@@ -16,6 +16,10 @@ typedef enum {
     ACCESS_ECHO, // a write of the value that an unordered write had just put there
 } AccessKind;
 
+static inline bool is_write(AccessKind kind) {
+    return kind != ACCESS_READ && kind != ACCESS_STRONG_READ;
+}
+
 typedef struct {
     uint32_t time;  // 0 for no access
     uint32_t agent; // for threads, the first of the warp
@@ -44,8 +48,9 @@ typedef struct {
     Space space;               // global, shared or local
     uint8_t *data, *undefined; // `undefined` has a bit for each bit, and is NULL for global memory
     Block *block;
-    uint64_t address; // within the block or the thread, unless global
-    bool watched;
+    uint64_t address;   // within the block or the thread, unless global
+    bool watched;       // sim_record has something to do
+    const Range *range; // of global memory
 } Place;
 
 typedef struct {
@@ -90,6 +95,9 @@ static inline Access sim_async_access(Warp *warp, uint32_t lane, AccessKind kind
 void sim_record(Access *access, const Place *place, size_t bytes, const void *new_data);
 
 void sim_record_in(Access *access, History *history);
+
+// Whether what is being recorded is a plain write of the bytes that are there.
+bool sim_repeats_value(const Access *access);
 
 // Whether the access is known to come after the marked one.
 bool sim_comes_after(const Access *access, const Mark *mark);

@@ -56,6 +56,18 @@ static inline void require_defined(const Warp *warp, Value value, uint32_t lanes
 // For an instruction whose sources are all addresses, counts and the like.
 void sim_require_sources(const Warp *warp, const Instruction *in, uint32_t lanes);
 
+// Global memory is defined, except for the bytes of a range with a `written` map that nothing has written.
+void sim_note_written(const Place *place, size_t bytes);
+bool sim_mark_unwritten(const Place *place, size_t bytes, uint8_t *undefined);
+
+// Returns whether there are such bytes here, and if so gives `undefined` a bit for each of their bits.
+static inline bool find_unwritten(const Place *place, size_t bytes, uint8_t *undefined) {
+    return place->range && place->range->written && sim_mark_unwritten(place, bytes, undefined);
+}
+
+// For an atomic update of global memory.
+void sim_require_written(const Warp *warp, uint32_t lane, const Place *place, size_t bytes);
+
 // Fails if any of these bytes, which are on their way to global memory, is undefined.
 void sim_require_bytes(const Warp *warp, uint32_t lane, const Place *from, size_t bytes, const Place *to);
 

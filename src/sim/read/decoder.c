@@ -94,6 +94,14 @@ unsigned sim_take_order(Decoder *decoder, unsigned otherwise) {
     return position < 0 ? otherwise : ORDERS[position];
 }
 
+void sim_take_scoped_order(Decoder *decoder, Instruction *in, unsigned otherwise) {
+    int scope = sim_take_any(decoder, "cta cluster gl");
+    in->scope = scope < 0 ? SCOPE_GPU : (Scope)scope;
+    in->order = sim_take_order(decoder, otherwise);
+    if (in->order) decoder->kernel->scopes |= 1U << in->scope;
+    if (in->order & ORDER_RELEASE) decoder->kernel->uses |= USES_RELEASES;
+}
+
 const Syntax *sim_operand(Decoder *decoder, int index) {
     if (index >= decoder->operand_count) sim_reject(decoder, "it has too few operands");
     return &decoder->operands[index];

@@ -108,6 +108,9 @@ void sim_take_cache_hints(Decoder *decoder); // drops the cache policy operand t
 // Takes the memory order and scope.
 unsigned sim_take_order(Decoder *decoder, unsigned otherwise);
 
+// The same for an access or a fence that may synchronise through a flag, and whose scope counts.
+void sim_take_scoped_order(Decoder *decoder, Instruction *in, unsigned otherwise);
+
 const Syntax *sim_operand(Decoder *decoder, int index);
 const Syntax *sim_item(Decoder *decoder, const Syntax *list, int index); // a lone value is a list of one
 void sim_expect_items(Decoder *decoder, const Syntax *list, int count);
