@@ -16,7 +16,6 @@ from typing import Any
 
 os.environ.update(OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 
-import tilelang.autotuner  # noqa: F401
 from section import OURS
 
 from duel import side

@@ -59,9 +59,6 @@ class Watch:
         JITKernel._set_adapter = set_watched_adapter
 
     def follow_tilecc(self) -> None:
-        for name in [name for name in sys.modules if name.partition(".")[0] in ("tilelang", "tvm")]:
-            del sys.modules[name]  # the referee imports TileLang once, for all its children
-        sys.path[:] = [folder for folder in sys.path if "3rdparty" not in folder]
         import tilecc.compat
 
         run = tilecc.Kernel.__call__
