@@ -5,7 +5,8 @@
 // hash-consed, so that equal pointers mean equal values. Nothing here converts types: the operands of a binary
 // operator have the same type already.
 //
-// int32 and int64 division and comparison are simplified as if they never overflow. All else wraps.
+// int32 and int64 arithmetic is simplified for the values at which it does not overflow as written: see linear.h. All
+// else wraps.
 #ifndef TILECC_IR_EXPR_H
 #define TILECC_IR_EXPR_H
 

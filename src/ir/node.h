@@ -17,4 +17,8 @@ static inline bool is_index_type(DType type) {
     return type == TYPE_I32 || type == TYPE_I64;
 }
 
+static inline bool is_sum(const Expr *expr) {
+    return expr->op == EXPR_ADD || (expr->op == EXPR_MUL && expr_is_const(expr->args[1]));
+}
+
 #endif

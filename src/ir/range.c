@@ -21,14 +21,35 @@ static int64_t low_bit(int64_t divisor) {
     return divisor & -divisor;
 }
 
-static Range product(const Expr *a, const Expr *b) {
-    Wide corners[] = {(Wide)a->min * b->min, (Wide)a->min * b->max, (Wide)a->max * b->min, (Wide)a->max * b->max};
+// Of a term of a sum, or of the terms before it. Unlike the whole sum they may pass the ends of the type, and their own
+// ranges stop there.
+static Range range_in_sum(const Expr *part) {
+    const Wide far = (Wide)1 << 64;
+    Range range = range_of(part);
+    if (!is_sum(part) || !is_index_type(part->type)) return range;
+    if (range.min == dtype_min(part->type)) range.min = -far;
+    if (range.max == dtype_max(part->type)) range.max = far;
+    return range;
+}
+
+static Range total(Range a, Range b) {
+    return (Range){a.min + b.min, a.max + b.max, gcd64(a.divisor, b.divisor)};
+}
+
+static Wide times(Wide a, Wide b) {
+    const Wide far = (Wide)1 << 100;
+    Wide result;
+    return !__builtin_mul_overflow(a, b, &result) ? result : (a < 0) == (b < 0) ? far : -far;
+}
+
+static Range product(Range a, Range b) {
+    Wide corners[] = {times(a.min, b.min), times(a.min, b.max), times(a.max, b.min), times(a.max, b.max)};
     Range range = {corners[0], corners[0], 0};
     for (int i = 1; i < 4; i++) {
         if (corners[i] < range.min) range.min = corners[i];
         if (corners[i] > range.max) range.max = corners[i];
     }
-    if (__builtin_mul_overflow(a->divisor, b->divisor, &range.divisor)) range.divisor = a->divisor;
+    if (__builtin_mul_overflow(a.divisor, b.divisor, &range.divisor)) range.divisor = a.divisor;
     return range;
 }
 
@@ -61,8 +82,8 @@ static Range binary_range(const Expr *expr, Range unknown) {
     int64_t common = gcd64(a->divisor, b->divisor);
     bool unordered = expr->type == TYPE_U64 && (a->min < 0 || b->min < 0);
     switch (expr->op) {
-    case EXPR_ADD: return (Range){(Wide)a->min + b->min, (Wide)a->max + b->max, common};
-    case EXPR_MUL: return product(a, b);
+    case EXPR_ADD: return total(range_in_sum(a), range_in_sum(b));
+    case EXPR_MUL: return product(is_sum(expr) ? range_in_sum(a) : range_of(a), range_of(b));
     case EXPR_FLOORDIV: return unordered ? unknown : quotient(a, b, unknown);
     case EXPR_FLOORMOD: return unordered ? unknown : remainder_of(a, b, unknown);
     case EXPR_MIN: return unordered ? unknown : (Range){min64(a->min, b->min), min64(a->max, b->max), common};

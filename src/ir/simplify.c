@@ -27,7 +27,9 @@ static Expr *combine(Ir *ir, Expr *a, Expr *b, int64_t factor) {
     Linear sum;
     linear_of(&sum, a);
     linear_add(&sum, b, factor);
-    return linear_build(ir, &sum);
+    if (linear_is_exact(&sum)) return linear_build(ir, &sum);
+    Expr *term = factor == 1 ? b : node_binary(ir, EXPR_MUL, b->type, b, expr_const(ir, b->type, factor));
+    return expr_is(a, 0) ? term : node_binary(ir, EXPR_ADD, a->type, a, term);
 }
 
 static bool is_ordered(const Expr *a, const Expr *b) {
@@ -51,17 +53,24 @@ static bool is_small(int64_t constant) {
     return constant > -(1 << 29) && constant < 1 << 29;
 }
 
+// Whether the value still fits its type with that much added.
+static bool can_move(Expr *value, int64_t distance) {
+    Linear whole, moved;
+    linear_of(&whole, value);
+    linear_of(&moved, value);
+    return !__builtin_add_overflow(whole.constant, distance, &moved.constant) && linear_part_fits(&moved, 1, &whole);
+}
+
 // a + x < b + y, with the constants gathered and rounded to what a and b are multiples of. The lanes of a vector
 // then share one predicate.
-static Expr *gathered_less(Ir *ir, Expr *a, Expr *b, bool or_equal) {
+static Expr *gathered_less(Ir *ir, Expr *left, Expr *right, bool or_equal) {
     int64_t x, y;
-    a = linear_split_constant(ir, a, &x);
-    b = linear_split_constant(ir, b, &y);
+    Expr *a = linear_split_constant(ir, left, &x), *b = linear_split_constant(ir, right, &y);
     int64_t unit = gcd64(a->divisor, b->divisor);
     if (!is_small(x) || !is_small(y) || !is_small(unit) || !unit) return NULL;
     int64_t gap = round_up(y + or_equal - x, unit);
     if (expr_is_const(b)) return node_binary(ir, EXPR_LT, TYPE_BOOL, a, ix_plus(ir, b, gap));
-    if (unit == 1 && !expr_is_const(a)) return NULL;
+    if (!expr_is_const(a) && (unit == 1 || !can_move(left, -x - gap))) return NULL;
     return node_binary(ir, EXPR_LT, TYPE_BOOL, ix_plus(ir, a, -gap), b);
 }
 
@@ -139,12 +148,23 @@ static bool commutes(ExprOp op) {
            op == EXPR_XOR || op == EXPR_EQ || op == EXPR_NE;
 }
 
+// Constants whose sum or product overflows are left apart: it may be one term of a sum that fits.
+static bool overflows(ExprOp op, const Expr *a, const Expr *b) {
+    if (op < EXPR_ADD || op > EXPR_MUL || !is_index_type(a->type) || !expr_is_const(a) || !expr_is_const(b))
+        return false;
+    __int128 x = a->value.integer, y = b->value.integer,
+             exact = op == EXPR_ADD   ? x + y
+                     : op == EXPR_SUB ? x - y
+                                      : x * y;
+    return exact < dtype_min(a->type) || exact > dtype_max(a->type);
+}
+
 Expr *expr_binary(Ir *ir, ExprOp op, Expr *a, Expr *b) {
     ENSURE(ir->context, a->type == b->type);
     Expr shape = {.op = op, .type = op >= EXPR_EQ && op <= EXPR_LE ? TYPE_BOOL : a->type, .count = 2};
-    Expr *result = fold(ir, &shape, (Expr *[]){a, b});
+    Expr *result = overflows(op, a, b) ? NULL : fold(ir, &shape, (Expr *[]){a, b});
     if (result) return result;
-    if (commutes(op) && expr_is_const(a)) return expr_binary(ir, op, b, a);
+    if (commutes(op) && expr_is_const(a) && !expr_is_const(b)) return expr_binary(ir, op, b, a);
     if (!dtype_is_float(a->type))
         result = simplify_integer(ir, op, a, b);
     else if ((op == EXPR_MUL || op == EXPR_DIV) && expr_is_const(b) && b->value.real == 1)
@@ -175,23 +195,35 @@ static bool has_room(DType type, const Expr *value) {
            value->max <= dtype_max(type);
 }
 
+// An int64 sum that fits int32, worked out in int32. NULL if some term needs more.
 static Expr *narrow_sum(Ir *ir, Expr *value) {
     Linear sum;
     linear_of(&sum, value);
+    sum.type = TYPE_I32;
+    for (int i = 0; i < sum.count; i++)
+        if (!has_room(TYPE_I32, sum.terms[i].atom)) return NULL;
+    if (!linear_is_exact(&sum)) return NULL;
     Expr *total = expr_const(ir, TYPE_I32, sum.constant);
     for (int i = 0; i < sum.count; i++)
         total = combine(ir, total, expr_cast(ir, TYPE_I32, sum.terms[i].atom), sum.terms[i].factor);
     return total;
 }
 
+// With the constant outside, where an address takes it as an offset. NULL if it has to stay inside.
+static Expr *widen_sum(Ir *ir, Expr *value) {
+    int64_t constant;
+    Expr *rest = linear_split_constant(ir, value, &constant);
+    return constant ? ix_plus(ir, expr_cast(ir, TYPE_I64, rest), constant) : NULL;
+}
+
 Expr *expr_cast(Ir *ir, DType type, Expr *value) {
     if (value->type == type) return value;
     if (value->op == EXPR_CAST && has_room(value->type, value->args[0])) return expr_cast(ir, type, value->args[0]);
-    bool is_sum = value->op == EXPR_ADD || (value->op == EXPR_MUL && expr_is_const(value->args[1]));
-    if (is_sum && value->type == TYPE_I64 && type == TYPE_I32 && has_room(type, value)) return narrow_sum(ir, value);
-    if (value->op == EXPR_ADD && value->type == TYPE_I32 && type == TYPE_I64 && expr_is_const(value->args[1]))
-        return ix_add(ir, expr_cast(ir, type, value->args[0]), value->args[1]);
-    return fold_or_make(ir, &(Expr){.op = EXPR_CAST, .type = type, .count = 1}, &value);
+    Expr *result = NULL;
+    if (is_sum(value) && value->type == TYPE_I64 && type == TYPE_I32 && has_room(type, value))
+        result = narrow_sum(ir, value);
+    if (is_sum(value) && value->type == TYPE_I32 && type == TYPE_I64) result = widen_sum(ir, value);
+    return result ? result : fold_or_make(ir, &(Expr){.op = EXPR_CAST, .type = type, .count = 1}, &value);
 }
 
 Expr *expr_reinterpret(Ir *ir, DType type, Expr *value) {

@@ -3,6 +3,8 @@
 
 #include "base/integer.h"
 
+#include <math.h>
+
 BufferPlan *buffer_plan(Ir *ir, Buffer *buffer) {
     Buffer *root = buffer_root(buffer);
     if (!root->plan) root->plan = NEW(ir->context, BufferPlan);
@@ -86,15 +88,23 @@ static Expr *swizzled(Ir *ir, Swizzle swizzle, Expr *offset) {
     return ix_add(ir, ix_add(ir, above, ix_times(ir, field, unit)), ix_mod(ir, offset, unit));
 }
 
-static Expr *global_offset(Ir *ir, const Buffer *buffer, Expr *const *indices) {
-    __int128 reach = 0;
-    for (int dim = 0; dim < buffer->rank; dim++) reach += (__int128)buffer->shape[dim]->max * buffer->strides[dim]->max;
-    DType type = reach <= INT32_MAX ? TYPE_I32 : TYPE_I64;
+static Expr *strided_offset(Ir *ir, DType type, const Buffer *buffer, Expr *const *indices) {
     Expr *offset = expr_const(ir, type, 0);
     for (int dim = 0; dim < buffer->rank; dim++)
         offset = ix_add(ir, offset,
                         ix_mul(ir, expr_cast(ir, type, indices[dim]), expr_cast(ir, type, buffer->strides[dim])));
     return offset;
+}
+
+// In 32 bits only if that cannot overflow, even outside the tensor: else its constant could not become an immediate.
+static Expr *global_offset(Ir *ir, const Buffer *buffer, Expr *const *indices) {
+    double reach = 0, farthest = 0;
+    for (int dim = 0; dim < buffer->rank; dim++) {
+        double stride = (double)buffer->strides[dim]->max;
+        reach += (double)buffer->shape[dim]->max * stride;
+        farthest += fmax((double)indices[dim]->max, -(double)indices[dim]->min) * stride;
+    }
+    return strided_offset(ir, fmax(reach, farthest) <= INT32_MAX ? TYPE_I32 : TYPE_I64, buffer, indices);
 }
 
 static Expr *shared_offset(Ir *ir, Buffer *buffer, Expr *const *indices, bool swizzle) {

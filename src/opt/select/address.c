@@ -18,9 +18,10 @@ typedef struct {
     } terms[MAX_STRIDES];
 } Offset;
 
+// A cast that widens lets nothing through: what is left inside might overflow.
 static bool passes_through(const Offset *offset, const Expr *cast) {
     DType from = cast->args[0]->type;
-    return dtype_bits(cast->type) == offset->bits && (from == TYPE_I32 || dtype_bits(from) == offset->bits);
+    return dtype_bits(cast->type) == offset->bits && dtype_bits(from) == offset->bits;
 }
 
 // (a + c) * b leaves a * b.
