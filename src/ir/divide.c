@@ -29,10 +29,11 @@ static bool split_cleanly(const Linear *sum, int64_t unit, Linear *high, Linear 
     split(sum, unit, high, low);
     linear_range(low, &min, &max);
     int64_t carry = floor_div(min, unit);
-    if (carry != floor_div(max, unit) || min <= INT64_MIN / 2 || max >= INT64_MAX / 2) return false;
-    high->constant += carry;
-    low->constant -= carry * unit;
-    return true;
+    if (carry != floor_div(max, unit) || min == INT64_MIN || max == INT64_MAX) return false;
+    __int128 above = (__int128)high->constant + carry, below = low->constant - (__int128)carry * unit;
+    high->constant = (int64_t)above;
+    low->constant = (int64_t)below;
+    return above == high->constant && below == low->constant;
 }
 
 // The greatest factor of `divisor` at which the sum splits cleanly, or 1.
