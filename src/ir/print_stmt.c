@@ -140,6 +140,7 @@ static void print_gemm(Printer *printer, const Gemm *gemm) {
     if (gemm->paired) printer_add(printer, ", use_2cta=True");
     if (gemm->transpose_a) printer_add(printer, ", transpose_A=True");
     if (gemm->transpose_b) printer_add(printer, ", transpose_B=True");
+    if (gemm->transpose_c) printer_add(printer, ", transpose_C=True");
     if (gemm->policy) printer_add(printer, ", policy=T.GemmWarpPolicy.%s", POLICIES[gemm->policy]);
     if (gemm->clear && !expr_is(gemm->clear, 0)) printer_add(printer, ", clear_accum=%e", gemm->clear);
     if (gemm->barrier) printer_add(printer, ", mbar=%p", gemm->barrier);

@@ -99,6 +99,7 @@ typedef enum {
 typedef struct {
     Region a, b, c;
     bool transpose_a, transpose_b;
+    bool transpose_c; // planning's own: `c` holds the transpose of the sum
     WarpPolicy policy;
     GemmMode mode;
     Expr *clear;   // bool: c = a b

@@ -28,6 +28,14 @@ static bool is_updated_in_place(Lowering *lowering, const Stmt *loop, Buffer *bu
     return is_read && is_written;
 }
 
+// Lanes that read one element share a plain load, while each word of a matrix takes its own pass over the banks.
+static bool is_mostly_repeats(const Reach *reach, int vector_bits) {
+    int distinct = 0;
+    for (int lane = 0, earlier = 0; lane < reach->lanes; distinct += earlier == lane++)
+        for (earlier = 0; reach->offsets[earlier] != reach->offsets[lane];) earlier++;
+    return distinct * 32 < reach->lanes * vector_bits && distinct < reach->lanes;
+}
+
 static MatrixAccess find_matrices(Lowering *lowering, const Reach *reach, int vector_bits) {
     Ir *ir = lowering->ir;
     const Unfolding *loop = lowering->loop;
@@ -40,7 +48,7 @@ static MatrixAccess find_matrices(Lowering *lowering, const Reach *reach, int ve
         return none;
     for (int lane = 0; lane < reach->lanes; lane++)
         if (!expr_is(reach->guards[lane], true)) return none;
-    if (is_updated_in_place(lowering, loop->stmt, reach->buffer)) return none;
+    if (is_mostly_repeats(reach, vector_bits) || is_updated_in_place(lowering, loop->stmt, reach->buffer)) return none;
 
     Symbolic symbolic = {.lowering = lowering};
     Rewriter rewriter = {.ir = ir, .node = symbolic_leaf, .data = &symbolic};

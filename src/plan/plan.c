@@ -19,6 +19,7 @@ static const struct {
     {"thread-groups", plan_scattered_groups},
     {"tmem-survey", survey_tmem},
     {"loops", plan_loops},
+    {"staged-reads", plan_staged_reads},
     {"reductions", plan_reductions},
     {"tmem", plan_tmem_products},
     {"gemms", plan_gemms},

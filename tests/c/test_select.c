@@ -134,6 +134,42 @@ static void add_casts(Suite *suite) {
     }
 }
 
+static Expr *with_constant(Ir *ir, ExprOp op, Expr *value, int64_t constant) {
+    return expr_binary(ir, op, value, expr_const(ir, value->type, constant));
+}
+
+// Some bits of a word as a weight, in one of the ways that kernels spell it.
+static Expr *weight_in(const Suite *suite, Expr *word, int position, int bits, DType half, int spelling) {
+    Ir *ir = suite->program->ir;
+    Expr *field = with_constant(ir, EXPR_AND, with_constant(ir, EXPR_SHR, word, position), (1 << bits) - 1);
+    Expr *zero = with_constant(ir, EXPR_AND, expr_cast(ir, TYPE_I32, suite->z), 15),
+         *code = expr_cast(ir, TYPE_I32, field);
+    Expr *raised = with_constant(ir, EXPR_SHL, expr_cast(ir, TYPE_I32, word), 32 - bits - position);
+    switch (spelling) {
+    case 0: return expr_cast(ir, half, field);
+    case 1: return expr_cast(ir, half, with_constant(ir, EXPR_SHR, raised, 32 - bits));
+    case 2: return expr_cast(ir, half, ix_plus(ir, ix_sub(ir, code, zero), -1));
+    case 3: return expr_binary(ir, EXPR_SUB, expr_cast(ir, half, field), expr_cast(ir, half, zero));
+    case 4: return with_constant(ir, EXPR_SUB, expr_cast(ir, half, field), 7 << (bits - 1));
+    default: break;
+    }
+    DType type = bits == 4 ? TYPE_E2M1 : position % 4 ? TYPE_E2M3 : TYPE_E3M2;
+    return expr_cast(ir, half, expr_reinterpret(ir, type, expr_cast(ir, dtype_unsigned(dtype_bits(type)), field)));
+}
+
+static void add_weights(Suite *suite) {
+    static const int PLACES[][3] = {{4, 0, 4},   {4, 12, 28}, {4, 4, 20}, {4, 28, 8},  {1, 7, 23},
+                                    {2, 10, 26}, {3, 6, 15},  {5, 25, 5}, {6, 12, 24}, {6, 2, 18},
+                                    {7, 7, 14},  {8, 8, 24},  {8, 3, 20}, {10, 1, 17}, {12, 20, 14}};
+    for (int i = 0; (suite->type == TYPE_U32 || suite->type == TYPE_I32) && i < 12 * COUNT_OF(PLACES); i++) {
+        const int *place = PLACES[i / 12];
+        DType half = i % 2 ? TYPE_F16 : TYPE_BF16;
+        Expr *other = suite->type == TYPE_U32 ? suite->x : suite->y;
+        add_case(suite, expr_pack(suite->program->ir, weight_in(suite, suite->x, place[1], place[0], half, i / 2 % 6),
+                                  weight_in(suite, other, place[2], place[0], half, i / 2 % 6)));
+    }
+}
+
 static void add_fields(Suite *suite) {
     Ir *ir = suite->program->ir;
     for (DType type = TYPE_I4;
@@ -223,11 +259,15 @@ static void fields_agree(Context *context) {
     for_each_type(context, add_fields);
 }
 
+static void pairs_of_weights_agree(Context *context) {
+    for_each_type(context, add_weights);
+}
+
 static void operators_agree(Context *context) {
     for_each_type(context, add_operators);
 }
 
 int main(void) {
-    const Test tests[] = {casts_agree, fields_agree, operators_agree};
+    const Test tests[] = {casts_agree, fields_agree, pairs_of_weights_agree, operators_agree};
     return run_tests(tests, COUNT_OF(tests));
 }

@@ -320,6 +320,19 @@ def product_types(program, choices):
     return choices.pick(rows + [("float8_e4m3fn", 3, "float32")] * (program.target != "sm_80"))
 
 
+def computed_from(program, choices, given):
+    """A shared tile that only the next statement reads."""
+    made, names = Part.whole(program.add_tile("shared", given.shape, given.tile.dtype)), index_names(given.shape)
+    counter, count = choices.pick(program.counters())
+    signs = program.add_tensor("In", (count, given.shape[0]), "int32").name
+    value = f"T.cast({given.at(*names)}, T.int32) * (({signs}[{counter}, i] & 2) - 1)"
+    program.emit(parallel(given.shape), f"    {made.at(*names)} = {value}")
+    program.writes(made, bound_of(given))
+    program.ready.remove(made.tile)
+    program.unseen.remove(made.tile)
+    return made
+
+
 def product(program, choices, c, types, clear):
     (m, n), k = c.shape, choices.pick(program.sizes)
     dtype, operand_limit, _ = types
@@ -329,6 +342,8 @@ def product(program, choices, c, types, clear):
     a_spaces = ("fragment",) if in_registers else ("shared",)
     a = source(program, choices, (k, m) if transpose_a else (m, k), a_spaces, dtype, avoiding=[c])
     b = source(program, choices, (n, k) if transpose_b else (k, n), ("shared",), dtype, avoiding=[c])
+    if choices.chance(15):
+        b = computed_from(program, choices, b)
     options = ", transpose_A=True" * transpose_a + ", transpose_B=True" * transpose_b
     options += choices.pick(["", "", ", policy=T.GemmWarpPolicy.FullRow", ", policy=T.GemmWarpPolicy.FullCol"])
     program.emit(f"T.gemm({a}, {b}, {c}{options}{f', clear_accum={clear}' if clear else ''})")

@@ -109,7 +109,9 @@ static Expr *plain_pack(Selector *selector, DType type, Expr *low, Expr *high) {
 
 Expr *expand_pack(Selector *selector, Expr *expr) {
     Ir *ir = selector->ir;
-    Expr *low = exposed(selector, expr->args[0]), *high = exposed(selector, expr->args[1]), *both = NULL;
+    Expr *both = dequantize_pair(selector, expr->args[0], expr->args[1]);
+    if (both) return both;
+    Expr *low = exposed(selector, expr->args[0]), *high = exposed(selector, expr->args[1]);
     if (low->op == high->op && low->op == EXPR_EXTRACT) both = expr_pack(ir, low, high);
     if (low->op == high->op && low->op == EXPR_SELECT && low->args[0] == high->args[0] && expr->type != TYPE_U64)
         return expr_select(ir, low->args[0], expr_pack(ir, low->args[1], high->args[1]),

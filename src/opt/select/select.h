@@ -36,6 +36,9 @@ Expr *expand_extract(Selector *selector, Expr *expr);      // (fields.c)
 Expr *encode_small_float(Selector *selector, DType type, Expr *value);
 Expr *decode_small_float(Selector *selector, Expr *value);
 
+// Two converted narrow numbers as one word of 16-bit floats; NULL if they are nothing of the kind. (dequantize.c)
+Expr *dequantize_pair(Selector *selector, Expr *low, Expr *high);
+
 // a * b + c, in c's type, as one instruction. (integer.c)
 Expr *multiply_add(Selector *selector, Expr *a, Expr *b, Expr *c);
 

@@ -39,6 +39,16 @@ void prefer_swizzled(Planner *planner, const Matrix *matrix) {
                "a matrix operand");
 }
 
+const Layout *accumulator_layout(const Product *product, MmaGrid grid) {
+    const Layout *layout = mma_layout_c(product->planner->context, grid, product->m, product->n);
+    if (!product->stmt->gemm.transpose_c) return layout;
+    Layout *turned = duplicate(product->planner->context, layout, sizeof *layout);
+    turned->shape[0] = product->n;
+    turned->shape[1] = product->m;
+    for (int i = 0; i < turned->count; i++) turned->digits[i].dim = !turned->digits[i].dim;
+    return layout_finish(turned);
+}
+
 bool can_hold(const Region *region, DType type, const Layout *layout) {
     Buffer *buffer = region->buffer;
     if (buffer->space != SPACE_FRAGMENT || buffer->type != type || buffer->rank != 2 || !region_is_whole(region))
@@ -94,8 +104,8 @@ static void plan_scalar(const Product *product, Block *out) {
     block_store(ir, &block_if(ir, &loop->body, at, gemm->clear)->body, at, expr_address(ir, gemm->c.buffer, indices),
                 expr_const(ir, type, 0));
     Stmt *steps = block_for(ir, &loop->body, at, "k", expr_int(ir, product->k), LOOP_SERIAL);
-    Expr *a = expr_cast(ir, type, matrix_element(ir, &product->a, offsets[0], steps->var->expr));
-    Expr *b = expr_cast(ir, type, matrix_element(ir, &product->b, offsets[1], steps->var->expr));
+    Expr *a = expr_cast(ir, type, matrix_element(ir, &product->a, offsets[gemm->transpose_c], steps->var->expr));
+    Expr *b = expr_cast(ir, type, matrix_element(ir, &product->b, offsets[!gemm->transpose_c], steps->var->expr));
     Expr *sum = expr_binary(ir, EXPR_ADD, expr_load(ir, gemm->c.buffer, indices), expr_binary(ir, EXPR_MUL, a, b));
     block_store(ir, &steps->body, at, expr_address(ir, gemm->c.buffer, indices), sum);
 }
@@ -132,5 +142,6 @@ static void plan_gemm(Planner *planner, Stmt *stmt, Block *out) {
 }
 
 void plan_gemms(Planner *planner) {
+    choose_operands(planner);
     replace_each(planner, &planner->kernel->body, plan_gemm);
 }

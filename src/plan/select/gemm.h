@@ -30,12 +30,21 @@ void prefer_swizzled(Planner *planner, const Matrix *matrix);
 // to `before`, and what empties it to `after`.
 Buffer *accumulator_for(const Product *product, DType type, const Layout *layout, Block *before, Block *after);
 
+// C's layout when the product is cut up so.
+const Layout *accumulator_layout(const Product *product, MmaGrid grid);
+
 // Whether the region is a whole fragment of that type that has the layout or can still be given it.
 bool can_hold(const Region *region, DType type, const Layout *layout);
 
 // Fills a new fragment from a matrix. `k_first` says which of its two dimensions is k.
 Buffer *load_operand(const Product *product, Block *out, const Matrix *matrix, DType type, const Layout *layout,
                      bool k_first, Expr *k_origin);
+
+// Swaps operands, and keeps computed ones in registers. (operands.c)
+void choose_operands(Planner *planner);
+
+// Whether wgmma has a form for the product, given that its shared operands can take the usual layouts.
+bool suits_wgmma(const Product *product);
 
 // Each appends the planned statements and returns NULL, or returns why it cannot.
 const char *plan_wgmma(const Product *product, Block *out);

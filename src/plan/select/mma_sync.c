@@ -24,7 +24,7 @@ static int64_t cost_of(const Product *product, MmaGrid grid, WarpPolicy policy, 
     cost += policy == POLICY_FULL_ROW ? grid.groups_n - 1 : policy == POLICY_FULL_COLUMN ? grid.groups_m - 1 : 0;
     cost = cost * 1024 + INT64_C(2) * grid.tiles_m + grid.tiles_n;
     if (!c->buffer->layout || c->buffer->space != SPACE_FRAGMENT) return cost;
-    return can_hold(c, type, mma_layout_c(product->planner->context, grid, product->m, product->n)) ? 0 : cost;
+    return can_hold(c, type, accumulator_layout(product, grid)) ? 0 : cost;
 }
 
 static MmaGrid choose_grid(const Product *product, DType type) {
@@ -56,7 +56,8 @@ static void add_steps(const Product *product, Block *out, MmaGrid grid, const DT
     Ir *ir = planner->ir;
     Position at = product->stmt->at;
     int bits = dtype_bits(types[0]), depth = MMA_K_BITS / bits;
-    int64_t rows = layout_padded(c->layout, 0), columns = layout_padded(c->layout, 1);
+    bool is_turned = product->stmt->gemm.transpose_c;
+    int64_t rows = layout_padded(c->layout, is_turned), columns = layout_padded(c->layout, !is_turned);
     Stmt *steps = block_for(ir, out, at, "step", expr_int(ir, ceil_div(product->k, depth)), LOOP_UNROLLED);
     Expr *k = ix_times(ir, steps->var->expr, depth);
     Buffer *a = load_operand(product, &steps->body, &product->a, types[0],
@@ -66,8 +67,9 @@ static void add_steps(const Product *product, Block *out, MmaGrid grid, const DT
     GemmPlan *plan = NEW(planner->context, GemmPlan);
     *plan =
         (GemmPlan){MMA_SYNC, MMA_M, MMA_N, depth, grid.groups_m, grid.groups_n, grid.tiles_m, .tiles_n = grid.tiles_n};
-    block_add(ir, &steps->body, STMT_GEMM, at)->gemm = (Gemm){
-        region_whole(ir, a), region_whole(ir, b), region_whole(ir, c), .clear = expr_bool(ir, false), .plan = plan};
+    block_add(ir, &steps->body, STMT_GEMM, at)->gemm =
+        (Gemm){region_whole(ir, a),      region_whole(ir, b),           region_whole(ir, c),
+               .transpose_c = is_turned, .clear = expr_bool(ir, false), .plan = plan};
     note(planner, "gemm", at, "mma.sync m16n8k%d on %s, %d x %d warps with %d x %d tiles each", depth,
          dtype_name(types[0]), grid.groups_m, grid.groups_n, grid.tiles_m, grid.tiles_n);
 }
@@ -87,8 +89,7 @@ const char *plan_mma_sync(const Product *product, Block *out) {
     prefer_swizzled(planner, &product->b);
     MmaGrid grid = choose_grid(product, type);
     Block after = {0};
-    Buffer *sum =
-        accumulator_for(product, type, mma_layout_c(planner->context, grid, product->m, product->n), out, &after);
+    Buffer *sum = accumulator_for(product, type, accumulator_layout(product, grid), out, &after);
     Expr *clear = stmt->gemm.clear;
     if (!expr_is(clear, false))
         add_fill(planner, expr_is_const(clear) ? out : &block_if(planner->ir, out, stmt->at, clear)->body, stmt->at,

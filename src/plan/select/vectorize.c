@@ -89,6 +89,39 @@ static void cover_registers(const Layout *layout, LoopPlan *plan, int count) {
     }
 }
 
+// How far an access moves when one of the loop's variables goes from 0 to `value`; 0 if that is not known.
+static int64_t step_of(Ir *ir, const Use *use, int dim, int64_t value) {
+    Expr *offsets[2];
+    for (int side = 0; side < 2; side++) {
+        Rewriter rewriter = {.ir = ir};
+        for (int each = 0; each < use->loop->parallel.rank; each++) {
+            const Var *var = use->loop->parallel.vars[each];
+            rewriter_bind(&rewriter, var, expr_const(ir, var->expr->type, each == dim ? side * value : 0));
+        }
+        offsets[side] = unswizzled_offset(ir, use->buffer, rewrite_expr(&rewriter, use->element)->args);
+    }
+    Expr *step = ix_sub(ir, offsets[1], offsets[0]);
+    return expr_is_const(step) ? step->min : 0;
+}
+
+// A thread's elements may form a vector in another order than the loop's, as repacked weights do.
+static void cover_permuted_vector(Planner *planner, const Use *use, LoopPlan *plan, int known_width) {
+    const Layout *layout = use->loop->parallel.layout;
+    int64_t widest = 128 / dtype_grain(use->buffer->type), steps[MAX_DIGITS][8] = {0}, found = 0;
+    if (known_width >= widest || use->element->args[use->buffer->rank - 1]->depth < 3) return;
+    for (int i = 0; i < layout->count; i++)
+        for (int bit = 0; layout->digits[i].axis == AXIS_REG && bit < 8 && layout->digits[i].extent % (2 << bit) == 0;
+             bit++) {
+            int64_t step = step_of(planner->ir, use, layout->digits[i].dim, layout->digits[i].place << bit);
+            if (is_power_of_two(step) && step < widest) found |= steps[i][bit] = step;
+        }
+    int64_t width = ~found & (found + 1);
+    for (int i = 0; width > known_width && i < layout->count; i++)
+        for (int bit = 0; bit < 8; bit++)
+            while (steps[i][bit] && steps[i][bit] < width && plan->lanes[i] <= 1 << bit && widen(layout, plan, i))
+                continue;
+}
+
 static void plan_parallel(Planner *planner, Stmt *loop) {
     Parallel *parallel = &loop->parallel;
     if (!parallel->layout) { // a loop that a later pass added between shared and global memory
@@ -113,6 +146,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
     vec_each (use, uses) {
         int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_grain(use->buffer->type);
         if (dim >= 0) cover_vector(layout, plan, dim, width);
+        if (use->buffer->space <= SPACE_SHARED) cover_permuted_vector(planner, use, plan, width);
         if (use->buffer->space != SPACE_GLOBAL)
             cover_registers(layout, plan, (use->buffer->space == SPACE_SHARED ? 128 : 32) / bits);
     }

@@ -25,6 +25,11 @@ static const char *why_not_these_operands(const Product *product) {
     return NULL;
 }
 
+bool suits_wgmma(const Product *product) {
+    const Gemm *gemm = &product->stmt->gemm;
+    return !why_not_these_operands(product) && (gemm->transpose_b || dtype_bits(gemm->b.buffer->type) == 16);
+}
+
 // Splitting along m comes first: each warpgroup then reads less of shared memory, and holds whole rows.
 static MmaGrid choose_grid(const Product *product, DType type) {
     const Stmt *stmt = product->stmt;
@@ -40,8 +45,7 @@ static MmaGrid choose_grid(const Product *product, DType type) {
                             (int)(product->m / WGMMA_M / rows),
                             (int)(product->n / MMA_N / columns)};
             int score = 16 * rows * columns + (stmt->gemm.policy == POLICY_FULL_COLUMN ? columns : rows);
-            if (stmt->gemm.c.buffer->layout &&
-                can_hold(&stmt->gemm.c, type, mma_layout_c(product->planner->context, grid, product->m, product->n)))
+            if (stmt->gemm.c.buffer->layout && can_hold(&stmt->gemm.c, type, accumulator_layout(product, grid)))
                 score += 1000;
             if (score <= best_score) continue;
             best = grid;
@@ -101,7 +105,7 @@ const char *plan_wgmma(const Product *product, Block *out) {
     if (!choose_width(product, grid, type, &plan))
         return format_string(planner->context, "no descriptor can show `%s` with this layout, origin and operand order",
                              gemm->b.buffer->name);
-    const Layout *layout = mma_layout_c(planner->context, grid, product->m, product->n);
+    const Layout *layout = accumulator_layout(product, grid);
     if (gemm->mode == GEMM_WGMMA && !can_hold(&gemm->c, type, layout))
         return format_string(planner->context,
                              "`%s` is not a whole %s fragment that is free to take the accumulator's layout",

@@ -1,0 +1,79 @@
+"""A product with weights of 2 to 8 bits, for few rows: C = A @ ((W - zero) * scale).T, with a scale for each 128 of K.
+
+The weights are repacked once, tile by tile, with K in the order in which an MMA's threads take it. Each thread then reads
+its own as whole words, and converts them in registers.
+"""
+
+import numpy as np
+
+import tilecc
+import tilecc.language as T
+
+GROUP = 128  # weights that share a scale, and the depth of a tile
+TILE = 64  # rows of W in a tile
+
+
+def stored_at(k, bits):
+    """A thread takes neighbouring pairs, eight apart. Where the width allows, a pair is stored 16 bits apart."""
+    thread, pair, half = k // 2 % 4, k // 8, k % 2
+    apart = 16 // bits if 16 % bits == 0 else 1
+    return thread * 32 + pair // apart * 2 * apart + half * apart + pair % apart
+
+
+def repack(n, k, bits):
+    """From a byte for each weight."""
+
+    @T.prim_func
+    def main(Codes: T.Tensor((n, k), T.uint8), W: T.Tensor((n // TILE, k // GROUP, TILE, GROUP), f"uint{bits}")):
+        with T.Kernel(n // TILE, k // GROUP) as (tile, group):
+            ordered = T.alloc_shared((TILE, GROUP), T.uint8)
+            for i, j in T.Parallel(TILE, GROUP):
+                ordered[i, stored_at(j, bits)] = Codes[tile * TILE + i, group * GROUP + j]
+            T.copy(ordered, W[tile, group, :, :])
+
+    return main
+
+
+def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=6):
+    m, weight = T.dynamic("m"), f"uint{bits}"
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((m, k), dtype),
+        W: T.Tensor((n // TILE, k // GROUP, TILE, GROUP), weight),
+        Scales: T.Tensor((k // GROUP, n), dtype),
+        C: T.Tensor((m, n), dtype),
+    ):
+        with T.Kernel(n // TILE, T.ceildiv(m, rows)) as (tile, part):
+            a = T.alloc_shared((rows, GROUP), dtype)
+            stored = T.alloc_shared((TILE, GROUP), weight)
+            w = T.alloc_fragment((TILE, GROUP), dtype)
+            c = T.alloc_fragment((rows, TILE), T.float32)
+            T.clear(c)
+            for group in T.Pipelined(k // GROUP, num_stages=stages):
+                T.copy(A[part * rows, group * GROUP], a)
+                T.copy(W[tile, group, :, :], stored)
+                for i, j in T.Parallel(TILE, GROUP):
+                    centred = T.cast(T.int32(stored[i, stored_at(j, bits)]) - 2 ** (bits - 1), dtype)
+                    w[i, j] = centred * Scales[group, tile * TILE + i]
+                T.gemm(a, w, c, transpose_B=True)
+            T.copy(c, C[part * rows, tile * TILE])
+
+    return main
+
+
+def main():
+    random = np.random.default_rng(0)
+    a = random.standard_normal((5, 256)).astype(np.float16)
+    scales = random.uniform(0.01, 0.02, (2, 128)).astype(np.float16)
+    for bits in range(2, 9):
+        codes = random.integers(0, 2**bits, (128, 256), np.uint8)
+        weights = (codes - np.float16(2 ** (bits - 1))) * scales.T.repeat(GROUP, axis=1)
+        stored = tilecc.compile(repack(128, 256, bits), out_idx=-1)(codes)
+        got = tilecc.compile(quantized_gemm(128, 256, bits), out_idx=-1)(a, stored, scales)
+        np.testing.assert_allclose(got, a.astype(np.float32) @ weights.T.astype(np.float32), rtol=1e-3, atol=1e-3)
+    print("quantized_gemm matches NumPy")
+
+
+if __name__ == "__main__":
+    main()
