@@ -29,6 +29,7 @@ extern "C" {
 
 typedef struct tilecc_builder tilecc_builder;
 typedef struct tilecc_value tilecc_value;
+typedef struct tilecc_local tilecc_local;
 
 // ---- The builder ----
 
@@ -165,7 +166,7 @@ typedef enum {
     TILECC_GREATER_EQUAL,
     TILECC_AND, // `and`, `or`: ask tilecc_truth_of the left side first, and evaluate the right only if it matters
     TILECC_OR,
-    TILECC_IS, // these two always give a plain bool
+    TILECC_IS, // always gives a plain bool
     TILECC_IN,
 } tilecc_binary_operator;
 
@@ -175,6 +176,10 @@ typedef enum { TILECC_NEGATE, TILECC_PLUS, TILECC_INVERT, TILECC_NOT } tilecc_un
 tilecc_value *tilecc_binary(tilecc_builder *builder, tilecc_binary_operator op, tilecc_value *x, tilecc_value *y);
 tilecc_value *tilecc_unary(tilecc_builder *builder, tilecc_unary_operator op, tilecc_value *x);
 tilecc_value *tilecc_select(tilecc_builder *builder, tilecc_value *condition, tilecc_value *x, tilecc_value *y);
+
+// Brackets an operand that a run-time `and`, `or` or conditional expression may skip. Statements are refused within.
+void tilecc_skippable(tilecc_builder *builder, bool begins);
+bool tilecc_builder_is_skippable(const tilecc_builder *builder); // also while a lambda is called
 
 // `value[index]`, where several indices come as a tuple: an element or a region of a buffer, an item of a tuple (of
 // buffers, under a run-time index, too) or of a dict, a slice of a mesh axis, or `T.Tensor[...]`.
@@ -201,6 +206,14 @@ bool tilecc_move_parameter(tilecc_builder *builder, const char *name, int place)
 // Using the result after the enclosing loop or branch has ended is an error, which the builder detects.
 tilecc_value *tilecc_bind(tilecc_builder *builder, const char *name, tilecc_value *value, tilecc_value *previous);
 
+// A front end that keeps its names in locals gets Python's meaning for them in branches and loops: a number is carried,
+// and anything else that depends on the path taken is refused when it is read. Make a local for each name of each
+// running function, with the builder's depth at the start of that function. Assign it what tilecc_bind returned.
+tilecc_local *tilecc_local_new(tilecc_builder *builder, const char *name, int depth);
+bool tilecc_assign(tilecc_builder *builder, tilecc_local *local, tilecc_value *value);
+tilecc_value *tilecc_read(tilecc_builder *builder, tilecc_local *local); // a variable is read there and then
+tilecc_value *tilecc_variable_of(const tilecc_local *local);             // for tilecc_bind's `previous`; or NULL
+
 // Fills `items` for `a, b = value`, capturing every item first so that swaps work. Then bind or store each.
 bool tilecc_unpack(tilecc_builder *builder, tilecc_value *value, tilecc_value **items, int count);
 
@@ -209,7 +222,8 @@ tilecc_value *tilecc_reference(tilecc_builder *builder, tilecc_value *value);
 
 // ---- Statements ----
 
-// `target[index] = value`. For `target[index] += value`, use tilecc_index, tilecc_binary and this.
+// `target[index] = value`, for a buffer or a tuple of variables. For `target[index] += value`, use tilecc_index,
+// tilecc_binary and this.
 bool tilecc_store(tilecc_builder *builder, tilecc_value *target, tilecc_value *index, tilecc_value *value);
 
 // Each begin is closed by one tilecc_end. A begin that fails opens nothing.
@@ -221,8 +235,13 @@ bool tilecc_begin_while(tilecc_builder *builder);                              /
 bool tilecc_while_condition(tilecc_builder *builder, tilecc_value *condition); // after it, before the body
 bool tilecc_end(tilecc_builder *builder);
 
-// The number of begins still open.
+// Ends a loop, unless its body turns out to carry a local. Then the loop is taken back and *again is set: begin it once
+// more, with the same value, and run its body again. tilecc_end refuses such a loop.
+bool tilecc_end_loop(tilecc_builder *builder, bool *again);
+
+// The number of begins still open, and how many of those are run-time branches and loops.
 int tilecc_builder_depth(const tilecc_builder *builder);
+int tilecc_builder_control(const tilecc_builder *builder);
 
 bool tilecc_break(tilecc_builder *builder);
 bool tilecc_continue(tilecc_builder *builder);

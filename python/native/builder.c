@@ -178,7 +178,37 @@ METHOD(bind) {
     TAKES(3);
     tilecc_value *value = VALUE(1), *previous = arguments[2] == Py_None ? NULL : VALUE(2);
     if (PyErr_Occurred()) return NULL;
-    return to_python(self, tilecc_bind(self->builder, text_of(arguments[0]), value, previous));
+    tilecc_value *bound = tilecc_bind(self->builder, text_of(arguments[0]), value, previous);
+    bool is_kept = bound && bound == value && (PyObject *)Py_TYPE(arguments[1]) == self->value_class &&
+                   ((ValueObject *)arguments[1])->owner == self;
+    return is_kept ? Py_NewRef(arguments[1]) : to_python(self, bound);
+}
+
+static tilecc_local *local_of(PyObject *capsule) {
+    return PyErr_Occurred() ? NULL : PyCapsule_GetPointer(capsule, "tilecc.local");
+}
+
+METHOD(local) {
+    TAKES(2);
+    int depth = small_int(arguments[1], INT_MAX);
+    tilecc_local *local = tilecc_local_new(self->builder, text_of(arguments[0]), depth);
+    return local && !PyErr_Occurred() ? PyCapsule_New(local, "tilecc.local", NULL) : to_python(self, NULL);
+}
+
+METHOD(assign) {
+    TAKES(2);
+    return none_unless_failed(self, tilecc_assign(self->builder, local_of(arguments[0]), VALUE(1)));
+}
+
+METHOD(read) {
+    TAKES(1);
+    return to_python(self, tilecc_read(self->builder, local_of(arguments[0])));
+}
+
+METHOD(variable_of) {
+    TAKES(1);
+    tilecc_value *variable = tilecc_variable_of(local_of(arguments[0]));
+    return variable ? to_python(self, variable) : none_unless_failed(self, true);
 }
 
 METHOD(unpack) {
@@ -221,6 +251,29 @@ METHOD(depth) {
     return PyLong_FromLong(tilecc_builder_depth(self->builder));
 }
 
+METHOD(control) {
+    TAKES(0);
+    return PyLong_FromLong(tilecc_builder_control(self->builder));
+}
+
+METHOD(skippable) {
+    TAKES(1);
+    tilecc_skippable(self->builder, arguments[0] == Py_True);
+    Py_RETURN_NONE;
+}
+
+METHOD(is_skippable) {
+    TAKES(0);
+    return PyBool_FromLong(tilecc_builder_is_skippable(self->builder));
+}
+
+// Gives whether the loop must be built again.
+METHOD(end_loop) {
+    TAKES(0);
+    bool again;
+    return tilecc_end_loop(self->builder, &again) ? PyBool_FromLong(again) : to_python(self, NULL);
+}
+
 #define STEP(name, function)                                                                                           \
     METHOD(name) {                                                                                                     \
         TAKES(0);                                                                                                      \
@@ -253,7 +306,8 @@ static PyMethodDef builder_methods[] = {
     ROW(function), ROW(binary), ROW(unary), ROW(select), ROW(index), ROW(attribute), ROW(call), ROW(parameter),
     ROW(bind), ROW(unpack), ROW(reference), ROW(store), ROW(begin_for), ROW(begin_with), ROW(check), ROW(depth),
     ROW(begin_else), ROW(begin_while), ROW(end), ROW(break_loop), ROW(continue_loop), ROW(begin_if),
-    ROW(while_condition), ROW(give), {0},
+    ROW(while_condition), ROW(give), ROW(local), ROW(assign), ROW(read), ROW(variable_of), ROW(control),
+    ROW(skippable), ROW(is_skippable), ROW(end_loop), {0},
 };
 // clang-format on
 

@@ -64,19 +64,28 @@ static void require_no_effect(Builder *b, Expr *skippable) {
             builder_refuse(b, "an atomic cannot be part of an operand that may be skipped; put it under an `if`");
 }
 
+static bool is_bool(Builder *b, const Value *value) {
+    return want_scalar(b, value, "an operand")->type == TYPE_BOOL;
+}
+
+// As in Python, the result is one of the operands.
 static Value *logical(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     tilecc_truth truth = tilecc_truth_of(x);
     if (truth != TILECC_RUN_TIME) return (truth == TILECC_TRUE) == (op == TILECC_AND) ? y : x;
     Expr *left = want_condition(b, x, "an operand"), *right = want_condition(b, y, "an operand");
     require_no_effect(b, right);
-    return value_expr(b, expr_binary(&b->ir, op == TILECC_AND ? EXPR_AND : EXPR_OR, left, right));
+    Expr *condition = expr_binary(&b->ir, op == TILECC_AND ? EXPR_AND : EXPR_OR, left, right);
+    if (!value_is_scalar(y) || (is_bool(b, x) && is_bool(b, y))) return value_expr(b, condition);
+    Value *chosen = value_select(b, value_expr(b, left), op == TILECC_AND ? y : x, op == TILECC_AND ? x : y);
+    chosen->condition = condition;
+    return chosen;
 }
 
-// `value in tuple`, where the value is known only at run time.
-static Value *membership(Builder *b, Value *value, const Value *tuple) {
+// `value in container`, where the value or an item is known only at run time.
+static Value *membership(Builder *b, Value *value, const Value *container) {
     Value *found = value_bool(b, false);
-    for (int i = 0; i < tuple->count; i++)
-        found = logical(b, TILECC_OR, found, value_binary(b, TILECC_EQUAL, value, tuple->items[i]));
+    for (int i = 0; i < container->count; i += container->kind == TILECC_DICT ? 2 : 1)
+        found = logical(b, TILECC_OR, found, value_binary(b, TILECC_EQUAL, value, container->items[i]));
     return found;
 }
 
@@ -165,7 +174,8 @@ static Expr *without_wrapping(Builder *b, tilecc_binary_operator op, const Value
 
 Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op == TILECC_AND || op == TILECC_OR) return logical(b, op, x, y);
-    if (op == TILECC_IN && y->kind == TILECC_TUPLE && tilecc_truth_of(x) == TILECC_RUN_TIME) return membership(b, x, y);
+    bool is_container = y->kind == TILECC_TUPLE || y->kind == TILECC_DICT;
+    if (op == TILECC_IN && is_container && (value_is_run_time(x) || value_is_run_time(y))) return membership(b, x, y);
     bool both_plain = value_is_number(x) && value_is_number(y);
     if (op >= TILECC_IS || both_plain || !value_is_scalar(x) || !value_is_scalar(y)) return plain_binary(b, op, x, y);
 

@@ -22,7 +22,7 @@ Expr *capture_place(Builder *b, Expr *place) {
 }
 
 // Barriers, tensor memory, reducers and addresses are named, never read.
-static bool only_names_a_place(const Value *value) {
+bool only_names_a_place(const Value *value) {
     const Expr *place = value_place(value);
     if (!place) return false;
     return value->expr == place || place->buffer->arrivals || place->buffer->space == SPACE_TMEM;
@@ -39,7 +39,9 @@ static Value *captured(Builder *b, const Value *value, const char *name) {
     if (b->scope->kernel && expr_is_unwieldy(b, expr)) expr = block_let(&b->ir, scope_block(b), b->at, name, expr);
     Value *result = value_pair(b, capture_expr(b, expr, name), value->half);
     if (value->kind == TILECC_EXPRESSION) {
-        result->place = value->place && has_fixed_indices(value->place) ? value->place : NULL;
+        bool is_corner = value->place && has_fixed_indices(value->place) && !value->assignable;
+        result->place = is_corner ? value->place : NULL;
+        if (result->expr == value->expr) result->condition = value->condition;
         result->unnamed = value->unnamed;
     }
     return result;
@@ -69,40 +71,31 @@ static void name_buffers(Builder *b, const char *name, Value *value) {
         if (!notes->named) buffer->name = name;
         notes->named = true;
         value->name = name;
+        if (value->kind == TILECC_VARIABLE) value->fresh = false;
     } else if (value->kind == TILECC_TUPLE && value->depth == 0) {
-        for (int i = 0; i < value->count; i++)
-            if (value->items[i]->kind == TILECC_BUFFER && !notes_of(b, value->items[i]->buffer)->named)
-                name_buffers(b, format_string(&b->context, "%s_%d", name, i), value->items[i]);
-    }
-}
-
-static void warn_if_not_carried(Builder *b, const char *name, const Value *previous) {
-    if (previous->kind != TILECC_EXPRESSION || !previous->scope) return;
-    for (const Scope *scope = b->scope; scope && scope != previous->scope; scope = scope->outer)
-        if (scope->kind == SCOPE_FOR || scope->kind == SCOPE_WHILE) {
-            builder_warn(b, "this makes a new '%s' for one iteration; to carry a value round the loop, use T.alloc_var",
-                         name);
-            return;
+        for (int i = 0; i < value->count; i++) {
+            Value *item = value->items[i];
+            if (is_new_variable(item) || (item->kind == TILECC_BUFFER && !notes_of(b, item->buffer)->named))
+                name_buffers(b, format_string(&b->context, "%s_%d", name, i), item);
         }
+    }
 }
 
 Value *value_bind(Builder *b, const char *name, Value *value, Value *previous) {
     if (previous && previous->scope && previous->scope->closed) previous = NULL;
     if (previous && previous->kind == TILECC_VARIABLE && value_is_scalar(value) && !is_new_variable(value)) {
+        require_statement(b, "a store");
         store_element(b, previous->place, value);
         return previous;
     }
     b->effects.count = 0;
+    bool is_new = is_new_variable(value);
     name_buffers(b, name, value);
-    if (is_new_variable(value)) {
-        value->fresh = false;
-        return value;
-    }
+    if (is_new || b->skippable) return value; // nothing can change what a skippable operand reads
     if (value->kind == TILECC_REGION && b->scope->kernel) return named_slice(b, value);
     if (!is_readable(value)) return value;
     if (value->literal && value->expr->type == TYPE_I32) return value_size(b, value->expr);
 
-    if (previous) warn_if_not_carried(b, name, previous);
     Value *bound = captured(b, value, name);
     if (bound->unnamed) bound->unnamed->name = name;
     bound->unnamed = NULL;
@@ -120,7 +113,8 @@ void value_unpack(Builder *b, Value *value, Value **items, int count) {
                        tuple->count, tuple->count == 1 ? "" : "s", count, count == 1 ? "" : "s");
     for (int i = 0; i < count; i++) {
         Value *item = tuple->items[i];
-        bool reads_memory = is_readable(item) && (!item->expr || item->expr->uses & USES_MEMORY);
+        bool reads_memory = !b->skippable && is_readable(item) && (!item->expr || item->expr->uses & USES_MEMORY);
+        settle_place(b, item);
         items[i] = reads_memory ? captured(b, item, "item") : item;
         if (item->kind == TILECC_REGION && b->scope->kernel) items[i] = named_slice(b, item);
     }
@@ -135,4 +129,34 @@ Value *value_reference(Builder *b, Value *value) {
     alias->scope = scope_of_names(b->scope);
     alias->half = value->half;
     return alias;
+}
+
+Value *variable_element(Builder *b, const Value *variable) {
+    Value *element = value_element(b, variable->place);
+    element->assignable = true;
+    element->half = variable->half;
+    return element;
+}
+
+// `variables[index] = value`. Under a run-time index, each variable keeps its own value unless it is the one.
+void store_item(Builder *b, const Value *tuple, Value *index, Value *value) {
+    int64_t known;
+    const Value *targets =
+        tilecc_as_int(index, &known) ? value_as_tuple(b, value_index(b, (Value *)tuple, index)) : tuple;
+    vec_each (target, *targets)
+        if ((*target)->kind != TILECC_VARIABLE)
+            builder_refuse(b, "only the items of a list that are T.alloc_var can be assigned, and this holds %s",
+                           describe_value(b, *target));
+    if (targets != tuple) {
+        store_element(b, targets->items[0]->place, value);
+        return;
+    }
+    Expr *chosen = capture_expr(b, want_index(b, index, "an index"), "index");
+    if (chosen->max < 0) chosen = ix_plus(&b->ir, chosen, tuple->count);
+    value = value_pair(b, capture_expr(b, want_bits(b, value, "the stored value"), "value"), value->half);
+    for (int i = 0; i < tuple->count; i++) {
+        scope_open_if(b, SCOPE_IF, ix_is(&b->ir, chosen, i));
+        store_element(b, tuple->items[i]->place, value);
+        scope_close(b);
+    }
 }

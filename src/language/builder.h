@@ -23,7 +23,8 @@ enum {
     MAX_NESTING = 64,            // of loops and branches, and of tuples
     MAX_EXPRESSION_DEPTH = 1000, // of operators, between one named value and the next
     MAX_TILE_ELEMENTS = 1 << 22, // in one on-chip buffer or layout
-    MAX_TUPLE_ITEMS = 1 << 16,   // made by `+` and `*`
+    MAX_TUPLE_ITEMS = 1 << 20,   // made by `+` and `*`
+    MAX_COMPARISONS = 1 << 26,   // of the items of tuples, in a function
     MAX_STATEMENTS = 250000,     // in a function, with its macros and plain loops written out
     MAX_THREADS = 1024,
     MAX_CLUSTER_BLOCKS = 16,
@@ -70,6 +71,13 @@ struct Args {
 };
 
 // ---- Values ----
+
+// A place among the statements made so far, where another can still be put in.
+typedef struct {
+    Block *block;   // NULL outside kernels
+    Stmt *after;    // NULL at the start
+    int statements; // how many had been made
+} Point;
 
 // A region, as the user sees it.
 typedef struct {
@@ -124,11 +132,16 @@ struct tilecc_value {
         struct { // tuples, dicts and slices
             Value **items;
             int count, depth;
+            bool is_run_time;   // it holds a run-time scalar, at any depth
+            const Value *equal; // another that it was found equal to, or NULL
         };
         struct {             // expressions and variables
             Expr *expr;      // NULL for a variable
             Expr *place;     // the EXPR_ADDRESS of the element that it was read from, or NULL
             Expr *unwrapped; // for a sum or product of narrow integers that may overflow: the same in int32; else NULL
+            Expr *condition; // its truth, if that is simpler than a comparison with zero; else NULL
+            Point read_at;   // where it was written
+            bool assignable; // a read of a variable, which `v[0] = x` stores to
             Var *unnamed;    // takes the name that the value is bound to
             bool fresh;      // a variable that has not been bound yet
             bool literal;    // written as a number with a type
@@ -171,7 +184,13 @@ typedef struct {
     Buffer *partial, *merged; // a reducer: its name stands for the second once it is finalised in place
     Expr *start;              // a reducer: the EXPR_ADDRESS of a value that its result includes once, or NULL
 
+    int saved_in; // the latest loop for which the journal has it
 } BufferNotes;
+
+typedef struct {
+    BufferNotes *notes, was;
+    Buffer *named; // by was.value
+} SavedNotes;
 
 // ---- Scopes ----
 
@@ -203,6 +222,22 @@ typedef enum {
     SCOPE_WITH,
 } ScopeKind;
 
+// What the builder knew when a loop began.
+typedef struct {
+    int journal, warnings;
+    KernelNotes kernel;
+} Mark;
+
+// How control passes through a scope, and the names that are assigned on the way. See locals.c.
+typedef struct {
+    Vec(struct Change *) changes;
+    int loop;                    // the number of the innermost loop, this one included, or 0
+    bool jumps, first_arm_jumps; // nothing gets to its end
+    bool breaks;
+    Point before; // an `if`
+    Mark mark;    // a loop
+} Flow;
+
 struct Scope {
     ScopeKind kind;
     Scope *outer;
@@ -214,6 +249,7 @@ struct Scope {
     KernelNotes *kernel; // NULL outside kernels
     Stmt *stmt;
     Block *block;
+    Flow flow;
     bool exited, continued; // a loop holds a way out, a `continue`
     const Formula *loop_layout;
     const struct Combiner *combiner; // that `with T.attr(...)` names
@@ -244,7 +280,14 @@ struct tilecc_builder {
     Vec(Var *) symbols;
     Vec(Var *) effects; // results of the atomics in the statement being built
     Map notes;          // Buffer -> BufferNotes
-    Map sizes;          // Expr -> its depth and weight
+    Point call_start;   // of the public call being made
+    int skippable;      // open operands that may be skipped, and formulas
+    int loop_count;     // opened so far
+    int comparisons;
+    Vec(SavedNotes) journal;
+    Vec(tilecc_local *) carried; // by the next loop
+    Vec(struct Binding *) unvisited;
+    Map sizes; // Expr -> its depth and weight
 };
 
 // ---- Messages (message.c) ----
@@ -283,9 +326,11 @@ Value *value_buffer(Builder *b, Buffer *buffer);
 Value *value_window(Builder *b, const Window *window);
 Value *value_as_tuple(Builder *b, Value *value); // itself if it is one, else a tuple of it alone
 
-bool value_is_number(const Value *value); // a plain bool, int or float
-bool value_is_scalar(const Value *value); // anything that want_scalar takes
-Expr *value_place(const Value *value);    // the EXPR_ADDRESS of the element that it names, or NULL
+bool value_is_number(const Value *value);   // a plain bool, int or float
+bool value_is_scalar(const Value *value);   // anything that want_scalar takes
+Expr *value_place(const Value *value);      // the EXPR_ADDRESS of the element that it names, or NULL
+bool value_is_run_time(const Value *value); // a scalar that is no constant, or a tuple that holds one
+const Scope *home_of(const Builder *b, const Expr *expr);
 bool expr_is_unwieldy(Builder *b, Expr *expr);
 BufferNotes *notes_of(Builder *b, const Buffer *buffer);
 DType half_in(const Builder *b, const Buffer *buffer); // of its elements, if they are pairs
@@ -324,7 +369,7 @@ Value *value_attribute(Builder *b, Value *value, const char *name); // attribute
 
 // ---- Operators (plain.c, arithmetic.c) ----
 
-bool plain_equal(const Value *x, const Value *y);
+bool plain_equal(Builder *b, const Value *x, const Value *y);
 Value *plain_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y);
 Value *plain_unary(Builder *b, tilecc_unary_operator op, Value *x);
 const char *operator_symbol(tilecc_binary_operator op);
@@ -370,6 +415,7 @@ void scope_open_if(Builder *b, ScopeKind kind, Expr *condition);
 void scope_else(Builder *b);
 void scope_begin_while(Builder *b);
 void scope_while_condition(Builder *b, Value *condition);
+void drop_empty_branches(Block *block);
 void scope_jump(Builder *b, StmtKind kind); // break, continue or return
 Value *scope_enter(Builder *b, Value *value, tilecc_kind kind);
 
@@ -380,6 +426,26 @@ Expr *capture_place(Builder *b, Expr *place);                 // does so with it
 Value *value_bind(Builder *b, const char *name, Value *value, Value *previous);
 void value_unpack(Builder *b, Value *value, Value **items, int count);
 Value *value_reference(Builder *b, Value *value);
+bool only_names_a_place(const Value *value);
+Value *variable_element(Builder *b, const Value *variable); // reads it
+void store_item(Builder *b, const Value *tuple, Value *index, Value *value);
+
+// ---- Reads (reads.c) ----
+
+Point point_here(const Builder *b);
+void point_insert(Builder *b, Point *point, Stmt *stmt);                     // and moves the point past it
+Expr *point_capture(Builder *b, Point *point, const char *name, Expr *expr); // as capture_expr does
+void settle_read(Builder *b, Value *value);           // makes its `expr` give what it gave where it was written
+void settle_place(Builder *b, Value *value);          // likewise the indices of its `place`
+void require_statement(Builder *b, const char *what); // refuses within an operand that may be skipped
+
+// ---- Names under run-time control (locals.c) ----
+
+void locals_open(Builder *b, Scope *scope);
+void locals_else(Builder *b, const Scope *first, Scope *second);
+void locals_jump(Builder *b, Scope *loop, StmtKind kind);
+void locals_close(Builder *b, const Scope *scope);
+void journal_notes(Builder *b, BufferNotes *notes);
 
 // ---- Parallel loops (parallel.c) ----
 
@@ -432,6 +498,7 @@ bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored); // as 
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y);
 
 Value *ring_index(Builder *b, Value *tuple, Expr *index); // ring.c
+Buffer *ring_around(Builder *b, const Buffer *member);    // the buffer that it will be a stage of, or NULL
 void rings_merge(Builder *b, KernelNotes *notes);
 
 const Formula *want_formula(Builder *b, const Value *value, const char *what); // formula.c

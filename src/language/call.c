@@ -108,6 +108,11 @@ Value *value_operation(Builder *b, const Row *row, Value *self) {
     return value;
 }
 
+// Of the operations that give a value.
+static bool changes_state(const Row *row) {
+    return !strncmp(row->name, "atomic_", strlen("atomic_")) || !strncmp(row->name, "rng_", strlen("rng_"));
+}
+
 Value *args_run(Builder *b, const Args *args) {
     const Row *outer = b->row;
     Role role = args->row->role;
@@ -115,8 +120,11 @@ Value *args_run(Builder *b, const Args *args) {
     if (role == ROLE_DEVICE || role == ROLE_TILE || role == ROLE_LOOP) scope_kernel(b);
     if (role == ROLE_TILE && scope_in_parallel(b))
         builder_refuse(b, "it works on whole tiles, so it cannot stand inside a T.Parallel loop");
+    int statements = b->ir.statement_count;
     Value *result = args->row->handler(b, args);
     b->row = outer;
+    if (b->skippable && b->ir.statement_count != statements && (!result || changes_state(args->row)))
+        require_statement(b, format_string(&b->context, "T.%s", args->row->name));
     return result ? result : b->none;
 }
 
@@ -135,7 +143,9 @@ Value *lambda_call(Builder *b, const Value *lambda, const char *what, Value *con
                        lambda->arity == 1 ? "" : "s", count);
     Position at = b->at;
     int failures = b->failures;
+    int skippable = b->skippable++;
     Value *result = lambda->callback(lambda->user, arguments, count);
+    b->skippable = skippable;
     b->at = at;
     if (!result && b->failures != failures) fail_again(&b->context);
     if (!result) builder_refuse(b, "%s failed", what);

@@ -1,6 +1,6 @@
 // The public interface: each call checks the values that it is given, and catches the failures of the work it asks for.
 #include "ir/print.h"
-#include "language/builder.h"
+#include "language/locals.h"
 #include "language/result.h"
 
 #include <stdlib.h>
@@ -10,12 +10,15 @@ typedef struct {
     jmp_buf escape, *outer;
     Scope *scope;
     const Row *row;
+    Point call_start;
 } Guard;
 
 static void guard_enter(Builder *b, Guard *guard) {
     guard->outer = b->context.escape;
     guard->scope = b->scope;
     guard->row = b->row;
+    guard->call_start = b->call_start;
+    b->call_start = point_here(b);
     b->context.escape = &guard->escape;
     b->row = NULL;
 }
@@ -23,6 +26,7 @@ static void guard_enter(Builder *b, Guard *guard) {
 static void guard_leave(Builder *b, const Guard *guard) {
     b->context.escape = guard->outer;
     b->row = guard->row;
+    b->call_start = guard->call_start;
 }
 
 static void guard_unwind(Builder *b, const Guard *guard) {
@@ -54,24 +58,17 @@ static void require_unfinished(Builder *b) {
         return outcome;                                                                                                \
     } while (0)
 
-static const char *scope_noun(const Scope *scope) {
-    switch (scope->kind) {
-    case SCOPE_KERNEL: return "kernel";
-    case SCOPE_IF:
-    case SCOPE_ELSE: return "run-time branch";
-    case SCOPE_WITH: return "`with` block";
-    default: return "loop";
-    }
-}
-
 // Every value that comes in passes through here.
 static Value *checked(Builder *b, Value *value) {
     if (!value) fail_again(&b->context);
     const Scope *scope = value->scope;
-    if (!scope || !scope->closed) return value;
+    if (!scope || !scope->closed) {
+        settle_place(b, value);
+        return value;
+    }
     const char *subject = value->name ? format_string(&b->context, "'%s'", value->name) : "this value";
-    builder_refuse(b, "%s was set inside the %s at line %d, and is gone after it%s", subject, scope_noun(scope),
-                   scope->at.line, scope->kind == SCOPE_KERNEL ? "" : "; keep it in a T.alloc_var");
+    builder_refuse(b, "%s was set inside the %s at line %d, and is gone after it", subject, scope_noun(scope),
+                   scope->at.line);
 }
 
 static Value *const *all_checked(Builder *b, Value *const *values, int count) {
@@ -282,23 +279,44 @@ tilecc_value *tilecc_reference(tilecc_builder *b, tilecc_value *value) {
     RETURN_GUARDED(b, value_reference(b, checked(b, value)));
 }
 
+tilecc_local *tilecc_local_new(tilecc_builder *b, const char *name, int depth) {
+    RETURN_GUARDED(b, local_new(b, copy_string(&b->context, name), depth));
+}
+
+bool tilecc_assign(tilecc_builder *b, tilecc_local *local, tilecc_value *value) {
+    if (!local) return false;
+    RETURN_GUARDED(b, local_assign(b, local, checked(b, value)), true);
+}
+
+tilecc_value *tilecc_read(tilecc_builder *b, tilecc_local *local) {
+    if (!local) return NULL;
+    RETURN_GUARDED(b, local_read(b, local));
+}
+
+tilecc_value *tilecc_variable_of(const tilecc_local *local) {
+    Value *value = local ? local->binding->value : NULL;
+    return value && value->kind == TILECC_VARIABLE ? value : NULL;
+}
+
 // ---- Statements ----
 
 bool tilecc_store(tilecc_builder *b, tilecc_value *target, tilecc_value *index, tilecc_value *value) {
     if (!target || !index || !value) return false;
-    RETURN_GUARDED(b, value_store(b, checked(b, target), checked(b, index), checked(b, value)), true);
+    RETURN_GUARDED(b, require_statement(b, "a store"),
+                   value_store(b, checked(b, target), checked(b, index), checked(b, value)), true);
 }
 
 tilecc_value *tilecc_begin_for(tilecc_builder *b, tilecc_value *loop) {
-    RETURN_GUARDED(b, scope_enter(b, checked(b, loop), TILECC_LOOP));
+    RETURN_GUARDED(b, require_statement(b, "a loop"), scope_enter(b, checked(b, loop), TILECC_LOOP));
 }
 
 tilecc_value *tilecc_begin_with(tilecc_builder *b, tilecc_value *frame) {
-    RETURN_GUARDED(b, scope_enter(b, checked(b, frame), TILECC_FRAME));
+    RETURN_GUARDED(b, require_statement(b, "a 'with' statement"), scope_enter(b, checked(b, frame), TILECC_FRAME));
 }
 
 bool tilecc_begin_if(tilecc_builder *b, tilecc_value *condition) {
-    RETURN_GUARDED(b, scope_open_if(b, SCOPE_IF, want_condition(b, checked(b, condition), "a condition")), true);
+    RETURN_GUARDED(b, require_statement(b, "an 'if' statement on a run-time value"),
+                   scope_open_if(b, SCOPE_IF, want_condition(b, checked(b, condition), "a condition")), true);
 }
 
 bool tilecc_else(tilecc_builder *b) {
@@ -306,7 +324,7 @@ bool tilecc_else(tilecc_builder *b) {
 }
 
 bool tilecc_begin_while(tilecc_builder *b) {
-    RETURN_GUARDED(b, scope_begin_while(b), true);
+    RETURN_GUARDED(b, require_statement(b, "a loop"), scope_begin_while(b), true);
 }
 
 bool tilecc_while_condition(tilecc_builder *b, tilecc_value *condition) {
@@ -315,6 +333,29 @@ bool tilecc_while_condition(tilecc_builder *b, tilecc_value *condition) {
 
 bool tilecc_end(tilecc_builder *b) {
     RETURN_GUARDED(b, scope_close(b), true);
+}
+
+static void end_loop(Builder *b, bool *again) {
+    *again = loop_needs_rebuilding(b);
+    (*again ? loop_take_back : scope_close)(b);
+}
+
+bool tilecc_end_loop(tilecc_builder *b, bool *again) {
+    RETURN_GUARDED(b, end_loop(b, again), true);
+}
+
+void tilecc_skippable(tilecc_builder *b, bool begins) {
+    b->skippable += begins ? 1 : -1;
+}
+
+bool tilecc_builder_is_skippable(const tilecc_builder *b) {
+    return b->skippable > 0;
+}
+
+int tilecc_builder_control(const tilecc_builder *b) {
+    int count = 0;
+    for (const Scope *scope = b->scope; scope->depth > 1; scope = scope->outer) count += !scope->transparent;
+    return count;
 }
 
 int tilecc_builder_depth(const tilecc_builder *b) {
@@ -331,7 +372,9 @@ bool tilecc_continue(tilecc_builder *b) {
 
 bool tilecc_assert(tilecc_builder *b, tilecc_value *condition, tilecc_value *message) {
     if (!condition || !message) return false;
-    RETURN_GUARDED(b, assertion_add(b, checked(b, condition), checked(b, message)), true);
+    bool acts = tilecc_truth_of(condition) == TILECC_RUN_TIME;
+    RETURN_GUARDED(b, acts ? require_statement(b, "an assert on a run-time value") : (void)0,
+                   assertion_add(b, checked(b, condition), checked(b, message)), true);
 }
 
 bool tilecc_return(tilecc_builder *b, tilecc_value *value) {

@@ -114,6 +114,7 @@ void kernel_close(Builder *b, KernelNotes *notes) {
     block_visit(notes->kernel->body, rename_barrier, &names);
     names.assigning = true;
     block_visit(notes->kernel->body, rename_barrier, &names);
+    drop_empty_branches(&notes->kernel->body);
     mend_overruns(b, notes);
     if (notes->rings.count) rings_merge(b, notes);
     if (notes->reorderings.count) reorder_accesses(b, notes);

@@ -54,7 +54,7 @@ const char *describe_buffer(Builder *b, const Buffer *buffer) {
 }
 
 static const char *describe_scalar(Builder *b, const Value *value) {
-    if (value->kind == TILECC_VARIABLE)
+    if (value->kind == TILECC_VARIABLE || value->assignable)
         return format_string(&b->context, "the variable '%s'", value->place->buffer->name);
     const char *type = dtype_name(value->expr->type), *when = expr_is_const(value->expr) ? "constant" : "run-time";
     const char *name = value->name ? value->name : tilecc_as_string(value);

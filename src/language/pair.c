@@ -22,6 +22,7 @@ Value *value_pair(Builder *b, Expr *bits, DType half) {
 
 Expr *want_bits(Builder *b, const Value *value, const char *what) {
     if (!value->half || value->kind == TILECC_DTYPE) return want_scalar(b, value, what);
+    settle_read(b, (Value *)value);
     return value->expr ? value->expr : load_element(b, value->place);
 }
 

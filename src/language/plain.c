@@ -20,7 +20,30 @@ static DType dtype_of(const Value *value) {
                                           : TYPE_VOID;
 }
 
-bool plain_equal(const Value *x, const Value *y) {
+static void count_comparison(Builder *b) {
+    if (b->comparisons == MAX_COMPARISONS)
+        builder_refuse(b, "a function may compare at most %d items of tuples", MAX_COMPARISONS);
+    b->comparisons++;
+}
+
+static const Value *representative(const Value *sequence) {
+    while (sequence->equal) sequence = sequence->equal;
+    return sequence;
+}
+
+// Sequences remember being equal, since `t = (t, t)` sixty times over has more paths than could ever be followed.
+static bool sequences_equal(Builder *b, const Value *x, const Value *y) {
+    x = representative(x);
+    y = representative(y);
+    for (int i = 0; i < x->count && x != y; i++) {
+        count_comparison(b);
+        if (!plain_equal(b, x->items[i], y->items[i])) return false;
+    }
+    if (x != y) ((Value *)(x < y ? y : x))->equal = x < y ? x : y;
+    return true;
+}
+
+bool plain_equal(Builder *b, const Value *x, const Value *y) {
     int64_t left, right;
     if (tilecc_as_int(x, &left) && tilecc_as_int(y, &right)) return left == right;
     if (value_is_number(x) && value_is_number(y)) return real_of(x) == real_of(y);
@@ -29,11 +52,17 @@ bool plain_equal(const Value *x, const Value *y) {
     if (x->kind == TILECC_DTYPE || y->kind == TILECC_DTYPE) return dtype_of(x) == dtype_of(y);
     if (x == y) return true;
     if (x->kind != y->kind || tilecc_length(x) != tilecc_length(y)) return false;
-    for (int i = 0; i < tilecc_length(x); i++)
-        if (!plain_equal(x->items[i], y->items[i])) return false;
     if (x->kind == TILECC_STRING) return !strcmp(x->text, y->text);
     if (x->kind == TILECC_EXPRESSION) return x->expr == y->expr;
-    return tilecc_length(x) >= 0;
+    return tilecc_length(x) >= 0 && sequences_equal(b, x, y);
+}
+
+// Two tuples that are not alike now may still be equal when the kernel runs.
+static bool surely_equal(Builder *b, const Value *x, const Value *y) {
+    if (plain_equal(b, x, y)) return true;
+    if (tilecc_length(x) > 0 && tilecc_length(x) == tilecc_length(y) && (x->is_run_time || y->is_run_time))
+        builder_refuse(b, "tuples that hold run-time values cannot be compared; compare their items");
+    return false;
 }
 
 // `order` has the sign of x - y.
@@ -121,8 +150,10 @@ static Value *contains(Builder *b, const Value *container, const Value *item) {
     const char *part = tilecc_as_string(item), *whole = tilecc_as_string(container);
     if (part && whole && item->kind == TILECC_STRING) return value_bool(b, strstr(whole, part) != NULL);
     if (container->kind != TILECC_TUPLE && container->kind != TILECC_DICT) return NULL;
-    for (int i = 0; i < container->count; i += container->kind == TILECC_DICT ? 2 : 1)
-        if (plain_equal(container->items[i], item)) return value_bool(b, true);
+    for (int i = 0; i < container->count; i += container->kind == TILECC_DICT ? 2 : 1) {
+        count_comparison(b);
+        if (surely_equal(b, container->items[i], item)) return value_bool(b, true);
+    }
     return value_bool(b, false);
 }
 
@@ -135,9 +166,10 @@ static Value *string_binary(Builder *b, tilecc_binary_operator op, const char *x
 
 static Value *try_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op == TILECC_IS)
-        return value_bool(b, x == y || (x->kind == y->kind && x->kind <= TILECC_DTYPE && plain_equal(x, y)));
+        return value_bool(b, x == y || (x->kind == y->kind && x->kind <= TILECC_DTYPE && plain_equal(b, x, y)));
     if (op == TILECC_IN) return contains(b, y, x);
-    if (op == TILECC_EQUAL || op == TILECC_NOT_EQUAL) return value_bool(b, plain_equal(x, y) == (op == TILECC_EQUAL));
+    if (op == TILECC_EQUAL || op == TILECC_NOT_EQUAL)
+        return value_bool(b, surely_equal(b, x, y) == (op == TILECC_EQUAL));
     if (value_is_number(x) && value_is_number(y)) return number_binary(b, op, x, y);
     if (x->kind == TILECC_STRING && y->kind == TILECC_STRING) return string_binary(b, op, x->text, y->text);
     if (op == TILECC_ADD && x->kind == TILECC_TUPLE && y->kind == TILECC_TUPLE) return tuple_joined(b, x, 1, y);

@@ -95,6 +95,11 @@ Value *ring_index(Builder *b, Value *tuple, Expr *index) {
     return value_window(b, &window);
 }
 
+Buffer *ring_around(Builder *b, const Buffer *member) {
+    const Ring *ring = notes_of(b, member)->ring;
+    return ring ? ring->whole : NULL;
+}
+
 // ---- Merging ----
 
 typedef struct {

@@ -11,6 +11,7 @@ Scope *scope_open(Builder *b, ScopeKind kind, Stmt *stmt, Block *block) {
         scope->kernel = outer->kernel;
     }
     b->effects.count = 0;
+    locals_open(b, scope);
     return b->scope = scope;
 }
 
@@ -22,14 +23,21 @@ static Scope *scope_pop(Builder *b) {
     return scope;
 }
 
+// A `while` whose condition is false, and did nothing.
+static bool ends_at_once(const Scope *loop) {
+    return loop->block->count == 1 && loop->block->items[0]->kind == STMT_BREAK && !loop->flow.changes.count;
+}
+
 void scope_close(Builder *b) {
     Scope *scope = scope_pop(b);
     Position at = b->at;
     b->at = scope->at;
+    locals_close(b, scope);
     if (scope->kind == SCOPE_KERNEL) kernel_close(b, scope->kernel);
     if (scope->kind == SCOPE_PARALLEL) parallel_close(b, scope);
     if (scope->kind == SCOPE_WHILE && !scope->exited)
         builder_refuse(b, "this loop never ends: its condition is always true, and it has no `break`");
+    if (scope->kind == SCOPE_WHILE && ends_at_once(scope)) b->scope->block->count--;
     b->at = at;
 }
 
@@ -96,8 +104,21 @@ void scope_open_if(Builder *b, ScopeKind kind, Expr *condition) {
 
 void scope_else(Builder *b) {
     if (b->scope->kind != SCOPE_IF) builder_refuse(b, "there is no open `if` for this `else`");
-    Stmt *stmt = scope_pop(b)->stmt;
-    scope_open(b, SCOPE_ELSE, stmt, &stmt->otherwise);
+    const Scope *first = scope_pop(b);
+    Scope *second = scope_open(b, SCOPE_ELSE, first->stmt, &first->stmt->otherwise);
+    locals_else(b, first, second);
+}
+
+// An `if` that only chose among numbers is left with nothing to do.
+void drop_empty_branches(Block *block) {
+    int kept = 0;
+    vec_each (each, *block) {
+        Stmt *stmt = *each;
+        drop_empty_branches(&stmt->body);
+        drop_empty_branches(&stmt->otherwise);
+        if (stmt->kind != STMT_IF || stmt->body.count || stmt->otherwise.count) block->items[kept++] = stmt;
+    }
+    block->count = kept;
 }
 
 Value *build_if(Builder *b, const Args *args) {
@@ -132,6 +153,11 @@ void scope_while_condition(Builder *b, Value *condition) {
     if (b->scope->kind != SCOPE_WHILE) builder_refuse(b, "there is no open `while` for this condition");
     Expr *done = ix_not(&b->ir, want_condition(b, condition, "a condition"));
     if (expr_is(done, false)) return;
+    if (expr_is(done, true)) {
+        scope_jump(b, STMT_BREAK);
+        return;
+    }
+    locals_jump(b, b->scope, STMT_BREAK);
     block_add(&b->ir, &block_if(&b->ir, scope_block(b), b->at, done)->body, STMT_BREAK, b->at);
     b->scope->exited = true;
 }
@@ -149,6 +175,9 @@ static bool is_loop(const Scope *scope) {
 void scope_jump(Builder *b, StmtKind kind) {
     Scope *loop = b->scope;
     if (kind == STMT_RETURN) {
+        if (scope_in_parallel(b))
+            builder_refuse(b, "a thread cannot return from inside a T.Parallel loop, whose other iterations would be "
+                              "lost; `continue` leaves one iteration");
         for (; loop; loop = loop->outer) loop->exited = true;
     } else {
         while (loop && !is_loop(loop)) loop = loop->outer;
@@ -156,7 +185,9 @@ void scope_jump(Builder *b, StmtKind kind) {
         if (kind == STMT_BREAK && loop->kind == SCOPE_PARALLEL)
             builder_refuse(b, "`break` cannot leave a T.Parallel loop, whose iterations have no order");
         *(kind == STMT_BREAK ? &loop->exited : &loop->continued) = true;
+        locals_jump(b, loop, kind);
     }
+    ((Scope *)scope_of_names(b->scope))->flow.jumps = true;
     scope_add(b, kind);
 }
 

@@ -261,8 +261,10 @@ static Value *subscript_tuple(Builder *b, Value *tuple, const Value *subscript) 
 }
 
 static Value *subscript_dict(Builder *b, const Value *dict, const Value *key) {
+    if (value_is_run_time(key))
+        builder_refuse(b, "a dict's key must be known while compiling, but is %s", describe_value(b, key));
     for (int i = dict->count - 2; i >= 0; i -= 2)
-        if (plain_equal(dict->items[i], key)) return dict->items[i + 1];
+        if (plain_equal(b, dict->items[i], key)) return dict->items[i + 1];
     builder_refuse(b, "the dict has no key equal to %s", describe_value(b, key));
 }
 
@@ -274,6 +276,10 @@ static Value *subscript_type(Builder *b, Value *type, Value *index) {
     return value_call(b, type, parts->items, NULL, parts->count);
 }
 
+static bool is_assignable(const Value *value) {
+    return value->kind == TILECC_VARIABLE || (value->kind == TILECC_EXPRESSION && value->assignable);
+}
+
 Value *value_index(Builder *b, Value *value, Value *index) {
     int64_t only;
     switch (value->kind) {
@@ -282,8 +288,9 @@ Value *value_index(Builder *b, Value *value, Value *index) {
     case TILECC_TUPLE: return subscript_tuple(b, value, index);
     case TILECC_DICT: return subscript_dict(b, value, index);
     case TILECC_MESH_AXIS: return mesh_slice(b, value, index);
+    case TILECC_EXPRESSION:
     case TILECC_VARIABLE:
-        if (tilecc_as_int(index, &only) && only == 0) return value_element(b, value->place);
+        if (is_assignable(value) && tilecc_as_int(index, &only) && only == 0) return variable_element(b, value);
         break;
     case TILECC_OPERATION:
         if (value->row && value->row->role == ROLE_PURE && !strncmp(value->row->signature, "shape", 5))
@@ -311,7 +318,11 @@ static void store_slice(Builder *b, Value *target, Value *value) {
 }
 
 void value_store(Builder *b, Value *target, Value *index, Value *value) {
-    if (target->kind != TILECC_BUFFER && target->kind != TILECC_REGION && target->kind != TILECC_VARIABLE)
+    if (target->kind == TILECC_TUPLE) {
+        store_item(b, target, index, value);
+        return;
+    }
+    if (target->kind != TILECC_BUFFER && target->kind != TILECC_REGION && !is_assignable(target))
         builder_refuse(b, "only a buffer's elements can be assigned, and this is %s", describe_value(b, target));
     Value *part = value_index(b, target, index);
     if (part->kind == TILECC_REGION)

@@ -30,7 +30,11 @@ bool expr_is_unwieldy(Builder *b, Expr *expr) {
 
 BufferNotes *notes_of(Builder *b, const Buffer *buffer) {
     BufferNotes *notes = map_get(&b->notes, buffer);
-    if (!notes) map_put(&b->context, &b->notes, buffer, notes = NEW(&b->context, BufferNotes));
+    if (!notes) {
+        map_put(&b->context, &b->notes, buffer, notes = NEW(&b->context, BufferNotes));
+        notes->saved_in = b->loop_count;
+    }
+    journal_notes(b, notes);
     return notes;
 }
 
@@ -84,6 +88,7 @@ Value *value_sequence(Builder *b, tilecc_kind kind, Value *const *items, int cou
     for (int i = 0; i < count; i++) {
         const Value *item = items[i];
         if (tilecc_length(item) >= 0) value->depth = (int)max64(value->depth, item->depth + 1);
+        value->is_run_time |= value_is_run_time(item);
         if (item->scope && (!value->scope || item->scope->depth > value->scope->depth)) {
             value->scope = item->scope;
             value->name = item->name;
@@ -94,7 +99,7 @@ Value *value_sequence(Builder *b, tilecc_kind kind, Value *const *items, int cou
 }
 
 // The innermost open scope that the expression needs: the one in which its newest variable or load was made.
-static const Scope *home_of(const Builder *b, const Expr *expr) {
+const Scope *home_of(const Builder *b, const Expr *expr) {
     if (!expr->uses) return NULL;
     const Scope *scope = b->scope;
     while (scope->outer && scope->first_id > expr->newest) scope = scope->outer;
@@ -107,6 +112,7 @@ Value *value_expr(Builder *b, Expr *expr) {
     Value *value = value_new(b, TILECC_EXPRESSION);
     value->expr = expr;
     value->scope = home_of(b, expr);
+    value->read_at = point_here(b);
     return value;
 }
 
@@ -157,6 +163,10 @@ bool value_is_number(const Value *value) {
 bool value_is_scalar(const Value *value) {
     return value_is_number(value) || value->kind == TILECC_EXPRESSION || value->kind == TILECC_VARIABLE ||
            value->kind == TILECC_MESH_AXIS;
+}
+
+bool value_is_run_time(const Value *value) {
+    return tilecc_length(value) >= 0 ? value->is_run_time : tilecc_truth_of(value) == TILECC_RUN_TIME;
 }
 
 Expr *value_place(const Value *value) {
@@ -279,7 +289,9 @@ Expr *want_scalar(Builder *b, const Value *value, const char *what) {
     case TILECC_MESH_AXIS: return mesh_coordinate(b, value->axis);
     case TILECC_VARIABLE: return variable_read(b, value->place);
     case TILECC_EXPRESSION:
-        return value->place && value->expr->op == EXPR_LOAD ? load_element(b, value->place) : value->expr;
+        settle_read(b, (Value *)value);
+        if (!value->place || value->expr->op != EXPR_LOAD) return value->expr;
+        return (value->assignable ? variable_read : load_element)(b, value->place);
     default: break;
     }
     bool is_tile = value->kind == TILECC_BUFFER || value->kind == TILECC_REGION;
@@ -312,6 +324,7 @@ Expr *want_condition(Builder *b, const Value *value, const char *what) {
     if (truth != TILECC_RUN_TIME && value->kind != TILECC_BUFFER && value->kind != TILECC_REGION)
         return expr_bool(&b->ir, truth == TILECC_TRUE);
     Expr *expr = want_scalar(b, value, what);
+    if (value->kind == TILECC_EXPRESSION && value->condition) return value->condition;
     return expr->type == TYPE_BOOL ? expr : typed_binary(b, EXPR_NE, expr, expr_const(&b->ir, expr->type, 0));
 }
 

@@ -149,17 +149,38 @@ Value *stage_configured(Stager *stager, const char *name) {
 Scope *stage_scope(Stager *stager, Scope *outer) {
     Scope *scope = NEW(stager->context, Scope);
     scope->outer = outer;
+    scope->depth = tilecc_builder_depth(stager->builder);
     return scope;
 }
 
 void stage_set(Stager *stager, const char *name, Value *value) {
-    map_put(stager->context, &stager->frame->scope->values, name, value);
+    Scope *scope = stager->frame->scope;
+    tilecc_local *local = map_get(&scope->locals, name);
+    if (!local && map_get(&scope->borrowed, name) && tilecc_builder_control(stager->builder) > stager->frame->control)
+        fail(stager->context, stager->at, "'%s' is assigned here, so it is this function's own, but it was read before",
+             name);
+    if (!local) local = tilecc_local_new(stager->builder, name, scope->depth);
+    stage_check(stager, tilecc_assign(stager->builder, local, value));
+    map_put(stager->context, &scope->locals, name, local);
+    map_put(stager->context, &scope->values, name, value);
+}
+
+Value *stage_variable(Stager *stager, const char *name) {
+    return tilecc_variable_of(map_get(&stager->frame->scope->locals, name));
+}
+
+static Value *read_local(Stager *stager, Position at, const char *name) {
+    for (Scope *scope = stager->frame->scope; scope; scope = scope->outer) {
+        tilecc_local *local = map_get(&scope->locals, name);
+        if (!local) continue;
+        if (scope != stager->frame->scope) map_put(stager->context, &stager->frame->scope->borrowed, name, local);
+        return stage_checked(stager, tilecc_read(stage_builder(stager, at), local));
+    }
+    return NULL;
 }
 
 Value *stage_get(Stager *stager, Position at, const char *name) {
-    Value *value = NULL;
-    for (const Scope *scope = stager->frame->scope; scope && !value; scope = scope->outer)
-        value = map_get(&scope->values, name);
+    Value *value = read_local(stager, at, name);
     if (!value) value = builtin_named(stager, name);
     if (!value) value = stage_defined(stager, name);
     if (!value) fail(stager->context, at, "the name '%s' is not defined", name);

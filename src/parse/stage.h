@@ -19,12 +19,15 @@ typedef Vec(Value *) Values;
 
 typedef struct Scope {
     struct Scope *outer;
-    Map values; // by interned name
+    int depth;    // the builder's, where its function began
+    Map values;   // by interned name: the latest that was assigned
+    Map locals;   // likewise: the builder's, which knows what the name stands for under run-time control
+    Map borrowed; // the names that were read from a scope around it
 } Scope;
 
 typedef struct {
     enum { IN_NO_LOOP, IN_UNROLLED_LOOP, IN_KERNEL_LOOP } kind;
-    int depth; // the builder's, where an unrolled loop began
+    int control; // the builder's, where an unrolled loop began
 } LoopState;
 
 // One running function, or the module.
@@ -32,7 +35,7 @@ typedef struct {
     Scope *scope;
     bool is_staged; // its `range` and `while` are loops of the kernel
     bool is_entry;  // it declares the kernel's parameters
-    int depth;      // the builder's, at the call
+    int control;    // the builder's, at the call
     LoopState loop; // the innermost
     Map declared;   // the entry: the names of its parameters that the kernel takes
     Value *result;
@@ -83,7 +86,6 @@ struct Stager {
     Scope *module;
     Position at; // the builder's
     int steps, depth;
-    int formulas;      // open layout formulas and run-time `and`, `or` and `if` expressions: no statement may be made
     bool fault_passed; // a callback left its fault in the context
 };
 
@@ -114,6 +116,7 @@ bool stage_truth(Stager *stager, Position at, Value *value);
 
 Scope *stage_scope(Stager *stager, Scope *outer);
 void stage_set(Stager *stager, const char *name, Value *value);
+Value *stage_variable(Stager *stager, const char *name); // that an assignment to the name stores to, or NULL
 Value *stage_get(Stager *stager, Position at, const char *name);
 
 // What the definitions give that name, or NULL.
@@ -126,6 +129,7 @@ Value *stage_configured(Stager *stager, const char *name);
 
 Value *stage_evaluate(Stager *stager, const Node *node);
 Value *stage_binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b);
+Value *stage_index(Stager *stager, Position at, Value *whole, Value *index);
 Value *stage_attribute(Stager *stager, Position at, Value *value, const char *name);
 Flow stage_execute(Stager *stager, const Node *node);
 void stage_assign(Stager *stager, const Node *target, Value *value);

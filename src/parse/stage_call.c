@@ -109,18 +109,18 @@ static bool is_named(const Node *annotation, const char *name) {
            !strcmp(annotation->text, name);
 }
 
-// A macro takes scalars by value. A plain function takes them as Python does, as the expressions that they are.
+// A macro names what it is given. A plain function takes it as it is.
 static Value *pass(Stager *stager, const Node *parameter, Role role, Position at, Value *value) {
     if (is_named(parameter->a, "Ref") || is_named(parameter->a, "Var"))
         return stage_checked(stager, tilecc_reference(stage_builder(stager, at), value));
-    if (role != ROLE_MACRO && tilecc_kind_of(value) != TILECC_VARIABLE) return value;
+    if (role != ROLE_MACRO) return value;
     return stage_bind(stager, at, parameter->text, value, NULL);
 }
 
 static Frame frame_for(Stager *stager, const Object *function) {
     return (Frame){.scope = stage_scope(stager, function->scope),
                    .is_staged = function->node->op != ROLE_HELPER,
-                   .depth = tilecc_builder_depth(stager->builder)};
+                   .control = tilecc_builder_control(stager->builder)};
 }
 
 static Value *call_function(Stager *stager, const Object *function, const Arguments *arguments) {
@@ -146,10 +146,6 @@ Value *stage_call(Stager *stager, Value *callee, const Arguments *arguments) {
     if (object && object->kind == OBJECT_FUNCTION) return call_function(stager, object, arguments);
     if (object && object->kind == OBJECT_BUILTIN) return object->builtin(stager, arguments);
     if (object) fail(stager->context, arguments->at, "'%s' cannot be called in a .tile file", object->name);
-    const char *name = tilecc_kind_of(callee) == TILECC_OPERATION ? tilecc_as_string(callee) : NULL;
-    if (stager->formulas && name && strstr(name, "atomic_"))
-        fail(stager->context, arguments->at,
-             "an atomic cannot be an operand that 'and', 'or' or 'if' may skip; use an 'if' statement");
     return stage_checked(stager, tilecc_call(stage_builder(stager, arguments->at), callee, arguments->values.items,
                                              arguments->keywords.items, arguments->values.count));
 }
@@ -174,9 +170,7 @@ static void run_callback(void *data) {
     if (object->kind != OBJECT_FUNCTION)
         fail(stager->context, stager->at, "'%s' cannot be a layout's formula", object->name);
     for (int i = 0; i < callback->count; i++) add_argument(stager, &arguments, NULL, callback->values[i]);
-    stager->formulas++;
     callback->result = call_function(stager, object, &arguments);
-    stager->formulas--;
     stage_builder(stager, arguments.at);
 }
 

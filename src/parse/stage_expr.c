@@ -36,10 +36,10 @@ static Value *evaluate_chain(Stager *stager, const Node *node) {
 }
 
 // An operand that only a value known at run time decides to use.
-static Value *evaluate_formula(Stager *stager, const Node *node) {
-    stager->formulas++;
+static Value *evaluate_skippable(Stager *stager, const Node *node) {
+    tilecc_skippable(stager->builder, true);
     Value *value = stage_evaluate(stager, node);
-    stager->formulas--;
+    tilecc_skippable(stager->builder, false);
     return value;
 }
 
@@ -49,7 +49,7 @@ static Value *evaluate_comparison(Stager *stager, const Node *node) {
         const Node *link = *slot;
         tilecc_truth so_far = all ? tilecc_truth_of(all) : TILECC_TRUE;
         if (so_far == TILECC_FALSE) break;
-        Value *right = so_far == TILECC_TRUE ? stage_evaluate(stager, link->a) : evaluate_formula(stager, link->a);
+        Value *right = so_far == TILECC_TRUE ? stage_evaluate(stager, link->a) : evaluate_skippable(stager, link->a);
         Value *test = stage_binary(stager, link->at, link->op, left, right);
         if (link->integer) test = unary(stager, link->at, TILECC_NOT, test);
         all = so_far == TILECC_TRUE ? test : stage_binary(stager, link->at, TILECC_AND, all, test);
@@ -65,7 +65,7 @@ static Value *evaluate_logic(Stager *stager, const Node *node) {
         tilecc_truth truth = tilecc_truth_of(value);
         if (truth == (link->op == TILECC_AND ? TILECC_FALSE : TILECC_TRUE)) break;
         value = truth == TILECC_RUN_TIME
-                    ? stage_binary(stager, link->at, link->op, value, evaluate_formula(stager, link->a))
+                    ? stage_binary(stager, link->at, link->op, value, evaluate_skippable(stager, link->a))
                     : stage_evaluate(stager, link->a);
     }
     return value;
@@ -75,7 +75,7 @@ static Value *evaluate_conditional(Stager *stager, const Node *node) {
     Value *condition = stage_evaluate(stager, node->a);
     tilecc_truth truth = tilecc_truth_of(condition);
     if (truth != TILECC_RUN_TIME) return stage_evaluate(stager, truth == TILECC_TRUE ? node->b : node->c);
-    Value *chosen = evaluate_formula(stager, node->b), *other = evaluate_formula(stager, node->c);
+    Value *chosen = evaluate_skippable(stager, node->b), *other = evaluate_skippable(stager, node->c);
     return stage_checked(stager, tilecc_select(stage_builder(stager, node->at), condition, chosen, other));
 }
 
@@ -150,9 +150,17 @@ static Value *evaluate_slice(Stager *stager, const Node *node) {
     return stage_checked(stager, tilecc_slice(stage_builder(stager, node->at), start, stop, step));
 }
 
+// An item that is a variable is read there and then.
+Value *stage_index(Stager *stager, Position at, Value *whole, Value *index) {
+    tilecc_builder *builder = stage_builder(stager, at);
+    Value *part = stage_checked(stager, tilecc_index(builder, whole, index));
+    if (tilecc_kind_of(part) != TILECC_VARIABLE) return part;
+    return stage_checked(stager, tilecc_index(builder, part, tilecc_int(builder, 0)));
+}
+
 static Value *evaluate_index(Stager *stager, const Node *node) {
     Value *whole = stage_evaluate(stager, node->a), *index = stage_evaluate(stager, node->b);
-    Value *part = stage_checked(stager, tilecc_index(stage_builder(stager, node->at), whole, index));
+    Value *part = stage_index(stager, node->at, whole, index);
     if (node->b->kind == NODE_SLICE) stage_spend(stager, node->at, tilecc_length(part) / 8);
     return part;
 }
@@ -163,11 +171,12 @@ static Value *evaluate_call(Stager *stager, const Node *node) {
     return stage_call(stager, callee, &arguments);
 }
 
-// Unlike an assignment, this makes no variable: the name stands for the expression itself.
+// Unlike an assignment, this adds no statement, unless it stores to a variable.
 static Value *evaluate_naming(Stager *stager, const Node *node) {
     Value *value = stage_evaluate(stager, node->a);
-    stage_set(stager, node->text, value);
-    return value;
+    Value *variable = stage_variable(stager, node->text);
+    stage_set(stager, node->text, variable ? stage_bind(stager, node->at, node->text, value, variable) : value);
+    return stage_get(stager, node->at, node->text);
 }
 
 static Value *evaluate_node(Stager *stager, const Node *node) {

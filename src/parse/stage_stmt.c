@@ -6,18 +6,10 @@
 
 #include <string.h>
 
-static void require_statements(Stager *stager, Position at, const char *what) {
-    if (stager->formulas)
-        fail(stager->context, at,
-             "%s cannot be part of a layout's formula, nor of an operand that 'and', 'or' or 'if' may skip", what);
-}
-
 // ---- Assignment ----
 
 Value *stage_bind(Stager *stager, Position at, const char *name, Value *value, Value *previous) {
-    bool stores = previous && tilecc_kind_of(previous) == TILECC_VARIABLE;
-    if (stores) require_statements(stager, at, "a store");
-    if (stager->formulas || stage_object_of(stager, value)) return value;
+    if (stage_object_of(stager, value)) return value;
     return stage_checked(stager, tilecc_bind(stage_builder(stager, at), name, value, previous));
 }
 
@@ -31,7 +23,6 @@ static Value *overridden(Stager *stager, const char *name, Value *value) {
 }
 
 static void store(Stager *stager, const Node *target, Value *whole, Value *index, Value *value) {
-    require_statements(stager, target->at, "a store");
     stage_check(stager, tilecc_store(stage_builder(stager, target->at), whole, index, value));
 }
 
@@ -40,7 +31,7 @@ static void unpack(Stager *stager, const Node *target, Value *value, bool is_new
 // The variables of loops and `with` are new even where the name stood for something assignable.
 static void assign_as(Stager *stager, const Node *target, Value *value, bool is_new) {
     if (target->kind == NODE_NAME) {
-        Value *previous = is_new ? NULL : map_get(&stager->frame->scope->values, target->text);
+        Value *previous = is_new ? NULL : stage_variable(stager, target->text);
         if (!is_new) value = overridden(stager, target->text, value);
         stage_set(stager, target->text, stage_bind(stager, target->at, target->text, value, previous));
     } else if (target->kind == NODE_INDEX) {
@@ -55,10 +46,7 @@ static void unpack(Stager *stager, const Node *target, Value *value, bool is_new
     int count = target->items.count;
     stage_spend(stager, target->at, count);
     Value **items = NEW_ARRAY(stager->context, Value *, count);
-    if (stager->formulas && tilecc_kind_of(value) == TILECC_TUPLE && tilecc_length(value) == count)
-        items = stage_items(stager, target->at, value).items;
-    else
-        stage_check(stager, tilecc_unpack(stage_builder(stager, target->at), value, items, count));
+    stage_check(stager, tilecc_unpack(stage_builder(stager, target->at), value, items, count));
     for (int i = 0; i < count; i++) assign_as(stager, target->items.items[i], items[i], is_new);
 }
 
@@ -78,11 +66,12 @@ static void execute_update(Stager *stager, const Node *node) {
     if (target->kind == NODE_NAME) {
         Value *old = stage_evaluate(stager, target);
         Value *value = stage_binary(stager, node->at, node->op, old, stage_evaluate(stager, node->b));
-        stage_set(stager, target->text, stage_bind(stager, node->at, target->text, value, old));
+        Value *variable = stage_variable(stager, target->text);
+        stage_set(stager, target->text, stage_bind(stager, node->at, target->text, value, variable));
         return;
     }
     Value *whole = stage_evaluate(stager, target->a), *index = stage_evaluate(stager, target->b);
-    Value *old = stage_checked(stager, tilecc_index(stage_builder(stager, target->at), whole, index));
+    Value *old = stage_index(stager, target->at, whole, index);
     store(stager, target, whole, index, stage_binary(stager, node->at, node->op, old, stage_evaluate(stager, node->b)));
 }
 
@@ -107,7 +96,6 @@ static Flow execute_if(Stager *stager, const Node *node) {
     tilecc_truth truth = tilecc_truth_of(condition);
     if (truth == TILECC_TRUE) return stage_execute(stager, node->b);
     if (truth == TILECC_FALSE) return node->c ? stage_execute(stager, node->c) : FLOW_ON;
-    require_statements(stager, node->at, "an 'if' statement on a run-time value");
     stage_check(stager, tilecc_begin_if(stage_builder(stager, node->a->at), condition));
     stage_execute(stager, node->b);
     if (node->c) {
@@ -127,7 +115,7 @@ static Flow execute_body(Stager *stager, const Node *body, LoopState loop) {
 }
 
 static Flow execute_trip(Stager *stager, const Node *body) {
-    return execute_body(stager, body, (LoopState){IN_UNROLLED_LOOP, tilecc_builder_depth(stager->builder)});
+    return execute_body(stager, body, (LoopState){IN_UNROLLED_LOOP, tilecc_builder_control(stager->builder)});
 }
 
 static Flow unroll(Stager *stager, const Node *node, Value *sequence) {
@@ -141,14 +129,25 @@ static Flow unroll(Stager *stager, const Node *node, Value *sequence) {
     return FLOW_ON;
 }
 
+static bool builds_loops(const Stager *stager) {
+    return stager->frame->is_staged && tilecc_builder_depth(stager->builder) > 0 &&
+           !tilecc_builder_is_skippable(stager->builder);
+}
+
+// Ends a loop of the kernel's, or else says that it must be built again.
+static bool is_taken_back(Stager *stager, const Node *node) {
+    bool again;
+    stage_check(stager, tilecc_end_loop(stage_builder(stager, node->at), &again));
+    return again;
+}
+
 // In a kernel or a macro, `for ... in range(...)` is a loop of the kernel's even when its bounds are constants.
 static Value *evaluate_loop(Stager *stager, const Node *node) {
     if (node->kind != NODE_CALL) return stage_evaluate(stager, node);
     Value *callee = stage_evaluate(stager, node->a);
     Arguments arguments = stage_arguments(stager, node);
     const Object *object = stage_object_of(stager, callee);
-    bool in_kernel = stager->frame->is_staged && !stager->formulas && tilecc_builder_depth(stager->builder) > 0;
-    if (in_kernel && object && object->builtin == builtin_range)
+    if (builds_loops(stager) && object && object->builtin == builtin_range)
         return stage_call_language(stager, "serial", &arguments);
     return stage_call(stager, callee, &arguments);
 }
@@ -156,23 +155,43 @@ static Value *evaluate_loop(Stager *stager, const Node *node) {
 static Flow execute_for(Stager *stager, const Node *node) {
     Value *loop = evaluate_loop(stager, node->b);
     if (tilecc_kind_of(loop) == TILECC_TUPLE || tilecc_kind_of(loop) == TILECC_DICT) return unroll(stager, node, loop);
-    require_statements(stager, node->at, "a loop");
-    stage_assign(stager, node->a, stage_checked(stager, tilecc_begin_for(stage_builder(stager, node->b->at), loop)));
-    execute_body(stager, node->c, (LoopState){IN_KERNEL_LOOP, 0});
-    close_scope(stager, node);
+    do {
+        Value *indices = stage_checked(stager, tilecc_begin_for(stage_builder(stager, node->b->at), loop));
+        stage_assign(stager, node->a, indices);
+        execute_body(stager, node->c, (LoopState){IN_KERNEL_LOOP, 0});
+    } while (is_taken_back(stager, node));
     return FLOW_ON;
 }
 
-static Flow execute_while(Stager *stager, const Node *node) {
-    if (stager->frame->is_staged && !stager->formulas && tilecc_builder_depth(stager->builder) > 0) {
+// Whether a `break` or a `continue` in the statement belongs to the loop around it.
+static bool has_jump(const Node *node) {
+    if (!node) return false;
+    if (node->kind == NODE_IF || node->kind == NODE_WITH) return has_jump(node->b) || has_jump(node->c);
+    for (int i = 0; node->kind == NODE_BLOCK && i < node->items.count; i++)
+        if (has_jump(node->items.items[i])) return true;
+    return node->kind == NODE_BREAK || node->kind == NODE_CONTINUE;
+}
+
+// Builds the rest of a `while` as a loop of the kernel's, and gives TILECC_RUN_TIME. But a condition that is known only
+// gives its truth, unless it is a constant that was written as true, or the body may jump.
+static tilecc_truth build_while(Stager *stager, const Node *node) {
+    bool stays_open = node->a->kind == NODE_BOOL || node->a->kind == NODE_INT || has_jump(node->b);
+    tilecc_truth truth;
+    do {
         stage_check(stager, tilecc_begin_while(stage_builder(stager, node->at)));
         Value *condition = stage_evaluate(stager, node->a);
+        truth = tilecc_truth_of(condition);
+        if (truth == TILECC_TRUE && stays_open) truth = TILECC_RUN_TIME;
+        if (truth != TILECC_RUN_TIME) condition = tilecc_bool(stager->builder, false);
         stage_check(stager, tilecc_while_condition(stage_builder(stager, node->a->at), condition));
-        execute_body(stager, node->b, (LoopState){IN_KERNEL_LOOP, 0});
-        close_scope(stager, node);
-        return FLOW_ON;
-    }
-    while (stage_truth(stager, node->a->at, stage_evaluate(stager, node->a))) {
+        if (truth == TILECC_RUN_TIME) execute_body(stager, node->b, (LoopState){IN_KERNEL_LOOP, 0});
+    } while (is_taken_back(stager, node));
+    return truth;
+}
+
+static Flow execute_while(Stager *stager, const Node *node) {
+    while (builds_loops(stager) ? build_while(stager, node) == TILECC_TRUE
+                                : stage_truth(stager, node->a->at, stage_evaluate(stager, node->a))) {
         Flow flow = execute_trip(stager, node->b);
         if (flow == FLOW_BREAK) break;
         if (flow == FLOW_RETURN) return flow;
@@ -180,13 +199,13 @@ static Flow execute_while(Stager *stager, const Node *node) {
     return FLOW_ON;
 }
 
-static void execute_with(Stager *stager, const Node *node) {
-    require_statements(stager, node->at, "a 'with' statement");
+static Flow execute_with(Stager *stager, const Node *node) {
     Value *frame = stage_evaluate(stager, node->b);
     Value *received = stage_checked(stager, tilecc_begin_with(stage_builder(stager, node->b->at), frame));
     if (node->a) stage_assign(stager, node->a, received);
-    stage_execute(stager, node->c);
+    Flow flow = stage_execute(stager, node->c);
     close_scope(stager, node);
+    return flow;
 }
 
 static Flow execute_jump(Stager *stager, const Node *node) {
@@ -198,7 +217,7 @@ static Flow execute_jump(Stager *stager, const Node *node) {
         stage_check(stager, (breaks ? tilecc_break : tilecc_continue)(stage_builder(stager, node->at)));
         return FLOW_ON;
     }
-    if (loop.depth != tilecc_builder_depth(stager->builder))
+    if (loop.control != tilecc_builder_control(stager->builder))
         fail(stager->context, node->at,
              "this loop is unrolled while compiling, so its '%s' cannot depend on a run-time value; use T.serial",
              word);
@@ -206,9 +225,13 @@ static Flow execute_jump(Stager *stager, const Node *node) {
 }
 
 static Flow execute_return(Stager *stager, const Node *node) {
-    if (stager->frame->depth != tilecc_builder_depth(stager->builder))
-        fail(stager->context, node->at,
-             "'return' cannot leave a loop, a branch or a 'with' of the kernel; T.thread_return() ends a thread");
+    if (stager->frame->control != tilecc_builder_control(stager->builder)) {
+        if (!stager->frame->is_entry || node->a)
+            fail(stager->context, node->at,
+                 "'return' cannot leave a run-time branch or loop; assign a name, and return it afterwards");
+        stage_call_language(stager, "thread_return", &(Arguments){.at = node->at});
+        return FLOW_ON;
+    }
     stager->frame->result = node->a ? stage_evaluate(stager, node->a) : NULL;
     stage_builder(stager, node->at);
     return FLOW_RETURN;
@@ -225,8 +248,6 @@ static Value *message_value(Stager *stager, const Node *node) {
 static void execute_assert(Stager *stager, const Node *node) {
     Value *condition = stage_evaluate(stager, node->a);
     if (tilecc_truth_of(condition) == TILECC_TRUE) return;
-    if (tilecc_truth_of(condition) == TILECC_RUN_TIME)
-        require_statements(stager, node->at, "an assert on a run-time value");
     Value *message = message_value(stager, node->b);
     stage_check(stager, tilecc_assert(stage_builder(stager, node->at), condition, message));
 }
@@ -269,7 +290,7 @@ static Flow execute_node(Stager *stager, const Node *node) {
     case NODE_ASSIGN: execute_assign(stager, node); break;
     case NODE_UPDATE: execute_update(stager, node); break;
     case NODE_ANNOTATION: execute_annotation(stager, node); break;
-    case NODE_WITH: execute_with(stager, node); break;
+    case NODE_WITH: return execute_with(stager, node);
     case NODE_DEF: stage_set(stager, node->text, stage_function(stager, node)); break;
     case NODE_ASSERT: execute_assert(stager, node); break;
     case NODE_IMPORT: execute_import(stager, node); break;

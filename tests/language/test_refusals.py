@@ -49,8 +49,8 @@ IN_A_KERNEL = {
     "I[0] = bar[0]": "the barrier 'bar' cannot be read or written as a number",
     "T.clear((s, w)[n])": "buffers chosen at run time must be alike",
     # Scopes
-    "for i in T.serial(4):\n    x = I[i]\nI[0] = x": "'x' was set inside the loop at line",
-    "x = n\nif n > 0:\n    x = n + 1\nI[0] = x": "'x' was set inside the run-time branch",
+    "for i in T.serial(n):\n    x = I[i]\nI[0] = x": "'x' was set inside the loop at line",
+    "if n > 0:\n    x = n + 1\nI[0] = x": "'x' was set inside the run-time branch",
     "for i in T.Parallel(4):\n    break": "`break` cannot leave a T.Parallel loop",
     "for i in T.Parallel(4):\n    T.gemm(s, w, f)": "cannot stand inside a T.Parallel loop",
     "for i in T.serial(0, 4, 0):\n    pass": "the step cannot be zero",
@@ -165,17 +165,6 @@ def test_a_variable_that_is_carried_round_its_own_loop_draws_a_warning():
                     A[i, 0] = total
 
     assert ["'total' is zero only in the first trip" in str(warning.message) for warning in caught] == [True]
-
-
-def test_a_name_that_is_not_carried_round_its_loop_draws_a_warning():
-    with pytest.warns(UserWarning, match="new 'total' for one iteration"):
-
-        @T.prim_func
-        def main(A: T.Tensor((4,), T.float32)):
-            with T.Kernel(1):
-                total = A[0]
-                for i in T.serial(4):
-                    total += A[i]
 
 
 def test_every_name_is_in_the_manual():

@@ -170,7 +170,7 @@ KERNEL = "@T.prim_func\ndef main(A: T.Tensor((8,), T.int32)):\n    with T.Kernel
         ("A[0, 1] = 1", "4:9", "needs 1 index"),
         ("try:", "4:9", "'try' cannot be used"),
         ("break", "4:9", "outside any loop"),
-        ("return", "4:9", "'return' cannot leave"),
+        ("if A[0]: return 1", "4:18", "'return' cannot leave"),
         ("for i in (1, 2):\n            if A[i]: break", "5:22", "unrolled while compiling"),
         ("x = A[0] > 0 and T.atomic_add(A[1], 1)", "4:26", "may skip"),
         ("[].append(1)", "4:9", "list cannot be changed"),

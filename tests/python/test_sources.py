@@ -104,7 +104,7 @@ def test_an_unknown_name_is_shown_under_a_caret_without_our_frames(tmp_path):
 @pytest.mark.parametrize(
     "body, says",
     [
-        ("for i in T.serial(2):\n x = A[i]\nA[0] = x", r":9:.*\bx\b"),
+        ("for i in T.Parallel(2):\n x = A[i]\nA[0] = x", r":9:.*\bx\b"),
         ("for i in [0, 1]:\n if A[i] > 0:\n  break", ":9:.*unrolled by Python"),
         ("A[0] = sorted([A[0], A[1]])[0]", ":7:.*only known when the kernel runs"),
         ("A[0] = bytes(2)[A[0]]", ":7:.*Python needs a number"),

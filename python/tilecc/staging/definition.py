@@ -13,7 +13,7 @@ from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from tilecc.errors import CompileError
-from tilecc.staging import rewrite, source
+from tilecc.staging import nodes, rewrite, source
 from tilecc.staging.values import BUILTINS
 
 _POSTPONED = __future__.annotations.compiler_flag
@@ -29,7 +29,6 @@ class Rewritten(NamedTuple):
     line: int  # of the `def`
     lines: dict[str, int]  # where each parameter is written
     references: frozenset[str]  # the parameters annotated with T.Ref, or T.Var as it was once spelled
-    shared: list[str]  # the names declared nonlocal
 
 
 _rewritten: dict[int, Rewritten] = {}
@@ -56,10 +55,15 @@ class Definition:
             weakref.finalize(self.code, _rewritten.pop, key, None).atexit = False
         return found
 
+    @property
+    def cells(self) -> dict[str, CellType]:
+        """Those of the free variables."""
+        return dict(zip(self.code.co_freevars, self.function.__closure__ or (), strict=True))
+
     def instantiate(self) -> Callable[..., Any]:
         """The rewritten function, which takes a scope before its own arguments."""
         function, code = self.function, self.rewritten.code
-        cells = dict(zip(self.code.co_freevars, function.__closure__ or (), strict=True))
+        cells = self.cells
         closure = tuple([cells[name] if name in cells else self._cell(name) for name in code.co_freevars])
         staged = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
         staged.__kwdefaults__ = function.__kwdefaults__
@@ -88,7 +92,7 @@ class Definition:
     def closure(self) -> dict[str, Any]:
         """The values of the free variables that have one."""
         values = {}
-        for name, cell in zip(self.code.co_freevars, self.function.__closure__ or (), strict=True):
+        for name, cell in self.cells.items():
             try:
                 values[name] = cell.cell_contents
             except ValueError:
@@ -114,25 +118,26 @@ class Definition:
         named = [*signature.posonlyargs, *signature.args, *signature.kwonlyargs]
         places = {argument.arg: argument.lineno for argument in named}
         declared = _declared(node.body, set(places))
-        references = [item.arg for item in named if item.annotation and _last_word(item.annotation) in ("Ref", "Var")]
-        shared = [name for item in node.body if isinstance(item, ast.Nonlocal) for name in item.names]
+        references = [
+            item.arg for item in named if item.annotation and nodes.last_word(item.annotation) in ("Ref", "Var")
+        ]
         at: dict[str, Any] = {"lineno": node.lineno, "col_offset": node.col_offset}
         for argument in (*named, signature.vararg, signature.kwarg):
             if argument is not None:
                 argument.annotation = None
-        signature.posonlyargs.insert(0, ast.arg(rewrite.SCOPE, **at))
+        node.body = rewrite.function_body(node, code.co_freevars, code.co_cellvars)
+        signature.posonlyargs.insert(0, ast.arg(nodes.SCOPE, **at))
         signature.defaults, signature.kw_defaults = [], [None] * len(signature.kwonlyargs)
-        node.body = rewrite.Rewriter(lines, set(places)).block(node.body)
         node.decorator_list, node.returns, node.name = [], None, "." + node.name
         inner = _compile_with_free_names(node, sorted({*code.co_freevars, *self._enclosing, *BUILTINS}), code)
-        return Rewritten(inner, declared, node.lineno, places, frozenset(references), shared)
+        return Rewritten(inner, declared, node.lineno, places, frozenset(references))
 
 
 def _compile_with_free_names(node: ast.FunctionDef, names: list[str], original: CodeType) -> CodeType:
     """Compiles the function inside another, whose parameters it then takes from its closure."""
     at: dict[str, Any] = {"lineno": node.lineno, "col_offset": node.col_offset}
     wrapper = copy.copy(node)
-    wrapper.args, wrapper.body = rewrite.parameters(names, at), [node]
+    wrapper.args, wrapper.body = nodes.parameters(names, at), [node]
     code: CodeType = compile(
         ast.Module([wrapper], []), original.co_filename, "exec", original.co_flags & _POSTPONED, True
     )
@@ -147,18 +152,12 @@ def _declared(body: list[ast.stmt], parameters: set[str]) -> dict[str, str]:
         if isinstance(node, ast.If):
             found.update(_declared(node.body + node.orelse, parameters))
         elif isinstance(node, ast.AnnAssign) and node.value is None and getattr(node.target, "id", "") in parameters:
-            found[getattr(node.target, "id", "")] = _last_word(node.annotation)
+            found[getattr(node.target, "id", "")] = nodes.last_word(node.annotation)
         elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) and node.value.args:
             name = getattr(node.value.args[0], "id", "")
-            if name in parameters and _last_word(node.value) == "match_buffer":
+            if name in parameters and nodes.last_word(node.value) == "match_buffer":
                 found[name] = "Tensor"
     return found
-
-
-def _last_word(node: ast.expr) -> str:
-    while isinstance(node, (ast.Call, ast.Subscript)):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
 def _enclosing_names(function: FunctionType) -> dict[str, Any]:

@@ -109,7 +109,9 @@ class EagerRun:
         code = self.definition.code
         positional = [arguments.pop(name) for name in code.co_varnames[: code.co_argcount]]
         rest = arguments.pop("*", ())
-        return self.definition.instantiate()(Scope(self.trace, is_macro=False), *positional, *rest, **arguments)
+        return self.definition.instantiate()(
+            Scope(self.trace, self.definition.cells, is_macro=False), *positional, *rest, **arguments
+        )
 
     def declare(self, name: str, value: Any, annotation: Any) -> Any:
         """`name: annotation` in the body."""

@@ -14,8 +14,8 @@ from tilecc.staging import values
 from tilecc.staging.definition import Definition
 from tilecc.staging.dtypes import dtype
 from tilecc.staging.scope import Scope
-from tilecc.staging.trace import Trace, current, refusal, without_our_frames
-from tilecc.staging.values import TENSOR_TYPE, VARIABLE, Operand, Value
+from tilecc.staging.trace import Trace, current, without_our_frames
+from tilecc.staging.values import TENSOR_TYPE, Operand
 
 
 class Ref:
@@ -116,7 +116,7 @@ def _stage(definition: Definition) -> PrimFunc:
                 raise CompileError(message, definition.code.co_filename, definition.line_of(name))
             arguments[name] = add_parameter(trace, definition, name, annotation)
         positional = [arguments.pop(name) for name in definition.code.co_varnames[: definition.code.co_argcount]]
-        returned = definition.instantiate()(Scope(trace, is_macro=False), *positional, **arguments)
+        returned = definition.instantiate()(Scope(trace, definition.cells, is_macro=False), *positional, **arguments)
         return PrimFunc(definition.function.__name__, trace, returned)
 
 
@@ -144,30 +144,17 @@ class Macro:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         definition = self._definition
         trace = current(f"the macro '{definition.code.co_name}'")
-        if trace.conditional:
-            raise refusal(
-                f"the macro '{definition.code.co_name}' cannot be an arm of a run-time 'and', 'or' or conditional "
-                "expression; use 'if'"
-            )
         if self._staged is None:
             self._staged = definition.instantiate()
-        scope = Scope(trace, is_macro=True)
-        for name in definition.rewritten.shared:
-            value = definition.closure().get(name)
-            if type(value) is Value and value._kind == VARIABLE:
-                scope.variables[name] = value
+        scope = Scope(trace, definition.cells, is_macro=True)
         names = definition.code.co_varnames[: definition.code.co_argcount]
         given = [self._receive(scope, name, value) for name, value in zip(names, arguments, strict=False)]
         keywords = {name: self._receive(scope, name, value) for name, value in keywords.items()}
         return self._staged(scope, *given, *arguments[len(given) :], **keywords)
 
     def _receive(self, scope: Scope, name: str, value: Any) -> Any:
-        if name not in self._definition.rewritten.references:
-            return scope.bind(name, value)
-        value = scope.trace.here().reference(value)
-        if value._kind == VARIABLE:
-            scope.variables[name] = value
-        return value
+        is_reference = name in self._definition.rewritten.references
+        return scope.trace.here().reference(value) if is_reference else scope.named(name, value)
 
 
 def macro(function: Callable[..., Any] | None = None, **_ignored: Any) -> Any:

@@ -1,13 +1,16 @@
 """Rewrites a function so that what Python cannot overload goes through a `Scope`, its new first parameter `s`.
 
-    x, y = f()               x, y = s.bind(("x", "y"), f())
-    A: T.Tensor(...)         A = s.declare("A", A, T.Tensor(...))
-    for i in range(n): ...   for i in s.loop("i", s.range(n)): ...
-    with f() as x: ...       with s.enter("x", f()) as x: ...
-    while c: ...             for _ in s.repeat(lambda: c, False): ...
+    x                        s.read("x")
+    x = f()                  x = s.bind("x", f())
+    A[i], y = f()            (t, u) = s.unpack(f(), 2); A[i] = t; y = s.bind("y", u)
+    A: T.Tensor(...)         A = s.bind("A", s.declare("A", A, T.Tensor(...)))
+    for i in range(n): ...   for t in s.loop(s.range(n)): i = s.bind("i", t); ...
+    with f() as x: ...       with s.enter(f()) as t: x = s.bind("x", t); ...
+    while c: ...             for _ in s.repeat(lambda: c): ...
     if c: ... else: ...      if s.begin_if(c): ...; if s.begin_else(): ...; s.end_if()
     break                    if s.leave_loop(True): break
     a and b                  s.both(a, lambda: b)
+    a in b                   s.contains(a, b)
     x[i]                     s.indexable(x)[i]
 
 Operators and calls are left alone. Every node keeps its position, so tracebacks show the user's lines.
@@ -16,224 +19,296 @@ Operators and calls are left alone. Every node keeps its position, so tracebacks
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Callable
+import copy
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
-# No source can spell these names.
-SCOPE = ".scope"
-_HELD, _LEFT, _MIDDLE = ".held", ".left", ".middle"
+from tilecc.staging import nodes
+from tilecc.staging.nodes import LOAD, SCOPE, STORE, ask, deferred, place, start
 
-_LOAD, _STORE = ast.Load(), ast.Store()
-
-# A line without one of these holds no expression that needs rewriting, and is not searched.
-_LOGIC = re.compile(r"\b(?:and|or|not|if)\b|[<>]|[:=!]=|\[[^],:]+[](]|[])]\[")
-
-# The names in an assignment's target, nested as they are there. None stands for any other target.
-Pattern = str | tuple[Any, ...] | None
+_LEFT, _MIDDLE = ".left", ".middle"
+_STAGED_BUILTINS = ("all", "any", "bool")
+_STAGING_DECORATORS = ("inline", "jit", "macro", "prim_func")
 
 
-def _place(node: ast.stmt | ast.expr) -> dict[str, Any]:
-    return {
-        "lineno": node.lineno,
-        "col_offset": node.col_offset,
-        "end_lineno": node.end_lineno,
-        "end_col_offset": node.end_col_offset,
-    }
+class _Reads(ast.NodeTransformer):
+    """Rewrites the reads of a function's names: its `own`, and those of the functions around it."""
 
-
-def _start(node: ast.stmt | ast.expr) -> dict[str, Any]:
-    """A call that spans lines would be blamed on its last, so ours take no room."""
-    line, column = node.lineno, node.col_offset
-    return {"lineno": line, "col_offset": column, "end_lineno": line, "end_col_offset": column}
-
-
-def _ask(node: ast.stmt | ast.expr, method: str, *arguments: Any) -> ast.Call:
-    """A call of the scope's method, placed at `node`. Arguments that are not nodes become constants."""
-    at = _start(node)
-    given = [item if isinstance(item, ast.expr) else ast.Constant(item, **at) for item in arguments]
-    return ast.Call(ast.Attribute(ast.Name(SCOPE, _LOAD, **at), method, _LOAD, **at), given, [], **at)
-
-
-def _lambda(body: ast.expr, *names: str) -> ast.Lambda:
-    at = _place(body)
-    return ast.Lambda(parameters(names, at), body, **at)
-
-
-def parameters(names: tuple[str, ...] | list[str], at: dict[str, Any]) -> ast.arguments:
-    """A parameter list of plain names."""
-    return ast.arguments([], [ast.arg(name, **at) for name in names], None, [], [], None, [])
-
-
-def _pattern(target: ast.expr | None) -> Pattern:
-    if isinstance(target, ast.Name):
-        return target.id
-    if isinstance(target, (ast.Tuple, ast.List)) and not any(isinstance(item, ast.Starred) for item in target.elts):
-        return tuple(_pattern(item) for item in target.elts)
-    return None
-
-
-class _Logic(ast.NodeTransformer):
-    """Rewrites the expressions that would ask a run-time value for its truth."""
+    def __init__(self, own: set[str], outer: set[str]) -> None:
+        self.own, self.outer = own, outer
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return node
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        if node.id in self.own:
+            return ask(node, "read", node.id)
+        return ask(node, "read_outer", node.id, node) if node.id in self.outer else node
+
+    def without(self, hidden: Iterable[str]) -> Any:
+        """For a scope within this one."""
+        inner = copy.copy(self)
+        inner.own, inner.outer = self.own - {*hidden}, self.outer - {*hidden}
+        return inner
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        self.visit_defaults(node.args)
+        node.body = self.without([*nodes.parameter_names(node.args), *nodes.bound_names(node.body)]).visit(node.body)
         return node
+
+    def visit_defaults(self, signature: ast.arguments) -> None:
+        """Those belong to the scope around the function."""
+        signature.defaults = [self.visit(default) for default in signature.defaults]
+        signature.kw_defaults = [default and self.visit(default) for default in signature.kw_defaults]
+
+    def _comprehension(self, node: Any) -> ast.expr:
+        first = node.generators[0]
+        items, first.iter = self.visit(first.iter), ast.Constant(None)
+        self.without(nodes.bound_names(*(clause.target for clause in node.generators))).generic_visit(node)
+        first.iter = items
+        rewritten: ast.expr = node
+        return rewritten
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+
+    def _definition(self, node: Any) -> ast.stmt:
+        """A function or a class keeps its meaning as plain Python, and only sees the right values of our names."""
+        hidden = set(nodes.bound_names(*node.body)) - nodes.declared_names(node.body, ast.Nonlocal)
+        hidden |= nodes.declared_names(node.body, ast.Global)
+        if not isinstance(node, ast.ClassDef):
+            self.visit_defaults(node.args)
+            hidden |= {*nodes.parameter_names(node.args)}
+        if not any(nodes.last_word(decorator) in _STAGING_DECORATORS for decorator in node.decorator_list):
+            module = ast.Module(node.body, [])
+            node.body = _Plain(set(), (self.own | self.outer) - hidden).visit(module).body
+        rewritten: ast.stmt = node
+        return rewritten
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _definition
+
+
+class _Plain(_Reads):
+    """The body of an undecorated function within a rewritten one, whose `nonlocal` names it may assign."""
+
+    def _assignment(self, node: ast.Assign | ast.AugAssign | ast.AnnAssign) -> Any:
+        if self.outer.isdisjoint(nodes.bound_names(node)):
+            return self.generic_visit(node)
+        return Rewriter(self, set()).block([node])
+
+    visit_Assign = visit_AugAssign = visit_AnnAssign = _assignment
+
+
+class _Expressions(_Reads):
+    """Also rewrites the expressions that would ask a run-time value for its truth."""
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         method = "both" if isinstance(node.op, ast.And) else "either"
         result: ast.expr = self.visit(node.values[-1])
         for value in reversed(node.values[:-1]):
-            result = _ask(value, method, self.visit(value), _lambda(result))
+            result = ask(value, method, self.visit(value), deferred(result))
         return result
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         node.operand = self.visit(node.operand)
-        return _ask(node, "negate", node.operand) if isinstance(node.op, ast.Not) else node
+        return ask(node, "negate", node.operand) if isinstance(node.op, ast.Not) else node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        arms = _lambda(self.visit(node.body)), _lambda(self.visit(node.orelse))
-        return _ask(node, "choose", self.visit(node.test), *arms)
+        arms = deferred(self.visit(node.body)), deferred(self.visit(node.orelse))
+        return ask(node, "choose", self.visit(node.test), *arms)
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
-        node.value = _ask(node, "bind", node.target.id, self.visit(node.value))
+        node.value = self.visit(node.value)
+        if node.target.id in self.own | self.outer:
+            node.value = ask(node, "name", node.target.id, node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        is_staged = getattr(node.func, "id", "") in _STAGED_BUILTINS
+        self.generic_visit(node)
+        node.func = ask(node, "builtin", node.func) if is_staged else node.func
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, (ast.Constant, ast.Slice, ast.Tuple)):
-            node.value = _ask(node.value, "indexable", node.value)
+        if not isinstance(node.slice, (ast.Slice, ast.Tuple)) and not isinstance(node.ctx, ast.Del):
+            node.value = ask(node.value, "indexable", node.value)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        return self._chain(node.left, node.ops, node.comparators, _place(node))
+        return self._chain(node.left, node.ops, node.comparators, place(node))
 
     def _chain(self, left: ast.expr, ops: list[ast.cmpop], rest: list[ast.expr], at: dict[str, Any]) -> ast.expr:
         """`a < b < c` is `(lambda left, middle: left < middle and middle < c)(a, b)`."""
-        if len(ops) == 1:
-            return ast.Compare(left, ops, rest, **at)
-        first = ast.Compare(ast.Name(_LEFT, _LOAD, **at), ops[:1], [ast.Name(_MIDDLE, _LOAD, **at)], **at)
-        others = self._chain(ast.Name(_MIDDLE, _LOAD, **at), ops[1:], rest[1:], at)
-        return ast.Call(_lambda(_ask(first, "both", first, _lambda(others)), _LEFT, _MIDDLE), [left, rest[0]], [], **at)
+        if len(ops) > 1:
+            middle = ast.Name(_MIDDLE, LOAD, **at)
+            first = self._chain(ast.Name(_LEFT, LOAD, **at), ops[:1], [middle], at)
+            both = ask(first, "both", first, deferred(self._chain(middle, ops[1:], rest[1:], at)))
+            return ast.Call(deferred(both, _LEFT, _MIDDLE), [left, rest[0]], [], **at)
+        test = ast.Compare(left, ops, rest, **at)
+        if not isinstance(ops[0], (ast.In, ast.NotIn)):
+            return test
+        found = ask(test, "contains", left, rest[0])
+        return found if isinstance(ops[0], ast.In) else ask(test, "negate", found)
+
+
+def function_body(node: ast.FunctionDef, free: Iterable[str], cells: Iterable[str]) -> list[ast.stmt]:
+    """The rewritten body. `free` are the names that it takes from functions around it, and `cells` those it lends."""
+    given = nodes.parameter_names(node.args)
+    declared = nodes.declared_names(node.body, ast.Global, ast.Nonlocal)
+    own = {*given, *nodes.bound_names(*node.body)} - declared
+    body = Rewriter(_Expressions(own, {*free, *declared}), set(given)).block(node.body)
+    at = start(node)
+    arguments = ast.Tuple([ast.Name(name, LOAD, **at) for name in given], LOAD, **at)
+    lent = ast.Tuple([ast.Name(name, LOAD, **at) for name in cells if name in own], LOAD, **at)
+    return [ast.Expr(ask(node, "begin", tuple(given), arguments, deferred(lent), tuple(declared)), **at), *body]
 
 
 class Rewriter:
-    """Rewrites the statements of one function. Functions and classes defined inside it stay as they are."""
+    """Rewrites the statements of one function."""
 
-    def __init__(self, lines: list[str], parameter_names: set[str]) -> None:
-        self._lines = lines
+    def __init__(self, expressions: _Reads, parameter_names: set[str]) -> None:
+        self._expressions = expressions
+        self._value: Callable[[Any], Any] = expressions.visit
         self._parameter_names = parameter_names
-        self._logic = _Logic()
+        self._temporaries = (f".{number}" for number in itertools.count())
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         """The statements that replace these."""
-        result: list[ast.stmt] = []
-        for statement in statements:
-            rule = _RULES.get(type(statement))
-            result += rule(self, statement) if rule else [statement]
-        return result
+        return [new for old in statements for new in _RULES.get(type(old), Rewriter._other)(self, old)]
 
-    def _value(self, node: ast.expr) -> ast.expr:
-        for line in self._lines[node.lineno - 1 : node.end_lineno]:
-            if _LOGIC.search(line):
-                rewritten: ast.expr = self._logic.visit(node)
-                return rewritten
-        return node
+    def _other(self, node: ast.stmt) -> list[ast.stmt]:
+        names = [] if isinstance(node, ast.Expr) else nodes.bound_names(node)
+        return [self._value(node), *self._noted(node, names)]
 
-    def _expression(self, node: ast.Expr) -> list[ast.stmt]:
-        node.value = self._value(node.value)
-        return [node]
+    # ---- Assignment ----
 
-    def _assignment(self, node: ast.stmt, target: ast.expr, value: ast.expr) -> ast.stmt:
-        if not isinstance(target, ast.Subscript):
-            value = _ask(target, "bind", _pattern(target), value)
-        return ast.Assign([self._value(target)], value, **_place(node))
+    def _temporary(self, node: ast.stmt | ast.expr) -> tuple[ast.Name, ast.Name]:
+        """A new name, to store to and to load."""
+        name, at = next(self._temporaries), start(node)
+        return ast.Name(name, STORE, **at), ast.Name(name, LOAD, **at)
+
+    def _noted(self, node: ast.stmt, names: Iterable[str]) -> list[ast.stmt]:
+        """For the names that Python has just bound by itself."""
+        at = start(node)
+        return [ast.Expr(ask(node, "note", name, ast.Name(name, LOAD, **at)), **at) for name in names]
+
+    def _assignment(self, target: ast.expr, value: ast.expr, is_new: bool = False) -> list[ast.stmt]:
+        """The variables of loops and `with` are new, even where their names stood for something assignable."""
+        if isinstance(target, (ast.Tuple, ast.List)):
+            return self._unpacking(target, value, is_new)
+        if isinstance(target, ast.Name) and target.id in self._expressions.own | self._expressions.outer:
+            value = ask(target, "bind", target.id, value, is_new)
+        elif not isinstance(target, ast.Subscript):
+            value = ask(target, "capture", value)
+        return [ast.Assign([self._value(target)], value, **place(target))]
+
+    def _unpacking(self, target: ast.Tuple | ast.List, value: ast.expr, is_new: bool) -> list[ast.stmt]:
+        at = place(target)
+        held: list[ast.expr] = []
+        assignments: list[ast.stmt] = []
+        for item in target.elts:
+            store, load = self._temporary(item)
+            held.append(ast.Starred(store, STORE, **at) if isinstance(item, ast.Starred) else store)
+            assignments += self._assignment(item.value if isinstance(item, ast.Starred) else item, load, is_new)
+        count = None if any(isinstance(item, ast.Starred) for item in held) else len(held)
+        return [ast.Assign([ast.Tuple(held, STORE, **at)], ask(target, "unpack", value, count), **at), *assignments]
 
     def _assign(self, node: ast.Assign) -> list[ast.stmt]:
         value = self._value(node.value)
         if len(node.targets) == 1:
-            return [self._assignment(node, node.targets[0], value)]
-        at = _place(node)
-        held = ast.Assign([ast.Name(_HELD, _STORE, **at)], _ask(node, "bind", None, value), **at)
-        return [held, *(self._assignment(node, target, ast.Name(_HELD, _LOAD, **at)) for target in node.targets)]
+            return self._assignment(node.targets[0], value)
+        store, load = self._temporary(node)
+        held = ast.Assign([store], ask(node, "capture", value), **place(node))
+        return [held, *(new for target in node.targets for new in self._assignment(target, load))]
 
     def _update(self, node: ast.AugAssign) -> list[ast.stmt]:
+        target = node.target
         node.value = self._value(node.value)
-        self._value(node.target)
-        if not isinstance(node.target, ast.Name):
+        if not isinstance(target, ast.Name):
+            node.target = self._value(target)
             return [node]
-        return [node, self._assignment(node, node.target, ast.Name(node.target.id, _LOAD, **_place(node)))]
+        node.target, load = self._temporary(node)
+        old = ast.Assign([node.target], self._value(ast.Name(target.id, LOAD, **place(target))), **place(node))
+        return [old, node, *self._assignment(target, load)]
 
     def _annotated(self, node: ast.AnnAssign) -> list[ast.stmt]:
         if node.value is not None:
-            return [self._assignment(node, node.target, self._value(node.value))]
+            return self._assignment(node.target, self._value(node.value))
         if not isinstance(node.target, ast.Name) or node.target.id not in self._parameter_names:
             return [node]
-        name, at = node.target.id, _place(node)
-        declared = _ask(node, "declare", name, ast.Name(name, _LOAD, **at), self._value(node.annotation))
-        return [ast.Assign([node.target], declared, **at)]
+        name = node.target.id
+        declared = ask(node, "declare", name, ask(node, "read", name), self._value(node.annotation))
+        return [ast.Assign([node.target], declared, **place(node)), *self._noted(node, [name])]
+
+    # ---- Control flow ----
 
     def _if(self, node: ast.If) -> list[ast.stmt]:
-        at = _place(node)
+        at = place(node)
         result: list[ast.stmt] = [
-            ast.If(_ask(node, "begin_if", self._value(node.test)), self.block(node.body), [], **at)
+            ast.If(ask(node, "begin_if", self._value(node.test)), self.block(node.body), [], **at)
         ]
         if node.orelse:
-            result.append(ast.If(_ask(node, "begin_else"), self.block(node.orelse), [], **at))
-        return [*result, ast.Expr(_ask(node, "end_if"), **_start(node))]
+            result.append(ast.If(ask(node, "begin_else"), self.block(node.orelse), [], **at))
+        return [*result, ast.Expr(ask(node, "end_if"), **start(node))]
 
     def _for(self, node: ast.For) -> list[ast.stmt]:
+        is_range = isinstance(node.iter, ast.Call) and getattr(node.iter.func, "id", "") == "range"
         items = self._value(node.iter)
-        if isinstance(items, ast.Call) and isinstance(items.func, ast.Name) and items.func.id == "range":
-            items.func = _ask(items, "range", items.func)
-        node.iter = _ask(items, "loop", _pattern(node.target), items, bool(node.orelse))
-        node.body, node.orelse = self.block(node.body), self.block(node.orelse)
-        return [node]
+        if is_range:
+            items.func = ask(items, "range", items.func)
+        store, load = self._temporary(node.target)
+        body = self._assignment(node.target, load, is_new=True) + self.block(node.body)
+        return [
+            ast.For(store, ask(items, "loop", items, bool(node.orelse)), body, self.block(node.orelse), **place(node))
+        ]
 
     def _while(self, node: ast.While) -> list[ast.stmt]:
-        endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
-        acts = any(isinstance(part, ast.Call) for part in ast.walk(node.test))
-        trips = _ask(node, "repeat", _lambda(self._value(node.test)), endless, acts, bool(node.orelse))
-        target = ast.Name(_HELD, _STORE, **_start(node))
-        return [ast.For(target, trips, self.block(node.body), self.block(node.orelse), **_place(node))]
+        stays_open = isinstance(node.test, ast.Constant) or (nodes.has_jump(node.body) and not node.orelse)
+        trips = ask(node, "repeat", deferred(self._value(node.test)), stays_open, bool(node.orelse))
+        return [ast.For(self._temporary(node)[0], trips, self.block(node.body), self.block(node.orelse), **place(node))]
 
     def _jump(self, node: ast.Break | ast.Continue) -> list[ast.stmt]:
-        return [ast.If(_ask(node, "leave_loop", isinstance(node, ast.Break)), [node], [], **_place(node))]
+        return [ast.If(ask(node, "leave_loop", isinstance(node, ast.Break)), [node], [], **place(node))]
 
     def _with(self, node: ast.With) -> list[ast.stmt]:
-        for item in node.items:
-            manager = self._value(item.context_expr)
-            item.context_expr = _ask(manager, "enter", _pattern(item.optional_vars), manager)
-        node.body = self.block(node.body)
-        return [node]
+        body = self.block(node.body)
+        for item in reversed(node.items):
+            manager, target = self._value(item.context_expr), item.optional_vars
+            store, load = self._temporary(manager)
+            body = (self._assignment(target, load, is_new=True) if target else []) + body
+            body = [ast.With([ast.withitem(ask(manager, "enter", manager), store)], body, **place(node))]
+        return body
 
     def _assert(self, node: ast.Assert) -> list[ast.stmt]:
-        message = _lambda(node.msg) if node.msg else None
-        return [ast.Expr(_ask(node, "check", self._value(node.test), message), **_place(node))]
+        message = deferred(self._value(node.msg)) if node.msg else None
+        return [ast.Expr(ask(node, "check", self._value(node.test), message), **place(node))]
 
     def _return(self, node: ast.Return) -> list[ast.stmt]:
-        at = _place(node)
-        leaves = _ask(node, "leave_function", self._value(node.value) if node.value else None)
-        result = ast.Attribute(ast.Name(SCOPE, _LOAD, **at), "result", _LOAD, **at)
+        at = place(node)
+        leaves = ask(node, "leave_function", self._value(node.value) if node.value else None)
+        result = ast.Attribute(ast.Name(SCOPE, LOAD, **at), "result", LOAD, **at)
         return [ast.If(leaves, [ast.Return(result, **at)], [], **at)]
 
     def _try(self, node: ast.Try) -> list[ast.stmt]:
         for handler in node.handlers:
-            handler.body = self.block(handler.body)
+            handler.body = self._noted(node, [handler.name] if handler.name else []) + self.block(handler.body)
         node.body, node.orelse, node.finalbody = map(self.block, (node.body, node.orelse, node.finalbody))
         return [node]
 
     def _match(self, node: ast.Match) -> list[ast.stmt]:
+        node.subject = self._value(node.subject)
         for case in node.cases:
-            case.body = self.block(case.body)
+            names = nodes.bound_names(case.pattern)
+            case.guard = case.guard and self._expressions.without(names).visit(case.guard)
+            case.body = self._noted(node, names) + self.block(case.body)
         return [node]
 
 
 _RULES: dict[type, Callable[[Rewriter, Any], list[ast.stmt]]] = {
-    ast.Expr: Rewriter._expression,
     ast.Assign: Rewriter._assign,
     ast.AugAssign: Rewriter._update,
     ast.AnnAssign: Rewriter._annotated,

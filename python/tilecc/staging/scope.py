@@ -1,4 +1,4 @@
-"""What assignments and control flow mean in one running call of a rewritten function.
+"""What control flow means in one running call of a rewritten function.
 
 Each method does what Python would when its operands are Python's, and builds device code when they are not.
 """
@@ -6,13 +6,15 @@ Each method does what Python would when its operands are Python's, and builds de
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from types import CellType
 from typing import Any
 
 from tilecc.staging import values
-from tilecc.staging.rewrite import Pattern
+from tilecc.staging.names import Names
 from tilecc.staging.trace import SignatureKnown, Trace, refusal
-from tilecc.staging.values import AND, BUFFER, LOOP, NOT, OR, SCALARS, VARIABLE, Operand, Value
+from tilecc.staging.values import AND, IN, LOOP, NOT, OR, SCALARS, Operand
 
 _MOST_PYTHON_TRIPS = 1_000_000
 
@@ -20,103 +22,47 @@ _MOST_PYTHON_TRIPS = 1_000_000
 _DEVICE_IF, _UNBUILT_IF, _DEVICE_LOOP, _PYTHON_LOOP = "device if", "unbuilt if", "device loop", "Python loop"
 
 
-class _Ring(tuple[Any, ...]):
-    """A tuple of buffers, which a run-time value may index."""
-
-    def __getitem__(self, index: Any) -> Any:
-        return values.apply("index", self, index) if isinstance(index, Operand) else super().__getitem__(index)
-
-
-class _ListRing(list[Any]):
-    """The same for a list."""
-
-    def __getitem__(self, index: Any) -> Any:
-        return values.apply("index", self, index) if isinstance(index, Operand) else super().__getitem__(index)
-
-
-class _Items:
-    """Any other tuple or list, while it is indexed."""
-
-    def __init__(self, items: Any) -> None:
-        self._items = items
-
-    def __getitem__(self, index: Any) -> Any:
-        is_unknown = isinstance(index, Operand) and index._number is None
-        return values.apply("index", self._items, index) if is_unknown else self._items[index]
-
-
 class _Entered:
-    """A `with` on one of the language's frames."""
+    """A `with` on one of the language's frames, which may be a branch: `T.ws(0)` is."""
 
-    def __init__(self, scope: Scope, pattern: Pattern, frame: Operand) -> None:
-        self._scope, self._pattern, self._frame = scope, pattern, frame
+    def __init__(self, trace: Trace, opened: list[bool | str], frame: Operand) -> None:
+        self._trace, self._open, self._frame = trace, opened, frame
 
     def __enter__(self) -> Any:
-        self._outermost = self._scope.trace.builder.depth() == 0
+        control = self._trace.builder.control()
         given = self._frame.__enter__()
-        return given if self._pattern is None else self._scope.bind(self._pattern, given, fresh=True)
+        self._branches = self._trace.builder.control() > control
+        if self._branches:
+            self._open.append(_DEVICE_IF)
+        return given
 
-    def __exit__(self, *failure: Any) -> None:
-        self._frame.__exit__(*failure)
-        if self._outermost:
-            self._scope.variables.clear()
+    def __exit__(self, kind: object, *failure: Any) -> None:
+        if self._branches and kind is None:
+            self._open.pop()
+        self._frame.__exit__(kind, *failure)
 
 
 def _truth(condition: Any) -> bool | None:
     return condition._truth if isinstance(condition, Operand) else bool(condition)
 
 
-class Scope:
+def _is_run_time(item: Any) -> bool:
+    return isinstance(item, Operand) and item._kind in SCALARS and item._truth is None
+
+
+class Scope(Names):
     """The first argument of a rewritten function."""
 
-    def __init__(self, trace: Trace, is_macro: bool) -> None:
-        self.trace = trace
-        self.variables: dict[str, Value] = {}  # what names stand for, if scalars: assigning to a variable's stores
+    def __init__(self, trace: Trace, closure: dict[str, CellType], is_macro: bool) -> None:
+        super().__init__(trace, closure)
         self.result: Any = None
         self._is_macro = is_macro
         self._open: list[bool | str] = []
-
-    # ---- Names ----
-
-    def bind(self, pattern: Pattern, value: Any, fresh: bool = False) -> Any:
-        """What an assignment's target receives. A fresh name is never a store to the variable that it hides."""
-        if type(pattern) is tuple:
-            items = self._unpack(value, len(pattern))
-            return [self.bind(part, item, fresh) for part, item in zip(pattern, items, strict=True)]
-        if not isinstance(pattern, str):
-            return self._capture(value)
-        previous = self.variables.pop(pattern, None)
-        if isinstance(value, Operand) or (previous is not None and previous._kind == VARIABLE and _is_number(value)):
-            value = self.trace.here().bind(pattern, value, None if fresh else previous)
-            if type(value) is Value and value._kind in SCALARS:
-                self.variables[pattern] = value
-        elif type(value) in (tuple, list) and value and all(_is_buffer(item) for item in value):
-            self.trace.here().bind(pattern, value, None)
-            return _Ring(value) if type(value) is tuple else _ListRing(value)
-        return value
-
-    @staticmethod
-    def indexable(value: Any) -> Any:
-        """Lets a run-time value index a tuple or a list, wherever that came from."""
-        return _Items(value) if type(value) in (tuple, list) else value
 
     def declare(self, name: str, value: Any, annotation: Any) -> Any:
         """A bare annotation on a parameter."""
         eager = self.trace.eager
         return value if eager is None or self._is_macro else eager.declare(name, value, annotation)
-
-    def _capture(self, value: Any) -> Any:
-        if type(value) is Value and value._kind in SCALARS:
-            return self.trace.here().unpack((value,), 1)[0]
-        return tuple([self._capture(item) for item in value]) if type(value) is tuple else value
-
-    def _unpack(self, value: Any, count: int) -> Any:
-        if isinstance(value, Operand):
-            return self.trace.here().unpack(value, count)
-        items = [self._capture(item) for item in value]
-        if len(items) != count:
-            raise refusal(f"cannot unpack {len(items)} values into {count} names")
-        return items
 
     # ---- Branches ----
 
@@ -126,23 +72,38 @@ class Scope:
         if truth is not None:
             self._open.append(truth)
             return truth
-        if self._probing():
+        if self.trace.is_probing:
             self._open.append(_UNBUILT_IF)
             return False
         self.trace.here().begin_if(condition)
+        self.trace.containers.open()
         self._open.append(_DEVICE_IF)
         return True
 
     def begin_else(self) -> bool:
         """Whether to run the second arm."""
         if self._open[-1] is _DEVICE_IF:
+            self.trace.close_containers()
             self.trace.builder.begin_else()
+            self.trace.containers.open()
         return self._open[-1] is not True
 
     def end_if(self) -> None:
         """Follows the last arm."""
         if self._open.pop() is _DEVICE_IF:
+            self.trace.close_containers()
             self.trace.builder.end()
+
+    def check(self, condition: Any, message: Callable[[], Any] | None) -> None:
+        """`assert condition, message`."""
+        truth = _truth(condition)
+        if truth is None and not self.trace.is_probing:
+            text = None if message is None else str(message())
+            self.trace.here().check(condition, text)
+        elif truth is False:
+            raise AssertionError(*(() if message is None else (message(),)))
+
+    # ---- Expressions that ask for a truth ----
 
     def both(self, left: Any, right: Callable[[], Any]) -> Any:
         """`left and right`."""
@@ -170,62 +131,108 @@ class Scope:
             return values.apply("select", condition, self._arm(first), self._arm(second))
         return first() if truth else second()
 
-    def check(self, condition: Any, message: Callable[[], Any] | None) -> None:
-        """`assert condition, message`."""
-        truth = _truth(condition)
-        if truth is None and not self._probing():
-            text = None if message is None else str(message())
-            self.trace.here().check(condition, text)
-        elif truth is False:
-            raise AssertionError(*(() if message is None else (message(),)))
+    def contains(self, item: Any, container: Any) -> Any:
+        """`item in container`."""
+        holds_run_time = isinstance(container, (tuple, list)) and any(map(_is_run_time, container))
+        if holds_run_time or (_is_run_time(item) and isinstance(container, Iterable)):
+            return values.apply("binary", IN, item, tuple(container))
+        return item in container
+
+    def builtin(self, named: Any) -> Any:
+        """What one of Python's built-in functions means here, where its arguments may be run-time values."""
+        if named is builtins.bool:
+            return lambda value=False: self.negate(self.negate(value))
+        if named is builtins.any or named is builtins.all:
+            return functools.partial(self._fold, named is builtins.any)
+        return named
+
+    def _fold(self, decisive: bool, items: Iterable[Any]) -> Any:
+        """`any` or `all`, which stops at the first item whose truth is the decisive one."""
+        result: Any = not decisive
+        rest, end = iter(items), object()
+        while _truth(result) is not decisive:
+            item = next(rest, end) if _truth(result) is not None else self._arm(lambda: next(rest, end))
+            if item is end:
+                break
+            result = values.apply("binary", OR if decisive else AND, result, self.negate(self.negate(item)))
+        return result
 
     def _arm(self, evaluate: Callable[[], Any]) -> Any:
-        self.trace.conditional += 1
+        self.trace.builder.skippable(True)
         try:
             return evaluate()
         finally:
-            self.trace.conditional -= 1
-
-    def _probing(self) -> bool:
-        return self.trace.eager is not None and bool(self.trace.eager.probing)
+            self.trace.builder.skippable(False)
 
     # ---- Loops ----
 
+    def _builds_loops(self) -> bool:
+        builder = self.trace.builder
+        return bool(builder.depth()) and not builder.is_skippable()
+
     def range(self, named: Any) -> Any:
         """What `range` means at the head of a loop."""
-        return values.Operation("serial") if named is builtins.range and self.trace.builder.depth() else named
+        return values.Operation("serial") if named is builtins.range and self._builds_loops() else named
 
-    def loop(self, pattern: Pattern, items: Any, has_else: bool) -> Iterator[Any]:
-        """One trip on symbolic indices for a device loop; every trip for anything else."""
-        if type(items) is range and self.trace.builder.depth():
+    def loop(self, items: Any, has_else: bool) -> Iterator[Any]:
+        """Every trip of a Python loop. A device loop has one, on symbolic indices, or more if it carries a name."""
+        if type(items) is range and self._builds_loops():
             items = values.call("serial", (items.start, items.stop, items.step), {})
         if not isinstance(items, Operand) or items._kind != LOOP:
-            return self._trips(_PYTHON_LOOP, (self.bind(pattern, item) for item in items))
+            return self._python_trips(items)
         if has_else:
             raise refusal("a device loop cannot have an 'else'")
-        if self._probing():
+        if self.trace.is_probing:
             raise SignatureKnown
-        indices = self.trace.here().begin_for(items)
-        return self._trips(_DEVICE_LOOP, iter((self.bind(pattern, indices, fresh=True),)))
+        return self._device_trips(items)
 
-    def repeat(self, condition: Callable[[], Any], endless: bool, acts: bool, has_else: bool) -> Iterator[Any]:
-        """`while condition`, where the condition `acts` if it makes calls, which must then be inside the loop."""
+    def _python_trips(self, items: Iterable[Any]) -> Iterator[Any]:
+        depth = len(self._open)
+        self._open.append(_PYTHON_LOOP)
+        yield from items
+        del self._open[depth:]
+
+    def _device_trips(self, loop: Operand) -> Iterator[Any]:
+        while (yield from self._device_trip(self.trace.here().begin_for(loop))):
+            pass
+
+    def _device_trip(self, indices: Any) -> Any:
+        """Gives whether the builder took the loop back, to have it built again."""
+        depth = len(self._open)
+        self._open.append(_DEVICE_LOOP)
+        self.trace.containers.open()
+        yield indices
+        del self._open[depth:]
+        self.trace.close_containers()
+        return self.trace.builder.end_loop()
+
+    def repeat(self, condition: Callable[[], Any], stays_open: bool, has_else: bool) -> Iterator[Any]:
+        """`while condition`. Python runs the trips whose condition is known, unless the loop `stays_open`."""
+        depth = len(self._open)
+        for _ in range(_MOST_PYTHON_TRIPS):
+            truth = self._begin_while(condition, stays_open) if self._builds_loops() else bool(condition())
+            if truth is None and has_else:
+                raise refusal("a device loop cannot have an 'else'")
+            if truth:
+                self._open.append(_PYTHON_LOOP)
+                yield None
+                del self._open[depth:]
+            elif truth is False or not (yield from self._device_trip(None)):
+                return
+        raise refusal("this loop's condition is a Python value that stays true")
+
+    def _begin_while(self, condition: Callable[[], Any], stays_open: bool) -> bool | None:
+        """Gives the condition's truth, or None with a device loop open."""
         builder = self.trace.here()
-        opened = builder.depth() > 0 and (endless or acts)
-        if opened:
-            builder.begin_while()
-        first = condition()
-        if _truth(first) is not None and not (endless and opened):
-            if opened:
-                builder.while_condition(False)
-                builder.end()
-            return self._trips(_PYTHON_LOOP, self._while_true(first, condition))
-        if has_else:
-            raise refusal("a device loop cannot have an 'else'")
-        if not opened:
-            self.trace.here().begin_while()
-        builder.while_condition(first)
-        return self._trips(_DEVICE_LOOP, iter((None,)))
+        builder.begin_while()
+        value = condition()
+        truth = _truth(value)
+        if truth is None or (truth and stays_open):
+            self.trace.here().while_condition(value if truth is None else True)
+            return None
+        builder.while_condition(False)
+        builder.end()
+        return truth
 
     def leave_loop(self, breaks: bool) -> bool:
         """`break` or `continue`. Returns whether Python should jump."""
@@ -241,47 +248,22 @@ class Scope:
         del self._open[index + (not breaks) :]
         return True
 
-    def _while_true(self, value: Any, condition: Callable[[], Any]) -> Iterator[None]:
-        for _ in range(_MOST_PYTHON_TRIPS):
-            truth = _truth(value)
-            if truth is None:
-                raise refusal("this condition was a Python value on the first trip; keep its variables in T.alloc_var")
-            if not truth:
-                return
-            yield None
-            value = condition()
-        raise refusal("this loop's condition is a Python value that stays true")
-
-    def _trips(self, kind: str, items: Iterator[Any]) -> Iterator[Any]:
-        depth = len(self._open)
-        self._open.append(kind)
-        yield from items
-        del self._open[depth:]
-        if kind is _DEVICE_LOOP:
-            self.trace.builder.end()
-
     # ---- Frames and returns ----
 
-    def enter(self, pattern: Pattern, manager: Any) -> Any:
-        """The context manager for `with manager as pattern`."""
-        return _Entered(self, pattern, manager) if isinstance(manager, Operand) else manager
+    def enter(self, manager: Any) -> Any:
+        """The context manager for `with manager`."""
+        return _Entered(self.trace, self._open, manager) if isinstance(manager, Operand) else manager
 
     def leave_function(self, value: Any) -> bool:
         """`return value`. Returns whether Python should."""
         if _DEVICE_IF not in self._open and _DEVICE_LOOP not in self._open:
-            self.result = self._capture(value) if self._is_macro else value
+            self.result = self.capture(value) if self._is_macro else value
             if not self._is_macro:
                 self.trace.here()
             return True
         if self._is_macro or value is not None:
-            raise refusal("cannot return from inside a run-time branch or loop; set a T.alloc_var and return it after")
+            raise refusal(
+                "cannot return from inside a run-time branch or loop; assign a name, and return it afterwards"
+            )
         values.call("thread_return", (), {})
         return False
-
-
-def _is_buffer(item: Any) -> bool:
-    return type(item) is Value and item._kind == BUFFER
-
-
-def _is_number(item: Any) -> bool:
-    return isinstance(item, (int, float)) or getattr(item, "ndim", None) == 0

@@ -6,10 +6,11 @@ import linecache
 import os
 import sys
 import threading
-from types import CodeType, FrameType, TracebackType
+from types import CellType, CodeType, FrameType, TracebackType
 from typing import Any, TypeVar
 
 from tilecc.errors import CompileError
+from tilecc.staging.containers import Containers
 
 Place = tuple[str, int, int]
 
@@ -31,7 +32,11 @@ class Trace:
     def __init__(self, builder: Any) -> None:
         self.builder = builder
         self.replayed: dict[int, tuple[Any, Any]] = {}  # by a recipe's id: the recipe, and its value here
-        self.conditional = 0  # how many arms of a run-time `and`, `or` or ternary are being evaluated
+        self.objects: dict[str, Any] = {}  # what names stand for, if the builder has only their ids
+        self.lent: dict[int, tuple[CellType, Any]] = {}  # by its id: a cell of a rewritten function, and its Local
+        self.containers = Containers()
+        self.entered: list[tuple[Any, Any]] = []  # for each open `with`: its watch on plain Python, and what it gave
+        self.is_open = False
         self.is_scratch = False  # only checks a value made outside any function
         self.eager: Any = None  # the EagerRun, if the function is an eager one
         self.pass_configs: dict[str, Any] = {}
@@ -41,16 +46,35 @@ class Trace:
 
     def __enter__(self) -> Trace:
         self._outer, active.trace = active.trace, self
+        self.is_open = True
         return self
 
     def __exit__(self, *_: object) -> None:
         active.trace = self._outer
+        self.is_open = False
         self.replayed.clear()
+        self.objects.clear()
+        self.lent.clear()
+        self.containers = Containers()
         self.builder.release_callbacks()
+
+    @property
+    def is_probing(self) -> bool:
+        """Whether this run of an eager function only looks for its parameters."""
+        return self.eager is not None and bool(self.eager.probing)
+
+    def close_containers(self) -> None:
+        """Ends a run-time branch or loop, as far as Python's own objects go."""
+        name = self.containers.close()
+        if name is not None:
+            raise refusal(
+                f"'{name}' is changed inside this run-time branch or loop, but Python changes it just once, while the "
+                "kernel is built; keep its numbers in names or in T.alloc_var items, or loop over a tuple"
+            )
 
     def here(self) -> Any:
         """The builder, told which expression of the user's is running."""
-        frame = _user_frame()
+        frame = user_frame()
         code = frame.f_code
         known = self._positions.get(id(code))
         if known is None:
@@ -78,7 +102,7 @@ def current(what: str) -> Trace:
 
 def user_place() -> Place:
     """The file, line and column of the innermost expression that is not tilecc's."""
-    frame = _user_frame()
+    frame = user_frame()
     return _place(frame, list(frame.f_code.co_positions()) if hasattr(frame.f_code, "co_positions") else [])
 
 
@@ -104,7 +128,8 @@ def without_our_frames(error: _Error) -> _Error:
     return error.with_traceback(following)
 
 
-def _user_frame() -> FrameType:
+def user_frame() -> FrameType:
+    """The innermost frame that is not tilecc's."""
     frame = sys._getframe(2)
     while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
         frame = frame.f_back

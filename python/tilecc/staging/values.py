@@ -15,13 +15,14 @@ from typing import Any
 from tilecc import _native
 from tilecc.errors import CompileError
 from tilecc.staging import dtypes
-from tilecc.staging.trace import SignatureKnown, Trace, active, current, refusal
+from tilecc.staging.nodes import SCOPE
+from tilecc.staging.trace import SignatureKnown, Trace, active, current, refusal, user_frame
 
 # The enumerations of tilecc/builder.h.
 EXPRESSION, VARIABLE, BUFFER, REGION, TENSOR_TYPE, LAYOUT, MESH, MESH_AXIS, LOOP, FRAME, OPERATION = range(9, 20)
 NAME_DTYPE, NAME_CONSTANT, NAME_PURE, NAME_STATEMENT = range(4)
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
-EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, AND, OR = range(12, 20)
+EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, AND, OR, IS, IN = range(12, 22)
 NEGATE, PLUS, INVERT, NOT = range(4)
 
 NAMES: dict[str, int] = _native.language_names()
@@ -52,10 +53,7 @@ def call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any
     """`T.name(*arguments, **keywords)`."""
     if NAMES.get(name) != NAME_STATEMENT:
         return apply("call", name, arguments, keywords)
-    trace = current(f"T.{name}")
-    if trace.conditional and name.startswith(("atomic_", "rng_")):
-        raise refusal(f"T.{name} cannot be an arm of a run-time 'and', 'or' or conditional expression; use 'if'")
-    return trace.here().call(name, arguments, keywords)
+    return current(f"T.{name}").here().call(name, arguments, keywords)
 
 
 def _keep(result: Any, step: str, arguments: tuple[Any, ...]) -> Any:
@@ -111,6 +109,50 @@ def _arity(function: Any) -> int | None:
     return function.__code__.co_argcount
 
 
+class _PlainControl:
+    """A device loop or branch in the running function, if that is not rewritten, so that it can carry nothing."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._frame = trace, user_frame()
+        code = self._frame.f_code
+        self._before = {} if SCOPE in code.co_varnames + code.co_cellvars else dict(self._frame.f_locals)
+        trace.containers.open()
+        for name, value in self._before.items():
+            trace.containers.read(name, value)
+
+    def close(self, given: Any) -> None:
+        """Refuses a change to anything but the names that took what the loop or the `with` gave."""
+        self._trace.close_containers()
+        now = self._frame.f_locals if self._before else {}
+        indices = [given, *given] if type(given) is tuple else [given]
+        for name, old in self._before.items():
+            new = now.get(name, old)
+            if new is not old and not any(new is index for index in indices) and not _is_gone(old):
+                raise refusal(
+                    f"plain Python cannot carry '{name}' through a run-time branch or loop; decorate this function "
+                    "with T.macro"
+                )
+
+
+def _is_gone(item: Any) -> bool:
+    """Whether it belongs to a branch or a loop that has ended."""
+    if type(item) is not Value or item._kind != EXPRESSION:
+        return False
+    try:
+        apply("attribute", item, "dtype")
+    except CompileError:
+        return True
+    return False
+
+
+def _is_compared_by_value(scalar: Operand) -> bool:
+    """Outside kernels, a symbol is a key like any other, and equals only itself."""
+    trace = active.trace
+    if trace is None or trace.is_probing:
+        return False
+    return bool(trace.builder.depth()) or (type(scalar) is Value and scalar._label is None)
+
+
 class Operand:
     """The operators that values and recipes share."""
 
@@ -123,6 +165,13 @@ class Operand:
     _description: str
 
     def __hash__(self) -> int:
+        if self._number is not None:
+            return hash(self._number)
+        if self._kind in SCALARS and _is_compared_by_value(self):
+            raise refusal(
+                f"{self._description} is only known when the kernel runs, so it cannot be looked up in a set or a "
+                "dict; index a tuple with it, or compare it with `==` or `in`"
+            )
         return id(self) >> 4
 
     def __eq__(self, other: object) -> Any:
@@ -147,6 +196,9 @@ class Operand:
 
     def __invert__(self) -> Any:
         return apply("unary", INVERT, self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
 
     def __abs__(self) -> Any:
         return call("abs", (self,), {})
@@ -204,20 +256,30 @@ class Operand:
     def _iterate(self) -> Iterator[Any]:
         trace = current("a loop")
         depth = trace.builder.depth()
-        yield trace.here().begin_for(self)
+        plain = _PlainControl(trace)
+        indices = trace.here().begin_for(self)
+        yield indices
         if trace.builder.depth() != depth + 1:
             raise refusal("plain Python cannot leave a device loop early; decorate the function with T.macro")
+        plain.close(indices)
         trace.builder.end()
 
     def __enter__(self) -> Any:
         trace = current("this 'with'")
-        if trace.eager is not None and trace.eager.probing:
+        if trace.is_probing:
             raise SignatureKnown
-        return trace.here().begin_with(self)
+        control = trace.builder.control()
+        given = trace.here().begin_with(self)
+        trace.entered.append((_PlainControl(trace) if trace.builder.control() > control else None, given))
+        return given
 
     def __exit__(self, kind: object, *_: object) -> None:
         if kind is None:
-            current("this 'with'").here().end()
+            trace = current("this 'with'")
+            plain, given = trace.entered.pop()
+            if plain is not None:
+                plain.close(given)
+            trace.here().end()
 
     def __repr__(self) -> str:
         if self._number is not None:
@@ -234,7 +296,21 @@ def _operator(how: int, reflected: bool = False) -> Callable[[Operand, Any], Any
     return lambda self, other: apply("binary", how, self, other)
 
 
+def _update(how: int) -> Callable[[Operand, Any], Any]:
+    """`+=` and its kin store to a variable, wherever it is kept."""
+
+    def update(self: Operand, other: Any) -> Any:
+        result = apply("binary", how, self, other)
+        if self._kind != VARIABLE:
+            return result
+        self[0] = result
+        return self
+
+    return update
+
+
 for _how, _name in enumerate(_ARITHMETIC):
+    setattr(Operand, f"__i{_name}__", _update(_how))
     setattr(Operand, f"__{_name}__", _operator(_how))
     setattr(Operand, f"__r{_name}__", _operator(_how, reflected=True))
 for _how, _name in enumerate(("lt", "le", "gt", "ge"), LESS):
@@ -322,7 +398,11 @@ def look_up(name: str) -> Any:
 
 def _extreme(name: str) -> Callable[..., Any]:
     def extreme(*arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) < 2 or keywords or not any(isinstance(item, Operand) for item in arguments):
+        if len(arguments) == 1 and not keywords:
+            arguments = tuple(arguments[0])
+            if not any(isinstance(item, Operand) for item in arguments):
+                return getattr(builtins, name)(arguments)
+        if keywords or not any(isinstance(item, Operand) for item in arguments):
             return getattr(builtins, name)(*arguments, **keywords)
         result = arguments[0]
         for item in arguments[1:]:

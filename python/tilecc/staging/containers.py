@@ -1,0 +1,74 @@
+"""Refuses changes to Python's lists, dicts, sets and objects under a run-time branch or loop.
+
+Python makes such a change once, while the kernel is built, however often the kernel would. So each container that is
+older than the innermost branch or loop is copied when it is first named there, and compared when that ends.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from types import ModuleType
+from typing import Any
+
+_SEQUENCES = (tuple, list, set, deque)
+
+
+def _contents(item: Any) -> dict[Any, Any] | None:
+    if isinstance(item, dict):
+        return dict(item)
+    if isinstance(item, _SEQUENCES):
+        return dict(enumerate(item))
+    if callable(item) or isinstance(item, ModuleType) or not hasattr(item, "__dict__"):
+        return None
+    return dict(vars(item))
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or (type(old) is type(new) and type(old) in (int, float, str) and old == new)
+
+
+def _has_changed(item: Any, old: dict[Any, Any]) -> bool:
+    new = _contents(item) or {}
+    may_grow = not isinstance(item, (dict, *_SEQUENCES))  # as cached properties make an object do
+    return (len(new) != len(old) and not may_grow) or any(
+        key not in new or not _is_same(value, new[key]) for key, value in old.items()
+    )
+
+
+class Containers:
+    """Those of one trace. The branches and loops are numbered as they open."""
+
+    def __init__(self) -> None:
+        self._opened = 0
+        self._births: dict[int, tuple[int, Any]] = {}  # by id: how many had opened when it was first named
+        self._open: list[tuple[int, dict[int, tuple[str, Any, dict[Any, Any]]]]] = []
+
+    def bound(self, value: Any) -> None:
+        """A name is given a value, which is new unless it was seen before."""
+        self._births.setdefault(id(value), (self._opened, value))
+
+    def read(self, name: str, value: Any) -> None:
+        """A name is read, so whatever it leads to may be about to change."""
+        if not self._open:
+            return
+        number, copies = self._open[-1]
+        pending = [(value, 0)]
+        while pending:
+            item, birth = pending.pop()
+            contents = None if id(item) in copies else _contents(item)
+            if contents is None:
+                continue
+            birth = self._births.setdefault(id(item), (birth, item))[0]
+            copies[id(item)] = name if birth < number else "", item, contents
+            if isinstance(item, (dict, *_SEQUENCES)):
+                pending += [(part, birth) for part in contents.values() if not isinstance(part, (int, float, str))]
+
+    def open(self) -> None:
+        """A branch or a loop begins."""
+        self._opened += 1
+        self._open.append((self._opened, {}))
+
+    def close(self) -> str | None:
+        """It ends. Gives the name of an older container that it changed, if there is one."""
+        copies = self._open.pop()[1].values()
+        return next((name for name, item, old in copies if name and _has_changed(item, old)), None)
