@@ -50,6 +50,7 @@ static const Effects CALLS[CALL_COUNT] = {
 
     [CALL_LAUNCH_NEXT] = NOTHING, // it orders no memory: the next kernel's wait does
     [CALL_WAIT_PREVIOUS] = EFFECT_ACQUIRES,
+    [CALL_PREFETCH] = EFFECT_KEEPS_FIRST,
     [CALL_PRINT] = EFFECT_OUTPUT,
     [CALL_FAIL] = EFFECT_OUTPUT,
     [CALL_ASSUME] = NOTHING, // it does nothing in a kernel that keeps its promises

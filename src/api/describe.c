@@ -1,6 +1,7 @@
 // Restates a function and its modules in the launcher's terms, so that their IR can be dropped.
 #include "api/kernel.h"
 
+#include "analysis/uses.h"
 #include "base/integer.h"
 #include "base/text.h"
 #include "ir/print.h"
@@ -182,6 +183,7 @@ static Slot tensor_slot(Describer *describer, Buffer *buffer, const Touched *tou
                  .rank = buffer->rank,
                  .argument = -1,
                  .bits = buffer->type == TYPE_E2M1_UNPACKED ? 4 : dtype_bits(buffer->type),
+                 .is_constant = buffer->is_constant,
                  .is_used = map_get(&touched->buffers, buffer)};
     slot.is_sum = map_get(&touched->added_to, buffer) && !map_get(&touched->assigned, buffer);
     slot.wanted = slot.is_used ? BEST_ALIGNMENT : 1;
@@ -226,6 +228,17 @@ static void describe_parameters(Describer *describer, Program *program) {
     }
 }
 
+static void find_first_writers(Ir *ir, Program *program, const Function *function) {
+    for (int i = 0; i < function->parameters.count; i++) program->slots[i].first_writer = function->kernels.count;
+    for (int kernel = function->kernels.count - 1; kernel >= 0; kernel--) {
+        Uses uses = block_uses(ir, function->kernels.items[kernel]->body);
+        vec_each (use, uses)
+            for (int i = 0; use->writes && i < function->parameters.count; i++)
+                if (function->parameters.items[i].buffer == buffer_root(use->buffer))
+                    program->slots[i].first_writer = kernel;
+    }
+}
+
 void describe_function(Ir *ir, Program *program, const Function *function) {
     Describer describer = {.ir = ir, .keep = &program->memory, .function = function};
     if (function->parameters.count > MAX_PARAMETERS || function->symbols.count > MAX_SYMBOLS)
@@ -238,6 +251,7 @@ void describe_function(Ir *ir, Program *program, const Function *function) {
     program->slots = NEW_ARRAY(describer.keep, Slot, program->slot_count);
     describe_parameters(&describer, program);
     describe_symbols(program, function);
+    find_first_writers(ir, program, function);
     describe_side_effects(ir, program, function);
 
     program->requirements = NEW_ARRAY(describer.keep, Extent, function->requirements.count);
@@ -287,6 +301,8 @@ static Stage describe_entry(Describer *describer, const Entry *entry, MapRecipes
                    .shared_bytes = (int)entry->shared_bytes,
                    .persistent = entry->persistent,
                    .cooperative = entry->cooperative,
+                   .overlaps = entry->overlaps,
+                   .waits_by_hand = entry->waits_by_hand,
                    .passed = passed,
                    .passed_count = entry->arguments.count};
     describer->at = entry->at;

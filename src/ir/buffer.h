@@ -49,6 +49,7 @@ struct Buffer {
     const int *arrivals;     // mbarriers (shared, uint64, rank 1): the count that each is initialised with
     bool cluster_visible;    // mbarriers that other blocks arrive on
     bool is_variable;        // a local that the user declared as a scalar, in which a thread gathers its iterations
+    bool is_constant;        // a tensor that, by the user's word, no kernel which may still be running writes
     Combine partial;         // a reducer: each thread holding an element has its own partial result
     Duplication duplication; // tensor memory
 

@@ -59,9 +59,11 @@ typedef struct {
     int64_t shared_bytes;
     Vec(SharedSlot) shared;
     Vec(LocalArray) local_arrays;
-    int min_blocks;   // for .minnctapersm; 0 for none
-    bool persistent;  // grid[0] counts work: launch that many blocks or as many as are resident at once, if fewer
-    bool cooperative; // all blocks must be resident at once
+    int min_blocks;     // for .minnctapersm; 0 for none
+    bool persistent;    // grid[0] counts work: launch that many blocks or as many as are resident at once, if fewer
+    bool cooperative;   // all blocks must be resident at once
+    bool overlaps;      // it may start before the kernel before it in the stream has ended
+    bool waits_by_hand; // ... and the user has placed the wait
     Block body;
 } Entry;
 

@@ -27,6 +27,8 @@ static const struct {
     {SWITCH(disable_overlap)},
     {SWITCH(disable_turns)},
     {SWITCH(disable_loop_splitting)},
+    {SWITCH(pdl)},
+    {SWITCH(disable_pdl)},
 };
 
 typedef enum { SAME, OPPOSITE, CLEARS } Sense; // CLEARS: true turns ours off, and false leaves it

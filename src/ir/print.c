@@ -67,6 +67,10 @@ static void print_annotations(Printer *printer, const Buffer *buffer) {
         print_layout(printer, buffer->layout, buffer->space);
         printer_add(printer, "})\n");
     }
+    if (buffer->is_constant && !buffer->base) {
+        print_indent(printer);
+        printer_add(printer, "T.annotate_constant(%n)\n", buffer);
+    }
     if (buffer->safe_value) {
         print_indent(printer);
         printer_add(printer, "T.annotate_safe_value({%n: %e})\n", buffer, buffer->safe_value);

@@ -51,6 +51,7 @@ static const Template TEMPLATES[CALL_COUNT] = {
     [CALL_ASYNC_COPY] = {"ptx_cp_async", "$0, $1, #2, $3", NULL, 0},
     [CALL_LAUNCH_NEXT] = {"pdl_trigger", "", NULL, 0},
     [CALL_WAIT_PREVIOUS] = {"pdl_sync", "", NULL, 0},
+    [CALL_PREFETCH] = {"prefetch_l2", "$0", NULL, 0},
     [CALL_PRINT] = {"print_format", "$t$*", NULL, 0},
     [CALL_FAIL] = {"fail_format", "$t$*", NULL, 0},
     [CALL_ASSUME] = {"assume", "$0", NULL, 0},

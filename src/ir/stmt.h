@@ -167,6 +167,7 @@ typedef enum {
     CALL_ASYNC_COPY,     // shared place, global place, bytes (4, 8 or 16), condition: cp.async; zeros where it is false
     CALL_LAUNCH_NEXT,    // lets the next kernel on the stream start
     CALL_WAIT_PREVIOUS,  // waits for the kernel before it
+    CALL_PREFETCH,       // place: planning's own, which brings its line into L2
     CALL_PRINT,          // the values for `text`, which is written as base/log.h says
     CALL_FAIL,           // likewise, and then ends the launch
     CALL_EXTERN,         // the arguments of the C++ function that `text` names

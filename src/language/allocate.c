@@ -236,6 +236,17 @@ Value *build_fill(Builder *b, const Args *args) {
     return NULL;
 }
 
+Value *build_constants(Builder *b, const Args *args) {
+    const Value *tensors = arg(args, "tensors");
+    for (int i = 0; i < tensors->count; i++) {
+        Buffer *buffer = want_buffer(b, tensors->items[i], "each argument");
+        if (buffer->space != SPACE_GLOBAL)
+            builder_refuse(b, "only a tensor can be constant, and this is %s", describe_buffer(b, buffer));
+        buffer_root(buffer)->is_constant = true;
+    }
+    return NULL;
+}
+
 Value *build_safe_values(Builder *b, const Args *args) {
     const Value *map = arg(args, "safe_value_map");
     if (map->kind != TILECC_DICT)

@@ -112,6 +112,7 @@ static const Row ROWS[] = {
     ROW("make_tensor", ROLE_HOST, build_tensor_at, "ptr shape dtype? strides?"),
     ROW("make_tensor_from_addr", ROLE_HOST, build_tensor_at, "addr|ptr shape dtype? strides?"),
     ROW("annotate_pass_configs", ROLE_HOST, build_options, "configs"),
+    ROW("annotate_constant", ROLE_HOST, build_constants, "*tensors"),
 
     // ---- Kernels and their workers ----
     ROW("Kernel", ROLE_FRAME, build_kernel, LAUNCH),

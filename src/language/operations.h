@@ -21,7 +21,7 @@ Handler build_loop, build_grid, build_persistent, build_parallel, build_schedule
 
 // allocate.c
 Handler build_tile, build_any_buffer, build_variable, build_barriers, build_numbered_barriers, build_numbered_barrier,
-    build_view, build_fill, build_safe_values, build_address;
+    build_view, build_fill, build_safe_values, build_constants, build_address;
 
 // copy.c
 Handler build_copy, build_im2col, build_four_rows, build_four_rows_bytes, build_transpose, build_async_vector;

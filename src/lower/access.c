@@ -86,9 +86,12 @@ void load_piece(Lowering *lowering, const Reach *reach, Grouping grouping, int f
     Buffer *buffer = reach->buffer, *held = NULL;
     Expr *guard = guard_or_none(reach->guards[first]), *places[4];
     bool is_constant = buffer->space == SPACE_GLOBAL && !buffer_root(buffer)->plan->written;
+    // ptxas moves ld.global.nc across the wait for the kernel before, both up and down.
+    bool is_pinned =
+        lowering->kernel->plan->overlaps && !(buffer_root(buffer)->plan->is_settled && lowering->has_waited);
     bool meets_atomics = !is_constant && grouping_width(grouping) * stored_bits(reach) % 8; // in the same byte
     const char *name = format_string(lowering->context, "ld.%s%s%s.%s", meets_atomics ? "volatile." : "",
-                                     space_reached(reach), is_constant ? ".nc" : "", words.suffix);
+                                     space_reached(reach), is_constant && !is_pinned ? ".nc" : "", words.suffix);
     Expr *address = start_piece(lowering, reach, grouping, first, skip, name);
     if (guard) held = buffer_new(ir, "loaded", buffer->at, SPACE_LOCAL, words.type, 1, (int64_t[]){words.count});
     for (int i = 0; i < words.count; i++) {

@@ -41,6 +41,7 @@ static const struct {
     [CALL_ASYNC_COPY] = {lower_async_vector, 80},
     [CALL_LAUNCH_NEXT] = {lower_bare, 80},
     [CALL_WAIT_PREVIOUS] = {lower_bare, 80},
+    [CALL_PREFETCH] = {lower_prefetch, 80},
     [CALL_PRINT] = {lower_log, 80},
     [CALL_FAIL] = {lower_log, 80},
     [CALL_ASSUME] = {lower_assumption, 80},

@@ -9,9 +9,17 @@ void lower_bare(Lowering *lowering, const Stmt *stmt) {
         [CALL_WGMMA_FENCE] = "wgmma.fence.sync.aligned",
         [CALL_WGMMA_COMMIT] = "wgmma.commit_group.sync.aligned",
     };
+    lowering->has_waited |= stmt->call.callee == CALL_WAIT_PREVIOUS;
     bool needs_wgmma = stmt->call.callee == CALL_WGMMA_FENCE || stmt->call.callee == CALL_WGMMA_COMMIT;
     if (needs_wgmma ? lowering->target->has_wgmma : lowering->target->sm >= 90)
         emit(lowering, "%s", TEXTS[stmt->call.callee]);
+}
+
+void lower_prefetch(Lowering *lowering, const Stmt *stmt) {
+    Place place = lower_place(lowering, stmt->call.args.items[0]);
+    Block *outer = enter_if(lowering, place.exists);
+    emit(lowering, "prefetch.global.L2 %m", place.address);
+    leave(lowering, outer);
 }
 
 void lower_async_vector(Lowering *lowering, const Stmt *stmt) {

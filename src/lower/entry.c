@@ -112,7 +112,9 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
                      .shared_bytes = plan->shared_bytes,
                      .min_blocks = plan->min_blocks,
                      .persistent = plan->persistent,
-                     .cooperative = plan->cooperative};
+                     .cooperative = plan->cooperative,
+                     .overlaps = plan->overlaps,
+                     .waits_by_hand = plan->waits_by_hand};
     for (int axis = 0; axis < 3; axis++) {
         entry->grid[axis] = kernel->grid[axis];
         entry->cluster[axis] = kernel->cluster[axis];

@@ -89,6 +89,7 @@ typedef struct {
     Map sources;           // a bit field's expression -> the words that it was cut from
     int64_t announced;     // bytes that a barrier has been told of, and that no load has yet brought
     bool reaches_peers;    // it writes to another block's shared memory
+    bool has_waited;       // a wait for the kernel before has been emitted
 } Lowering;
 
 // ---- Emitting (emit.c) ----
@@ -229,12 +230,13 @@ void lower_ordered_load(Lowering *lowering, const Stmt *stmt);  // ordered.c
 void lower_ordered_store(Lowering *lowering, const Stmt *stmt); // ordered.c
 void lower_grid_barrier(Lowering *lowering, const Stmt *stmt);  // ordered.c
 void lower_bare(Lowering *lowering, const Stmt *stmt);          // direct.c
-void lower_async_vector(Lowering *lowering, const Stmt *stmt);  // direct.c
-void lower_cancel(Lowering *lowering, const Stmt *stmt);        // direct.c
-void lower_cancelled(Lowering *lowering, const Stmt *stmt);     // direct.c
-void lower_assumption(Lowering *lowering, const Stmt *stmt);    // log.c
-void lower_log(Lowering *lowering, const Stmt *stmt);           // log.c
-void lower_extern(Lowering *lowering, const Stmt *stmt);        // extern.c
+void lower_prefetch(Lowering *lowering, const Stmt *stmt);
+void lower_async_vector(Lowering *lowering, const Stmt *stmt); // direct.c
+void lower_cancel(Lowering *lowering, const Stmt *stmt);       // direct.c
+void lower_cancelled(Lowering *lowering, const Stmt *stmt);    // direct.c
+void lower_assumption(Lowering *lowering, const Stmt *stmt);   // log.c
+void lower_log(Lowering *lowering, const Stmt *stmt);          // log.c
+void lower_extern(Lowering *lowering, const Stmt *stmt);       // extern.c
 
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
 void emit_group_barrier(Lowering *lowering);

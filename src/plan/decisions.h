@@ -22,6 +22,7 @@ typedef struct BufferPlan {
     int alignment;      // of its address, in bytes
     bool read, written; // it, or a tensor that may overlap it
     bool is_output;     // some kernel of the function writes it
+    bool is_settled;    // it may be read before the wait for the kernel before
     bool scattered;     // written by threads, not only by TMA
 
     // Shared memory.
@@ -166,8 +167,9 @@ typedef struct KernelPlan {
     Var *hardware_thread; // counts them all, where the kernel's own variable counts the user's
     int min_blocks;
     bool persistent, cooperative;
-    Var *resident;   // persistent kernels: the number of blocks launched
-    Stmt *tile_loop; // ... and the consumers' loop over the blocks that the user asked for
+    bool overlaps, waits_by_hand; // it may start before the kernel before it has ended; the user has placed that wait
+    Var *resident;                // persistent kernels: the number of blocks launched
+    Stmt *tile_loop;              // ... and the consumers' loop over the blocks that the user asked for
     int64_t shared_bytes;
     Buffers shared, fragments;
     Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one

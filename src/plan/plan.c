@@ -16,6 +16,7 @@ static const struct {
 } PASSES[] = {
     {"assumptions", plan_assumptions},
     {"survey", survey},
+    {"pdl-order", plan_launch_order},
     {"thread-groups", plan_scattered_groups},
     {"tmem-survey", survey_tmem},
     {"loops", plan_loops},
@@ -36,6 +37,7 @@ static const struct {
     {"banks", plan_shared_layouts},
     {"copies", plan_copies},
     {"schedule", plan_schedule},
+    {"pdl", plan_dependent_launch},
     {"tmem-allocation", plan_tmem_allocation},
     {"lanes", plan_lanes},
     {"replicas", plan_replicas},

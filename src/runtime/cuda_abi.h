@@ -30,6 +30,7 @@
     X(CU_JIT_GENERATE_LINE_INFO, 13)                                                                                   \
     X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                                                                              \
     X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                                                        \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                                        \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                                                \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                                               \
     X(CU_MEMHOSTREGISTER_DEVICEMAP, 2)
@@ -54,7 +55,7 @@ typedef struct CUtensorMap_st CUtensorMap;
 typedef struct {
     unsigned id;
     union {
-        int cooperative;
+        int cooperative, programmaticStreamSerializationAllowed;
         struct {
             unsigned x, y, z;
         } clusterDim;
@@ -117,6 +118,9 @@ typedef struct {
                                 const int *, const int *, uint32_t, uint32_t, const uint32_t *, unsigned, unsigned,    \
                                 unsigned, unsigned))
 // clang-format on
+
+// Before 12.3, a graph cannot capture a launch that overlaps the one before it.
+enum { OVERLAP_FIRST_DRIVER = 12030 };
 
 // Drivers up to 13.1 set a bit in the map of a small tensor that must be clear. CUTLASS and Triton clear it too.
 enum { SMALL_MAP_LAST_DRIVER = 13010, SMALL_MAP_BYTES = 128 * 1024, SMALL_MAP_BIT = 64 + 21 };

@@ -170,8 +170,9 @@ static void write_ptx(Exporter *exporter, const char *ptx) {
 static void write_tables(Exporter *exporter, const Variant *variant, int number) {
     EMIT("\nstatic const TccEntry tcc_entries_%d[] = {\n", number);
     for (const Stage *stage = variant->stages; stage < variant->stages + variant->stage_count; stage++)
-        EMIT("    {\"%s\", {%d, %d, %d}, %d, %d, %d, %d},\n", stage->name, stage->cluster[0], stage->cluster[1],
-             stage->cluster[2], stage->threads, stage->shared_bytes, stage->persistent, stage->cooperative);
+        EMIT("    {\"%s\", {%d, %d, %d}, %d, %d, %d, %d, %d},\n", stage->name, stage->cluster[0], stage->cluster[1],
+             stage->cluster[2], stage->threads, stage->shared_bytes, stage->persistent, stage->cooperative,
+             stage->overlaps);
     EMIT("};\n\nstatic TccVariant tcc_variant_%d = {\n", number);
     write_ptx(exporter, variant->ptx);
     EMIT("    tcc_entries_%d, %d, NULL};\n", number, variant->stage_count);

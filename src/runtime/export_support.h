@@ -8,7 +8,7 @@
 typedef struct {
     const char *name;
     int cluster[3], threads, shared_bytes;
-    bool persistent, cooperative;
+    bool persistent, cooperative, overlaps;
 } TccEntry;
 
 // A variant's entries in one CUDA context.
@@ -259,6 +259,9 @@ static void tcc_launch(TccCall *call, const TccVariant *variant, int index, int6
     if (entry->cooperative)
         attributes[config.numAttrs++] =
             (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    if (entry->overlaps && tcc_cuda.version >= OVERLAP_FIRST_DRIVER) // it is then not cooperative
+        attributes[config.numAttrs++] = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                                            .value.programmaticStreamSerializationAllowed = 1};
     config.gridDimX = (unsigned)x;
     config.gridDimY = (unsigned)y;
     config.gridDimZ = (unsigned)z;

@@ -64,6 +64,9 @@ static void run_stage(Launch *launch, const Stage *stage, CUfunction function, c
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = gpu_launch_config(stage, grid, attributes);
     config.hStream = stream;
+    if (stage->overlaps && driver(launch->context)->version >= OVERLAP_FIRST_DRIVER) // it is then not cooperative
+        attributes[config.numAttrs++] = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                                            .value.programmaticStreamSerializationAllowed = 1};
     if (config.numAttrs)
         CUDA(launch->context, cuLaunchKernelEx, &config, function, parameters, NULL);
     else // the older call is the quicker

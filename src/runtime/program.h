@@ -34,7 +34,8 @@ typedef struct {
     int bits;     // of one element in global memory
     int rank;     // 0 for a scalar
     int argument; // its place among the caller's arguments; -1 for a workspace or a symbol
-    bool is_pointer, is_output, is_used, is_written;
+    bool is_pointer, is_output, is_used, is_written, is_constant;
+    int first_writer; // the first kernel that writes it, or the number of kernels
     bool is_sum;      // written only by atomic additions, so it starts as zeros if the launch allocates it
     int64_t min, max; // integer scalars
     int wanted;       // the power of two that the first variant takes to divide the value
@@ -71,6 +72,7 @@ typedef struct {
     int cluster[3];
     int threads, shared_bytes;
     bool persistent, cooperative, uses_scratch;
+    bool overlaps, waits_by_hand; // as in Entry
     const Passed *passed;
     int passed_count;
 } Stage;

@@ -70,7 +70,18 @@ static unsigned char *written_bytes(Launch *launch, int parameter) {
     return span->written;
 }
 
-static void add_ranges(Launch *launch, tilecc_sim_launch *run) {
+// What kernels that may still be running do with a tensor: anything, unless it is constant. But an author who waits by
+// hand and marks nothing is taken to know what came before the function, and may read what the function has not
+// written.
+static tilecc_sim_use earlier_use(const Launch *launch, int stage, const Slot *slot) {
+    const Program *program = launch->program;
+    if (!launch->variant->stages[stage].overlaps) return TILECC_SIM_UNUSED;
+    bool is_trusted = launch->variant->stages[stage].waits_by_hand;
+    for (int i = 0; i < program->parameter_count; i++) is_trusted &= !program->slots[i].is_constant;
+    return slot->is_constant || (is_trusted && slot->first_writer >= stage) ? TILECC_SIM_READ : TILECC_SIM_WRITTEN;
+}
+
+static void add_ranges(Launch *launch, int stage, tilecc_sim_launch *run) {
     const Program *program = launch->program;
     tilecc_sim_range *ranges =
         NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + launch->options->reachable_count + 2);
@@ -84,6 +95,7 @@ static void add_ranges(Launch *launch, tilecc_sim_launch *run) {
                                                  span->bytes,
                                                  slot->rank ? slot->bits : 0,
                                                  .read_only = span->read_only,
+                                                 .earlier = earlier_use(launch, stage, slot),
                                                  .written = written_bytes(launch, i)};
     }
     for (int i = 0; i < launch->options->reachable_count; i++) ranges[count++] = reachable_range(launch, i);
@@ -140,7 +152,7 @@ static void run_stage(Launch *launch, int index) {
     }
     if (stage->persistent) run.grid[0] = (uint32_t)min64(run.grid[0], (int64_t)RESIDENT_CLUSTERS * stage->cluster[0]);
     if (stage->uses_scratch) memset(launch->scratch, 0, launch->variant->scratch_bytes);
-    add_ranges(launch, &run);
+    add_ranges(launch, index, &run);
     add_arguments(launch, stage, &run);
 
     tilecc_sim_error error;

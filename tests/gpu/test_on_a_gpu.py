@@ -14,6 +14,7 @@ from launch_kernels import (
     assert_positive,
     cluster_ranks,
     gemm,
+    handshake_across_kernels,
     print_and_assert,
     reverse_in_two_steps,
     rotate_across_the_grid,
@@ -100,6 +101,20 @@ def test_tensors_past_two_to_the_31_elements():
     a[-1, -1] = 5
     c = tilecc.compile(add(dtype="int8", tile=1024), out_idx=2)(a, a)
     assert torch.equal(c, a + a)
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_a_dependent_kernel_starts_while_the_one_before_is_running(in_graph):
+    flags, counts = torch.zeros(1, dtype=torch.int32, device="cuda"), torch.zeros(2, dtype=torch.int32, device="cuda")
+    kernel = tilecc.compile(handshake_across_kernels())
+    if in_graph:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            kernel(flags, counts)
+        graph.replay()
+    else:
+        kernel(flags, counts)
+    assert counts.tolist() == [1, 2]
 
 
 def test_printing(capfd):

@@ -115,3 +115,22 @@ def assert_positive():
             T.device_assert(X[0] > 0, "must be positive")
 
     return checked
+
+
+def handshake_across_kernels():
+    """The first kernel sees the flag only if the second starts before it ends. Only a GPU can run this."""
+
+    @T.prim_func
+    def handshake(Flag: T.Tensor((1,), "int32"), Seen: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=1):
+            T.pdl_trigger()
+            for _ in T.serial(10_000_000):
+                if T.atomic_load(Flag[0]) == 1:
+                    Seen[0] = 1
+                    break
+        with T.Kernel(1, threads=1):
+            T.atomic_store(Flag[0], 1)
+            T.pdl_sync()
+            Seen[1] = Seen[0] + 1
+
+    return handshake

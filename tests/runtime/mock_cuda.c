@@ -239,6 +239,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     if (cooperative && blocks > MULTIPROCESSORS) return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
     NOTE("launch device=%d stream=%zu blocks=%u cluster=%u cooperative=%u\n", contexts[depth - 1]->device,
          (size_t)config->hStream, blocks, size, cooperative);
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+            config->attrs[i].value.programmaticStreamSerializationAllowed)
+            NOTE("overlap %s\n", function->name);
     simulate(&launch, function, parameters);
     return CUDA_SUCCESS;
 }

@@ -241,6 +241,16 @@ def test_a_workspace_joins_two_launches():
     assert len(calls("launch")) == 2
 
 
+@pytest.mark.parametrize(
+    "options, overlaps",
+    [({}, 1), ({"pdl": True}, 2), ({"disable_pdl": True}, 0)],
+)
+def test_which_launches_may_overlap_the_one_before(options, overlaps):
+    tilecc.compile(reverse_in_two_steps(), out_idx=1, pass_configs=options)(OnGpu(distinct(70)))
+    kinds = [line.split()[0] for line in calls("launch", "overlap")]
+    assert kinds.count("overlap") == overlaps and (kinds[-1] == "overlap") == (overlaps > 0)
+
+
 def test_prints_and_assertions(capfd):
     kernel = tilecc.compile(print_and_assert())
     for value in (-42, 17):

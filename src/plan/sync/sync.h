@@ -6,6 +6,8 @@
 
 void plan_scattered_groups(Planner *planner); // mbarrier_syncs.c
 void plan_barriers(Planner *planner);         // barriers.c
+void plan_launch_order(Planner *planner);     // pdl.c
+void plan_dependent_launch(Planner *planner); // pdl.c
 void plan_fences(Planner *planner);           // fences.c
 void plan_barrier_ids(Planner *planner);      // barrier_ids.c
 
