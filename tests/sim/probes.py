@@ -12,7 +12,7 @@ import zlib
 import numpy as np
 
 TABLE = pathlib.Path(__file__).with_name("hardware_table.tsv")
-HEADER = ".version 8.5\n.target sm_90a\n.address_size 64\n.extern .shared .align 1024 .b8 memory[];\n"
+HEADER = ".version 8.7\n.target sm_90a\n.address_size 64\n.extern .shared .align 1024 .b8 memory[];\n"
 SHARED_BYTES = 40 * 1024
 
 

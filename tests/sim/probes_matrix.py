@@ -1,4 +1,4 @@
-"""Probes of ldmatrix, stmatrix, mma and wgmma. Operands are small integers, so that any order of summing is exact."""
+"""Probes of ldmatrix, stmatrix, mma and wgmma. Those of layouts use small integers, and those of sums use textures."""
 
 import itertools
 
@@ -21,25 +21,68 @@ BITS = {
 }
 SMALL_CODES = {"e4m3": [0xC4, 0xC0, 0xB8, 0, 0x38, 0x40, 0x44], "e5m2": [0xC2, 0xC0, 0xBC, 0, 0x3C, 0x40, 0x42]}
 OPERAND_BYTES = 32 * 1024
-# For operands that are not integers, as a share of the largest result.
-SUM_TOLERANCE = {"f16": 2**-20, "bf16": 2**-20, "tf32": 2**-20, "e4m3": 2**-10}
+EXPONENT_BITS = {"f32": 8, "tf32": 8, "bf16": 8, "f16": 5, "e5m2": 5, "e4m3": 4}
+TEXTURES = ("close", "wide", "tiny", "subnormal", "huge", "special", "sparse", "zeros")
 
 
 def elements(kind, count, salt, rough=False):
-    """`count` bytes of elements: integers from -3 to 3 or, if `rough`, numbers that use all their digits."""
+    """`count` bytes of integers from -3 to 3 or, if `rough`, of floats of 16 or 32 bits that use all their digits."""
     words = noise(count * 8 // max(8, BITS[kind]), salt) >> np.uint64(20)
     if kind[0] in "su":
         return (words % 256).astype(np.uint8) if kind != "s32" else (words % 64).astype(np.int32)
     if kind in SMALL_CODES:
-        return (
-            ((words % 64 + 16) | (words & 128)).astype(np.uint8)
-            if rough
-            else np.array(SMALL_CODES[kind], np.uint8)[words % 7]
-        )
+        return np.array(SMALL_CODES[kind], np.uint8)[words % 7]
     values = (words % 2**24) / 2**22 - 2 if rough else (words % 7).astype(np.float64) - 3
     if kind == "bf16":
         return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
     return values.astype(f"float{BITS[kind]}")
+
+
+def bias_of(kind):
+    return 2 ** (EXPONENT_BITS[kind] - 1) - 1
+
+
+def exponents_of(texture, a, result):
+    """The middle exponents of A, B and C, and how far elements stray from them."""
+    if texture == "tiny":
+        half = max(-bias_of(a), -bias_of(result) // 2 - 4)
+        return half, half, 2 * half, 6
+    if texture == "subnormal":
+        return -bias_of(a), bias_of(a) // 2, -bias_of(a) // 2 - 4, 2
+    if texture == "huge":
+        half = min(bias_of(a), bias_of(result) // 2 - 1)
+        return half, half, 2 * half, 2
+    return (0, 0, 0, 1) if texture == "close" else (-3, -3, -4, 7)
+
+
+def textured(kind, count, salt, texture, role, exponents):
+    """`count` bytes of the operand `role` (A, B or C is 0, 1 or 2), which use all their digits."""
+    bits, top = BITS[kind], 2 ** EXPONENT_BITS[kind] - 1
+    one, sign, stray = 1 << bits - 1 - EXPONENT_BITS[kind], 1 << bits - 1, exponents[3]
+    digits, place, luck = (noise(count * 8 // bits, f"{salt} {part}").astype(np.int64) >> 8 for part in range(3))
+    field = np.clip(bias_of(kind) + exponents[role] - stray + place % (2 * stray + 1), 0, top - 1)
+    words = digits & (sign | one - 1) | field * one
+    if texture == "special":
+        edges = np.array([top * one, top * one, top * one, 0, 0, 0, 0, sign - 1])[luck >> 20 & 7]
+        words = np.where(luck % (8 if role == 2 else 24) == 0, words & sign | edges, words)
+    if texture == "sparse":
+        words = np.where(luck % 4 == 0, words, words & sign)
+    if texture == "zeros":
+        words = (words * 0 + sign, words & sign - 1, np.where(luck % 2 == 0, words, words & sign))[role]
+    return words.astype(f"uint{bits}")
+
+
+def operands(parts, salt, texture):
+    """The bytes of each (kind, size, role) in turn."""
+    if not texture:
+        return joined(*(elements(kind, size, f"{salt} {i}") for i, (kind, size, _) in enumerate(parts)))
+    exponents = exponents_of(texture.split()[0], parts[0][0], parts[-1][0])
+    return joined(
+        *(
+            textured(kind, size, f"{salt} {texture} {i}", texture.split()[0], role, exponents)
+            for i, (kind, size, role) in enumerate(parts)
+        )
+    )
 
 
 def joined(*parts):
@@ -62,11 +105,7 @@ def matrix_moves():
     yield Probe("movmatrix", body, 32, halves, np.zeros(128, np.uint8))
 
 
-def tolerance_of(kind, rough):
-    return ("f32", 0, 16 * SUM_TOLERANCE[kind]) if rough else None
-
-
-def mma(m, k, result, a, b=None, rough=False):
+def mma(m, k, result, a, b=None, texture=""):
     b = b or a
     kind, size = ("d", 8) if a == "f64" else ("r", 4)
     counts = [
@@ -78,20 +117,9 @@ def mma(m, k, result, a, b=None, rough=False):
     lists = [registers(start, count, kind) for start, count in zip(first, counts)]
     body = f"""{move_registers(0, sum(counts), 32, kind=kind)} {opcode} {lists[2]}, {", ".join(lists)};
         {move_registers(first[2], counts[2], 32, store=True, kind=kind)}"""
-    source = joined(
-        *(
-            elements(element, 32 * size * count, f"{opcode} {i}", rough)
-            for i, (element, count) in enumerate(zip((a, b, result), counts))
-        )
-    )
-    return Probe(
-        opcode + " rough" * rough,
-        body,
-        32,
-        source,
-        np.zeros(32 * size * counts[2], np.uint8),
-        tolerance=tolerance_of(a, rough),
-    )
+    parts = [(element, 32 * size * counts[role], role) for role, element in enumerate((a, b, result))]
+    blank = np.zeros(32 * size * counts[2], np.uint8)
+    return Probe(f"{opcode} {texture}".strip(), body, 32, operands(parts, opcode, texture), blank)
 
 
 def mmas():
@@ -104,7 +132,6 @@ def mmas():
     )
     yield from (mma(m, k, "s32", "u4", "s4") for m, k in ((8, 32), (16, 32), (16, 64)))
     yield from (mma(16, 32, "f32", "e4m3", b) for b in ("e4m3", "e5m2"))
-    yield from (mma(16, 256 // BITS[kind], "f32", kind, rough=True) for kind in SUM_TOLERANCE)
 
 
 def descriptor(register, start, swizzle=0, leading=128, stride=256, base=0):
@@ -126,7 +153,7 @@ def wgmma(
     transposed=(0, 0),
     adds=1,
     sign=1,
-    rough=False,
+    texture="",
 ):
     b, count = b or a, n * BITS[result] // 64
     opcode = f"wgmma.mma_async.sync.aligned.m64n{n}k{256 // BITS[a]}.{result}.{a}.{b}"
@@ -137,11 +164,8 @@ def wgmma(
         {opcode} {registers(4, count)}, {registers(0, 4) if in_registers else "%d0"}, %d1,
         {", ".join(map(str, [adds, *tail]))};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {move_registers(4, count, 128, store=True)}"""
-    sizes = (a, OPERAND_BYTES // 2), (b, OPERAND_BYTES // 2), (a, 4 * 512), (result, count * 512)
-    source = joined(*(elements(kind, size, f"{opcode} {i}", rough) for i, (kind, size) in enumerate(sizes)))
-    return Probe(
-        f"{opcode} {label}", body, 128, source, np.zeros(512 * count, np.uint8), tolerance=tolerance_of(a, rough)
-    )
+    parts = (a, OPERAND_BYTES // 2, 0), (b, OPERAND_BYTES // 2, 1), (a, 4 * 512, 0), (result, count * 512, 2)
+    return Probe(f"{opcode} {label}", body, 128, operands(parts, opcode, texture), np.zeros(512 * count, np.uint8))
 
 
 def wgmmas():
@@ -162,7 +186,6 @@ def wgmmas():
             in_registers=in_registers,
         )
     yield wgmma("negated, without D", 24, adds=0, sign=-1)
-    yield from (wgmma("rough", a=kind, rough=True) for kind in SUM_TOLERANCE)
     yield wgmma("K-major, strides exchanged", 16, layout={"leading": 1040, "stride": 128})
     yield wgmma("MN-major, no swizzle", 24, layout={"leading": 128, "stride": 384}, transposed=(1, 1))
     yield wgmma(
@@ -190,5 +213,17 @@ def wgmmas():
     )
 
 
+def sums(textures=TEXTURES):
+    types = [("f32", kind) for kind in ("f16", "bf16", "tf32", "e4m3", "e5m2")]
+    types += [("f16", kind) for kind in ("f16", "e4m3", "e5m2")]
+    for (result, kind), texture in itertools.product(types, textures):
+        yield mma(16, 256 // BITS[kind], result, kind, texture=texture)
+        yield wgmma(texture, 8, result, kind, texture=texture)
+        if texture.startswith("wide"):
+            yield mma(16, 128 // BITS[kind], result, kind, texture=texture)
+        if texture.startswith(("wide", "zeros")) and kind == "f16":
+            yield wgmma(f"{texture}, negated, without D", 8, result, kind, texture=texture, adds=0, sign=-1)
+
+
 def probes():
-    return [*matrix_moves(), *mmas(), *wgmmas()]
+    return [*matrix_moves(), *mmas(), *wgmmas(), *sums()]

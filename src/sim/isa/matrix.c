@@ -1,4 +1,4 @@
-// The arithmetic of tensor cores, and the places of their operands.
+// The places of a tensor core's operands and results.
 #include "sim/isa/matrix.h"
 
 #include "base/integer.h"
@@ -47,11 +47,13 @@ Place sim_locate_in_matrix(Access *access, Block *block, const SharedMatrix *mat
     return place;
 }
 
-void sim_begin_operand(MatrixOperand *operand, int count, int depth) {
+void sim_begin_operand(MatrixOperand *operand, PtxType type, int count, int depth) {
+    operand->type = type;
     operand->count = count;
     operand->depth = operand->line_stride = depth;
     operand->depth_stride = 1;
-    operand->any_undefined = false;
+    operand->scale_count = 0;
+    operand->negated = operand->any_undefined = false;
 }
 
 void sim_mark_undefined(MatrixOperand *operand, int line, Origin origin) {
@@ -95,7 +97,7 @@ static void fetch_padded(MatrixOperand *operand, Access *access, Block *block, c
 void sim_fetch_shared(MatrixOperand *operand, Access *access, Block *block, const SharedMatrix *matrix, PtxType type,
                       int first, int count) {
     int size = (type_bits(type) + 7) / 8;
-    sim_begin_operand(operand, count, matrix->padded ? DEPTH_BYTES : DEPTH_BYTES * 8 / type_bits(type));
+    sim_begin_operand(operand, type, count, matrix->padded ? DEPTH_BYTES : DEPTH_BYTES * 8 / type_bits(type));
     if (matrix->padded) {
         fetch_padded(operand, access, block, matrix, type, first);
         return;
@@ -122,7 +124,7 @@ void sim_fetch_shared(MatrixOperand *operand, Access *access, Block *block, cons
 void sim_fetch_registers(MatrixOperand *operand, Warp *warp, const Value *registers, int register_count, PtxType type,
                          int count) {
     int halves = count / TILE, line_bytes = register_count / halves * CHUNK;
-    sim_begin_operand(operand, count, line_bytes * 8 / type_bits(type));
+    sim_begin_operand(operand, type, count, line_bytes * 8 / type_bits(type));
     uint8_t *raw = sim_matrix_space(warp->cluster)->raw;
     for (int i = 0; i < register_count; i++) {
         int first = i & (halves - 1) ? TILE : 0, byte = (i >> (halves - 1)) * CHUNK;
@@ -133,63 +135,6 @@ void sim_fetch_registers(MatrixOperand *operand, Warp *warp, const Value *regist
             sim_mark_undefined(operand, first + (int)lane / QUAD, sim_origin_of(warp, registers[i]));
     }
     sim_unpack(type, raw, count * operand->depth, operand->values);
-}
-
-void sim_prepare_b(MatrixSpace *space) {
-    const MatrixOperand *b = &space->b;
-    if (b->line_stride == 1) return;
-    for (ptrdiff_t first = 0, count = b->count, depth = b->depth; first < count; first += TILE)
-        for (ptrdiff_t k = 0; k < depth; k++)
-            for (int i = 0; i < TILE; i++)
-                space->transposed[k * count + first + i] = b->values[(first + i) * depth + k];
-}
-
-typedef float TileRow __attribute__((vector_size(TILE * sizeof(float)), may_alias));
-
-WIDELY_VECTORIZED void sim_multiply(MatrixSpace *space, bool negate) {
-    const MatrixOperand *a = &space->a;
-    const TileRow *b = (const TileRow *)(space->b.line_stride == 1 ? space->b.values : space->transposed);
-    TileRow *product = (TileRow *)space->product;
-    ptrdiff_t tiles = space->b.count / TILE, line_stride = a->line_stride, depth_stride = a->depth_stride;
-    float sign = negate ? -1 : 1;
-    for (ptrdiff_t row = 0; row < a->count; row += TILE) {
-        for (ptrdiff_t tile = 0; tile < tiles; tile++, product += TILE) {
-            TileRow sums[TILE] = {{0}};
-            for (ptrdiff_t k = 0; k < a->depth; k++) {
-                const float *column = a->values + row * line_stride + k * depth_stride;
-                TileRow values = b[k * tiles + tile];
-#pragma GCC unroll 8
-                for (int i = 0; i < TILE; i++) sums[i] += column[i * line_stride] * values;
-            }
-#pragma GCC unroll 8
-            for (int i = 0; i < TILE; i++) product[i] = sums[i] * sign;
-        }
-    }
-}
-
-uint32_t sim_add_product(PtxType type, uint32_t accumulator, float product, bool saturate) {
-    if (type == PTX_F32) return canonical_bits(as_float(accumulator) + product);
-    if (type == PTX_F16) return float_to_half(half_to_float(accumulator) + product);
-    int64_t sum = (int64_t)(int32_t)accumulator + (int64_t)product;
-    return (uint32_t)(saturate ? max64(INT32_MIN, min64(sum, INT32_MAX)) : sum);
-}
-
-// Lane l holds elements 2l and 2l + 1 of an 8 x 8 tile: in two registers, or for f16 in one.
-ALWAYS_INLINE void add_tile(Slot *sums, const uint32_t *even, const uint32_t *odd, const float *tile, PtxType type,
-                            bool saturate) {
-    if (type == PTX_F32) {
-        for (ptrdiff_t lane = 0; lane < WARP_LANES; lane++) {
-            sums[0][lane] = canonical_bits(as_float(even[lane]) + tile[2 * lane]);
-            sums[1][lane] = canonical_bits(as_float(odd[lane]) + tile[2 * lane + 1]);
-        }
-        return;
-    }
-    for (ptrdiff_t lane = 0; lane < WARP_LANES; lane++) {
-        sums[0][lane] = sim_add_product(type, even[lane], tile[2 * lane], saturate);
-        sums[1][lane] =
-            sim_add_product(type, type == PTX_F16 ? even[lane] >> 16 : odd[lane], tile[2 * lane + 1], saturate);
-        if (type == PTX_F16) sums[0][lane] |= sums[1][lane] << 16;
-    }
 }
 
 static void spread_undefined(Warp *warp, const MatrixSpace *space, Value d, const Value *c, int row, int column,
@@ -207,23 +152,49 @@ static void spread_undefined(Warp *warp, const MatrixSpace *space, Value d, cons
     for (uint32_t lane = 0; lane < WARP_LANES; lane++) sim_undefine(warp, d, lane, bits[lane], origin);
 }
 
-WIDELY_VECTORIZED void sim_accumulate(Warp *warp, const MatrixSpace *space, const Value *d, const Value *c,
-                                      PtxType type, bool saturate) {
-    int per_tile = type == PTX_F16 ? 1 : 2, index = 0;
-    bool undefined = space->a.any_undefined || space->b.any_undefined;
-    const uint32_t *zero = warp->memory.slots[ZERO_SLOT];
-    for (int column = 0; column < space->b.count; column += TILE) {
-        for (int row = 0; row < space->a.count; row += TILE) {
-            _Alignas(64) Slot sums[2];
-            add_tile(sums, c ? slot_of(warp, c[index]) : zero, c ? slot_of(warp, c[index + per_tile - 1]) : zero,
-                     product_tile(space, row, column), type, saturate);
-            for (int i = 0; i < per_tile; i++, index++) {
-                memcpy(slot_of(warp, d[index]), sums[i], sizeof(Slot));
-                if (undefined || (c && undefined_lanes(warp, c[index])))
-                    spread_undefined(warp, space, d[index], c ? &c[index] : NULL, row, column + i, per_tile == 1);
-                else
-                    define_slot(warp, d[index].slot, ALL_LANES);
-            }
+// Of each 8 x 8 tile, lane 4r + q holds columns 2q and 2q + 1 of row r: in two registers, or for f16 in one.
+typedef uint32_t Tiles[2][STRIP * QUAD]; // the even and the odd columns of 16 rows
+
+ALWAYS_INLINE void gather_tiles(const Warp *warp, const Value *c, int halves, bool packed, uint32_t *restrict sums) {
+    Tiles tiles;
+    for (int i = 0; i < 4; i++)
+        memcpy(tiles[i % 2] + (ptrdiff_t)(i / 2) * WARP_LANES,
+               warp->memory.slots[i < 2 * halves ? c[i >> packed].slot : ZERO_SLOT], sizeof(Slot));
+    for (int i = 0; packed && i < STRIP * QUAD; i++) tiles[1][i] >>= 16;
+    for (int odd = 0; odd < 2; odd++)
+        for (int row = 0; row < STRIP; row++)
+#pragma GCC unroll 4
+            for (int q = 0; q < QUAD; q++) sums[(2 * q + odd) * STRIP + row] = tiles[odd][QUAD * row + q];
+}
+
+ALWAYS_INLINE void scatter_tiles(Warp *warp, const Value *d, int halves, bool packed, const uint32_t *restrict sums) {
+    Tiles tiles;
+    for (int odd = 0; odd < 2; odd++)
+        for (int row = 0; row < STRIP; row++)
+#pragma GCC unroll 4
+            for (int q = 0; q < QUAD; q++) tiles[odd][QUAD * row + q] = sums[(2 * q + odd) * STRIP + row];
+    for (int i = 0; packed && i < STRIP * QUAD; i++) tiles[0][i] |= tiles[1][i] << 16;
+    for (int i = 0; i < 2 * halves; i += 1 + packed)
+        memcpy(slot_of(warp, d[i >> packed]), tiles[i % 2] + (ptrdiff_t)(i / 2) * WARP_LANES, sizeof(Slot));
+}
+
+WIDELY_VECTORIZED void sim_multiply_registers(Warp *warp, MatrixSpace *space, const SumRule *rule, const Value *d,
+                                              const Value *c) {
+    bool packed = rule->result == PTX_F16, undefined = space->a.any_undefined || space->b.any_undefined;
+    ptrdiff_t halves = space->a.count / TILE, each = 2 * halves >> packed, tiles = space->b.count / TILE;
+    for (ptrdiff_t tile = 0; tile < tiles; tile++)
+        gather_tiles(warp, c ? c + tile * each : NULL, c ? (int)halves : 0, packed, space->sums + tile * TILE * STRIP);
+    sim_pack_strips(&space->strips, &space->a, rule);
+    sim_multiply(rule, &space->lines, &space->strips, space->sums);
+    for (ptrdiff_t tile = 0; tile < tiles; tile++) {
+        scatter_tiles(warp, d + tile * each, (int)halves, packed, space->sums + tile * TILE * STRIP);
+        for (int i = 0; i < each; i++) {
+            const Value *result = &d[tile * each + i], *old = c ? &c[tile * each + i] : NULL;
+            if (undefined || (old && undefined_lanes(warp, *old)))
+                spread_undefined(warp, space, *result, old, (i >> !packed) * TILE,
+                                 (int)tile * TILE + (packed ? 0 : i % 2), packed);
+            else
+                define_slot(warp, result->slot, ALL_LANES);
         }
     }
 }

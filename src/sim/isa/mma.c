@@ -18,9 +18,10 @@ static Step multiply(Warp *warp, const Instruction *in, uint32_t lanes) {
     MatrixSpace *space = sim_matrix_space(warp->cluster);
     sim_fetch_registers(&space->a, warp, a, shape->a_count, shape->a_type, shape->rows);
     sim_fetch_registers(&space->b, warp, b, shape->b_count, shape->b_type, TILE);
-    sim_prepare_b(space);
-    sim_multiply(space, false);
-    sim_accumulate(warp, space, in->operands, b + shape->b_count, in->type, shape->saturate);
+    SumRule rule = sim_sum_rule(warp->cluster->launch->module->architecture, UNIT_MMA, in->type, &space->a);
+    rule.saturates = shape->saturate;
+    sim_pack_lines(&space->lines, &space->b, &rule);
+    sim_multiply_registers(warp, space, &rule, in->operands, b + shape->b_count);
     return STEP_NEXT;
 }
 

@@ -37,6 +37,7 @@ typedef struct {
     const Form *form;
     Access access;
     MatrixSpace *space;
+    SumRule rule;
     uint32_t descriptor;
     PtxType a_type, b_type, d_type, scale_type;
     uint32_t m, n, rows; // rows: of one block
@@ -140,7 +141,7 @@ static void fetch_from_tmem(const Mma *mma, const Piece *piece) {
     MatrixOperand *a = &mma->space->a;
     uint8_t *raw = mma->space->raw;
     bool padded = is_padded(mma, mma->a_type);
-    sim_begin_operand(a, (int)mma->rows, padded ? DEPTH_BYTES : DEPTH_BYTES * 8 / type_bits(mma->a_type));
+    sim_begin_operand(a, mma->a_type, (int)mma->rows, padded ? DEPTH_BYTES : DEPTH_BYTES * 8 / type_bits(mma->a_type));
     for (uint32_t row = 0; row < mma->rows; row++) {
         uint32_t lane = lane_of_row(mma, piece, row);
         memcpy(raw + (size_t)row * DEPTH_BYTES, &memory->cells[lane][column], DEPTH_BYTES);
@@ -171,49 +172,54 @@ static uint32_t read_scales(const Mma *mma, const Piece *piece, bool is_b, uint3
     return scales;
 }
 
-static void apply_scales(const Mma *mma, const Piece *piece, bool is_b) {
+static void fetch_scales(const Mma *mma, const Piece *piece, bool is_b) {
     MatrixOperand *operand = is_b ? &mma->space->b : &mma->space->a;
     uint32_t address = source(mma, A_SCALES + is_b), first = is_b ? piece->first_scale : 0;
     if (tmem_lane(address))
         sim_fault(mma->warp, (int)mma->lane, TILECC_SIM_TMEM, "scales must start at lane 0 of tensor memory, not %u",
                   tmem_lane(address));
     use_rows(mma, piece, ACCESS_READ, tmem_column(address), (first + (uint32_t)operand->count + QUARTER - 1) / QUARTER);
-    int block = operand->depth / mma->form->scales;
+    operand->scale_count = mma->form->scales;
+    operand->scale_type = mma->scale_type;
     for (int line = 0; line < operand->count; line++) {
         uint32_t scales = read_scales(mma, piece, is_b, (uint32_t)line);
-        for (int start = 0; start < operand->depth; start += block, scales >>= 8) {
-            float scale = (float)sim_decode(mma->scale_type, scales & (mma->scale_type == PTX_UE8M0 ? 0xFF : 0x7F));
-            for (int k = start; k < start + block; k++)
-                operand->values[line * operand->line_stride + k * operand->depth_stride] *= scale;
-        }
+        for (int i = 0; i < operand->scale_count; i++, scales >>= 8)
+            operand->scales[line][i] =
+                (float)sim_decode(mma->scale_type, scales & (mma->scale_type == PTX_UE8M0 ? 0xFF : 0x7F));
     }
 }
 
-// `weight` is what the old values count for; with 0 they are not read.
-VECTORIZED static void add_to_row(const Mma *mma, uint32_t *restrict cells, int row, float weight) {
-    for (int column = 0; column < mma->space->b.count; column += TILE, cells += TILE) {
-        const float *product = product_tile(mma->space, row, column) + (ptrdiff_t)(row % TILE) * TILE;
-        if (weight == 0) memset(cells, 0, sizeof(uint32_t) * TILE);
-        if (mma->d_type == PTX_F32)
-            for (int i = 0; i < TILE; i++) cells[i] = canonical_bits(as_float(cells[i]) * weight + product[i]);
-        else if (mma->d_type == PTX_F16)
-            for (int i = 0; i < TILE; i++) cells[i] = float_to_half(half_to_float(cells[i]) * weight + product[i]);
-        else
-            for (int i = 0; i < TILE; i++)
-                cells[i] = sim_add_product(PTX_S32, cells[i], product[i], mma->descriptor >> 3 & 1);
+static uint32_t *row_of_sums(const Mma *mma, int row) {
+    return mma->space->sums + (ptrdiff_t)row * mma->space->strips.count;
+}
+
+static void fetch_accumulator(const Mma *mma, const Piece *piece, const TensorMemory *memory) {
+    uint32_t adds = source(mma, ADDS), shift = source(mma, D_SHIFT);
+    size_t count = (size_t)mma->space->b.count;
+    float weight = ldexpf(1, -(int)shift);
+    for (int row = 0; row < mma->space->a.count; row++) {
+        uint32_t *sums = row_of_sums(mma, row);
+        size_t kept = adds ? count : 0;
+        memcpy(sums, &memory->cells[lane_of_row(mma, piece, (uint32_t)row)][piece->column], sizeof *sums * kept);
+        memset(sums + kept, 0, sizeof *sums * ((size_t)mma->space->strips.count - kept));
+        for (size_t i = 0; shift && mma->d_type != PTX_S32 && i < kept; i++)
+            sums[i] = mma->d_type == PTX_F16 ? float_to_half(half_to_float(sums[i]) * weight)
+                                             : float_bits(as_float(sums[i]) * weight);
     }
 }
 
-static void store_result(const Mma *mma, const Piece *piece) {
+static void add_product(const Mma *mma, const Piece *piece) {
     const MatrixOperand *a = &mma->space->a, *b = &mma->space->b;
     TensorMemory *memory = use_rows(mma, piece, ACCESS_WRITE, piece->column, (uint32_t)b->count);
     bool adds = source(mma, ADDS);
-    float weight = adds ? ldexpf(1, -(int)source(mma, D_SHIFT)) : 0;
+    fetch_accumulator(mma, piece, memory);
+    sim_pack_lines(&mma->space->lines, a, &mma->rule);
+    sim_multiply(&mma->rule, &mma->space->lines, &mma->space->strips, mma->space->sums);
     for (int row = 0; row < a->count; row++) {
         uint32_t lane = lane_of_row(mma, piece, (uint32_t)row), *undefined = &memory->undefined[lane][piece->column];
         int word = DISABLED_LANES + piece->block->rank % mma->form->group * 4 + (int)lane / QUARTER;
         if (word < mma->warp->at->operand_count && source(mma, word) >> lane % QUARTER & 1) continue;
-        add_to_row(mma, &memory->cells[lane][piece->column], row, weight);
+        memcpy(&memory->cells[lane][piece->column], row_of_sums(mma, row), sizeof(uint32_t) * (size_t)b->count);
         uint32_t kept = adds ? UINT32_MAX : 0, added = a->any_undefined && a->undefined[row] ? UINT32_MAX
                                                        : mma->d_type == PTX_F16              ? 0xFFFF0000
                                                                                              : 0;
@@ -232,16 +238,18 @@ static void multiply_part(Mma *mma, Block *blocks, uint32_t part, uint32_t width
         if (i == 0 || form->scales) {
             fetch_from_shared(mma, true, form->group == 2 ? &blocks[part] : blocks, form->group == 2 ? 0 : part * width,
                               width);
-            if (form->scales) apply_scales(mma, &piece, true);
-            sim_prepare_b(mma->space);
+            if (form->scales) fetch_scales(mma, &piece, true);
+            mma->rule = sim_sum_rule(100, UNIT_TCGEN05, mma->d_type, &mma->space->b);
+            mma->rule.saturates = mma->descriptor >> 3 & 1;
+            sim_pack_strips(&mma->space->strips, &mma->space->b, &mma->rule);
         }
         if (form->a_in_tmem)
             fetch_from_tmem(mma, &piece);
         else
             fetch_from_shared(mma, false, piece.block, 0, mma->rows);
-        if (form->scales) apply_scales(mma, &piece, false);
-        sim_multiply(mma->space, (mma->descriptor >> 13 ^ mma->descriptor >> 14) & 1);
-        store_result(mma, &piece);
+        if (form->scales) fetch_scales(mma, &piece, false);
+        mma->space->a.negated = (mma->descriptor >> 13 ^ mma->descriptor >> 14) & 1;
+        add_product(mma, &piece);
     }
 }
 

@@ -63,7 +63,7 @@ static SharedMatrix read_descriptor(Warp *const *group, Warp *warp, int operand,
     return matrix;
 }
 
-static void multiply_rows(Warp *const *group, int index, MatrixSpace *space) {
+static void multiply_rows(Warp *const *group, int index, MatrixSpace *space, const SumRule *rule) {
     Warp *warp = group[index];
     const Instruction *in = warp->at;
     const OperandTypes *types = in->detail;
@@ -77,9 +77,9 @@ static void multiply_rows(Warp *const *group, int index, MatrixSpace *space) {
         Access access = sim_async_access(warp, 0, ACCESS_READ, warp->wgmmas.agent, time);
         sim_fetch_shared(&space->a, &access, warp->block, &matrix, types->a, index * WARP_ROWS, WARP_ROWS);
     }
-    sim_multiply(space, in->flags & NEGATES);
+    space->a.negated = in->flags & NEGATES;
     bool adds = slot_of(warp, in->operands[in->result_count])[0];
-    sim_accumulate(warp, space, in->operands, adds ? in->operands : NULL, in->type, in->flags & SATURATES);
+    sim_multiply_registers(warp, space, rule, in->operands, adds ? in->operands : NULL);
     for (int i = 0; i < in->result_count; i++) {
         warp->memory.states[in->operands[i].slot].busy = 2 * time + 1;
         warp->memory.states[in->operands[i].slot].written = 0;
@@ -103,8 +103,10 @@ static void multiply_together(Warp *const *group, const Instruction *in) {
     MatrixSpace *space = sim_matrix_space(first->cluster);
     SharedMatrix b = read_descriptor(group, first, in->result_count + 1, in->flags & B_TRANSPOSED);
     sim_fetch_shared(&space->b, &access, first->block, &b, ((const OperandTypes *)in->detail)->b, 0, in->count);
-    sim_prepare_b(space);
-    for (int i = 0; i < WARPGROUP_WARPS; i++) multiply_rows(group, i, space);
+    SumRule rule = sim_sum_rule(90, UNIT_WGMMA, in->type, &space->b);
+    rule.saturates = in->flags & SATURATES;
+    sim_pack_lines(&space->lines, &space->b, &rule);
+    for (int i = 0; i < WARPGROUP_WARPS; i++) multiply_rows(group, i, space, &rule);
 }
 
 static Step multiply(Warp *warp, const Instruction *in, uint32_t lanes) {
