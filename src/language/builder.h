@@ -24,7 +24,7 @@ enum {
     MAX_EXPRESSION_DEPTH = 1000, // of operators, between one named value and the next
     MAX_TILE_ELEMENTS = 1 << 22, // in one on-chip buffer or layout
     MAX_TUPLE_ITEMS = 1 << 20,   // made by `+` and `*`
-    MAX_COMPARISONS = 1 << 26,   // of the items of tuples, in a function
+    MAX_COMPARISONS = 1 << 24,   // of the items of tuples, in a function
     MAX_STATEMENTS = 250000,     // in a function, with its macros and plain loops written out
     MAX_THREADS = 1024,
     MAX_CLUSTER_BLOCKS = 16,

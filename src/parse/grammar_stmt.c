@@ -204,8 +204,9 @@ static Node *with_statement(Parser *parser) {
 }
 
 // Decorators are recognised by their last name, and their arguments are not evaluated.
-static Role decorator(Parser *parser, Role role) {
-    const Node *node = parse_expression(parser);
+static Role decorator(Parser *parser, Role role, Node **call) {
+    Node *node = parse_expression(parser);
+    if (node->kind == NODE_CALL && node->items.count) *call = node;
     if (node->kind == NODE_CALL) node = node->a;
     const char *name = node->kind == NODE_NAME || node->kind == NODE_ATTRIBUTE ? node->text : "";
     end_line(parser);
@@ -218,10 +219,12 @@ static Role decorator(Parser *parser, Role role) {
 // ("@" decorator)* "def" NAME "(" parameters ")" ("->" expression)? suite
 static Node *definition(Parser *parser) {
     Role role = ROLE_HELPER;
-    while (parser_accept(parser, "@")) role = decorator(parser, role);
+    Node *call = NULL;
+    while (parser_accept(parser, "@")) role = decorator(parser, role, &call);
     Node *node = parser_node(parser, NODE_DEF, parser->token.at);
     parser_expect(parser, "def");
     node->op = role;
+    node->b = call;
     node->text = parser_expect_name(parser);
     parser_expect(parser, "(");
     parse_parameters(parser, node, ")");

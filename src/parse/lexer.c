@@ -28,33 +28,55 @@ const char *names_intern(Context *context, Names *names, const char *text, size_
     return name->text;
 }
 
+static uint32_t peek(const Lexer *lexer) {
+    return (unsigned char)*lexer->next;
+}
+
 static uint32_t advance(Lexer *lexer) {
-    uint32_t character = source_next_character(&lexer->next);
-    lexer->at.line += character == '\n';
-    lexer->at.column = character == '\n' ? 1 : lexer->at.column + 1;
-    return character;
+    char byte = *lexer->next++;
+    lexer->at.line += byte == '\n';
+    lexer->at.column = byte == '\n' ? 1 : lexer->at.column + !source_continues(byte);
+    return (unsigned char)byte;
 }
 
 static bool is_digit(uint32_t character) {
     return character >= '0' && character <= '9';
 }
 
-// Beyond ASCII, everything counts as a letter but the blocks of spaces, punctuation and symbols.
-static bool is_letter(uint32_t character) {
-    static const uint32_t OTHERS[][2] = {
-        {0x80, 0xA9},     {0xAB, 0xB4},     {0xB6, 0xB9},     {0xBB, 0xBF},       {0xD7, 0xD7},
-        {0xF7, 0xF7},     {0x2000, 0x206F}, {0x20A0, 0x20CF}, {0x2190, 0x2BFF},   {0x3000, 0x3020},
-        {0xFE00, 0xFE6F}, {0xFEFF, 0xFF20}, {0xFFF0, 0xFFFF}, {0x1F000, 0x1FFFF},
+// The characters beyond ASCII that cannot be part of a name. Most come from pasting out of a document.
+typedef struct {
+    const char *first, *last, *what;
+} Stray;
+
+static const Stray *stray_at(const char *text) {
+    static const Stray STRAYS[] = {
+        {"\u00A0", "\u00A0", "a non-breaking space; use a plain one"},
+        {"\u00D7", "\u00D7", "a multiplication sign; use *"},
+        {"\u00F7", "\u00F7", "a division sign; use / or //"},
+        {"\u2000", "\u200F", "a typographic or invisible space; use a plain one"},
+        {"\u2010", "\u2015", "a dash; use -"},
+        {"\u2018", "\u201F", "a curly quote; use ' or \""},
+        {"\u2212", "\u2212", "a minus sign; use -"},
+        {"\u3000", "\u3000", "a full-width space; use a plain one"},
+        {"\uFEFF", "\uFEFF", "a byte-order mark; delete it"},
+        {"\uFF01", "\uFF20", "a full-width character; use its ASCII form"},
+        {"\u00AB", "\u00B4", "a sign that Python lacks"},
+        {"\u2016", "\u206F", "a sign that Python lacks"},
+        {"\u2190", "\u2BFF", "a sign that Python lacks"},
     };
-    if (character < 0x80) return character == '_' || ((character | 0x20) >= 'a' && (character | 0x20) <= 'z');
-    for (int i = 0; i < COUNT_OF(OTHERS); i++)
-        if (character >= OTHERS[i][0] && character <= OTHERS[i][1]) return false;
-    return true;
+    for (const Stray *stray = STRAYS; stray < STRAYS + COUNT_OF(STRAYS); stray++)
+        if (strncmp(text, stray->first, strlen(stray->first)) >= 0 &&
+            strncmp(text, stray->last, strlen(stray->last)) <= 0)
+            return stray;
+    return NULL;
 }
 
-static uint32_t peek(const Lexer *lexer) {
-    const char *next = lexer->next;
-    return source_next_character(&next);
+// Any other byte beyond ASCII counts as a letter, but for one that would continue a character where none has begun.
+static bool sees_letter(const Lexer *lexer) {
+    uint32_t byte = peek(lexer);
+    if (byte < 0x80) return byte == '_' || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z');
+    if (source_continues(*lexer->next)) return lexer->at.column > 1 && lexer->next[-1] & 0x80;
+    return !stray_at(lexer->next);
 }
 
 static bool is_keyword(const char *name) {
@@ -138,7 +160,7 @@ static void read_number(Lexer *lexer, Token *token) {
         finish_float(lexer, token, &digits);
     else
         finish_integer(lexer, token, text_string(&digits), base);
-    if (is_letter(peek(lexer)) || is_digit(peek(lexer))) fail(lexer->context, token->at, "this is not a valid number");
+    if (sees_letter(lexer) || is_digit(peek(lexer))) fail(lexer->context, token->at, "this is not a valid number");
 }
 
 // ---- Strings ----
@@ -153,7 +175,15 @@ static uint32_t read_code(Lexer *lexer, Position at, int base, int least, int mo
     return code;
 }
 
-// What follows a backslash. 0 for nothing.
+static void append_utf8(Text *text, uint32_t code) {
+    char bytes[4];
+    int count = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+    for (int i = count - 1; i > 0; i--, code >>= 6) bytes[i] = (char)(0x80 | (code & 0x3F));
+    bytes[0] = (char)(count == 1 ? code : 0xF00U >> count | code);
+    text_append(text, bytes, (size_t)count);
+}
+
+// The code point that a backslash and what follows it stand for. 0 for nothing.
 static uint32_t read_escape(Lexer *lexer, Position at) {
     static const char LETTERS[] = "\n\\'\"abfnrtv", MEANINGS[] = "\0\\'\"\a\b\f\n\r\t\v";
     char letter = *lexer->next;
@@ -165,11 +195,6 @@ static uint32_t read_escape(Lexer *lexer, Position at) {
     return known ? (uint32_t)MEANINGS[known - LETTERS] : read_code(lexer, at, 16, digits, digits);
 }
 
-static void append_character(Text *text, uint32_t character) {
-    char bytes[4];
-    if (character) text_append(text, bytes, (size_t)source_encode_character(character, bytes));
-}
-
 static void read_string(Lexer *lexer, Token *token, const char *prefix) {
     const char *quotes = lexer->next;
     size_t quote_count = quotes[1] == quotes[0] && quotes[2] == quotes[0] ? 3 : 1;
@@ -179,10 +204,12 @@ static void read_string(Lexer *lexer, Token *token, const char *prefix) {
         if (!*lexer->next || (*lexer->next == '\n' && quote_count == 1))
             fail(lexer->context, token->at, "this string is never closed");
         Position at = lexer->at;
-        uint32_t character = advance(lexer);
-        if (character == '\\' && strpbrk(prefix, "rR")) text_add(&text, "\\");
-        if (character == '\\') character = strpbrk(prefix, "rR") ? advance(lexer) : read_escape(lexer, at);
-        append_character(&text, character);
+        const char *start = lexer->next;
+        bool escapes = advance(lexer) == '\\', is_raw = strpbrk(prefix, "rR");
+        if (escapes && is_raw) advance(lexer);
+        if (!escapes || is_raw) text_append(&text, start, (size_t)(lexer->next - start));
+        uint32_t code = escapes && !is_raw ? read_escape(lexer, at) : 0;
+        if (code) append_utf8(&text, code);
     }
     for (size_t i = 0; i < quote_count; i++) advance(lexer);
     token->kind = strpbrk(prefix, "fF") ? TOKEN_FORMAT_STRING : TOKEN_STRING;
@@ -195,7 +222,7 @@ static bool is_quote(char character) {
 
 static void read_word(Lexer *lexer, Token *token) {
     const char *start = lexer->next;
-    while (is_letter(peek(lexer)) || is_digit(peek(lexer))) advance(lexer);
+    while (sees_letter(lexer) || is_digit(peek(lexer))) advance(lexer);
     size_t length = (size_t)(lexer->next - start);
     token->text = names_intern(lexer->context, lexer->names, start, length);
     token->kind = is_keyword(token->text) ? TOKEN_SYMBOL : TOKEN_NAME;
@@ -206,27 +233,13 @@ static void read_word(Lexer *lexer, Token *token) {
 // ---- Punctuation ----
 
 static _Noreturn void refuse_character(Lexer *lexer) {
-    static const struct {
-        uint32_t first, last;
-        const char *what;
-    } LOOKALIKES[] = {
-        {0xA0, 0xA0, "a non-breaking space; use a plain one"},
-        {0xD7, 0xD7, "a multiplication sign; use *"},
-        {0x2000, 0x200F, "a typographic or invisible space; use a plain one"},
-        {0x2010, 0x2015, "a dash; use -"},
-        {0x2018, 0x201F, "a curly quote; use ' or \""},
-        {0x2212, 0x2212, "a minus sign; use -"},
-        {0x3000, 0x3000, "a full-width space; use a plain one"},
-        {0xFF01, 0xFF20, "a full-width character; use its ASCII form"},
-    };
-    uint32_t character = peek(lexer);
-    if (character == '\\') fail(lexer->context, lexer->at, "nothing may follow the \\ that continues a line");
-    for (int i = 0; i < COUNT_OF(LOOKALIKES); i++)
-        if (character >= LOOKALIKES[i].first && character <= LOOKALIKES[i].last)
-            fail(lexer->context, lexer->at, "U+%04X is %s", character, LOOKALIKES[i].what);
-    if (character > ' ' && character < 0x7F)
-        fail(lexer->context, lexer->at, "unexpected character '%c'", (int)character);
-    fail(lexer->context, lexer->at, "unexpected character U+%04X", character);
+    uint32_t byte = peek(lexer);
+    const Stray *stray = stray_at(lexer->next);
+    if (stray) fail(lexer->context, lexer->at, "'%.*s' is %s", (int)strlen(stray->first), lexer->next, stray->what);
+    if (byte == '\\') fail(lexer->context, lexer->at, "nothing may follow the \\ that continues a line");
+    if (byte > ' ' && byte < 0x7F) fail(lexer->context, lexer->at, "unexpected character '%c'", (int)byte);
+    fail(lexer->context, lexer->at, "the byte 0x%02X is %s", byte,
+         byte < 0x80 ? "a control character" : "neither ASCII nor UTF-8; it may be a curly quote, a dash or a space");
 }
 
 static void match_brackets(Lexer *lexer, const Token *token) {
@@ -341,7 +354,7 @@ Token lexer_next(Lexer *lexer) {
         read_line_end(lexer, &token);
     else if (is_digit(first) || (first == '.' && is_digit((unsigned char)lexer->next[1])))
         read_number(lexer, &token);
-    else if (is_letter(first))
+    else if (sees_letter(lexer))
         read_word(lexer, &token);
     else if (is_quote(*lexer->next))
         read_string(lexer, &token, "");

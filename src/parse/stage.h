@@ -148,6 +148,9 @@ Value *stage_parameter(Stager *stager, Position at, const char *name, Value *typ
 // Runs the function that describes the kernel, or makes it.
 void stage_entry(Stager *stager, const Object *function);
 
+// Sets the options that the arguments of the function's decorator give. (stage_options.c)
+void stage_options(Stager *stager, const Object *function);
+
 // ---- Python's own names (builtins.c) ----
 
 // NULL if there is none. A module's names come with their path: "math.sqrt".

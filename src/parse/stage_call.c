@@ -246,6 +246,7 @@ void stage_entry(Stager *stager, const Object *function) {
     Frame frame = frame_for(stager, function), *caller = stager->frame;
     frame.is_staged = frame.is_entry = true;
     stager->frame = &frame;
+    if (node->b) stage_options(stager, function);
     for (int i = 0; i < node->items.count; i++)
         stage_set(stager, node->items.items[i]->text, entry_parameter(stager, function, i));
     if (stage_execute(stager, node->a) != FLOW_RETURN) stage_builder(stager, node->at);

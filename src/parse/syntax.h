@@ -42,7 +42,7 @@ typedef enum {
     NODE_FOR,        // for a in b: c
     NODE_WHILE,      // while a: b
     NODE_WITH,       // with b as a: c
-    NODE_DEF,        // def text(items): a; op is its Role
+    NODE_DEF,        // def text(items): a; op is its Role, and b its decorator if that has arguments
     NODE_RETURN,     // a
     NODE_BREAK,      //
     NODE_CONTINUE,   //

@@ -37,7 +37,7 @@ SAVED = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf16 big-endian without a mark": lambda text: text.encode("utf-16-be"),
+    "utf16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "windows-1252": lambda text: text.encode("cp1252"),
     "tabs": lambda text: text.replace("    ", "\t").encode(),
     "no final newline": lambda text: text.rstrip().encode(),
@@ -49,6 +49,28 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_means_the_same_however_it_was_saved(form):
     check_features(SAVED[form](FEATURES))
+
+
+@pytest.mark.parametrize(
+    "source, message",
+    [
+        (FEATURES.encode("utf-16-le"), "UTF-16 without its mark"),
+        (FEATURES.encode("utf-16")[:-1], "cut short"),
+        ("X = \u201ca\u201d".encode("cp1252"), "0x93 is neither ASCII nor UTF-8"),
+        ("X\u00a0= 1".encode("cp1252"), "0xA0 is neither"),
+    ],
+    ids=["no mark", "cut short", "quotes", "space"],
+)
+def test_a_file_that_cannot_be_read_says_why(source, message):
+    with pytest.raises(tilecc.CompileError, match=message):
+        reference.parse(source)
+
+
+def test_names_and_messages_in_another_encoding_reach_the_user(capfd):
+    source = "@T.prim_func\ndef gr\xf6\xdfe(\xe9: T.Tensor((1,), T.int32)):\n with T.Kernel(1, threads=1):\n"
+    kernel = tilecc.compile(reference.parse(f"{source}  \xe9[0] = 3\n  T.print(msg='caf\xe9')".encode("cp1252")))
+    kernel(out := np.zeros(1, np.int32))
+    assert out[0] == 3 and "caf" in capfd.readouterr().out and kernel.plan and kernel.explain()
 
 
 def test_the_printed_form_means_the_same():
@@ -195,7 +217,9 @@ def test_an_error_names_its_place_and_cause(body, place, message):
         ("".join(" " * depth + "if 1:\n" for depth in range(300)), "limit of 200"),
         ("def f(): return f()\nX = f()", "nested too deeply"),
         ("while 1: pass", "endless loop"),
-        ("X = range(10 ** 12)", "at most"),
+        ("X = range(10 ** 12)", "at most 1048576"),
+        ("X = (0,) * (2 ** 20 + 1)", "at most 1048576"),
+        ("t = (0,) * 2 ** 19\nX = t + (1,) in (t + (2,),) * 2 ** 19", "compare at most"),
         ("#" * (5 << 20), "limit of 4 MiB"),
         ("X = 1\0", "zero byte"),
     ],
@@ -204,6 +228,28 @@ def test_an_error_names_its_place_and_cause(body, place, message):
 def test_limits(module, message):
     with pytest.raises(tilecc.CompileError, match=message):
         value_of(module)
+
+
+def test_a_tuple_may_be_as_long_as_the_manual_says():
+    assert value_of("X = len((0,) * 2 ** 19 + (1,) * 2 ** 19)") == 2**20
+
+
+@pytest.mark.parametrize("leaf, answer", [(1, 7), (2, 0)])
+def test_deeply_nested_tuples_are_compared_quickly(leaf, answer):
+    nest = f"a, b = 1, {leaf}\nfor i in range(60):\n    a, b = (a, a), (b, b)\n"
+    assert value_of(nest + "X = (a == b) + 2 * (a in (0, b)) + 4 * (a in {b: 0})") == answer
+
+
+def test_the_options_of_a_decorator_apply():
+    def ptx(options):
+        body = "def f(A: T.Tensor((1,), T.float32)):\n    with T.Kernel(1):\n        A[0] = T.log(A[0])\n"
+        return tilecc.compile(reference.parse(f"@tilecc.jit({options})\n{body}")).get_kernel_source()
+
+    fast = ptx("pass_configs={'fast_math': True}")
+    assert fast != ptx("out_idx=None") and fast == ptx("compile_flags=['-O3', '--use_fast_math']")
+    assert fast == ptx("pass_configs={tilecc.PassConfigKey.TL_ENABLE_FAST_MATH: True}")
+    with pytest.raises(tilecc.CompileError, match="no option 'pass_config'"):
+        ptx("pass_config={}")
 
 
 def test_a_long_sum_is_not_deep():

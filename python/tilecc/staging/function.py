@@ -120,8 +120,13 @@ def _stage(definition: Definition) -> PrimFunc:
         return PrimFunc(definition.function.__name__, trace, returned)
 
 
-def prim_func(function: Callable[..., Any] | None = None, **_ignored: Any) -> Any:
-    """Builds a function of the tile language by running the decorated one, once and at once."""
+def prim_func(
+    function: Callable[..., Any] | None = None, *, private: bool = False, check_well_formed: bool = True
+) -> Any:
+    """Builds a function of the tile language by running the decorated one at once.
+
+    `private` and `check_well_formed` are TVM's, and change nothing: every function is checked.
+    """
     if function is None:
         return prim_func
     try:
@@ -157,6 +162,8 @@ class Macro:
         return scope.trace.here().reference(value) if is_reference else scope.named(name, value)
 
 
-def macro(function: Callable[..., Any] | None = None, **_ignored: Any) -> Any:
+def macro(function: Callable[..., Any] | None = None, *, hygienic: bool = True) -> Any:
     """Makes a function's `if`, `for`, `while` and assignments build device code when a kernel calls it."""
+    if not hygienic:
+        raise ValueError("a macro sees the names around its definition, never its caller's, so it must be hygienic")
     return macro if function is None else Macro(function)
