@@ -51,7 +51,7 @@ struct Uniformity {
     bool (*is_written)(const Buffer *);
     Variation by_thread, by_warp, by_block, by_iteration, anything;
     Map facts;    // a bound name, a load of a variable, or a statement (its control) -> Fact
-    Map jumps;    // statement -> Fact
+    Map returns;  // statement -> Fact
     Map loops;    // statement -> LoopFacts
     Map formulas; // a formula in the thread's number -> Fact
     bool grew;
@@ -190,6 +190,7 @@ static Variation result_variation(Uniformity *self, Stmt *call) {
     case CALL_BALLOT:
     case CALL_MATCH_ALL:
         return join(self, join(self, self->by_warp, self->by_block), argument_variation(self, call, 0));
+    case CALL_WARP_REDUCE: return join(self, self->by_warp, self->by_block);
     case CALL_SYNC_COUNT: return self->by_block;
     case CALL_CANCELLED: return operand_variation(self, call);
     default: return self->anything;
@@ -366,7 +367,6 @@ static void walk_parallel(Uniformity *self, Stmt *stmt, Control control) {
 }
 
 static Variation walk_jump(Uniformity *self, Stmt *jump, Control control) {
-    record(self, &self->jumps, jump, jump->kind == STMT_RETURN ? control.all : control.in_loop);
     if (jump->kind == STMT_RETURN) {
         self->returned = join(self, self->returned, control.all);
         return NULL;
@@ -379,6 +379,7 @@ static Variation walk_jump(Uniformity *self, Stmt *jump, Control control) {
 // Gives the variation of whether a thread leaves the iteration in this statement.
 static Variation walk_stmt(Uniformity *self, Stmt *stmt, Control control) {
     record(self, &self->facts, stmt, join(self, control.all, self->returned));
+    if (self->returned) record(self, &self->returns, stmt, self->returned);
     stmt_each_expr(stmt, note_reads, self);
     switch (stmt->kind) {
     case STMT_LET: record(self, &self->facts, stmt->var->expr, value_variation(self, stmt->value)); break;
@@ -426,17 +427,15 @@ Uniformity *analyze_uniformity(Ir *ir, const Kernel *kernel, int threads, bool (
     return self;
 }
 
-static Variation found(const Uniformity *self, const Map *facts, const Stmt *stmt) {
-    const Fact *fact = map_get(facts, stmt);
+Variation control_variation(const Uniformity *self, const Stmt *stmt) {
+    const Fact *fact = map_get(&self->facts, stmt);
     return fact ? fact->variation : self->anything;
 }
 
-Variation control_variation(const Uniformity *self, const Stmt *stmt) {
-    return found(self, &self->facts, stmt);
-}
-
-Variation jump_variation(const Uniformity *self, const Stmt *jump) {
-    return found(self, &self->jumps, jump);
+Variation return_variation(const Uniformity *self, const Stmt *stmt) {
+    const Fact *fact = map_get(&self->returns, stmt);
+    if (fact) return fact->variation;
+    return map_get(&self->facts, stmt) ? NULL : self->returned;
 }
 
 Variation loop_variation(const Uniformity *self, const Stmt *loop) {

@@ -33,11 +33,11 @@ Variation operand_variation(Uniformity *uniformity, Stmt *stmt); // of all the s
 // Of whether, and how often, a thread gets to the statement: from the branches, loops and jumps around and before it.
 Variation control_variation(const Uniformity *uniformity, const Stmt *stmt);
 
+// The part of that which comes from returns: whether a thread has left the kernel by then.
+Variation return_variation(const Uniformity *uniformity, const Stmt *stmt);
+
 // Of how far threads that enter a serial loop together get in it: from its count, its breaks and its continues.
 Variation loop_variation(const Uniformity *uniformity, const Stmt *loop);
-
-// Of which threads take a jump, among those that began the iteration together or, for a return, the kernel.
-Variation jump_variation(const Uniformity *uniformity, const Stmt *jump);
 
 static inline Scope uniform_scope(Uniformity *uniformity, Expr *value) {
     return variation_scope(value_variation(uniformity, value));

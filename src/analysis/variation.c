@@ -130,6 +130,13 @@ int uniform_run(Variation variation, ThreadGroup group) {
     return common_run(variation, group, group.count);
 }
 
+int count_runs(Variation variation, ThreadGroup group) {
+    int runs = 1;
+    for (int word = 0; variation && word < WORDS; word++)
+        runs += __builtin_popcountll(edges_within(variation, group, word));
+    return runs;
+}
+
 Scope variation_scope(Variation variation) {
     int run = common_run(variation, (ThreadGroup){.count = WORDS * 64}, 0);
     if (!run) return variation ? SCOPE_BLOCK : SCOPE_GRID;

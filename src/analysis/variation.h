@@ -39,6 +39,9 @@ bool varies_by_thread(Variation variation, ThreadGroup group);
 // The greatest divisor of the group's size such that each run of that many of its threads agrees.
 int uniform_run(Variation variation, ThreadGroup group);
 
+// Into how many runs, of any lengths, the edges cut the group.
+int count_runs(Variation variation, ThreadGroup group);
+
 static inline bool is_uniform_in(Variation variation, ThreadGroup group) {
     return !varies_by_iteration(variation) && !varies_by_thread(variation, group);
 }

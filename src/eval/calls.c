@@ -70,6 +70,36 @@ static void shuffle(Machine *machine, const Stmt *stmt, Workers workers) {
     }
 }
 
+// In the order of a butterfly, which decides how a floating-point sum rounds.
+static void reduce_warp(Machine *machine, const Stmt *stmt, Workers workers) {
+    if (machine->in_parallel)
+        machine_refuse(machine, "a warp's reduction in a parallel loop depends on the loop's layout");
+    DType type = stmt->call.args.items[0]->type;
+    for (int first = 0, end = 0; stmt->var && first < workers.count; first = end) {
+        int start = workers.items[first] - workers.items[first] % machine->kernel->threads % 32;
+        int beyond = start + (int)min64(32, machine->kernel->threads - start % machine->kernel->threads);
+        Scalar partial[32] = {0};
+        bool is_present[32] = {0};
+        for (; end < workers.count && workers.items[end] < beyond; end++) {
+            machine->worker = workers.items[end];
+            partial[machine->worker - start] = machine_value(machine, stmt->call.args.items[0]);
+            is_present[machine->worker - start] = true;
+        }
+        for (int from = 31; from; from--) {
+            int to = from - (1 << floor_log2(from));
+            if (!is_present[from]) continue;
+            Scalar both =
+                is_present[to] ? scalar_merge(stmt->call.combine, type, partial[to], partial[from]) : partial[from];
+            partial[to] = decode(type, encode(type, both));
+            is_present[to] = true;
+        }
+        for (int i = first; i < end; i++) {
+            machine->worker = workers.items[i];
+            machine_set(machine, stmt->var, partial[0]);
+        }
+    }
+}
+
 // Each worker has offered the rest of its warp, or of its block, its last operand.
 static uint64_t answer_for(Machine *machine, const Call *call, const int64_t *offered, const bool *is_present) {
     int threads = machine->kernel->threads, thread = machine->worker % threads;
@@ -188,6 +218,7 @@ static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_TMEM_FENCE] = ignore,
     [CALL_SCALES_COPY] = machine_copy_scales,
     [CALL_SCALES_SHUFFLE] = machine_shuffle_scales,
+    [CALL_WARP_REDUCE] = reduce_warp,
     [CALL_SHUFFLE] = shuffle,
     [CALL_SHUFFLE_XOR] = shuffle,
     [CALL_SHUFFLE_UP] = shuffle,

@@ -41,6 +41,7 @@ static const Template TEMPLATES[CALL_COUNT] = {
     [CALL_SHUFFLE_XOR] = {"shfl_xor", "$1, $2, $3, $0", NULL, 0},
     [CALL_SHUFFLE_UP] = {"shfl_up", "$1, $2, $3, $0", NULL, 0},
     [CALL_SHUFFLE_DOWN] = {"shfl_down", "$1, $2, $3, $0", NULL, 0},
+    [CALL_WARP_REDUCE] = {"warp_reduce_", "$0", NULL, 0},
     [CALL_VOTE_ANY] = {"any_sync", "$1, $0", NULL, TYPE_BOOL},
     [CALL_VOTE_ALL] = {"all_sync", "$1, $0", NULL, TYPE_BOOL},
     [CALL_BALLOT] = {"ballot_sync", "$1, $0", NULL, TYPE_U32},
@@ -81,9 +82,11 @@ const char *atomic_name(Combine combine) {
 static void print_name(Printer *printer, const Call *call, const Template *template) {
     static const char *const QUESTIONS[] = {"is_canceled", "get_first_ctaid_x", "get_first_ctaid_y",
                                             "get_first_ctaid_z"};
+    static const char *const REDUCTIONS[] = {"", "sum", "max", "min", "bitand", "bitor"};
     bool is_flagged = template->flagged_name && call->args.count && expr_is(vec_last(call->args), true);
     printer_add(printer, "T.%s", is_flagged ? template->flagged_name : template->name);
     if (call->callee == CALL_ATOMIC) printer_add(printer, "%s", atomic_name(call->combine));
+    if (call->callee == CALL_WARP_REDUCE) printer_add(printer, "%s", REDUCTIONS[call->combine]);
     if (call->callee == CALL_CANCELLED) printer_add(printer, "%s", QUESTIONS[call->args.items[1]->value.integer]);
 }
 

@@ -45,6 +45,7 @@ typedef struct {
     Var *vars[MAX_RANK];
     Expr *extents[MAX_RANK]; // they read no memory, and may be known only at run time
     int coalesced_width;     // 0 if not given
+    bool over_region;        // it stands for a fill or an atomic on a region, and was not written as a loop
     const Layout *layout;    // which thread runs each iteration: the user's, or else chosen by planning
     struct LoopPlan *plan;
 } Parallel;
@@ -156,6 +157,7 @@ typedef enum {
     CALL_SHUFFLE_XOR,    // mask, value, lane mask, width
     CALL_SHUFFLE_UP,     // mask, value, distance, width
     CALL_SHUFFLE_DOWN,   // mask, value, distance, width
+    CALL_WARP_REDUCE,    // value: merges it by `combine` over the lanes that get there, and gives each the result
     CALL_ATOMIC_STORE,   // place, value of the buffer's type
     CALL_VOTE_ANY,       // mask, condition; gives bool
     CALL_VOTE_ALL,       // mask, condition; gives bool

@@ -24,6 +24,7 @@ Stmt *parallel_over(Builder *b, const Region *region, Expr **place) {
     Stmt *stmt = parallel_add(b, (int)max64(rank, 1), extents);
     for (int i = 0; i < rank; i++) indices[dims[i]] = ix_add(&b->ir, indices[dims[i]], stmt->parallel.vars[i]->expr);
     *place = expr_address(&b->ir, buffer, indices);
+    stmt->parallel.over_region = true;
     return stmt;
 }
 

@@ -36,12 +36,9 @@ Value *build_warp_reduce(Builder *b, const Args *args) {
     if (combine >= COMBINE_AND && dtype_is_float(value->type))
         builder_refuse(b, "it needs an integer, not %s", dtype_name(value->type));
     if (value->type == TYPE_BOOL) value = expr_cast(&b->ir, TYPE_I32, value);
-    for (int distance = WARP_THREADS / 2; distance; distance /= 2) {
-        Expr *other =
-            shuffled(b, CALL_SHUFFLE_XOR, read_mask(b, args), value, expr_int(&b->ir, distance), WARP_THREADS);
-        value = block_let(&b->ir, scope_block(b), b->at, "partial", combine_exprs(b, combine, value, other));
-    }
-    return value_expr(b, value);
+    Stmt *call = scope_call(b, CALL_WARP_REDUCE, 1, &value);
+    call->call.combine = combine;
+    return value_expr(b, scope_result(b, call, "reduced", value->type));
 }
 
 // The detail is the type of the answer.

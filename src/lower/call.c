@@ -28,6 +28,7 @@ static const struct {
     [CALL_SHUFFLE_XOR] = {lower_shuffle, 80},
     [CALL_SHUFFLE_UP] = {lower_shuffle, 80},
     [CALL_SHUFFLE_DOWN] = {lower_shuffle, 80},
+    [CALL_WARP_REDUCE] = {lower_warp_reduce, 80},
     [CALL_SYNC_GRID] = {lower_grid_barrier, 80},
     [CALL_ATOMIC_LOAD] = {lower_ordered_load, 80},
     [CALL_ATOMIC_STORE] = {lower_ordered_store, 80},

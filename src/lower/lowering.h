@@ -225,6 +225,7 @@ void lower_call(Lowering *lowering, const Stmt *stmt);          // call.c
 void lower_sync(Lowering *lowering, const Stmt *stmt);          // sync.c
 void lower_atomic(Lowering *lowering, const Stmt *stmt);        // atomic.c
 void lower_shuffle(Lowering *lowering, const Stmt *stmt);       // shuffle.c
+void lower_warp_reduce(Lowering *lowering, const Stmt *stmt);   // shuffle.c
 void lower_vote(Lowering *lowering, const Stmt *stmt);          // vote.c
 void lower_ordered_load(Lowering *lowering, const Stmt *stmt);  // ordered.c
 void lower_ordered_store(Lowering *lowering, const Stmt *stmt); // ordered.c

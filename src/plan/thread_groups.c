@@ -12,11 +12,6 @@ typedef struct {
     ThreadGroup group;
 } Route;
 
-static bool needs_every_thread(const Stmt *stmt) {
-    if (stmt->kind == STMT_COPY) return stmt->copy.mode != COPY_TMA;
-    return is_tile_operation(stmt) || has_effect(stmt, EFFECT_BARRIER);
-}
-
 static Route with_variation(Planner *planner, Route route, Variation variation) {
     route.rest = variation_join(planner->context, route.rest, variation);
     if (!is_uniform_in(route.rest, route.group))
@@ -24,7 +19,7 @@ static Route with_variation(Planner *planner, Route route, Variation variation) 
     return route;
 }
 
-static Route enter_arm(Planner *planner, Route route, Expr *condition, bool wanted, bool together) {
+static Route enter_arm(Planner *planner, Route route, Expr *condition, bool wanted) {
     Ir *ir = planner->ir;
     if (condition->uses == USES_THREAD) {
         Expr *formula = ix_and(ir, route.formula, wanted ? condition : ix_not(ir, condition));
@@ -33,9 +28,7 @@ static Route enter_arm(Planner *planner, Route route, Expr *condition, bool want
             return with_variation(planner, (Route){formula, route.rest, group}, NULL);
     }
     if (condition->uses & USES_THREAD && condition->op == (wanted ? EXPR_AND : EXPR_OR))
-        return enter_arm(planner, enter_arm(planner, route, condition->args[0], wanted, together), condition->args[1],
-                         wanted, together);
-    if (together && !(condition->uses & USES_THREAD)) return route;
+        return enter_arm(planner, enter_arm(planner, route, condition->args[0], wanted), condition->args[1], wanted);
     return with_variation(planner, route, value_variation(planner->uniformity, condition));
 }
 
@@ -44,13 +37,12 @@ static void mark_block(Planner *planner, Block block, Route route) {
         Stmt *stmt = *each;
         stmt->group = route.group;
         if (!stmt->body.count && !stmt->otherwise.count) continue;
-        bool together = stmt_contains(stmt, needs_every_thread);
         Route inner = route;
         if (stmt->kind == STMT_IF) {
-            inner = enter_arm(planner, route, stmt->value, true, together);
+            inner = enter_arm(planner, route, stmt->value, true);
             if (stmt->otherwise.count)
-                mark_block(planner, stmt->otherwise, enter_arm(planner, route, stmt->value, false, together));
-        } else if (!together) {
+                mark_block(planner, stmt->otherwise, enter_arm(planner, route, stmt->value, false));
+        } else if (!is_tile_operation(stmt)) {
             inner = with_variation(planner, route, loop_variation(planner->uniformity, stmt));
         }
         mark_block(planner, stmt->body, inner);

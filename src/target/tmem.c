@@ -84,9 +84,10 @@ bool tmem_mma_transposes(DType type) {
     return dtype_bits(type) == 16 || (dtype_bits(type) == 8 && type != TYPE_E2M1_UNPACKED);
 }
 
+// With A in tensor memory the manual allows the finer steps too, but CUTLASS does not use them.
 bool tmem_mma_has_width(const TmemMma *mma) {
-    bool is_coarse =
-        (mma->kind == KIND_I8 && (mma->paired || mma->n > 32)) || (dtype_bits(mma->b) == 8 && !mma->b_along_k);
+    bool is_coarse = mma->a_in_tmem || (mma->kind == KIND_I8 && (mma->paired || mma->n > 32)) ||
+                     (dtype_bits(mma->b) == 8 && !mma->b_along_k);
     return mma->n <= TMEM_WIDEST_N && mma->n % (8 << mma->paired << is_coarse) == 0;
 }
 

@@ -71,6 +71,7 @@ typedef struct {
     int m, n;    // in each block, and in all
     bool paired; // two blocks share it
     bool a_along_k, b_along_k;
+    bool a_in_tmem;
     bool e4m3_scales;
 } TmemMma;
 

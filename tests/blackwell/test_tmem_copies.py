@@ -281,7 +281,6 @@ def test_a_block_that_returns_early_releases_its_columns():
     "case, says",
     [
         ("one warp", r"threads 0 to 31 cannot move.*lanes 0 to 127"),
-        ("odd threads", "whole warps"),
         ("some return", "return together"),
         ("64 rows", "warpx2_02_13 or warpx2_01_23"),
         ("annotated", "duplicated as warpx4"),
@@ -309,8 +308,7 @@ def test_refusals(case, says):
                     T.call_extern("int32", "f", T.address_of(held[0, 0]))
                 T.copy(A, s)
                 T.copy(s, held)
-                if case != "odd threads" or T.get_thread_binding() % 2 == 1:
-                    if case != "some return":
-                        T.copy(held, A)
+                if case != "some return":
+                    T.copy(held, A)
 
         tilecc.compile(main, target="sm_100a")

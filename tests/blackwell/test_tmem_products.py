@@ -1,6 +1,7 @@
 """Products on tcgen05.mma, asked for or chosen by the compiler."""
 
 import pathlib
+import re
 import runpy
 
 import ml_dtypes
@@ -49,6 +50,13 @@ def one_tile(m, n, k, dtype, sum_type, a_in="shared", ta=False, tb=True, threads
     kernel = blackwell(main, stored(a, ta), stored(b, tb), c)
     same(c, want)
     return kernel
+
+
+@pytest.mark.parametrize("n, a_in, widths", [(24, "tmem", []), (24, "fragment", [24]), (272, "tmem", [16])])
+def test_a_in_tensor_memory_keeps_n_to_multiples_of_16(n, a_in, widths):
+    report = one_tile(128, n, 32, "float16", "float32", a_in).explain()
+    assert [int(width) for width in re.findall(r"tcgen05.mma m128n(\d+)", report)] == widths
+    assert ("N must be a multiple of 16" in report) == (n == 24)
 
 
 KINDS = [

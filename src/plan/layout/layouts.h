@@ -10,6 +10,7 @@ void plan_fragments(Planner *planner);      // infer.c, spread.c
 void plan_scans(Planner *planner);          // scan.c
 void plan_owners(Planner *planner);         // owners.c
 void plan_block_axes(Planner *planner);     // replicas.c
+void plan_updates(Planner *planner);        // updates.c
 void plan_chunks(Planner *planner);         // chunks.c
 void plan_conversions(Planner *planner);    // convert.c
 void plan_merges(Planner *planner);         // reduce.c
@@ -18,6 +19,8 @@ void plan_replicas(Planner *planner);       // replicas.c
 
 void expand_scan(Planner *planner, Stmt *stmt, Block *out);
 void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);
+// Appends a parallel loop, or a plain copy, as serial loops that every thread runs whole.
+void add_for_each_thread(Planner *planner, Stmt *stmt, Block *out);
 void give_copy_its_loop(Planner *planner, Stmt *stmt);
 // Narrows a copy to one piece, and returns the block that is run for each; NULL if no order of pieces is right.
 Block *cut_into_pieces(Planner *planner, Stmt *stmt, int threads, Block *out);

@@ -105,24 +105,6 @@ void give_copy_its_loop(Planner *planner, Stmt *stmt) {
     copy->plan->reported = copy->plan;
 }
 
-static bool tells_threads_apart(Planner *planner, ThreadGroup group, const Expr *element) {
-    bool found = varies_by_thread(value_variation(planner->uniformity, buffer_root(element->buffer)->pointer), group);
-    for (int dim = 0; dim < element->count; dim++)
-        found |= varies_by_thread(value_variation(planner->uniformity, element->args[dim]), group);
-    return found;
-}
-
-// Such as T.fill(s[thread, :], 0). Threads that name the same part store the same values, which is harmless.
-static bool fills_own_part(Planner *planner, const Stmt *loop) {
-    const Stmt *store = loop->body.count == 1 ? loop->body.items[0] : NULL;
-    if (!store || store->kind != STMT_STORE || store->value->uses & USES_MEMORY || loop->parallel.layout ||
-        !tells_threads_apart(planner, loop->group, store->store.target))
-        return false;
-    for (int dim = 0; dim < loop->parallel.rank; dim++)
-        if (expr_mentions(planner->ir, store->value, loop->parallel.vars[dim])) return false;
-    return true;
-}
-
 // Whether each thread runs the whole loop: it works on the thread's own arrays, or only some threads get to it.
 static bool runs_alone(Planner *planner, Stmt *loop) {
     Uses uses = stmt_uses(planner->ir, loop);
@@ -133,7 +115,7 @@ static bool runs_alone(Planner *planner, Stmt *loop) {
         for (int dim = 0; use->buffer->space == SPACE_LOCAL && dim < loop->parallel.rank; dim++)
             indexes_local |= expr_mentions(planner->ir, use->element, loop->parallel.vars[dim]);
     }
-    return loop->group.divergent || fills_own_part(planner, loop) || (indexes_local && is_personal(planner, loop)) ||
+    return loop->group.divergent || (indexes_local && is_personal(planner, loop)) ||
            (!has_other_effects && uses.count && uses.items[uses.count - 1].writes);
 }
 
@@ -285,6 +267,13 @@ static void copy_in_runs(Planner *planner, Stmt *stmt, int size, Block *out) {
         add_for_runs(planner, reading, size, body);
     }
     add_for_runs(planner, loop, size, body ? body : out);
+}
+
+void add_for_each_thread(Planner *planner, Stmt *stmt, Block *out) {
+    if (stmt->kind == STMT_COPY)
+        copy_in_runs(planner, stmt, 1, out);
+    else
+        add_serial_nest(planner, stmt, out);
 }
 
 // An update of a reducer that is the same in all threads counts once, like one iteration of a parallel loop.

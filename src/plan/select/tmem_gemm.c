@@ -62,7 +62,8 @@ const char *shape_tmem_product(const Product *product, DType sum, GemmPlan *plan
                    sum,
                    .m = product->m % 128 && !gemm->scale_a.buffer ? 64 : 128,
                    .paired = gemm->paired,
-                   .a_along_k = true};
+                   .a_along_k = true,
+                   .a_in_tmem = gemm->a.buffer->space != SPACE_SHARED};
     if (mma.kind == KIND_NONE) return why_no_kind(product, sum);
     if (mma.kind == KIND_I8 && !product->planner->target->has_tmem_int8)
         return format_string(context, "on %s it does not multiply integers", product->planner->target->name);
@@ -70,6 +71,8 @@ const char *shape_tmem_product(const Product *product, DType sum, GemmPlan *plan
     if (product->m % mma.m || product->n % MMA_N || product->k % plan->k)
         return format_string(context, "%lld x %lld x %lld is no multiple of %d x 8 x %d", (long long)product->m,
                              (long long)product->n, (long long)product->k, mma.m, plan->k);
+    if (mma.a_in_tmem && product->n % 16)
+        return format_string(context, "with A in tensor memory, N must be a multiple of %d", 16 << mma.paired);
     if (gemm->a.buffer->space == SPACE_SHARED) {
         if (!can_read(product->planner, &product->a, mma.m, plan->k, &plan->a_view))
             return why_unreadable(product, &product->a);
@@ -190,7 +193,7 @@ static const char *try_restaged(Product *product, GemmPlan *plan, const char *re
             KIND_NONE)
         return refusal;
     if (gemm->a.buffer->space != SPACE_TMEM &&
-        (pads || (in_shared ? !can_read(planner, &product->a, m, k, &view) : gemm->transpose_a))) {
+        (pads || (in_shared ? !can_read(planner, &product->a, m, k, &view) : gemm->transpose_a || product->n % 16))) {
         restage(product, &product->a, &gemm->a, out);
         gemm->transpose_a = false;
     }

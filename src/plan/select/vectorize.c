@@ -3,6 +3,7 @@
 #include "plan/layout/layouts.h"
 #include "plan/select/select.h"
 #include "plan/select/vectors.h"
+#include "plan/sync/ownership.h"
 
 int64_t own_run(const Layout *layout, int dim) {
     int64_t run = 1;
@@ -51,6 +52,18 @@ static bool lanes_are_independent(Planner *planner, Block body, Var *const *vars
         if (!has_own_element && !only_accumulates(uses, use)) return false;
     }
     return true;
+}
+
+// Whether iterations may update one register in steps, which lanes would interleave.
+static bool iterations_share_registers(Planner *planner, Stmt *loop, Uses uses) {
+    vec_each (write, uses) {
+        if (!write->writes || write->buffer->partial || write->buffer->space < SPACE_FRAGMENT ||
+            only_accumulates(uses, write) || iterations_are_apart(planner, loop, write->element))
+            continue;
+        vec_each (use, uses)
+            if (use->reads && buffer_root(use->buffer) == buffer_root(write->buffer)) return true;
+    }
+    return false;
 }
 
 static int total_lanes(const Layout *layout, const LoopPlan *plan) {
@@ -141,7 +154,9 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
     Uses uses = stmt_uses(planner->ir, loop);
     plan->first_replica_only = !block_contains(loop->body, meets_other_threads);
     vec_each (use, uses) plan->first_replica_only &= !use->writes || use->buffer->space != SPACE_FRAGMENT;
-    if (layout->table || !lanes_are_independent(planner, loop->body, parallel->vars, parallel->rank)) return;
+    if (layout->table || !lanes_are_independent(planner, loop->body, parallel->vars, parallel->rank) ||
+        iterations_share_registers(planner, loop, uses))
+        return;
 
     vec_each (use, uses) {
         int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_grain(use->buffer->type);

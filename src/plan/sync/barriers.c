@@ -3,7 +3,8 @@
 // Walking forward, it keeps the accesses that no barrier has followed, and puts one before the first statement that
 // conflicts with any. A loop is first made safe against its own next trip. What is pending when a loop or a narrower
 // thread group begins is only probed through it, and a barrier for that goes in front, where all the threads are
-// together.
+// together. Where a barrier is needed among threads that have parted, their branch is if-converted, and the walk is
+// made again.
 #include "plan/select/select.h"
 #include "plan/select/tmem.h"
 #include "plan/sync/hazards.h"
@@ -25,6 +26,7 @@ typedef struct {
     Uses *last_waits, *next_waits; // those of the waits on either side of the statement being collected
     bool takes_turns;              // or roles, so that a barrier which is not needed might hang
     int role;
+    Unmet unmet;
     State jumped; // pending at the breaks and continues of the loop being walked
 } Inserter;
 
@@ -89,7 +91,7 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
 
 static bool is_same(Pending a, Pending b) {
     return a.access == b.access && a.age == b.age && a.met.first == b.met.first && a.met.count == b.met.count &&
-           a.met.members == b.met.members;
+           a.met.members == b.met.members && a.warps_met == b.warps_met;
 }
 
 static void add_pending(Inserter *inserter, State *state, Pending pending) {
@@ -147,6 +149,8 @@ static bool takes_over(const Stmt *product, const Access *access) {
 // What a barrier or a wait does to the pending accesses.
 static void pass(Inserter *inserter, const Stmt *stmt, State *state) {
     bool syncs = is_barrier(stmt), waits = is_call(stmt, CALL_STORE_WAIT);
+    if (is_call(stmt, CALL_SYNC_WARP) && expr_is(stmt->call.args.items[0], UINT32_MAX))
+        vec_each (pending, *state) pending->warps_met = true;
     if (!syncs && !waits && !is_left_running(stmt)) return;
     int kept = 0;
     for (int i = 0; i < state->count; i++) {
@@ -206,13 +210,10 @@ static unsigned probe_block(Inserter *inserter, Block block, State *state) {
     return needs;
 }
 
-static bool is_return(const Stmt *stmt) {
-    return stmt->kind == STMT_RETURN;
-}
-
-static bool can_meet(ThreadGroup group, const Planner *planner) {
+static bool can_meet(const Stmt *before, const Planner *planner) {
+    ThreadGroup group = before->group;
     if (needs_mbarrier(planner, group)) // which would wait for threads that have left
-        return !planner->by_hand && !block_contains(planner->kernel->body, is_return);
+        return !planner->by_hand && is_uniform_in(return_variation(planner->uniformity, before), group);
     bool in_one_warp = group.first / WARP == (group.first + group.count - 1) / WARP;
     return !group.divergent && (in_one_warp || group.count == planner->plan->threads || group_is_aligned(group, WARP));
 }
@@ -223,7 +224,13 @@ static void satisfy(Inserter *inserter, unsigned needs, const Stmt *before, Bloc
     if (needs & (NEED_STORE_READ | NEED_STORE_DONE))
         add_call(planner, out, before->at, CALL_STORE_WAIT, expr_int(planner->ir, 0),
                  expr_bool(planner->ir, !(needs & NEED_STORE_DONE)));
-    if (needs && can_meet(before->group, planner)) add_call(planner, out, before->at, CALL_SYNC_THREADS, NULL, NULL);
+    if (needs == NEED_WARP_BARRIER && variation_scope(control_variation(planner->uniformity, before)) >= SCOPE_WARP)
+        add_call(planner, out, before->at, CALL_SYNC_WARP, expr_const(planner->ir, TYPE_U32, UINT32_MAX), NULL);
+    else if (needs && can_meet(before, planner))
+        add_call(planner, out, before->at, CALL_SYNC_THREADS, NULL, NULL);
+    else if (needs)
+        map_put(planner->context, needs == NEED_WARP_BARRIER ? &inserter->unmet.in_warp : &inserter->unmet.in_group,
+                before, planner);
     for (int i = start; i < out->count; i++) {
         out->items[i]->group = before->group;
         pass(inserter, out->items[i], state);
@@ -257,7 +264,7 @@ static void walk_arm(Inserter *inserter, Block *arm, State incoming, State *resu
     ThreadGroup group = arm->count ? arm->items[0]->group : (ThreadGroup){0};
     vec_each (pending, incoming) {
         ThreadGroup made_by = pending->access->group;
-        bool is_inside = arm->count && can_meet(group, inserter->planner) && group_includes(group, made_by);
+        bool is_inside = arm->count && can_meet(arm->items[0], inserter->planner) && group_includes(group, made_by);
         vec_push(inserter->planner->context, is_inside ? &own : beyond, *pending);
     }
     int outer = inserter->role;
@@ -347,14 +354,21 @@ static void wait_before_return(Planner *planner, Stmt *stmt, Block *out) {
     add_stmt(planner, out, stmt);
 }
 
-void plan_barriers(Planner *planner) {
+// Gives the statements that still need a barrier, and leaves in `state` what is pending at the end.
+static Unmet insert_barriers(Planner *planner, Block *body, State *state) {
     Inserter inserter = {
         .planner = planner, .next_waits = NEW(planner->context, Uses), .takes_turns = planner->by_hand, .role = -1};
     for (int dim = 0; dim < MAX_RANK; dim++) inserter.canonical[dim] = var_new(planner->ir, "i", VAR_BOUND, TYPE_I32);
-    Block *body = planner->specialized ? &vec_last(planner->kernel->body)->body : &planner->kernel->body;
     block_visit(*body, collect_asynchronous, &inserter);
-    State state = {0};
-    walk(&inserter, body, &state);
+    *state = (State){0};
+    walk(&inserter, body, state);
+    return inserter.unmet;
+}
+
+void plan_barriers(Planner *planner) {
+    Block *body = planner->specialized ? &vec_last(planner->kernel->body)->body : &planner->kernel->body;
+    State state;
+    while (converge_for_barriers(planner, insert_barriers(planner, body, &state))) continue;
 
     // A block's shared memory must outlast the stores that read it.
     if (block_contains(*body, starts_store)) replace_each(planner, body, wait_before_return);

@@ -4,6 +4,7 @@
 #include "ir/linear.h"
 #include "plan/layout/layouts.h"
 #include "plan/select/vectors.h"
+#include "plan/sync/ownership.h"
 
 #include <stdlib.h>
 
@@ -154,7 +155,9 @@ unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) 
     // Threads that scatter to global memory on their own account see to their own order.
     bool is_scalar = a->element && b->element && !a->loop && !b->loop;
     if (a->buffer->space == SPACE_GLOBAL && is_scalar && (a->stmt == b->stmt || a->atomic || b->atomic)) return 0;
-    return NEED_BARRIER;
+    Scope scope = meeting_scope(planner, first, later, earlier.age == SAME_TRIP);
+    if (scope == SCOPE_WARP) return earlier.warps_met ? 0 : NEED_WARP_BARRIER;
+    return scope == SCOPE_THREAD ? 0 : NEED_BARRIER;
 }
 
 typedef struct {
@@ -207,15 +210,16 @@ static bool steps_apart(Changes *changes, const Stmt *loop, Expr *index, int64_t
 Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
     const Use *use = &pending.access->use;
     if (pending.age == ANY_ELEMENTS || (use->element && !pending.access->signature[0]))
-        return (Pending){pending.access, ANY_ELEMENTS, pending.met};
+        return (Pending){pending.access, ANY_ELEMENTS, pending.met, pending.warps_met};
     Changes changes = {.planner = planner, .own_loop = use->loop};
     block_visit((Block){&loop, 1, 1}, note_bound, &changes);
     bool moves = false;
     for (int dim = 0; dim < use->buffer->rank; dim++) {
         Expr *index = use->element ? use->element->args[dim] : use->region->origin[dim];
         if (steps_apart(&changes, loop, index, use->element ? 1 : use->region->extent[dim]->max))
-            return (Pending){pending.access, OTHER_ELEMENTS, pending.met};
+            return (Pending){pending.access, OTHER_ELEMENTS, pending.met, pending.warps_met};
         moves |= varies(&changes, index);
     }
-    return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP, pending.met};
+    return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP, pending.met,
+                     pending.warps_met};
 }

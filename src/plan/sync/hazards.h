@@ -26,9 +26,10 @@ typedef struct {
     Access *access;
     enum { SAME_TRIP, OTHER_ELEMENTS, ANY_ELEMENTS } age; // what its indices mean after a loop has gone round
     ThreadGroup met;                                      // the threads, if only some, that have met at a barrier since
+    bool warps_met;                                       // each warp has met by itself since
 } Pending;
 
-enum { NEED_BARRIER = 1, NEED_STORE_READ = 2, NEED_STORE_DONE = 4 };
+enum { NEED_BARRIER = 1, NEED_STORE_READ = 2, NEED_STORE_DONE = 4, NEED_WARP_BARRIER = 8 };
 
 // `canonical` holds a variable for each dimension of a parallel loop, to stand for every loop's own.
 void sign_access(Planner *planner, Access *access, Var *const *canonical);

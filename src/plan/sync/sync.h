@@ -4,12 +4,22 @@
 
 #include "plan/planner.h"
 
+void plan_convergence(Planner *planner);      // converge.c
 void plan_scattered_groups(Planner *planner); // mbarrier_syncs.c
 void plan_barriers(Planner *planner);         // barriers.c
 void plan_launch_order(Planner *planner);     // pdl.c
 void plan_dependent_launch(Planner *planner); // pdl.c
 void plan_fences(Planner *planner);           // fences.c
 void plan_barrier_ids(Planner *planner);      // barrier_ids.c
+
+// The statements that need a barrier where none can stand.
+typedef struct {
+    Map in_group, in_warp;
+} Unmet;
+
+// Keeps threads together up to these statements, so that a barrier can go before each. Returns whether it changed
+// anything. (converge.c)
+bool converge_for_barriers(Planner *planner, Unmet unmet);
 
 // The first of `count` symbolic barrier numbers in a row. The id of a CALL_SYNC_THREADS or a CALL_NAMED_ARRIVE may be
 // it plus any expression whose range lies below `count`; plan_barrier_ids puts the hardware's numbers in their place.

@@ -1,0 +1,14 @@
+// Who can meet in one element, read off the indices of the accesses.
+#ifndef TILECC_PLAN_SYNC_OWNERSHIP_H
+#define TILECC_PLAN_SYNC_OWNERSHIP_H
+
+#include "plan/sync/hazards.h"
+
+// The narrowest scope that holds any two threads which reach one element by these accesses. Unless `same_trip`, a
+// loop's names may have changed in between.
+Scope meeting_scope(Planner *planner, const Access *a, const Access *b, bool same_trip);
+
+// Whether no two iterations of a parallel loop can reach one element by this access in it.
+bool iterations_are_apart(Planner *planner, Stmt *loop, const Expr *element);
+
+#endif
