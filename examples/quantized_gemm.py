@@ -1,7 +1,7 @@
 """A product with weights of 2 to 8 bits, for few rows: C = A @ ((W - zero) * scale).T, with a scale for each 128 of K.
 
-The weights are repacked once, tile by tile, with K in the order in which an MMA's threads take it. Each thread then reads
-its own as whole words, and converts them in registers.
+The weights are repacked once, tile by tile, with K in the order in which an MMA's threads take it. Each thread then
+reads its own as whole words, and converts them in registers.
 """
 
 import numpy as np

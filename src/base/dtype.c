@@ -69,6 +69,13 @@ int dtype_bits(DType type) {
     return TYPES[type].bits;
 }
 
+DType dtype_in_bytes(DType type) {
+    return !dtype_is_bit_field(type) ? type
+           : dtype_is_float(type)    ? TYPE_E4M3
+           : dtype_is_signed(type)   ? TYPE_I8
+                                     : TYPE_U8;
+}
+
 bool dtype_is_float(DType type) {
     return TYPES[type].class == CLASS_FLOAT;
 }

@@ -64,6 +64,9 @@ static inline bool dtype_is_bit_field(DType type) {
     return dtype_bits(type) < 8 && dtype_bits(type) != 4;
 }
 
+// A type of a byte that has all the values of a bit-field type; any other type itself.
+DType dtype_in_bytes(DType type);
+
 bool dtype_is_float(DType type);
 bool dtype_is_integer(DType type); // not bool
 bool dtype_is_signed(DType type);  // a signed integer

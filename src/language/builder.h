@@ -495,6 +495,8 @@ Value *vector_as_pair(Builder *b, Value *value); // any value but a vector of tw
 
 void reducer_start(Builder *b, Buffer *reducer, Expr *start);             // reduce.c
 bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored); // as opposed to started afresh
+Region want_reducible(Builder *b, const Value *value, const char *what, bool may_be_local);
+int read_dim(Builder *b, const Args *args, const Value *source, int absent); // of the source's buffer
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y);
 
 Value *ring_index(Builder *b, Value *tuple, Expr *index); // ring.c

@@ -36,6 +36,9 @@ Handler build_mma, build_spelled_mma;
 Handler build_reduce, build_scan, build_reducer, build_reducer_init, build_reducer_update, build_reducer_finish,
     build_tile_test;
 
+// order.c, scan.c
+Handler build_extreme_place, build_topk, build_sort, build_general_scan;
+
 // scalar.c
 enum { LIMIT_LEAST, LIMIT_GREATEST, LIMIT_INFINITY };
 Handler build_operator, build_unary, build_math, build_round, build_extreme, build_clamp, build_ceiling,

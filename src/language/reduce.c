@@ -23,7 +23,7 @@ static void require_fit(Builder *b, Combine combine, const Buffer *buffer) {
         builder_refuse(b, "bitwise reductions need integers, not %s", describe_buffer(b, buffer));
 }
 
-static Region want_operand(Builder *b, const Value *value, const char *what, bool may_be_local) {
+Region want_reducible(Builder *b, const Value *value, const char *what, bool may_be_local) {
     Region region = want_tile(b, value, what);
     Space space = region.buffer->space;
     if (space != SPACE_FRAGMENT && space != SPACE_SHARED && (space != SPACE_LOCAL || !may_be_local))
@@ -32,7 +32,7 @@ static Region want_operand(Builder *b, const Value *value, const char *what, boo
     return region;
 }
 
-static int read_dim(Builder *b, const Args *args, const Value *source, int absent) {
+int read_dim(Builder *b, const Args *args, const Value *source, int absent) {
     Window window = want_window(b, source, "the source");
     int rank = window.region.buffer->rank - window.hidden, dim = (int)arg_int(b, args, "dim", absent, -rank, rank - 1);
     return (dim < 0 ? dim + rank : dim) + window.hidden;
@@ -92,8 +92,8 @@ Value *build_reduce(Builder *b, const Args *args) {
         reduce.absolute = choice > COMBINE_XOR;
         reduce.combine = (Combine)(reduce.absolute ? choice - COMBINE_XOR : choice);
     }
-    reduce.source = want_operand(b, arg(args, "buffer"), "the source", true);
-    reduce.target = want_operand(b, arg(args, "out"), "the target", reduce.source.buffer->space == SPACE_LOCAL);
+    reduce.source = want_reducible(b, arg(args, "buffer"), "the source", true);
+    reduce.target = want_reducible(b, arg(args, "out"), "the target", reduce.source.buffer->space == SPACE_LOCAL);
     reduce.dim = read_dim(b, args, arg(args, "buffer"), -1);
     reduce.clear = arg_flag(b, args, "clear", true);
     reduce.propagates_nan = arg_flag(b, args, "nan_propagate", false);
@@ -111,8 +111,8 @@ Value *build_reduce(Builder *b, const Args *args) {
 Value *build_scan(Builder *b, const Args *args) {
     Reduce scan = {
         .combine = (Combine)args->row->variant, .clear = true, .reverse = arg_flag(b, args, "reverse", false)};
-    scan.source = want_operand(b, arg(args, "src"), "the source", false);
-    scan.target = arg(args, "dst") ? want_operand(b, arg(args, "dst"), "the target", false) : scan.source;
+    scan.source = want_reducible(b, arg(args, "src"), "the source", false);
+    scan.target = arg(args, "dst") ? want_reducible(b, arg(args, "dst"), "the target", false) : scan.source;
     scan.dim = read_dim(b, args, arg(args, "src"), 0);
     require_result(b, &scan.source, -1, &scan.target);
     scope_add(b, STMT_SCAN)->reduce = scan;
@@ -139,6 +139,8 @@ Value *build_reducer(Builder *b, const Args *args) {
     Buffer *buffer = tile_new(b, SPACE_FRAGMENT, arg_dtype(b, args, "dtype", TYPE_F32), rank, shape);
     Combine combine = (Combine)(COMBINE_SUM + arg_choice(b, args, "op", "sum max min bitand bitor bitxor", 0));
     require_fit(b, combine, buffer);
+    if (dtype_is_bit_field(buffer->type))
+        builder_refuse(b, "a reducer cannot be of %s; use a type of whole bytes", dtype_name(buffer->type));
     buffer->name = "reducer";
     buffer->partial = combine;
     arg_choice(b, args, "replication", "all none", 0);
@@ -225,7 +227,7 @@ Value *build_reducer_finish(Builder *b, const Args *args) {
                      .dim = ACROSS_PARTIALS,
                      .combine = reducer->partial,
                      .clear = !start && arg_flag(b, args, "clear", true)};
-    reduce.target = arg(args, "dst") ? want_operand(b, arg(args, "dst"), "dst", false)
+    reduce.target = arg(args, "dst") ? want_reducible(b, arg(args, "dst"), "dst", false)
                                      : region_whole(&b->ir, take_over_name(b, reducer));
     require_result(b, &reduce.source, -1, &reduce.target);
     if (start) region_fill(b, &reduce.target, expr_cast(&b->ir, reduce.target.buffer->type, load_element(b, start)));

@@ -13,7 +13,12 @@ compile_for_host = tilecc.compile
 
 def compile_for_gpu(*arguments, **keywords):
     kernel = compile_for_host(*arguments, **keywords)
-    return lambda *arrays: kernel(*(torch.from_numpy(array).cuda() for array in arrays)).cpu().numpy()
+
+    def launch(*arrays):
+        result = kernel(*(torch.from_numpy(array).cuda() for array in arrays))
+        return result.cpu().numpy() if torch.is_tensor(result) else [each.cpu().numpy() for each in result]
+
+    return launch
 
 
 if __name__ == "__main__":

@@ -130,6 +130,20 @@ def test_narrow_integers_multiply_as_bytes():
     same(c, product(left, right.T))
 
 
+def test_a_reduction_wraps_in_its_targets_type():
+    @T.prim_func
+    def main(X: T.Tensor((2, 256), "int5"), Y: T.Tensor((2,), "int32")):
+        with T.Kernel(1):
+            x, total = T.alloc_fragment((2, 256), "int5"), T.alloc_fragment((2,), "int5")
+            T.copy(X, x)
+            T.reduce_sum(x, total)
+            T.copy(total, Y)
+
+    (codes, values), out = drawn("int5", 2, 256), blank(2, dtype="int32")
+    run(main, packed(codes, "int5"), out)
+    same(out, (values.sum(1) + 16) % 32 - 16)
+
+
 def test_a_copy_of_one_type_moves_words():
     codes, _ = drawn("uint5", 16, 256)
     stored = np.zeros_like(packed(codes, "uint5"))

@@ -282,6 +282,36 @@ def scan(program, choices):
     program.writes(taken, lambda bounds: given.shape[dim] * bound_of(given)(bounds))
 
 
+def select(program, choices):
+    """The places of extremes, the k largest, or a sort."""
+    given = some_part(program, choices, ("fragment", "fragment", "shared"))
+    dim, operation = choices.below(len(given.shape)), choices.pick(["reduce_argmax", "reduce_argmin", "topk", "sort"])
+    length = given.shape[dim]
+    require(math.prod(given.shape) <= 16 * program.threads)
+    count = {"topk": choices.between(1, min(length, 5)), "sort": length}.get(operation, 1)
+    shape = (*given.shape[:dim], count, *given.shape[dim + 1 :])
+    places = target(program, choices, shape, ON_CHIP, "int32", [given])
+    if operation == "sort":
+        program.emit(f"T.sort({given}, dim={dim}, descending={choices.chance(50)}, indices={places})")
+        program.writes(given, bound_of(given))
+    elif operation == "topk":
+        values = target(program, choices, shape, ON_CHIP, given.tile.dtype, [given, places])
+        program.emit(f"T.topk({given}, {values}, {places}, dim={dim}, largest={choices.chance(50)})")
+        program.writes(values, bound_of(given))
+    else:
+        program.emit(f"T.{operation}({given}, {places}, dim={dim})")
+    program.writes(places, lambda bounds: length)
+
+
+def general_scan(program, choices):
+    """Each zero takes the last value before it that is not one."""
+    given = some_part(program, choices)
+    require(math.prod(given.shape) <= 16 * program.threads)
+    function = "lambda early, late: T.if_then_else(late != 0, late, early)"
+    program.emit(f"T.scan({given}, {function}, dim={choices.below(len(given.shape))}, reverse={choices.chance(40)})")
+    program.writes(given, bound_of(given))
+
+
 def reducer(program, choices):
     given = some_part(program, choices)
     names, dim, operation = (

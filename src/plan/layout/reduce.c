@@ -62,9 +62,10 @@ static Stmt *add_folding_loop(Planner *planner, Block *out, const Stmt *stmt, Bu
         from[dim] = ix_add(ir, source->origin[dim], offsets[dim]);
         if (dim != reduce->dim && !expr_is(source->extent[dim], 1)) kept[next++] = offsets[dim];
     }
-    Expr *value = expr_cast(ir, partial->type, expr_load(ir, source->buffer, from));
+    Expr *value = expr_cast(ir, reduce->target.buffer->type, expr_load(ir, source->buffer, from));
     if (reduce->absolute) value = expr_math(ir, (MathCall){.function = MATH_ABS}, &value);
-    value = combine_values(ir, reduce->combine, reduce->propagates_nan, expr_load(ir, partial, kept), value);
+    value = combine_values(ir, reduce->combine, reduce->propagates_nan, expr_load(ir, partial, kept),
+                           expr_cast(ir, partial->type, value));
     block_store(ir, &loop->body, stmt->at, expr_address(ir, partial, kept), value);
     return loop;
 }
@@ -111,7 +112,7 @@ static void expand(Planner *planner, Stmt *stmt, Block *out) {
     } else {
         Region kept = reduce->source;
         kept.extent[reduce->dim] = expr_int(ir, 1);
-        DType type = reduce->target.buffer->type;
+        DType type = dtype_in_bytes(reduce->target.buffer->type);
         Buffer *partial = buffer_for_region(planner, &kept, SPACE_FRAGMENT, type, "partial");
         partial->partial = reduce->combine;
         partial->at = stmt->at;
@@ -175,7 +176,10 @@ static void describe_merge(Planner *planner, const Stmt *stmt) {
     vec_each (digit, plan->across)
         text_printf(&text, ", then %lld parts through %sshared memory", (long long)digit->extent,
                     digit->axis == AXIS_CLUSTER ? "distributed " : "");
-    note(planner, "reduction", stmt->at, "in registers%s", text_string(&text));
+    const char *whole = format_string(planner->context, "in registers%s", text_string(&text));
+    vec_each (earlier, planner->plan->notes) // a sort makes dozens of reductions
+        if (earlier->at.line == stmt->at.line && !strcmp(earlier->text, whole)) return;
+    note(planner, "reduction", stmt->at, "%s", whole);
 }
 
 static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {

@@ -99,13 +99,9 @@ static void convert_first(Planner *planner, Stmt *stmt, Block *out) {
 static void widen_bit_fields(Planner *planner) {
     replace_each(planner, &planner->kernel->body, convert_first);
     Uses uses = block_uses(planner->ir, planner->kernel->body);
-    vec_each (use, uses) {
-        DType type = use->buffer->type;
-        if (use->buffer->space != SPACE_TMEM || !dtype_is_bit_field(type)) continue;
-        use->buffer->type = buffer_root(use->buffer)->type = dtype_is_float(type)    ? TYPE_E4M3
-                                                             : dtype_is_signed(type) ? TYPE_I8
-                                                                                     : TYPE_U8;
-    }
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_TMEM && dtype_is_bit_field(use->buffer->type))
+            use->buffer->type = buffer_root(use->buffer)->type = dtype_in_bytes(use->buffer->type);
 }
 
 void survey_tmem(Planner *planner) {
