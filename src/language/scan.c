@@ -34,7 +34,8 @@ static Value *argument_of(const Scan *scan, const Element *element) {
 
 static Element named(const Scan *scan, const Sweep *each, Element element) {
     for (int i = 0; i < scan->parts; i++)
-        element.parts[i] = block_let(&scan->b->ir, &each->stmt->body, scan->b->at, "part", element.parts[i]);
+        if (element.parts[i]->uses & USES_MEMORY)
+            element.parts[i] = block_let(&scan->b->ir, &each->stmt->body, scan->b->at, "part", element.parts[i]);
     return element;
 }
 

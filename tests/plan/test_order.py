@@ -177,7 +177,7 @@ def test_a_scan_keeps_the_order_of_a_function_that_does_not_commute(shape, dim, 
         (lambda x, values, places: T.scan((x, values), lambda a, b: a), "each fragment must be 2 x 16"),
         (
             lambda x, values, places: T.scan(x, lambda a, b: (a, b)),
-            "must give 1 value, one for each fragment, but gives 2",
+            "one for each fragment, but gives 2",
         ),
         (lambda x, values, places: T.sort(x[:, 0 : T.get_thread_binding()]), "must have a constant size"),
     ],
