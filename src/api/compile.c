@@ -60,6 +60,7 @@ Compilation *compilation_start(Context *context, const tilecc_kernel *kernel, co
     compilation->assumptions = (Assumptions){.alignment = divisors,
                                              .divisor = divisors + program->parameter_count,
                                              .overlapping = assumed->overlapping,
+                                             .wide = assumed->wide,
                                              .empty = assumed->empty};
     compilation->function = function_clone(compilation->ir, kernel->function, &compilation->assumptions);
     compilation->function->options = kernel->options;

@@ -46,7 +46,7 @@ static const Formula *narrowed(Describer *describer, DType type, const Formula *
     int spare = 64 - dtype_bits(type);
     if (type == TYPE_BOOL)
         return with_constant(describer, FORMULA_EQUAL, with_constant(describer, FORMULA_EQUAL, value, 0), 0);
-    if (type == TYPE_I32 || !spare) return value;
+    if (!spare) return value;
     if (!dtype_is_signed(type)) return with_constant(describer, FORMULA_AND, value, dtype_max(type));
     return with_constant(describer, FORMULA_SHIFT_RIGHT, with_constant(describer, FORMULA_SHIFT_LEFT, value, spare),
                          spare);
@@ -97,8 +97,9 @@ static const Formula *translate(Describer *describer, Expr *expr) {
     const Formula *args[3] = {0};
     for (int i = 0; i < expr->count; i++) args[i] = formula_of(describer, expr->args[i]);
     const Formula *formula = operation(describer, expr, args);
-    return formula && (expr->type != TYPE_BOOL || expr->op == EXPR_CAST) ? narrowed(describer, expr->type, formula)
-                                                                         : formula;
+    bool is_exact = expr->op == EXPR_CAST ? expr->type == TYPE_I32 && expr->min > INT32_MIN
+                                          : expr->type == TYPE_BOOL || expr->type == TYPE_I32;
+    return formula && !is_exact ? narrowed(describer, expr->type, formula) : formula;
 }
 
 static const Formula *formula_of(Describer *describer, Expr *expr) {
@@ -254,6 +255,7 @@ void describe_function(Ir *ir, Program *program, const Function *function) {
     find_first_writers(ir, program, function);
     describe_side_effects(ir, program, function);
 
+    program->outgrowth = formula_of(&describer, function->outgrowth);
     program->requirements = NEW_ARRAY(describer.keep, Extent, function->requirements.count);
     vec_each (requirement, function->requirements)
         program->requirements[program->requirement_count++] = extent_of(&describer, requirement->condition);

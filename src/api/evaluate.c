@@ -56,8 +56,10 @@ static void run_job(void *data) {
 
     EvalArgument *arguments = NEW_ARRAY(context, EvalArgument, program->parameter_count);
     for (int i = 0; i < program->parameter_count; i++) arguments[i] = argument_for(job, i);
+    bool is_wide = formula_value(program->outgrowth, launch->values);
+    Ir ir = {.context = context};
     job->evaluation = (Evaluation){
-        .function = job->function,
+        .function = is_wide ? function_clone(&ir, job->function, &(Assumptions){.wide = true}) : job->function,
         .arguments = arguments,
         .symbols = launch->values + program->parameter_count,
         .work_limit = job->result->work_limit,

@@ -194,6 +194,7 @@ static void add_heading(Text *text, const Program *program, const Variant *varia
                         2 * assumed->divisors[i]);
     }
     if (assumed->overlapping && !best->overlapping) text_add(text, "  a tensor that is written overlaps another\n");
+    if (assumed->wide && !best->wide) text_add(text, "  arithmetic on sizes outgrows int32\n");
     if (assumed->empty && !best->empty) text_add(text, "  a tensor is empty, or no tensor map can describe it\n");
     text_add(text, "\n");
 }

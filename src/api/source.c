@@ -68,6 +68,7 @@ static void print_function(Context *context, void *data) {
     const Function *function = printing->builder ? builder_function(printing->builder) : NULL;
     if (!function) fail_as(context, FAULT_VALUE, NOWHERE, "only a finished function can be printed");
     Ir ir = {.context = context};
+    ir.is_unbounded = true;
     const char *text = function_text(&ir, function_clone(&ir, function, &(Assumptions){0}));
     printing->result = api_give(context, text, strlen(text));
 }

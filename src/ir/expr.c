@@ -1,4 +1,5 @@
 // Making nodes: hash-consing, variables, constants and memory references.
+#include "base/integer.h"
 #include "ir/buffer.h"
 #include "ir/node.h"
 
@@ -18,7 +19,7 @@ static Expr *new_node(Ir *ir, const Expr *shape, Expr *const *args) {
         expr->uses |= USES_MEMORY;
         expr->newest = expr->id;
     }
-    node_bound(expr);
+    node_bound(ir, expr);
     return expr;
 }
 
@@ -94,8 +95,9 @@ Var *var_new(Ir *ir, const char *name, VarKind kind, DType type) {
 
 Var *var_in_range(Ir *ir, const char *name, VarKind kind, DType type, int64_t min, int64_t max, int64_t divisor) {
     Var *var = var_new(ir, name, kind, type);
-    var->expr->min = min;
-    var->expr->max = max;
+    bool is_cut = type == TYPE_I32 && !ir->is_unbounded && min <= INT32_MAX && max >= INT32_MIN;
+    var->expr->min = is_cut ? max64(min, INT32_MIN) : min;
+    var->expr->max = is_cut ? min64(max, INT32_MAX) : max;
     var->expr->divisor = divisor;
     return var;
 }

@@ -26,6 +26,7 @@ typedef struct Ir {
     size_t interned_count, interned_capacity;
     int next_id;
     int statement_count;
+    bool is_unbounded; // the ranges of int32 arithmetic go on past the ends of the type: see widen.h
 } Ir;
 
 typedef enum {
@@ -137,6 +138,7 @@ Expr *expr_cast(Ir *ir, DType type, Expr *value);
 Expr *expr_reinterpret(Ir *ir, DType type, Expr *value);
 Expr *expr_unary(Ir *ir, ExprOp op, Expr *value); // EXPR_NEG or EXPR_NOT, on any type that has it
 Expr *expr_binary(Ir *ir, ExprOp op, Expr *a, Expr *b);
+Expr *expr_ceil_div(Ir *ir, Expr *a, Expr *b); // of integers: a / b rounded up, with no overflow on the way
 Expr *expr_select(Ir *ir, Expr *condition, Expr *a, Expr *b);
 Expr *expr_math(Ir *ir, MathCall call, Expr *const *args);
 Expr *expr_pack(Ir *ir, Expr *low, Expr *high);
@@ -155,6 +157,7 @@ Expr *ix_mul(Ir *ir, Expr *a, Expr *b);
 Expr *ix_plus(Ir *ir, Expr *a, int64_t b);
 Expr *ix_times(Ir *ir, Expr *a, int64_t b);
 Expr *ix_div(Ir *ir, Expr *a, int64_t b);
+Expr *ix_ceil_div(Ir *ir, Expr *a, Expr *b);
 Expr *ix_mod(Ir *ir, Expr *a, int64_t b);
 Expr *ix_digit(Ir *ir, Expr *a, int64_t place, int64_t extent); // a / place % extent
 Expr *ix_below(Ir *ir, Expr *a, int64_t b);

@@ -3,7 +3,7 @@
 
 #include "base/integer.h"
 #include "ir/facts.h"
-#include "ir/walk.h"
+#include "ir/widen.h"
 
 static Buffer *clone_buffer(Rewriter *rewriter, Buffer *original) {
     Context *context = rewriter->ir->context;
@@ -12,8 +12,8 @@ static Buffer *clone_buffer(Rewriter *rewriter, Buffer *original) {
     buffer = duplicate(context, original, sizeof *original);
     map_put(context, &rewriter->done, original, buffer);
     for (int dim = 0; dim < buffer->rank; dim++) {
-        buffer->shape[dim] = rewrite_expr(rewriter, buffer->shape[dim]);
-        if (buffer->strides[dim]) buffer->strides[dim] = rewrite_expr(rewriter, buffer->strides[dim]);
+        buffer->shape[dim] = rewrite_index(rewriter, buffer->shape[dim]);
+        if (buffer->strides[dim]) buffer->strides[dim] = rewrite_index(rewriter, buffer->strides[dim]);
     }
     if (buffer->base) buffer->base = clone_buffer(rewriter, buffer->base);
     if (buffer->pointer) buffer->pointer = rewrite_expr(rewriter, buffer->pointer);
@@ -35,17 +35,35 @@ static Kernel *clone_kernel(Rewriter *rewriter, const Kernel *original) {
     Kernel *kernel = duplicate(rewriter->ir->context, original, sizeof *original);
     kernel->thread = clone_var(rewriter, (Fact){original->thread->expr, 0, original->threads - 1, 1});
     for (int axis = 0; axis < 3; axis++) {
-        kernel->grid[axis] = rewrite_expr(rewriter, original->grid[axis]);
-        int64_t last = max64(kernel->grid[axis]->max - 1, 0);
+        kernel->grid[axis] = rewrite_index(rewriter, original->grid[axis]);
+        int64_t last = max64(min64(kernel->grid[axis]->max, INT32_MAX) - 1, 0);
         kernel->block[axis] = clone_var(rewriter, (Fact){original->block[axis]->expr, 0, last, 1});
     }
     kernel->body = rewrite_block(rewriter, original->body);
     return kernel;
 }
 
+static void tighten(Var *var, const Expr *value) {
+    if (!dtype_is_integer(value->type) || value->min > var->expr->max || value->max < var->expr->min) return;
+    var->expr->min = max64(var->expr->min, value->min);
+    var->expr->max = min64(var->expr->max, value->max);
+}
+
+// The copy may know more of a value than the builder did. Nothing has read the new variables yet.
+static void tighten_variables(Rewriter *rewriter, const Stmt *original, Stmt *stmt) {
+    (void)rewriter;
+    (void)original;
+    if (stmt->kind == STMT_LET) tighten(stmt->var, stmt->value);
+    for (int dim = 0; stmt->kind == STMT_PARALLEL && dim < stmt->parallel.rank; dim++) {
+        Expr *index = stmt->parallel.vars[dim]->expr;
+        index->max = min64(index->max, max64(stmt->parallel.extents[dim]->max, 1) - 1);
+    }
+}
+
 Function *function_clone(Ir *ir, const Function *function, const Assumptions *assumptions) {
     Context *context = ir->context;
-    Rewriter rewriter = {.ir = ir, .buffer = clone_buffer, .foreign = true};
+    Rewriter rewriter = {.ir = ir, .buffer = clone_buffer, .stmt = tighten_variables, .foreign = true};
+    if (assumptions && assumptions->wide) widen_with(&rewriter);
     Function *clone = NEW(context, Function);
     *clone = (Function){.name = function->name, .at = function->at, .options = function->options};
     const int *divisors = assumptions ? assumptions->divisor : NULL;

@@ -59,6 +59,7 @@ typedef struct Function {
     Vec(Parameter) parameters;
     Vec(Var *) symbols; // each is a whole dimension or stride of some tensor parameter, or linear in one
     Vec(Requirement) requirements;
+    Expr *outgrowth; // the builder's only: whether a launch needs the wide variant. See widen.h.
     Vec(Kernel *) kernels;
     Vec(const char *) sources; // C++ that defines the functions which CALL_EXTERN names
     Options options;
@@ -69,6 +70,7 @@ typedef struct {
     const int *alignment; // by parameter: a power of two up to 16 that divides a tensor's address; NULL for all 16
     const int *divisor;   // by symbol: a power of two up to 32 that divides it; NULL for a copy that assumes nothing
     bool overlapping;     // some tensor that is written may share memory with another
+    bool wide;            // some int32 arithmetic on sizes may outgrow its type
     bool empty;           // some tensor may have no elements, which no tensor map can describe
 } Assumptions;
 

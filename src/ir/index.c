@@ -2,7 +2,7 @@
 #include "ir/expr.h"
 
 static bool is_wide(const Expr *expr) {
-    return dtype_bits(expr->type) == 64 || expr->max > INT32_MAX;
+    return dtype_bits(expr->type) == 64 || (expr->type != TYPE_I32 && expr->max > INT32_MAX);
 }
 
 Expr *ix_binary(Ir *ir, ExprOp op, Expr *a, Expr *b) {
@@ -32,6 +32,11 @@ Expr *ix_times(Ir *ir, Expr *a, int64_t b) {
 
 Expr *ix_div(Ir *ir, Expr *a, int64_t b) {
     return ix_binary(ir, EXPR_FLOORDIV, a, expr_int(ir, b));
+}
+
+Expr *ix_ceil_div(Ir *ir, Expr *a, Expr *b) {
+    DType type = is_wide(a) || is_wide(b) ? TYPE_I64 : TYPE_I32;
+    return expr_ceil_div(ir, expr_cast(ir, type, a), expr_cast(ir, type, b));
 }
 
 Expr *ix_mod(Ir *ir, Expr *a, int64_t b) {

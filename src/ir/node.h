@@ -10,7 +10,7 @@ Expr *node_binary(Ir *ir, ExprOp op, DType type, Expr *a, Expr *b);
 Expr *node_const(Ir *ir, DType type, Scalar value);
 
 // Works out min, max and divisor from the operands. (range.c)
-void node_bound(Expr *expr);
+void node_bound(const Ir *ir, Expr *expr);
 
 // int32 and int64, whose arithmetic is taken never to overflow.
 static inline bool is_index_type(DType type) {

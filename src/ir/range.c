@@ -23,12 +23,12 @@ static int64_t low_bit(int64_t divisor) {
 
 // Of a term of a sum, or of the terms before it. Unlike the whole sum they may pass the ends of the type, and their own
 // ranges stop there.
-static Range range_in_sum(const Expr *part) {
+static Range range_in_sum(const Expr *part, DType limit) {
     const Wide far = (Wide)1 << 64;
     Range range = range_of(part);
     if (!is_sum(part) || !is_index_type(part->type)) return range;
-    if (range.min == dtype_min(part->type)) range.min = -far;
-    if (range.max == dtype_max(part->type)) range.max = far;
+    if (range.min == dtype_min(limit)) range.min = -far;
+    if (range.max == dtype_max(limit)) range.max = far;
     return range;
 }
 
@@ -77,13 +77,13 @@ static Range bitwise(ExprOp op, const Expr *a, const Expr *b, Range unknown) {
     return unknown;
 }
 
-static Range binary_range(const Expr *expr, Range unknown) {
+static Range binary_range(const Expr *expr, Range unknown, DType limit) {
     const Expr *a = expr->args[0], *b = expr->args[1];
     int64_t common = gcd64(a->divisor, b->divisor);
     bool unordered = expr->type == TYPE_U64 && (a->min < 0 || b->min < 0);
     switch (expr->op) {
-    case EXPR_ADD: return total(range_in_sum(a), range_in_sum(b));
-    case EXPR_MUL: return product(is_sum(expr) ? range_in_sum(a) : range_of(a), range_of(b));
+    case EXPR_ADD: return total(range_in_sum(a, limit), range_in_sum(b, limit));
+    case EXPR_MUL: return product(is_sum(expr) ? range_in_sum(a, limit) : range_of(a), range_of(b));
     case EXPR_FLOORDIV: return unordered ? unknown : quotient(a, b, unknown);
     case EXPR_FLOORMOD: return unordered ? unknown : remainder_of(a, b, unknown);
     case EXPR_MIN: return unordered ? unknown : (Range){min64(a->min, b->min), min64(a->max, b->max), common};
@@ -106,7 +106,7 @@ static Range table_range(const Table *table) {
     return range;
 }
 
-static Range exact_range(const Expr *expr, Range unknown) {
+static Range exact_range(const Expr *expr, Range unknown, DType limit) {
     switch (expr->op) {
     case EXPR_LOOKUP: return table_range(expr->table);
     case EXPR_CAST: return dtype_is_float(expr->args[0]->type) ? unknown : range_of(expr->args[0]);
@@ -122,17 +122,27 @@ static Range exact_range(const Expr *expr, Range unknown) {
     case EXPR_INSTRUCTION:
     case EXPR_LOAD:
     case EXPR_ADDRESS: return unknown;
-    default: return expr->count == 2 ? binary_range(expr, unknown) : unknown;
+    default: return expr->count == 2 ? binary_range(expr, unknown, limit) : unknown;
     }
 }
 
-void node_bound(Expr *expr) {
-    Range whole = type_range(expr->type), range = whole;
+// What is left to say of a result that no rule covers.
+static Range unknown_range(const Expr *expr, DType limit) {
+    bool is_bitwise = (expr->op >= EXPR_FLOORDIV && expr->op <= EXPR_SHR) || expr->op == EXPR_MATH;
+    for (int i = 0; is_bitwise && i < expr->count; i++)
+        if (expr->args[i]->min < INT32_MIN || expr->args[i]->max > INT32_MAX) return type_range(limit);
+    return type_range(expr->type);
+}
+
+void node_bound(const Ir *ir, Expr *expr) {
+    bool is_unbounded = ir->is_unbounded && expr->type == TYPE_I32 && expr->op >= EXPR_ADD && expr->op <= EXPR_MATH;
+    DType limit = is_unbounded ? TYPE_I64 : expr->type;
+    Range whole = type_range(limit), range = whole;
     if (expr->op == EXPR_CONST && !dtype_is_float(expr->type)) {
         range = (Range){expr->value.integer, expr->value.integer, gcd64(expr->value.integer, 0)};
     } else if (dtype_is_integer(expr->type)) {
-        range = exact_range(expr, whole);
-        bool fits = range.min >= dtype_min(expr->type) && range.max <= whole.max;
+        range = exact_range(expr, unknown_range(expr, limit), limit);
+        bool fits = range.min >= dtype_min(limit) && range.max <= whole.max;
         bool may_clamp = is_index_type(expr->type) && expr->op != EXPR_CAST;
         if (!fits && may_clamp && range.min < whole.max && range.max > whole.min)
             range = (Range){range.min < whole.min ? whole.min : range.min,

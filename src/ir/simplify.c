@@ -183,6 +183,30 @@ Expr *expr_unary(Ir *ir, ExprOp op, Expr *value) {
     return fold_or_make(ir, &(Expr){.op = op, .type = value->type, .count = 1}, &value);
 }
 
+static Expr *plus(Ir *ir, Expr *a, int64_t b) {
+    return expr_binary(ir, EXPR_ADD, a, expr_const(ir, a->type, b));
+}
+
+// Whether it is a short formula that the launcher will bound, and so cannot overflow unnoticed. See widen.h.
+static bool is_watched(const Ir *ir, const Expr *expr) {
+    enum { DEEPEST = 6 };
+    bool is_so = ir->is_unbounded && expr->type == TYPE_I32 && !(expr->uses & (USES_MEMORY | USES_BOUND)) &&
+                 (!expr->count || (expr->op >= EXPR_ADD && expr->op <= EXPR_MAX && expr->depth <= DEEPEST));
+    for (int i = 0; i < expr->count; i++) is_so = is_so && is_watched(ir, expr->args[i]);
+    return is_so;
+}
+
+// The first form that the ranges allow: (a + b - 1) / b, or (a - 1) / b + 1, or a / b + (a % b != 0).
+Expr *expr_ceil_div(Ir *ir, Expr *a, Expr *b) {
+    bool fits = is_ordered(a, b) && (__int128)a->max + b->max - 1 <= dtype_max(a->type);
+    if (b->min >= 0 && (fits || (is_watched(ir, a) && is_watched(ir, b))))
+        return expr_binary(ir, EXPR_FLOORDIV, expr_binary(ir, EXPR_ADD, a, plus(ir, b, -1)), b);
+    if (is_index_type(a->type) && expr_is_const(b) && b->min > 0 && a->min > dtype_min(a->type))
+        return plus(ir, expr_binary(ir, EXPR_FLOORDIV, plus(ir, a, -1), b), 1);
+    Expr *is_inexact = expr_binary(ir, EXPR_NE, expr_binary(ir, EXPR_FLOORMOD, a, b), expr_const(ir, a->type, 0));
+    return expr_binary(ir, EXPR_ADD, expr_binary(ir, EXPR_FLOORDIV, a, b), expr_cast(ir, a->type, is_inexact));
+}
+
 Expr *expr_select(Ir *ir, Expr *condition, Expr *a, Expr *b) {
     ENSURE(ir->context, condition->type == TYPE_BOOL && a->type == b->type);
     if (expr_is_const(condition) || a == b) return expr_is(condition, false) ? b : a;

@@ -192,6 +192,7 @@ Stmt *rewrite_stmt(Rewriter *rewriter, const Stmt *stmt) {
         var = stmt->parallel.vars[dim];
         copy->parallel.vars[dim] = rebind(rewriter, var, var_like(ir, var->name, var->expr));
     }
+    if (rewriter->stmt) rewriter->stmt(rewriter, stmt, copy);
     copy->body = rewrite_block(rewriter, stmt->body);
     copy->otherwise = rewrite_block(rewriter, stmt->otherwise);
     return copy;

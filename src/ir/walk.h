@@ -29,6 +29,8 @@ typedef struct Rewriter {
     // NULL for the usual one. `buffer` replaces the buffers of loads, addresses and regions.
     Expr *(*node)(struct Rewriter *rewriter, Expr *expr, Expr **args);
     Buffer *(*buffer)(struct Rewriter *rewriter, Buffer *buffer);
+    // Optional, for deep copies: may change a statement's copy once it has its operands and variables, but no body.
+    void (*stmt)(struct Rewriter *rewriter, const Stmt *original, Stmt *copy);
     bool foreign; // the originals belong to another Ir, so every node is made anew
     void *data;
 } Rewriter;

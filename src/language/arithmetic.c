@@ -131,33 +131,48 @@ static Expr *apply_operator(Builder *b, tilecc_binary_operator op, Expr *x, Expr
     return typed_binary(b, OPS[op], reversed ? y : x, reversed ? x : y);
 }
 
-static bool has_long_dimension(const Function *function) {
-    vec_each (parameter, function->parameters)
-        for (int dim = 0; parameter->buffer && dim < parameter->buffer->rank; dim++)
-            if (parameter->buffer->shape[dim]->max > INT32_MAX) return true;
+static bool is_counter(const Builder *b, const Var *var) {
+    for (const Scope *scope = b->scope; scope; scope = scope->outer) {
+        const Stmt *loop = scope->stmt;
+        if (loop && loop->kind == STMT_FOR && loop->var == var) return true;
+        for (int dim = 0; loop && loop->kind == STMT_PARALLEL && dim < loop->parallel.rank; dim++)
+            if (loop->parallel.vars[dim] == var) return true;
+    }
     return false;
 }
 
-static bool is_bounded(const Expr *expr) {
-    return expr->min > INT32_MIN || expr->max < INT32_MAX;
+// Whether it is made of sizes and of the numbers of blocks, threads and iterations, by arithmetic of a modest depth.
+static bool is_position(const Builder *b, const Expr *expr) {
+    enum { DEEPEST = 8 };
+    if (expr->op == EXPR_VAR) return expr->var->kind != VAR_BOUND || is_counter(b, expr->var);
+    bool is_so = expr_is_const(expr) || (expr->op >= EXPR_ADD && expr->op <= EXPR_MAX && expr->depth <= DEEPEST);
+    for (int i = 0; i < expr->count; i++) is_so = is_so && is_position(b, expr->args[i]);
+    return is_so;
 }
 
-// An index such as `block * 1024 + i` outgrows int32 along a dimension that long, and must be widened before it folds.
-static bool outgrows_int32(const Builder *b, tilecc_binary_operator op, const Expr *x, const Expr *y) {
-    if (x->type != TYPE_I32 || !b->scope->kernel) return false;
-    int64_t most = op == TILECC_MULTIPLY                                ? x->max * y->max
-                   : op == TILECC_SHIFT_LEFT && expr_is_const(y)        ? x->max * (INT64_C(1) << (y->max & 31))
-                   : op == TILECC_ADD && is_bounded(x) && is_bounded(y) ? x->max + y->max
-                                                                        : 0;
-    return most > INT32_MAX && has_long_dimension(b->function);
+// `block << 10` is a product, which may outgrow int32 as any other does. A shift of data, or of a byte, wraps round.
+static bool shifts_a_position(const Builder *b, tilecc_binary_operator op, const Expr *x, const Expr *amount) {
+    return op == TILECC_SHIFT_LEFT && x->type == TYPE_I32 && expr_is_const(amount) && amount->min >= 0 &&
+           amount->min < 31 && x->min >= 0 && x->max > UINT8_MAX && !expr_is_const(x) && is_position(b, x);
+}
+
+// Whether a row of some tensor, or of a flat view of one, may be that long.
+static bool may_be_a_size(const Function *function, int64_t size) {
+    vec_each (parameter, function->parameters)
+        for (int dim = 0; parameter->buffer && dim < parameter->buffer->rank; dim++) {
+            const Expr *length = parameter->buffer->shape[dim], *stride = parameter->buffer->strides[dim];
+            if (length->divisor % size == 0 || stride->divisor % size == 0 || length->max > INT32_MAX) return true;
+        }
+    return false;
 }
 
 // A product with a large odd constant is no index but a step of a hash, which counts on wrapping round.
-static bool scrambles(tilecc_binary_operator op, const Expr *x, const Expr *factor) {
+static bool scrambles(const Builder *b, tilecc_binary_operator op, const Expr *x, const Expr *factor) {
     enum { LEAST_FACTOR = 1 << 20 };
     if (op != TILECC_MULTIPLY || x->type != TYPE_I32 || !expr_is_const(factor) || factor->max % 2 == 0) return false;
     int64_t size = max64(factor->max, -factor->max);
-    return size >= LEAST_FACTOR && max64(x->max, -x->min) * size > INT32_MAX;
+    if (size < LEAST_FACTOR || (x->max <= INT32_MAX / size && x->min >= -INT32_MAX / size)) return false;
+    return !(x->op == EXPR_VAR && x->var->kind == VAR_SYMBOL) && !may_be_a_size(b->function, size);
 }
 
 static Expr *wrapping_product(Ir *ir, Expr *x, Expr *y) {
@@ -185,9 +200,9 @@ Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
         for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I32, operands[i]);
     if (op >= TILECC_DIVIDE && op <= TILECC_MODULO && value_is_number(y) && expr_is(operands[1], 0))
         builder_refuse(b, "division by zero");
-    if (outgrows_int32(b, op, operands[0], operands[1]))
-        for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I64, operands[i]);
-    if (scrambles(op, operands[0], operands[1]) || scrambles(op, operands[1], operands[0]))
+    if (shifts_a_position(b, op, operands[0], operands[1]))
+        return value_expr(b, ix_times(&b->ir, operands[0], INT64_C(1) << operands[1]->min));
+    if (scrambles(b, op, operands[0], operands[1]) || scrambles(b, op, operands[1], operands[0]))
         return value_expr(b, wrapping_product(&b->ir, operands[0], operands[1]));
     if (op == TILECC_POWER) return value_expr(b, power(b, operands[0], operands[1], y));
     Value *result = value_expr(b, apply_operator(b, op, operands[0], operands[1]));

@@ -92,7 +92,7 @@ static bool started(Builder *b, const char *name) {
 tilecc_builder *tilecc_builder_new(const char *function_name) {
     Builder *b = calloc(1, sizeof *b);
     if (!b) return NULL;
-    b->ir.context = &b->context;
+    b->ir = (Ir){.context = &b->context, .is_unbounded = true};
     atomic_init(&b->references, 1);
     if (started(b, function_name)) return b;
     tilecc_builder_free(b);

@@ -15,12 +15,20 @@ static Var *open_loop(Builder *b, Scope *scope, Expr *trips, LoopKind kind) {
     return scope->stmt->var;
 }
 
+// The distance between two int32 may be no int32, although the loop is short or empty.
 static Expr *trip_count(Builder *b, Expr *start, Expr *stop, Expr *step) {
     Ir *ir = &b->ir;
     if (expr_is(step, 0)) builder_refuse(b, "the step cannot be zero");
+    if (step->max < 0) return trip_count(b, stop, start, ix_times(ir, step, -1));
     Expr *distance = ix_sub(ir, stop, start);
-    if (step->min >= 0) return ix_binary(ir, EXPR_FLOORDIV, ix_add(ir, distance, ix_plus(ir, step, -1)), step);
-    return ix_times(ir, ix_binary(ir, EXPR_FLOORDIV, ix_times(ir, distance, -1), step), -1);
+    bool may_pass_below = distance->min < INT32_MIN && start->max > 0;
+    bool may_pass_above = distance->max > INT32_MAX && start->min < 0 && !expr_is(step, 1);
+    if (distance->type != TYPE_I32 || (!may_pass_below && !may_pass_above)) return ix_ceil_div(ir, distance, step);
+    if (!may_pass_above && step->min >= 0)
+        return ix_ceil_div(ir, ix_sub(ir, ix_binary(ir, EXPR_MAX, stop, start), start), step);
+    Expr *trips = ix_ceil_div(ir, ix_sub(ir, expr_cast(ir, TYPE_I64, stop), start), step);
+    trips = ix_binary(ir, EXPR_MIN, ix_binary(ir, EXPR_MAX, trips, expr_int(ir, 0)), expr_int(ir, INT32_MAX));
+    return expr_cast(ir, TYPE_I32, trips);
 }
 
 // The detail marks T.parallel, which is T.Parallel with a start.

@@ -152,9 +152,15 @@ static void require_integers(Builder *b, const Args *args) {
 // The variant is true for T.align_up, which multiplies back.
 Value *build_ceiling(Builder *b, const Args *args) {
     require_integers(b, args);
-    Value *divisor = operand(args, 1), *excess = value_binary(b, TILECC_SUBTRACT, divisor, value_int(b, 1));
-    Value *quotient =
-        value_binary(b, TILECC_FLOOR_DIVIDE, value_binary(b, TILECC_ADD, operand(args, 0), excess), divisor);
+    Value *dividend = operand(args, 0), *divisor = operand(args, 1), *quotient;
+    if (value_is_number(dividend) && value_is_number(divisor)) {
+        quotient = plain_binary(b, TILECC_FLOOR_DIVIDE, dividend, divisor);
+        quotient = value_int(b, quotient->integer + (floor_mod(dividend->integer, divisor->integer) != 0));
+    } else {
+        Expr *operands[3];
+        promote_values(b, (Value *[]){dividend, divisor, value_int(b, 1)}, 3, operands);
+        quotient = value_expr(b, expr_ceil_div(&b->ir, operands[0], operands[1]));
+    }
     return args->row->variant ? value_binary(b, TILECC_MULTIPLY, quotient, divisor) : quotient;
 }
 

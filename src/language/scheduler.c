@@ -17,7 +17,7 @@ Value *build_scheduler(Builder *b, const Args *args) {
     Ir *ir = &b->ir;
     TileScheduler *scheduler = NEW(&b->context, TileScheduler);
     int64_t cluster = arg_int(b, args, "cluster_size", 1, 1, MAX_CLUSTER_BLOCKS);
-    Expr *rows = ix_div(ir, ix_plus(ir, arg_index(b, args, "num_m_tiles", 1), cluster - 1), cluster);
+    Expr *rows = ix_ceil_div(ir, arg_index(b, args, "num_m_tiles", 1), expr_int(ir, cluster));
     Expr *columns = arg_index(b, args, "num_n_tiles", 1);
     scheduler->column_major = arg_flag(b, args, "column_major", true);
     scheduler->along = scheduler->column_major ? rows : columns;

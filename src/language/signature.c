@@ -1,5 +1,6 @@
 // What a function takes and gives: symbols, tensor types, parameters and outputs, and the checks on them all.
 #include "ir/options.h"
+#include "ir/widen.h"
 #include "language/operations.h"
 
 #include <inttypes.h>
@@ -323,5 +324,6 @@ void function_finish(Builder *b) {
     }
     vec_each (symbol, b->symbols)
         if (map_get(&census.seen, (*symbol)->expr)) vec_push(&b->context, &function->symbols, *symbol);
+    function->outgrowth = function_outgrowth(&b->ir, function);
     b->finished = true;
 }

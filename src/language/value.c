@@ -315,7 +315,7 @@ Expr *want_index(Builder *b, const Value *value, const char *what) {
     Expr *index = value_is_scalar(value) ? want_scalar(b, value, what) : NULL;
     if (!index || dtype_is_float(index->type))
         builder_refuse(b, "%s must be an integer, but is %s", what, describe_value(b, value));
-    if (index->type == TYPE_I64 && !expr_is_const(index)) return index;
+    if (index->type == TYPE_I32 || (index->type == TYPE_I64 && !expr_is_const(index))) return index;
     return expr_cast(&b->ir, index->min >= INT32_MIN && index->max <= INT32_MAX ? TYPE_I32 : TYPE_I64, index);
 }
 

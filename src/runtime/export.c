@@ -315,6 +315,8 @@ static void write_function(Exporter *exporter) {
         EMIT("%s%s <= 0%s", i % 3 ? " || " : " && (", c_formula(exporter->context, program->grids[i]),
              i % 3 == 2 ? ")" : "");
     EMIT(");\n");
+    if (program->outgrowth->op != FORMULA_CONSTANT)
+        EMIT("    if (!ran && %s) return tcc_end(&call, false);\n", c_formula(exporter->context, program->outgrowth));
     for (int i = 0; i < program->requirement_count; i++)
         EMIT("    if (!ran && !%s) return tcc_end(&call, false);\n",
              c_formula(exporter->context, program->requirements[i].formula));

@@ -107,6 +107,7 @@ static void observe(const Launch *launch, const Assumed *best, Assumed *assumed)
 
 bool launch_suits(const Launch *launch, const Variant *variant) {
     Assumed assumed;
+    assumed.wide = variant->assumed.wide; // it depends on sizes and scalars alone, and those are the same
     observe(launch, variant->original == launch->program->variants ? &variant->assumed : launch->program->best,
             &assumed);
     return variant_assumes(launch->program, variant, &assumed);
@@ -178,6 +179,7 @@ void launch_on(Launch *launch, const Machine *machine) {
     provide_tensors(launch, machine);
     if (!has_work(launch)) return;
     Assumed assumed;
+    assumed.wide = formula_value(launch->program->outgrowth, launch->values);
     observe(launch, launch->program->best, &assumed);
     const char *reason = try_variant(launch, machine, &assumed);
     if (reason && !assumed.empty) {

@@ -25,13 +25,17 @@ void program_locked(Context *context, Program *program, void (*body)(void *), vo
     if (!succeeded) fail_again(context);
 }
 
+static bool is_always_wide(const Program *program) {
+    return program->outgrowth->op == FORMULA_CONSTANT && program->outgrowth->value;
+}
+
 void program_best_case(const Program *program, Assumed *assumed) {
-    *assumed = (Assumed){0};
+    *assumed = (Assumed){.wide = is_always_wide(program)};
     for (int i = 0; i < program->slot_count; i++) assumed->divisors[i] = (uint8_t)program->slots[i].wanted;
 }
 
 void program_worst_case(const Program *program, Assumed *assumed) {
-    *assumed = (Assumed){.overlapping = true, .empty = true};
+    *assumed = (Assumed){.overlapping = true, .empty = true, .wide = is_always_wide(program)};
     for (int i = 0; i < program->slot_count; i++) {
         const Slot *slot = &program->slots[i];
         assumed->divisors[i] = (uint8_t)(slot->rank ? max64(slot->bits / 8, 1) : 1);
@@ -96,7 +100,7 @@ static void add_variant(void *data) {
     _Atomic(Variant *) *end = &program->variants;
     while (*end) end = &(*end)->next;
     *end = request->variant = variant;
-    if (is_best) program->best = &variant->assumed;
+    if (is_best && variant->assumed.wide == is_always_wide(program)) program->best = &variant->assumed;
 }
 
 Variant *program_variant(Context *context, Program *program, const Assumed *assumed) {

@@ -44,7 +44,7 @@ typedef struct {
 
 // What a variant takes for granted.
 typedef struct {
-    bool overlapping, empty;
+    bool overlapping, empty, wide;
     uint8_t divisors[MAX_PARAMETERS + MAX_SYMBOLS]; // by slot
 } Assumed;
 
@@ -104,7 +104,8 @@ typedef struct Program {
     int kernel_count;
     Extent *requirements; // from T.assume: none may be 0
     int requirement_count;
-    unsigned side_effects; // as tilecc_side_effects gives them
+    const Formula *outgrowth; // whether a launch needs a wide variant
+    unsigned side_effects;    // as tilecc_side_effects gives them
     _Atomic(Variant *) variants;
     _Atomic(const Assumed *) best;                // the least that is known to give the first variant's code
     bool tried[MAX_PARAMETERS + MAX_SYMBOLS + 2]; // by slot, then for overlap and emptiness: whether a trial was made

@@ -1,7 +1,9 @@
 """The limits that docs/limits.md states, and the edges within them: long, empty and huge things."""
 
+import functools
 import os
 import pathlib
+import re
 import resource
 import runpy
 import subprocess
@@ -192,6 +194,54 @@ def test_a_dimension_past_the_copy_engines_coordinates(length):
     compiled = tilecc.compile(main, out_idx=1, target="sm_90a")
     np.testing.assert_array_equal(compiled(x, HUGE // 256 - 4), x[:, -1024:])
     assert ("bulk.tensor" in compiled.variants[0]) == (length is not HUGE)
+
+
+@pytest.mark.parametrize("how", ["element", "copy", "shift", "loop", "loaded"])
+@pytest.mark.parametrize("machine", ["evaluator", "sm_90a"])
+def test_a_product_of_int32_sizes_indexes_a_flat_view(machine, how):
+    m, n = T.dynamic("m, n")
+
+    @T.prim_func
+    def main(X: T.Tensor((m, n), T.uint8), Row: T.Tensor((1,), T.int32), Y: T.Tensor((64,), T.uint8)):
+        with T.Kernel(1, threads=32):
+            flat = T.reshape(X, (m * n,))
+            if how == "copy":
+                T.copy(flat[m * n - 64], Y)
+            elif how == "loop":
+                for k in T.serial(m * n - 64, m * n):
+                    Y[k - m * n + 64] = flat[k]
+            else:
+                for i in T.Parallel(64):
+                    row = Row[0] if how == "loaded" else m - 1
+                    Y[i] = flat[(m << 15) - 64 + i if how == "shift" else row * n + n - 64 + i]
+
+    run = (
+        functools.partial(reference.evaluate, main) if machine == "evaluator" else tilecc.compile(main, target=machine)
+    )
+    for rows in (3, 65536 + 32):
+        x, y = np.zeros((rows, 1 << 15), np.uint8), np.zeros(64, np.uint8)
+        x[-1, -64:] = np.arange(1, 65)
+        run(x, np.array([rows - 1], np.int32), y)
+        np.testing.assert_array_equal(y, np.arange(1, 65))
+
+
+def test_a_grid_made_from_a_product_of_sizes_numbers_every_block():
+    m, n = T.dynamic("m, n")
+
+    @T.prim_func
+    def main(A: T.Tensor((m,), T.uint8), B: T.Tensor((n,), T.uint8), Y: T.Tensor((12, 2), T.int64)):
+        with T.Kernel(T.min(T.ceildiv(m * n, 1 << 30), 9), threads=1) as block:
+            first = block * (1 << 30)
+            if first < m * n:
+                Y[block, 0], Y[block, 1] = first // n, first % n
+
+    compiled = tilecc.compile(main, target="sm_90a")
+    for rows, columns in [(40000, 50001), (100000, 70001), (200000, 70001)]:
+        y = np.zeros((12, 2), np.int64)
+        compiled(np.zeros(rows, np.uint8), np.zeros(columns, np.uint8), y)
+        want = [divmod(first, columns) for first in range(0, rows * columns, 1 << 30)][:9]
+        np.testing.assert_array_equal(y, want + [(0, 0)] * (12 - len(want)))
+    assert not re.search(r"div\.[su]64", compiled.variants[0])
 
 
 @pytest.mark.gpu
