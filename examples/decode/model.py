@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import kernels
+import decode_kernels as kernels
 import torch
 
 import tilecc
