@@ -105,6 +105,9 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
     Context *context = compilation->ir->context;
     const Kernel *kernel = compilation->function->kernels.items[index];
     const KernelPlan *plan = kernel->plan;
+    for (int i = 0; i < compilation->function->parameters.count; i++)
+        if (compilation->function->parameters.items[i].buffer)
+            compilation->function->parameters.items[i].buffer->plan = &plan->tensors[i];
     Entry *entry = NEW(context, Entry);
     *entry = (Entry){.name = entry_name(context, compilation->function, index),
                      .at = kernel->at,

@@ -168,6 +168,7 @@ typedef struct KernelPlan {
     int min_blocks;
     bool persistent, cooperative;
     bool overlaps, waits_by_hand; // it may start before the kernel before it has ended; the user has placed that wait
+    BufferPlan *tensors;          // by parameter: its plan in this kernel, since the next kernel plans it anew
     Var *resident;                // persistent kernels: the number of blocks launched
     Stmt *tile_loop;              // ... and the consumers' loop over the blocks that the user asked for
     int64_t shared_bytes;

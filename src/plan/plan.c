@@ -171,6 +171,15 @@ static Restraint retreat(const Planner *planner) {
     return restraint;
 }
 
+static void keep_tensor_plans(const Planner *planner) {
+    const Function *function = planner->compilation->function;
+    planner->plan->tensors = NEW_ARRAY(planner->context, BufferPlan, function->parameters.count + 1);
+    for (int i = 0; i < function->parameters.count; i++) {
+        Buffer *tensor = function->parameters.items[i].buffer;
+        if (tensor) planner->plan->tensors[i] = *buffer_plan(planner->ir, tensor);
+    }
+}
+
 // Returns whether the kernel fits; if not, `restraint` says how to try again.
 static bool plan_kernel(Compilation *compilation, Kernel *kernel, Restraint *restraint) {
     Ir *ir = compilation->ir;
@@ -196,6 +205,7 @@ static bool plan_kernel(Compilation *compilation, Kernel *kernel, Restraint *res
         *restraint = retreat(&planner);
         return false;
     }
+    keep_tensor_plans(&planner);
     return true;
 }
 

@@ -67,7 +67,10 @@ static void threads_compile_and_launch_at_once(Context *context) {
     }
     for (int i = 0; i < THREADS; i++) pthread_join(workers[i].thread, NULL);
     for (int i = 0; i < THREADS; i++) CHECK(workers[i].right);
-    CHECK(tilecc_variant_ptx(shared, 4) && !tilecc_variant_ptx(shared, 5)); // 32, 8, 4, 2 or 1 divides the width
+    for (int i = 1; tilecc_variant_ptx(shared, i); i++) // threads that want the same code share it
+        for (int earlier = 0; earlier < i; earlier++)
+            CHECK(strcmp(tilecc_variant_ptx(shared, i), tilecc_variant_ptx(shared, earlier)) != 0);
+    CHECK(tilecc_variant_ptx(shared, 1) && !tilecc_variant_ptx(shared, 5)); // 32, 8, 4, 2 or 1 divides the width
     tilecc_kernel_free(shared);
 }
 

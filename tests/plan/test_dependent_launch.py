@@ -196,6 +196,23 @@ def test_an_access_on_the_wrong_side_of_the_wait_is_reported(second, constant, t
     assert caught.value.kind == "race"
 
 
+def test_each_kernel_of_a_function_has_its_own_read_only_tensors():
+    @T.prim_func
+    def update_then_copy(X: Row, Y: Row):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(256):
+                X[i] += 1
+            for i in T.Parallel(256):
+                Y[i] = X[255 - i]
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(256):
+                Y[i] = X[i] * 2
+
+    kernel, x = compiled(update_then_copy, disable_pdl=True), distinct(256)
+    assert events(kernel) == ["load store load store", "nc store"]
+    same(kernel(x.copy()), 2 * (x + 1))
+
+
 def test_what_cannot_be_constant():
     @T.prim_func
     def overwrite(W: Row):

@@ -10,6 +10,7 @@ from kernels import generate
 from program import Case
 from trial import evaluated, first_difference, run_case
 
+import tilecc
 from tilecc import reference
 
 FOUND = pathlib.Path(__file__).parent / "found"
@@ -22,6 +23,23 @@ def test_compiled_kernels_agree_with_the_evaluator(first):
     for seed in range(first, first + PER_TEST):
         verdict = run_case(generate(Choices.seeded(seed)), seed % 3)
         assert not verdict.kind, f"{verdict.message}\nTo shrink it: tests/random/campaign.py --first {seed} --count 1"
+
+
+def overlapping(seed):
+    """The program under the option `pdl`, with every other tensor that it only reads marked as constant."""
+    case = generate(Choices.seeded(seed), ("sm_90a", "sm_100a"))
+    parameters = tilecc.compile(reference.parse(case.text, "random.tile"), target=case.target).params
+    constants = [parameter.name for parameter in parameters if not parameter.is_written][seed % 2 :: 2]
+    text = case.text.replace(
+        "    with T.Kernel", f"    T.annotate_constant({', '.join(constants)})\n    with T.Kernel", 1
+    )
+    return Case(text, case.target, case.tensors, (*case.options, "pdl"))
+
+
+def test_overlapped_kernels_wait_before_they_touch_what_is_not_constant():
+    for seed in range(12):
+        verdict = run_case(overlapping(seed), seed % 3)
+        assert not verdict.kind, f"seed {seed}: {verdict.message}"
 
 
 @pytest.mark.parametrize("path", sorted(FOUND.glob("*.tile")), ids=lambda path: path.stem)
