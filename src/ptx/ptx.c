@@ -77,7 +77,7 @@ const char *ptx_print(Ir *ir, const Module *module, const Target *target) {
         writers[i].homes = find_homes(ir, entry);
         writers[i].at = entry->at;
         print_body(&writers[i]);
-        version = version_needed(text_string(&writers[i].code), version);
+        version = version_needed(entry, text_string(&writers[i].code), version);
     }
     print_header(&text, &shared, target, version);
     vec_each (table, module->tables) text_add(&text, *table);

@@ -3,6 +3,8 @@
 // Every driver for CUDA 12 reads 8.0, so the table starts after that. It covers inline PTX in the user's C++ too.
 #include "ptx/writer.h"
 
+#include "base/integer.h"
+
 #include <string.h>
 
 // An instruction matches if its name starts with `start` and has each of the parts.
@@ -56,7 +58,7 @@ static const struct {
     {91, "cvt.", {".s2f6x2"}},
 };
 
-enum { LONGEST_NAME = 255, THREE_WAY_MIN_MAX = 88 };
+enum { LONGEST_NAME = 255, THREE_WAY_MIN_MAX = 88, LONG_PARAMETERS = 81, SHORT_PARAMETER_BYTES = 4096 };
 
 static bool is_three_way(const char *name, const char *operands) {
     if (strncmp(name, "min.", 4) != 0 && strncmp(name, "max.", 4) != 0) return false;
@@ -76,7 +78,16 @@ static int version_with(int version, const char *name, const char *operands) {
     return version;
 }
 
-int version_needed(const char *code, int version) {
+// At most, given the padding.
+static int64_t parameter_bytes(const Entry *entry) {
+    int64_t bytes = 0;
+    vec_each (argument, entry->arguments)
+        bytes = argument->kind == ARGUMENT_TENSOR_MAP ? round_up(bytes, 64) + 128 : bytes + 8;
+    return bytes;
+}
+
+int version_needed(const Entry *entry, const char *code, int version) {
+    if (version < LONG_PARAMETERS && parameter_bytes(entry) > SHORT_PARAMETER_BYTES) version = LONG_PARAMETERS;
     for (const char *at = code; *at;) {
         at += strspn(at, " \t\n;{}");
         if (*at == '@') at += strcspn(at, " \t\n");

@@ -38,8 +38,8 @@ typedef struct {
     Position at, located; // of the statement being printed, and of the last .loc
 } Writer;
 
-// The oldest PTX that has the instructions, as 81 for 8.1, and at least `version`. (version.c)
-int version_needed(const char *code, int version);
+// The oldest PTX that has the entry, whose instructions are `code`, as 81 for 8.1, and at least `version`. (version.c)
+int version_needed(const Entry *entry, const char *code, int version);
 
 // ---- Text (text.c) ----
 
