@@ -203,6 +203,7 @@ typedef enum {
     OPERAND_MEMORY,   // printed in brackets, with a constant term as the offset
     OPERAND_WRITTEN,  // an EXPR_VAR that this instruction binds, or the EXPR_ADDRESS of a local element
     OPERAND_UPDATED,  // the EXPR_ADDRESS of a local element that is read and written in place
+    OPERAND_DEFAULT,  // what the n-th written variable is where the guard is false; these come last, and have no `$`
 } OperandRole;
 
 typedef struct {
@@ -210,14 +211,25 @@ typedef struct {
     Expr *expr;
 } Operand;
 
+// What a plain load or store moves. A load's operands are its results, its address, and their defaults if it is
+// guarded.
+typedef struct {
+    const char *stem; // the opcode without its type
+    Space space;
+    const Buffer *tensor; // NULL in shared memory, and for a tensor that may overlap another
+    int bytes;
+    bool is_store, is_constant; // the second: nothing writes that memory while the kernel runs
+} Transfer;
+
 // PTX text in which each `$` stands for the next operand. It may be several lines with labels, within braces; a
 // single instruction has no semicolon. 8-bit and narrower values travel in 16-bit registers, extended by their sign.
 typedef struct {
     const char *text;
     Vec(Operand) operands;
-    Expr *guard;    // or NULL. Where it is false, the written operands keep their values.
-    bool removable; // has no effect but on its operands
-    int buffer;     // the id of the SharedSlot that it addresses, or 0
+    Expr *guard;              // or NULL. Where it is false, the written operands keep their values.
+    bool removable;           // has no effect but on its operands
+    int buffer;               // the id of the SharedSlot that it addresses, or 0
+    const Transfer *transfer; // or NULL
 } Instruction;
 
 // The threads that run a statement, as planning works them out from the conditions around it.

@@ -50,7 +50,8 @@ static int slot_reached(const Reach *reach) {
     return reach->peers.count ? 0 : slot_of(reach->buffer);
 }
 
-static Expr *guard_or_none(Expr *guard) {
+static Expr *guard_or_none(Lowering *lowering, Expr *guard) {
+    guard = without_proven(lowering, guard);
     return expr_is(guard, true) ? NULL : guard;
 }
 
@@ -79,32 +80,38 @@ static Expr *fill_word(Lowering *lowering, const Buffer *buffer, Words words) {
     return expr_reinterpret(lowering->ir, words.type, pack_values(lowering->ir, values, words.elements));
 }
 
+static const Transfer *transfer_of(Lowering *lowering, const Reach *reach, Transfer transfer) {
+    Buffer *root = buffer_root(reach->buffer);
+    bool is_apart = root->space == SPACE_GLOBAL && !root->pointer && !lowering->compilation->assumptions.overlapping;
+    transfer.space = root->space;
+    transfer.tensor = is_apart ? root : NULL;
+    return reach->peers.count ? NULL : duplicate(lowering->context, &transfer, sizeof transfer);
+}
+
 void load_piece(Lowering *lowering, const Reach *reach, Grouping grouping, int first, int bits, Expr *skip,
                 Expr **results) {
-    Ir *ir = lowering->ir;
     Words words = words_for(reach, bits);
-    Buffer *buffer = reach->buffer, *held = NULL;
-    Expr *guard = guard_or_none(reach->guards[first]), *places[4];
+    Buffer *buffer = reach->buffer;
     bool is_constant = buffer->space == SPACE_GLOBAL && !buffer_root(buffer)->plan->written;
     // ptxas moves ld.global.nc across the wait for the kernel before, both up and down.
     bool is_pinned =
         lowering->kernel->plan->overlaps && !(buffer_root(buffer)->plan->is_settled && lowering->has_waited);
     bool meets_atomics = !is_constant && grouping_width(grouping) * stored_bits(reach) % 8; // in the same byte
-    const char *name = format_string(lowering->context, "ld.%s%s%s.%s", meets_atomics ? "volatile." : "",
-                                     space_reached(reach), is_constant && !is_pinned ? ".nc" : "", words.suffix);
+    const char *stem = format_string(lowering->context, "ld.%s%s%s", meets_atomics ? "volatile." : "",
+                                     space_reached(reach), is_constant && !is_pinned ? ".nc" : "");
+    const char *name = format_string(lowering->context, "%s.%s", stem, words.suffix);
     Expr *address = start_piece(lowering, reach, grouping, first, skip, name);
-    if (guard) held = buffer_new(ir, "loaded", buffer->at, SPACE_LOCAL, words.type, 1, (int64_t[]){words.count});
-    for (int i = 0; i < words.count; i++) {
-        places[i] =
-            held ? register_address(lowering, held, expr_int(ir, i)) : new_result(lowering, buffer->name, words.type);
-        if (held) block_store(ir, lowering->out, lowering->stmt->at, places[i], fill_word(lowering, buffer, words));
-    }
-    Instruction *load = words.count > 1 ? emit(lowering, "%s %W, %m", name, words.count, places, address)
-                                        : emit(lowering, "%s %w, %m", name, places[0], address);
-    *load = (Instruction){load->text, load->operands, guard, true, slot_reached(reach)};
-    for (int i = 0; i < words.count; i++)
-        results[i] =
-            held ? emit_let(lowering, buffer->name, register_value(lowering, held, expr_int(ir, i))) : places[i];
+    Expr *guard = guard_or_none(lowering, reach->guards[first]),
+         *fill = guard ? fill_word(lowering, buffer, words) : NULL;
+    for (int i = 0; i < words.count; i++) results[i] = new_result(lowering, buffer->name, words.type);
+    Instruction *load = words.count > 1 ? emit(lowering, "%s %W, %m", name, words.count, results, address)
+                                        : emit(lowering, "%s %w, %m", name, results[0], address);
+    Transfer transfer = {stem, .bytes = words.count * dtype_bits(words.type) / 8, .is_constant = is_constant};
+    *load =
+        (Instruction){load->text, load->operands,      guard,
+                      true,       slot_reached(reach), meets_atomics ? NULL : transfer_of(lowering, reach, transfer)};
+    for (int i = 0; guard && i < words.count; i++)
+        vec_push(lowering->context, &load->operands, (Operand){OPERAND_DEFAULT, fill});
 }
 
 static void load_group(Lowering *lowering, const Reach *reach, Grouping grouping, int first, Expr **values) {
@@ -153,8 +160,10 @@ void store_piece(Lowering *lowering, const Reach *reach, Grouping grouping, int 
     Expr *address = start_piece(lowering, reach, grouping, first, skip, name);
     Instruction *store = words.count > 1 ? emit(lowering, "%s %m, %R", name, address, words.count, packed)
                                          : emit(lowering, "%s %m, %r", name, address, packed[0]);
-    store->guard = guard_or_none(reach->guards[first]);
+    store->guard = guard_or_none(lowering, reach->guards[first]);
     store->buffer = slot_reached(reach);
+    store->transfer =
+        transfer_of(lowering, reach, (Transfer){.bytes = words.count * dtype_bits(words.type) / 8, .is_store = true});
 }
 
 static void store_group(Lowering *lowering, const Reach *reach, Grouping grouping, int first, Values values) {
@@ -201,13 +210,14 @@ bool copy_asynchronously(Lowering *lowering, const Stmt *store) {
         if (!grouping_starts_at(grouping, first)) continue;
         Expr *source = start_move(lowering, from, grouping, first, NULL),
              *target = start_move(lowering, to, grouping, first, name);
-        Expr *size = expr_select(ir, from->guards[first], expr_int(ir, bytes), expr_int(ir, 0));
+        Expr *size =
+            expr_select(ir, without_proven(lowering, from->guards[first]), expr_int(ir, bytes), expr_int(ir, 0));
         for (int skip = 0; skip < grouping_width(grouping) * stored_bits(to) / 8; skip += bytes) {
             Expr *in = ix_plus(ir, target, skip), *out_of = ix_plus(ir, source, skip);
             Instruction *copy = expr_is(size, bytes)
                                     ? emit(lowering, "%s %m, %m, %d", name, in, out_of, bytes)
                                     : emit(lowering, "%s %m, %m, %d, %r", name, in, out_of, bytes, size);
-            copy->guard = guard_or_none(to->guards[first]);
+            copy->guard = guard_or_none(lowering, to->guards[first]);
             copy->buffer = slot_of(to->buffer);
         }
     }

@@ -43,10 +43,10 @@ Expr *address_in(Lowering *lowering, Buffer *buffer, Expr *bytes) {
     Buffer *root = buffer_root(buffer);
     if (buffer->space == SPACE_SHARED) return ix_add(ir, ix_plus(ir, lowering->shared, root->plan->offset), bytes);
     Expr *pointer = buffer->pointer ? buffer->pointer : root->pointer;
+    if (pointer) return ix_add(ir, lower_scalar(lowering, pointer), bytes);
     Expr *base =
-        pointer
-            ? lower_scalar(lowering, pointer)
-            : argument_for(lowering, (Argument){ARGUMENT_POINTER, .parameter = parameter_of(lowering, root)}, TYPE_I64);
+        argument_for(lowering, (Argument){ARGUMENT_POINTER, .parameter = parameter_of(lowering, root)}, TYPE_I64);
+    base->divisor = max64(root->plan->alignment, 1);
     return ix_add(ir, base, bytes);
 }
 

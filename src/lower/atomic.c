@@ -117,7 +117,7 @@ void lower_atomic(Lowering *lowering, const Stmt *stmt) {
         record_move(lowering, (Move){reach, grouping, first, .address = bytes, .instruction = "red"});
         for (int i = 0; i < grouping_width(grouping); i++)
             group[i] = lane_of(values, grouping_lane(grouping, first, i));
-        Block *outer = enter_if(lowering, reach->guards[first]);
+        Block *outer = enter_if(lowering, without_proven(lowering, reach->guards[first]));
         if (grouping.count) {
             add_vector(lowering, stmt, buffer, address, group, grouping_width(grouping));
         } else {

@@ -33,9 +33,11 @@ static void bind_hardware(Lowering *lowering) {
     lowering->thread = read_special(lowering, "%tid.x", plan->hardware_thread);
     bind_values(lowering, plan->hardware_thread, same_in_all(lowering, lowering->thread));
     bind_values(lowering, kernel->thread, same_in_all(lowering, thread_from(lowering, 0, kernel->threads)->expr));
-    for (int axis = 0; axis < 3; axis++)
-        bind_values(lowering, kernel->block[axis],
-                    same_in_all(lowering, read_special(lowering, BLOCKS[axis], kernel->block[axis])));
+    for (int axis = 0; axis < 3; axis++) {
+        Expr *index = read_special(lowering, BLOCKS[axis], kernel->block[axis]);
+        bind_values(lowering, kernel->block[axis], same_in_all(lowering, index));
+        note_bound(lowering, index, kernel->grid[axis]);
+    }
     if (plan->resident)
         bind_values(lowering, plan->resident,
                     same_in_all(lowering, read_special(lowering, "%nctaid.x", plan->resident)));

@@ -87,6 +87,7 @@ static void lower_for(Lowering *lowering, const Stmt *stmt) {
         bind_values(lowering, stmt->var,
                     same_in_all(lowering, loop->var->expr->max ? loop->var->expr
                                                                : expr_const(lowering->ir, loop->var->expr->type, 0)));
+        note_bound(lowering, loop->var->expr, loop->value);
         lowering->out = &loop->body;
         lower_block(lowering, stmt->body);
         lowering->out = out;

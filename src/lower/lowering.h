@@ -87,6 +87,7 @@ typedef struct {
     Expr *warp;            // made on first use
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
     Map sources;           // a bit field's expression -> the words that it was cut from
+    Map bounds;            // a block's or a loop's index -> the extent that it is below
     int64_t announced;     // bytes that a barrier has been told of, and that no load has yet brought
     bool reaches_peers;    // it writes to another block's shared memory
     bool has_waited;       // a wait for the kernel before has been emitted
@@ -150,6 +151,10 @@ Expr *is_first_along(Lowering *lowering, unsigned axes);
 
 // True where an effect on this memory is to happen: in one replica of a parallel loop's iteration.
 Expr *effect_guard(Lowering *lowering, Expr *element);
+
+// The second drops the parts of a condition that follow from what the first was told. (bounds.c)
+void note_bound(Lowering *lowering, const Expr *index, Expr *extent);
+Expr *without_proven(Lowering *lowering, Expr *condition);
 
 // ---- Registers and memory (registers.c, address.c, access.c) ----
 

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/text.h"
+#include "ir/linear.h"
 #include "ir/walk.h"
 
 enum {
@@ -54,6 +55,13 @@ static Choices choices_of(const Buffer *buffer, const Expr *index) {
     if (step < 1 || step > INT32_MAX) step = 1;
     int64_t residue = offset ? floor_mod(index->args[1]->value.integer, step) : 0;
     return (Choices){first + floor_mod(residue - first, step), last, step};
+}
+
+// Neighbouring elements get the same condition, so that a word's fields are chosen together.
+static Expr *is_chosen(Ir *ir, Expr *index, int64_t element) {
+    int64_t offset = 0;
+    if (dtype_is_signed(index->type)) index = linear_split_constant(ir, index, &offset);
+    return ix_is(ir, index, element - offset);
 }
 
 // ---- Choosing a home ----
@@ -329,7 +337,7 @@ Expr *array_load(Arrays *arrays, Buffer *buffer, Expr *index) {
         Expr *element = read_element(arrays, array, buffer->type, i);
         if (value && (i - choices.first) / choices.step % MAX_CHOICES == 0)
             value = arrays_bind(arrays, buffer->name, value);
-        value = value ? expr_select(ir, ix_is(ir, index, i), element, value) : element;
+        value = value ? expr_select(ir, is_chosen(ir, index, i), element, value) : element;
     }
     return value ? value : expr_const(ir, buffer->type, 0);
 }
@@ -346,7 +354,7 @@ void array_store(Arrays *arrays, Buffer *buffer, Expr *index, Expr *value) {
     for (int64_t i = choices.first; i <= choices.last; i += choices.step) {
         Expr *stored = value;
         if (!expr_is_const(index))
-            stored = expr_select(ir, ix_is(ir, index, i), value, read_element(arrays, array, value->type, i));
+            stored = expr_select(ir, is_chosen(ir, index, i), value, read_element(arrays, array, value->type, i));
         write_element(arrays, array, i, stored);
     }
 }

@@ -10,9 +10,16 @@ static const struct {
     const char *name;
     void (*run)(const Unit *unit);
 } PASSES[] = {
-    {"unroll", unroll_loops},           {"registers", assign_registers},
-    {"dead", remove_dead_code},         {"accumulators", keep_accumulators_live},
-    {"select", select_instructions},    {"hoist", hoist_invariants},
+    {"unroll", unroll_loops},
+    {"registers", assign_registers},
+    {"dead", remove_dead_code},
+    {"merge-loads", merge_loads},
+    {"predicate-loads", predicate_loads},
+    {"early-loads", issue_loads_early},
+    {"launch-bounds", set_launch_bounds},
+    {"accumulators", keep_accumulators_live},
+    {"select", select_instructions},
+    {"hoist", hoist_invariants},
     {"placeholders", add_placeholders},
 };
 
@@ -64,6 +71,12 @@ static int nodes_left(const Expr *expr, int nodes) {
 
 bool expr_is_within(const Expr *expr, int nodes) {
     return nodes_left(expr, nodes) >= 0;
+}
+
+Expr *default_result(Ir *ir, const Instruction *instruction, int n) {
+    for (int i = 0; i < instruction->operands.count; i++)
+        if (instruction->operands.items[i].role == OPERAND_DEFAULT) return instruction->operands.items[i + n].expr;
+    return expr_const(ir, instruction->operands.items[n].expr->type, 0);
 }
 
 bool block_jumps_away(Block block) {

@@ -20,6 +20,14 @@ void assign_registers(const Unit *unit);
 
 void remove_dead_code(const Unit *unit);
 
+void merge_loads(const Unit *unit);
+
+void predicate_loads(const Unit *unit);
+
+void issue_loads_early(const Unit *unit);
+
+void set_launch_bounds(const Unit *unit); // (occupancy.c)
+
 void keep_accumulators_live(const Unit *unit);
 
 // From here on expressions are as ptx/ptx.h describes them.
@@ -28,6 +36,20 @@ void select_instructions(const Unit *unit);
 void hoist_invariants(const Unit *unit);
 
 void add_placeholders(const Unit *unit);
+
+// ---- Costs ----
+
+// `factor` says how many iterations of an inner loop will be written out together.
+typedef struct {
+    int64_t (*factor)(void *data, const Stmt *loop);
+    void *data;
+} Unrolling;
+
+// How many iterations of a loop are worth writing out together. (unroll_factor.c)
+int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop);
+
+// How many more registers each thread could use without losing blocks that matter. (occupancy.c)
+int spare_registers(const Unit *unit);
 
 // ---- Shared by the passes (opt.c) ----
 
@@ -48,6 +70,15 @@ bool block_jumps_away(Block block);
 static inline bool operand_is_written(const Operand *operand) {
     return operand->role == OPERAND_WRITTEN || operand->role == OPERAND_UPDATED;
 }
+
+static inline void drop_guard(Instruction *instruction) {
+    instruction->guard = NULL;
+    while (instruction->operands.count && vec_last(instruction->operands).role == OPERAND_DEFAULT)
+        instruction->operands.count--;
+}
+
+// The value of the n-th operand, a written variable, where the guard is false.
+Expr *default_result(Ir *ir, const Instruction *instruction, int n);
 
 static inline bool stmt_is_loop(const Stmt *stmt) {
     return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;

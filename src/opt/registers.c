@@ -123,9 +123,12 @@ static void translate_operands(Translator *translator, Instruction *instruction,
 }
 
 static void skip_instruction(Translator *translator, const Instruction *instruction) {
-    vec_each (operand, instruction->operands)
-        if (operand->role == OPERAND_WRITTEN && operand->expr->op == EXPR_VAR)
-            note_of(translator, operand->expr)->replacement = expr_const(translator->ir, operand->expr->type, 0);
+    for (int i = 0; i < instruction->operands.count; i++) {
+        const Operand *operand = &instruction->operands.items[i];
+        if (operand->role != OPERAND_WRITTEN || operand->expr->op != EXPR_VAR) continue;
+        Expr *value = translate(translator, default_result(translator->ir, instruction, i));
+        note_of(translator, operand->expr)->replacement = value;
+    }
 }
 
 static void translate_instruction(Translator *translator, Stmt *stmt) {
@@ -136,7 +139,8 @@ static void translate_instruction(Translator *translator, Stmt *stmt) {
         skip_instruction(translator, instruction);
         return;
     }
-    instruction->guard = guard && !expr_is(guard, true) ? guard : NULL;
+    instruction->guard = guard;
+    if (guard && expr_is(guard, true)) drop_guard(instruction);
     Results results = {0};
     translate_operands(translator, instruction, &results);
     keep(translator, stmt);

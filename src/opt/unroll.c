@@ -1,4 +1,5 @@
 // Unrolls the loops that ask for it and those whose variable indexes a local array, since registers have no addresses.
+// Others are unrolled as far as unroll_factor.c finds it worth while.
 //
 // On the way it substitutes integer lets, so that the simplifier sees each index whole, and drops the branches and
 // guards that become constant or that an enclosing branch has tested. Every variable is made anew in program order,
@@ -13,7 +14,8 @@ enum {
     ASKED_LIMIT = 1 << 16,   // statements that one loop may grow to, if it asks to be unrolled
     UNASKED_LIMIT = 1 << 14, // ... and if it does not
     ENTRY_LIMIT = 1 << 19,
-    GUARDED_TRIPS = 32, // a run-time trip count no greater is unrolled too, with a test before each trip
+    ROOM_LIMIT = 1 << 13, // statements in the entry, past which nothing is unrolled that need not be
+    GUARDED_TRIPS = 32,   // a run-time trip count no greater is unrolled too, with a test before each trip
     INLINED_NODES = 96,
 };
 
@@ -21,7 +23,8 @@ typedef struct {
     Expr *replacement;
     int checked, changed; // the times at which the replacement was last found to hold, and last changed
     bool in_index;
-    int assumed; // of a condition: how many of the branches around the statement being copied depend on it
+    int64_t factor; // of a loop's variable: how many iterations to write out together; 0 until that is known
+    int assumed;    // of a condition: how many of the branches around the statement being copied depend on it
 } Note;
 
 // The innermost loop, if it is being unrolled. Each of its trips that can continue is a loop that runs once, and so
@@ -189,7 +192,7 @@ static void copy_instruction(Unroller *unroller, Block *out, const Stmt *stmt) {
     Instruction instruction = stmt->instruction;
     if (instruction.guard) instruction.guard = substitute_condition(unroller, instruction.guard);
     bool never = instruction.guard && expr_is(instruction.guard, false);
-    if (instruction.guard && expr_is(instruction.guard, true)) instruction.guard = NULL;
+    if (instruction.guard && expr_is(instruction.guard, true)) drop_guard(&instruction);
     instruction.operands.capacity = instruction.operands.count;
     instruction.operands.items =
         duplicate(unroller->ir->context, instruction.operands.items, sizeof(Operand) * instruction.operands.count);
@@ -198,7 +201,9 @@ static void copy_instruction(Unroller *unroller, Block *out, const Stmt *stmt) {
         if (operand->role != OPERAND_WRITTEN || expr->op != EXPR_VAR)
             operand->expr = substitute(unroller, expr);
         else if (never)
-            bind(unroller, expr->var, expr_const(unroller->ir, expr->type, 0));
+            bind(unroller, expr->var,
+                 substitute(unroller,
+                            default_result(unroller->ir, &instruction, (int)(operand - instruction.operands.items))));
         else
             operand->expr = renew(unroller, expr->var, expr)->expr;
     }
@@ -322,6 +327,44 @@ static void keep_loop(Unroller *unroller, Block *out, const Stmt *stmt, Expr *tr
     unroller->exits = outer;
 }
 
+static int64_t factor_of(void *data, const Stmt *loop) {
+    Note *note = note_of(data, loop->var->expr);
+    if (wants_unrolling(data, loop, loop->value)) return loop->value->max;
+    if (!note->factor) note->factor = unroll_factor(&(Unrolling){factor_of, data}, loop);
+    return note->factor;
+}
+
+static void copy_iterations(Unroller *unroller, Block *out, const Stmt *loop, Expr *first, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        bind(unroller, loop->var, expr_cast(unroller->ir, loop->var->expr->type, ix_plus(unroller->ir, first, i)));
+        copy_block(unroller, out, loop->body);
+    }
+}
+
+// Runs `trips` times `factor` iterations from `first` on.
+static void copy_in_groups(Unroller *unroller, Block *out, const Stmt *stmt, Expr *first, Expr *trips, int64_t factor) {
+    Ir *ir = unroller->ir;
+    if (trips->max <= 0) return;
+    if (expr_is(trips, 1) || (expr_is_const(trips) && factor == 1)) {
+        copy_iterations(unroller, out, stmt, first, trips->max * factor);
+        return;
+    }
+    Stmt *loop = add(unroller, out, STMT_FOR, stmt->at);
+    loop->value = trips;
+    loop->var = var_counting(ir, stmt->var->name, trips);
+    copy_iterations(unroller, &loop->body, stmt, ix_add(ir, first, ix_times(ir, loop->var->expr, factor)), factor);
+}
+
+// The loop has no jumps.
+static void unroll_in_part(Unroller *unroller, Block *out, const Stmt *loop, Expr *trips, int64_t factor) {
+    Ir *ir = unroller->ir;
+    Expr *zero = expr_const(ir, loop->var->expr->type, 0);
+    trips = expr_binary(ir, EXPR_MAX, expr_cast(ir, zero->type, trips), zero);
+    Expr *groups = ix_div(ir, trips, factor);
+    copy_in_groups(unroller, out, loop, zero, groups, factor);
+    copy_in_groups(unroller, out, loop, ix_times(ir, groups, factor), ix_mod(ir, trips, factor), 1);
+}
+
 static void copy_for(Unroller *unroller, Block *out, const Stmt *stmt) {
     Expr *trips = substitute(unroller, stmt->value);
     if (trips->max <= 0) return;
@@ -334,6 +377,10 @@ static void copy_for(Unroller *unroller, Block *out, const Stmt *stmt) {
         unit_note(
             unroller->unit, stmt->at,
             format_string(unroller->ir->context, "a loop is not unrolled, as it would pass %d statements", limit));
+    } else if (!wants_unrolling(unroller, stmt, stmt->value) && dtype_bits(stmt->var->expr->type) >= 32 &&
+               unroller->statements < ROOM_LIMIT && factor_of(unroller, stmt) > 1) {
+        unroll_in_part(unroller, out, stmt, trips, factor_of(unroller, stmt));
+        return;
     }
     keep_loop(unroller, out, stmt, trips);
 }

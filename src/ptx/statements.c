@@ -68,13 +68,20 @@ static void put_instruction(Writer *writer, const Instruction *instruction, bool
     put(writer, "\n");
 }
 
+static void set_defaults(Writer *writer, const Instruction *instruction) {
+    const Operand *result = instruction->operands.items;
+    vec_each (operand, instruction->operands)
+        if (operand->role == OPERAND_DEFAULT) compute_into(writer, register_of(writer, result++->expr), operand->expr);
+}
+
 static void print_instruction(Writer *writer, const Instruction *instruction) {
     vec_each (operand, instruction->operands) {
         if (operand->role == OPERAND_WRITTEN && operand->expr->op == EXPR_VAR)
             bind_variable(writer, operand->expr->var);
-        else
+        else if (operand->role != OPERAND_DEFAULT)
             operand_value(writer, operand);
     }
+    set_defaults(writer, instruction);
     if (!instruction->text[0]) return;
     bool is_single = !strchr(instruction->text, ';'), wanted = true;
     Value guard = instruction->guard ? condition_of(writer, instruction->guard, &wanted) : (Value){0};

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import tilecc.language as T
@@ -22,3 +23,20 @@ def test_fp8_pairs_are_never_decoded_from_an_upper_half_which_ptxas_gets_wrong(d
     same(out, a)
     pairs = re.findall(r"cvt.rn.f16x2.e\dm\dx2 \S+ (%h\d+);", ptx)
     assert len(pairs) == width // 2 and all(f"cvt.u16.u32 {pair}," in ptx for pair in pairs)
+
+
+def test_bytes_are_transposed_by_permutes_and_picked_a_word_at_a_time():
+    @T.prim_func
+    def main(A: T.Tensor((32, 4, 4), T.int8), Out: T.Tensor((32, 4), T.int8)):
+        with T.Kernel(1, threads=32):
+            thread, tile = T.get_thread_binding(), T.alloc_local((4, 4), T.int8)
+            for i in T.unroll(4):
+                for j in T.vectorized(4):
+                    tile[j, i] = A[thread, i, j]
+            for j in T.vectorized(4):
+                Out[thread, j] = tile[thread % 4, j]
+
+    a, out = (np.arange(512) * 37).astype(np.int8).reshape(32, 4, 4), blank(32, 4, dtype="int8")
+    ptx = run(main, a, out).get_kernel_source()
+    same(out, a[np.arange(32), :, np.arange(32) % 4])
+    assert (ptx.count("prmt"), ptx.count("selp"), ptx.count("bfe")) == (4, 3, 0)

@@ -78,6 +78,8 @@ static Expr *float_to_float(Selector *selector, DType to, Expr *value) {
     int to_bits = dtype_bits(to), from_bits = dtype_bits(value->type);
     if (from_bits < 16) return expr_cast(ir, to, decode_small_float(selector, value));
     if (from_bits == 16 && to_bits != 32) return expr_cast(ir, to, expr_cast(ir, TYPE_F32, value));
+    if (from_bits == 16 && value->op == EXPR_MATH && value->math.function == MATH_ABS) // which is free on a float32
+        return expr_math(ir, value->math, (Expr *[]){expr_cast(ir, to, value->args[0])});
     if (from_bits == 16)
         return value->type == TYPE_BF16 ? widen_bfloat(selector, value) : convert(selector, "cvt", to, value);
     if (from_bits == 64 && to_bits < 32 && to != TYPE_F16) return expr_cast(ir, to, rounded_to_odd(selector, value));

@@ -107,12 +107,27 @@ static Expr *plain_pack(Selector *selector, DType type, Expr *low, Expr *high) {
                   expr_const(selector->ir, TYPE_U16, 1 << bits), unsigned_bits(selector, low));
 }
 
+static bool is_byte_of_word(const Expr *value) {
+    return value->op == EXPR_EXTRACT && value->type != TYPE_BOOL && dtype_bits(value->type) == 8 &&
+           dtype_bits(value->args[0]->type) == 32;
+}
+
+// The other half of the permuted word has the bytes' neighbours, which a transposition needs next.
+static Expr *gathered_bytes(Selector *selector, const Expr *low, const Expr *high) {
+    int64_t from = low->args[1]->min | (high->args[1]->min + 4) << 4, half = from & 1;
+    int64_t choice = half ? (from ^ 0x11) | from << 8 : from | (from ^ 0x11) << 8;
+    Expr *both = apply3(selector, TYPE_U32, "prmt.b32", low->args[0], high->args[0], word(selector, choice));
+    return expr_extract(selector->ir, TYPE_U16, both, (int)half);
+}
+
 Expr *expand_pack(Selector *selector, Expr *expr) {
     Ir *ir = selector->ir;
     Expr *both = dequantize_pair(selector, expr->args[0], expr->args[1]);
     if (both) return both;
     Expr *low = exposed(selector, expr->args[0]), *high = exposed(selector, expr->args[1]);
     if (low->op == high->op && low->op == EXPR_EXTRACT) both = expr_pack(ir, low, high);
+    if (is_byte_of_word(low) && is_byte_of_word(high) && both->op == EXPR_PACK)
+        return gathered_bytes(selector, low, high);
     if (low->op == high->op && low->op == EXPR_SELECT && low->args[0] == high->args[0] && expr->type != TYPE_U64)
         return expr_select(ir, low->args[0], expr_pack(ir, low->args[1], high->args[1]),
                            expr_pack(ir, low->args[2], high->args[2]));

@@ -1,0 +1,70 @@
+// How far to unroll a loop that does not have to be.
+//
+// ptxas unrolls too, but too late for our passes. Unrolling pays where it lets loads be merged or issued together, and
+// where the loop is so short that its conditions may fold. It does not where the time goes in waiting for something
+// else.
+#include "base/integer.h"
+#include "opt/obstacles.h"
+
+#include <string.h>
+
+enum {
+    SHORT_LOOP = 48,    // statements in all its iterations
+    LONGEST_BODY = 320, // statements, once unrolled
+    WORDS_IN_FLIGHT = 32,
+    VECTOR_BYTES = 16,
+    MOST_AT_RUN_TIME = 8, // as up to that many iterations are then left to run one by one
+};
+
+// Of one iteration.
+typedef struct {
+    int64_t statements, global_words;
+    int narrowest_shared; // load, in bytes
+    bool has_barrier, has_constant_load, must_stay;
+} Profile;
+
+static void add_instruction(Profile *profile, const Instruction *instruction, int64_t times) {
+    const Transfer *transfer = instruction->transfer;
+    const char *text = instruction->text;
+    if (!transfer) {
+        profile->must_stay |= strstr(text, "async") || strstr(text, "barrier") || strstr(text, "tcgen05") ||
+                              strchr(text, '\n') || strstr(text, "wgmma");
+        profile->has_barrier |= !strncmp(text, "bar.", 4);
+    } else if (!transfer->is_store && transfer->space == SPACE_GLOBAL) {
+        profile->global_words += times * ceil_div(transfer->bytes, 4);
+        profile->has_constant_load |= transfer->is_constant;
+    } else if (!transfer->is_store) {
+        profile->narrowest_shared = (int)min64(profile->narrowest_shared, transfer->bytes);
+    }
+}
+
+static void add_block(Profile *profile, const Unrolling *unrolling, Block block, int64_t times) {
+    for (int i = 0; i < block.count && !profile->must_stay; i++) {
+        const Stmt *stmt = block.items[i];
+        if (stmt->kind == STMT_FOR) {
+            int64_t trips = stmt->value->max;
+            profile->must_stay = trips > LONGEST_BODY || unrolling->factor(unrolling->data, stmt) < trips;
+            add_block(profile, unrolling, stmt->body, profile->must_stay ? 0 : min64(times * trips, LONGEST_BODY + 1));
+            continue;
+        }
+        profile->statements += times;
+        profile->must_stay = profile->statements > LONGEST_BODY || is_jump(stmt) || stmt->kind == STMT_FOREVER;
+        if (stmt->kind == STMT_INSTRUCTION) add_instruction(profile, &stmt->instruction, times);
+        add_block(profile, unrolling, stmt->body, times);
+        add_block(profile, unrolling, stmt->otherwise, times);
+    }
+}
+
+int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
+    Profile profile = {.narrowest_shared = VECTOR_BYTES};
+    add_block(&profile, unrolling, loop->body, 1);
+    if (profile.must_stay || (profile.has_barrier && !profile.has_constant_load)) return 1;
+    int64_t trips = loop->value->max, size = max64(profile.statements, 1);
+    bool is_known = expr_is_const(loop->value);
+    if (is_known && trips <= SHORT_LOOP / size) return trips;
+    int64_t wanted = max64(VECTOR_BYTES / profile.narrowest_shared,
+                           profile.global_words ? WORDS_IN_FLIGHT / profile.global_words : 1);
+    int64_t most = max64(1, min64(wanted, LONGEST_BODY / size));
+    if (is_known && trips <= most) return trips;
+    return INT64_C(1) << floor_log2(is_known ? most : max64(1, min64(most, min64(trips / 2, MOST_AT_RUN_TIME))));
+}

@@ -1,0 +1,146 @@
+"""Loops are unrolled, and their loads merged and issued together, only where that changes no result."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tilecc
+import tilecc.language as T
+from harness import blank, distinct, launch, run, same, small
+
+
+def traffic(kernel):
+    """The global loads, stores and barriers in order, as a string of l, s and b."""
+    return "".join(name[0] for name in re.findall(r"\b(ld\.global|st\.global|bar\.sync)", kernel.get_kernel_source()))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("first", [0, 3])
+def test_a_serial_loop_over_a_row_loads_vectors(dtype, first):
+    @T.prim_func
+    def main(A: T.Tensor((32, 80), dtype), Out: T.Tensor((32,), T.float32)):
+        with T.Kernel(1, threads=32):
+            total = T.alloc_var(T.float32, init=0)
+            for k in T.serial(70):
+                total += T.cast(A[T.get_thread_binding(), first + k], T.float32) * k
+            Out[T.get_thread_binding()] = total
+
+    a, out = small(32, 80, dtype=dtype), blank(32)
+    assert "ld.global.nc.v4.b32" in run(main, a, out).get_kernel_source()
+    same(out, a[:, first : first + 70].astype(np.float64) @ np.arange(70))
+
+
+def test_a_loop_of_any_run_time_length_does_each_iteration_once():
+    @T.prim_func
+    def main(A: T.Tensor((40, 32), T.float32), count: T.int32, Out: T.Tensor((40, 32), T.float32)):
+        with T.Kernel(1, threads=32):
+            for k in T.serial(count):
+                Out[k, T.get_thread_binding()] += A[k, T.get_thread_binding()]
+
+    kernel, a = tilecc.compile(main, target="sm_90a"), distinct(40, 32)
+    assert "llllllll" in traffic(kernel)
+    for count in (-9, 0, 1, 7, 8, 9, 23, 40):
+        launch(kernel, a, count, out := np.ones((40, 32), np.float32))
+        same(out, 1 + a * (np.arange(40) < count)[:, None])
+
+
+def test_a_gather_loads_all_its_indices_and_then_all_its_values():
+    @T.prim_func
+    def main(A: T.Tensor((50,), T.float32), Places: T.Tensor((4, 32), T.int32), Out: T.Tensor((4, 32), T.float32)):
+        with T.Kernel(1, threads=32):
+            T.annotate_safe_value({A: 7})
+            place = T.alloc_var(T.int32)
+            for k in T.serial(4):
+                place = Places[k, T.get_thread_binding()]
+                Out[k, T.get_thread_binding()] = A[place + k]
+
+    a, places, out = distinct(50), np.arange(128, dtype=np.int32).reshape(4, 32) * 7 % 60, blank(4, 32)
+    assert traffic(run(main, a, places, out)) == "l" * 8 + "s" * 4
+    same(out, np.append(a, [7] * 20)[places + np.arange(4)[:, None]])
+
+
+@pytest.mark.parametrize("distance", [1, 2, 5])
+def test_a_load_stays_behind_the_store_that_it_reads(distance):
+    @T.prim_func
+    def main(A: T.Tensor((32, 24), T.float32), B: T.Tensor((32, 24), T.float32), step: T.int32):
+        with T.Kernel(1, threads=32):
+            row = T.get_thread_binding()
+            for k in T.serial(16):
+                A[row, k + distance] += A[row, k]
+                B[row, k + step] += B[row, k]
+
+    a, b = small(32, 24), small(32, 24)
+    want = np.stack([a, b])
+    for k in range(16):
+        want[:, :, k + distance] += want[:, :, k]
+    run(main, a, b, distance)
+    same([a, b], want)
+
+
+def test_a_load_stays_behind_a_store_to_a_tensor_that_overlaps_its_own():
+    @T.prim_func
+    def main(A: T.Tensor((8,), T.float32), B: T.Tensor((8,), T.float32)):
+        with T.Kernel(1, threads=1):
+            for k in T.serial(8):
+                B[k] = A[k] + 1
+
+    both = np.zeros(12, np.float32)
+    tilecc.compile(main, target="sm_90a")(both[:8], both[4:])
+    same(both, np.repeat([0, 1, 2], 4))
+
+
+def test_only_loads_of_what_nothing_writes_pass_a_barrier():
+    @T.prim_func
+    def main(A: T.Tensor((4, 64), T.float32), Out: T.Tensor((4, 64), T.float32)):
+        with T.Kernel(1, threads=64):
+            thread = T.get_thread_binding()
+            last = T.alloc_shared((64, 2), T.float32)
+            last[thread, 0] = 0
+            last[thread, 1] = 0
+            for k in T.serial(4):
+                before = last[63 - thread, 0]
+                last[thread, 1] = A[k, thread] + k
+                Out[k, thread] = before + last[63 - thread, 1]
+
+    a, out = distinct(4, 64), blank(4, 64)
+    assert re.match(r"b*llll[^l]*b", traffic(run(main, a, out)))
+    same(out, a[:, ::-1] + np.arange(4)[:, None])
+
+
+@pytest.mark.parametrize("rounds_up", [False, True])
+def test_the_grid_and_the_loops_prove_bounds_only_if_they_round_down(rounds_up):
+    rows, columns = T.dynamic("rows"), T.dynamic("columns")
+
+    @T.prim_func
+    def main(A: T.Tensor((rows, columns), T.float32), Out: T.Tensor((rows, columns), T.float32)):
+        with T.Kernel((rows + rounds_up) // 4, threads=32) as block:
+            for k in T.serial((columns + rounds_up) // 8):
+                for i, j in T.Parallel(4, 8):
+                    Out[block * 4 + i, k * 8 + j] = A[block * 4 + i, k * 8 + j]
+
+    a, out, want = distinct(7, 23), blank(7, 23), blank(7, 23)
+    ptx = run(main, a, out).get_kernel_source()
+    covered = np.s_[:, :] if rounds_up else np.s_[:4, :16]
+    want[covered] = a[covered]
+    same(out, want)
+    assert bool(re.search(r"@\S+ (ld|st).global", ptx)) == rounds_up
+
+
+def test_loads_leave_their_branches_only_under_the_branch_s_condition():
+    @T.prim_func
+    def main(A: T.Tensor((4, 32), T.int32), Out: T.Tensor((4, 32), T.int32), count: T.int32):
+        with T.Kernel(1, threads=32):
+            thread = T.get_thread_binding()
+            for k in T.serial(4):
+                if k * 32 + thread < count:
+                    value = A[k, thread]
+                    if value > 0:
+                        Out[k, thread] += A[3 - k, value]
+
+    a, out = small(4, 32, dtype="int32"), np.ones((4, 32), np.int32)
+    kernel = run(main, a, out, 100)
+    chosen = (np.arange(128).reshape(4, 32) < 100) & (a > 0)
+    same(out, 1 + chosen * np.take_along_axis(a[::-1], a.clip(0), 1))
+    assert traffic(kernel) == "l" * 12 + "s" * 4
+    assert not re.search(r"^\s*ld.global", kernel.get_kernel_source(), re.MULTILINE)
