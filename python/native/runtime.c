@@ -109,7 +109,10 @@ static bool mark_output(Launcher *self, PyObject *index, int order) {
 static bool place_parameters(Launcher *self, PyObject *outputs) {
     self->count = tilecc_parameter_count(self->kernel);
     self->places = PyMem_Calloc((size_t)self->count + 1, sizeof *self->places);
-    if (!self->places) return PyErr_NoMemory();
+    self->is_written = PyMem_Calloc((size_t)self->count + 1, sizeof *self->is_written);
+    if (!self->places || !self->is_written) return PyErr_NoMemory();
+    tilecc_parameter_info info;
+    for (int i = 0; tilecc_parameter_at(self->kernel, i, &info); i++) self->is_written[i] = info.is_written;
     for (int i = 0; i < PyTuple_Size(outputs); i++)
         if (!mark_output(self, PyTuple_GetItem(outputs, i), i)) return false;
     for (int i = 0; i < self->count; i++)
@@ -134,6 +137,7 @@ static void launcher_free(Launcher *self) {
     PyObject *type = (PyObject *)Py_TYPE((PyObject *)self);
     tilecc_kernel_free(self->kernel);
     PyMem_Free(self->places);
+    PyMem_Free(self->is_written);
     Py_XDECREF(self->tensor_types[0]);
     Py_XDECREF(self->tensor_types[1]);
     PyObject_Free(self);
@@ -147,6 +151,10 @@ static void launcher_free(Launcher *self) {
 
 QUESTION(identity) {
     return Py_BuildValue("Ns", decode(tilecc_kernel_name(self->kernel)), tilecc_kernel_arch(self->kernel));
+}
+
+QUESTION(side_effects) {
+    return PyLong_FromUnsignedLong(tilecc_side_effects(self->kernel));
 }
 
 static PyObject *ptx_at(const void *kernel, int index) {
@@ -357,19 +365,11 @@ static PyObject *tensor_map_fault(PyObject *Py_UNUSED(module), PyObject *argumen
     { #name, (PyCFunction)(void (*)(void))launcher_##name, flags, NULL }
 
 static PyMethodDef methods[] = {
-    METHOD(launch, METH_VARARGS),
-    METHOD(adopt, METH_VARARGS),
-    METHOD(shapes, METH_VARARGS),
-    METHOD(identity, METH_NOARGS),
-    METHOD(variants, METH_NOARGS),
-    METHOD(parameters, METH_NOARGS),
-    METHOD(resources, METH_NOARGS),
-    METHOD(cubin, METH_NOARGS),
-    METHOD(explain, METH_VARARGS),
-    METHOD(precompile, METH_VARARGS),
-    METHOD(page, METH_VARARGS),
-    METHOD(export, METH_O),
-    {0},
+    METHOD(launch, METH_VARARGS),  METHOD(adopt, METH_VARARGS),     METHOD(shapes, METH_VARARGS),
+    METHOD(sizes, METH_O),         METHOD(identity, METH_NOARGS),   METHOD(side_effects, METH_NOARGS),
+    METHOD(variants, METH_NOARGS), METHOD(parameters, METH_NOARGS), METHOD(resources, METH_NOARGS),
+    METHOD(cubin, METH_NOARGS),    METHOD(explain, METH_VARARGS),   METHOD(precompile, METH_VARARGS),
+    METHOD(page, METH_VARARGS),    METHOD(export, METH_O),          {0},
 };
 
 static PyMethodDef functions[] = {
@@ -378,6 +378,7 @@ static PyMethodDef functions[] = {
     {"synchronize", synchronize, METH_VARARGS, NULL},
     {"cache_load", cache_load, METH_VARARGS, NULL},
     {"cache_store", cache_store, METH_VARARGS, NULL},
+    {"guards_hold", python_guards_hold, METH_O, NULL},
     {"describe_dlpack", describe_dlpack, METH_O, NULL},
     {"tensor_map_fault", tensor_map_fault, METH_VARARGS, NULL},
     {0},

@@ -14,6 +14,7 @@ typedef struct {
     PyObject_HEAD tilecc_kernel *kernel;
     int *places; // by parameter: its place among the inputs, or -1 - its place among the outputs
     int count, input_count;
+    bool *is_written; // by parameter
 
     // Tensors of exactly these types are read through their library's C interface.
     PyObject *tensor_types[2];
@@ -36,6 +37,16 @@ bool read_argument(PyObject *object, tilecc_argument *argument);
 PyObject *launcher_launch(Launcher *self, PyObject *arguments);
 PyObject *launcher_run(Launcher *self, PyObject *allocate, tilecc_argument *arguments, tilecc_launch_options *options);
 PyObject *launcher_shapes(Launcher *self, PyObject *arguments);
+PyObject *launcher_sizes(Launcher *self, PyObject *inputs);
+
+// ---- runtime_guards.c ----
+
+// Compares only where that runs none of the user's code.
+bool is_same_object(PyObject *given, PyObject *known);
+
+// Leaves an exception set only if it is one such as KeyboardInterrupt.
+bool guards_hold(PyObject *guards);
+PyObject *python_guards_hold(PyObject *module, PyObject *guards);
 
 // ---- runtime_routes.c ----
 
@@ -52,7 +63,11 @@ bool exchange_stream(const ExchangeApi *exchange, int device, void **stream);
 
 // ---- runtime_torch.c ----
 
-// Gives what exchange_read would, sooner.
+// Gives what exchange_read would, sooner. False also for a tensor that needs a gradient now, or is a negated view.
 bool torch_read(const ExchangeApi *exchange, PyObject *object, tilecc_argument *tensor);
+
+// These two are for after torch_read has succeeded. The first says whether a tracer or a dispatch mode is active.
+bool torch_is_tracing(void);
+void torch_note_write(PyObject *object);
 
 #endif

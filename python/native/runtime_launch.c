@@ -3,6 +3,8 @@
 // An argument is None, an int, a float, or a tensor's description: (address, dtype, device, read_only, shape, strides).
 #include "runtime.h"
 
+enum { MOST_SYMBOLS = 64 };
+
 // The launch runs without the interpreter's lock, which each callback takes back for its own length.
 typedef struct {
     Launcher *launcher;
@@ -175,7 +177,6 @@ static PyObject *list_shapes(const tilecc_argument *arguments, int count) {
 
 // shapes(inputs, {symbol: value}) gives, by parameter, the (shape, strides) of each output and each input left None.
 PyObject *launcher_shapes(Launcher *self, PyObject *arguments) {
-    enum { MOST_SYMBOLS = 64 };
     PyObject *inputs, *sizes, *name, *value;
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &inputs, &PyDict_Type, &sizes)) return NULL;
     tilecc_symbol symbols[MOST_SYMBOLS];
@@ -191,4 +192,21 @@ PyObject *launcher_shapes(Launcher *self, PyObject *arguments) {
     if (!tilecc_describe_outputs(self->kernel, converted, self->count, &options, NULL, &error))
         return raise_error(&error);
     return list_shapes(converted, self->count);
+}
+
+// sizes(inputs) gives {symbol: value}.
+PyObject *launcher_sizes(Launcher *self, PyObject *inputs) {
+    tilecc_argument converted[self->count + 1];
+    int64_t values[MOST_SYMBOLS];
+    tilecc_error error;
+    if (!read_described(self, inputs, false, converted)) return NULL;
+    if (!tilecc_describe_outputs(self->kernel, converted, self->count, NULL, values, &error))
+        return raise_error(&error);
+    PyObject *sizes = PyDict_New();
+    for (int i = 0; sizes && tilecc_symbol_name(self->kernel, i); i++) {
+        PyObject *value = PyLong_FromLongLong(values[i]);
+        if (!value || PyDict_SetItemString(sizes, tilecc_symbol_name(self->kernel, i), value) < 0) Py_CLEAR(sizes);
+        Py_XDECREF(value);
+    }
+    return sizes;
 }

@@ -5,9 +5,8 @@
 //     scale(x, y, block=128)
 // a route may say: two positional values and the keyword "block"; value 2 is 128; dimension 0 of value 0 is 4096; the
 // kernel's inputs are values 0 and 1. A call that no route takes goes to the class's __call__, which is Python.
+// So does one that PyTorch has to hear of, because a tracer is active or a tensor needs a gradient.
 #include "runtime.h"
-
-#include <math.h>
 
 enum { MOST_VALUES = 64 };
 
@@ -20,6 +19,7 @@ enum {
     ROUTE_SETTINGS, // (place, value) for each compile-time value
     ROUTE_SIZES,    // (place, axis, is_stride, number) for each size that the kernel was compiled for
     ROUTE_INPUTS,   // for each of the kernel's inputs: its place, or (default,)
+    ROUTE_GUARDS,   // on the closure variables, globals and compile-time objects that the kernel was built from
 };
 
 typedef struct {
@@ -37,26 +37,15 @@ static int64_t number_at(PyObject *tuple, int index) {
 
 // ---- Matching ----
 
-// Compares only where that runs none of the user's code.
-static bool is_same(PyObject *given, PyObject *known) {
-    if (given == known) return true;
-    if (Py_TYPE(given) != Py_TYPE(known)) return false;
-    if (PyLong_CheckExact(given) || PyUnicode_CheckExact(given))
-        return PyObject_RichCompareBool(given, known, Py_EQ) > 0;
-    if (!PyFloat_CheckExact(given)) return false;
-    double first = PyFloat_AsDouble(given), second = PyFloat_AsDouble(known);
-    return first == second && !signbit(first) == !signbit(second);
-}
-
 static bool has_spelling(const Values *call, PyObject *route) {
     PyObject *keywords = PyTuple_GetItem(route, ROUTE_KEYWORDS), *settings = PyTuple_GetItem(route, ROUTE_SETTINGS);
     if (number_at(route, ROUTE_COUNT) != call->count) return false;
     if (PyTuple_Size(keywords) != call->count - call->positional) return false;
     for (int i = 0; i < call->count - call->positional; i++)
-        if (!is_same(call->keywords[i], PyTuple_GetItem(keywords, i))) return false;
+        if (!is_same_object(call->keywords[i], PyTuple_GetItem(keywords, i))) return false;
     for (Py_ssize_t i = PyTuple_Size(settings); i--;) {
         PyObject *setting = PyTuple_GetItem(settings, i);
-        if (!is_same(call->values[number_at(setting, 0)], PyTuple_GetItem(setting, 1))) return false;
+        if (!is_same_object(call->values[number_at(setting, 0)], PyTuple_GetItem(setting, 1))) return false;
     }
     return true;
 }
@@ -104,6 +93,16 @@ static bool read_inputs(Values *call, const Launcher *launcher, PyObject *inputs
     return *device != TILECC_HOST;
 }
 
+static void note_writes(const Values *call, const Launcher *launcher, PyObject *inputs,
+                        const tilecc_argument *arguments) {
+    for (int i = 0; i < launcher->count; i++) {
+        if (!launcher->is_written[i] || launcher->places[i] < 0 || arguments[i].kind != TILECC_ARGUMENT_TENSOR)
+            continue;
+        PyObject *input = PyTuple_GetItem(inputs, launcher->places[i]);
+        torch_note_write(PyTuple_CheckExact(input) ? PyTuple_GetItem(input, 0) : call->values[PyLong_AsLong(input)]);
+    }
+}
+
 // False, having done nothing, if the route does not take the call.
 static bool take_route(Values *call, PyObject *route, PyObject **result) {
     Launcher *launcher = (Launcher *)PyTuple_GetItem(route, ROUTE_LAUNCHER);
@@ -111,9 +110,12 @@ static bool take_route(Values *call, PyObject *route, PyObject **result) {
     if (!has_sizes(call, launcher, PyTuple_GetItem(route, ROUTE_SIZES))) return false;
     tilecc_argument arguments[launcher->count + 1];
     tilecc_launch_options options = {.device = TILECC_HOST};
-    if (!read_inputs(call, launcher, PyTuple_GetItem(route, ROUTE_INPUTS), arguments, &options.device)) return false;
+    PyObject *inputs = PyTuple_GetItem(route, ROUTE_INPUTS);
+    if (!read_inputs(call, launcher, inputs, arguments, &options.device) || torch_is_tracing()) return false;
+    if (!guards_hold(PyTuple_GetItem(route, ROUTE_GUARDS))) return PyErr_Occurred();
     if (!exchange_stream(launcher->exchange, options.device, &options.stream)) return false;
     *result = launcher_run(launcher, PyTuple_GetItem(route, ROUTE_ALLOCATE), arguments, &options);
+    if (*result) note_writes(call, launcher, inputs, arguments);
     return true;
 }
 
@@ -155,6 +157,12 @@ static PyObject *routed_take_route(PyObject *self, PyObject *arguments) {
 
 // ---- The base class ----
 
+// `_generation` is what the method `_refresh` returns. torch.compile would follow a property into its code, but it
+// takes this for data, and so reads it again before each run of a graph that it has compiled.
+static PyObject *routed_generation(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyObject_CallMethod(self, "_refresh", NULL);
+}
+
 // routes_first(class), for a subclass of Routed that defines __call__.
 //
 // torch.compile can only follow a __call__ that is Python, but defining one replaces the slot that a call goes through.
@@ -174,7 +182,9 @@ static PyObject *routes_first(PyObject *module, PyObject *type) {
 int native_add_routes(PyObject *module) {
     static PyMethodDef methods[] = {{"_take_route", routed_take_route, METH_VARARGS, NULL}, {0}};
     static PyMethodDef functions[] = {{"routes_first", routes_first, METH_O, NULL}, {0}};
-    static PyType_Slot slots[] = {{Py_tp_call, (void *)call_routed}, {Py_tp_methods, methods}, {0}};
+    static PyGetSetDef attributes[] = {{"_generation", routed_generation, NULL, NULL, NULL}, {0}};
+    static PyType_Slot slots[] = {
+        {Py_tp_call, (void *)call_routed}, {Py_tp_methods, methods}, {Py_tp_getset, attributes}, {0}};
     static PyType_Spec spec = {"tilecc._native.Routed", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
     routes_name = PyUnicode_InternFromString("_routes");
     call_name = PyUnicode_InternFromString("__call__");

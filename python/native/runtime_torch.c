@@ -2,10 +2,15 @@
 //
 // Its exchange table does the same work, but takes a reference to each tensor, and with it the interpreter's lock
 // twice: a quarter of what a launch costs outside the driver. So the table reads only the first tensor of each dtype
-// and device, which teaches us what the accessors' codes mean. Where anything is not as expected, it reads them all.
+// and device, which teaches us what the accessors' codes mean.
+//
+// That interface says nothing of autograd or tracing, and asking through Python would add a tenth to a launch. Those
+// questions go to functions that PyTorch exports for C++, none of which throws as it is called here. Where anything is
+// not as expected, no tensor is read, and calls take the way through Python.
 #include "runtime.h"
 
 #include <dlfcn.h>
+#include <string.h>
 
 enum { MOST_KINDS = 32 };
 
@@ -25,11 +30,31 @@ typedef int32_t (*Accessor)(void *handle, void *result);
 enum { GET_DTYPE, GET_DEVICE_TYPE, GET_DEVICE_INDEX, GET_RANK, GET_SHAPE, GET_STRIDES, GET_DATA, ACCESSOR_COUNT };
 
 typedef struct {
-    enum { UNTRIED, WORKING, UNUSABLE } state;
     Accessor get[ACCESSOR_COUNT];
+    bool (*is_grad_enabled)(void), (*requires_grad)(void *implementation), (*is_negated)(void *handle);
+    bool (*is_key_included)(uint16_t dispatch_key);
+    void **(*version_counter)(void *handle); // which points to NULL for a tensor made in inference mode
+    void (*bump_version)(void *handle);
+} Functions;
+
+// The same as in tilecc/torch_ops.py.
+static const char *const TRACING_KEYS[] = {"Python", "PreDispatch", "Tracer", "FuncTorchDynamicLayerFrontMode"};
+
+enum { TRACING_KEY_COUNT = sizeof TRACING_KEYS / sizeof *TRACING_KEYS };
+
+typedef struct {
+    enum { UNTRIED, WORKING, UNUSABLE } state;
+    Functions call;
+    uint16_t tracing_keys[TRACING_KEY_COUNT];
     Kind kinds[MOST_KINDS];
     int kind_count;
 } TorchReader;
+
+// What has been learnt of the one PyTorch in the process. The interpreter's lock guards it.
+static TorchReader *the_reader(void) {
+    static TorchReader reader;
+    return &reader;
+}
 
 // A handle is the address of an at::Tensor, which is the first field of the Python object.
 static void *handle_of(PyObject *object) {
@@ -45,27 +70,49 @@ static bool has_expected_layout(PyObject *object) {
     return shown && shown == *(void **)handle_of(object);
 }
 
-static bool find_accessors(Accessor *get) {
-    static const char *const NAMES[ACCESSOR_COUNT] = {
-        [GET_DTYPE] = "aoti_torch_get_dtype",
-        [GET_DEVICE_TYPE] = "aoti_torch_get_device_type",
-        [GET_DEVICE_INDEX] = "aoti_torch_get_device_index",
-        [GET_RANK] = "aoti_torch_get_dim",
-        [GET_SHAPE] = "aoti_torch_get_sizes",
-        [GET_STRIDES] = "aoti_torch_get_strides",
-        [GET_DATA] = "aoti_torch_get_data_ptr",
+static bool find_functions(Functions *functions) {
+    static const char *const NAMES[] = {
+        "aoti_torch_get_dtype",
+        "aoti_torch_get_device_type",
+        "aoti_torch_get_device_index",
+        "aoti_torch_get_dim",
+        "aoti_torch_get_sizes",
+        "aoti_torch_get_strides",
+        "aoti_torch_get_data_ptr",
+        "_ZN3c108GradMode10is_enabledEv",
+        "_ZNK3c1010TensorImpl13requires_gradEv",
+        "_ZN2at6native6is_negERKNS_6TensorE",
+        "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
+        "_ZN5torch8autograd4impl15version_counterERKN2at6TensorE",
+        "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
     };
-    void *library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    int found = 0;
-    while (library && found < ACCESSOR_COUNT && (get[found] = (Accessor)dlsym(library, NAMES[found]))) found++;
+    void *addresses[sizeof NAMES / sizeof *NAMES], *library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    _Static_assert(sizeof addresses == sizeof *functions, "one name for each function");
+    size_t found = 0, count = sizeof NAMES / sizeof *NAMES;
+    while (library && found < count && (addresses[found] = dlsym(library, NAMES[found]))) found++;
     if (library) dlclose(library); // PyTorch keeps it loaded
-    return found == ACCESSOR_COUNT;
+    if (found == count) memcpy(functions, addresses, sizeof addresses);
+    return found == count;
+}
+
+// Their numbers differ between releases.
+static bool find_tracing_keys(uint16_t *keys) {
+    PyObject *module = PyImport_ImportModule("torch._C");
+    for (int i = 0; i < TRACING_KEY_COUNT && !PyErr_Occurred(); i++) {
+        PyObject *key = PyObject_CallMethod(module, "_parse_dispatch_key", "s", TRACING_KEYS[i]);
+        keys[i] = key ? (uint16_t)PyLong_AsLong(key) : 0;
+        Py_XDECREF(key);
+    }
+    Py_XDECREF(module);
+    bool found = !PyErr_Occurred();
+    PyErr_Clear();
+    return found;
 }
 
 static bool read_codes(const TorchReader *reader, void *handle, Codes *codes) {
-    return !reader->get[GET_DTYPE](handle, &codes->dtype) &&
-           !reader->get[GET_DEVICE_TYPE](handle, &codes->device_type) &&
-           !reader->get[GET_DEVICE_INDEX](handle, &codes->device_index);
+    return !reader->call.get[GET_DTYPE](handle, &codes->dtype) &&
+           !reader->call.get[GET_DEVICE_TYPE](handle, &codes->device_type) &&
+           !reader->call.get[GET_DEVICE_INDEX](handle, &codes->device_index);
 }
 
 static const Kind *find_kind(const TorchReader *reader, Codes codes) {
@@ -78,9 +125,9 @@ static const Kind *find_kind(const TorchReader *reader, Codes codes) {
 
 static bool read_of_kind(const TorchReader *reader, void *handle, const Kind *kind, tilecc_argument *tensor) {
     int64_t rank, *shape, *strides;
-    if (reader->get[GET_RANK](handle, &rank) || rank < 1 || rank > TILECC_MAX_RANK) return false;
-    if (reader->get[GET_DATA](handle, (void *)&tensor->data) || reader->get[GET_SHAPE](handle, (void *)&shape) ||
-        reader->get[GET_STRIDES](handle, (void *)&strides))
+    if (reader->call.get[GET_RANK](handle, &rank) || rank < 1 || rank > TILECC_MAX_RANK) return false;
+    if (reader->call.get[GET_DATA](handle, (void *)&tensor->data) ||
+        reader->call.get[GET_SHAPE](handle, (void *)&shape) || reader->call.get[GET_STRIDES](handle, (void *)&strides))
         return false;
     tensor->kind = TILECC_ARGUMENT_TENSOR;
     tensor->dtype = kind->dtype;
@@ -94,22 +141,42 @@ static bool read_of_kind(const TorchReader *reader, void *handle, const Kind *ki
     return true;
 }
 
-static void learn(TorchReader *reader, PyObject *object, const tilecc_argument *tensor) {
-    if (reader->state == UNTRIED)
-        reader->state = has_expected_layout(object) && find_accessors(reader->get) ? WORKING : UNUSABLE;
+static bool read_and_learn(TorchReader *reader, const ExchangeApi *exchange, PyObject *object,
+                           tilecc_argument *tensor) {
+    if (!exchange_read(exchange, object, tensor)) return false;
     Kind kind = {.dtype = tensor->dtype, .device = tensor->device};
-    if (reader->state == WORKING && reader->kind_count < MOST_KINDS &&
-        read_codes(reader, handle_of(object), &kind.codes))
+    if (reader->kind_count < MOST_KINDS && read_codes(reader, handle_of(object), &kind.codes))
         reader->kinds[reader->kind_count++] = kind;
+    return true;
+}
+
+static bool start(TorchReader *reader, PyObject *object) {
+    if (reader->state == UNTRIED) {
+        bool works =
+            has_expected_layout(object) && find_functions(&reader->call) && find_tracing_keys(reader->tracing_keys);
+        reader->state = works ? WORKING : UNUSABLE;
+    }
+    return reader->state == WORKING;
 }
 
 bool torch_read(const ExchangeApi *exchange, PyObject *object, tilecc_argument *tensor) {
-    static TorchReader reader; // guarded by the interpreter's lock
+    TorchReader *reader = the_reader();
+    void *handle = handle_of(object);
+    if (!start(reader, object) || reader->call.is_negated(handle)) return false;
+    if (reader->call.requires_grad(*(void **)handle) && reader->call.is_grad_enabled()) return false;
     Codes codes;
-    const Kind *kind =
-        reader.state == WORKING && read_codes(&reader, handle_of(object), &codes) ? find_kind(&reader, codes) : NULL;
-    if (kind) return read_of_kind(&reader, handle_of(object), kind, tensor);
-    if (!exchange_read(exchange, object, tensor)) return false;
-    learn(&reader, object, tensor);
-    return true;
+    const Kind *kind = read_codes(reader, handle, &codes) ? find_kind(reader, codes) : NULL;
+    return kind ? read_of_kind(reader, handle, kind, tensor) : read_and_learn(reader, exchange, object, tensor);
+}
+
+bool torch_is_tracing(void) {
+    const TorchReader *reader = the_reader();
+    for (int i = 0; i < TRACING_KEY_COUNT; i++)
+        if (reader->call.is_key_included(reader->tracing_keys[i])) return true;
+    return false;
+}
+
+void torch_note_write(PyObject *object) {
+    const Functions *call = &the_reader()->call;
+    if (*call->version_counter(handle_of(object))) call->bump_version(handle_of(object));
 }

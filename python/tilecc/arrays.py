@@ -5,9 +5,11 @@ A library is imported here only once the caller has passed one of its arrays.
 
 from __future__ import annotations
 
+import contextvars
 import importlib
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilecc import _native
@@ -22,6 +24,9 @@ PACKED = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in range(1, 8)
     "float4_e2m1fn": 4,
     "float4_e2m1_unpacked": 4,
 }
+
+# Whether new tensors are filled with ones in every bit, which is NaN in a float. The tuner sets it.
+POISONS = contextvars.ContextVar("poisons", default=False)
 
 
 class Description(NamedTuple):
@@ -103,7 +108,11 @@ class Library:
         array = space.zeros(
             shape, dtype=getattr(space, dtype.replace("float4_e2m1fn_x2", "uint8")), device=self.example.device
         )
+        refuse_jax_tracers("a kernel", [array])
         made = self.describe(array, 0, [])
+        if made.dtype != dtype.replace("float4_e2m1fn_x2", "uint8") or made.shape != shape:
+            hint = "; JAX makes 64-bit arrays only under jax_enable_x64" if "64" in dtype else ""
+            raise TypeError(f"an output must be {dtype}, but {space.__name__} made it {made.dtype}{hint}")
         if strides != row_major(shape):
             raise ValueError(f"a {type(array).__name__} cannot be made with strides {strides}")
         return array, made.address
@@ -134,6 +143,8 @@ class NumPy(Library):
         dtype, shape, strides = stored_form(dtype, shape, strides)
         element = numpy_dtype(dtype)
         room = np.zeros(reach(shape, strides) * element.itemsize + 64, np.uint8)
+        if POISONS.get():
+            room.fill(0xFF)
         array = np.ndarray(
             shape, element, room, -room.ctypes.data % 64, [stride * element.itemsize for stride in strides]
         )
@@ -164,6 +175,8 @@ class Torch(Library):
         dtype, shape, strides = stored_form(dtype, shape, strides)
         element = getattr(torch, dtype, torch.uint8)
         tensor = torch.empty_strided(shape, strides, dtype=element, device="cpu" if device == HOST else device)
+        if POISONS.get():
+            tensor.untyped_storage().fill_(0xFF)
         return tensor, tensor.data_ptr()
 
 
@@ -183,6 +196,8 @@ class CuPy(Library):
         element = numpy_dtype(dtype)
         with cupy.cuda.Device(device):
             room = cupy.cuda.alloc(reach(shape, strides) * element.itemsize)
+            if POISONS.get():
+                room.memset_async(0xFF, room.mem.size)
             return cupy.ndarray(shape, element, room, tuple(stride * element.itemsize for stride in strides)), room.ptr
 
 
@@ -203,3 +218,20 @@ def describe_on_host(array: Any, keep: list[Any]) -> Description:
     if library is None or library.device(array) != HOST:
         raise ValueError(f"the simulator can reach only arrays on the host, which this {type(array).__name__} is not")
     return library.describe(array, 0, keep)
+
+
+def are_for_torch(arguments: Sequence[Any]) -> bool:
+    """Whether a call has a PyTorch tensor, or no array at all while PyTorch is in use."""
+    torch = sys.modules.get("torch")
+    return torch is not None and (
+        any(isinstance(value, torch.Tensor) for value in arguments) or not any(map(library_of, arguments))
+    )
+
+
+def refuse_jax_tracers(name: str, values: Sequence[Any]) -> None:
+    """They stand for arrays that have no memory yet."""
+    tracer = getattr(sys.modules.get("jax.core"), "Tracer", None)
+    if tracer and any(isinstance(value, tracer) for value in values):
+        raise TypeError(
+            f"calling {name} under jax.jit, jax.grad or jax.vmap is not supported; call it outside them, on real arrays"
+        )

@@ -1,7 +1,6 @@
 """Finds the fastest of a kernel's configurations, and remembers it for each card and set of arguments.
 
-Candidates compile on all cores. Each is checked before it is timed: against the reference if there is one, and
-otherwise against what most of the others give. The names and arguments are TileLang's.
+The names and arguments are TileLang's. The search itself is in tilecc/tuning.
 """
 
 from __future__ import annotations
@@ -10,26 +9,29 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-import inspect
+import hashlib
 import json
-import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
-
-from tqdm import tqdm
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import tilecc
-from tilecc import _native, arrays
+from tilecc import _native, arrays, calls
 from tilecc.compiling import JitFunction, compile
 from tilecc.gpu import gpus
-from tilecc.kernel import Kernel
-from tilecc.profiler import Profiler, TensorSupplyType, as_list, assert_close, do_bench, gpu_torch
+from tilecc.kernel import Kernel, enrol
+from tilecc.profiler import Profiler, do_bench, gpu_torch
+from tilecc.snapshots import Snapshot
+from tilecc.tuning import cluster
+from tilecc.tuning.search import Search
+from tilecc.tuning.settings import AutotuneResult, Config, ProfileArgs, Trial
 
-Config = dict[str, Any]
+__all__ = ["AutoTuner", "AutotuneResult", "ProfileArgs", "Trial", "autotune", "set_autotune_inputs"]
 
-_MOST_RIVAL_ANSWERS = 4
+_TILELANG_WORKER_OPTIONS = frozenset(
+    {"use_pipeline", "enable_grouped_compile", "group_compile_size", "benchmark_devices", "benchmark_multi_gpu"}
+)
 _given_inputs: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("autotune_inputs", default=None)
 
 
@@ -49,208 +51,27 @@ def get_autotune_inputs() -> list[Any] | None:
     return _given_inputs.get()
 
 
-@dataclasses.dataclass
-class ProfileArgs:
-    """How candidates are checked and timed. Those from `timeout` on are accepted and not used."""
-
-    warmup: float = 25
-    rep: float = 100
-    supply_type: TensorSupplyType = TensorSupplyType.Auto
-    ref_prog: Callable[..., Any] | None = None
-    supply_prog: Callable[..., Any] | None = None
-    rtol: float = 1e-2
-    atol: float = 1e-2
-    max_mismatched_ratio: float = 0.01
-    skip_check: bool = False
-    manual_check_prog: Callable[..., Any] | None = None
-    backend: str = "event"
-    early_stop_factor: float = 2.0
-    timeout: float = 100
-    cache_input_tensors: bool = False
-    early_stop: bool = False
+def _doubling(value: Any) -> Hashable:
+    """Of an integer: 65 to 128 are one, and 129 to 256 the next. A float makes no difference to tuning."""
+    if isinstance(value, bool) or value is None:
+        return value
+    return max(int(value) - 1, 0).bit_length() if hasattr(value, "__index__") and not arrays.library_of(value) else ""
 
 
-@dataclasses.dataclass
-class AutotuneResult:
-    """The winner, and the reason for each candidate that was skipped. Times are in milliseconds."""
+def _untraced() -> contextlib.AbstractContextManager[Any]:
+    if "torch" not in sys.modules:
+        return contextlib.nullcontext()
+    from tilecc import torch_ops
 
-    latency: float
-    config: Config
-    ref_latency: float | None
-    kernel: Kernel
-    failures: list[tuple[Config, Exception]] = dataclasses.field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.kernel.latency, self.kernel.config, self.kernel.ref_latency = self.latency, self.config, self.ref_latency
-        self.func = self.kernel.prim_func
-        self.libcode = self.kernel.get_kernel_source()
+    return torch_ops.untraced()
 
 
-def _key(value: Any) -> Any:
-    """What matters of a value for tuning: of a tensor, only its form."""
-    if isinstance(value, (tuple, list)):
-        return tuple(map(_key, value))
-    if isinstance(value, dict):
-        return tuple(sorted((str(name), _key(item)) for name, item in value.items()))
-    if hasattr(value, "shape") and hasattr(value, "__dlpack__"):
-        strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", None)
-        return tuple(value.shape), strides, str(value.dtype), str(getattr(value, "device", ""))
-    return repr(value)
+def _arguments_of(config: Config) -> Config:
+    return {name: value for name, value in config.items() if name != "pass_configs"}
 
 
-def _copy(value: Any) -> Any:
-    library = arrays.library_of(value)
-    if library is arrays.TORCH:
-        return value.new_empty_strided(value.shape, value.stride()).copy_(value.detach())
-    if library is arrays.NUMPY or library is arrays.CUPY:
-        found = library.describe(value, 0, [])
-        copy, _ = library.allocate(found.dtype, found.device, found.shape, found.strides)
-        copy[...] = value
-        return copy
-    return value.copy() if library else value
-
-
-@dataclasses.dataclass
-class _Candidate:
-    index: int
-    kernel: Kernel
-    inputs: list[Any] = dataclasses.field(default_factory=list)
-
-    def fresh_inputs(self) -> list[Any]:
-        """With copies of those that the kernel writes, which may be the caller's."""
-        pairs = zip(self.inputs, self.kernel.inputs, strict=True)
-        return [_copy(value) if parameter.is_written else value for value, parameter in pairs]
-
-
-class _Search:
-    """One round of tuning."""
-
-    def __init__(self, tuner: AutoTuner, configs: list[Config]) -> None:
-        self.tuner = tuner
-        self.settings = tuner.profile_args
-        self.configs = configs
-        self.failures: list[tuple[Config, Exception]] = []
-        self.made_inputs: dict[Any, list[Any]] = {}
-        self.references: dict[int, list[Any]] = {}
-        self.answers: list[tuple[list[Any], list[_Candidate]]] = []
-
-    def skip(self, index: int, error: Exception) -> None:
-        self.failures.append((self.configs[index], error))
-        reason = str(error).partition("\n")[0]
-        tqdm.write(f"tilecc.autotune: skipping {self.configs[index]}: {type(error).__name__}: {reason}", sys.stderr)
-
-    def each(self, label: str, step: Callable[[int], Any], indices: Sequence[int]) -> dict[int, Any]:
-        """The step's result for each candidate that survives it."""
-        results = {}
-        for index in tqdm(indices, label, leave=False, disable=None):
-            try:
-                results[index] = step(index)
-            except Exception as error:
-                self.skip(index, error)
-        return results
-
-    def compile_all(self) -> dict[int, _Candidate]:
-        torch = gpu_torch()
-        device = torch.cuda.current_device() if torch else None
-
-        def build(index: int) -> _Candidate:
-            if torch:
-                torch.cuda.set_device(device)
-            kernel = self.tuner.build(self.configs[index])
-            if torch:
-                _ = kernel.resources  # loads the machine code, which is most of the work
-            return _Candidate(index, kernel)
-
-        pool = ThreadPoolExecutor(os.cpu_count())
-        try:
-            futures = [pool.submit(build, index) for index in range(len(self.configs))]
-            return self.each("compiling", lambda index: futures[index].result(), range(len(futures)))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def inputs_for(self, kernel: Kernel) -> list[Any]:
-        form = tuple(parameter[:3] for parameter in kernel.inputs)
-        if form not in self.made_inputs:
-            given, supply = get_autotune_inputs(), self.settings.supply_prog
-            if given is None and supply is not None:
-                given = list(supply(kernel.inputs))
-            if given is None and all(parameter.name in self.tuner.named_inputs for parameter in kernel.inputs):
-                given = [self.tuner.named_inputs[parameter.name] for parameter in kernel.inputs]
-            self.made_inputs[form] = (
-                Profiler(kernel, self.settings.supply_type)._get_inputs() if given is None else given
-            )
-        return self.made_inputs[form]
-
-    def compare(self, outputs: list[Any], wanted: list[Any]) -> None:
-        if len(outputs) != len(wanted):
-            raise AssertionError(f"the kernel gives {len(outputs)} tensors, but the reference gives {len(wanted)}")
-        for got, want in zip(outputs, wanted, strict=True):
-            if want is not None:
-                assert_close(got, want, self.settings.rtol, self.settings.atol, self.settings.max_mismatched_ratio)
-
-    def check(self, candidate: _Candidate) -> None:
-        kernel, settings = candidate.kernel, self.settings
-        candidate.inputs = self.inputs_for(kernel)
-        if settings.skip_check:
-            return
-        inputs = candidate.fresh_inputs()
-        returned = as_list(kernel(*inputs))
-        written = [value for value, parameter in zip(inputs, kernel.inputs, strict=True) if parameter.is_written]
-        if settings.ref_prog is None:
-            self.vote(candidate, returned + written)
-            return
-        if id(candidate.inputs) not in self.references:
-            self.references[id(candidate.inputs)] = as_list(settings.ref_prog(*candidate.fresh_inputs()))
-        wanted = self.references[id(candidate.inputs)]
-        (settings.manual_check_prog or self.compare)(returned or (written if wanted else []), wanted)
-
-    def vote(self, candidate: _Candidate, outputs: list[Any]) -> None:
-        for answer, voters in self.answers:
-            with contextlib.suppress(AssertionError):
-                self.compare(outputs, answer)
-                voters.append(candidate)
-                return
-        if len(self.answers) < _MOST_RIVAL_ANSWERS:
-            self.answers.append((outputs, [candidate]))
-
-    def drop_dissenters(self, candidates: list[_Candidate]) -> list[_Candidate]:
-        """Those whose tensors have the majority's shapes must have its values too."""
-        voters = max((voters for _, voters in self.answers), key=len, default=[])
-        self.answers.clear()
-        if 2 * len(voters) <= len(candidates):
-            return candidates
-        agreed, form = {voter.index for voter in voters}, voters[0].kernel.params
-        dissenters = {each.index for each in candidates if each.index not in agreed and each.kernel.params == form}
-        for index in sorted(dissenters):
-            self.skip(index, AssertionError(f"its results differ from those of {len(voters)} other candidates"))
-        return [each for each in candidates if each.index not in dissenters]
-
-    def time(self, function: Callable[..., Any], candidate: _Candidate, best: float | None = None) -> float:
-        settings = self.settings
-        hopeless = None if best is None else best * settings.early_stop_factor
-        call = functools.partial(function, *candidate.fresh_inputs())
-        options = {"backend": settings.backend, "return_mode": "median", "early_stop_baseline": hopeless}
-        return float(do_bench(call, settings.warmup, settings.rep, **options))  # type: ignore[arg-type]
-
-    def run(self) -> AutotuneResult:
-        compiled = self.compile_all()
-        checked = self.each("checking", lambda index: self.check(compiled[index]), list(compiled))
-        times: dict[int, float] = {}
-
-        def time_one(index: int) -> None:
-            times[index] = self.time(compiled[index].kernel, compiled[index], min(times.values(), default=None))
-
-        self.each(
-            "timing", time_one, [each.index for each in self.drop_dissenters([compiled[index] for index in checked])]
-        )
-        if not times:
-            config, error = self.failures[0]
-            raise RuntimeError(
-                f"none of the {len(self.configs)} configurations works; {config} gave: {error}"
-            ) from error
-        winner = compiled[min(times, key=times.__getitem__)]
-        reference = self.settings.ref_prog and self.time(self.settings.ref_prog, winner)
-        return AutotuneResult(times[winner.index], self.configs[winner.index], reference, winner.kernel, self.failures)
+def _with_passes(options: dict[str, Any], config: Config) -> dict[str, Any]:
+    return {**options, "pass_configs": {**(options.get("pass_configs") or {}), **(config.get("pass_configs") or {})}}
 
 
 class AutoTuner:
@@ -262,6 +83,7 @@ class AutoTuner:
         self.compile_args: dict[str, Any] = {}
         self.profile_args = ProfileArgs()
         self.named_inputs: dict[str, Any] = {}
+        self.size_key: Hashable = None  # stands for the run-time sizes in the disk cache
 
     @classmethod
     def from_kernel(cls, kernel: Callable[..., Any], configs: Any) -> AutoTuner:
@@ -278,123 +100,301 @@ class AutoTuner:
         self.profile_args = ProfileArgs(**options)
         return self
 
-    def build(self, config: Config) -> Kernel:
-        """Compiles one candidate."""
-        made = self.fn(**{name: value for name, value in config.items() if name != "pass_configs"})
-        return made if isinstance(made, Kernel) else compile(made, **_with_passes(self.compile_args, config))
-
-    def _memory_key(self, configs: list[Config]) -> str | None:
-        """The first candidate that can be staged stands for the source, the closure and the sizes of them all."""
-        torch, settings = gpu_torch(), self.profile_args
-        card = gpus()[torch.cuda.current_device()].name if torch else "simulator"
-        check = [getattr(program, "__qualname__", None) for program in (settings.ref_prog, settings.manual_check_prog)]
-        check += [settings.rtol, settings.atol, settings.max_mismatched_ratio, settings.skip_check]
-        for config in configs:
-            with contextlib.suppress(Exception):
-                made = self.fn(**{name: value for name, value in config.items() if name != "pass_configs"})
-                parts = (
-                    str(getattr(made, "prim_func", made)),
-                    configs,
-                    self.compile_args,
-                    self.named_inputs,
-                    get_autotune_inputs(),
-                )
-                return f"autotune {tilecc.__version__} {card} {check} {_key(parts)}"
-        return None
-
     def run(
-        self, warmup: float | None = None, rep: float | None = None, timeout: float = 0, **_: Any
+        self, warmup: float | None = None, rep: float | None = None, timeout: float | None = None, **options: Any
     ) -> AutotuneResult:
-        """Tunes, unless the disk cache has the answer. TileLang's options for its own workers are ignored."""
-        times = {name: value for name, value in (("warmup", warmup), ("rep", rep)) if value is not None}
-        self.profile_args = dataclasses.replace(self.profile_args, **times)  # type: ignore[arg-type]
+        """Tunes, unless the disk cache has the answer. It takes the fields of `ProfileArgs` too."""
+        given = {"warmup": warmup, "rep": rep, "timeout": timeout, **options}
+        given = {
+            name: value for name, value in given.items() if value is not None and name not in _TILELANG_WORKER_OPTIONS
+        }
+        self.profile_args = dataclasses.replace(self.profile_args, **given)
         configs = [dict(config) for config in (self.configs() if callable(self.configs) else self.configs)]
         if not configs:
             raise ValueError("there are no configurations to tune")
-        key = self._memory_key(configs)
-        remembered = key and _native.cache_load(key)
-        if remembered:
-            index, latency, reference = json.loads(remembered)
-            with contextlib.suppress(tilecc.CompileError):
-                return AutotuneResult(latency, configs[index], reference, self.build(configs[index]))
-        result = _Search(self, configs).run()
-        if key:
-            _native.cache_store(key, json.dumps([configs.index(result.config), result.latency, result.ref_latency]))
-        return result
+        staged = [self._stage(config) for config in configs]
+        build = functools.partial(self._build, staged, configs)
+        search = Search(configs, self.profile_args, build, functools.partial(self._inputs_for, {}), do_bench)
+        key = self._disk_key(staged, configs)
+        with _untraced():
+            return _recall(key, configs, search) or _remember(key, search.run())
 
     __call__ = run
 
+    def _stage(self, config: Config) -> Any:
+        """The function, the kernel, or the exception."""
+        try:
+            return self.fn(**_arguments_of(config))
+        except Exception as error:
+            return error
 
-def _with_passes(options: dict[str, Any], config: Config) -> dict[str, Any]:
-    return {**options, "pass_configs": {**(options.get("pass_configs") or {}), **(config.get("pass_configs") or {})}}
+    def _build(self, staged: list[Any], configs: list[Config], number: int) -> Kernel:
+        made, config = staged[number], configs[number]
+        if isinstance(made, Exception):
+            raise made
+        if not isinstance(made, Kernel):
+            return compile(made, **_with_passes(self.compile_args, config))
+        if not config.get("pass_configs"):
+            return made
+        return Kernel(made.prim_func, made.out_idx, made.target, {**made.pass_configs, **config["pass_configs"]})
+
+    def _inputs_for(self, made: dict[Any, list[Any]], kernel: Kernel) -> list[Any]:
+        form = tuple((each.name, each.dtype, each.shape, each.is_row_major) for each in kernel.inputs)
+        if form not in made:
+            given, supply = get_autotune_inputs(), self.profile_args.supply_prog
+            if given is None and supply is not None:
+                given = list(supply(kernel.inputs))
+            if given is None and all(parameter.name in self.named_inputs for parameter in kernel.inputs):
+                given = [self.named_inputs[parameter.name] for parameter in kernel.inputs]
+            made[form] = Profiler(kernel, self.profile_args.supply_type)._get_inputs() if given is None else list(given)
+        return made[form]
+
+    def _disk_key(self, staged: list[Any], configs: list[Config]) -> str:
+        """The text of every candidate stands for the source, the closure and the constant sizes."""
+        torch, settings = gpu_torch(), self.profile_args
+        card = gpus()[torch.cuda.current_device()].name if torch else "simulator"
+        card = cluster.cards(settings.ray_options) if settings.workers == "ray" else card
+        texts = [
+            made._identity
+            if isinstance(made, Kernel)
+            else (str(made), *(getattr(made, name, None) for name in ("out_idx", "pass_configs", "compile_flags")))
+            for made in staged
+        ]
+        checks = {name: value is not None if callable(value) else value for name, value in vars(settings).items()}
+        inputs = [
+            (*map(_doubling, value.shape), str(getattr(value, "device", "")))
+            if arrays.library_of(value)
+            else _doubling(value)
+            for value in get_autotune_inputs() or ()
+        ]
+        passes = [config.get("pass_configs") for config in configs]
+        parts = tilecc.__version__, card, texts, passes, self.compile_args, checks, inputs, self.size_key
+        return "autotune " + hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()
+
+
+def _remember(key: str, result: AutotuneResult) -> AutotuneResult:
+    winner = next(number for number, trial in enumerate(result.trials) if trial.config is result.config)
+    trials = [(trial.latency, trial.predicted_us, trial.error) for trial in result.trials]
+    _native.cache_store(key, json.dumps([winner, result.kernel._identity, result.ref_latency, trials]))
+    return result
+
+
+def _recall(key: str, configs: list[Config], search: Search) -> AutotuneResult | None:
+    """The winner is taken only if it still compiles to the code that was checked, and still passes the reference."""
+    remembered = _native.cache_load(key)
+    if remembered:
+        winner, identity, reference, found = json.loads(remembered)
+        with contextlib.suppress(tilecc.CompileError):
+            kernel = search.build(winner)
+            if kernel._identity == identity and search.confirms(kernel):
+                trials = [Trial(config, *fields) for config, fields in zip(configs, found, strict=True)]
+                return AutotuneResult(found[winner][0], configs[winner], reference, kernel, trials)
+    return None
+
+
+# ---- The decorator ----
+
+
+class _Winner(NamedTuple):
+    function: JitFunction
+    config: Config  # the keywords to add to a call
+    result: AutotuneResult | None  # None if the caller has chosen
+
+
+def _form(value: Any) -> Hashable:
+    if not hasattr(value, "__dlpack__"):
+        return _doubling(value)
+    return tuple(value.shape), value.dtype, getattr(value, "device", None)
+
+
+def _is_fake(value: Any) -> bool:
+    """Whether it is a tensor of one of PyTorch's tracers, which has a device but no values."""
+    return type(value).__module__.startswith("torch._subclasses")
 
 
 class TunedFunction:
-    """What `tilecc.autotune` makes of a jit function. It is called in the same way, without the tuned arguments."""
+    """What `tilecc.autotune` makes of a jit function. It is called in the same way, without the tuned arguments.
+
+    `results` has the `AutotuneResult` of each search so far.
+    """
 
     def __init__(
-        self, function: JitFunction, configs: Any, do_not_specialize: Sequence[str], settings: ProfileArgs
+        self, function: JitFunction, configs: Any, do_not_specialize: Sequence[str], key: Any, settings: ProfileArgs
     ) -> None:
         self.jit_impl = function
-        self.configs = configs
+        self.configs = configs if callable(configs) else list(configs)
         self.profile_args = settings
+        self.results: list[AutotuneResult] = []
         self._unspecialized = do_not_specialize
-        self._signature = inspect.signature(function.func)
-        self._winners: dict[Any, tuple[JitFunction, Config, AutotuneResult | None]] = {}
+        self._size_key = key
+        self._winners: dict[Hashable, _Winner] = {}
+        self._calls: dict[Hashable, _Winner] = {}  # the same, by exact shapes
+        self._working: Config | None = None  # the configuration that last compiled
+        self._key = enrol(self)
         functools.update_wrapper(self, function.func, updated=())
 
-    def _tune(
-        self, arguments: tuple[Any, ...], keywords: Config, named: Config
-    ) -> tuple[JitFunction, Config, AutotuneResult | None]:
-        function = self.jit_impl
-        configs = list(self.configs(*arguments, **keywords) if callable(self.configs) else self.configs)
-        if configs and any(name in named and name not in self._unspecialized for name in configs[0]):
-            return function, {}, None  # the caller has chosen
-        tuner = AutoTuner(functools.partial(function.get_tir, *arguments, **keywords), configs)
-        tuner.compile_args, tuner.profile_args, tuner.named_inputs = function.options, self.profile_args, named
-        result = tuner.run()
-        if "pass_configs" in result.config:
-            function = JitFunction(function.func, **_with_passes(function.options, result.config))
-        return function, {name: value for name, value in result.config.items() if name != "pass_configs"}, result
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by name and never copied."""
+        return self.jit_impl.func.__qualname__
 
-    def _winner(
-        self, arguments: tuple[Any, ...], keywords: Config
-    ) -> tuple[JitFunction, Config, AutotuneResult | None]:
-        named = {**dict(zip(self._signature.parameters, arguments, strict=False)), **keywords}
-        key = _key({name: value for name, value in named.items() if name not in self._unspecialized})
-        if key not in self._winners:
-            self._winners[key] = self._tune(arguments, keywords, named)
-        return self._winners[key]
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from tilecc import torch_compile
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+            return torch_compile.trace_jit(self._key, self.jit_impl._generation, arguments, keywords)
+        values = (*arguments, *keywords.values())
+        if any(map(_is_fake, values)):
+            from tilecc import torch_compile
+
+            return torch_compile.trace_jit(self._key, self.jit_impl._generation, arguments, keywords)
+        if any(getattr(value, "is_meta", False) is True for value in values):
+            return self.jit_impl(*arguments, **{**keywords, **self._any_config(arguments, keywords)})
         function, config, result = self._winner(arguments, keywords)
-        if self.jit_impl.mode != "lazy":
-            return function(*arguments, **{**keywords, **config})
-        return self._tuned(result, lambda: function(*arguments, **{**keywords, **config}))
+        made = function(*arguments, **{**keywords, **config})
+        return result.label(made) if result and function.mode == "lazy" else made
 
-    def compile(self, *arguments: Any, **keywords: Any) -> Kernel:
+    def compile(self, /, *arguments: Any, **keywords: Any) -> Kernel:
         """The winning kernel, without launching it on these arguments."""
         function, config, result = self._winner(arguments, keywords)
-        return self._tuned(result, lambda: function.compile(*arguments, **{**keywords, **config}))
+        kernel = function._kernel_for(arguments, {**keywords, **config})
+        return result.label(kernel) if result else kernel
 
-    def _tuned(self, result: AutotuneResult | None, make: Callable[[], Kernel]) -> Kernel:
-        """The winner itself, unless it may have been built for other values of the unspecialised arguments."""
-        kernel = result.kernel if result and not self._unspecialized else make()
-        if result:
-            kernel.latency, kernel.config, kernel.ref_latency = result.latency, result.config, result.ref_latency
-        return kernel
+    # ---- Which search a call belongs to ----
+
+    def _named(self, arguments: tuple[Any, ...], keywords: Config) -> list[tuple[str, Any]]:
+        return [*zip(self.jit_impl._positional_names(len(arguments)), arguments, strict=True), *keywords.items()]
+
+    def _winner(self, arguments: tuple[Any, ...], keywords: Config) -> _Winner:
+        run_time, settings, forms = self.jit_impl._run_time_names(), [], []
+        for name, value in sorted(self._named(arguments, keywords), key=lambda pair: pair[0]):
+            if name in self._unspecialized:
+                continue
+            if name in run_time or hasattr(value, "__dlpack__"):
+                forms.append((name, _form(value)))
+            else:
+                settings.append((name, calls.concrete(value)))
+        fixed = self.jit_impl._refresh(), Snapshot(tuple(settings), self.jit_impl._home).key
+        exact = fixed, *forms, self._users_key(arguments, keywords)
+        winner: _Winner = self._calls.get(exact) or calls.put(
+            self._calls, exact, self._seek(fixed, arguments, keywords)
+        )
+        return winner
+
+    def _users_key(self, arguments: tuple[Any, ...], keywords: Config) -> Any:
+        """Without the `T.dynamic` sizes that it names, which take a kernel to find."""
+        if self._size_key is None or callable(self._size_key):
+            return self._size_key and self._size_key(*arguments, **keywords)
+        given = dict(self._named(arguments, keywords))
+        values: list[Any] = [given.get(name) for name in self._size_key]
+        return tuple(tuple(value.shape) if hasattr(value, "__dlpack__") else repr(value) for value in values)
+
+    def _seek(self, fixed: Hashable, arguments: tuple[Any, ...], keywords: Config) -> _Winner:
+        function, configs = self.jit_impl, self._configs(arguments, keywords)
+        if configs is None:
+            return _Winner(function, {}, None)
+        inputs, sizes = {}, self._users_key(arguments, keywords)
+        if function._run_time_names():
+            kernel, inputs = self._probe(configs, arguments, keywords)[1], function._inputs(arguments, keywords)
+            sizes = sizes, kernel and self._sizes(kernel, inputs)
+        if (fixed, sizes) not in self._winners:
+            tuner = AutoTuner(functools.partial(function.get_tir, *arguments, **keywords), configs)
+            tuner.compile_args, tuner.profile_args = function.options, self.profile_args
+            tuner.named_inputs, tuner.size_key = inputs, sizes
+            self.results.append(result := tuner.run())
+            if "pass_configs" in result.config:
+                function = JitFunction(function.func, **_with_passes(function.options, result.config))
+            self._winners[fixed, sizes] = _Winner(function, _arguments_of(result.config), result)
+        return self._winners[fixed, sizes]
+
+    def _configs(self, arguments: tuple[Any, ...], keywords: Config) -> list[Config] | None:
+        """None if the caller has given one of the tuned arguments."""
+        configs = list(self.configs(*arguments, **keywords) if callable(self.configs) else self.configs)
+        given = {name for name, _ in self._named(arguments, keywords)}.difference(self._unspecialized)
+        return None if any(given.intersection(config) for config in configs) else configs
+
+    def _probe(
+        self, configs: list[Config], arguments: tuple[Any, ...], keywords: Config
+    ) -> tuple[Config, Kernel | None]:
+        """Some configuration that compiles, and its kernel, which shows the sizes that are left for run time."""
+        for config in sorted(configs, key=lambda each: each is not self._working):
+            with contextlib.suppress(Exception):  # which the search reports
+                kernel = self.jit_impl._kernel_for(arguments, {**keywords, **_arguments_of(config)})
+                self._working = config
+                return config, kernel
+        return next(iter(configs), {}), None
+
+    def _sizes(self, kernel: Kernel, inputs: Config) -> Hashable:
+        """Constant sizes as they are, and run-time ones by their doubling unless the user's key stands for them."""
+        kept = [each for each in kernel.inputs if each.name not in self._unspecialized]
+        forms = [(each.dtype, each.shape, str(getattr(inputs.get(each.name), "device", ""))) for each in kept]
+        is_given = all(each.name in inputs for each in kernel.inputs)
+        sizes = kernel.sizes(*(inputs[each.name] for each in kernel.inputs)) if is_given else {}
+        if self._size_key is None:
+            used = set(re.findall(r"\w+", str([each.shape for each in kept]))).difference(self._unspecialized)
+            scalars = [_doubling(inputs.get(each.name)) for each in kept if not each.shape and each.dtype != "uint64"]
+            return *forms, *scalars, *((name, _doubling(size)) for name, size in sizes.items() if name in used)
+        names = () if callable(self._size_key) else self._size_key
+        for name in names if is_given else ():
+            if name not in sizes and name not in self.jit_impl.signature.parameters:
+                raise ValueError(f"the key names '{name}', which is neither a parameter nor a T.dynamic size")
+        return *forms, *(sizes.get(name) for name in names)
+
+    # ---- For tracers, whose tensors have no values. An eager function is tuned when the graph first runs. ----
+
+    def _any_config(self, arguments: tuple[Any, ...], keywords: Config) -> Config:
+        return _arguments_of(self._probe(self._configs(arguments, keywords) or [], arguments, keywords)[0])
+
+    def _constant_sources(self, arguments: tuple[Any, ...], keywords: Config) -> Any:
+        """None if every size may matter, as it does to a function that gives the configurations."""
+        if callable(self.configs):
+            return None
+        if not self.jit_impl._run_time_names():
+            return []
+        failure: Exception = ValueError("there are no configurations to tune")
+        for config in self._configs(arguments, keywords) or [{}]:
+            try:
+                return self.jit_impl._constant_sources(arguments, {**keywords, **_arguments_of(config)})
+            except Exception as error:
+                failure = error
+        raise failure
+
+    def _kernel_for(self, arguments: tuple[Any, ...], keywords: Config) -> Kernel:
+        if not self.jit_impl._run_time_names():
+            return self.compile(*arguments, **keywords)
+        return self.jit_impl._kernel_for(arguments, {**keywords, **self._any_config(arguments, keywords)})
+
+    def _run_for_operator(self, traced: Kernel, arguments: tuple[Any, ...], keywords: Config) -> Any:
+        function, config, _ = self._winner(arguments, keywords)
+        kernel = function._kernel_for(arguments, {**keywords, **config})
+        if kernel.params != traced.params:
+            raise RuntimeError(
+                f"{kernel.name} cannot be traced, since the shapes of its tensors depend on the configuration; "
+                "call .compile(...) first, and trace the kernel that it gives"
+            )
+        inputs = function._inputs(arguments, keywords)
+        return kernel._run(*(inputs[parameter.name] for parameter in kernel.inputs))
 
 
-def autotune(func: Any = None, *, configs: Any, do_not_specialize: Sequence[str] | None = None, **settings: Any) -> Any:
+def autotune(
+    func: Any = None,
+    *,
+    configs: Any,
+    do_not_specialize: Sequence[str] | None = None,
+    key: Callable[..., Hashable] | Sequence[str] | None = None,
+    **settings: Any,
+) -> Any:
     """Decorates a jit function. `configs` is a list of dicts, or a function of the call's arguments that gives one.
 
-    The other options are the fields of `ProfileArgs`.
+    Run-time sizes are tuned for once in each doubling, or else once for each value of `key`, which is a function of the
+    call's arguments or a list of names. The other options are the fields of `ProfileArgs`.
     """
     profile_args = ProfileArgs(**settings)
 
     def decorate(function: Any) -> TunedFunction:
         if not isinstance(function, JitFunction):
             raise TypeError("@tilecc.autotune goes above @tilecc.jit")
-        return TunedFunction(function, configs, do_not_specialize or (), profile_args)
+        return TunedFunction(
+            function, configs, do_not_specialize or (), [key] if isinstance(key, str) else key, profile_args
+        )
 
     return decorate if func is None else decorate(func)

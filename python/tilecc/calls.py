@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from tilecc.kernel import Kernel
+from tilecc.snapshots import ATOMS, Guard
 from tilecc.staging import eager
 from tilecc.staging.definition import Definition
 from tilecc.staging.function import parameter_names
@@ -13,41 +16,20 @@ from tilecc.staging.function import parameter_names
 _VARIADIC = 0x04
 
 
-def _is_record(value: Any) -> bool:
-    """Whether it is of a dataclass that compares by its fields."""
-    return hasattr(type(value), "__dataclass_params__") and value.__dataclass_params__.eq
+def is_told_by_equality(value: Any) -> bool:
+    """Whether an equal value of the same type is as good, which (1.0,) is not for (1,), nor -0.0 for 0.0."""
+    if isinstance(value, ATOMS):
+        return not (isinstance(value, float) and value == 0)
+    kind: Any = type(value)
+    return kind.__eq__ is object.__eq__ and kind.__hash__ is not None
 
 
-def has_twins(value: Any) -> bool:
-    """Whether an equal value of the same type could build a different kernel, as with (1,) and (1.0,), or -0.0."""
-    return isinstance(value, (tuple, frozenset)) or (isinstance(value, float) and value == 0) or _is_record(value)
-
-
-def _never_changes(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_never_changes, value))
-    return type(value).__hash__ is not None and not _is_record(value)
-
-
-def frozen(value: Any) -> Any:
-    """A key that tells apart the compile-time values that could build different kernels, such as 1 and 1.0."""
-    if isinstance(value, (tuple, list)):
-        return type(value), *map(frozen, value)
-    if isinstance(value, dict):
-        return dict, frozenset((key, frozen(item)) for key, item in value.items())
-    if isinstance(value, (set, frozenset)):
-        return frozenset(map(frozen, value))
-    if isinstance(value, float):
-        return float, value.hex()
-    if _is_record(value):
-        fields = value.__dataclass_fields__
-        return type(value), *(frozen(getattr(value, name)) for name in fields if fields[name].compare)
-    if type(value).__hash__ is None:
-        raise TypeError(
-            f"a compile-time argument must be hashable, and a {type(value).__name__} is not; "
-            "a tensor argument needs an annotation such as T.Tensor(shape, dtype)"
-        )
-    return type(value), value
+def concrete(value: Any) -> Any:
+    """A compile-time argument, with the sizes that one of PyTorch's tracers kept symbolic made numbers."""
+    if type(value) in (tuple, list) or isinstance(value, getattr(sys.modules.get("torch"), "Size", ())):
+        items = [concrete(item) for item in value]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    return int(value) if type(value) is getattr(sys.modules.get("torch"), "SymInt", None) else value
 
 
 def make_binder(definition: Definition, run_time: Iterable[str]) -> Callable[..., Any]:
@@ -97,23 +79,51 @@ class Specialization:
         given = {name: tensor for name, tensor in zip(self.names, tensors, strict=True) if tensor is not MISSING}
         return self.template.constants(given)
 
+    def sources(self, tensors: tuple[Any, ...]) -> list[eager.Source]:
+        """Where each constant is read from."""
+        given = dict(zip(self.names, tensors, strict=True))
+        return [
+            next((source for source in sources if _is_given(given[source.parameter])), sources[0])
+            for sources in self.template.sources.values()
+        ]
+
     def route(
-        self, kernel: Kernel, names: list[str], given: tuple[Any, ...], keywords: Iterable[str], bound: tuple[Any, ...]
+        self,
+        kernel: Kernel,
+        names: list[str],
+        given: tuple[Any, ...],
+        keywords: Iterable[str],
+        bound: tuple[Any, ...],
+        guards: tuple[Guard, ...],
     ) -> tuple[Any, ...] | None:
-        """How to launch a call like this one from C, if comparing its values is enough to know it again.
+        """How to launch a call like this one from C, for as long as the guards hold.
 
         `names` has the parameter that each of the `given` values is for, and `bound` the run-time arguments.
         """
         tensors = dict(zip(self.names, bound, strict=True))
         settings = [(place, value) for place, value in enumerate(given) if names[place] not in tensors]
-        if not all(_never_changes(value) for _, value in settings):
-            return None
         sizes = []
-        for sources in self.template.sources.values():
-            source = next(source for source in sources if _is_given(tensors[source.parameter]))
+        for source in self.sources(bound):
             if source.packed_bits or source.parameter not in names:
                 return None
             number = source.read(tensors[source.parameter])
             sizes.append((names.index(source.parameter), source.axis, source.is_stride, number))
         inputs = [names.index(name) if name in names else (tensors[name],) for name in self.template.declared]
-        return kernel._route(len(given), keywords, settings, sizes, inputs)
+        return kernel._route(len(given), keywords, settings, sizes, inputs, guards)
+
+
+class Generation:
+    """What a jit function has built for one state of the closure variables and globals that it reads."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.built: dict[Any, Any] = {}  # by the key of the compile-time arguments: a kernel or a specialization
+        self.calls: dict[Any, tuple[Any, tuple[Guard, ...]]] = {}  # the same, by the arguments as they were spelled
+
+
+def put(table: dict[Any, Any], key: Any, value: Any, most: int = 4096) -> Any:
+    """Drops the oldest entry of a table that is full."""
+    if len(table) >= most:
+        table.pop(next(iter(table)), None)
+    table[key] = value
+    return value

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tilecc import _native, calls
 from tilecc.kernel import Kernel, enrol
+from tilecc.snapshots import Snapshot, check_arguments
 from tilecc.staging import eager
 from tilecc.staging.definition import Definition
 from tilecc.staging.function import PrimFunc, parameter_names
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
     import inspect
 
 _KEYWORDS = 0x08
-_MOST_REMEMBERED_CALLS = 4096
+_MOST_GENERATIONS = 64
 _MOST_ROUTES = 64
 
 
@@ -52,8 +56,15 @@ def compile(
     return Kernel(func, out_idx=func.out_idx or out_idx, target=architecture(target), pass_configs=options)
 
 
-def lower(func: PrimFunc, target: Any = None, **_host_options: Any) -> Kernel:
-    """TileLang's way to see a function's code, which is the result's `kernel_source`."""
+def lower(
+    func: PrimFunc,
+    target: Any = None,
+    target_host: Any = None,
+    runtime_only: bool = False,
+    enable_host_codegen: bool = False,
+    enable_device_compile: bool = False,
+) -> Kernel:
+    """TileLang's way to see a function's code, which is the result's `kernel_source`. Only `target` matters."""
     return compile(func, target=target)
 
 
@@ -89,9 +100,12 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
         self.options = options
         self.mode = "auto"
         self._definition = Definition(function) if isinstance(function, FunctionType) else None
-        self._kernels: dict[Any, Kernel] = {}
-        self._calls: dict[Any, Any] = {}  # by the arguments as they were spelled: a kernel or a specialization
-        self._specializations: dict[Any, calls.Specialization] = {}
+        self._home = getattr(function, "__module__", None)
+        self._snapshot: Snapshot | None = None
+        self._current = calls.Generation(0)
+        self._generations: dict[Any, calls.Generation] = {}  # by a snapshot's key
+        self._numbers = itertools.count(1)
+        self._by_code: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
         self._routes: list[tuple[Any, ...]] = []
         self._routed: set[Any] = set()  # each kernel and form of call for which a route has been sought
         self._run_time: dict[str, Any] = {}
@@ -118,32 +132,34 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
 
         return inspect.signature(self.func)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            from tilecc import torch_ops
+    @property
+    def jit_impl(self) -> JitFunction:
+        """Itself, as that of a tuned function is the jit function under it."""
+        return self
 
-            return torch_ops.trace_jit(self._key, arguments, keywords)
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from tilecc import torch_compile
+
+            return torch_compile.trace_jit(self._key, self._generation, arguments, keywords)
+        self._refresh()
         if self._bind is not None:
             return self._call_eager(self._bind(*arguments, **keywords), arguments, keywords)
         spelling = (arguments, *keywords.items(), *map(type, arguments), *map(type, keywords.values()))
-        try:
-            return self._calls[spelling]
-        except (KeyError, TypeError):
-            pass
-        return self._call_undecided(spelling, arguments, keywords)
+        return self._recall(spelling) or self._find_lazy(spelling, arguments, keywords) or self(*arguments, **keywords)
 
-    def get_tir(self, *arguments: Any, **keywords: Any) -> PrimFunc:
+    def get_tir(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
         """The function that a call with these arguments compiles. Keywords may stand in for an eager one's tensors."""
-        try:
-            made = self._call_lazy(arguments, keywords)
-            if made is not None:
-                return made
-            assert self._bind is not None
-            tensors, settings, rest, more = self._bind(*arguments, **keywords)
-            specialization = self._specialize(settings, rest, more)
-            return specialization.template.build(specialization.constants(tensors))
-        except Exception as error:
-            raise without_our_frames(error)  # noqa: B904
+        self._refresh()
+        made = self._call_lazy(arguments, keywords)
+        if made is not None:
+            return made
+        assert self._bind is not None
+        self._refresh()
+        bound = self._bind(*arguments, **keywords)
+        known = self._specialize(bound)
+        with self._building():
+            return known.template.build(known.constants(bound[0]), *self._settings(bound))
 
     def compile(self, *arguments: Any, **keywords: Any) -> Kernel:
         """The kernel for these arguments, without launching it."""
@@ -160,62 +176,187 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
         """The PTX for these arguments."""
         return self.compile(*arguments, **keywords).get_kernel_source()
 
-    def _call_eager(self, bound: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        tensors, settings, rest, more = bound
+    # ---- Closure variables and globals ----
+
+    def _refresh(self) -> int:
+        """Turns to the kernels for what the function would read now. Reading `_generation` calls this."""
+        if self._snapshot is None or not _native.guards_hold(self._snapshot.guards):
+            key = self._take_snapshot()
+            self._current = self._generations.get(key) or self._keep(key, calls.Generation(next(self._numbers)))
+        return self._current.number
+
+    def _take_snapshot(self) -> Any:
+        rewritten = self._definition.rewritten.code if self._definition and self._bind else None
+        self._snapshot = snapshot = Snapshot(self.func, self._home, rewritten)
+        self._routes, self._routed = [], set()
+        return snapshot.key
+
+    def _keep(self, key: Any, generation: calls.Generation) -> calls.Generation:
+        calls.put(self._generations, key, generation, _MOST_GENERATIONS)
+        return generation
+
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[None]:
+        """What the function itself changes as it runs, such as a counter of builds, is no reason to run it again."""
+        generation = self._current
+        try:
+            yield
+        except Exception as error:
+            raise without_our_frames(error)  # noqa: B904
+        finally:
+            if generation is self._current and not (self._snapshot and self._snapshot.holds()):
+                self._keep(self._take_snapshot(), generation)
+
+    # ---- Finding a call's kernel ----
+
+    def _recall(self, spelling: Any) -> Any:
+        try:
+            found, guards = self._current.calls[spelling]
+        except (KeyError, TypeError):
+            return None
+        return found if not guards or _native.guards_hold(guards) else None
+
+    def _find(self, spelling: Any, values: tuple[Any, ...], given: Any, build: Callable[[], Any]) -> Any:
+        """What `build` gives for the compile-time arguments `given`, which are these values with their names."""
+        generation = self._current
+        snapshot = Snapshot(given, self._home)
+        found = generation.built.get(snapshot.key)
+        if found is None:
+            found = build()
+        if found is not None:
+            if snapshot.key not in generation.built:
+                calls.put(generation.built, snapshot.key, found)
+            if spelling and all(map(calls.is_told_by_equality, values)):
+                calls.put(generation.calls, spelling, (found, snapshot.guards))
+        return found
+
+    def _compile(self, func: PrimFunc) -> Kernel:
+        """A change that made no difference to the code gives the kernel that is already loaded."""
+        kernel = compile(func, **self.options)
+        known = self._by_code.setdefault(kernel.get_kernel_source(), kernel)
+        return known if known is kernel or known._identity == kernel._identity else kernel
+
+    def _find_lazy(self, spelling: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Kernel | None:
+        """None if the function is, or turns out to be, eager."""
+        self._decide()
+        if self.mode == "eager":
+            return None
+        values = (*arguments, *keywords.values())
+        arguments, keywords = calls.concrete(arguments), {name: calls.concrete(keywords[name]) for name in keywords}
+        if self.mode == "lazy":
+            check_arguments(values)
+
+        def build() -> Kernel | None:
+            made = self._call_lazy(arguments, keywords)
+            return None if made is None else self._compile(made)
+
+        found: Kernel | None = self._find(spelling, values, (arguments, *sorted(keywords.items())), build)
+        return found
+
+    def _specialize(self, bound: Any) -> calls.Specialization:
+        _, settings, rest, more = bound
         values = (*settings, *rest, *more.values()) if rest or more else settings
         spelling = (values, *map(type, values), *more)
+        known: calls.Specialization = self._recall(spelling) or self._specialize_anew(spelling, values, bound)
+        return known
+
+    def _specialize_anew(self, spelling: Any, values: tuple[Any, ...], bound: Any) -> Any:
+        check_arguments(values)
+        settings, keywords = self._settings(bound)
+
+        def probe() -> calls.Specialization:
+            assert self._definition is not None
+            with self._building():
+                template = eager.Template(self._definition, self._run_time, settings, keywords)
+            return calls.Specialization(template, list(self._run_time))
+
+        return self._find(spelling, values, (*settings.items(), *keywords.items()), probe)
+
+    def _settings(self, bound: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The compile-time arguments by name, and the keywords that name no parameter."""
+        assert self._definition is not None
+        _, settings, rest, more = bound
+        names = [name for name in parameter_names(self._definition) if name not in self._run_time]
+        given = dict(zip(names, calls.concrete(settings), strict=True))
+        self._require(given)
+        more = {name: calls.concrete(value) for name, value in more.items()}
+        given.update({"*": calls.concrete(rest)}, **(more if self._definition.code.co_flags & _KEYWORDS else {}))
+        return given, more
+
+    def _eager_kernel(self, known: calls.Specialization, bound: Any) -> Kernel:
+        tensors = bound[0]
         try:
-            known = self._calls.get(spelling)
-        except TypeError:
-            known = None
-        if known is None:
-            known = self._remember(spelling, values, self._specialize(settings, rest, more))
-        try:
-            kernel = known.kernels[tuple([read(tensors[index]) for index, read in known.readers])]
+            return known.kernels[tuple([read(tensors[index]) for index, read in known.readers])]
         except (LookupError, TypeError, ValueError, AttributeError):
-            kernel = None
-        if kernel is None:
-            kernel = self._find_kernel(known, tensors)
+            pass
+        with self._building():
+            constants = known.constants(tensors)
+            key = tuple(constants.values())
+            if key not in known.kernels:
+                known.kernels[key] = self._compile(known.template.build(constants, *self._settings(bound)))
+        return known.kernels[key]
+
+    def _call_eager(self, bound: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        tensors, known = bound[0], self._specialize(bound)
+        kernel = self._eager_kernel(known, bound)
         try:
             result = kernel(*(tensors if known.passed is None else [tensors[index] for index in known.passed]))
         except TypeError:
             self._require({name: tensors[known.names.index(name)] for name in known.template.declared})
             raise
-        form = kernel, len(arguments), *keywords
-        if len(self._routes) < _MOST_ROUTES and form not in self._routed:
+        form = known, kernel, len(arguments), *keywords
+        if len(self._routes) < _MOST_ROUTES and form not in self._routed and self._snapshot:
             self._routed.add(form)
             names = [*self._positional_names(len(arguments)), *keywords]
-            route = known.route(kernel, names, (*arguments, *keywords.values()), keywords, tensors)
+            guards = self._snapshot.guards + Snapshot((*bound[1:3], *bound[3].values()), self._home).guards
+            route = known.route(kernel, names, (*arguments, *keywords.values()), keywords, tensors, guards)
             self._routes += [route] if route else []
         return result
 
+    def _require(self, arguments: dict[str, Any]) -> None:
+        for name, value in arguments.items():
+            if value is calls.MISSING:
+                raise TypeError(f"{self.func.__name__}() needs the argument '{name}'") from None
+
+    # ---- For the tuner and for torch.compile ----
+
     def _positional_names(self, count: int) -> list[str]:
-        assert self._definition is not None
-        code = self._definition.code
-        return [*code.co_varnames[: code.co_argcount], *["*"] * count][:count]
+        code = self._definition and self._definition.code
+        return [*(code.co_varnames[: code.co_argcount] if code else ()), *["*"] * count][:count]
 
-    def _call_undecided(self, spelling: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """A call that is the first of its kind on a lazy function, or the very first on an eager one."""
+    def _run_time_names(self) -> Iterable[str]:
         self._decide()
-        key = self._lazy_key(arguments, keywords) if self.mode == "lazy" else None
-        kernel = self._kernels.get(key)
-        if kernel is None:
-            made = self._call_lazy(arguments, keywords)
-            if made is None:
-                return self(*arguments, **keywords)
-            kernel = self._kernels[key or self._lazy_key(arguments, keywords)] = compile(made, **self.options)
-        return self._remember(spelling, (*arguments, *keywords.values()), kernel)
+        return self._run_time
 
-    def _remember(self, spelling: Any, values: tuple[Any, ...], found: Any) -> Any:
-        """Lets the next call with these values skip `calls.frozen`, if they and their types alone settle the kernel."""
-        if len(self._calls) >= _MOST_REMEMBERED_CALLS:
-            self._calls.clear()
-        if not any(type(value).__hash__ is None or calls.has_twins(value) for value in values):
-            self._calls[spelling] = found
-        return found
+    def _kernel_for(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Kernel:
+        """The kernel that the call would give or launch."""
+        self._refresh()
+        kernel = self._find_lazy(None, arguments, keywords)
+        if kernel is not None:
+            return kernel
+        assert self._bind is not None
+        self._refresh()
+        bound = self._bind(*arguments, **keywords)
+        return self._eager_kernel(self._specialize(bound), bound)
 
-    def _lazy_key(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return calls.frozen(arguments), calls.frozen(keywords)
+    def _inputs(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """An eager call's run-time arguments by name, with their defaults."""
+        assert self._bind is not None
+        pairs = zip(self._run_time, self._bind(*arguments, **keywords)[0], strict=True)
+        return {name: value for name, value in pairs if value is not calls.MISSING}
+
+    def _constant_sources(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[eager.Source]:
+        """The sizes of the call's tensors that its kernel is compiled for."""
+        self._decide()
+        if self.mode == "auto":
+            self._call_lazy(arguments, keywords)
+        if self._bind is None:
+            return []
+        self._refresh()
+        bound = self._bind(*arguments, **keywords)
+        return self._specialize(bound).sources(bound[0])
+
+    # ---- Lazy or eager ----
 
     def _decide(self) -> None:
         """Settles the mode, if the function's code alone can."""
@@ -233,7 +374,7 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
             raise ValueError("out_idx is for lazy functions; an eager one makes its outputs with T.empty")
         self._run_time = eager.run_time_parameters(self._definition)
         self._bind = calls.make_binder(self._definition, self._run_time)
-        self.mode = "eager"
+        self.mode, self._snapshot = "eager", None
 
     def _call_lazy(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> PrimFunc | None:
         """Runs the function as plain Python. None if it is, or turns out to be, eager."""
@@ -242,7 +383,8 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
             return None
         outer, active.trace = active.trace, None
         try:
-            made = self.func(*arguments, **keywords)
+            with self._building():
+                made = self.func(*arguments, **keywords)
         except OutsideFunctionError:
             if self.mode == "lazy":
                 raise
@@ -255,42 +397,6 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
             raise TypeError(f"{name} must return a T.prim_func or launch a T.Kernel, but it returned {made!r}")
         self.mode = "lazy"
         return made
-
-    def _specialize(
-        self, settings: tuple[Any, ...], rest: tuple[Any, ...], more: dict[str, Any]
-    ) -> calls.Specialization:
-        try:
-            key = calls.frozen(settings), calls.frozen(rest), calls.frozen(more)
-            if key not in self._specializations:
-                self._specializations[key] = self._trace_template(settings, rest, more)
-        except Exception as error:
-            raise without_our_frames(error)  # noqa: B904
-        return self._specializations[key]
-
-    def _trace_template(self, settings: tuple[Any, ...], rest: Any, more: dict[str, Any]) -> calls.Specialization:
-        definition = self._definition
-        assert definition is not None
-        names = [name for name in parameter_names(definition) if name not in self._run_time]
-        given = dict(zip(names, settings, strict=True))
-        self._require(given)
-        given.update({"*": rest}, **(more if definition.code.co_flags & _KEYWORDS else {}))
-        template = eager.Template(definition, self._run_time, given, {**given, **more})
-        return calls.Specialization(template, list(self._run_time))
-
-    def _require(self, arguments: dict[str, Any]) -> None:
-        for name, value in arguments.items():
-            if value is calls.MISSING:
-                raise TypeError(f"{self.func.__name__}() needs the argument '{name}'") from None
-
-    def _find_kernel(self, known: calls.Specialization, tensors: tuple[Any, ...]) -> Kernel:
-        try:
-            constants = known.constants(tensors)
-            key = tuple(constants.values())
-            if key not in known.kernels:
-                known.kernels[key] = compile(known.template.build(constants), **self.options)
-        except Exception as error:
-            raise without_our_frames(error)  # noqa: B904
-        return known.kernels[key]
 
 
 _OPTIONS = ("out_idx", "execution_backend", "target", "target_host", "verbose", "pass_configs", "compile_flags")

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import linecache
 import operator
 import os
+import re
 import sys
+import time
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilecc import _native, arrays
 
 if TYPE_CHECKING:
     from tilecc.profiler import Profiler
+    from tilecc.tuning.settings import Trial
 
 _TEXT, _JSON = range(2)
+_FOLLOWS_ADDRESSES, _PRINTS = 1, 2
+_PICKLED = ("name", "seed", "latency", "ref_latency", "config", "trials")
 
 # torch.compile can hold a string as a constant, but not one of our objects.
 CALLABLES: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+# The time at which a simulation is stopped, and the exception that it then raises. The tuner sets it.
+DEADLINE: contextvars.ContextVar[tuple[float, Exception] | None] = contextvars.ContextVar("deadline", default=None)
 
 
 def enrol(callee: Any) -> str:
@@ -66,7 +75,15 @@ def _warn_if_a_gpu_is_idle() -> None:
         message = (
             "tilecc is simulating this kernel, slowly, as its arrays are on the host; move them to the GPU to run it"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_globals.get("__package__") == __package__:
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def _library_for(value: Any, parameter: Parameter) -> arrays.Library | None:
+    """None for a scalar, which may be given as an array without dimensions."""
+    return arrays.library_of(value) if parameter.shape or getattr(value, "shape", ()) != () else None
 
 
 def _scalar(value: Any, parameter: Parameter) -> int | float | None:
@@ -87,9 +104,22 @@ def _scalar(value: Any, parameter: Parameter) -> int | float | None:
     raise ValueError(f"{number} is too large for {parameter.dtype}")
 
 
+def _advance_in_time(advance: Callable[[int, int], None], done: int, total: int) -> None:
+    deadline = DEADLINE.get()
+    if deadline and time.monotonic() > deadline[0]:
+        raise deadline[1]
+    advance(done, total)
+
+
 def _source_of(file: bytes) -> bytes:
     """The text of a file or a notebook cell; empty if it is gone."""
     return "".join(linecache.getlines(os.fsdecode(file))).encode(errors="replace")
+
+
+def _from_text(text: str, name: str, out_idx: list[int], target: str, pass_configs: dict[str, str]) -> Kernel:
+    from tilecc.reference import parse
+
+    return Kernel(parse(text, f"<{name}>"), out_idx, target, pass_configs)
 
 
 @_native.routes_first
@@ -103,11 +133,12 @@ class Kernel(_native.Routed):  # type: ignore[misc]
     latency: float | None = None
     ref_latency: float | None = None
     config: dict[str, Any] | None = None
+    trials: list[Trial] | None = None
 
     # The simulator's schedule: 0 runs warps in order, and any other value picks a different one.
     seed = 0
-    # For the simulator: any arrays that the kernel reaches through addresses, instead of taking them as arguments.
-    reachable: Iterable[Any] = ()
+    # For the simulator and torch.compile: any arrays that the kernel reaches through addresses, and not as arguments.
+    reachable: Sequence[Any] = ()
 
     def __init__(
         self,
@@ -125,6 +156,8 @@ class Kernel(_native.Routed):  # type: ignore[misc]
         self.params = [Parameter(*fields) for fields in self._launcher.parameters()]
         self.out_idx = [index % len(self.params) for index in outputs]
         self.inputs = [parameter for index, parameter in enumerate(self.params) if index not in self.out_idx]
+        effects = self._launcher.side_effects()
+        self.follows_addresses, self.prints = bool(effects & _FOLLOWS_ADDRESSES), bool(effects & _PRINTS)
         self._key = enrol(self)
         self._routes = [self._route(len(self.inputs), inputs=range(len(self.inputs)))]
 
@@ -135,27 +168,52 @@ class Kernel(_native.Routed):  # type: ignore[misc]
         """Copies of a model share its kernels."""
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled as its function's text, and compiled again when it is loaded."""
+        options = {getattr(name, "value", name): str(value) for name, value in self.pass_configs.items()}
+        state = {name: vars(self)[name] for name in _PICKLED if name in vars(self)}
+        return _from_text, (str(self.prim_func), self.name, self.out_idx, self.target, options), state
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        """Equal for kernels that do the same, wherever their source lies."""
+        import hashlib
+
+        code = re.sub(r"(?m)^\s*\.(file|loc)\s.*\n", "", self.get_kernel_source())
+        return hashlib.sha256(str((str(self.prim_func), code, self.out_idx, self.pass_configs)).encode()).hexdigest()
+
     def __repr__(self) -> str:
         return f"<tilecc kernel {self.name} for {self.target}>"
 
     # ---- Launching ----
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if keywords:
-            arguments = self._in_order(arguments, keywords)
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from tilecc import torch_compile
+
+            reachable = self.reachable if self.follows_addresses else ()
+            return torch_compile.trace_kernel(self._key, reachable, *arguments, **keywords)
+        arguments = self._in_order(arguments, keywords)
+        result = self._take_route(*arguments)
+        if result is not NotImplemented:
+            return result
+        if arrays.are_for_torch(arguments):
             from tilecc import torch_ops
 
-            return torch_ops.trace_kernel(self._key, arguments)
-        result = self._take_route(*arguments)
-        return self._launch(arguments) if result is NotImplemented else result
+            return torch_ops.call(self, arguments)
+        return self._launch(arguments)
 
     @property
     def torch_op(self) -> Any:
         """The kernel as a PyTorch custom operator, for `torch.library.register_autograd` and the like."""
         from tilecc import torch_ops
 
-        return getattr(sys.modules["torch"].ops.tilecc, torch_ops.register(self)).default
+        return getattr(sys.modules["torch"].ops.tilecc, torch_ops.register(self, keeps_order=False).name).default
+
+    def _run(self, *inputs: Any) -> Any:
+        """Launches with no word to autograd or to a tracer, for a custom operator."""
+        result = self._take_route(*inputs)
+        return self._launch(inputs) if result is NotImplemented else result
 
     def _route(
         self,
@@ -164,12 +222,20 @@ class Kernel(_native.Routed):  # type: ignore[misc]
         settings: Iterable[tuple[int, Any]] = (),
         sizes: Iterable[tuple[int, int, bool, int]] = (),
         inputs: Iterable[int | tuple[Any]] = (),
+        guards: tuple[Any, ...] = (),
     ) -> tuple[Any, ...]:
         """How a call with `count` values launches this kernel from C. native/runtime_routes.c explains the parts."""
-        parts = tuple(keywords), tuple(settings), tuple(sizes), tuple(inputs)
+        parts = tuple(keywords), tuple(settings), tuple(sizes), tuple(inputs), guards
         return self._launcher, arrays.TORCH.allocate, count, *parts
 
     def _in_order(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        if not keywords and len(arguments) == len(self.inputs):
+            return arguments
+        if not keywords or len(arguments) > len(self.inputs):
+            names = ", ".join(parameter.name for parameter in self.inputs)
+            raise TypeError(
+                f"{self.name}: it takes {len(self.inputs)} arguments ({names}), but {len(arguments)} were given"
+            )
         rest = [parameter.name for parameter in self.inputs[len(arguments) :]]
         if sorted(rest) != sorted(keywords):
             raise TypeError(f"{self.name}: expected the keywords ({', '.join(rest)}), but got ({', '.join(keywords)})")
@@ -181,15 +247,8 @@ class Kernel(_native.Routed):  # type: ignore[misc]
 
     def _launch(self, arguments: tuple[Any, ...]) -> Any:
         """The general way, for arrays of any library."""
-        if len(arguments) != len(self.inputs):
-            names = ", ".join(parameter.name for parameter in self.inputs)
-            raise TypeError(
-                f"{self.name}: it takes {len(self.inputs)} arguments ({names}), but {len(arguments)} were given"
-            )
-        libraries = [
-            arrays.library_of(value) if parameter.shape or getattr(value, "shape", ()) != () else None
-            for value, parameter in zip(arguments, self.inputs, strict=True)
-        ]
+        arrays.refuse_jax_tracers(self.name, arguments)
+        libraries = list(map(_library_for, arguments, self.inputs))
         home, device = self._home(arguments, libraries)
         stream = 0 if device == arrays.HOST else home.stream(device)
         keep: list[Any] = []
@@ -204,7 +263,8 @@ class Kernel(_native.Routed):  # type: ignore[misc]
 
             _warn_if_a_gpu_is_idle()
             reachable = tuple(arrays.describe_on_host(array, keep) for array in self.reachable)
-            with sim.progress_bar(self.name) as advance:
+            with sim.progress_bar(self.name) as draw:
+                advance = functools.partial(_advance_in_time, draw)
                 return self._launcher.launch(tuple(described), home.allocate, device, 0, advance, self.seed, reachable)
         return self._launch_on_gpu(tuple(described), home, device, stream)
 
@@ -244,6 +304,18 @@ class Kernel(_native.Routed):  # type: ignore[misc]
         Inputs are scalars or `arrays.Description`s, and keywords give run-time sizes.
         """
         found: list[tuple[arrays.Sizes, arrays.Sizes] | None] = self._launcher.shapes(inputs, sizes)
+        return found
+
+    def sizes(self, *inputs: Any) -> dict[str, int]:
+        """The value of each `T.dynamic` size in a launch with these inputs, which it checks."""
+        keep: list[Any] = []
+        described = [
+            library.describe(value, 0, keep)
+            if (library := _library_for(value, parameter))
+            else _scalar(value, parameter)
+            for value, parameter in zip(inputs, self.inputs, strict=True)
+        ]
+        found: dict[str, int] = self._launcher.sizes(tuple(described))
         return found
 
     # ---- Looking at it ----

@@ -75,11 +75,17 @@ def _fill(array: Any, dtype: str, supply: TensorSupplyType) -> None:
         array[...] = normal() - int(supply is TensorSupplyType.Normal)
 
 
-def make_tensor(dtype: str, shape: arrays.Sizes, strides: arrays.Sizes, supply: TensorSupplyType) -> Any:
-    """On the current GPU, if there is one."""
+def default_home() -> tuple[arrays.Library, int]:
+    """The library and the device of made-up tensors: the current GPU, if there is one."""
     torch = gpu_torch()
     library = arrays.TORCH if "torch" in sys.modules else arrays.NUMPY
-    array, _ = library.allocate(dtype, torch.cuda.current_device() if torch else arrays.HOST, shape, strides)
+    return library, torch.cuda.current_device() if torch else arrays.HOST
+
+
+def make_tensor(dtype: str, shape: arrays.Sizes, strides: arrays.Sizes, supply: TensorSupplyType) -> Any:
+    """Filled as `supply` says."""
+    library, device = default_home()
+    array, _ = library.allocate(dtype, device, shape, strides)
     is_packed = library is arrays.TORCH and "float4" in dtype
     _fill(array.view(sys.modules["torch"].uint8) if is_packed else array, dtype, supply)
     return array
@@ -105,7 +111,8 @@ def as_list(outputs: Any) -> list[Any]:
     return [] if outputs is None else list(outputs) if isinstance(outputs, (tuple, list)) else [outputs]
 
 
-def _widened(array: Any, like: Any) -> Any:
+def widened(array: Any, like: Any) -> Any:
+    """In a float type that holds its values, and in the library and on the device of `like`."""
     if arrays.library_of(like) is arrays.TORCH:
         torch = sys.modules["torch"]
         tensor = torch.as_tensor(array).detach().to(like.device)
@@ -121,7 +128,7 @@ def assert_close(
     """Raises AssertionError if more than that share of the elements differ. NaN equals NaN."""
     if tuple(got.shape) != tuple(want.shape):
         raise AssertionError(f"the result has shape {tuple(got.shape)}, but the reference has {tuple(want.shape)}")
-    ours, theirs = _widened(got, got).reshape(-1), _widened(want, got).reshape(-1)
+    ours, theirs = widened(got, got).reshape(-1), widened(want, got).reshape(-1)
     close = (abs(ours - theirs) <= atol + rtol * abs(theirs)) & (abs(theirs) != float("inf"))
     wrong = ~(close | (ours == theirs) | ((ours != ours) & (theirs != theirs)))
     count = int(wrong.sum())

@@ -1,155 +1,188 @@
-"""Kernels as PyTorch custom operators, which is how `torch.compile` takes them into its graph without a break.
+"""Calls of a kernel with PyTorch's tensors: what autograd is told, and the custom operator that tracers see.
 
-Imported only once PyTorch is.
+A call with plain tensors is launched directly. Under a tracer or a dispatch mode, or with a tensor subclass such as a
+fake tensor, it goes through an operator, so that the launch is recorded. Imported only once PyTorch is.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
-import operator
 import re
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
-from tilecc import arrays
-from tilecc.kernel import CALLABLES, Kernel, Parameter
-from tilecc.staging import dtypes
+from tilecc import torch_gradients, torch_shapes
+from tilecc.kernel import Kernel, Parameter
 
-_library = torch.library.Library("tilecc", "FRAGMENT")
-_registered: set[str] = set()
+# The same as in native/runtime_torch.c.
+_TRACING_KEYS = [
+    torch._C._parse_dispatch_key(name) for name in ("Python", "PreDispatch", "Tracer", "FuncTorchDynamicLayerFrontMode")
+]
 
-_Function = TypeVar("_Function")
-
-
-def _schema_type(index: int, parameter: Parameter) -> str:
-    if parameter.shape:
-        return f"Tensor(t{index}!)?" if parameter.is_written else "Tensor?"
-    return "bool" if parameter.dtype == "bool" else "float" if "float" in parameter.dtype else "SymInt"
+_operators: dict[str, Any] = {}
 
 
-def _schema(kernel: Kernel) -> str:
-    inputs = [f"{_schema_type(index, parameter)} p{index}" for index, parameter in enumerate(kernel.inputs)]
-    return f"({', '.join(inputs)}) -> ({', '.join(['Tensor'] * len(kernel.out_idx))})"
-
-
-def _stand_in(value: Any, parameter: Parameter) -> Any:
-    """For the launcher's checks. Reading a symbolic size makes the graph specific to it."""
-    if not isinstance(value, torch.Tensor):
-        return value if value is None else float(value) if "float" in parameter.dtype else int(value)
-    shape, strides = tuple(map(int, value.shape)), tuple(map(int, value.stride()))
-    return arrays.Description(256, str(value.dtype).removeprefix("torch."), arrays.HOST, False, shape, strides)
-
-
-def _symbolic_shapes(kernel: Kernel, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]] | None:
-    """The outputs' shapes, if each size is a constant or a whole dimension of some input."""
-    sizes: dict[int | str, Any] = {}
-    for value, parameter in zip(inputs, kernel.inputs, strict=True):
-        if isinstance(value, torch.Tensor) and parameter.dtype not in arrays.PACKED:
-            sizes.update(zip(parameter.shape, value.shape, strict=False))
-    shapes = [kernel.params[index].shape for index in kernel.out_idx]
-    if not all(isinstance(size, int) or size in sizes for shape in shapes for size in shape):
-        return None
-    return [tuple(size if isinstance(size, int) else sizes[size] for size in shape) for shape in shapes]
-
-
-def _fake_outputs(kernel: Kernel, inputs: tuple[Any, ...]) -> list[Any]:
-    device = next((value.device for value in inputs if isinstance(value, torch.Tensor)), None)
-    shapes = _symbolic_shapes(kernel, inputs)
-    if shapes is not None and all(kernel.params[index].is_row_major for index in kernel.out_idx):
-        forms: list[Any] = [(shape, arrays.row_major(shape)) for shape in shapes]
-    else:
-        found = kernel.shapes(*map(_stand_in, inputs, kernel.inputs))
-        forms = [found[index] for index in kernel.out_idx]
-    stored = [
-        arrays.stored_form(kernel.params[index].dtype, *form) for index, form in zip(kernel.out_idx, forms, strict=True)
-    ]
-    return [
-        torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=device)
-        for dtype, shape, strides in stored
-    ]
-
-
-def _as_returned(outputs: Any) -> Any:
-    if not isinstance(outputs, list):
-        return outputs
-    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
-
-
-def register(kernel: Kernel) -> str:
-    """Returns its name in `torch.ops.tilecc`, which depends on the code, since compiled graphs are cached by it."""
-    identity = f"{kernel.get_kernel_source()} {kernel.prim_func} {kernel.params} {kernel.out_idx}"
-    name = f"{re.sub('[^A-Za-z0-9]', '_', 'k_' + kernel.name)}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    if name not in _registered:
-        _library.define(name + _schema(kernel), tags=(torch.Tag.needs_fixed_stride_order,))
-        _library.impl(name, lambda *inputs: _as_returned(kernel(*inputs)), "CompositeExplicitAutograd")
-        torch.library.register_fake(
-            f"tilecc::{name}", lambda *inputs: _as_returned(_fake_outputs(kernel, inputs)), lib=_library
-        )
-        _registered.add(name)
-    return name
-
-
-# ---- What torch.compile follows in place of a call ----
-
-
-def _constant(function: _Function) -> _Function:
-    """torch.compile calls it once, as plain Python, and keeps the result."""
-    marked: _Function = torch.compiler.assume_constant_result(function)
-    return marked
-
-
-def _call_operator(name: str, *arguments: Any) -> Any:
-    outputs = getattr(torch.ops.tilecc, name)(*arguments)
-    return list(outputs) if isinstance(outputs, tuple) else outputs
-
-
-@_constant
-def _operator_for_kernel(key: str) -> str:
-    return register(CALLABLES[key])
-
-
-def trace_kernel(key: str, arguments: tuple[Any, ...]) -> Any:
-    """For a `Kernel`."""
-    return _call_operator(_operator_for_kernel(key), *arguments)
-
-
-def _as_constant(value: Any) -> tuple[Any, ...]:
-    """Reading a symbolic size makes the graph specific to it, as the kernel may be."""
-    if isinstance(value, torch.Tensor):
-        return tuple(map(operator.index, value.shape)), tuple(map(operator.index, value.stride())), value.dtype
-    if isinstance(value, dtypes.dtype):
-        return "dtype", value.name
-    return (operator.index(value) if type(value) is int else value,)
-
-
-def _from_constant(constant: tuple[Any, ...]) -> Any:
-    if len(constant) == 3:
-        return torch.empty_strided(constant[0], constant[1], dtype=constant[2], device="meta")
-    return dtypes.dtype(constant[1]) if len(constant) == 2 else constant[0]
-
-
-@_constant
-def _operator_for_call(key: str, constants: tuple[Any, ...], keywords: tuple[str, ...]) -> tuple[str, Any]:
-    """Also gives each input of an eager function's kernel as (its place among the constants, its default)."""
-    function, values = CALLABLES[key], [_from_constant(constant) for constant in constants]
-    count = len(values) - len(keywords)
-    kernel = function.compile(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
-    if function.mode == "lazy":
-        return register(kernel), None
-    parameters = function.signature.parameters
-    names = [*list(parameters)[:count], *keywords]
-    return register(kernel), tuple(
-        (names.index(each.name), None) if each.name in names else (-1, parameters[each.name].default)
-        for each in kernel.inputs
+def is_traced(values: Sequence[Any]) -> bool:
+    """Whether something is watching PyTorch's operations on these values."""
+    return any(map(torch._C._dispatch_tls_is_dispatch_key_included, _TRACING_KEYS)) or any(
+        isinstance(value, torch.Tensor) and torch._C._dispatch_keys(value).has(_TRACING_KEYS[0]) for value in values
     )
 
 
-def trace_jit(key: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """For a function decorated with `tilecc.jit`."""
-    values = [*arguments, *keywords.values()]
-    name, sources = _operator_for_call(key, tuple([_as_constant(value) for value in values]), tuple(keywords))
-    if sources is None:
-        return functools.partial(_call_operator, name)
-    return _call_operator(name, *[default if place < 0 else values[place] for place, default in sources])
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """For work of our own, such as tuning, which belongs in no graph."""
+    with _disable_current_modes(), torch.no_grad():
+        yield
+
+
+def call(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+    """`kernel(*arguments)`, outside torch.compile."""
+    if is_traced(arguments):
+        return call_operator(register(kernel, tensor_places(arguments)), arguments)
+    tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
+    written = _written(kernel, arguments)
+    if tensors and all(tensor.is_meta for tensor in tensors):
+        outputs = torch_shapes.checked_outputs(kernel, arguments)
+        result = outputs if len(outputs) > 1 else next(iter(outputs), None)
+    else:
+        result = kernel._launch(arguments)
+    torch.autograd.graph.increment_version(written)
+    sources = torch_gradients.sources(tensors)
+    for tensor in (*_as_list(result), *written) if sources else ():
+        torch_gradients.mark(tensor, sources, kernel.name)
+    return result
+
+
+def _as_list(outputs: Any) -> list[Any]:
+    return [] if outputs is None else list(outputs) if isinstance(outputs, (tuple, list)) else [outputs]
+
+
+def _written(kernel: Kernel, arguments: Sequence[Any]) -> list[Any]:
+    pairs = zip(arguments, kernel.inputs, strict=True)
+    return [value for value, parameter in pairs if parameter.is_written and isinstance(value, torch.Tensor)]
+
+
+# ---- The operator ----
+
+
+class Operator(NamedTuple):
+    """What `call_operator` needs to know, all of it constants for torch.compile."""
+
+    name: str  # in torch.ops.tilecc
+    kernel_name: str
+    written: tuple[int, ...]  # places among the inputs
+    is_ordered: bool  # it takes and returns a token as well, since it has effects that no tensor shows
+
+
+def tensor_places(arguments: Sequence[Any]) -> tuple[int, ...]:
+    """A pointer or a scalar may be given as a tensor too, and each such choice has its own operator."""
+    return tuple([place for place, value in enumerate(arguments) if isinstance(value, torch.Tensor)])
+
+
+def _schema_type(place: int, parameter: Parameter, is_tensor: bool) -> str:
+    if is_tensor or parameter.shape:
+        return f"Tensor(t{place}!)" if parameter.is_written else "Tensor?"
+    if parameter.dtype == "uint64":
+        return "SymInt?"
+    return "bool" if parameter.dtype == "bool" else "float" if "float" in parameter.dtype else "SymInt"
+
+
+def _run_reaching(launch: Callable[..., Any], homes: Sequence[Any], *inputs: Any) -> Any:
+    """The last inputs are the graph's versions of `homes`, the tensors that the kernel finds by their addresses."""
+    moved = [(home, now) for home, now in zip(homes, inputs[-len(homes) :], strict=True) if not home.is_set_to(now)]
+    for home, now in moved:
+        home.data.copy_(now)
+    result = launch(*inputs[: -len(homes)])
+    for home, now in moved:
+        now.copy_(home)
+    return result
+
+
+def register(
+    kernel: Kernel,
+    tensors: tuple[int, ...] = (),
+    reachable: Sequence[Any] = (),
+    launch: Callable[..., Any] | None = None,
+    launch_name: str = "",
+    keeps_order: bool = True,
+) -> Operator:
+    """The operator for calls with tensors in those places. `launch` may stand in for the kernel when it runs.
+
+    The name follows from the kernel's text, since compiled graphs are cached by it and exported ones refer to it.
+    """
+    types = [_schema_type(place, parameter, place in tensors) for place, parameter in enumerate(kernel.inputs)]
+    written = tuple(place for place, kind in enumerate(types) if "!" in kind)
+    types += [f"Tensor(r{place}!)" for place in range(len(reachable))]
+    is_ordered = keeps_order and (kernel.follows_addresses or kernel.prints)
+    identity = kernel._identity, types, is_ordered, launch_name, reachable and (kernel._key, *map(id, reachable))
+    stem = re.sub("[^A-Za-z0-9]", "_", "k_" + kernel.name)
+    name = f"{stem}_{hashlib.sha256(str(identity).encode()).hexdigest()[:16]}"
+    if name not in _operators:
+        launch = launch or kernel._run
+        launch = functools.partial(_run_reaching, launch, reachable) if reachable else launch
+        _operators[name] = _define(name, kernel, types, launch, is_ordered)
+    return Operator(name, kernel.name, written, is_ordered)
+
+
+def _define(name: str, kernel: Kernel, types: list[str], launch: Callable[..., Any], is_ordered: bool) -> Any:
+    def wrapped(make_outputs: Callable[..., Any]) -> Callable[..., Any]:
+        def implementation(*inputs: Any) -> Any:
+            outputs = _as_list(make_outputs(*inputs[: len(types)]))
+            outputs += [torch.empty_like(token) for token in inputs[len(types) :]]
+            return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+        return implementation
+
+    if is_ordered:
+        _define_token()
+    inputs = [f"{kind} p{place}" for place, kind in enumerate([*types, *["Tensor"] * is_ordered])]
+    written = [each.split()[-1] for each in inputs if "!" in each]
+    schema = f"({', '.join(inputs)}) -> ({', '.join(['Tensor'] * (len(kernel.out_idx) + is_ordered))})"
+    operator = torch.library.custom_op(
+        f"tilecc::{name}", wrapped(launch), mutates_args=written, schema=schema, tags=(torch.Tag.needs_exact_strides,)
+    )
+    operator.register_fake(wrapped(lambda *given: torch_shapes.outputs(kernel, given[: len(kernel.inputs)])))
+    torch_gradients.define_operators()
+    if kernel.out_idx and not written:
+        torch_gradients.refuse_backward(operator, kernel.name)
+    return operator
+
+
+@functools.cache
+def _define_token() -> Any:
+    """`tilecc::token` is an operator that no compiler drops or reorders. A launch hangs between two of them."""
+
+    def token(_after: Any, device: Any) -> Any:
+        return torch.empty(0, device=device)
+
+    schema = "(Tensor? after, Device device) -> Tensor"
+    operator = torch.library.custom_op("tilecc::token", token, mutates_args=(), schema=schema)
+    operator.register_fake(token)
+    operator.register_effect(torch.library.EffectType.ORDERED)
+    return operator
+
+
+def call_operator(operator: Any, arguments: Sequence[Any], reachable: Sequence[Any] = ()) -> Any:
+    """Returns what a kernel does. torch.compile follows this function."""
+    name, kernel_name, written, is_ordered = operator
+    tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
+    # PyTorch takes no gradient formula for an operator that writes its arguments.
+    sources = torch_gradients.sources(tensors) if written or reachable else []
+    inputs = [*arguments, *reachable]
+    inputs = [value.detach() if sources and isinstance(value, torch.Tensor) else value for value in inputs]
+    if is_ordered:
+        inputs.append(torch.ops.tilecc.token(None, tensors[0].device if tensors else torch.device("cpu")))
+    outputs = _as_list(getattr(torch.ops.tilecc, name)(*inputs))
+    if is_ordered:
+        torch.ops.tilecc.token(outputs.pop().detach(), inputs[-1].device)
+    if sources:
+        outputs = [torch_gradients.marked(output, sources, kernel_name) for output in outputs]
+        for place in written:
+            torch_gradients.mark_in_graph(arguments[place], sources, kernel_name)
+    return outputs if len(outputs) > 1 else outputs[0] if outputs else None

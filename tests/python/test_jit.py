@@ -2,7 +2,11 @@
 
 import copy
 import dataclasses
+import functools
+import operator
 import pickle
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -207,3 +211,177 @@ def test_a_jit_function_is_copied_and_pickled_as_a_function_is():
     difference(floats(1), floats(2), 0.0)
     assert copy.deepcopy({"kernel": difference})["kernel"] is difference
     assert pickle.loads(pickle.dumps((difference, T.float16))) == (difference, "float16")
+
+
+# ---- Never a kernel that was built for something else ----
+
+
+def make_scaled():
+    @tilecc.jit
+    def scaled(X, source, read=lambda source: source()):
+        N = T.const("N")
+        X: T.Tensor((N,))
+        Y = T.empty((N,))
+        with T.Kernel(N, threads=1) as i:
+            Y[i] = X[i] * read(source)
+        return Y
+
+    return scaled
+
+
+def make_lazy(source):
+    @tilecc.jit(out_idx=0)
+    def lazy():
+        @T.prim_func
+        def main(A: T.Tensor((1,))):
+            with T.Kernel(1, threads=1):
+                A[0] = source()
+
+        return main
+
+    return lazy
+
+
+FACTOR = 2
+
+
+class Holder:
+    shared = 2
+
+    def __init__(self):
+        self.factor, self.steps = 2, 0
+
+    def __eq__(self, other):
+        return True
+
+    def __hash__(self):
+        return 0
+
+    def get(self):
+        return self.factor
+
+    __call__ = get
+    current = property(get)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    factor: int = dataclasses.field(default=2, compare=False)
+
+    def __call__(self):
+        return self.factor
+
+
+@T.macro
+def global_factor():
+    return FACTOR
+
+
+def changing(kind, monkeypatch):
+    """A function that gives 2, and one that makes it give something else."""
+    holder, slotted, table, array, number = Holder(), Slotted(), {"a": [2]}, np.array([2]), 2
+    module, space = types.ModuleType("settings"), types.SimpleNamespace(factor=2)
+    module.factor = 2
+    monkeypatch.setitem(sys.modules, "settings", module)
+
+    def rebind(value):
+        nonlocal number
+        number = value
+
+    def imported():
+        from settings import factor
+
+        return factor
+
+    def setter(owner, name):
+        return lambda value: monkeypatch.setattr(owner, name, value)
+
+    return {
+        "closure": (lambda: number, rebind),
+        "global": (lambda: FACTOR, setter(sys.modules[__name__], "FACTOR")),
+        "macro": (global_factor, setter(sys.modules[__name__], "FACTOR")),
+        "container": (lambda: table["a"][0], functools.partial(table["a"].__setitem__, 0)),
+        "partial": (functools.partial(operator.getitem, table["a"], 0), functools.partial(table["a"].__setitem__, 0)),
+        "array": (lambda: int(array[0]), array.fill),
+        "attribute": (lambda: holder.factor, setter(holder, "factor")),
+        "method": (holder.get, setter(holder, "factor")),
+        "property": (lambda: holder.current, setter(holder, "factor")),
+        "object": (holder, setter(holder, "factor")),
+        "slot": (slotted, setter(slotted, "factor")),
+        "class": (lambda: holder.shared, setter(Holder, "shared")),
+        "module": (lambda: module.factor, setter(module, "factor")),
+        "import": (imported, setter(module, "factor")),
+        "namespace": (lambda: vars(space)["factor"], setter(space, "factor")),
+    }[kind]
+
+
+KINDS = (
+    "closure global macro container partial array attribute method property object slot class module import namespace"
+)
+
+
+@pytest.mark.parametrize("kind", KINDS.split())
+def test_a_change_to_what_a_function_reads_gives_another_kernel(kind, monkeypatch):
+    source, change = changing(kind, monkeypatch)
+    lazy, scaled = make_lazy(source), make_scaled()
+    first = lazy()
+    for value in (2, 3, 3, 2):
+        change(value)
+        assert lazy()().tolist() == scaled(floats(1), source).tolist() == [value]
+    assert lazy() is first
+
+
+def test_a_change_that_the_function_does_not_read_builds_nothing():
+    holder, builds, tensor = Holder(), [], floats(1, 2)
+    lazy = make_lazy(lambda: builds.append(1) or holder.get() + tensor.shape[0])
+    for holder.steps in range(3):
+        tensor = tensor + 1
+        assert lazy()().tolist() == [4]
+    assert builds == [1]
+
+
+def test_a_name_that_only_an_annotation_reads_counts_too(monkeypatch):
+    @tilecc.jit
+    def first(X):
+        X: T.Tensor((FACTOR,))
+        with T.Kernel(1, threads=1):
+            X[0] = X.shape[0]
+
+    for size in (2, 3):
+        monkeypatch.setattr(sys.modules[__name__], "FACTOR", size)
+        first(x := np.zeros(size, np.float32))
+        assert x[0] == size
+
+
+def test_a_list_that_has_changed_does_not_build_the_kernels_of_its_old_value():
+    scaled, factors, read = make_scaled(), [2], operator.itemgetter(0)
+    scaled(floats(1), factors, read)
+    factors[0] = 3
+    assert scaled(floats(1, 2), [2], read).tolist() == [2, 4]
+
+
+def test_the_order_and_the_keys_of_a_dict_count():
+    scaled, read = make_scaled(), lambda table: next(iter(table.values())) + isinstance(next(iter(table)), float)
+    tables = [{1: 10, 2: 20}, {2: 20, 1: 10}, {1.0: 10, 2: 20}]
+    assert [scaled(floats(1), table, read)[0] for table in tables] == [10, 20, 11]
+
+
+def test_no_keyword_is_ignored_and_no_tensor_is_frozen():
+    for keyword in ("twise", "M"):
+        with pytest.raises(TypeError, match=f"difference.. got the keyword '{keyword}'"):
+            difference(floats(1), floats(2), 0.0, **{keyword: True})
+    with pytest.raises(TypeError, match="pass_configs"):
+        tilecc.compiling.lower(difference.get_tir(N=1), pass_configs={})
+    with pytest.raises(TypeError, match="needs an annotation"):
+        make_scaled()(floats(1), [floats(2)])
+
+
+def test_a_kernel_is_pickled_with_its_outputs_and_options():
+    kernel = tilecc.compile(
+        difference.get_tir(N=2), target="sm_80", pass_configs={tilecc.PassConfigKey.TL_ENABLE_FAST_MATH: True}
+    )
+    kernel.config = {"block": 1}
+    again = pickle.loads(pickle.dumps(kernel))
+    assert (again.name, again.target, again.config) == ("difference", "sm_80", {"block": 1})
+    assert [out.tolist() for out in again(floats(5, 7), floats(1, 2), 0.5)] == [[4.5, 5.5], [6, 9]]
+    assert again.params == kernel.params and again.pass_configs == {"tl.enable_fast_math": "True"}

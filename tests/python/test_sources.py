@@ -54,6 +54,15 @@ def test_any_form_of_file(tmp_path, form):
     assert "(3,)" in function.script()
 
 
+def test_a_kernel_is_not_built_from_text_that_was_edited_after_the_import(tmp_path):
+    module = load(tmp_path, KERNEL)
+    (tmp_path / "kernels.py").write_text(KERNEL.replace("= 7", "= 80"))
+    with pytest.raises(tilecc.CompileError, match="'main' has changed or moved since this file was imported"):
+        module.make(3)
+    (tmp_path / "kernels.py").write_text(KERNEL + "unrelated = 1\n")
+    assert tilecc.compile(module.make(3), out_idx=0)()[0] == 7
+
+
 def test_a_notebook_cell():
     name = "<cell-1>"
     linecache.cache[name] = (len(KERNEL), None, KERNEL.splitlines(keepends=True), name)

@@ -293,7 +293,8 @@ def test_torch_tensors_go_to_the_current_stream_with_no_wait(stream):
     torch, kernel = taking_torch(tilecc.compile(add(dtype="bfloat16")))
     a, c = torch.randint(-3, 4, (8, 64)).bfloat16(), torch.zeros(8, 64, dtype=torch.bfloat16)
     stream(1234)
-    kernel(a, torch.nn.Parameter(a), c)
+    with torch.no_grad():
+        kernel(a, torch.nn.Parameter(a), c)
     assert torch.equal(c, a + a)
     assert calls("launch", "synchronize") == ["launch device=0 stream=1234 blocks=1 cluster=1 cooperative=0"]
     with pytest.raises(ValueError, match=r"B must have strides \(N=64, 1\), but it has \(1, 8\)"):
@@ -443,6 +444,39 @@ def test_a_repeated_call_sees_a_list_change_and_checks_its_tensors(affine):
         affine(a, torch.zeros(5))
     with pytest.raises(TypeError, match="'A' must be a tensor"):
         affine(1.0, b)
+
+
+def test_a_repeated_call_sees_a_closure_variable_change(affine):
+    torch, factors = pytest.importorskip("torch"), [2]
+
+    @tilecc.jit
+    def scaled(A, B):
+        A: T.Tensor((4,))
+        B: T.Tensor((4,))
+        with T.Kernel(4, threads=1) as i:
+            B[i] = A[i] * factors[0]
+
+    a, b = torch.ones(4), torch.zeros(4)
+    for factors[0], is_repeat in [(2, False), (2, True), (3, False), (3, True)]:
+        assert (python_calls(scaled, a, b) == []) == is_repeat
+        assert b.tolist() == factors * 4
+
+
+def test_a_repeated_call_keeps_pytorch_informed():
+    torch, kernel = taking_torch(tilecc.compile(scale()))
+    x, y = torch.ones(4), torch.zeros(4)
+    assert python_calls(kernel, x, 2.0, y) == [] and (x._version, y._version) == (0, 1)
+    with torch.inference_mode():
+        unversioned = torch.zeros(4)
+    assert python_calls(kernel, x, 2.0, unversioned) == [] and unversioned.tolist() == [2] * 4
+    with pytest.raises(ValueError, match="negated view"):
+        kernel(x._neg_view(), 2.0, y)
+    for key in ("Python", "PreDispatch", "Tracer"):
+        with torch._C._IncludeDispatchKeyGuard(torch._C._parse_dispatch_key(key)):
+            assert kernel._take_route(x, 2.0, y) is NotImplemented
+    kernel(x.requires_grad_(), 2.0, y)
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        y.sum().backward()
 
 
 def test_a_first_launch_may_be_captured(stream):

@@ -18,7 +18,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tilecc import autotuner, profiler
+from tilecc import profiler
 from tilecc.compat import device
 
 _GPU, _HOST, _META = torch.device("cuda:0"), torch.device("cpu"), torch.device("meta")
@@ -189,7 +189,7 @@ def pretend_gpu() -> None:
 
 def skip_checks() -> None:
     """Without values a check means nothing, and must not end the program before its later kernels compile."""
-    for module in (torch.testing, profiler, autotuner):
+    for module in (torch.testing, profiler):
         vars(module)["assert_close"] = _answer(None)
     importlib.import_module("torch.fx.experimental._config").__setattr__("meta_nonzero_assume_all_nonzero", True)
     if "triton" in sys.modules:

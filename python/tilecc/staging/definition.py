@@ -114,6 +114,7 @@ class Definition:
         code = self.code
         lines = source.source_lines(code, self.function.__globals__)
         node = source.parse_definition(code, lines, source.last_line(code, lines))
+        source.check_unchanged(code, lines, self.function.__globals__)
         signature = node.args
         named = [*signature.posonlyargs, *signature.args, *signature.kwonlyargs]
         places = {argument.arg: argument.lineno for argument in named}

@@ -88,6 +88,7 @@ class EagerRun:
         self.probing = constants is None
         self.constants = constants or {}
         self.keywords = keywords
+        self.taken: set[str] = set()  # the keywords that gave a constant
         self.symbols: dict[str, Place] = {}
         self.declared: dict[str, Any] = {}
         self.pending: set[str] = set()
@@ -126,6 +127,7 @@ class EagerRun:
     def constant(self, name: str, kind: Any) -> Any:
         """One name of a `T.const`."""
         if name in self.keywords:
+            self.taken.add(name)
             return self.keywords[name]
         if self.probing:
             self.symbols[name] = user_place()
@@ -176,13 +178,16 @@ def run_time_parameters(definition: Definition) -> dict[str, Any]:
 
 
 class Template:
-    """An eager function whose compile-time arguments are fixed, and whose constants are not."""
+    """An eager function whose compile-time arguments are fixed, and whose constants are not.
+
+    `settings` are those arguments, and `keywords` the call's keywords that name no parameter.
+    """
 
     def __init__(
         self, definition: Definition, run_time: dict[str, Any], settings: dict[str, Any], keywords: dict[str, Any]
     ) -> None:
-        self._definition, self._run_time, self._settings, self._keywords = definition, run_time, settings, keywords
-        probe = EagerRun(definition, None, keywords)
+        self._definition, self._run_time = definition, run_time
+        probe = EagerRun(definition, None, {**settings, **keywords})
         with probe.trace:
             with contextlib.suppress(SignatureKnown):
                 probe.run(run_time, settings)
@@ -202,11 +207,17 @@ class Template:
             found[name] = source.read(tensors[source.parameter])
         return found
 
-    def build(self, constants: dict[str, int]) -> PrimFunc:
-        """The function for these constants, its inputs in the order of the signature."""
-        run = EagerRun(self._definition, constants, self._keywords)
+    def build(self, constants: dict[str, int], settings: dict[str, Any], keywords: dict[str, Any]) -> PrimFunc:
+        """The function for these constants, its inputs in the order of the signature.
+
+        The settings are given again, since the objects that the probe saw may have changed since.
+        """
+        run = EagerRun(self._definition, constants, {**settings, **keywords})
         with run.trace:
-            returned = run.run(self._run_time, self._settings)
+            returned = run.run(self._run_time, settings)
+            for name in sorted(keywords.keys() - run.taken - settings.keys()):
+                function_name = self._definition.code.co_name
+                raise TypeError(f"{function_name}() got the keyword '{name}', which is no parameter and no T.const")
             if [name for name in self._run_time if name in run.declared] != self.declared:
                 raise refusal("which arguments a function declares must not depend on its T.const values")
             for index, name in enumerate(self.declared):

@@ -1,13 +1,20 @@
 """Finds the syntax tree of one function without parsing the file around it."""
 
 from __future__ import annotations
+import __future__
 
 import ast
+import contextlib
 import linecache
+import os
+import time
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 from tilecc.errors import CompileError
+
+_STARTED = time.time() - 1  # a file's times may be coarser than the clock
 
 
 def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[str]:
@@ -21,6 +28,32 @@ def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[str]:
             code.co_firstlineno,
         )
     return lines
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes_in(constant)
+
+
+def check_unchanged(code: CodeType, lines: list[str], namespace: dict[str, Any]) -> None:
+    """Refuses a function whose text has been edited since Python compiled it."""
+    file = code.co_filename
+    is_rewritten = any(name.startswith("@py") for each in _codes_in(code) for name in each.co_names)  # by pytest
+    if (
+        namespace.get("__file__") != file
+        or is_rewritten
+        or not os.path.exists(file)
+        or os.path.getmtime(file) < _STARTED
+    ):
+        return
+    with contextlib.suppress(SyntaxError):
+        flags = code.co_flags & __future__.annotations.compiler_flag
+        if code in _codes_in(compile("".join(lines), file, "exec", flags, True)):
+            return
+    message = f"'{code.co_name}' has changed or moved since this file was imported; reload the module, or start again"
+    raise CompileError(message, file, code.co_firstlineno)
 
 
 def last_line(code: CodeType, lines: list[str]) -> int:

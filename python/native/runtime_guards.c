@@ -1,0 +1,78 @@
+// Checks that the Python values from which a kernel was built are still what they were. tilecc/snapshots.py makes the
+// guards, each a tuple (kind, holder, name, expected). NotImplemented is expected where there was no value.
+#include "runtime.h"
+
+#include <math.h>
+
+enum {
+    GUARD_ITEM,      // holder[name], of a dict
+    GUARD_ATTRIBUTE, // holder.name
+    GUARD_CONTENTS,  // tuple(holder)
+    GUARD_PROBE,     // holder(), which need only be equal
+};
+
+bool is_same_object(PyObject *given, PyObject *known) {
+    if (given == known) return true;
+    if (Py_TYPE(given) != Py_TYPE(known)) return false;
+    if (PyLong_CheckExact(given) || PyUnicode_CheckExact(given))
+        return PyObject_RichCompareBool(given, known, Py_EQ) > 0;
+    if (!PyFloat_CheckExact(given)) return false;
+    double first = PyFloat_AsDouble(given), second = PyFloat_AsDouble(known);
+    return first == second && !signbit(first) == !signbit(second);
+}
+
+static bool has_item(PyObject *holder, PyObject *name, PyObject *expected) {
+    PyObject *found = PyDict_GetItemWithError(holder, name);
+    return is_same_object(found ? found : Py_NotImplemented, expected);
+}
+
+static bool has_attribute(PyObject *holder, PyObject *name, PyObject *expected) {
+    PyObject *found = PyObject_GetAttr(holder, name);
+    bool holds = is_same_object(found ? found : Py_NotImplemented, expected);
+    Py_XDECREF(found);
+    return holds;
+}
+
+static bool has_contents(PyObject *holder, PyObject *expected) {
+    PyObject *found = PySequence_Tuple(holder);
+    Py_ssize_t count = PyTuple_Size(expected);
+    bool holds = found && PyTuple_Size(found) == count;
+    while (holds && count--) holds = is_same_object(PyTuple_GetItem(found, count), PyTuple_GetItem(expected, count));
+    Py_XDECREF(found);
+    return holds;
+}
+
+static bool probe_agrees(PyObject *probe, PyObject *expected) {
+    PyObject *found = PyObject_CallNoArgs(probe);
+    bool holds = found && PyObject_RichCompareBool(found, expected, Py_EQ) > 0;
+    Py_XDECREF(found);
+    return holds;
+}
+
+static bool guard_holds(PyObject *guard) {
+    PyObject *holder = PyTuple_GetItem(guard, 1), *name = PyTuple_GetItem(guard, 2);
+    PyObject *expected = PyTuple_GetItem(guard, 3);
+    switch (PyLong_AsLong(PyTuple_GetItem(guard, 0))) {
+    case GUARD_ITEM: return has_item(holder, name, expected);
+    case GUARD_ATTRIBUTE: return has_attribute(holder, name, expected);
+    case GUARD_CONTENTS: return has_contents(holder, expected);
+    default: return probe_agrees(holder, expected);
+    }
+}
+
+bool guards_hold(PyObject *guards) {
+    for (Py_ssize_t i = PyTuple_Size(guards); i-- > 0;) {
+        bool holds = guard_holds(PyTuple_GetItem(guards, i));
+        if (PyErr_Occurred()) {
+            if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
+            PyErr_Clear();
+        }
+        if (!holds) return false;
+    }
+    return true;
+}
+
+PyObject *python_guards_hold(PyObject *Py_UNUSED(module), PyObject *guards) {
+    bool holds = guards_hold(guards);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(holds);
+}

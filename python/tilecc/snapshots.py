@@ -1,0 +1,271 @@
+"""Records all that building a kernel can read, so that a kernel is never used for other values than its own.
+
+A snapshot walks from a function or from compile-time arguments through closure variables, globals, helpers, attributes
+and containers. It gives two things. The *key* is equal for two states only if they build the same kernel. The *guards*
+are a flat list of checks that nothing has changed since, which C runs in a few nanoseconds each. For
+
+    sizes = [64, 128]
+    def build(): return make(sizes[0])
+
+the guards say that the globals `sizes` and `make` are the same objects, that the list still holds 64 and 128, and the
+same of whatever `make` reads. When one fails, a new snapshot's key says whether a kernel for that state exists.
+
+Code of the standard library and of installed packages is taken not to change, except in the function's own package.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextlib
+import enum
+import functools
+import hashlib
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from tilecc import _native, arrays, reads
+
+# A guard is (kind, holder, name, expected). native/runtime_guards.c says what each kind checks.
+Guard = tuple[int, Any, Any, Any]
+Key = Any  # nested tuples that can be hashed
+_ITEM, _ATTRIBUTE, _CONTENTS, _PROBE = range(4)
+_ABSENT = NotImplemented
+
+ATOMS = (int, str, float, bytes, type(None), enum.Enum)
+SEQUENCES = (list, set, collections.deque, bytearray, array.array)
+_ONLY_WRITES = frozenset({"append", "extend", "insert", "add", "update", "clear"})
+_FORM = frozenset({"shape", "ndim", "dtype", "device", "size", "stride", "strides", "dim", "numel", "element_size"})
+_HOLDS_SETTINGS = frozenset({"types", "argparse", "collections", "configparser"})  # of the standard library's modules
+_OURS = frozenset({"tilecc", "tilelang"})
+
+
+def _package(module: Any) -> str:
+    return str(module).partition(".")[0]
+
+
+def _attribute(value: Any, name: str) -> Any:
+    try:
+        return getattr(value, name)
+    except Exception:  # which the function meets itself, if it gets that far
+        return _ABSENT
+
+
+def _is_tensor(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__") and hasattr(type(value), "shape")
+
+
+def _form(tensor: Any) -> Key:
+    strides = tensor.stride() if hasattr(tensor, "stride") else getattr(tensor, "strides", None)
+    return str((tensor.shape, strides, tensor.dtype, getattr(tensor, "device", None)))
+
+
+def _contents(tensor: Any) -> Key:
+    """A digest of the values. Those of a PyTorch tensor on a GPU are not fetched, if its version stands for them."""
+    if arrays.library_of(tensor) is not arrays.TORCH:
+        return _form(tensor), hashlib.blake2b(tensor.tobytes()).digest()
+    torch = sys.modules["torch"]
+    if tensor.is_meta or tensor.layout != torch.strided or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        return id(tensor)
+    if not tensor.is_cpu and not tensor.is_inference():
+        return _form(tensor), id(tensor), tensor.data_ptr(), tensor._version
+    with importlib.import_module("tilecc.torch_ops").untraced():
+        flat = tensor.detach().cpu().contiguous().reshape(-1)
+        return _form(tensor), hashlib.blake2b(flat.view(torch.uint8).numpy()).digest()
+
+
+class _Identity:
+    """Stands in a key for an object that cannot be hashed."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+class Snapshot:
+    """Of `value` and all that it leads to. `home` is the module whose package is followed even if it is installed.
+
+    `rewritten` is more code of the function `value`. It shows the names in bare annotations, which Python leaves out.
+    """
+
+    def __init__(self, value: Any, home: str | None, rewritten: CodeType | None = None) -> None:
+        self._home = _package(home)
+        self._guards: dict[tuple[int, int, Any], Guard] = {}
+        self._seen: dict[Any, tuple[int, Any]] = {}
+        self.key = self._function(value, rewritten=rewritten) if rewritten else self._visit(value)
+        self._guards.pop((_ATTRIBUTE, id(value), "__code__"), None)  # a jit function keeps the code that it was given
+        self.guards = tuple(self._guards.values())
+        del self._guards, self._seen
+
+    def holds(self) -> bool:
+        """Whether nothing has changed since."""
+        return bool(_native.guards_hold(self.guards))
+
+    def _guard(self, kind: int, holder: Any, name: Any, expected: Any) -> Any:
+        self._guards[kind, id(holder), name] = kind, holder, name, expected
+        return expected
+
+    def _is_library(self, name: Any) -> bool:
+        package = _package(name)
+        if package == self._home:
+            return False
+        file = getattr(sys.modules.get(package), "__file__", None) or ""
+        is_standard = package in sys.stdlib_module_names and (not file or file.startswith(os.path.dirname(os.__file__)))
+        return is_standard or package in _OURS or "-packages" + os.sep in file
+
+    def _is_opaque(self, kind: type) -> bool:
+        """Whether instances are known by their identity alone, as loggers, locks and our own symbols are."""
+        package = _package(kind.__module__)
+        if issubclass(kind, (type, FunctionType)) or package in _HOLDS_SETTINGS or not self._is_library(package):
+            return False
+        return package in _OURS or package in sys.stdlib_module_names
+
+    def _again(self, *values: Any) -> Key:
+        """None the first time, and after that a key that refers back, so that cycles end."""
+        identity = tuple(map(id, values))
+        if identity in self._seen:
+            return "again", self._seen[identity][0]
+        self._seen[identity] = len(self._seen), values
+        return None
+
+    # ---- Whole values ----
+
+    def _visit(self, value: Any) -> Key:
+        kind = type(value)
+        if isinstance(value, (float, complex, range)):
+            return kind, repr(value)
+        if isinstance(value, ATOMS):
+            return kind, value
+        if isinstance(value, (tuple, frozenset)):
+            return kind, *map(self._visit, value)
+        if issubclass(kind, getattr(sys.modules.get("numpy"), "generic", ())):
+            return kind, value.tobytes()
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            return self._function(value.__func__, value.__self__)
+        return self._again(value) or self._changeable(value)
+
+    def _changeable(self, value: Any) -> Key:
+        if isinstance(value, SEQUENCES):
+            return type(value), self._items(value), self._visit(getattr(value, "__dict__", None))
+        if isinstance(value, (dict, MappingProxyType)):
+            return type(value), self._items(value.keys()), self._items(value.values())
+        if _is_tensor(value):
+            probe = functools.partial(_contents, value)
+            return self._guard(_PROBE, probe, None, probe())
+        if isinstance(value, ModuleType):
+            return value, self._is_library(value.__name__) or self._members(vars(value))
+        if isinstance(value, type):
+            bases = [base for base in value.__mro__ if not self._is_library(base.__module__)]
+            return value, *(self._members(vars(base)) for base in bases)
+        if isinstance(value, functools.partial):
+            return self._visit((value.func, value.args, value.keywords))
+        if isinstance(value, (staticmethod, classmethod, property)):
+            return self._visit(value.fget if isinstance(value, property) else value.__func__)
+        return self._instance(value)
+
+    def _items(self, holder: Iterable[Any]) -> tuple[Key, ...]:
+        return tuple(map(self._visit, self._guard(_CONTENTS, holder, None, tuple(holder))))
+
+    def _members(self, namespace: Any) -> Key:
+        """Of a module or a class, without the data that Python keeps there for itself."""
+        self._guard(_CONTENTS, namespace.values(), None, tuple(namespace.values()))
+        members = list(namespace.items())
+        return tuple((name, self._visit(item)) for name, item in members if name[:2] != "__" or callable(item))
+
+    def _instance(self, value: Any) -> Key:
+        kind, package = type(value), _package(type(value).__module__)
+        fields = getattr(value, "__dict__", None)
+        try:
+            hash(value)
+            identity = value
+        except TypeError:
+            identity = _Identity(value) if fields is None and self._is_library(package) else None
+        if fields and "__wrapped__" in fields and self._is_library(package):  # a macro, a jit function or a cache
+            return identity, self._visit(fields["__wrapped__"])
+        if self._is_opaque(kind):
+            owner = getattr(value, "__self__", None) if package == "builtins" else None  # as in `table.get`
+            return kind, _Identity(value) if identity is None else identity, self._visit(owner)
+        slots = [
+            self._visit(self._guard(_ATTRIBUTE, value, name, _attribute(value, name)))
+            for base in kind.__mro__
+            for name, member in vars(base).items()
+            if "__slots__" in vars(base) and isinstance(member, MemberDescriptorType)
+        ]
+        return self._visit(kind), identity, self._visit(fields), *slots
+
+    # ---- What a function reads ----
+
+    def _function(self, function: Any, owner: Any = _ABSENT, rewritten: CodeType | None = None) -> Key:
+        """`owner` is the object whose method it is."""
+        if not isinstance(function, FunctionType):
+            wrapped = getattr(function, "__wrapped__", None)
+            return self._function(wrapped, owner) if wrapped else (self._visit(function), self._visit(owner))
+        if self._is_library(function.__globals__.get("__name__")):
+            return function, self._visit(vars(function).get("__wrapped__")), self._visit(owner)
+        again = self._again(function, owner)
+        if again:
+            return again
+        code = self._guard(_ATTRIBUTE, function, "__code__", function.__code__)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        found = dict.fromkeys((*reads.reads(code), *(reads.reads(rewritten) if rewritten else ())))
+        defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).values(), vars(function) or None)
+        values = [self._read(place, path, function, cells, owner) for place, path in found]
+        return _Identity(code), self._visit(defaults), *values
+
+    def _read(self, place: int, path: reads.Path, function: FunctionType, cells: dict[str, Any], owner: Any) -> Key:
+        if place == reads.OWNER:
+            return None if owner is _ABSENT else self._follow(owner, path)
+        name, value = path[0], _ABSENT
+        if place == reads.CELL and name in cells:
+            with contextlib.suppress(ValueError):
+                value = cells[name].cell_contents
+            self._guard(_ATTRIBUTE, cells[name], "cell_contents", value)
+        elif place == reads.IMPORT:
+            value = self._guard(_ITEM, sys.modules, name, sys.modules.get(name, _ABSENT))
+        elif place == reads.GLOBAL and name in function.__globals__:
+            value = self._guard(_ITEM, function.__globals__, name, function.__globals__[name])
+        return self._follow(value, path[1:])
+
+    def _follow(self, value: Any, path: reads.Path) -> Key:
+        """Takes in only what these attributes of it lead to, so that `self.rows` does not depend on `self.steps`."""
+        if not path or isinstance(value, (*ATOMS, tuple)):
+            return self._visit(value)
+        name = path[0]
+        if isinstance(value, (*SEQUENCES, dict)):
+            return None if name in _ONLY_WRITES else self._visit(value)
+        if _is_tensor(value):
+            return _form(value) if name in _FORM else self._visit(value)
+        if self._is_library(value.__name__) if isinstance(value, ModuleType) else self._is_opaque(type(value)):
+            return self._visit(value)
+        member = getattr(type(value), name, None)
+        if isinstance(member, property):
+            return self._function(member.fget, value)
+        found = _attribute(value, name)
+        if isinstance(found, MethodType):
+            return self._visit(found)
+        if found is not _attribute(value, name):  # made anew each time
+            return self._visit(value)
+        return self._follow(self._guard(_ATTRIBUTE, value, name, found), path[1:])
+
+
+def check_arguments(values: Iterable[Any]) -> None:
+    """Refuses a tensor among compile-time arguments, which is nearly always one whose annotation was forgotten."""
+    for value in values:
+        if isinstance(value, (tuple, list, dict)):
+            check_arguments(value.values() if isinstance(value, dict) else value)
+        elif _is_tensor(value):
+            raise TypeError(
+                f"a {type(value).__name__} cannot be a compile-time argument: a tensor needs an annotation such as "
+                "T.Tensor(shape, dtype), and a number or a table must be hashable, as a float or a tuple is"
+            )
