@@ -37,7 +37,7 @@ def erf(x):
 
 
 # name: the reference, and the most units in the last place allowed in float32 and in float64. The limits leave room for
-# the error that PTX allows ex2.approx, rcp.approx and rsqrt.approx, which the simulator does not imitate.
+# the error that PTX allows ex2.approx, rcp.approx and rsqrt.approx.
 ACCURATE = {
     "sqrt": (np.sqrt, 0.5, 0.5),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 2.5, 1.5),

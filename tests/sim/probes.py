@@ -25,7 +25,6 @@ class Probe:
     blank: np.ndarray  # the output before the kernel runs
     tensor_map: dict | None = None  # over the source, or over the output if the name has "store" in it
     cluster: int = 1
-    tolerance: tuple | None = None  # the output's type, and its relative and absolute error; None is exact
 
     def ptx(self, entry="probe"):
         return f"""

@@ -86,7 +86,7 @@ def register_for(kind, index):
     return f"%p{index}" if kind == "pred" else f"%{ {8: 'h', 16: 'h', 32: 'r', 64: 'd'}[bits_of(kind)] }{index}"
 
 
-def scalar(opcode, result, *kinds, tail="", tolerance=None, statement=None):
+def scalar(opcode, result, *kinds, tail="", statement=None):
     lines = ["mad.wide.u32 %d20, %t, 8, %in;"]
     for i, kind in enumerate(kinds):
         if kind == "pred":
@@ -99,9 +99,8 @@ def scalar(opcode, result, *kinds, tail="", tolerance=None, statement=None):
     stored = "%r0" if result == "pred" else register_for(result, 0)
     lines += ["selp.u32 %r0, 1, 0, %p0;"] * (result == "pred")
     lines.append(f"mad.wide.u32 %d20, %t, {size}, %out; st.global.b{8 * size} [%d20], {stored};")
-    tolerance = tolerance and (result.removesuffix("x2"), *tolerance)
     source = operand_columns(kinds, " ".join(kinds))
-    return Probe(opcode + tail, "\n".join(lines), CASES, source, np.zeros(CASES * size, np.uint8), tolerance=tolerance)
+    return Probe(opcode + tail, "\n".join(lines), CASES, source, np.zeros(CASES * size, np.uint8))
 
 
 def conversions():
@@ -144,9 +143,9 @@ def conversions():
         yield scalar(f"cvt.pack.sat.{kind}.s32.b32", "b32", "s32", "s32", "b32")
 
 
-def alike(opcodes, kinds, sources, **options):
+def alike(opcodes, kinds, sources):
     for opcode, kind in itertools.product(opcodes.split(), kinds.split()):
-        yield scalar(f"{opcode}.{kind}", kind, *[kind] * sources, **options)
+        yield scalar(f"{opcode}.{kind}", kind, *[kind] * sources)
 
 
 def floats():
@@ -163,20 +162,15 @@ def floats():
     yield from alike("min.NaN max.NaN max.xorsign.abs", "f32 f16", 2)
     yield from alike("abs neg", f"f32 f64 {halves}", 1)
     yield from alike("copysign", "f32 f64", 2)
-    yield from alike(
-        "ex2.approx ex2.approx.ftz rcp.approx rcp.approx.ftz sqrt.approx rsqrt.approx rsqrt.approx.ftz",
-        "f32",
-        1,
-        tolerance=(2**-21, 2**-148),
-    )
-    yield from alike("div.approx div.full", "f32", 2, tolerance=(2**-21, 2**-126))
-    yield from alike("lg2.approx", "f32", 1, tolerance=(2**-21, 2**-21))
-    yield from alike("tanh.approx", "f32", 1, tolerance=(2**-10, 0))
-    yield from alike("tanh.approx ex2.approx", "f16 f16x2", 1, tolerance=(2**-9, 2**-10))
-    yield from alike("tanh.approx ex2.approx.ftz", "bf16", 1, tolerance=(2**-6, 2**-8))
+    yield from alike("ex2.approx ex2.approx.ftz rcp.approx rcp.approx.ftz sqrt.approx rsqrt.approx", "f32", 1)
+    yield from alike("rsqrt.approx.ftz", "f32", 1)
+    yield from alike("div.approx div.full", "f32", 2)
+    yield from alike("lg2.approx tanh.approx", "f32", 1)
+    yield from alike("tanh.approx ex2.approx", "f16 f16x2", 1)
+    yield from alike("tanh.approx ex2.approx.ftz", "bf16", 1)
     for name in ("sin", "cos"):
         statement = f"min.f32 %r1, %r1, 3.125; max.f32 %r1, %r1, -3.125; {name}.approx.f32 %r0, %r1;"
-        yield scalar(f"{name}.approx.f32", "f32", "f32", tolerance=(0, 2**-20), statement=statement)
+        yield scalar(f"{name}.approx.f32", "f32", "f32", statement=statement)
 
 
 def integers():

@@ -2,14 +2,11 @@
 
 import functools
 
-import ml_dtypes
-import numpy as np
 import probes
 import pytest
 
 import tilecc.sim
 
-TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32}
 PROBES = probes.all_probes()
 FAMILIES = sorted({probe.name.split()[0].split(".")[0] for probe in PROBES})
 recorded = functools.cache(probes.read_table)
@@ -30,15 +27,6 @@ def simulate(probe):
     return output
 
 
-def agrees(probe, got, want):
-    if not probe.tolerance:
-        return np.array_equal(got, want)
-    kind, relative, absolute = probe.tolerance
-    with np.errstate(invalid="ignore"):
-        got, want = (array.view(TYPES[kind]).astype(np.float64) for array in (got, want))
-    return np.allclose(got, want, relative, absolute, equal_nan=True)
-
-
 def test_every_probe_has_a_name_of_its_own():
     assert len({probe.name for probe in PROBES}) == len(PROBES)
 
@@ -46,4 +34,4 @@ def test_every_probe_has_a_name_of_its_own():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_simulator_does_what_the_gpu_did(family):
     members = [probe for probe in PROBES if probe.name.split()[0].split(".")[0] == family]
-    assert [p.name for p in members if not agrees(p, simulate(p), np.frombuffer(recorded()[p.name], np.uint8))] == []
+    assert [p.name for p in members if bytes(simulate(p)) != recorded()[p.name]] == []

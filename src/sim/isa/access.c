@@ -52,10 +52,36 @@ static void read_strongly(uint8_t *to, const uint8_t *from, size_t bytes) {
     }
 }
 
+// Whether the whole warp uses one run of global memory, lane after lane. Such a run is recorded at once.
+ALWAYS_INLINE bool locate_run(Warp *warp, Value address, uint32_t lanes, size_t bytes, unsigned flags, Place *run) {
+    if (warp->at->space != SPACE_GLOBAL || warp->at->order || lanes != ALL_LANES || address.bits <= 32) return false;
+    const uint32_t *low = slot_of(warp, address), *high = low + WARP_LANES;
+    uint32_t strays = 0;
+    for (uint32_t lane = 0; lane < WARP_LANES; lane++)
+        strays |= (low[lane] - low[0] - lane * (uint32_t)bytes) | (high[lane] ^ high[0]);
+    if (strays || low[WARP_LANES - 1] < low[0]) return false;
+    *run = sim_locate(warp, 0, SPACE_GLOBAL, address_in(warp, address, 0), bytes, bytes, flags);
+    return run->address + WARP_LANES * bytes <= run->range->end;
+}
+
+// Returns false, having done nothing, if some of it may be undefined.
+ALWAYS_INLINE bool load_run(Warp *warp, const Instruction *in, const Place *run, size_t bytes) {
+    if (run->range->written) return false;
+    Access access = sim_access(warp, 0, ACCESS_READ);
+    access.lane_bytes = bytes;
+    sim_record(&access, run, WARP_LANES * bytes, NULL);
+    for (int i = 0; i < in->result_count; i++)
+        for (size_t lane = 0; lane < WARP_LANES; lane++)
+            slot_of(warp, in->operands[i])[lane] = extend_piece(in, piece_at(run->data + lane * bytes, i, in->count));
+    return true;
+}
+
 ALWAYS_INLINE Step load_sized(Warp *warp, const Instruction *in, uint32_t lanes, size_t bytes) {
     Value address = in->operands[in->result_count];
     require_defined(warp, address, lanes, "is used as an address");
     for (int i = 0; i < in->result_count; i++) define_slot(warp, in->operands[i].slot, lanes);
+    Place run;
+    if (locate_run(warp, address, lanes, bytes, LOCATE_READ, &run) && load_run(warp, in, &run, bytes)) return STEP_NEXT;
     Access access = sim_access(warp, 0, in->order ? ACCESS_STRONG_READ : ACCESS_READ);
     uint64_t hash = 0;
     bool global = false;
@@ -134,10 +160,26 @@ static void store_undefined(Warp *warp, const Instruction *in, uint32_t lane, co
     }
 }
 
+ALWAYS_INLINE Step store_run(Warp *warp, const Instruction *in, const Place *run, size_t bytes) {
+    uint8_t data[WARP_LANES * MAX_BYTES];
+    for (int i = 0; i + 1 < in->operand_count; i++)
+        for (size_t lane = 0; lane < WARP_LANES; lane++)
+            put_piece(data + lane * bytes, i, in->count, slot_of(warp, in->operands[i + 1])[lane]);
+    warp->cluster->progressed |= memcmp(run->data, data, WARP_LANES * bytes) != 0;
+    Access access = sim_access(warp, 0, ACCESS_WRITE);
+    access.lane_bytes = bytes;
+    sim_record(&access, run, WARP_LANES * bytes, data);
+    memcpy(run->data, data, WARP_LANES * bytes);
+    return STEP_NEXT;
+}
+
 ALWAYS_INLINE Step store_sized(Warp *warp, const Instruction *in, uint32_t lanes, size_t bytes) {
     require_defined(warp, in->operands[0], lanes, "is used as an address");
     uint32_t undefined = 0;
     for (int i = 1; i < in->operand_count; i++) undefined |= undefined_lanes(warp, in->operands[i]);
+    Place run;
+    if (!undefined && locate_run(warp, in->operands[0], lanes, bytes, LOCATE_WRITE, &run))
+        return store_run(warp, in, &run, bytes);
     Access access = sim_access(warp, 0, in->order ? ACCESS_STRONG_WRITE : ACCESS_WRITE);
     FlagAccess flags;
     if (in->order) {

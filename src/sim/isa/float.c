@@ -1,42 +1,18 @@
 // Floating-point arithmetic. Types narrower than f64 are worked out in doubles and rounded once.
-//
-// The approximate instructions return the correctly rounded value, which is within the error that PTX allows them.
 #include "sim/isa/isa.h"
 
 #include <fenv.h>
 #include <math.h>
 
-typedef enum {
-    ADD,
-    SUB,
-    MUL,
-    FMA,
-    MAD,
-    DIV,
-    MIN,
-    MAX,
-    ABS,
-    NEG,
-    RCP,
-    SQRT,
-    RSQRT,
-    EX2,
-    SIN,
-    COS,
-    LG2,
-    TANH,
-    COPYSIGN,
-    OPERATION_COUNT
-} Operation;
+typedef enum { ADD, SUB, MUL, FMA, MAD, DIV, MIN, MAX, ABS, NEG, RCP, SQRT, COPYSIGN, OPERATION_COUNT } Operation;
 
 static const struct {
     const char *name;
     int sources;
-} OPERATIONS[] = {{"add", 2}, {"sub", 2}, {"mul", 2}, {"fma", 3},  {"mad", 3},     {"div", 2},   {"min", 2},
-                  {"max", 2}, {"abs", 1}, {"neg", 1}, {"rcp", 1},  {"sqrt", 1},    {"rsqrt", 1}, {"ex2", 1},
-                  {"sin", 1}, {"cos", 1}, {"lg2", 1}, {"tanh", 1}, {"copysign", 2}};
+} OPERATIONS[] = {{"add", 2}, {"sub", 2}, {"mul", 2}, {"fma", 3}, {"mad", 3},  {"div", 2},     {"min", 2},
+                  {"max", 2}, {"abs", 1}, {"neg", 1}, {"rcp", 1}, {"sqrt", 1}, {"copysign", 2}};
 
-enum { FLUSH = 1, SATURATE = 2, RELU = 4, KEEP_NAN = 8, XOR_SIGN = 16, OF_SIZES = 32, QUICK_DIVISION = 64 };
+enum { FLUSH = 1, SATURATE = 2, RELU = 4, KEEP_NAN = 8, XOR_SIGN = 16, OF_SIZES = 32 };
 
 // a + b, moved to the odd neighbour if it is inexact, so that rounding it again to a narrower type is still right.
 double sim_odd_sum(double a, double b) {
@@ -71,17 +47,11 @@ static double calculate(const Instruction *in, const double *v) {
     case MUL: return v[0] * v[1];
     case FMA:
     case MAD: return in->type == PTX_F64 ? fma(v[0], v[1], v[2]) : sum_of(in, v[0] * v[1], v[2]);
-    case DIV: return in->flags & QUICK_DIVISION && fabs(v[1]) > 0x1p126 ? v[0] * copysign(0, v[1]) : v[0] / v[1];
+    case DIV: return v[0] / v[1];
     case ABS: return fabs(v[0]);
     case NEG: return -v[0];
     case RCP: return 1 / v[0];
     case SQRT: return sqrt(v[0]);
-    case RSQRT: return 1 / sqrt(v[0]);
-    case EX2: return exp2(v[0]);
-    case SIN: return sin(v[0]);
-    case COS: return cos(v[0]);
-    case LG2: return log2(v[0]);
-    case TANH: return tanh(v[0]);
     default: return extreme(in, v);
     }
 }
@@ -147,15 +117,6 @@ ALWAYS_INLINE float greater(float x, float y) {
     return x == y ? as_float(float_bits(x) & float_bits(y)) : (x > y) | (y != y) ? x : y;
 }
 
-// 2^x to within a ten-thousandth of a float's last place, without a call that would keep the loop scalar.
-ALWAYS_INLINE float power_of_two(float x) {
-    double limited = x < -200 ? -200 : x > 200 ? 200 : x, shifted = limited + 0x1.8p52;
-    double t = (limited - (shifted - 0x1.8p52)) * 0.6931471805599453, sum = 1.0 / 3628800;
-    sum = ((((sum * t + 1.0 / 362880) * t + 1.0 / 40320) * t + 1.0 / 5040) * t + 1.0 / 720) * t + 1.0 / 120;
-    sum = ((((sum * t + 1.0 / 24) * t + 1.0 / 6) * t + 0.5) * t + 1) * t + 1;
-    return (float)(sum * as_double((double_bits(shifted) + 1023) << 52));
-}
-
 #define X as_float(flush_if(in, a))
 #define Y as_float(flush_if(in, b))
 #define SINGLE(name, ...) LANEWISE(name, uint32_t, uint32_t, flush_if(in, canonical_bits(__VA_ARGS__)))
@@ -170,7 +131,6 @@ SINGLE(abs_f32, fabsf(X))
 SINGLE(neg_f32, -X)
 SINGLE(rcp_f32, 1 / X)
 SINGLE(sqrt_f32, sqrtf(X))
-SINGLE(ex2_f32, power_of_two(X))
 
 // A float has over twice a half's digits, so rounding these twice changes nothing.
 #define HALVES(name, from, to, operator)                                                                               \
@@ -182,8 +142,8 @@ HALVES(add_bf16, bfloat_to_float, float_to_bfloat, +)
 HALVES(sub_bf16, bfloat_to_float, float_to_bfloat, -)
 
 static Compute fast_form(const Instruction *in) {
-    static const Compute SINGLES[OPERATION_COUNT] = {add_f32, sub_f32, mul_f32, fma_f32, fma_f32,  div_f32, min_f32,
-                                                     max_f32, abs_f32, neg_f32, rcp_f32, sqrt_f32, NULL,    ex2_f32};
+    static const Compute SINGLES[OPERATION_COUNT] = {add_f32, sub_f32, mul_f32, fma_f32, fma_f32, div_f32,
+                                                     min_f32, max_f32, abs_f32, neg_f32, rcp_f32, sqrt_f32};
     static const Compute HALF[OPERATION_COUNT] = {add_f16, sub_f16, mul_f16},
                          BFLOAT[OPERATION_COUNT] = {add_bf16, sub_bf16};
     if (in->rounding != ROUND_EVEN || in->source_type != in->type ||
@@ -197,9 +157,9 @@ static Compute fast_form(const Instruction *in) {
                                  : NULL;
 }
 
-static unsigned take_flags(Decoder *decoder, Operation operation) {
+static unsigned take_flags(Decoder *decoder) {
     static const char *const NAMES[] = {"ftz", "sat", "relu", "NaN", "xorsign", "abs"};
-    unsigned flags = sim_take_any(decoder, "approx full") == 0 && operation == DIV ? QUICK_DIVISION : 0;
+    unsigned flags = 0;
     for (int i = 0; i < COUNT_OF(NAMES); i++) flags |= (unsigned)sim_take(decoder, NAMES[i]) << i;
     return flags;
 }
@@ -210,12 +170,16 @@ static bool is_arithmetic_type(PtxType type) {
 }
 
 void sim_decode_float(Decoder *decoder) {
-    Operation operation = ADD;
-    while (strcmp(OPERATIONS[operation].name, decoder->name) != 0) operation++;
     PtxType type = sim_take_type(decoder);
     PtxType source_type = sim_peek_type(decoder) ? sim_take_type(decoder) : type; // of all sources but the last
     if (!is_arithmetic_type(type) || !is_arithmetic_type(source_type))
         sim_reject(decoder, "it does not take this type");
+    unsigned flags = take_flags(decoder);
+    int accuracy = sim_take_any(decoder, "approx full");
+    if (accuracy >= 0 && sim_decode_approximate(decoder, type, accuracy == 1, flags & FLUSH)) return;
+    Operation operation = ADD;
+    while (operation < OPERATION_COUNT && strcmp(OPERATIONS[operation].name, decoder->name) != 0) operation++;
+    if (operation == OPERATION_COUNT) sim_reject(decoder, "it is not .approx, or does not take this type");
     int count =
         1 + OPERATIONS[operation].sources + ((operation == MIN || operation == MAX) && decoder->operand_count == 4);
     Value values[4] = {sim_result(decoder, 0, type)};
@@ -230,6 +194,6 @@ void sim_decode_float(Decoder *decoder) {
     in->type = type;
     in->source_type = source_type;
     in->rounding = rounding < 0 ? ROUND_EVEN : (Rounding)rounding;
-    in->flags = take_flags(decoder, operation);
+    in->flags = flags;
     if (fast_form(in)) in->compute = fast_form(in);
 }

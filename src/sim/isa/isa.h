@@ -49,6 +49,9 @@ void sim_decode_testp(Decoder *decoder);
 void sim_decode_convert(Decoder *decoder);
 void sim_emit_extend(Decoder *decoder, Value result, Value value, PtxType type);
 
+// approximate.c. Returns false if the special-function unit has no such form.
+bool sim_decode_approximate(Decoder *decoder, PtxType type, bool full_range, bool flushes);
+
 // control.c, and read/body.c for calls
 Step sim_jump(Warp *warp, const Instruction *in, uint32_t lanes);
 Step sim_exit(Warp *warp, const Instruction *in, uint32_t lanes);

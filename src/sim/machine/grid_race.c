@@ -38,6 +38,7 @@ typedef struct {
     GridPage *page;
     Stamp stamp;
     uint64_t first_agent; // of the cluster
+    uint64_t own_thread;  // the access's agent, if that is a thread
     size_t index;
 } Check;
 
@@ -73,7 +74,7 @@ static void refine(Cluster *cluster, GridPage *page, int shift) {
     page->shift = shift;
 }
 
-static Stamp *stamp_in(const Check *check, int layer) {
+ALWAYS_INLINE Stamp *stamp_in(const Check *check, int layer) {
     GridPage *page = check->page;
     if (!page->layers[layer]) {
         page->layers[layer] = NEW_ARRAY(&check->cluster->context, Stamp, PAGE_BYTES >> page->shift);
@@ -106,8 +107,7 @@ static Knowledge knowledge_of(const Check *check, const Stamp *stamp) {
     return sim_knowledge_of(check->cluster->launch, view_of(check), cluster_of(check, stamp), agent_of(check, stamp));
 }
 
-static bool follows(const Check *check, const Stamp *stamp) {
-    if (!stamp->time) return true;
+static bool follows_access(const Check *check, const Stamp *stamp) {
     if (!is_own(check, stamp)) return view_of(check)->seen && knowledge_of(check, stamp).seen >= stamp->time;
     Mark mark = {.time = stamp->time, .agent = (uint32_t)(stamp->agent - check->first_agent)};
     if (mark.agent < check->cluster->thread_count) {
@@ -115,6 +115,10 @@ static bool follows(const Check *check, const Stamp *stamp) {
         mark.agent -= mark.agent % WARP_LANES;
     }
     return sim_comes_after(check->access, &mark);
+}
+
+ALWAYS_INLINE bool follows(const Check *check, const Stamp *stamp) {
+    return !stamp->time || stamp->agent == check->own_thread || follows_access(check, stamp);
 }
 
 static const char *describe(const Check *check, const Stamp *stamp, const char *verb) {
@@ -185,11 +189,11 @@ static void check_proxy_fence(const Check *check, const Stamp *write) {
                   describe(check, write, "wrote it"));
 }
 
-static void forget(const Check *check, unsigned layers) {
+ALWAYS_INLINE void forget(const Check *check, unsigned layers) {
     EACH_LANE (layer, layers & check->page->made) check->page->layers[layer][check->index].time = 0;
 }
 
-static void remember(const Check *check, AccessKind kind) {
+ALWAYS_INLINE void remember(const Check *check, AccessKind kind) {
     Stamp *first = stamp_in(check, KEPT * (int)kind);
     *(is_own(check, first) || follows(check, first) ? first : stamp_in(check, KEPT * (int)kind + 1)) = check->stamp;
 }
@@ -238,7 +242,7 @@ static void check_earlier_kernels(Access *access, size_t bytes, const char *why)
     tilecc_sim_use least = is_write(access->mark.kind) ? TILECC_SIM_READ : TILECC_SIM_WRITTEN;
     for (const Range *range = launch->ranges; range < launch->ranges + launch->range_count; range++) {
         if (range->earlier < least || range->end <= start || range->start >= start + bytes) continue;
-        access->offset = range->start > start ? range->start - start : 0;
+        move_to_offset(access, range->start > start ? range->start - start : 0);
         sim_fault(access->warp, access->lane, TILECC_SIM_RACE,
                   "race: this %s, which an earlier kernel may still be %s: %s", name_use(access),
                   range->earlier == TILECC_SIM_WRITTEN ? "writing" : "reading", why);
@@ -250,13 +254,20 @@ static void record_in_page(Check *check, size_t done, size_t bytes) {
     Access *access = check->access;
     uint64_t address = access->place->address + done;
     GridPage *page = check->page = find_page(check->cluster, address / PAGE_BYTES);
-    int shift = __builtin_ctzll(address | bytes);
+    int shift = __builtin_ctzll(address | bytes | access->lane_bytes);
     sim_lock(check->cluster, &page->lock);
     if (shift < page->shift) refine(check->cluster, page, shift);
     access->bytes = (size_t)1 << page->shift;
     check->index = address % PAGE_BYTES >> page->shift;
-    for (access->offset = done; access->offset < done + bytes; access->offset += access->bytes, check->index++)
+    const Mark *mark = &access->mark;
+    bool by_thread = mark->agent < check->cluster->thread_count;
+    for (size_t offset = done; offset < done + bytes; offset += access->bytes, check->index++) {
+        move_to_offset(access, offset);
+        uint64_t agent = check->first_agent + mark->agent + (by_thread ? (uint32_t)access->lane : 0);
+        check->stamp = (Stamp){agent, mark->pc, ECHO_NONE, mark->time};
+        check->own_thread = by_thread ? agent : UINT64_MAX;
         check_and_stamp(check);
+    }
     if (access->mark.kind == ACCESS_WRITE && access->new_data)
         memmove(access->place->data + done, access->new_data + done, bytes);
     sim_unlock(check->cluster);
@@ -264,10 +275,7 @@ static void record_in_page(Check *check, size_t done, size_t bytes) {
 
 void sim_record_in_grid(Access *access, size_t bytes) {
     Cluster *cluster = access->warp->cluster;
-    const Mark *mark = &access->mark;
     Check check = {access, cluster, .first_agent = cluster->index * cluster->agent_capacity};
-    uint32_t agent = mark->agent + (mark->agent < cluster->thread_count ? (uint32_t)access->lane : 0);
-    check.stamp = (Stamp){check.first_agent + agent, mark->pc, ECHO_NONE, mark->time};
     for (size_t done = 0, step; done < bytes; done += step) {
         size_t room = PAGE_BYTES - (access->place->address + done) % PAGE_BYTES;
         step = bytes - done < room ? bytes - done : room;

@@ -347,7 +347,8 @@ ALWAYS_INLINE void record_in_cells(Access *access, const Place *place, size_t by
         step = bytes - done < CELL_BYTES - start ? bytes - done : CELL_BYTES - start;
         Cell *cell = place->block ? &place->block->memory.cells[address / CELL_BYTES]
                                   : global_cell(access->warp->cluster, address);
-        access->offset = done;
+        if (access->lane_bytes && step > access->lane_bytes) step = access->lane_bytes;
+        move_to_offset(access, done);
         access->bytes = step;
         if (step == CELL_BYTES && !cell->parts)
             record_in(access, &cell->whole);

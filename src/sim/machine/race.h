@@ -66,6 +66,7 @@ typedef struct {
     const Place *place;
     const uint8_t *new_data;
     size_t offset, bytes;
+    size_t lane_bytes;            // if not 0, the place is global, and each lane in turn uses this much of it
     const SharedBuffer *recycled; // the buffer being read, if others use its bytes too
 } Access;
 
@@ -82,6 +83,11 @@ static inline Access sim_access(Warp *warp, uint32_t lane, AccessKind kind) {
 static inline void move_to_lane(Access *access, uint32_t lane) {
     access->lane = (int)lane;
     access->mark.who = 1U << lane;
+}
+
+static inline void move_to_offset(Access *access, size_t offset) {
+    access->offset = offset;
+    if (access->lane_bytes) move_to_lane(access, (uint32_t)(offset >> __builtin_ctzll(access->lane_bytes)));
 }
 
 // An access by an asynchronous operation that the thread issues.

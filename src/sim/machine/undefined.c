@@ -67,7 +67,11 @@ void sim_note_written(const Place *place, size_t bytes) {
     if (!place->range || !place->range->written) return;
     for (size_t at = place->address - place->range->start, end = at + bytes, count; at < end; at += count) {
         count = end - at < 8 - at % 8 ? end - at : 8 - at % 8;
-        __atomic_fetch_or(&place->range->written[at / 8], (uint8_t)(low_bits((int)count) << at % 8), __ATOMIC_RELAXED);
+        uint8_t *bits = &place->range->written[at / 8];
+        if (count == 8)
+            __atomic_store_n(bits, UINT8_MAX, __ATOMIC_RELAXED);
+        else
+            __atomic_fetch_or(bits, (uint8_t)(low_bits((int)count) << at % 8), __ATOMIC_RELAXED);
     }
 }
 
