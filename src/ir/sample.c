@@ -52,6 +52,12 @@ void sampler_set(Sampler *sampler, Expr *leaf, int64_t value) {
     assign(column, value);
 }
 
+void sampler_set_each(Sampler *sampler, Expr *var, const int64_t *values) {
+    Column *column = column_of(sampler, var);
+    for (int thread = 0; thread < sampler->threads; thread++) column->values[thread] = values[thread];
+    column->changed = true;
+}
+
 static int64_t sample_value(const Expr *leaf, int sample, bool extreme) {
     bool is_size = leaf->op == EXPR_VAR && leaf->var->kind == VAR_SYMBOL;
     int64_t unit = max64(leaf->divisor, 1), least = round_up(max64(leaf->min, 0), unit);

@@ -30,6 +30,9 @@ void sampler_count_threads(Sampler *sampler, Expr *var, int64_t first);
 const Column *sampler_add(Sampler *sampler, Expr *expr);
 void sampler_set(Sampler *sampler, Expr *leaf, int64_t value);
 
+// Gives a variable that counts threads any value in each.
+void sampler_set_each(Sampler *sampler, Expr *var, const int64_t *values);
+
 // Gives the leaves that were never set their values for sample 0 (small) or 1 (large). False if there are none.
 bool sampler_choose(Sampler *sampler, int sample);
 

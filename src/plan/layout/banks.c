@@ -54,12 +54,18 @@ static int64_t cost_with(Planner *planner, Uses uses, Buffer *buffer, const Layo
     return cost;
 }
 
-static void choose_layout(Planner *planner, Uses uses, Buffer *buffer) {
+int shared_layout_choices(Planner *planner, const Buffer *buffer, const Layout *choices[2]) {
     int64_t shape[MAX_RANK];
     buffer_shape(buffer, shape);
-    const Layout *plain = layout_row_major(planner->context, buffer->rank, shape);
-    const Layout *swizzled = layout_swizzled(planner->context, buffer->rank, shape, dtype_bits(buffer->type), 0);
-    bool may_swizzle = swizzled->swizzle.bits && shape[buffer->rank - 2] % 8 == 0;
+    choices[0] = layout_row_major(planner->context, buffer->rank, shape);
+    choices[1] = layout_swizzled(planner->context, buffer->rank, shape, dtype_bits(buffer->type), 0);
+    return 1 + (choices[1]->swizzle.bits && shape[buffer->rank - 2] % 8 == 0);
+}
+
+static void choose_layout(Planner *planner, Uses uses, Buffer *buffer) {
+    const Layout *choices[2];
+    bool may_swizzle = shared_layout_choices(planner, buffer, choices) > 1;
+    const Layout *plain = choices[0], *swizzled = choices[1];
     vec_each (use, uses) // a pointer, a peer or a gather counts on the rows' order
         if (use->escapes || buffer_plan(planner->ir, buffer)->filled_ahead || !keeps_units(swizzled, use->buffer))
             may_swizzle = false;

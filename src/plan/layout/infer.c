@@ -1,24 +1,42 @@
 // Layout inference for fragments and parallel loops.
 //
 // Annotations and matrix instructions fix some fragments' layouts. A loop takes its layout from a fragment that it
-// covers, and hands it on to the others that it touches. When nothing more follows, the largest loop left is spread
-// freely, and it goes on from there. No choice made here can be wrong, only slow: convert.c mends every access that
-// the layouts do not serve.
+// covers, and hands it on to the others that it touches. When nothing more follows, the largest loop left is a seed.
+//
+//     T.copy(X[0, 0], x)                 the seed: 32 x 64 float32, over 128 threads
+//     T.reduce_sum(x, total, dim=1)      follows x, and gives `total` the digits that are left
+//
+// The usual layout for the seed, 16 threads with 4 elements each along a row, leaves each thread 4 rows to merge in 4
+// shuffles each. With 8 threads to a row the loads still fill their lines, and 2 rows take 3 shuffles each. So a few
+// layouts are tried for each seed: each is propagated, all the loops, merges and conversions that follow from it are
+// priced (price.c), and it is taken back. The cheapest stays.
+//
+// No choice made here can be wrong, only slow: convert.c mends every access that the layouts do not serve.
 #include "plan/layout/layouts.h"
 #include "plan/layout/links.h"
+#include "plan/layout/price.h"
 
 #include <stdlib.h>
 
 enum { SMALL_FRAGMENT = 32, LARGEST_OWN_ARRAY = 1024 }; // elements that every thread may be given, to read or to write
+enum { LONGEST_VECTOR = 16, MOST_PRICINGS = 2000 };     // in elements; and loops priced for one kernel
+
+// A layout must be this much cheaper than the usual one to displace it.
+static const double MARGIN = 0.92;
 
 typedef struct {
     Stmt *stmt;
     int64_t shape[MAX_RANK], size;
     Uses fragments;
     bool must_run_once; // replicas of an iteration would see each other's effects
+    bool fills_tile;    // from a tensor, and so is best left wide, for cp.async
     bool settled;
     int64_t precedence; // as a seed
     int order;
+    double times;         // that it is expected to run
+    const Layout *usual;  // what spread_loop gives it, and
+    LoopModel *model;     // both made on first use
+    const void *gathered; // the seed in whose component it was last found
 } LoopNode;
 
 typedef Vec(LoopNode *) LoopNodes;
@@ -26,8 +44,10 @@ typedef Vec(LoopNode *) LoopNodes;
 typedef struct {
     Planner *planner;
     LoopNodes loops, ready;
-    Map users;   // fragment -> LoopNodes
-    Map folding; // a reduction's loop -> its merge
+    Map users;        // fragment -> LoopNodes
+    Map folding;      // a reduction's loop -> its merge
+    Buffers assigned; // in order, so that a trial can be taken back
+    int pricings;
 } Inference;
 
 static const Layout *layout_of(Buffer *fragment) {
@@ -37,25 +57,28 @@ static const Layout *layout_of(Buffer *fragment) {
 static void assign(Inference *inference, Buffer *fragment, const Layout *layout, const char *reason) {
     Buffer *governor = buffer_governor(fragment);
     set_layout(inference->planner, governor, ordered_for_views(inference->planner, layout, governor), reason);
+    vec_push(inference->planner->context, &inference->assigned, governor);
     const LoopNodes *users = map_get(&inference->users, buffer_root(fragment));
     for (int i = 0; users && i < users->count; i++)
         vec_push(inference->planner->context, &inference->ready, users->items[i]);
 }
 
-static void add_loop(Stmt *stmt, void *data) {
-    Inference *inference = data;
+static void add_loop(Inference *inference, Stmt *stmt, double times) {
     Context *context = inference->planner->context;
     if (stmt->kind == STMT_REDUCE && stmt->reduce.plan->loop)
         map_put(context, &inference->folding, stmt->reduce.plan->loop, stmt);
     if (stmt->kind != STMT_PARALLEL) return;
     LoopNode *node = NEW(context, LoopNode);
     node->stmt = stmt;
+    node->times = times;
     loop_shape(inference->planner, stmt, node->shape);
     node->size = 1;
     for (int dim = 0; dim < stmt->parallel.rank; dim++)
         node->size = min64(node->size * min64(node->shape[dim], 1 << 24), 1L << 32);
     Uses uses = stmt_uses(inference->planner->ir, stmt);
     bool writes_fragment = false;
+    node->fills_tile = uses.count == 2 && uses.items[0].element == stmt->body.items[0]->value &&
+                       uses.items[0].buffer->space == SPACE_GLOBAL && uses.items[1].buffer->space == SPACE_SHARED;
     vec_each (use, uses) {
         if (use->buffer->space != SPACE_FRAGMENT) continue;
         writes_fragment |= use->writes;
@@ -67,6 +90,16 @@ static void add_loop(Stmt *stmt, void *data) {
     node->must_run_once = writes_fragment && !has_repeatable_effects(inference->planner, uses);
     vec_push(context, &inference->loops, node);
     vec_push(context, &inference->ready, node);
+}
+
+static void add_loops(Inference *inference, Block block, double times) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        bool repeats = stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
+        add_loop(inference, stmt, times);
+        add_loops(inference, stmt->body, repeats ? times * expected_trips(stmt) : times);
+        add_loops(inference, stmt->otherwise, times);
+    }
 }
 
 // Keeps how a layout splits iterations between blocks, and gives each to one thread of the thread group.
@@ -168,10 +201,15 @@ static const Layout *seed_from_fragments(Inference *inference, const LoopNode *n
     return NULL;
 }
 
-static const Layout *seed_layout(Inference *inference, const LoopNode *node) {
+static bool may_replicate(const LoopNode *node) {
+    return node->fragments.count && !node->must_run_once;
+}
+
+static const Layout *usual_layout(Inference *inference, LoopNode *node) {
     const Layout *layout = seed_from_fragments(inference, node, false);
-    if (layout) return layout;
-    return spread_loop(inference->planner, node->stmt, node->shape, node->fragments.count && !node->must_run_once);
+    if (!layout && !node->usual)
+        node->usual = spread_loop(inference->planner, node->stmt, node->shape, may_replicate(node));
+    return layout ? layout : node->usual;
 }
 
 static bool is_folded_by(const Inference *inference, const LoopNode *node, const Buffer *fragment) {
@@ -269,6 +307,119 @@ static LoopNodes seeds_in_order(const Inference *inference) {
     return seeds;
 }
 
+// ---- Choosing a seed's layout ----
+
+typedef struct {
+    Inference *inference;
+    LoopNode *seed;
+    LoopNodes component; // the loops left that fragments with no layout connect to it, in their order as seeds
+    Vec(const Layout *) tried;
+    const Layout *best;
+    double best_cycles;
+} Trial;
+
+static void gather_component(Inference *inference, LoopNode *seed, LoopNodes *component) {
+    Context *context = inference->planner->context;
+    seed->gathered = seed;
+    vec_push(context, component, seed);
+    for (int i = 0; i < component->count; i++)
+        vec_each (use, component->items[i]->fragments) {
+            const LoopNodes *users =
+                layout_of(use->buffer) ? NULL : map_get(&inference->users, buffer_root(use->buffer));
+            for (int j = 0; users && j < users->count; j++) {
+                if (users->items[j]->settled || users->items[j]->gathered == seed) continue;
+                users->items[j]->gathered = seed;
+                vec_push(context, component, users->items[j]);
+            }
+        }
+    qsort(component->items, (size_t)component->count, sizeof(LoopNode *), by_precedence);
+}
+
+static double node_cycles(Inference *inference, LoopNode *node) {
+    Planner *planner = inference->planner;
+    if (!node->model) node->model = model_loop(planner, node->stmt);
+    inference->pricings++;
+    double cycles = loop_cycles(node->model, node->stmt->parallel.layout);
+    const Stmt *merge = map_get(&inference->folding, node->stmt);
+    if (merge) cycles += merge_cycles(planner, node->stmt, merge->reduce.plan->dim);
+    const Buffer *converted = NULL;
+    vec_each (use, node->fragments) {
+        Buffer *fragment = buffer_governor(use->buffer);
+        if (!fragment->layout) {
+            cycles += (double)buffer_elements(fragment);
+        } else if (fragment != converted && !(fragment->partial && use->writes) && !is_local(planner, use)) {
+            cycles += conversion_cycles(planner, node->stmt, fragment);
+            converted = fragment;
+        }
+    }
+    return cycles * node->times;
+}
+
+// Settles the whole component from this layout of the seed, prices it, and takes it all back.
+static double cycles_with(Trial *trial, const Layout *layout) {
+    Inference *inference = trial->inference;
+    int before = inference->assigned.count;
+    vec_each (node, trial->component) {
+        if ((*node)->settled) continue;
+        settle(inference, *node, *node == trial->seed ? layout : usual_layout(inference, *node));
+        propagate(inference);
+    }
+    double cycles = 0;
+    vec_each (node, trial->component) cycles += node_cycles(inference, *node);
+    vec_each (node, trial->component) {
+        (*node)->settled = false;
+        (*node)->stmt->parallel.layout = NULL;
+    }
+    for (; inference->assigned.count > before; inference->assigned.count--)
+        vec_last(inference->assigned)->layout = NULL;
+    return cycles;
+}
+
+// Returns whether it is the best so far.
+static bool try_layout(Trial *trial, const Layout *layout) {
+    if (!layout || trial->inference->pricings > MOST_PRICINGS) return false;
+    vec_each (tried, trial->tried)
+        if (layout_equal(*tried, layout)) return false;
+    vec_push(trial->inference->planner->context, &trial->tried, layout);
+    double cycles = cycles_with(trial, layout) * (trial->best ? 1 : MARGIN);
+    if (trial->best && cycles >= trial->best_cycles) return false;
+    trial->best = layout;
+    trial->best_cycles = cycles;
+    return true;
+}
+
+static void try_spread(Trial *trial, Spread spread, Spread *best) {
+    const LoopNode *seed = trial->seed;
+    if (try_layout(trial, spread_as(trial->inference->planner, seed->stmt, seed->shape, may_replicate(seed), spread)))
+        *best = spread;
+}
+
+static void vary_threads(Trial *trial, Spread *best) {
+    const Stmt *loop = trial->seed->stmt;
+    for (int64_t threads = 1; threads <= loop->group.count && loop->parallel.rank > 1; threads *= 2)
+        try_spread(trial, (Spread){best->dim, best->vector, threads}, best);
+}
+
+// Varies one choice at a time: the threads along the vectors, the vectors' dimension and length, and the threads again.
+static const Layout *cheapest_layout(Inference *inference, LoopNode *seed) {
+    Planner *planner = inference->planner;
+    const Layout *usual = usual_layout(inference, seed);
+    if (planner->kernel->mesh.count || planner->options->disable_vectorize || seed->size == 1 || seed->fills_tile ||
+        inference->pricings > MOST_PRICINGS)
+        return usual;
+    Spread best = usual_spread(planner, seed->stmt, seed->shape);
+    if (!best.vector) return usual;
+    Trial trial = {inference, seed, .best = NULL};
+    gather_component(inference, seed, &trial.component);
+    try_layout(&trial, usual);
+    vary_threads(&trial, &best);
+    for (int dim = seed->stmt->parallel.rank - 1; dim >= 0; dim--)
+        for (int64_t vector = LONGEST_VECTOR; vector >= 1; vector /= 2)
+            try_spread(&trial, (Spread){dim, vector, 0}, &best);
+    vary_threads(&trial, &best);
+    return trial.best;
+}
+
 // Nothing can mend an access to an independent block's part, so the loops that must be split with one go first.
 static void seed_across_grid(Inference *inference, LoopNodes seeds) {
     for (bool has_grown = inference->planner->kernel->mesh.count; has_grown;) {
@@ -336,7 +487,7 @@ static void complete_shard(Planner *planner, Buffer *fragment) {
 
 void plan_fragments(Planner *planner) {
     Inference inference = {.planner = planner};
-    block_visit(planner->kernel->body, add_loop, &inference);
+    add_loops(&inference, planner->kernel->body, 1);
     Uses uses = block_uses(planner->ir, planner->kernel->body);
     note_units(planner, uses);
     vec_each (use, uses) {
@@ -352,7 +503,7 @@ void plan_fragments(Planner *planner) {
     seed_across_grid(&inference, seeds);
     vec_each (node, seeds) {
         if ((*node)->settled) continue;
-        settle(&inference, *node, seed_layout(&inference, *node));
+        settle(&inference, *node, cheapest_layout(&inference, *node));
         propagate(&inference);
     }
     vec_each (use, uses)

@@ -32,6 +32,19 @@ void loop_shape(Planner *planner, Stmt *loop, int64_t *shape);
 // A layout for a loop that nothing constrains.
 const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate);
 
+// Another such layout: vectors of a given length along one dimension, and that many threads side by side along it.
+typedef struct {
+    int dim;
+    int64_t vector, threads; // 0 threads for as many as suit memory
+} Spread;
+
+// The choices that spread_loop makes, and the layout for others; NULL if the loop does not allow those.
+Spread usual_spread(Planner *planner, Stmt *loop, const int64_t *shape);
+const Layout *spread_as(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate, Spread spread);
+
+// Row-major and, if the shape suits it, swizzled. Returns how many there are.
+int shared_layout_choices(Planner *planner, const Buffer *buffer, const Layout *choices[2]);
+
 // The loop's dimension along which an access is contiguous, or -1; and how many elements can move as one along it.
 int contiguous_dimension(Planner *planner, const Use *use, int *width);
 

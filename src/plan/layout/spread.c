@@ -130,6 +130,7 @@ typedef struct {
     int bits;                                  // of an element of the access that sets the order
     int64_t threads[MAX_RANK], best[MAX_RANK];
     double best_cost;
+    int64_t run;  // the threads along the fastest dimension, if that is given
     int crossing; // a second dimension along which global memory is contiguous, or -1
 } Search;
 
@@ -156,8 +157,9 @@ static void search_from(Search *search, int next, int64_t left) {
     int dim = search->order[next];
     int64_t most = min64(left, search->units[dim]);
     while (left % most) most++;
-    for (int64_t threads = most; threads >= (next + 1 == search->rank ? most : 1); threads--) {
-        if (left % threads) continue;
+    for (int64_t threads = most; threads >= (next + 1 == search->rank && (next || !search->run) ? most : 1);
+         threads--) {
+        if (left % threads || (!next && search->run && threads != min64(search->run, most))) continue;
         search->threads[dim] = threads;
         search_from(search, next + 1, left / threads);
     }
@@ -235,22 +237,24 @@ static const Layout *turning_layout(Planner *planner, Stmt *loop, const int64_t 
     return mma_layout_c(planner->context, grid, shape[0], shape[1]);
 }
 
-const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate) {
-    Context *context = planner->context;
-    int rank = loop->parallel.rank, threads = loop->group.count;
+static Search new_search(int rank) {
     Search search = {.rank = rank, .bits = 32, .best_cost = 1e300, .crossing = -1};
     for (int dim = 0; dim < rank; dim++) {
         search.order[dim] = rank - 1 - dim;
         search.vector[dim] = 1;
     }
-    choose_vectors(planner, loop, &search);
-    const Layout *turning = turning_layout(planner, loop, shape, &search);
-    if (turning) return turning;
-    if (!loop->parallel.coalesced_width) narrow_vectors(&search, shape, threads);
-    cover_units(planner, loop, &search);
-    for (int dim = 0; dim < rank; dim++) search.units[dim] = min64(ceil_div(shape[dim], search.vector[dim]), 1 << 24);
-    search_from(&search, 0, threads);
+    return search;
+}
 
+static void deal_threads(Search *search, const int64_t *shape, int threads) {
+    for (int dim = 0; dim < search->rank; dim++)
+        search->units[dim] = min64(ceil_div(shape[dim], search->vector[dim]), 1 << 24);
+    search_from(search, 0, threads);
+}
+
+static const Layout *layout_found(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate, Search search) {
+    Context *context = planner->context;
+    int rank = loop->parallel.rank, threads = loop->group.count;
     Layout *layout = layout_start(context, rank, shape);
     layout->origin[AXIS_THREAD] = loop->group.first;
     int64_t registers = 1, stride = 1;
@@ -271,4 +275,38 @@ const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bo
     }
     if (replicate) layout_add(context, layout, REPLICA, threads / stride, stride, AXIS_THREAD);
     return layout_finish(layout);
+}
+
+static void finish_search(Planner *planner, Stmt *loop, const int64_t *shape, Search *search) {
+    if (!loop->parallel.coalesced_width) narrow_vectors(search, shape, loop->group.count);
+    cover_units(planner, loop, search);
+    deal_threads(search, shape, loop->group.count);
+}
+
+const Layout *spread_loop(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate) {
+    Search search = new_search(loop->parallel.rank);
+    choose_vectors(planner, loop, &search);
+    const Layout *turning = turning_layout(planner, loop, shape, &search);
+    if (turning) return turning;
+    finish_search(planner, loop, shape, &search);
+    return layout_found(planner, loop, shape, replicate, search);
+}
+
+Spread usual_spread(Planner *planner, Stmt *loop, const int64_t *shape) {
+    Search search = new_search(loop->parallel.rank);
+    choose_vectors(planner, loop, &search);
+    if (loop->parallel.coalesced_width || turning_layout(planner, loop, shape, &search)) return (Spread){0};
+    finish_search(planner, loop, shape, &search);
+    return (Spread){search.order[0], search.vector[search.order[0]], 0};
+}
+
+const Layout *spread_as(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate, Spread spread) {
+    if (shape[spread.dim] < 2 || loop->parallel.extents[spread.dim]->divisor % spread.vector) return NULL;
+    Search search = new_search(loop->parallel.rank);
+    move_to_front(&search, 0, spread.dim);
+    search.vector[spread.dim] = spread.vector;
+    search.run = spread.threads;
+    cover_units(planner, loop, &search);
+    deal_threads(&search, shape, loop->group.count);
+    return search.best[spread.dim] ? layout_found(planner, loop, shape, replicate, search) : NULL;
 }

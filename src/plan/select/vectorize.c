@@ -5,6 +5,8 @@
 #include "plan/select/vectors.h"
 #include "plan/sync/ownership.h"
 
+enum { LOADS_IN_FLIGHT = 4 }; // lanes issue their loads together, even where those form no vector
+
 int64_t own_run(const Layout *layout, int dim) {
     int64_t run = 1;
     for (int i = layout->count - 1; i >= 0; i--) {
@@ -162,6 +164,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
         int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_grain(use->buffer->type);
         if (dim >= 0) cover_vector(layout, plan, dim, width);
         if (use->buffer->space <= SPACE_SHARED) cover_permuted_vector(planner, use, plan, width);
+        if (use->buffer->space == SPACE_GLOBAL && use->reads) cover_registers(layout, plan, LOADS_IN_FLIGHT);
         if (use->buffer->space != SPACE_GLOBAL)
             cover_registers(layout, plan, (use->buffer->space == SPACE_SHARED ? 128 : 32) / bits);
     }
