@@ -30,7 +30,11 @@ _HOMES = {
 
 def cdiv(numerator: Any, denominator: Any) -> Any:
     """The quotient, rounded up."""
-    return (numerator + denominator - 1) // denominator
+    from tilecc.staging.values import Operand, call
+
+    if isinstance(numerator, Operand) or isinstance(denominator, Operand):
+        return call("ceildiv", (numerator, denominator), {})
+    return -(-numerator // denominator)
 
 
 def next_power_of_2(value: int) -> int:

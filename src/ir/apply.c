@@ -2,6 +2,7 @@
 #include "base/integer.h"
 #include "ir/expr.h"
 
+#include <fenv.h>
 #include <math.h>
 
 static Scalar integer(DType type, uint64_t value) {
@@ -116,11 +117,24 @@ static uint64_t apply_integer_math(MathFunction function, DType type, const Scal
     }
 }
 
+// Rounding to double and then to float32, both in one direction, is rounding once. The volatile values keep the
+// arithmetic between the two changes of mode.
+static Scalar apply_directed(MathCall call, DType type, const double *values) {
+    int usual = fegetround();
+    fesetround(call.rounding == ROUND_ZERO ? FE_TOWARDZERO : call.rounding == ROUND_DOWN ? FE_DOWNWARD : FE_UPWARD);
+    volatile double first = values[0];
+    volatile double result = math_apply(call.function, (double[]){first, values[1], values[2]});
+    volatile float narrow = (float)result;
+    fesetround(usual);
+    return (Scalar){.real = type == TYPE_F64 ? result : narrow};
+}
+
 static Scalar apply_math(const Expr *expr, const Scalar *args) {
     DType type = expr->args[0]->type;
     if (!dtype_is_float(type)) return integer(expr->type, apply_integer_math(expr->math.function, type, args));
     double values[3] = {0};
     for (int i = 0; i < expr->count; i++) values[i] = args[i].real;
+    if (expr->math.rounding >= ROUND_ZERO) return apply_directed(expr->math, type, values);
     if (expr->math.function == MATH_FMA && type == TYPE_F32)
         return real(type, fmaf((float)values[0], (float)values[1], (float)values[2]));
     return scalar_cast(expr->type, TYPE_F64, (Scalar){.real = math_apply(expr->math.function, values)});

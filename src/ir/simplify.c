@@ -263,7 +263,7 @@ Expr *expr_reinterpret(Ir *ir, DType type, Expr *value) {
 Expr *expr_math(Ir *ir, MathCall call, Expr *const *args) {
     Expr shape = {.op = EXPR_MATH, .type = math_is_test(call.function) ? TYPE_BOOL : args[0]->type, .math = call};
     shape.count = math_arity(call.function);
-    return call.rounding >= ROUND_ZERO ? node_make(ir, &shape, args) : fold_or_make(ir, &shape, args);
+    return fold_or_make(ir, &shape, args);
 }
 
 Expr *expr_lookup(Ir *ir, const Table *table, Expr *index) {

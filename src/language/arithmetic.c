@@ -95,24 +95,62 @@ static Expr *integer_power(Builder *b, Expr *base, int64_t exponent) {
     return exponent % 2 ? typed_binary(b, EXPR_MUL, square, base) : square;
 }
 
-static Expr *power(Builder *b, Expr *base, Expr *exponent, const Value *written) {
+// By squaring, in int64. A negative exponent gives what is left of the fraction.
+static Expr *whole_power(Ir *ir, Expr *base, Expr *exponent) {
+    enum { EXPONENT_BITS = 6 }; // with more, only 0, 1 and -1 do not overflow, and those bits tell their powers too
+    Expr *one = expr_const(ir, TYPE_U64, 1), *result = one, *square = expr_cast(ir, TYPE_U64, base);
+    for (int bit = 0; bit < EXPONENT_BITS; bit++, square = expr_binary(ir, EXPR_MUL, square, square)) {
+        Expr *has_bit = ix_is(ir, ix_digit(ir, exponent, INT64_C(1) << bit, 2), 1);
+        result = expr_binary(ir, EXPR_MUL, result, expr_select(ir, has_bit, square, one));
+    }
+    Expr *is_unit = expr_binary(ir, EXPR_OR, ix_is(ir, base, 1), ix_is(ir, base, -1));
+    Expr *vanishes = expr_binary(ir, EXPR_OR, ix_and(ir, ix_below(ir, exponent, 0), ix_not(ir, is_unit)),
+                                 ix_and(ir, ix_is(ir, base, 0), ix_not(ir, ix_is(ir, exponent, 0))));
+    return expr_select(ir, vanishes, expr_const(ir, TYPE_I64, 0), expr_cast(ir, TYPE_I64, result));
+}
+
+// A power of integers whose exponent is not a small constant is a float32, since the exponent may be negative. It is
+// still exact if it goes straight into an integer type.
+static Value *power(Builder *b, Expr *base, Expr *exponent, const Value *written) {
     int64_t times;
-    if (tilecc_as_int(written, &times) && times >= 0 && times <= 64) return integer_power(b, base, times);
+    if (tilecc_as_int(written, &times) && times >= 0 && times <= 64)
+        return value_expr(b, integer_power(b, base, times));
     DType type = dtype_is_float(base->type) ? base->type : TYPE_F32;
     Expr *operands[] = {expr_cast(&b->ir, type, base), expr_cast(&b->ir, type, exponent)};
-    return typed_math(b, (MathCall){MATH_POW, ROUND_DEFAULT}, operands);
+    Value *result = value_expr(b, typed_math(b, (MathCall){MATH_POW, ROUND_DEFAULT}, operands));
+    if (!dtype_is_float(base->type)) result->unwrapped = whole_power(&b->ir, base, exponent);
+    return result;
+}
+
+// As Python does it, from the exact remainder.
+static Expr *floor_divide_floats(Builder *b, tilecc_binary_operator op, Expr *x, Expr *y) {
+    Ir *ir = &b->ir;
+    Expr *zero = expr_const(ir, x->type, 0);
+    Expr *rest = expr_math(ir, (MathCall){MATH_FMOD, ROUND_DEFAULT}, (Expr *[]){x, y});
+    Expr *signs_differ =
+        expr_binary(ir, EXPR_NE, expr_binary(ir, EXPR_LT, rest, zero), expr_binary(ir, EXPR_LT, y, zero));
+    Expr *is_over = ix_and(ir, expr_binary(ir, EXPR_NE, rest, zero), signs_differ);
+    if (op == TILECC_MODULO) {
+        rest = expr_select(ir, is_over, expr_binary(ir, EXPR_ADD, rest, y), rest);
+        return expr_math(ir, (MathCall){MATH_COPYSIGN, ROUND_DEFAULT}, (Expr *[]){rest, y});
+    }
+    Expr *multiple = expr_math(ir, (MathCall){MATH_SUB, ROUND_NEAREST}, (Expr *[]){x, rest});
+    multiple = expr_select(ir, expr_binary(ir, EXPR_EQ, y, zero), x, multiple);
+    Expr *quotient = expr_math(ir, (MathCall){MATH_DIV, ROUND_NEAREST}, (Expr *[]){multiple, y});
+    quotient = expr_math(ir, (MathCall){MATH_RINT, ROUND_DEFAULT}, &quotient);
+    return expr_binary(ir, EXPR_SUB, quotient, expr_cast(ir, x->type, is_over));
 }
 
 static Expr *divide(Builder *b, tilecc_binary_operator op, Expr *x, Expr *y) {
+    Ir *ir = &b->ir;
     if (dtype_is_float(x->type)) {
-        Expr *quotient = typed_binary(b, EXPR_DIV, x, y);
-        if (op == TILECC_DIVIDE) return quotient;
-        quotient = typed_math(b, (MathCall){MATH_FLOOR, ROUND_DEFAULT}, &quotient);
-        return op == TILECC_MODULO ? typed_binary(b, EXPR_SUB, x, typed_binary(b, EXPR_MUL, quotient, y)) : quotient;
+        if (op == TILECC_DIVIDE) return typed_binary(b, EXPR_DIV, x, y);
+        DType type = dtype_bits(x->type) < 32 ? TYPE_F32 : x->type;
+        return expr_cast(ir, x->type, floor_divide_floats(b, op, expr_cast(ir, type, x), expr_cast(ir, type, y)));
     }
-    if (op == TILECC_DIVIDE && dtype_is_signed(x->type))
+    if (op == TILECC_DIVIDE)
         builder_refuse(b, "`/` between integers is ambiguous; write `//`, or cast one of them to a float");
-    return expr_binary(&b->ir, op == TILECC_MODULO ? EXPR_FLOORMOD : EXPR_FLOORDIV, x, y);
+    return expr_binary(ir, op == TILECC_MODULO ? EXPR_FLOORMOD : EXPR_FLOORDIV, x, y);
 }
 
 static Expr *apply_operator(Builder *b, tilecc_binary_operator op, Expr *x, Expr *y) {
@@ -187,6 +225,24 @@ static Expr *without_wrapping(Builder *b, tilecc_binary_operator op, const Value
     return wide->min < dtype_min(type) || wide->max > dtype_max(type) ? wide : NULL;
 }
 
+// Whether the value is an integer that a float type of under 32 bits may not hold exactly.
+static bool loses_an_integer(Builder *b, DType type, const Value *value) {
+    if (!dtype_is_float(type) || dtype_bits(type) >= 32 || value->kind == TILECC_FLOAT) return false;
+    const Expr *integer = want_scalar(b, value, "an operand");
+    if (value->kind == TILECC_EXPRESSION && value->unwrapped && !dtype_is_float(integer->type))
+        integer = value->unwrapped;
+    if (!dtype_is_integer(integer->type)) return false;
+    if (expr_is_const(integer)) return expr_const(&b->ir, type, integer->min)->value.real != (double)integer->min;
+    int64_t exact = type == TYPE_F16 ? 2048 : type == TYPE_BF16 ? 256 : 1;
+    return integer->min < -exact || integer->max > exact;
+}
+
+// `half / 100000` rounds only its result to float16.
+static Value *in_float32(Builder *b, tilecc_binary_operator op, const Value *x, const Value *y, DType type) {
+    Expr *left = want_typed(b, x, "an operand", TYPE_F32), *right = want_typed(b, y, "an operand", TYPE_F32);
+    return value_expr(b, narrowed(b, apply_operator(b, op, left, right), type));
+}
+
 Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op == TILECC_AND || op == TILECC_OR) return logical(b, op, x, y);
     bool is_container = y->kind == TILECC_TUPLE || y->kind == TILECC_DICT;
@@ -201,26 +257,34 @@ Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op >= TILECC_DIVIDE && op <= TILECC_MODULO && value_is_number(y) && expr_is(operands[1], 0))
         builder_refuse(b, "division by zero");
     if (shifts_a_position(b, op, operands[0], operands[1]))
-        return value_expr(b, ix_times(&b->ir, operands[0], INT64_C(1) << operands[1]->min));
+        return value_binary(b, TILECC_MULTIPLY, x, value_int(b, INT64_C(1) << operands[1]->min));
     if (scrambles(b, op, operands[0], operands[1]) || scrambles(b, op, operands[1], operands[0]))
         return value_expr(b, wrapping_product(&b->ir, operands[0], operands[1]));
-    if (op == TILECC_POWER) return value_expr(b, power(b, operands[0], operands[1], y));
+    if (op == TILECC_POWER) return power(b, operands[0], operands[1], y);
+    if (loses_an_integer(b, type, x) || loses_an_integer(b, type, y)) return in_float32(b, op, x, y, type);
     Value *result = value_expr(b, apply_operator(b, op, operands[0], operands[1]));
     result->unwrapped = without_wrapping(b, op, x, y, type);
+    result->signs = signs_of_binary(op, x, y);
     return result;
+}
+
+// A narrow float's sign is flipped in place: by way of float32, the infinity of float8_e5m2 would saturate.
+static Expr *apply_unary(Builder *b, tilecc_unary_operator op, Expr *operand) {
+    if (op == TILECC_PLUS) return operand;
+    if (op == TILECC_INVERT && dtype_is_float(operand->type))
+        builder_refuse(b, "`~` needs an integer, not %s", dtype_name(operand->type));
+    if (op == TILECC_INVERT) return expr_unary(&b->ir, EXPR_NOT, operand);
+    if (operand->type == TYPE_BOOL) operand = expr_cast(&b->ir, TYPE_I32, operand);
+    if (operand->type == TYPE_E5M2) return expr_unary(&b->ir, EXPR_NEG, operand);
+    return narrowed(b, expr_unary(&b->ir, EXPR_NEG, widened(b, operand)), operand->type);
 }
 
 Value *value_unary(Builder *b, tilecc_unary_operator op, Value *x) {
     if (value_is_number(x) || !value_is_scalar(x)) return plain_unary(b, op, x);
     if (op == TILECC_NOT) return value_expr(b, expr_unary(&b->ir, EXPR_NOT, want_condition(b, x, "the operand")));
-    Expr *operand = want_scalar(b, x, "the operand");
-    if (op == TILECC_PLUS) return value_expr(b, operand);
-    if (op == TILECC_INVERT) {
-        if (dtype_is_float(operand->type)) builder_refuse(b, "`~` needs an integer, not %s", dtype_name(operand->type));
-        return value_expr(b, expr_unary(&b->ir, EXPR_NOT, operand));
-    }
-    if (operand->type == TYPE_BOOL) operand = expr_cast(&b->ir, TYPE_I32, operand);
-    return value_expr(b, narrowed(b, expr_unary(&b->ir, EXPR_NEG, widened(b, operand)), operand->type));
+    Value *result = value_expr(b, apply_unary(b, op, want_scalar(b, x, "the operand")));
+    result->signs = signs_of_unary(op, x);
+    return result;
 }
 
 Value *value_select(Builder *b, Value *condition, Value *x, Value *y) {
@@ -235,5 +299,7 @@ Value *value_select(Builder *b, Value *condition, Value *x, Value *y) {
     promote_values(b, (Value *[]){x, y}, 2, arms);
     require_no_effect(b, arms[0]);
     require_no_effect(b, arms[1]);
-    return value_expr(b, expr_select(&b->ir, test, arms[0], arms[1]));
+    Value *chosen = value_expr(b, expr_select(&b->ir, test, arms[0], arms[1]));
+    chosen->signs = signs_of(x) | signs_of(y);
+    return chosen;
 }

@@ -42,6 +42,7 @@ static Value *captured(Builder *b, const Value *value, const char *name) {
         bool is_corner = value->place && has_fixed_indices(value->place) && !value->assignable;
         result->place = is_corner ? value->place : NULL;
         if (result->expr == value->expr) result->condition = value->condition;
+        result->signs = signs_of(value);
         result->unnamed = value->unnamed;
     }
     return result;
@@ -152,7 +153,7 @@ void store_item(Builder *b, const Value *tuple, Value *index, Value *value) {
         return;
     }
     Expr *chosen = capture_expr(b, want_index(b, index, "an index"), "index");
-    if (chosen->max < 0) chosen = ix_plus(&b->ir, chosen, tuple->count);
+    chosen = from_either_end(b, chosen, expr_int(&b->ir, tuple->count));
     value = value_pair(b, capture_expr(b, want_bits(b, value, "the stored value"), "value"), value->half);
     for (int i = 0; i < tuple->count; i++) {
         scope_open_if(b, SCOPE_IF, ix_is(&b->ir, chosen, i));

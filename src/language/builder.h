@@ -138,10 +138,11 @@ struct tilecc_value {
         struct {             // expressions and variables
             Expr *expr;      // NULL for a variable
             Expr *place;     // the EXPR_ADDRESS of the element that it was read from, or NULL
-            Expr *unwrapped; // for a sum or product of narrow integers that may overflow: the same in int32; else NULL
+            Expr *unwrapped; // the exact value, if `expr` is narrow integers' sum or product, or a power; else NULL
             Expr *condition; // its truth, if that is simpler than a comparison with zero; else NULL
             Point read_at;   // where it was written
             bool assignable; // a read of a variable, which `v[0] = x` stores to
+            unsigned signs;  // that its form allows, or 0 if its form says nothing: see signs.c
             Var *unnamed;    // takes the name that the value is bound to
             bool fresh;      // a variable that has not been bound yet
             bool literal;    // written as a number with a type
@@ -384,6 +385,14 @@ DType promote_values(Builder *b, Value *const *values, int count, Expr **exprs);
 // These compute types too narrow for arithmetic in float32.
 Expr *typed_binary(Builder *b, ExprOp op, Expr *x, Expr *y);
 Expr *typed_math(Builder *b, MathCall call, Expr *const *operands);
+
+// ---- Indices that count from the end (signs.c) ----
+
+unsigned signs_of(const Value *value);
+unsigned signs_of_binary(tilecc_binary_operator op, const Value *x, const Value *y);
+unsigned signs_of_unary(tilecc_unary_operator op, const Value *x);
+Expr *want_position(Builder *b, const Value *index, Expr *size); // counted from the start
+Expr *from_either_end(Builder *b, Expr *index, Expr *size);      // whatever its form
 
 // ---- Elements and regions (subscript.c) ----
 

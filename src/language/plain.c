@@ -87,7 +87,7 @@ static Value *real_binary(Builder *b, tilecc_binary_operator op, double x, doubl
     case TILECC_MULTIPLY: return value_float(b, x * y);
     case TILECC_DIVIDE: return value_float(b, x / y);
     case TILECC_FLOOR_DIVIDE: return value_float(b, round((x - rest) / y));
-    case TILECC_MODULO: return value_float(b, rest);
+    case TILECC_MODULO: return value_float(b, copysign(rest, y));
     case TILECC_POWER: return value_float(b, pow(x, y));
     default: return NULL;
     }

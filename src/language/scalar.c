@@ -46,6 +46,7 @@ static Value *converted(Builder *b, const Value *value, DType type) {
     }
     Value *result = value_expr(b, want_typed(b, value, "the value", type));
     result->literal = value_is_number(value);
+    if (dtype_is_signed(type) && dtype_bits(type) >= 32) result->signs = signs_of(value);
     return result;
 }
 
@@ -112,7 +113,8 @@ Value *build_operator(Builder *b, const Args *args) {
 }
 
 Value *build_unary(Builder *b, const Args *args) {
-    return value_unary(b, (tilecc_unary_operator)args->row->variant, operand(args, 0));
+    bool is_flag = operand(args, 0)->kind == TILECC_BOOL; // T.bitwise_not flips one, as it does at run time
+    return value_unary(b, is_flag ? TILECC_NOT : (tilecc_unary_operator)args->row->variant, operand(args, 0));
 }
 
 Value *build_select(Builder *b, const Args *args) {
@@ -121,9 +123,10 @@ Value *build_select(Builder *b, const Args *args) {
 
 static Value *extreme(Builder *b, ExprOp op, Value *x, Value *y) {
     if (value_is_number(x) && value_is_number(y)) {
-        Value *chosen = plain_binary(b, op == EXPR_MAX ? TILECC_GREATER : TILECC_LESS, y, x)->integer ? y : x;
-        bool mixed = chosen->kind != TILECC_FLOAT && (x->kind == TILECC_FLOAT || y->kind == TILECC_FLOAT);
-        return mixed ? value_float(b, (double)chosen->integer) : chosen;
+        if (x->kind != TILECC_FLOAT && y->kind != TILECC_FLOAT)
+            return (op == EXPR_MAX ? y->integer > x->integer : y->integer < x->integer) ? y : x;
+        Expr *left = want_typed(b, x, "an operand", TYPE_F64), *right = want_typed(b, y, "an operand", TYPE_F64);
+        return value_float(b, expr_binary(&b->ir, op, left, right)->value.real);
     }
     Expr *operands[2];
     if (promote_values(b, (Value *[]){x, y}, 2, operands) == TYPE_BOOL) op = op == EXPR_MAX ? EXPR_OR : EXPR_AND;
@@ -149,13 +152,17 @@ static void require_integers(Builder *b, const Args *args) {
     if (tilecc_truth_of(operand(args, 1)) == TILECC_FALSE) builder_refuse(b, "division by zero");
 }
 
+static Value *plain_quotient(Builder *b, Value *x, Value *y, bool rounds_up) {
+    int64_t quotient = plain_binary(b, TILECC_FLOOR_DIVIDE, x, y)->integer;
+    return value_int(b, quotient + (rounds_up && floor_mod(x->integer, y->integer) != 0));
+}
+
 // The variant is true for T.align_up, which multiplies back.
 Value *build_ceiling(Builder *b, const Args *args) {
     require_integers(b, args);
     Value *dividend = operand(args, 0), *divisor = operand(args, 1), *quotient;
     if (value_is_number(dividend) && value_is_number(divisor)) {
-        quotient = plain_binary(b, TILECC_FLOOR_DIVIDE, dividend, divisor);
-        quotient = value_int(b, quotient->integer + (floor_mod(dividend->integer, divisor->integer) != 0));
+        quotient = plain_quotient(b, dividend, divisor, true);
     } else {
         Expr *operands[3];
         promote_values(b, (Value *[]){dividend, divisor, value_int(b, 1)}, 3, operands);
@@ -167,10 +174,14 @@ Value *build_ceiling(Builder *b, const Args *args) {
 Value *build_truncated(Builder *b, const Args *args) {
     Expr *operands[2];
     require_integers(b, args);
+    if (value_is_number(operand(args, 0)) && value_is_number(operand(args, 1))) {
+        bool rounds_up = (operand(args, 0)->integer < 0) != (operand(args, 1)->integer < 0);
+        Value *quotient = plain_quotient(b, operand(args, 0), operand(args, 1), rounds_up);
+        if (args->row->variant == EXPR_TRUNCDIV) return quotient;
+        return value_int(b, operand(args, 0)->integer - quotient->integer * operand(args, 1)->integer);
+    }
     promote_values(b, (Value *[]){operand(args, 0), operand(args, 1)}, 2, operands);
-    Expr *result = expr_binary(&b->ir, (ExprOp)args->row->variant, operands[0], operands[1]);
-    return value_is_number(operand(args, 0)) && value_is_number(operand(args, 1)) ? value_size(b, result)
-                                                                                  : value_expr(b, result);
+    return value_expr(b, expr_binary(&b->ir, (ExprOp)args->row->variant, operands[0], operands[1]));
 }
 
 // As in C: integers are divided toward zero.
@@ -208,6 +219,28 @@ Value *build_dot4(Builder *b, const Args *args) {
 
 // ---- Mathematics ----
 
+// Rounding twice in one direction is rounding once. The nearest half is moved by one place if it lies on the wrong
+// side.
+static Expr *directed_on_halves(Builder *b, MathCall call, Expr *const *operands) {
+    Ir *ir = &b->ir;
+    DType type = operands[0]->type;
+    if (dtype_bits(type) < 16)
+        builder_refuse(b, "%s has no rounding mode but \"rn\", so it cannot take \"r%c\"", dtype_name(type),
+                       "zdu"[call.rounding - ROUND_ZERO]);
+    Expr *wide[3];
+    for (int i = 0; i < math_arity(call.function); i++) wide[i] = expr_cast(ir, TYPE_F32, operands[i]);
+    Expr *exact = expr_math(ir, call, wide), *nearest = expr_cast(ir, type, exact),
+         *got = expr_cast(ir, TYPE_F32, nearest);
+    MathCall size = {MATH_ABS, ROUND_DEFAULT};
+    Expr *is_larger = expr_binary(ir, EXPR_LT, expr_math(ir, size, &exact), expr_math(ir, size, &got));
+    Expr *is_wrong = call.rounding == ROUND_ZERO ? is_larger
+                     : call.rounding == ROUND_UP ? expr_binary(ir, EXPR_LT, got, exact)
+                                                 : expr_binary(ir, EXPR_LT, exact, got);
+    Expr *step = expr_select(ir, is_larger, expr_const(ir, TYPE_U16, -1), expr_const(ir, TYPE_U16, 1));
+    Expr *moved = expr_binary(ir, EXPR_ADD, expr_reinterpret(ir, TYPE_U16, nearest), step);
+    return expr_select(ir, is_wrong, expr_reinterpret(ir, type, moved), nearest);
+}
+
 static Value *apply_math(Builder *b, MathCall call, const Args *args) {
     MathFunction function = call.function;
     Value *values[3] = {0};
@@ -225,7 +258,8 @@ static Value *apply_math(Builder *b, MathCall call, const Args *args) {
         if (keeps_integers) return values[0];
         for (int i = 0; i < arity && function != MATH_ABS; i++) operands[i] = expr_cast(&b->ir, TYPE_F32, operands[i]);
     }
-    return value_expr(b, typed_math(b, call, operands));
+    bool is_directed = call.rounding >= ROUND_ZERO && dtype_bits(operands[0]->type) < 32;
+    return value_expr(b, (is_directed ? directed_on_halves : typed_math)(b, call, operands));
 }
 
 Value *build_math(Builder *b, const Args *args) {

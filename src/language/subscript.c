@@ -30,7 +30,7 @@ void store_element(Builder *b, Expr *place, Value *value) {
         value = value_expr(b, want_bits(b, value, "the stored value"));
     } else if (dtype_is_integer(buffer->type) && value->kind != TILECC_FLOAT) {
         DType type = want_scalar(b, value, "the stored value")->type;
-        if (dtype_is_float(type))
+        if (dtype_is_float(type) && !(value->kind == TILECC_EXPRESSION && value->unwrapped))
             builder_warn(b, "a %s is stored in %s, and loses its fraction", dtype_name(type),
                          describe_buffer(b, buffer));
     }
@@ -85,14 +85,9 @@ static Expr *without_loads(Rewriter *rewriter, Expr *expr) {
     return expr->uses & USES_MEMORY ? rewrite_expr(rewriter, expr) : expr;
 }
 
-static Expr *wrapped_index(Builder *b, const Value *value, Expr *size) {
-    Expr *index = want_index(b, value, "an index");
-    return index->max < 0 ? ix_add(&b->ir, index, size) : index;
-}
-
 static void narrow_to_index(Builder *b, Window *window, int dim, const Value *value) {
     Region *region = &window->region;
-    Expr *size = region->extent[dim], *index = wrapped_index(b, value, size);
+    Expr *size = region->extent[dim], *index = want_position(b, value, size);
     if (value->kind == TILECC_INT && region->buffer->space != SPACE_GLOBAL &&
         (index->max < 0 || index->min >= size->max))
         builder_refuse(b, "index %" PRId64 " is outside dimension %d of %s", value->integer, dim - window->hidden,
@@ -110,8 +105,8 @@ static void narrow_to_slice(Builder *b, Window *window, int dim, Value *const *p
         builder_refuse(b, "a slice of a buffer cannot have a step");
     Expr *size = region->extent[dim];
     Expr *start =
-        parts[0]->kind == TILECC_NONE ? expr_int(ir, 0) : without_loads(capturer, wrapped_index(b, parts[0], size));
-    Expr *stop = parts[1]->kind == TILECC_NONE ? size : without_loads(capturer, wrapped_index(b, parts[1], size));
+        parts[0]->kind == TILECC_NONE ? expr_int(ir, 0) : without_loads(capturer, want_position(b, parts[0], size));
+    Expr *stop = parts[1]->kind == TILECC_NONE ? size : without_loads(capturer, want_position(b, parts[1], size));
     Expr *extent = ix_sub(ir, stop, start);
     if (expr_is_const(extent)) extent = expr_int(ir, extent->value.integer);
     bool overhangs = region->buffer->space != SPACE_GLOBAL && (start->max < 0 || stop->min > size->max);
@@ -119,6 +114,10 @@ static void narrow_to_slice(Builder *b, Window *window, int dim, Value *const *p
         builder_refuse(b, "the slice %s:%s %s dimension %d of %s", describe_extents(b, 1, &start),
                        describe_extents(b, 1, &stop), overhangs ? "reaches outside" : "runs backwards along",
                        dim - window->hidden, describe_buffer(b, region->buffer));
+    if (size != region->buffer->shape[dim] && (start->max < 0 || stop->min > size->max))
+        builder_refuse(b, "the slice %s:%s reaches outside the slice of %s that it is taken from",
+                       describe_extents(b, 1, &start), describe_extents(b, 1, &stop),
+                       describe_buffer(b, region->buffer));
     region->origin[dim] = ix_add(ir, region->origin[dim], start);
     region->extent[dim] = extent;
 }
@@ -248,7 +247,7 @@ static const Table *as_table(Builder *b, const Value *tuple) {
 
 static Value *subscript_tuple(Builder *b, Value *tuple, const Value *subscript) {
     if (subscript->kind == TILECC_SLICE) return slice_tuple(b, tuple, subscript->items);
-    Expr *index = wrapped_index(b, subscript, expr_int(&b->ir, tuple->count));
+    Expr *index = from_either_end(b, want_index(b, subscript, "an index"), expr_int(&b->ir, tuple->count));
     if (!tuple->count || index->max < 0 || index->min >= tuple->count)
         builder_refuse(b, "%s is outside a tuple of %d", describe_value(b, subscript), tuple->count);
     if (expr_is_const(index)) return tuple->items[index->value.integer];

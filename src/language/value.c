@@ -301,7 +301,8 @@ Expr *want_scalar(Builder *b, const Value *value, const char *what) {
 
 static Expr *want_on_the_way(Builder *b, const Value *value, const char *what, DType type) {
     Expr *expr = want_scalar(b, value, what);
-    bool widens = dtype_is_float(type) || dtype_bits(type) > dtype_bits(expr->type);
+    bool widens = dtype_is_float(expr->type) ? dtype_is_integer(type)
+                                             : dtype_is_float(type) || dtype_bits(type) > dtype_bits(expr->type);
     return widens && value->kind == TILECC_EXPRESSION && value->unwrapped ? value->unwrapped : expr;
 }
 

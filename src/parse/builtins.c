@@ -161,7 +161,8 @@ static Value *extreme(Stager *stager, const Arguments *arguments, const char *na
     if (!items.count) fail(stager->context, arguments->at, "%s() of an empty sequence has no value", name);
     Value *best = items.items[0];
     for (Value **item = items.items + 1; item < items.items + items.count; item++) {
-        if (!is_plain(best) || !is_plain(*item))
+        double number;
+        if (!is_plain(best) || !is_plain(*item) || (tilecc_as_float(best, &number) && isnan(number)))
             best = call_language_on(stager, arguments->at, name, best, *item);
         else if (stage_truth(stager, arguments->at, stage_binary(stager, arguments->at, beats, *item, best)))
             best = *item;

@@ -396,13 +396,18 @@ def look_up(name: str) -> Any:
     return Operation(name) if isinstance(found, Operand) else found
 
 
+def _needs_the_language(item: Any) -> bool:
+    """Python's own min and max cannot take a run-time value, and would keep a NaN that comes first."""
+    return isinstance(item, Operand) or (isinstance(item, float) and item != item)
+
+
 def _extreme(name: str) -> Callable[..., Any]:
     def extreme(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 1 and not keywords:
             arguments = tuple(arguments[0])
-            if not any(isinstance(item, Operand) for item in arguments):
+            if not any(map(_needs_the_language, arguments)):
                 return getattr(builtins, name)(arguments)
-        if keywords or not any(isinstance(item, Operand) for item in arguments):
+        if keywords or not any(map(_needs_the_language, arguments)):
             return getattr(builtins, name)(*arguments, **keywords)
         result = arguments[0]
         for item in arguments[1:]:
