@@ -19,7 +19,7 @@ typedef enum {
     STMT_BREAK,    // of the innermost STMT_FOR or STMT_FOREVER
     STMT_CONTINUE, // likewise
     STMT_RETURN,   // the thread exits
-    STMT_PARALLEL, // holds no other tile operation: directly nested parallel loops are merged into one
+    STMT_PARALLEL, // after the pass "loops", holds no tile operation; directly nested parallel loops are one
     STMT_COPY,     // planning puts in `body` the loop that does it, unless special instructions will
     STMT_GEMM,
     STMT_REDUCE,

@@ -36,12 +36,38 @@ static int nearness(Space space) {
     return space == SPACE_GLOBAL ? 0 : space == SPACE_SHARED ? 1 : space == SPACE_TMEM ? 2 : 3;
 }
 
-// An extent that is known only at run time is overruled by an extent of 1, as by any other.
-static void follow_ones(Builder *b, Region *follower, int kept) {
-    int dims[MAX_RANK], count = region_squeeze(follower, dims), surplus = count - kept;
+static bool reaches_the_end(Builder *b, const Region *region, int dim, Expr *stop) {
+    return region->buffer->space == SPACE_GLOBAL && ix_sub(&b->ir, stop, region->buffer->shape[dim])->min >= 0;
+}
+
+// As much of `wanted` as the target has room for. Where it ends with its tensor, the usual bounds check sees to that,
+// and the copy can keep its constant extent: Y[first : T.min(first + 64, M)] takes 64.
+static Expr *clipped(Builder *b, const Region *target, int dim, Expr *wanted) {
+    Ir *ir = &b->ir;
+    Expr *origin = target->origin[dim], *room = target->extent[dim], *stop = ix_add(ir, origin, room);
+    if (reaches_the_end(b, target, dim, stop)) return wanted;
+    for (int side = 0; side < 2; side++) {
+        if (stop->op == EXPR_MIN && reaches_the_end(b, target, dim, stop->args[side]))
+            room = ix_sub(ir, stop->args[!side], origin);
+        else if (room->op == EXPR_MIN && reaches_the_end(b, target, dim, ix_add(ir, origin, room->args[side])))
+            room = room->args[!side];
+    }
+    if (ix_sub(ir, room, wanted)->min >= 0) return wanted;
+    Expr *extent = ix_binary(ir, EXPR_MIN, room, wanted);
+    return expr_is_const(extent) ? expr_int(ir, extent->value.integer) : extent;
+}
+
+// An extent that is known only at run time is overruled by an extent of 1, as by any other. A target's may be empty.
+static void follow_ones(Builder *b, Region *follower, Region *leader, bool is_target) {
+    int dims[MAX_RANK], surplus = -region_squeeze(leader, dims), count = region_squeeze(follower, dims);
+    surplus += count;
     for (int i = 0; i < count && surplus > 0; i++) {
-        if (expr_is_const(follower->extent[dims[i]])) continue;
-        follower->extent[dims[i]] = expr_int(&b->ir, 1);
+        int dim = dims[i];
+        if (expr_is_const(follower->extent[dim])) continue;
+        Expr *one = expr_int(&b->ir, 1), *extent = is_target ? clipped(b, follower, dim, one) : one;
+        if (extent != one && !expr_is(leader->extent[dim], 1)) continue;
+        if (extent != one) leader->extent[dim] = extent;
+        follower->extent[dim] = extent;
         surplus--;
     }
 }
@@ -50,7 +76,7 @@ static void agree_on_extents(Builder *b, Region *source, Region *target, bool bo
     int from[MAX_RANK], to[MAX_RANK];
     bool source_leads = nearness(source->buffer->space) >= nearness(target->buffer->space), overruled = false;
     if (source->buffer->rank == target->buffer->rank)
-        follow_ones(b, source_leads ? target : source, region_squeeze(source_leads ? source : target, from));
+        follow_ones(b, source_leads ? target : source, source_leads ? source : target, source_leads);
     int count = region_squeeze(source, from);
     if (region_squeeze(target, to) != count) refuse_mismatch(b, source, target);
     for (int i = 0; i < count; i++) {
@@ -60,11 +86,12 @@ static void agree_on_extents(Builder *b, Region *source, Region *target, bool bo
         overruled |= differ;
     }
     if (overruled)
-        builder_warn(b, "the source is %s and the target is %s; the %s's extents are used", describe_region(b, source),
-                     describe_region(b, target), source_leads ? "source" : "target");
+        builder_warn(b, "the source is %s and the target is %s; %s", describe_region(b, source),
+                     describe_region(b, target),
+                     source_leads ? "what they have in common is copied" : "the target's extents are used");
     for (int i = 0; i < count; i++)
         source->extent[from[i]] = target->extent[to[i]] =
-            source_leads ? source->extent[from[i]] : target->extent[to[i]];
+            source_leads ? clipped(b, target, to[i], source->extent[from[i]]) : target->extent[to[i]];
 }
 
 static void require_inside(Builder *b, const Region *region) {
@@ -121,28 +148,56 @@ void copy_to_parallel(Builder *b, Stmt *stmt) {
         block_store(ir, &stmt->body, stmt->at, place, value);
 }
 
-// Whether moving the elements in order could overwrite one that is still to be read.
-static bool runs_into_itself(Builder *b, const Copy *copy) {
-    bool moves_up = false;
-    for (int d = 0; copy->source.buffer == copy->target.buffer && d < copy->source.buffer->rank; d++) {
-        const Expr *extent = copy->source.extent[d];
-        const Expr *shift = ix_sub(&b->ir, copy->target.origin[d], copy->source.origin[d]);
-        if (!expr_is_const(extent) || shift->min >= extent->max || shift->max <= -extent->max) return false;
-        moves_up |= extent->max > 1 && shift->max > 0;
-    }
-    return moves_up;
+static Buffer *home_buffer(Builder *b, Buffer *buffer) {
+    Buffer *ring = ring_around(b, buffer_root(buffer));
+    return ring ? ring : buffer_root(buffer);
 }
 
-void copy_in_each_thread(Builder *b, Stmt *stmt) {
+// Two tensors may be given the same memory.
+static bool may_overlap(Builder *b, const Copy *copy) {
+    const Region *source = &copy->source, *target = &copy->target;
+    for (int d = 0; source->buffer == target->buffer && d < source->buffer->rank; d++) {
+        Expr *shift = ix_sub(&b->ir, target->origin[d], source->origin[d]);
+        if (ix_sub(&b->ir, shift, source->extent[d])->min >= 0 || ix_add(&b->ir, shift, target->extent[d])->max <= 0)
+            return false;
+    }
+    if (source->buffer->space == SPACE_GLOBAL) return target->buffer->space == SPACE_GLOBAL;
+    return home_buffer(b, source->buffer) == home_buffer(b, target->buffer);
+}
+
+// Whether a thread can read it all into registers.
+static bool is_short(const Region *region) {
+    enum { LONGEST = 64 };
+    int64_t elements = 1;
+    for (int d = 0; d < region->buffer->rank && elements <= LONGEST; d++)
+        elements *= expr_is_const(region->extent[d]) ? min64(region->extent[d]->max, LONGEST + 1) : LONGEST + 1;
+    return elements <= LONGEST;
+}
+
+// Puts a copy into a local buffer in the statement's place, and returns the copy out of it.
+static Stmt *read_first(Builder *b, Stmt *stmt) {
     Copy whole = stmt->copy;
-    if (runs_into_itself(b, &whole)) {
-        Buffer *held =
-            tile_new(b, SPACE_LOCAL, whole.source.buffer->type, whole.source.buffer->rank, whole.source.extent);
-        stmt->copy = (Copy){.source = whole.source, .target = region_whole(&b->ir, held)};
-        whole.source = stmt->copy.target;
-        copy_in_each_thread(b, stmt);
-        stmt = scope_add(b, STMT_COPY);
-        stmt->copy = whole;
+    const Buffer *source = whole.source.buffer;
+    Expr *room[MAX_RANK];
+    for (int d = 0; d < source->rank; d++) {
+        int64_t most = whole.source.extent[d]->max;
+        room[d] = expr_int(&b->ir, max64(source->space == SPACE_GLOBAL ? most : min64(most, source->shape[d]->max), 1));
+    }
+    Region held = region_whole(&b->ir, tile_new(b, SPACE_LOCAL, source->type, source->rank, room));
+    memcpy(held.extent, whole.source.extent, sizeof held.extent);
+    stmt->copy = (Copy){.source = whole.source, .target = held};
+    copy_in_each_thread(b, stmt);
+    stmt = scope_add(b, STMT_COPY);
+    stmt->copy = whole;
+    stmt->copy.source = held;
+    return stmt;
+}
+
+// A long copy in memory that may overlap is left to planning, which knows whether two tensors do.
+void copy_in_each_thread(Builder *b, Stmt *stmt) {
+    if (may_overlap(b, &stmt->copy)) {
+        if (stmt->copy.source.buffer->space <= SPACE_SHARED && !is_short(&stmt->copy.source)) return;
+        stmt = read_first(b, stmt);
     }
     copy_to_parallel(b, stmt);
     parallel_to_serial(b, stmt, LOOP_VECTORIZED);

@@ -65,7 +65,11 @@ static void note_expr(Expr **slot, void *data) {
 }
 
 static void note_stmt(Stmt *stmt, void *data) {
-    ((Traffic *)data)->writes_other |= stmt->kind == STMT_CALL && stmt->call.callee == CALL_PRINT;
+    ((Traffic *)data)->writes_other |= is_call(stmt, CALL_PRINT) || stmt->kind == STMT_COPY;
+    if (stmt->kind == STMT_COPY) {
+        Buffer *root = buffer_root(stmt->copy.target.buffer);
+        map_put(&((Traffic *)data)->builder->context, &((Traffic *)data)->written, root, root);
+    }
     stmt_each_expr(stmt, note_expr, data);
 }
 

@@ -343,16 +343,6 @@ def test_a_long_copy_that_overlaps_itself_reads_before_it_writes(arguments, shif
     same(memory, want)
 
 
-def test_a_long_copy_that_crosses_itself_is_refused():
-    @T.prim_func
-    def main(A: T.Tensor((70000, 70000), T.int8)):
-        with T.Kernel(1):
-            T.copy(A[5, :], A[:, 7])
-
-    with pytest.raises(tilecc.CompileError, match="run along different dimensions of `A`"):
-        tilecc.compile(main, target="sm_90a")
-
-
 @pytest.mark.parametrize("dtype", ["int8", "float16"])
 def test_an_atomic_on_part_of_a_word_may_be_at_the_edge_of_its_buffer(dtype):
     @T.prim_func

@@ -22,7 +22,7 @@ void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *
 // Appends a parallel loop, or a plain copy, as serial loops that every thread runs whole.
 void add_for_each_thread(Planner *planner, Stmt *stmt, Block *out);
 void give_copy_its_loop(Planner *planner, Stmt *stmt);
-// Narrows a copy to one piece, and returns the block that is run for each; NULL if no order of pieces is right.
+// Narrows a long copy that may overlap itself to one piece, and returns the block that is run for each.
 Block *cut_into_pieces(Planner *planner, Stmt *stmt, int threads, Block *out);
 Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs);
 

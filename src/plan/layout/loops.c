@@ -4,8 +4,6 @@
 #include "ir/print.h"
 #include "plan/layout/layouts.h"
 
-enum { MOST_HELD = 1 << 16 }; // elements that a copy reads before it writes any
-
 Expr *im2col_outputs(Ir *ir, const Im2col *how, Expr *inputs) {
     return ix_plus(
         ir, ix_div(ir, ix_plus(ir, inputs, 2 * how->pad - how->dilation * (how->kernel - 1) - 1), how->stride), 1);
@@ -130,12 +128,6 @@ static void add_serial_nest(Planner *planner, const Stmt *loop, Block *out) {
     *out = loop->body;
 }
 
-static double most_elements(const Region *region) {
-    double elements = 1;
-    for (int dim = 0; dim < region->buffer->rank; dim++) elements *= (double)region_bound(region, dim);
-    return elements;
-}
-
 static bool reads_what_it_writes(Planner *planner, const Copy *copy) {
     return !copy->peer && copy->source.buffer->space != SPACE_LOCAL &&
            may_share_memory(planner, copy->source.buffer, copy->target.buffer) &&
@@ -155,17 +147,11 @@ static void copy_through_registers(Planner *planner, Stmt *stmt, Block *out) {
     stmt->copy.source = held;
 }
 
-// Where a copy that overlaps itself is to be made by that many threads, a piece at a time if it is long. May be NULL.
-static Block *block_of_pieces(Planner *planner, Stmt *stmt, int threads, Block *out) {
-    bool is_long = stmt->copy.source.buffer->space == SPACE_GLOBAL && most_elements(&stmt->copy.source) > MOST_HELD;
-    return is_long ? cut_into_pieces(planner, stmt, threads, out) : out;
-}
-
 // Returns the block in which the copy is to write what was read.
 static Block *read_first(Planner *planner, Stmt *stmt, Block *out) {
-    Block *body = block_of_pieces(planner, stmt, stmt->group.count, out);
-    if (body) copy_through_registers(planner, stmt, body);
-    return body ? body : out;
+    Block *body = cut_into_pieces(planner, stmt, stmt->group.count, out);
+    copy_through_registers(planner, stmt, body);
+    return body;
 }
 
 // A thread's load and store of one shared buffer may need a barrier between them.
@@ -254,12 +240,9 @@ static void hold_between(Planner *planner, const Copy *copy, Stmt *first, Stmt *
     *moved_value(second) = expr_load(ir, held, from);
 }
 
-// Two pointers are taken to be apart here.
 static void copy_in_runs(Planner *planner, Stmt *stmt, int size, Block *out) {
     const Copy *copy = &stmt->copy;
-    bool may_meet = buffer_root(copy->source.buffer) == buffer_root(copy->target.buffer) ||
-                    planner->compilation->assumptions.overlapping;
-    Block *body = may_meet && reads_what_it_writes(planner, copy) ? block_of_pieces(planner, stmt, size, out) : NULL;
+    Block *body = reads_what_it_writes(planner, copy) ? cut_into_pieces(planner, stmt, size, out) : NULL;
     Stmt *loop = loop_for_runs(planner, stmt, size);
     if (body) {
         Stmt *reading = loop_for_runs(planner, stmt, size);
@@ -296,7 +279,16 @@ static void merge_from_local(Planner *planner, Stmt *stmt, Block *out) {
         add_stmt(planner, out, stmt->body.items[0]);
 }
 
+// The builder leaves a copy in an iteration if its sides may overlap.
+static void unfold_inner_copy(Planner *planner, Stmt *stmt, Block *out) {
+    if (stmt->kind == STMT_COPY)
+        add_for_each_thread(planner, stmt, out);
+    else
+        add_stmt(planner, out, stmt);
+}
+
 static void sort_out(Planner *planner, Stmt *stmt, Block *out) {
+    if (stmt->kind == STMT_PARALLEL) replace_each(planner, &stmt->body, unfold_inner_copy);
     if (stmt->kind == STMT_COPY && stmt->copy.combine && stmt->copy.source.buffer->space == SPACE_LOCAL) {
         merge_from_local(planner, stmt, out);
         return;

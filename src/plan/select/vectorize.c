@@ -170,64 +170,28 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
     }
 }
 
-// Whether an index cannot be followed from lane to lane: it is read from memory, or named, within the loop.
-static bool is_opaque(Ir *ir, Expr *index, const Stmt *loop) {
-    if (index->op == EXPR_LOAD) return expr_mentions(ir, index, loop->var);
-    bool found = false;
-    for (int i = 0; index->uses & USES_MEMORY && i < index->count; i++) found |= is_opaque(ir, index->args[i], loop);
-    return found;
-}
-
-// Whether `first`, in one lane, is seen to reach the element that `second` reaches in an earlier lane.
-static bool overtakes(Ir *ir, const Stmt *loop, const Use *first, const Use *second, int lane, int earlier) {
-    for (int dim = 0; dim < first->buffer->rank; dim++) {
-        Expr *a = first->element->args[dim], *b = second->element->args[dim];
-        if (is_opaque(ir, a, loop) || is_opaque(ir, b, loop)) continue;
-        if (!expr_mentions(ir, a, loop->var) && !expr_mentions(ir, b, loop->var)) {
-            Expr *gap = ix_sub(ir, a, b);
-            if (gap->min > 0 || gap->max < 0) return false;
-        } else if (!expr_is(ix_sub(ir, expr_substitute(ir, a, loop->var, expr_const(ir, loop->var->expr->type, lane)),
-                                   expr_substitute(ir, b, loop->var, expr_const(ir, loop->var->expr->type, earlier))),
-                            0)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool would_reorder(Ir *ir, const Stmt *loop, const Use *first, const Use *second) {
-    if (first->buffer != second->buffer || !(first->writes || second->writes) || (first->atomic && second->atomic))
-        return false;
-    for (int lane = 1; lane < loop->loop.stages; lane++)
-        if (overtakes(ir, loop, first, second, lane, 0) || overtakes(ir, loop, first, second, lane, lane - 1))
-            return true;
-    return false;
-}
-
-// Whether an iteration depends on an earlier one through memory, as in `total[row] += x[row, k]`.
-static bool carries_values(Planner *planner, const Stmt *loop) {
-    Uses uses = block_uses(planner->ir, loop->body);
-    vec_each (first, uses)
-        for (const Use *second = first + 1; second < uses.items + uses.count; second++) {
-            bool is_own_sum = second->buffer->space >= SPACE_FRAGMENT && second->writes &&
-                              !expr_mentions(planner->ir, second->element, loop->var);
-            if (!is_own_sum && would_reorder(planner->ir, loop, first, second)) return true;
-        }
-    return false;
-}
-
-// A T.vectorized loop keeps that kind only if its iterations can be lanes; `stages` then says how many at a time.
+// A T.vectorized loop keeps that kind only if its iterations can be lanes; `stages` then says how many at a time. Where
+// that depends on how far apart two tensors lie, the kernel gets the loop both ways, and chooses.
 static void plan_vectorized(Planner *planner, Stmt *loop) {
+    Ir *ir = planner->ir;
     int lanes = expr_is_const(loop->value) ? (int)gcd64(loop->value->max, 32) : 1;
+    LoopKind in_order = loop->value->max <= 32 ? LOOP_UNROLLED : LOOP_SERIAL;
     loop->loop.stages = lanes;
-    if (lanes == 1 || !loop->value->max || !lanes_are_independent(planner, loop->body, &loop->var, 1) ||
-        carries_values(planner, loop))
-        loop->loop.kind = loop->value->max <= 32 ? LOOP_UNROLLED : LOOP_SERIAL;
+    bool may_be_lanes = lanes > 1 && loop->value->max && lanes_are_independent(planner, loop->body, &loop->var, 1);
+    Expr *is_safe = may_be_lanes ? lanes_keep_order(planner, loop) : expr_bool(ir, false);
+    if (expr_is(is_safe, false)) loop->loop.kind = in_order;
+    if (expr_is_const(is_safe)) return;
+    Stmt *together = rewrite_stmt(&(Rewriter){.ir = ir}, loop), *in_turn = rewrite_stmt(&(Rewriter){.ir = ir}, loop);
+    in_turn->loop.kind = in_order;
+    *loop = (Stmt){.kind = STMT_IF, .at = loop->at, .group = loop->group, .value = is_safe};
+    add_stmt(planner, &loop->body, together);
+    add_stmt(planner, &loop->otherwise, in_turn);
 }
 
 static void plan_loop(Stmt *stmt, void *planner) {
     if (stmt->kind == STMT_PARALLEL) plan_parallel(planner, stmt);
-    if (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_VECTORIZED) plan_vectorized(planner, stmt);
+    if (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_VECTORIZED && !stmt->loop.stages)
+        plan_vectorized(planner, stmt);
 }
 
 void plan_lanes(Planner *planner) {

@@ -46,4 +46,7 @@ static inline int lanes_served_together(int bytes) {
     return bytes <= 4 ? WARP : WARP * 4 / bytes;
 }
 
+// The condition under which a T.vectorized loop means the same with `stages` iterations side by side. (lane_order.c)
+Expr *lanes_keep_order(Planner *planner, const Stmt *loop);
+
 #endif
