@@ -22,11 +22,8 @@ def test_a_gather_takes_its_vectors_along_the_data_and_not_the_indices():
                 s[i, j] = X[row, j]
             T.copy(s, Out)
 
-    x, rows, out = (
-        distinct(96, 128, dtype="float16"),
-        np.arange(64, dtype=np.int32) * 7 % 96,
-        blank(64, 128, dtype="float16"),
-    )
+    x, out = distinct(96, 128, dtype="float16"), blank(64, 128, dtype="float16")
+    rows = np.arange(64, dtype=np.int32) * 7 % 96
     kernel = run(main, x, rows, out)
     same(out, x[rows])
     assert not count(kernel, r"\.u16") and count(kernel, r"ld\.global\S*\.v4")
@@ -52,9 +49,10 @@ def test_a_thread_sums_a_column_of_shared_memory_by_itself():
     @T.prim_func
     def main(X: T.Tensor((16, 128), T.float32), Out: T.Tensor((128,), T.float32)):
         with T.Kernel(1, threads=128):
-            s = T.alloc_shared((16, 128), T.float32)
+            s, total = T.alloc_shared((16, 128), T.float32), T.alloc_fragment((128,), T.float32)
             T.copy(X, s)
-            T.reduce_sum(s, Out, dim=0)
+            T.reduce_sum(s, total, dim=0)
+            T.copy(total, Out)
 
     x, out = small(16, 128), blank(128)
     kernel = run(main, x, out)
