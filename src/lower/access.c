@@ -156,14 +156,15 @@ Values load_memory(Lowering *lowering, const Reach *reach) {
 void store_piece(Lowering *lowering, const Reach *reach, Grouping grouping, int first, int bits, Expr *skip,
                  Expr *const *packed) {
     Words words = words_for(reach, bits);
-    const char *name = format_string(lowering->context, "st.%s.%s", space_reached(reach), words.suffix);
+    const char *stem = format_string(lowering->context, "st.%s", space_reached(reach));
+    const char *name = format_string(lowering->context, "%s.%s", stem, words.suffix);
     Expr *address = start_piece(lowering, reach, grouping, first, skip, name);
     Instruction *store = words.count > 1 ? emit(lowering, "%s %m, %R", name, address, words.count, packed)
                                          : emit(lowering, "%s %m, %r", name, address, packed[0]);
     store->guard = guard_or_none(lowering, reach->guards[first]);
     store->buffer = slot_reached(reach);
-    store->transfer =
-        transfer_of(lowering, reach, (Transfer){.bytes = words.count * dtype_bits(words.type) / 8, .is_store = true});
+    store->transfer = transfer_of(
+        lowering, reach, (Transfer){stem, .bytes = words.count * dtype_bits(words.type) / 8, .is_store = true});
 }
 
 static void store_group(Lowering *lowering, const Reach *reach, Grouping grouping, int first, Values values) {

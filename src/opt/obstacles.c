@@ -11,8 +11,13 @@ Expr *transfer_address(const Instruction *instruction) {
     return operand->expr;
 }
 
-// After these a load might fault in a launch that has already failed, or find its registers given away.
-static bool stops_every_load(const Instruction *instruction) {
+bool has_global_load(Block block) {
+    vec_each (stmt, block)
+        if (is_global_load(*stmt)) return true;
+    return false;
+}
+
+bool stops_every_load(const Instruction *instruction) {
     return strstr(instruction->text, "trap") || strstr(instruction->text, "exit") ||
            strstr(instruction->text, "setmaxnreg") || strstr(instruction->text, "griddepcontrol.wait");
 }
@@ -38,14 +43,14 @@ void obstacles_add(Obstacles *obstacles, const Stmt *stmt, int time) {
     vec_each (inner, stmt->otherwise) obstacles_add(obstacles, *inner, time);
 }
 
-static bool may_overlap(const Instruction *load, const Instruction *store) {
-    const Transfer *read = load->transfer, *written = store->transfer;
-    if (read->space != written->space) return false;
-    if (read->tensor && written->tensor && read->tensor != written->tensor) return false;
+bool may_overlap(const Instruction *one, const Instruction *other) {
+    const Transfer *a = one->transfer, *b = other->transfer;
+    if (a->space != b->space || a->is_constant || b->is_constant) return false;
+    if (a->tensor && b->tensor && a->tensor != b->tensor) return false;
     int64_t ahead;
-    Expr *from = transfer_address(load), *to = transfer_address(store);
-    if (from->type != to->type || !linear_difference(from, to, &ahead)) return true;
-    return ahead < written->bytes && -ahead < read->bytes;
+    Expr *first = transfer_address(one), *second = transfer_address(other);
+    if (first->type != second->type || !linear_difference(first, second, &ahead)) return true;
+    return ahead < b->bytes && -ahead < a->bytes;
 }
 
 int last_obstacle(const Obstacles *obstacles, const Instruction *load) {

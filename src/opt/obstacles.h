@@ -34,7 +34,13 @@ static inline bool is_global_load(const Stmt *stmt) {
     return is_plain_load(stmt) && stmt->instruction.transfer->space == SPACE_GLOBAL;
 }
 
-// Of a plain load or store.
+bool has_global_load(Block block); // not counting the blocks within it
+
+// Before such an instruction a load might fault, lose its registers, or read what an earlier kernel has yet to write.
+bool stops_every_load(const Instruction *instruction);
+
+// Of plain loads and stores.
 Expr *transfer_address(const Instruction *instruction);
+bool may_overlap(const Instruction *one, const Instruction *other);
 
 #endif

@@ -10,17 +10,10 @@ static const struct {
     const char *name;
     void (*run)(const Unit *unit);
 } PASSES[] = {
-    {"unroll", unroll_loops},
-    {"registers", assign_registers},
-    {"dead", remove_dead_code},
-    {"merge-loads", merge_loads},
-    {"predicate-loads", predicate_loads},
-    {"early-loads", issue_loads_early},
-    {"launch-bounds", set_launch_bounds},
-    {"accumulators", keep_accumulators_live},
-    {"select", select_instructions},
-    {"hoist", hoist_invariants},
-    {"placeholders", add_placeholders},
+    {"unroll", unroll_loops},           {"registers", assign_registers},      {"dead", remove_dead_code},
+    {"merge", merge_accesses},          {"predicate-loads", predicate_loads}, {"early-loads", issue_loads_early},
+    {"prefetch-loads", prefetch_loads}, {"launch-bounds", set_launch_bounds}, {"accumulators", keep_accumulators_live},
+    {"select", select_instructions},    {"hoist", hoist_invariants},          {"placeholders", add_placeholders},
 };
 
 const char *opt_pass_name(int index) {

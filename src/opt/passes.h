@@ -20,11 +20,13 @@ void assign_registers(const Unit *unit);
 
 void remove_dead_code(const Unit *unit);
 
-void merge_loads(const Unit *unit);
+void merge_accesses(const Unit *unit);
 
 void predicate_loads(const Unit *unit);
 
 void issue_loads_early(const Unit *unit);
+
+void prefetch_loads(const Unit *unit);
 
 void set_launch_bounds(const Unit *unit); // (occupancy.c)
 

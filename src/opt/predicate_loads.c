@@ -99,15 +99,9 @@ static void convert_arm(Converter *converter, Block *out, Block *arm, Expr *cond
     arm->count = kept;
 }
 
-static bool has_own_load(Block block) {
-    vec_each (stmt, block)
-        if (is_global_load(*stmt)) return true;
-    return false;
-}
-
 static bool is_convertible(const Stmt *stmt) {
     return stmt->kind == STMT_IF && !stmt->otherwise.count && stmt->body.count <= LONGEST_ARM &&
-           has_own_load(stmt->body);
+           has_global_load(stmt->body);
 }
 
 static void convert_in(Converter *converter, Block *block) {

@@ -1,8 +1,8 @@
 // How far to unroll a loop that does not have to be.
 //
-// ptxas unrolls too, but too late for our passes. Unrolling pays where it lets loads be merged or issued together, and
-// where the loop is so short that its conditions may fold. It does not where the time goes in waiting for something
-// else.
+// ptxas unrolls too, but too late for our passes. Unrolling pays where it lets accesses be merged or loads be issued
+// together, and where the loop is so short that its conditions may fold. It does not where the time goes in waiting for
+// something else.
 #include "base/integer.h"
 #include "opt/obstacles.h"
 
@@ -19,7 +19,7 @@ enum {
 // Of one iteration.
 typedef struct {
     int64_t statements, global_words;
-    int narrowest_shared; // load, in bytes
+    int narrowest; // store or shared load, in bytes
     bool has_barrier, has_constant_load, must_stay;
 } Profile;
 
@@ -33,8 +33,8 @@ static void add_instruction(Profile *profile, const Instruction *instruction, in
     } else if (!transfer->is_store && transfer->space == SPACE_GLOBAL) {
         profile->global_words += times * ceil_div(transfer->bytes, 4);
         profile->has_constant_load |= transfer->is_constant;
-    } else if (!transfer->is_store) {
-        profile->narrowest_shared = (int)min64(profile->narrowest_shared, transfer->bytes);
+    } else {
+        profile->narrowest = (int)min64(profile->narrowest, transfer->bytes);
     }
 }
 
@@ -56,14 +56,14 @@ static void add_block(Profile *profile, const Unrolling *unrolling, Block block,
 }
 
 int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
-    Profile profile = {.narrowest_shared = VECTOR_BYTES};
+    Profile profile = {.narrowest = VECTOR_BYTES};
     add_block(&profile, unrolling, loop->body, 1);
     if (profile.must_stay || (profile.has_barrier && !profile.has_constant_load)) return 1;
     int64_t trips = loop->value->max, size = max64(profile.statements, 1);
     bool is_known = expr_is_const(loop->value);
     if (is_known && trips <= SHORT_LOOP / size) return trips;
-    int64_t wanted = max64(VECTOR_BYTES / profile.narrowest_shared,
-                           profile.global_words ? WORDS_IN_FLIGHT / profile.global_words : 1);
+    int64_t wanted =
+        max64(VECTOR_BYTES / profile.narrowest, profile.global_words ? WORDS_IN_FLIGHT / profile.global_words : 1);
     int64_t most = max64(1, min64(wanted, LONGEST_BODY / size));
     if (is_known && trips <= most) return trips;
     return INT64_C(1) << floor_log2(is_known ? most : max64(1, min64(most, min64(trips / 2, MOST_AT_RUN_TIME))));

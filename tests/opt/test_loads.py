@@ -124,7 +124,7 @@ def test_the_grid_and_the_loops_prove_bounds_only_if_they_round_down(rounds_up):
     covered = np.s_[:, :] if rounds_up else np.s_[:4, :16]
     want[covered] = a[covered]
     same(out, want)
-    assert bool(re.search(r"@\S+ (ld|st).global", ptx)) == rounds_up
+    assert bool(re.search(r"@\S+ st.global", ptx)) == rounds_up
 
 
 def test_loads_leave_their_branches_only_under_the_branch_s_condition():
@@ -144,3 +144,64 @@ def test_loads_leave_their_branches_only_under_the_branch_s_condition():
     same(out, 1 + chosen * np.take_along_axis(a[::-1], a.clip(0), 1))
     assert traffic(kernel) == "l" * 12 + "s" * 4
     assert not re.search(r"^\s*ld.global", kernel.get_kernel_source(), re.MULTILINE)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+def test_stores_are_merged_but_not_past_what_reads_or_overwrites_them(dtype):
+    @T.prim_func
+    def main(A: T.Tensor((32, 16), T.float32), Out: T.Tensor((32, 48), dtype), place: T.int32):
+        with T.Kernel(1, threads=32):
+            row = T.get_thread_binding()
+            for k in T.serial(16):
+                Out[row, 15 - k] = T.cast(A[row, k], dtype)
+            for k in T.serial(16):
+                Out[row, 16 + k] = Out[row, 16 + place] + 1
+            for k in T.serial(16):
+                Out[row, 32 + k] = k
+                Out[row, 32 + place] = -k
+
+    a, out = small(32, 16), np.zeros_like(blank(32, 48, dtype=dtype))
+    assert "st.global.v4.b32" in run(main, a, out, 5).get_kernel_source()
+    same(out[:, :16], a[:, ::-1])
+    same(out[:, 16:], [[1] * 6 + [2] * 10 + [*range(5), -15, *range(6, 16)]] * 32)
+
+
+def test_a_loop_that_waits_at_barriers_loads_an_iteration_ahead():
+    @T.prim_func
+    def main(
+        A: T.Tensor((9, 64), T.float16),
+        B: T.Tensor((9, 64, 64), T.float16),
+        Out: T.Tensor((64, 64), T.float32),
+        count: T.int32,
+    ):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), T.float16), T.alloc_fragment((64, 64), T.float32)
+            T.annotate_safe_value({A: 2})
+            T.clear(c)
+            for k in T.serial(count):
+                for i, j in T.Parallel(64, 64):
+                    a[i, j] = A[k + 1, i] + B[k, i, j]
+                T.gemm(a, a, c)
+            T.copy(c, Out)
+
+    kernel = tilecc.compile(main, target="sm_90a")
+    ptx = kernel.get_kernel_source()
+    assert re.search(r"ld.global.*nounroll.*fence.proxy.*ld.global.*wgmma.mma", ptx, re.DOTALL)
+    a, b = small(9, 64, dtype="float16"), small(9, 64, 64, dtype="float16")
+    tiles = np.vstack([a[1:], [[2] * 64]])[:, :, None] + b
+    for count in (0, 1, 9):
+        launch(kernel, a, b, out := blank(64, 64), count)
+        same(out, (tiles @ tiles)[:count].sum(0))
+
+
+def test_a_merged_load_and_a_merged_store_do_not_cross():
+    @T.prim_func
+    def main(A: T.Tensor((4,), T.int32)):
+        with T.Kernel(1, threads=1):
+            A[0] = 10
+            second = A[1]
+            A[1] = 20
+            A[2] = A[0] + second
+
+    run(main, a := np.arange(4, dtype=np.int32))
+    same(a, [10, 20, 11, 3])
