@@ -71,6 +71,21 @@ typedef enum {
 // `prim_func`, `macro` and `const` stage a program rather than describe it, and are left to the front ends.
 const char *tilecc_name(int index, tilecc_name_kind *kind);
 
+// What the manual says of a name, in Markdown. The strings last for ever.
+typedef struct {
+    const char *section, *introduction;
+    const char *signature; // such as "buffer out dim=-1 batch?", where `?` marks an optional parameter; or NULL
+    const char *result;    // "none", "any", "int", "scalar", "buffer", "layout", "type", "loop" or "frame"
+    const char *meaning;
+    bool shares_meaning; // with the name before
+} tilecc_name_help;
+
+bool tilecc_describe_name(int index, tilecc_name_help *help); // false past the last
+
+// What a parameter of that name takes: "any", "int", "flag", "text", "scalar", "dtype", "tile", "layout" or "function".
+// NULL if there is none. Its meaning is NULL where the operation's own says enough.
+const char *tilecc_describe_keyword(const char *keyword, const char **meaning);
+
 // The value of `T.name`. Also takes what comes before a dot, "GemmWarpPolicy" or "layout", for tilecc_attribute.
 tilecc_value *tilecc_lookup(tilecc_builder *builder, const char *name);
 

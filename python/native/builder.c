@@ -337,7 +337,22 @@ static PyObject *language_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return names;
 }
 
+static PyObject *describe_name(PyObject *Py_UNUSED(module), PyObject *index) {
+    tilecc_name_help help;
+    if (!tilecc_describe_name(small_int(index, INT_MAX), &help)) PyErr_SetString(PyExc_IndexError, "no such name");
+    if (PyErr_Occurred()) return NULL;
+    return Py_BuildValue("sszssN", help.section, help.introduction, help.signature, help.result, help.meaning,
+                         PyBool_FromLong(help.shares_meaning));
+}
+
+static PyObject *describe_keyword(PyObject *Py_UNUSED(module), PyObject *keyword) {
+    const char *meaning = NULL, *kind = tilecc_describe_keyword(text_of(keyword), &meaning);
+    return PyErr_Occurred() ? NULL : Py_BuildValue("zz", kind, meaning);
+}
+
 static PyMethodDef functions[] = {
+    {"describe_name", describe_name, METH_O, "The fields of tilecc_name_help, for the name of that index."},
+    {"describe_keyword", describe_keyword, METH_O, "What a parameter takes, and what it means."},
     {"language_names", language_names, METH_NOARGS, "Each name under `T.`, with its tilecc_name_kind."},
     {0},
 };

@@ -6,9 +6,18 @@ Submodules load on first use, so importing the package costs next to nothing.
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilecc.errors import CompileError, KernelError
+
+if TYPE_CHECKING:  # for editors
+    from tilecc.autotuner import autotune as autotune
+    from tilecc.compiling import compile as compile
+    from tilecc.compiling import jit as jit
+    from tilecc.compiling import par_compile as par_compile
+    from tilecc.kernel import Kernel as Kernel
+
+    _native: Any
 
 __version__ = "0.1.0"
 __all__ = ["CompileError", "KernelError", "cdiv", "next_power_of_2"]

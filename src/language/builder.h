@@ -1,7 +1,7 @@
 // The builder's state, its values, and the helpers that every operation uses.
 //
 // entry.c turns each public call into one of the functions here, which fail by jumping back to it. A `T.*` name is a
-// row of the table in names.c, whose handler reads its arguments by name and adds statements to the open scope.
+// row of the table (table.h), whose handler reads its arguments by name and adds statements to the open scope.
 #ifndef TILECC_LANGUAGE_BUILDER_H
 #define TILECC_LANGUAGE_BUILDER_H
 
@@ -48,8 +48,9 @@ typedef enum {
     ROLE_FRAME,
 } Role;
 
-// A signature lists parameters with spaces between: `name?` is optional, `name|other` has two spellings, `*name`
-// gathers the remaining positional arguments, and `**` takes any other keyword and drops it.
+// A signature lists parameters with spaces between: `name?` is optional, and so is `name=1`, which also tells the user
+// the handler's default. `name|other` has two spellings, `*name` gathers the remaining positional arguments, and `**`
+// takes any other keyword and drops it. A final `-> buffer` tells editors the result: see tilecc_name_help.
 typedef struct {
     const char *name;
     Role role;

@@ -1,7 +1,7 @@
 // Calling a row of the table: matching arguments to its signature, and reading them by name.
 #include "language/builder.h"
 
-static const char *const WORD_ENDS = " ?|";
+static const char *const WORD_ENDS = " ?|=";
 
 // Whether a signature's parameter has that name, in any of its spellings.
 static bool is_spelled(const char *spelling, const char *name) {
@@ -21,7 +21,7 @@ static int find_slot(const Args *args, const char *name) {
 }
 
 static void lay_out_slots(Builder *b, Args *args) {
-    for (const char *next = args->row->signature; *next; next += *next == ' ') {
+    for (const char *next = args->row->signature; *next && *next != '-'; next += *next == ' ') {
         ENSURE(&b->context, args->count < MAX_PARAMETERS);
         args->slots[args->count++].spelling = next;
         next += strcspn(next, " ");
@@ -78,7 +78,7 @@ static void require_arguments(Builder *b, const Args *args) {
     for (int i = 0; i < args->count; i++) {
         const char *spelling = args->slots[i].spelling;
         const Value *value = args->slots[i].value;
-        if (*spelling == '*' || spelling[strcspn(spelling, " ") - 1] == '?') continue;
+        if (*spelling == '*' || strcspn(spelling, "?=") < strcspn(spelling, " ")) continue;
         if (!value || value->kind == TILECC_NONE)
             builder_refuse(b, "'%.*s' is %s", (int)strcspn(spelling, WORD_ENDS), spelling, value ? "None" : "missing");
     }

@@ -1,6 +1,5 @@
 """What the builder refuses, by the words that it uses."""
 
-import pathlib
 import re
 
 import pytest
@@ -8,7 +7,6 @@ from snippets import build
 
 import tilecc
 import tilecc.language as T
-from tilecc import _native
 
 PARAMETERS = "A: T.Tensor((64, 64), T.float32), I: T.Tensor((64,), T.int32), n: T.int32"
 BUFFERS = """
@@ -165,8 +163,3 @@ def test_a_variable_that_is_carried_round_its_own_loop_draws_a_warning():
                     A[i, 0] = total
 
     assert ["'total' is zero only in the first trip" in str(warning.message) for warning in caught] == [True]
-
-
-def test_every_name_is_in_the_manual():
-    page = (pathlib.Path(__file__).parents[2] / "docs" / "language-names.md").read_text()
-    assert [name for name in _native.language_names() if not re.search(rf"`{re.escape(name)}[`(]", page)] == []

@@ -35,7 +35,7 @@ _known: dict[Any, dtype] = {}
 
 
 class dtype(str):
-    """Made from a name, or from a type of Python's, NumPy's or PyTorch's. Calling one casts."""
+    """A dtype, made from its name or from a type of Python's, NumPy's or PyTorch's. Calling one casts."""
 
     name: str  # as a plain string, which is all that some versions of torch.compile can hold
     bits: int

@@ -154,7 +154,7 @@ def _is_compared_by_value(scalar: Operand) -> bool:
 
 
 class Operand:
-    """The operators that values and recipes share."""
+    """Any value of a kernel, for `isinstance` and annotations. It has the operators that values and recipes share."""
 
     __slots__ = ()
     __array_ufunc__ = None
@@ -357,10 +357,29 @@ def _frozen(item: Any) -> Any:
 
 
 class Operation:
-    """A name under `T.`."""
+    # A name under `T.`. Each has a docstring of its own, so the class has none.
 
     def __init__(self, name: str) -> None:
         self.name = self.__name__ = name
+
+    def _described(self) -> Any:
+        from tilecc.staging.descriptions import descriptions  # `inspect` is slow to import
+
+        return descriptions().get(self.name)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        row = self._described()
+        return row.docstring if row else None
+
+    @property
+    def __signature__(self) -> Any:
+        row = self._described()
+        return row.signature if row else None
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Operation:
+        """With this, help() takes it for a function."""
+        return self
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return call(self.name, arguments, keywords)
