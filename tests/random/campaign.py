@@ -25,7 +25,8 @@ LONG_RUN = 2000  # programs, from which on every lowering path must be taken
 def serve(connection):
     while True:
         try:
-            connection.send(run_case(*connection.recv()))
+            judge, *request = connection.recv()
+            connection.send(judge(*request))
         except (EOFError, KeyboardInterrupt):
             return
 
@@ -58,19 +59,19 @@ class Worker:
 
 
 class Campaign:
-    def __init__(self, settings):
-        self.settings = settings
+    def __init__(self, settings, generate, judge):
+        self.settings, self.generate, self.judge = settings, generate, judge
         self.workers = queue.SimpleQueue()
         for _ in range(settings.jobs):
             self.workers.put(Worker(settings.patience))
 
     def render(self, choices):
-        return generate(choices, self.settings.targets)
+        return self.generate(choices, self.settings.targets)
 
     def run(self, case, seed):
         worker = self.workers.get()
         try:
-            return worker.run(case, seed % 3, self.settings.assemble)
+            return worker.run(self.judge, case, seed % 3, self.settings.assemble)
         finally:
             self.workers.put(worker)
 
@@ -87,8 +88,8 @@ class Campaign:
         return "".join(f"# {line}\n" for line in remarks) + case.as_file()
 
 
-def read_settings():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def read_settings(description):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 8 if ON_GPU else 256))
@@ -102,9 +103,9 @@ def read_settings():
     return parser.parse_args()
 
 
-def main():
-    settings = read_settings()
-    campaign = Campaign(settings)
+def main(description=__doc__, generate=generate, judge=run_case, missed=missed):
+    settings = read_settings(description)
+    campaign = Campaign(settings, generate, judge)
     seeds = range(settings.first, settings.first + settings.count)
     for seed in seeds if settings.show else ():
         print(campaign.render(Choices.seeded(seed)).text)
