@@ -1,5 +1,5 @@
 // From elements of global and shared buffers to addresses, and the kernel arguments that those need.
-#include "lower/lowering.h"
+#include "lower/index_notes.h"
 
 Expr *argument_for(Lowering *lowering, Argument argument, DType type) {
     static const char *const NAMES[] = {[ARGUMENT_POINTER] = "pointer",
@@ -98,7 +98,7 @@ static Values holders_of(Lowering *lowering, const Reach *reach) {
     return peers;
 }
 
-Reach *reach_element(Lowering *lowering, Expr *element, Values guard) {
+static Reach *find_element(Lowering *lowering, Expr *element, Values guard) {
     Ir *ir = lowering->ir;
     Reach shape = {sized(lowering, element->buffer), element,
                    element->op == EXPR_LOAD ? guard.count : lowering->frame->lanes, .condition = guard};
@@ -121,6 +121,12 @@ Reach *reach_element(Lowering *lowering, Expr *element, Values guard) {
     return reach;
 }
 
+Reach *reach_element(Lowering *lowering, Expr *element, Values guard) {
+    Reach *reach = find_element(lowering, element, guard);
+    note_element_indices(lowering, reach);
+    return reach;
+}
+
 Reach *reach_offsets(Lowering *lowering, Buffer *buffer, Expr *first, int lanes) {
     Reach *reach = new_reach(lowering, (Reach){buffer, .lanes = lanes});
     for (int lane = 0; lane < lanes; lane++) {
@@ -135,7 +141,7 @@ Place lower_place(Lowering *lowering, Expr *element) {
         fail(lowering->context, lowering->stmt->at,
              "`%s` is a %s buffer, and this needs one in global or shared memory", element->buffer->name,
              space_name(element->buffer->space));
-    const Reach *reach = reach_element(lowering, element, same_in_all(lowering, expr_bool(lowering->ir, true)));
+    const Reach *reach = find_element(lowering, element, same_in_all(lowering, expr_bool(lowering->ir, true)));
     Expr *address = address_in(lowering, reach->buffer, byte_offset(lowering, reach->buffer, reach->offsets[0]));
     return (Place){space_name(element->buffer->space), address, reach->guards[0], slot_of(element->buffer)};
 }
@@ -155,5 +161,6 @@ Region lower_region(Lowering *lowering, const Region *region) {
         lowered.origin[dim] = lower_scalar(lowering, region->origin[dim]);
         lowered.extent[dim] = lower_scalar(lowering, region->extent[dim]);
     }
+    note_region_indices(lowering, region, &lowered);
     return lowered;
 }

@@ -36,7 +36,7 @@ static void add_instruction(Obstacles *obstacles, const Instruction *instruction
 }
 
 void obstacles_add(Obstacles *obstacles, const Stmt *stmt, int time) {
-    if (stmt->kind == STMT_INSTRUCTION) add_instruction(obstacles, &stmt->instruction, time);
+    if (stmt->kind == STMT_INSTRUCTION && !is_note(stmt)) add_instruction(obstacles, &stmt->instruction, time);
     if (stmt_is_loop(stmt) || is_jump(stmt)) obstacles->stops_all = time;
     if (stmt->kind != STMT_IF) return;
     vec_each (inner, stmt->body) obstacles_add(obstacles, *inner, time);

@@ -39,6 +39,11 @@ void hoist_invariants(const Unit *unit);
 
 void add_placeholders(const Unit *unit);
 
+// A comment for the simulator. It must not change what becomes of the code around it.
+static inline bool is_note(const Stmt *stmt) {
+    return stmt->kind == STMT_INSTRUCTION && stmt->instruction.text && stmt->instruction.text[0] == '/';
+}
+
 // ---- Costs ----
 
 // `factor` says how many iterations of an inner loop will be written out together.

@@ -47,6 +47,7 @@ static void add_block(Profile *profile, const Unrolling *unrolling, Block block,
             add_block(profile, unrolling, stmt->body, profile->must_stay ? 0 : min64(times * trips, LONGEST_BODY + 1));
             continue;
         }
+        if (is_note(stmt)) continue;
         profile->statements += times;
         profile->must_stay = profile->statements > LONGEST_BODY || is_jump(stmt) || stmt->kind == STMT_FOREVER;
         if (stmt->kind == STMT_INSTRUCTION) add_instruction(profile, &stmt->instruction, times);

@@ -1,6 +1,8 @@
-// Addresses moved between state spaces, and between the blocks of a cluster.
+// Addresses moved between state spaces, and between the blocks of a cluster; and notes on the indices behind them.
 #include "sim/isa/isa.h"
 #include "sim/machine/memory.h"
+#include "sim/machine/report.h"
+#include "sim/machine/undefined.h"
 
 LANEWISE(into_window, uint32_t, uint64_t, SOURCE_IN(uint64_t, 1) + a)
 LANEWISE(out_of_window, uint32_t, uint64_t, a - b)
@@ -73,4 +75,31 @@ void sim_decode_mapa(Decoder *decoder) {
                         VALUES(sim_result(decoder, 0, type), address, sim_source(decoder, 2, PTX_U32)));
     else
         sim_emit_compute(decoder, rank_of, SPREAD_ALL, VALUES(sim_result(decoder, 0, PTX_U32), address));
+}
+
+// The sources are the guard, the first index, how many there are, and the size of their dimension. What is undefined
+// is left for the access to report.
+static Step check_indices(Warp *warp, const Instruction *in, uint32_t lanes) {
+    const Value *sources = in->operands;
+    lanes &= sim_true_lanes(slot_of(warp, sources[0])) & ~undefined_lanes(warp, sources[0]) &
+             ~undefined_lanes(warp, sources[1]);
+    int64_t count = slot_of(warp, sources[2])[0], size = slot_of(warp, sources[3])[0];
+    EACH_LANE (lane, lanes) {
+        int64_t first = (int64_t)extend(in->type, lane_of(warp, sources[1], lane));
+        if (first >= 0 && first <= size - count) continue;
+        sim_fault(warp, (int)lane, TILECC_SIM_BOUNDS,
+                  "out of bounds: this uses index %lld of %s, in a dimension of size %lld",
+                  (long long)(first < 0 || first >= size ? first : first + count - 1),
+                  in->from->buffers[0] ? in->from->buffers[0]->name : "a shared buffer", (long long)size);
+    }
+    return STEP_NEXT;
+}
+
+void sim_decode_index_note(Decoder *decoder) {
+    sim_take_one(decoder, "index");
+    PtxType type = sim_take_one(decoder, "s32 s64") ? PTX_S64 : PTX_S32;
+    Value guard = sim_source(decoder, 0, PTX_PRED), first = sim_source(decoder, 1, type);
+    sim_emit(decoder, check_indices, 0,
+             VALUES(guard, first, sim_source(decoder, 2, PTX_U32), sim_source(decoder, 3, PTX_U32)))
+        ->type = type;
 }

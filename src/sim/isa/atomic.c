@@ -122,6 +122,13 @@ static Bytes bytes_at_stake(const Warp *warp, const Instruction *in, uint32_t la
     return (Bytes){first, 4 - (size_t)__builtin_clz(change) / 8 - first};
 }
 
+// A swap that would change nothing still reads some part of its word, and does not show which.
+static bool is_all_unwritten(const Place *word) {
+    uint32_t undefined;
+    return word->range && word->address >= word->range->start && word->address + 4 <= word->range->end &&
+           find_unwritten(word, 4, (uint8_t *)&undefined) && undefined == UINT32_MAX;
+}
+
 static Place use_memory(Access *access, const Instruction *in, uint64_t address, size_t bytes, Bytes used) {
     uint32_t lane = (uint32_t)access->lane;
     unsigned flags = used.count < bytes ? LOCATE_WRITE | LOCATE_ANY_PART | LOCATE_ANY_BUFFER : LOCATE_WRITE;
@@ -130,7 +137,7 @@ static Place use_memory(Access *access, const Instruction *in, uint64_t address,
         part = sim_locate(access->warp, lane, in->space, address + used.first, used.count, 1, LOCATE_WRITE);
     sim_record(access, &part, used.count, NULL);
     if (in->operation == ATOMIC_EXCH) sim_note_written(&part, used.count);
-    sim_require_written(access->warp, lane, &part, used.count);
+    sim_require_written(access->warp, lane, &part, !used.count && is_all_unwritten(&place) ? bytes : used.count);
     return place;
 }
 

@@ -75,6 +75,7 @@ void sim_decode_store(Decoder *decoder);
 void sim_decode_cvta(Decoder *decoder);
 Value sim_generic_address(Decoder *decoder, int index);
 void sim_decode_isspacep(Decoder *decoder);
+void sim_decode_index_note(Decoder *decoder);
 void sim_decode_mapa(Decoder *decoder);
 void sim_decode_atomic(Decoder *decoder);
 

@@ -102,6 +102,7 @@ static const Opcode OPCODES[] = {
     {"tcgen05", sim_decode_tcgen05},
     {"tensormap", sim_decode_tensormap},
     {"testp", sim_decode_testp},
+    {"tilecc", sim_decode_index_note},
     {"trap", sim_decode_trap},
     {"vote", sim_decode_vote},
     {"wgmma", sim_decode_wgmma},

@@ -103,11 +103,14 @@ static void scan_number(Scanner *scanner) {
 }
 
 static void scan_line_comment(Scanner *scanner) {
-    static const char LINE[] = "// tilecc.buffer ", NOTE[] = "// buffer ", PLACEHOLDER[] = "// placeholder";
+    static const char LINE[] = "// tilecc.buffer ", NOTE[] = "// buffer ", PLACEHOLDER[] = "// placeholder",
+                      INDEX[] = "// tilecc.index.";
     const char *start = scanner->at, *end = start + strcspn(start, "\r\n");
     const PtxToken *last = scanner->tokens.count ? &vec_last(scanner->tokens) : NULL;
     bool ends_instruction = last && last->kind == ';' && last->line == scanner->line;
-    if (!strncmp(start, LINE, sizeof LINE - 1))
+    if (!strncmp(start, INDEX, sizeof INDEX - 1))
+        end = start + strlen("//"); // the rest is read as an instruction
+    else if (!strncmp(start, LINE, sizeof LINE - 1))
         push_name(scanner, TOKEN_BUFFER_LINE, start + sizeof LINE - 1, end);
     else if (!strncmp(start, NOTE, sizeof NOTE - 1) && ends_instruction)
         push_name(scanner, TOKEN_BUFFER_NOTE, start + sizeof NOTE - 1, end);
