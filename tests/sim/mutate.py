@@ -14,7 +14,8 @@ from unittest import mock
 
 import tilecc
 
-EXAMPLES = sorted((pathlib.Path(__file__).parents[2] / "examples").rglob("*.py"))
+FOLDER = pathlib.Path(__file__).parents[2] / "examples"
+EXAMPLES = sorted([*FOLDER.glob("*.py"), *FOLDER.glob("blackwell/*.py")])
 TARGETS = ("sm_80", "sm_90a", "sm_100a")
 ORDERING = re.compile(
     r"^[ \t]*(?:@!?\S+\s+)?((?:bar\.|barrier\.|membar|fence\.|mbarrier\.(?:try|test)_wait|wgmma\.fence|"
