@@ -64,13 +64,13 @@ def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=6):
 
 def main():
     random = np.random.default_rng(0)
-    a = random.standard_normal((5, 256)).astype(np.float16)
-    scales = random.uniform(0.01, 0.02, (2, 128)).astype(np.float16)
+    a = random.standard_normal((5, 1024)).astype(np.float16)
+    scales = random.uniform(0.01, 0.02, (8, 128)).astype(np.float16)
     for bits in range(2, 9):
-        codes = random.integers(0, 2**bits, (128, 256), np.uint8)
+        codes = random.integers(0, 2**bits, (128, 1024), np.uint8)
         weights = (codes - np.float16(2 ** (bits - 1))) * scales.T.repeat(GROUP, axis=1)
-        stored = tilecc.compile(repack(128, 256, bits), out_idx=-1)(codes)
-        got = tilecc.compile(quantized_gemm(128, 256, bits), out_idx=-1)(a, stored, scales)
+        stored = tilecc.compile(repack(128, 1024, bits), out_idx=-1)(codes)
+        got = tilecc.compile(quantized_gemm(128, 1024, bits), out_idx=-1)(a, stored, scales)
         np.testing.assert_allclose(got, a.astype(np.float32) @ weights.T.astype(np.float32), rtol=1e-3, atol=1e-3)
     print("quantized_gemm matches NumPy")
 

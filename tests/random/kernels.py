@@ -171,11 +171,12 @@ CROWDED = Style([128, 128, 256], [64], [(8, 8), (12, 11), (14, 10)], [8, 9], COM
 STYLES = [ROUND] * 16 + [ODD] * 20 + [PRODUCTS] * 12 + [CROWDED] * 2
 
 
-def generate(choices, targets=TARGETS):
+def generate(choices, targets=TARGETS, more_statements=None):
     architecture, style = choices.pick(targets), choices.pick(STYLES)
+    drawn = dataclasses.replace(style, weights=style.weights | (more_statements or {}))
     threads = choices.pick(style.threads)
     sizes = [choices.pick([n for n in style.sizes if n * n <= 128 * threads]) for _ in range(3)]
-    program = Program(architecture, threads, choices.pick(style.grids), sizes, style)
+    program = Program(architecture, threads, choices.pick(style.grids), sizes, drawn)
     switches = (choices.pick(SWITCHES),) if program.oddly(choices, 12) else ()
     block(program, choices.parts(1, 2) if style is CROWDED else choices.parts(2, 5))
     return Case(program.text(), architecture, tuple(program.tensors), switches)

@@ -4,6 +4,7 @@ import math
 import pathlib
 import re
 
+import bits
 import pytest
 from choices import Choices, shrink
 from kernels import generate
@@ -71,3 +72,9 @@ def test_shrinking_keeps_only_what_fails():
     )
     small = generate(shrink(choices, generate, fails))
     assert fails(small) and small.text.count("\n") < 16
+
+
+@pytest.mark.assembler_notes
+def test_programs_on_real_numbers_repeat_to_the_bit():
+    cases = sorted((bits.generate(Choices.seeded(seed)) for seed in range(30)), key=elements_in)[:12]
+    assert [verdict.message for verdict in map(bits.compare, cases) if verdict.kind] == []

@@ -25,10 +25,14 @@ class Verdict:
     paths: frozenset = frozenset()
 
 
-def storage_for(tensor, rng):
+def small_integers(rng, count):
+    return rng.integers(-3, 4, count, np.int8)
+
+
+def storage_for(tensor, rng, draw=small_integers):
     name = tensor.dtype.replace("tfloat32", "float32")
     count = math.prod(tensor.shape[:-1]) * (tensor.shape[-1] + tensor.gap) + 2 * MARGIN
-    values = rng.integers(-3, 4, count, np.int8).astype(np.float32).astype(getattr(ml_dtypes, name, name))
+    values = draw(rng, count).astype(np.float32).astype(getattr(ml_dtypes, name, name))
     room = np.empty(values.nbytes + 64, np.uint8)
     aligned = room[-room.ctypes.data % 64 :][: values.nbytes].view(values.dtype)
     aligned[:] = values

@@ -132,7 +132,8 @@ def check(driver, step):
     names = [f"{name}.approx" for name in "ex2 lg2 rcp rsqrt sqrt sin cos div".split()] + ["div.full"]
     singles = [f"{name}{flush}.f32" for name in names for flush in ("", ".ftz")] + ["tanh.approx.f32"]
     cases = [(opcode, words.astype(np.uint32)) for opcode in singles]
-    cases += [(f"{name}.approx.ftz.f64", words << np.uint64(32) | words >> np.uint64(7)) for name in ("rcp", "rsqrt")]
+    doubles = ("rcp.approx.ftz.f64", "rsqrt.approx.ftz.f64", "rsqrt.approx.f64")
+    cases += [(opcode, words << np.uint64(32) | words >> np.uint64(7)) for opcode in doubles]
     halves = ("ex2.approx.f16", "ex2.approx.ftz.bf16", "tanh.approx.f16", "tanh.approx.bf16")
     cases += [(opcode, np.arange(1 << 16, dtype=np.uint16)) for opcode in halves]
     return sum(differences(driver, *case) for case in cases)

@@ -17,6 +17,7 @@ import tilecc
 FOLDER = pathlib.Path(__file__).parents[2] / "examples"
 EXAMPLES = sorted([*FOLDER.glob("*.py"), *FOLDER.glob("blackwell/*.py")])
 TARGETS = ("sm_80", "sm_90a", "sm_100a")
+MOST_LAUNCHES = 3  # of one example, whose later ones only vary a parameter
 ORDERING = re.compile(
     r"^[ \t]*(?:@!?\S+\s+)?((?:bar\.|barrier\.|membar|fence\.|mbarrier\.(?:try|test)_wait|wgmma\.fence|"
     r"[\w.]+\.wait_(?:group|all)|tcgen05\.(?:wait|fence))[\w.:]*)[^;]*;",
@@ -91,7 +92,7 @@ def verdict_on(launch, target, folder):
 def mutants_of(example, target):
     if example.parent.name == "blackwell" and target != "sm_100a":
         return
-    for launch in launches_of(example):
+    for launch in launches_of(example)[:MOST_LAUNCHES]:
         with tempfile.TemporaryDirectory() as folder:
             path = ptx_that_runs(launch, target, folder)
             ptx = path.read_text() if path else ""

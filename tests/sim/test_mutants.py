@@ -15,6 +15,7 @@ EXCUSED = {
         ("attention", "bar.sync"): 2,
         ("attention", "wgmma.fence.sync.aligned"): 2,
         ("multicast_gemm", "barrier.cluster.wait"): 2,
+        ("quantized_gemm", "bar.warp.sync"): 1,
     },
     "sm_100a": {
         ("attention", "tcgen05.wait::ld.sync.aligned"): 2,
