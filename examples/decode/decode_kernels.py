@@ -7,6 +7,7 @@ At batch 1 the step is as fast as its weights can be read. Each kernel marks its
 import tilecc.language as T
 
 EPSILON = 1e-6
+MMA_ROWS = 16  # a group's few queries are padded to this many, for the tensor cores
 
 
 def weights(*shape):
@@ -15,6 +16,10 @@ def weights(*shape):
 
 def floats(*shape):
     return T.Tensor(shape, T.float32)
+
+
+def fragment(*shape):
+    return T.alloc_fragment(shape, T.float32)
 
 
 # The token to read, and its position. They live on the GPU, so that one graph serves every step.
@@ -30,25 +35,32 @@ def embed(vocabulary, hidden):
     return embed
 
 
-def norm_project(rows, columns, tile=8, threads=256, gated=False):
+def by_columns(rows, columns, threads):
+    """Each thread takes eight columns at a time from every row, so that it reads little of the vector."""
+    return T.Fragment(
+        (rows, columns), forward_fn=lambda i, j: (j // 8 % threads, (j // 8 // threads * rows + i) * 8 + j % 8)
+    )
+
+
+def norm_project(rows, columns, tile=8, threads=128, gated=False):
     """Y = W rms_norm(X). If `gated`, W's rows alternate between gate and up, and Y = silu(gate) * up."""
 
     @T.prim_func
     def norm_project(X: floats(columns), Gain: weights(columns), W: weights(rows, columns), Y: floats(rows >> gated)):
         T.annotate_constant(Gain, W)
         with T.Kernel(rows // tile, threads=threads) as block:
-            w, gain = T.alloc_fragment((tile, columns), T.bfloat16), T.alloc_fragment((columns,), T.bfloat16)
-            x, squares = T.alloc_fragment((columns,), T.float32), T.alloc_fragment((columns,), T.float32)
-            products = T.alloc_fragment((tile, columns), T.float32)
-            sums, total = T.alloc_fragment((tile,), T.float32), T.alloc_fragment((1,), T.float32)
-            T.copy(X, x)
+            w, gain = T.alloc_shared((tile, columns), T.bfloat16), T.alloc_fragment((columns,), T.bfloat16)
+            x, squares, total = fragment(columns), fragment(columns), fragment(1)
+            products, sums = fragment(tile, columns), fragment(tile)
+            T.annotate_layout({products: by_columns(tile, columns, threads)})
+            T.copy(W[block * tile, 0], w, eviction_policy="evict_first")
             T.copy(Gain, gain)
-            T.copy(W[block * tile, 0], w)
+            T.copy(X, x)
             for j in T.Parallel(columns):
                 squares[j] = x[j] * x[j]
+            T.reduce_sum(squares, total)
             for i, j in T.Parallel(tile, columns):
                 products[i, j] = w[i, j] * (x[j] * gain[j])
-            T.reduce_sum(squares, total)
             T.reduce_sum(products, sums)
             scale = T.rsqrt(total[0] / columns + EPSILON)
             if gated:
@@ -62,18 +74,20 @@ def norm_project(rows, columns, tile=8, threads=256, gated=False):
     return norm_project
 
 
-def project_add(rows, columns, tile=4, threads=256):
-    """Y += W X."""
+def project_add(rows, columns, tile=8, threads=128):
+    """Y += W X. Each element gets one addition, which is atomic only so that nothing waits to read it."""
 
     @T.prim_func
     def project_add(X: floats(columns), W: weights(rows, columns), Y: floats(rows)):
         T.annotate_constant(W)
         with T.Kernel(rows // tile, threads=threads) as block:
-            w = T.alloc_fragment((tile, columns), T.bfloat16)
-            products, sums = T.alloc_fragment((tile, columns), T.float32), T.alloc_fragment((tile,), T.float32)
-            T.copy(W[block * tile, 0], w)
+            w, x = T.alloc_shared((tile, columns), T.bfloat16), fragment(columns)
+            products, sums = fragment(tile, columns), fragment(tile)
+            T.annotate_layout({products: by_columns(tile, columns, threads)})
+            T.copy(W[block * tile, 0], w, eviction_policy="evict_first")
+            T.copy(X, x)
             for i, j in T.Parallel(tile, columns):
-                products[i, j] = w[i, j] * X[j]
+                products[i, j] = w[i, j] * x[j]
             T.reduce_sum(products, sums)
             for i in T.Parallel(tile):
                 T.atomic_add(Y[block * tile + i], sums[i])
@@ -81,95 +95,107 @@ def project_add(rows, columns, tile=4, threads=256):
     return project_add
 
 
-def attend(groups, queries, width, capacity, theta, chunk=32, threads=256):
-    """Appends the new key and value to the cache, and attends to it: a block for each chunk, and then their merge.
+def attend(groups, queries, width, capacity, chunk, threads=128):
+    """Attention of each group's queries to one chunk of its cache, in which the new key and value take their place.
 
-    Each group of Heads is its queries, its key and its value, before the norm and the rotation.
+    A group of Heads is its queries, its key and its value, before the norm and the rotation. Turns has each position's
+    cosines and signed sines. The position and the cache were written in earlier steps, so they are constants here.
     """
-    chunks, half = capacity // chunk, width // 2
+    chunks, heads = capacity // chunk, queries + 2
     Cache = weights(groups, capacity, width)
 
     @T.prim_func
     def attend(
         Now: State,
-        Heads: floats(groups, queries + 2, width),
-        Gains: weights(queries + 1, width),
+        Heads: floats(groups, heads, width),
+        Gains: weights(heads, width),
+        Turns: floats(capacity, 2, width),
         Keys: Cache,
         Values: Cache,
-        Out: floats(groups * queries * width),
+        Newest: weights(groups, 2, width),
+        Parts: floats(groups, queries, chunks, width),
+        LogSums: floats(groups, queries, chunks),
     ):
-        T.annotate_constant(Gains)
-        Parts = T.alloc_global((groups * queries, chunks, width), T.float32)
-        LogSums = T.alloc_global((groups * queries, chunks), T.float32)
+        T.annotate_constant(Now, Gains, Turns, Keys, Values)
         with T.Kernel(groups, chunks, threads=threads) as (group, part):
             keys, values = T.alloc_shared((chunk, width), T.bfloat16), T.alloc_shared((chunk, width), T.bfloat16)
-            squares, total = (
-                T.alloc_fragment((queries + 1, width), T.float32),
-                T.alloc_fragment((queries + 1,), T.float32),
-            )
-            normed, rotated = (
-                T.alloc_shared((queries + 1, width), T.float32),
-                T.alloc_shared((queries + 1, width), T.float32),
-            )
-            terms = T.alloc_fragment((queries, chunk, width), T.float32)
-            scores = T.alloc_fragment((queries, chunk), T.float32)
-            top, mass = T.alloc_fragment((queries,), T.float32), T.alloc_fragment((queries,), T.float32)
-            out = T.alloc_fragment((queries, width), T.float32)
+            q, p = T.alloc_shared((MMA_ROWS, width), T.bfloat16), T.alloc_shared((MMA_ROWS, chunk), T.bfloat16)
+            cos, sin, x, turned, squares = (fragment(heads, width) for _ in range(5))
+            total, top, mass = fragment(heads), fragment(MMA_ROWS), fragment(MMA_ROWS)
+            scores, out = fragment(MMA_ROWS, chunk), fragment(MMA_ROWS, width)
             position = Now[1]
-            newest = position - part * chunk
-            if newest >= 0:
-                T.copy(Keys[group, part * chunk, 0], keys)
-                T.copy(Values[group, part * chunk, 0], values)
-                for i, d in T.Parallel(queries + 1, width):
-                    squares[i, d] = Heads[group, i, d] * Heads[group, i, d]
+            last = position - part * chunk
+            if last >= 0:
+                T.copy(Keys[group, part * chunk, 0], keys, eviction_policy="evict_first")
+                T.copy(Values[group, part * chunk, 0], values, eviction_policy="evict_first")
+                T.clear(q)
+                for i, d in T.Parallel(heads, width):
+                    cos[i, d] = Turns[position, 0, d] * Gains[i, d]
+                    sin[i, d] = Turns[position, 1, d] * Gains[i, (d + width // 2) % width]
+                for i, d in T.Parallel(heads, width):
+                    x[i, d] = Heads[group, i, d]
+                    squares[i, d] = x[i, d] * x[i, d]
+                    turned[i, d] = x[i, d] * cos[i, d] + Heads[group, i, (d + width // 2) % width] * sin[i, d]
                 T.reduce_sum(squares, total)
-                for i, d in T.Parallel(queries + 1, width):
-                    normed[i, d] = Heads[group, i, d] * T.rsqrt(total[i] / width + EPSILON) * Gains[i, d]
-                for i, d in T.Parallel(queries + 1, half):
-                    angle = position * T.pow(T.float32(theta), -T.float32(d) / half)
-                    rotated[i, d] = normed[i, d] * T.cos(angle) - normed[i, d + half] * T.sin(angle)
-                    rotated[i, d + half] = normed[i, d + half] * T.cos(angle) + normed[i, d] * T.sin(angle)
-                if newest < chunk:
-                    for d in T.Parallel(width):
-                        keys[newest, d] = Keys[group, position, d] = rotated[queries, d]
-                        values[newest, d] = Values[group, position, d] = Heads[group, queries + 1, d]
-                for i, j, d in T.Parallel(queries, chunk, width):
-                    terms[i, j, d] = rotated[i, d] * keys[j, d]
-                T.reduce_sum(terms, scores, dim=2)
-                for i, j in T.Parallel(queries, chunk):
-                    scores[i, j] = T.if_then_else(j <= newest, scores[i, j] * width**-0.5, -T.infinity(T.float32))
-                T.reduce_max(scores, top)
-                for i, j in T.Parallel(queries, chunk):
-                    scores[i, j] = T.exp(scores[i, j] - top[i])
-                T.reduce_sum(scores, mass)
-                for i, j, d in T.Parallel(queries, chunk, width):
-                    terms[i, j, d] = scores[i, j] * values[j, d]
-                T.reduce_sum(terms, out, dim=1)
-                for i, d in T.Parallel(queries, width):
-                    Parts[group * queries + i, part, d] = out[i, d] / mass[i]
-                for i in T.Parallel(queries):
-                    LogSums[group * queries + i, part] = top[i] + T.log(mass[i])
+                for i, d in T.Parallel(heads, width):
+                    normed = turned[i, d] * T.rsqrt(total[i] / width + EPSILON)
+                    if i < queries:
+                        q[i, d] = normed
+                    elif last < chunk and i == queries:
+                        keys[last, d] = Newest[group, 0, d] = normed
+                    elif last < chunk:
+                        values[last, d] = Newest[group, 1, d] = x[i, d]
 
-        with T.Kernel(groups * queries, threads=threads) as head:
-            shares, parts = T.alloc_fragment((chunks,), T.float32), T.alloc_fragment((chunks, width), T.float32)
-            top, mass = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.float32)
-            out = T.alloc_fragment((width,), T.float32)
-            last = Now[1] // chunk
-            for j, d in T.Parallel(chunks, width):
-                parts[j, d] = T.if_then_else(j <= last, Parts[head, j, d], 0)
-            for j in T.Parallel(chunks):
-                shares[j] = T.if_then_else(j <= last, LogSums[head, j], -T.infinity(T.float32))
-            T.reduce_max(shares, top)
-            for j in T.Parallel(chunks):
-                shares[j] = T.exp(shares[j] - top[0])
-            T.reduce_sum(shares, mass)
-            for j, d in T.Parallel(chunks, width):
-                parts[j, d] *= shares[j]
-            T.reduce_sum(parts, out, dim=0)
-            for d in T.Parallel(width):
-                Out[head * width + d] = out[d] / mass[0]
+                T.gemm(q, keys, scores, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(MMA_ROWS, chunk):
+                    scores[i, j] = T.if_then_else(j <= last, scores[i, j] * width**-0.5, -T.infinity(T.float32))
+                T.reduce_max(scores, top)
+                for i, j in T.Parallel(MMA_ROWS, chunk):
+                    p[i, j] = scores[i, j] = T.__exp(scores[i, j] - top[i])
+                T.reduce_sum(scores, mass)
+                T.gemm(p, values, out, clear_accum=True)
+                for i, d in T.Parallel(MMA_ROWS, width):
+                    if i < queries:
+                        Parts[group, i, part, d] = out[i, d] * (1 / mass[i])
+                for i in T.Parallel(MMA_ROWS):
+                    if i < queries:
+                        LogSums[group, i, part] = top[i] + T.__log(mass[i])
 
     return attend
+
+
+def merge(groups, queries, width, capacity, chunk):
+    """Weighs the chunks' results into each head's, and appends the new key and value to the cache."""
+    chunks, Cache = capacity // chunk, weights(groups, capacity, width)
+
+    @T.prim_func
+    def merge(
+        Now: State,
+        Newest: weights(groups, 2, width),
+        Parts: floats(groups, queries, chunks, width),
+        LogSums: floats(groups, queries, chunks),
+        Keys: Cache,
+        Values: Cache,
+        Out: floats(groups, queries, width),
+    ):
+        T.annotate_constant(Now)
+        with T.Kernel(groups, queries, threads=width) as (group, head):
+            shares, parts = T.alloc_local((chunks,), T.float32), T.alloc_local((chunks,), T.float32)
+            d, position = T.get_thread_binding(), Now[1]
+            key, value = Newest[group, 0, d], Newest[group, 1, d]
+            top, mass, out = -T.infinity(T.float32), T.float32(0), T.float32(0)
+            for j in T.unroll(chunks):
+                shares[j] = T.if_then_else(j * chunk <= position, LogSums[group, head, j], -T.infinity(T.float32))
+                parts[j] = T.if_then_else(j * chunk <= position, Parts[group, head, j, d], 0)
+                top = T.max(top, shares[j])
+            for j in T.unroll(chunks):
+                share = T.__exp(shares[j] - top)
+                mass, out = mass + share, out + share * parts[j]
+            Out[group, head, d] = out / mass
+            if head == 0:
+                Keys[group, position, d], Values[group, position, d] = key, value
+
+    return merge
 
 
 def choose(vocabulary, tile=2048):
@@ -187,16 +213,16 @@ def choose(vocabulary, tile=2048):
     def choose(Logits: floats(vocabulary), Now: State):
         Tops, Tokens = T.alloc_global((blocks,), T.float32), T.alloc_global((blocks,), T.int32)
         with T.Kernel(blocks, threads=256) as block:
-            scores, tokens = T.alloc_fragment((tile,), T.float32), T.alloc_fragment((tile,), T.int32)
-            top, token = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.int32)
+            scores, tokens = fragment(tile), T.alloc_fragment((tile,), T.int32)
+            top, token = fragment(1), T.alloc_fragment((1,), T.int32)
             for j in T.Parallel(tile):
                 tokens[j] = T.min(block * tile + j, vocabulary - 1)
                 scores[j] = Logits[tokens[j]]
             argmax(scores, tokens, top, token)
             Tops[block], Tokens[block] = top[0], token[0]
         with T.Kernel(1, threads=32):
-            scores, tokens = T.alloc_fragment((blocks,), T.float32), T.alloc_fragment((blocks,), T.int32)
-            top, token = T.alloc_fragment((1,), T.float32), T.alloc_fragment((1,), T.int32)
+            scores, tokens = fragment(blocks), T.alloc_fragment((blocks,), T.int32)
+            top, token = fragment(1), T.alloc_fragment((1,), T.int32)
             T.copy(Tops, scores)
             T.copy(Tokens, tokens)
             argmax(scores, tokens, top, token)

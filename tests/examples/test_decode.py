@@ -39,9 +39,9 @@ def test_greedy_decoding_past_the_first_chunk_of_the_cache(monkeypatch):
     monkeypatch.syspath_prepend(pathlib.Path(__file__).parents[2] / "examples" / "decode")
     from model import Decoder, Shape, random_weights
 
-    shape = Shape(vocabulary=24, hidden=16, inner=16, layers=2, heads=4, groups=2, width=8, theta=100.0)
+    shape = Shape(vocabulary=24, hidden=16, inner=16, layers=2, heads=4, groups=2, width=32, theta=100.0)
     weights = random_weights(shape, "cpu")
-    decoder = Decoder(shape, weights, capacity=64)
+    decoder = Decoder(shape, weights, capacity=64, chunk=32)
     tokens, logits = torch.arange(35) * 7 % shape.vocabulary, []
     for position, token in enumerate(tokens):
         decoder.now[0] = token
@@ -49,4 +49,4 @@ def test_greedy_decoding_past_the_first_chunk_of_the_cache(monkeypatch):
         logits.append(decoder.logits.clone())
         assert decoder.now.tolist() == [decoder.logits.argmax(), position + 1]
     want = reference(shape, weights, tokens)
-    assert (torch.stack(logits) - want).norm() < 0.005 * want.norm()  # the cache is bfloat16
+    assert (torch.stack(logits) - want).norm() < 0.005 * want.norm()  # attention is in bfloat16
