@@ -22,7 +22,8 @@ def statements(rng, counters, depth):
     for _ in range(rng.randint(2, 10 >> depth) + 1):
         kind = rng.choices(["load", "store", "for", "if"], [5, 5, depth < 2, depth < 2])[0]
         if kind == "load":
-            yield f"v[{rng.randrange(3)}] = (v[{rng.randrange(3)}] + {element(rng, ['In', 'A', 'B', 's'], counters)}) % 61"
+            loaded = element(rng, ["In", "A", "B", "s"], counters)
+            yield f"v[{rng.randrange(3)}] = (v[{rng.randrange(3)}] + {loaded}) % 61"
         elif kind == "store":
             yield f"{element(rng, ['A', 'A', 'B', 's'], counters)} = v[{rng.randrange(3)}] + {rng.randrange(9)}"
         else:
