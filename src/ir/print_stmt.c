@@ -36,7 +36,7 @@ static void print_if(Printer *printer, const Stmt *stmt) {
 }
 
 static void print_for(Printer *printer, const Stmt *stmt) {
-    static const char *const KINDS[] = {"serial", "unroll", "vectorized", "Pipelined"};
+    static const char *const KINDS[] = {"serial", "unroll", "vectorized", "Pipelined", "serial"};
     printer_add(printer, "for %v in T.%s(%e", stmt->var, KINDS[stmt->loop.kind], stmt->value);
     printer_add(printer, stmt->loop.kind == LOOP_PIPELINED ? ", num_stages=%d)" : ")", stmt->loop.stages);
     print_body(printer, stmt->body);

@@ -33,7 +33,8 @@ typedef struct {
     bool accumulates; // an update of a reducer, made once for each iteration of a parallel loop
 } Store;
 
-typedef enum { LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTORIZED, LOOP_PIPELINED } LoopKind;
+// The last is the middle end's: what is left of an unrolled loop, which ptxas is not to unroll again.
+typedef enum { LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTORIZED, LOOP_PIPELINED, LOOP_REMAINDER } LoopKind;
 
 typedef struct {
     LoopKind kind;

@@ -35,6 +35,8 @@ void keep_accumulators_live(const Unit *unit);
 // From here on expressions are as ptx/ptx.h describes them.
 void select_instructions(const Unit *unit);
 
+void share_common_values(const Unit *unit);
+
 void hoist_invariants(const Unit *unit);
 
 void add_placeholders(const Unit *unit);

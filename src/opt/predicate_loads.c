@@ -99,24 +99,27 @@ static void convert_arm(Converter *converter, Block *out, Block *arm, Expr *cond
     arm->count = kept;
 }
 
-static bool is_convertible(const Stmt *stmt) {
-    return stmt->kind == STMT_IF && !stmt->otherwise.count && stmt->body.count <= LONGEST_ARM &&
-           has_global_load(stmt->body);
+static bool is_convertible(const Stmt *stmt, Block arm) {
+    return stmt->kind == STMT_IF && arm.count <= LONGEST_ARM && has_global_load(arm);
 }
 
 static void convert_in(Converter *converter, Block *block) {
     int loading = 0, branches = 0;
-    vec_each (stmt, *block) {
-        convert_in(converter, &(*stmt)->body);
-        convert_in(converter, &(*stmt)->otherwise);
-        branches += is_convertible(*stmt);
-        loading += is_global_load(*stmt);
+    vec_each (item, *block) {
+        Stmt *stmt = *item;
+        convert_in(converter, &stmt->body);
+        convert_in(converter, &stmt->otherwise);
+        branches += is_convertible(stmt, stmt->body) || is_convertible(stmt, stmt->otherwise);
+        loading += is_global_load(stmt);
     }
     if (!branches || branches + loading < 2) return;
     Block out = {0};
-    vec_each (stmt, *block) {
-        if (is_convertible(*stmt)) convert_arm(converter, &out, &(*stmt)->body, (*stmt)->value);
-        vec_push(converter->ir->context, &out, *stmt);
+    vec_each (item, *block) {
+        Stmt *stmt = *item;
+        if (is_convertible(stmt, stmt->body)) convert_arm(converter, &out, &stmt->body, stmt->value);
+        if (is_convertible(stmt, stmt->otherwise))
+            convert_arm(converter, &out, &stmt->otherwise, ix_not(converter->ir, stmt->value));
+        vec_push(converter->ir->context, &out, stmt);
     }
     *block = out;
 }

@@ -351,6 +351,7 @@ static void copy_in_groups(Unroller *unroller, Block *out, const Stmt *stmt, Exp
     }
     Stmt *loop = add(unroller, out, STMT_FOR, stmt->at);
     loop->value = trips;
+    loop->loop.kind = factor == 1 ? LOOP_REMAINDER : LOOP_SERIAL;
     loop->var = var_counting(ir, stmt->var->name, trips);
     copy_iterations(unroller, &loop->body, stmt, ix_add(ir, first, ix_times(ir, loop->var->expr, factor)), factor);
 }

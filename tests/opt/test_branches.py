@@ -54,3 +54,16 @@ def test_both_arms_and_inner_loops_keep_their_vectors():
         want[int(row <= 2), i] = a[:row].sum(0) if row > 2 else a[i]
     same(out, want)
     assert "st.global.b32" not in ptx and "st.global.v2" in ptx
+
+
+def test_neighbouring_branches_work_out_what_they_share_once():
+    @T.prim_func
+    def main(Rows: T.Tensor((64,), T.int32), Out: T.Tensor((4, 7), T.int32), size: T.int32):
+        with T.Kernel(1, threads=7):
+            for k in T.unroll(4):
+                if Rows[k] >= 0:
+                    Out[k, T.get_thread_binding()] = 100 // (size + T.get_thread_binding())
+
+    out = blank(4, 7, dtype="int32")
+    assert run(main, ROWS, out, 3).get_kernel_source().count("div.") == 1
+    same(out, np.where(ROWS[:4, None] >= 0, 100 // np.arange(3, 10), blank(4, 7)))
