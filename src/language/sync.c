@@ -22,7 +22,7 @@ static Expr *want_shared_place(Builder *b, const Value *value, const char *what)
 
 static Expr *read_operand(Builder *b, const Args *args, int index, char form) {
     const char *spelling = index < args->count ? args->slots[index].spelling : "";
-    const char *name = format_string(&b->context, "%.*s", (int)strcspn(spelling, " ?|"), spelling);
+    const char *name = format_string(&b->context, "%.*s", (int)strcspn(spelling, " ?|="), spelling);
     switch (form) {
     case 'b': return want_barrier(b, arg(args, name), name);
     case 'p': return want_shared_place(b, arg(args, name), name);
