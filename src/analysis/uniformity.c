@@ -192,6 +192,7 @@ static Variation result_variation(Uniformity *self, Stmt *call) {
         return join(self, join(self, self->by_warp, self->by_block), argument_variation(self, call, 0));
     case CALL_WARP_REDUCE: return join(self, self->by_warp, self->by_block);
     case CALL_SYNC_COUNT: return self->by_block;
+    case CALL_TENSOR_MAP:
     case CALL_CANCELLED: return operand_variation(self, call);
     default: return self->anything;
     }

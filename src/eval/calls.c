@@ -34,7 +34,9 @@ static void atomic(Machine *machine, const Stmt *stmt, Workers workers) {
         Scalar value = machine_value(machine, stmt->call.args.items[1]);
         int64_t place = machine_place(machine, target);
         Scalar old = place == OUTSIDE ? (Scalar){0} : decode(type, memory_read(machine, memory, place));
-        memory_write(machine, memory, place, encode(type, scalar_merge(stmt->call.combine, type, old, value)));
+        if (stmt->call.args.count < 3 ||
+            encode(type, old) == encode(type, machine_value(machine, stmt->call.args.items[2])))
+            memory_write(machine, memory, place, encode(type, scalar_merge(stmt->call.combine, type, old, value)));
         if (stmt->var) machine_set(machine, stmt->var, old);
     }
 }
@@ -196,6 +198,7 @@ static Handler *const HANDLERS[CALL_COUNT] = {
     [CALL_WGMMA_WAIT] = ignore,
     [CALL_PROXY_FENCE] = ignore,
     [CALL_SET_REGISTERS] = ignore,
+    [CALL_PREFETCH] = ignore,
     [CALL_ATOMIC] = atomic,
     [CALL_ATOMIC_STORE] = atomic,
     [CALL_VOTE_ANY] = vote,

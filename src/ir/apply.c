@@ -99,6 +99,14 @@ static uint64_t apply_integer(ExprOp op, DType type, int64_t a, int64_t b) {
     }
 }
 
+// Counts set bits from `base` upward, or downward for a negative count. A count of 0 looks at `base` alone.
+static uint64_t nth_set_bit(uint64_t mask, uint64_t base, int64_t count) {
+    int64_t step = count < 0 ? -1 : 1, seen = 0;
+    for (int64_t bit = (int64_t)base; bit >= 0 && bit < 32 && (count || bit == (int64_t)base); bit += step)
+        if (mask >> bit & 1 && ++seen >= count * step) return (uint64_t)bit;
+    return UINT32_MAX;
+}
+
 static uint64_t apply_integer_math(MathFunction function, DType type, const Scalar *args) {
     uint64_t bits = low_bits(type, (uint64_t)args[0].integer), reversed = 0;
     int width = dtype_bits(type);
@@ -110,6 +118,7 @@ static uint64_t apply_integer_math(MathFunction function, DType type, const Scal
     case MATH_BREV:
         for (int i = 0; i < width; i++) reversed = reversed << 1 | (bits >> i & 1);
         return reversed;
+    case MATH_FNS: return nth_set_bit(bits, (uint64_t)args[1].integer, (int32_t)args[2].integer);
     case MATH_MULHI:
         if (dtype_is_signed(type)) return (uint64_t)((__int128)args[0].integer * args[1].integer >> width);
         return (uint64_t)((unsigned __int128)bits * (uint64_t)args[1].integer >> width);

@@ -57,6 +57,7 @@ static const struct {
     [MATH_FFS] = {"ffs", 1, NULL},
     [MATH_BREV] = {"brev", 1, NULL},
     [MATH_MULHI] = {"mulhi", 2, NULL},
+    [MATH_FNS] = {"__fns", 3, NULL},
 };
 
 const char *math_name(MathFunction function) {

@@ -53,6 +53,7 @@ typedef enum {
     MATH_FFS,
     MATH_BREV,
     MATH_MULHI,
+    MATH_FNS, // uint32 only: as PTX's fns
     MATH_COUNT
 } MathFunction;
 

@@ -17,6 +17,11 @@ typedef struct {
     Expr *strides[TENSOR_MAP_RANK - 1]; // in bytes
 } TensorMapRecipe;
 
+// From a CALL_TENSOR_MAP's arguments: the type, the rank, the tensor's place, then for each dimension the sizes, the
+// strides in bytes, the box and the element strides, and last the interleave, swizzle, L2 promotion and fill as the
+// driver numbers them.
+TensorMapRecipe recipe_of_call(Expr *const *args);
+
 typedef enum {
     ARGUMENT_SCALAR,     // var is one of the function's scalar parameters or symbols
     ARGUMENT_POINTER,    // var holds the global address of tensor `parameter`

@@ -7,7 +7,8 @@
 
 // In the arguments, `$n` is operand n, and `#n` that operand as a count of elements of operand 0: bytes, or else the
 // region of that many words. `$o` is the memory order, `$t` the text, `$b` operand 0's buffer, and `$*` all the
-// operands, each after a comma. What is in brackets is left out if the call has too few operands.
+// operands, each after a comma; `$+` has no comma before the first. What is in brackets is left out if the call has too
+// few operands.
 typedef struct {
     const char *name, *arguments;
     const char *flagged_name; // used instead if the last operand is true
@@ -52,11 +53,15 @@ static const Template TEMPLATES[CALL_COUNT] = {
     [CALL_ASYNC_COPY] = {"ptx_cp_async", "$0, $1, #2, $3", NULL, 0},
     [CALL_LAUNCH_NEXT] = {"pdl_trigger", "", NULL, 0},
     [CALL_WAIT_PREVIOUS] = {"pdl_sync", "", NULL, 0},
-    [CALL_PREFETCH] = {"prefetch_l2", "$0", NULL, 0},
+    [CALL_PREFETCH] = {"prefetch", "$0", NULL, 0},
     [CALL_PRINT] = {"print_format", "$t$*", NULL, 0},
     [CALL_FAIL] = {"fail_format", "$t$*", NULL, 0},
     [CALL_ASSUME] = {"assume", "$0", NULL, 0},
     [CALL_EXTERN] = {"call_extern", "$t$*", NULL, 0},
+    [CALL_ASM] = {"asm", "$t$*", NULL, 0},
+    [CALL_PURE_ASM] = {"asm", "$t$*, pure=True", NULL, 0},
+    [CALL_TENSOR_MAP] = {"create_tma_descriptor", "$+", NULL, 0},
+    [CALL_LOAD_MATRICES] = {"ptx_ldmatrix", "$3, $2, $1, $0", NULL, 0},
     [CALL_MMA] = {"mma_sync", "$0, $1, $2", NULL, 0},
     [CALL_WGMMA_FENCE] = {"warpgroup_arrive", "", NULL, 0},
     [CALL_WGMMA_COMMIT] = {"warpgroup_commit_batch", "", NULL, 0},
@@ -69,6 +74,12 @@ static const Template TEMPLATES[CALL_COUNT] = {
     [CALL_CANCEL] = {"clc_try_cancel", "$0, $1", "clc_try_cancel_multicast", 0},
     [CALL_CANCELLED] = {"clc_", "$0", NULL, 0},
 };
+
+static const Template COMPARE_AND_SWAP = {"atomic_cas", "$0, $2, $1, $o", NULL, 0};
+
+static PrefetchKind prefetch_of(const Call *call) {
+    return call->args.count > 1 ? (PrefetchKind)call->args.items[1]->max : PREFETCH_L2;
+}
 
 const char *callee_name(Callee callee) {
     return TEMPLATES[callee].name ? TEMPLATES[callee].name : "intrinsic";
@@ -83,9 +94,12 @@ static void print_name(Printer *printer, const Call *call, const Template *templ
     static const char *const QUESTIONS[] = {"is_canceled", "get_first_ctaid_x", "get_first_ctaid_y",
                                             "get_first_ctaid_z"};
     static const char *const REDUCTIONS[] = {"", "sum", "max", "min", "bitand", "bitor"};
+    static const char *const CACHES[] = {"_l2", "_l2", "_l2", "_l1", "u_l1"};
     bool is_flagged = template->flagged_name && call->args.count && expr_is(vec_last(call->args), true);
     printer_add(printer, "T.%s", is_flagged ? template->flagged_name : template->name);
-    if (call->callee == CALL_ATOMIC) printer_add(printer, "%s", atomic_name(call->combine));
+    if (call->callee == CALL_ATOMIC && template != &COMPARE_AND_SWAP)
+        printer_add(printer, "%s", atomic_name(call->combine));
+    if (call->callee == CALL_PREFETCH) printer_add(printer, "%s", CACHES[prefetch_of(call)]);
     if (call->callee == CALL_WARP_REDUCE) printer_add(printer, "%s", REDUCTIONS[call->combine]);
     if (call->callee == CALL_CANCELLED) printer_add(printer, "%s", QUESTIONS[call->args.items[1]->value.integer]);
 }
@@ -114,7 +128,7 @@ static void print_field(Printer *printer, const Call *call, char field) {
     if (field == 't') printer_add(printer, "%q", call->text ? call->text : "");
     if (field == 'b') printer_add(printer, "%n", call->args.items[0]->buffer);
     for (int i = 0; i < call->args.count; i++) {
-        if (field == '*') printer_add(printer, ", %e", call->args.items[i]);
+        if (field == '*' || field == '+') printer_add(printer, i || field == '*' ? ", %e" : "%e", call->args.items[i]);
         if (field == '0' + i)
             printer_add(printer, call->args.items[i]->op == EXPR_ADDRESS ? "%p" : "%e", call->args.items[i]);
     }
@@ -137,11 +151,17 @@ void print_call(Printer *printer, const Stmt *stmt) {
     const Call *call = &stmt->call;
     const Template *template =
         TEMPLATES[call->callee].name ? &TEMPLATES[call->callee] : &(Template){.name = "intrinsic", .arguments = "$t$*"};
+    if (call->callee == CALL_ATOMIC && call->args.count == 3) template = &COMPARE_AND_SWAP;
     if (stmt->var) printer_add(printer, template->result ? "%v = T.cast(" : "%v = ", stmt->var);
     print_name(printer, call, template);
     printer_add(printer, "(");
+    if (call->callee == CALL_ASM || call->callee == CALL_PURE_ASM)
+        printer_add(printer, stmt->var ? "%t, " : "None, ", stmt->var ? stmt->var->expr->type : TYPE_VOID);
     print_arguments(printer, call, template->arguments);
-    if (call->callee == CALL_ATOMIC && (stmt->var || !call->combine))
+    if (call->callee == CALL_PREFETCH &&
+        (prefetch_of(call) == PREFETCH_L2_NORMAL || prefetch_of(call) == PREFETCH_L2_LAST))
+        printer_add(printer, ", %q", prefetch_of(call) == PREFETCH_L2_LAST ? "evict_last" : "evict_normal");
+    if (call->callee == CALL_ATOMIC && template != &COMPARE_AND_SWAP && (stmt->var || !call->combine))
         printer_add(printer, ", return_prev=%b", stmt->var != NULL);
     if (call->callee == CALL_EXTERN)
         printer_add(printer, ", dtype=%q", dtype_name(stmt->var ? stmt->var->expr->type : TYPE_VOID));

@@ -151,7 +151,8 @@ typedef enum {
     CALL_WGMMA_WAIT,     // groups left in flight (constant)
     CALL_PROXY_FENCE,    //
     CALL_SET_REGISTERS,  // count (constant), increase (bool constant)
-    CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value
+    CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value.
+                         // With a third, it exchanges only if the old value has those bits.
     CALL_ATOMIC_LOAD,    // place
     CALL_ASSUME,         // condition: ends the launch where it is false
     CALL_SHUFFLE,        // mask, value, lane, width
@@ -170,11 +171,15 @@ typedef enum {
     CALL_ASYNC_COPY,     // shared place, global place, bytes (4, 8 or 16), condition: cp.async; zeros where it is false
     CALL_LAUNCH_NEXT,    // lets the next kernel on the stream start
     CALL_WAIT_PREVIOUS,  // waits for the kernel before it
-    CALL_PREFETCH,       // place: planning's own, which brings its line into L2
+    CALL_PREFETCH,       // place, and optionally a PrefetchKind (constant): brings its line into a cache
     CALL_PRINT,          // the values for `text`, which is written as base/log.h says
     CALL_FAIL,           // likewise, and then ends the launch
     CALL_EXTERN,         // the arguments of the C++ function that `text` names
     CALL_MMA,            // places of A, B and C in local buffers: one warp's mma.sync, of 16 x 8 x 256 bits
+    CALL_LOAD_MATRICES,  // local place, shared place, matrices (constant), transposed (bool constant): ldmatrix
+    CALL_ASM,            // the operands of the PTX in `text`, after any result; a local place is read and written
+    CALL_PURE_ASM,       // likewise, for text that only computes its results from its operands
+    CALL_TENSOR_MAP,     // see recipe_of_call in module.h; gives uint64, the map's generic address
     CALL_WGMMA_FENCE,    //
     CALL_WGMMA_COMMIT,   //
     CALL_TMEM_ALLOCATE,  // place for the addresses: planning's own, for all of a kernel's tensor memory
@@ -187,6 +192,8 @@ typedef enum {
     CALL_CANCELLED,      // place, what to ask (constant): 0 whether it succeeded, 1 to 3 the block's x, y, z; int32
     CALL_COUNT
 } Callee;
+
+typedef enum { PREFETCH_L2, PREFETCH_L2_NORMAL, PREFETCH_L2_LAST, PREFETCH_L1, PREFETCH_UNIFORM } PrefetchKind;
 
 typedef enum { ORDER_RELAXED, ORDER_ACQUIRE, ORDER_RELEASE, ORDER_ACQ_REL, ORDER_SEQ_CST } MemoryOrder;
 

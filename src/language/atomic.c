@@ -82,6 +82,18 @@ Value *build_atomic_vector(Builder *b, const Args *args) {
     return value_buffer(b, old);
 }
 
+Value *build_compare_and_swap(Builder *b, const Args *args) {
+    Expr *place = want_place(b, arg(args, "dst"), "dst");
+    DType type = place->buffer->type;
+    if (dtype_bits(type) < 16)
+        builder_refuse(b, "it needs elements of 16, 32 or 64 bits, not %s", describe_buffer(b, place->buffer));
+    Expr *expected = want_typed(b, arg(args, "expected"), "the expected value", type),
+         *value = want_typed(b, arg(args, "value"), "the value", type);
+    Stmt *call = add_atomic(b, scope_block(b), place, value, COMBINE_NONE, read_order(b, args, ORDER_RELAXED));
+    vec_push(&b->context, &call->call.args, expected);
+    return result_of(b, call);
+}
+
 Value *build_atomic_load(Builder *b, const Args *args) {
     Expr *place = want_place(b, arg(args, "src"), "src");
     MemoryOrder order = read_order(b, args, ORDER_SEQ_CST);

@@ -509,6 +509,11 @@ Region want_reducible(Builder *b, const Value *value, const char *what, bool may
 int read_dim(Builder *b, const Args *args, const Value *source, int absent); // of the source's buffer
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y);
 
+// The first of that many bits of a local buffer, which an instruction takes as whole registers. (mma.c)
+Expr *want_registers(Builder *b, Expr *place, const char *what, int bits);
+
+Expr *rounded_at_random(Builder *b, Expr *value, DType type, Expr *random, bool saturates); // rounding.c
+
 Value *ring_index(Builder *b, Value *tuple, Expr *index); // ring.c
 Buffer *ring_around(Builder *b, const Buffer *member);    // the buffer that it will be a stage of, or NULL
 void rings_merge(Builder *b, KernelNotes *notes);

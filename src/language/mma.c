@@ -4,8 +4,7 @@
 
 enum { A_BITS = 128, B_BITS = 64, SUMS = 4 };
 
-// The first of a thread's elements of one operand.
-static Expr *want_registers(Builder *b, Expr *place, const char *what, int bits) {
+Expr *want_registers(Builder *b, Expr *place, const char *what, int bits) {
     const Buffer *buffer = place->buffer;
     if (buffer->space != SPACE_LOCAL || buffer->rank != 1 || buffer->layout)
         builder_refuse(b, "%s must be in a plain local buffer of one dimension, but is in %s", what,

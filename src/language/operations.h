@@ -36,12 +36,15 @@ Handler build_mma, build_spelled_mma;
 Handler build_reduce, build_scan, build_reducer, build_reducer_init, build_reducer_update, build_reducer_finish,
     build_tile_test;
 
+// assembly.c, rounding.c
+Handler build_assembly, build_prefetch, build_load_matrices, build_tensor_map, build_next_float;
+
 // order.c, scan.c
 Handler build_extreme_place, build_topk, build_sort, build_general_scan;
 
 // scalar.c
 enum { LIMIT_LEAST, LIMIT_GREATEST, LIMIT_INFINITY };
-Handler build_operator, build_unary, build_math, build_round, build_extreme, build_clamp, build_ceiling,
+Handler build_operator, build_unary, build_math, build_nth_bit, build_round, build_extreme, build_clamp, build_ceiling,
     build_truncated, build_quotient, build_select, build_cast, build_convert, build_reinterpret, build_limit,
     build_dtype, build_coordinates, build_dot4, build_identity, build_read_only, build_nothing, build_opaque;
 
@@ -57,7 +60,7 @@ Handler build_combiner, build_allreduce;
 // sync.c, warp.c, atomic.c
 Handler build_call, build_sync_threads, build_storage_sync, build_registers, build_store_wait, build_cancelled;
 Handler build_shuffle, build_warp_reduce, build_vote, build_match, build_block_vote;
-Handler build_atomic, build_atomic_vector, build_atomic_load, build_atomic_store;
+Handler build_atomic, build_atomic_vector, build_atomic_load, build_atomic_store, build_compare_and_swap;
 
 // formula.c, mesh.c
 Handler build_layout, build_fragment, build_swizzled, build_replicated, build_annotate_layout, build_layout_apply,

@@ -62,7 +62,13 @@ Value *build_convert(Builder *b, const Args *args) {
 }
 
 Value *build_cast(Builder *b, const Args *args) {
-    arg_choice(b, args, "round", "rn|", 0);
+    bool is_random = arg_choice(b, args, "round", "rn| rs", 0);
+    if (is_random != (arg(args, "rbits") != NULL)) builder_refuse(b, "round=\"rs\" and rbits go together");
+    if (is_random)
+        return value_expr(b, rounded_at_random(b, want_scalar(b, arg(args, "value"), "the value"),
+                                               arg_dtype(b, args, "dtype", TYPE_F32),
+                                               want_typed(b, arg(args, "rbits"), "rbits", TYPE_U32),
+                                               arg_flag(b, args, "sat", true)));
     if (!arg_flag(b, args, "sat", true)) builder_refuse(b, "sat=False is not supported: narrow floats always saturate");
     Value *value = args->self ? args->self : arg(args, "value");
     const Value *dtype = spelled_dtype(b, arg(args, "dtype"));
@@ -267,6 +273,12 @@ Value *build_math(Builder *b, const Args *args) {
     if (arg(args, "rounding_mode"))
         call.rounding = (Rounding)(ROUND_NEAREST + arg_choice(b, args, "rounding_mode", "rn rz rd ru", 0));
     return apply_math(b, call, args);
+}
+
+Value *build_nth_bit(Builder *b, const Args *args) {
+    Expr *operands[3];
+    for (int i = 0; i < 3; i++) operands[i] = want_typed(b, operand(args, i), "each argument", TYPE_U32);
+    return value_expr(b, expr_math(&b->ir, (MathCall){MATH_FNS, ROUND_DEFAULT}, operands));
 }
 
 Value *build_round(Builder *b, const Args *args) {

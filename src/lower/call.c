@@ -47,6 +47,10 @@ static const struct {
     [CALL_FAIL] = {lower_log, 80},
     [CALL_ASSUME] = {lower_assumption, 80},
     [CALL_EXTERN] = {lower_extern, 80},
+    [CALL_ASM] = {lower_assembly, 80},
+    [CALL_PURE_ASM] = {lower_assembly, 80},
+    [CALL_TENSOR_MAP] = {lower_tensor_map, 90},
+    [CALL_LOAD_MATRICES] = {lower_load_matrices, 80},
     [CALL_MMA] = {lower_mma_step, 80},
     [CALL_WGMMA_FENCE] = {lower_bare, 80},
     [CALL_WGMMA_COMMIT] = {lower_bare, 80},
@@ -64,5 +68,6 @@ void lower_call(Lowering *lowering, const Stmt *stmt) {
     Callee callee = stmt->call.callee;
     if (!CALLS[callee].lower || lowering->target->sm < CALLS[callee].sm)
         fail(lowering->context, stmt->at, "this operation is not available on %s", lowering->target->name);
-    CALLS[callee].lower(lowering, stmt);
+    (callee == CALL_ATOMIC && stmt->call.args.count == 3 ? lower_compare_and_swap : CALLS[callee].lower)(lowering,
+                                                                                                         stmt);
 }

@@ -16,9 +16,12 @@ void lower_bare(Lowering *lowering, const Stmt *stmt) {
 }
 
 void lower_prefetch(Lowering *lowering, const Stmt *stmt) {
+    static const char *const NAMES[] = {"prefetch.global.L2", "prefetch.global.L2::evict_normal",
+                                        "prefetch.global.L2::evict_last", "prefetch.global.L1", "prefetchu.L1"};
     Place place = lower_place(lowering, stmt->call.args.items[0]);
     Block *outer = enter_if(lowering, place.exists);
-    emit(lowering, "prefetch.global.L2 %m", place.address);
+    emit(lowering, "%s %m", NAMES[stmt->call.args.count > 1 ? vec_last(stmt->call.args)->max : PREFETCH_L2],
+         place.address);
     leave(lowering, outer);
 }
 

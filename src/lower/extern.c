@@ -4,17 +4,20 @@
 #include "lower/snippet.h"
 
 static SnippetArgument lower_argument(Lowering *lowering, Expr *argument) {
-    if (argument->op != EXPR_ADDRESS)
-        return (SnippetArgument){.type = argument->type, .value = lower_scalar(lowering, argument)};
+    if (argument->op != EXPR_ADDRESS) {
+        SnippetArgument scalar = {.type = argument->type, .value = lower_scalar(lowering, argument)};
+        vec_each (held, lowering->entry->arguments) scalar.is_map |= held->map && held->var->expr == scalar.value;
+        return scalar;
+    }
     Buffer *buffer = argument->buffer, *root = buffer_root(buffer);
     if (buffer->space != SPACE_LOCAL)
-        return (SnippetArgument){buffer->type, true, generic_address(lowering, argument), NULL};
+        return (SnippetArgument){buffer->type, true, generic_address(lowering, argument), .local = NULL};
 
     Expr *indices[MAX_RANK];
     for (int dim = 0; dim < buffer->rank; dim++) indices[dim] = lower_scalar(lowering, argument->args[dim]);
     Expr *bytes = byte_offset(lowering, buffer, element_offset(lowering->ir, buffer, indices));
     DType word = dtype_unsigned((int)max64(gcd64(buffer_elements(root) * dtype_bits(root->type), 32), 8));
-    return (SnippetArgument){buffer->type, true, bytes, registers_of(lowering, buffer, word)};
+    return (SnippetArgument){buffer->type, true, bytes, .local = registers_of(lowering, buffer, word)};
 }
 
 void lower_extern(Lowering *lowering, const Stmt *stmt) {

@@ -244,6 +244,14 @@ void lower_assumption(Lowering *lowering, const Stmt *stmt);   // log.c
 void lower_log(Lowering *lowering, const Stmt *stmt);          // log.c
 void lower_extern(Lowering *lowering, const Stmt *stmt);       // extern.c
 
+void lower_compare_and_swap(Lowering *lowering, const Stmt *stmt); // ordered.c
+void lower_assembly(Lowering *lowering, const Stmt *stmt);         // assembly.c
+void lower_load_matrices(Lowering *lowering, const Stmt *stmt);    // assembly.c
+void lower_tensor_map(Lowering *lowering, const Stmt *stmt);       // assembly.c
+
+// The generic address of such a map of the tensor. (tma.c)
+Expr *map_argument_for(Lowering *lowering, Buffer *tensor, const TensorMapRecipe *map);
+
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
 void emit_group_barrier(Lowering *lowering);
 void emit_wait(Lowering *lowering, Expr *barrier, Expr *parity, bool acquires_from_peers);

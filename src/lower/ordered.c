@@ -10,9 +10,9 @@ static const char *begin_ordered(Lowering *lowering, const Stmt *stmt, const Pla
     if (dtype_bits(buffer->type) < 8)
         fail(lowering->context, stmt->at, "there are no atomics on %s", dtype_name(buffer->type));
     if (stmt->call.order == ORDER_SEQ_CST) emit(lowering, "fence.sc.%s", scope);
-    return format_string(lowering->context, "%s.%s.%s.u%d",
+    return format_string(lowering->context, "%s.%s.%s.%s%d",
                          stmt->call.order == ORDER_RELAXED ? "relaxed" : strong_order, scope, place->space,
-                         dtype_bits(buffer->type));
+                         is_call(stmt, CALL_ATOMIC) ? "cas.b" : "u", dtype_bits(buffer->type));
 }
 
 void lower_ordered_load(Lowering *lowering, const Stmt *stmt) {
@@ -40,6 +40,24 @@ void lower_ordered_store(Lowering *lowering, const Stmt *stmt) {
     emit(lowering, "st.%s %m, %r", begin_ordered(lowering, stmt, &place, "release"), place.address, value)->buffer =
         place.slot;
     leave(lowering, outer);
+}
+
+void lower_compare_and_swap(Lowering *lowering, const Stmt *stmt) {
+    static const char *const ORDERS[] = {"relaxed", "acquire", "release", "acq_rel", "acq_rel"};
+    Ir *ir = lowering->ir;
+    Expr *const *args = stmt->call.args.items, *zero = expr_int(ir, 0);
+    Expr *value = lower_scalar(lowering, args[1]), *expected = lower_scalar(lowering, args[2]);
+    Place place = lower_place(lowering, args[0]);
+    Buffer *old = buffer_new(ir, "old", stmt->at, SPACE_LOCAL, value->type, 1, (int64_t[]){1});
+    block_store(ir, lowering->out, stmt->at, register_address(lowering, old, zero), expr_const(ir, old->type, 0));
+    Block *outer = enter_if(lowering, ix_and(ir, place.exists, effect_guard(lowering, args[0])));
+    emit(lowering, "atom.%s %w, %m, %r, %r", begin_ordered(lowering, stmt, &place, ORDERS[stmt->call.order]),
+         register_address(lowering, old, zero), place.address, expected, value)
+        ->buffer = place.slot;
+    leave(lowering, outer);
+    if (stmt->var)
+        bind_values(lowering, stmt->var,
+                    same_in_all(lowering, emit_let(lowering, "old", register_value(lowering, old, zero))));
 }
 
 // One thread of each block adds to a counter, and waits for its top bit to turn. The first block adds whatever makes a

@@ -28,6 +28,8 @@ static const char PRELUDE[] =
     "typedef signed char int8_t; typedef short int16_t; typedef int int32_t;\n"
     "typedef long long int64_t; typedef unsigned long long uint64_t;\n"
     "#define TL_DEVICE __forceinline__ __device__\n"
+    "struct tilecc_map { const void *at; template <class M> TL_DEVICE operator const M &() { return *(const M *)at; } "
+    "};\n"
     "template <class To, class From> TL_DEVICE To tilecc_bits(From from) {\n"
     "    To to{}; memcpy(&to, &from, sizeof to < sizeof from ? sizeof to : sizeof from); return to;\n"
     "}\n";
@@ -36,8 +38,12 @@ static const char PRELUDE[] =
 static const struct {
     const char *words[2], *text;
 } HEADERS[] = {
-    {{"half", "fp16"}, "#include <cuda_fp16.h>\ntypedef __half half_t;\n"},
+    {{"half", "fp16"},
+     "#include <cuda_fp16.h>\ntypedef __half half_t;\n"
+     "TL_DEVICE unsigned __pack_half2(half_t a, half_t b) { return __half_as_ushort(a) | __half_as_ushort(b) << 16; "
+     "}\n"},
     {{"bfloat", "bf16"}, "#include <cuda_bf16.h>\ntypedef __nv_bfloat16 bfloat16_t;\n"},
+    {{"CUtensorMap", "CUtensorMap"}, "typedef struct CUtensorMap_st CUtensorMap;\n"},
     {{"fp8", "fp8"}, "#include <cuda_fp8.h>\ntypedef __nv_fp8_e4m3 fp8_e4_t;\ntypedef __nv_fp8_e5m2 fp8_e5_t;\n"},
 };
 
@@ -110,7 +116,7 @@ static void pass_array(Wrapper *wrapper, const Snippet *snippet, int number) {
 
 static void pass_argument(Wrapper *wrapper, const Snippet *snippet, int number) {
     const SnippetArgument *all = snippet->arguments.items, *argument = &all[number];
-    const char *type = c_type(argument->type);
+    const char *type = argument->is_map ? "tilecc_map" : c_type(argument->type);
     if (number) text_add(&wrapper->arguments, ", ");
     if (!argument->local) {
         if (argument->is_pointer) type = format_string(wrapper->ir->context, "%s *", type);

@@ -10,6 +10,7 @@ typedef struct {
     bool is_pointer; // if so, `value` is a generic address, or else a number of bytes into `local`
     Expr *value;
     Buffer *local; // a whole local array of rank 1, seen as unsigned integers of up to 32 bits; or NULL
+    bool is_map;   // `value` is the address of a tensor map, which C++ takes by reference
 } SnippetArgument;
 
 // Calls that differ only in their operands are compiled once. A zeroed one is empty.

@@ -26,13 +26,16 @@ static bool same_recipe(const TensorMapRecipe *a, const TensorMapRecipe *b) {
            !memcmp(a->sizes, b->sizes, sizeof a->sizes) && !memcmp(a->strides, b->strides, sizeof a->strides);
 }
 
-static Expr *map_argument(const Engine *engine) {
-    Lowering *lowering = engine->lowering;
-    Argument argument = {ARGUMENT_TENSOR_MAP, NULL, parameter_of(lowering, engine->far.buffer), &engine->plan->map};
+Expr *map_argument_for(Lowering *lowering, Buffer *tensor, const TensorMapRecipe *map) {
+    Argument argument = {ARGUMENT_TENSOR_MAP, NULL, parameter_of(lowering, tensor), map};
     vec_each (held, lowering->entry->arguments)
         if (held->map && held->parameter == argument.parameter && same_recipe(held->map, argument.map))
             return held->var->expr;
     return argument_for(lowering, argument, TYPE_U64);
+}
+
+static Expr *map_argument(const Engine *engine) {
+    return map_argument_for(engine->lowering, engine->far.buffer, &engine->plan->map);
 }
 
 static void place_im2col(Engine *engine, Expr *const *moved) {

@@ -250,6 +250,21 @@ def by_threads(program, choices):
     program.writes(taken, bound_of(given))
 
 
+def near_the_hardware(program, choices):
+    """Each element is swapped for a function of itself if it equals its own parity. The rounding is exact."""
+    given = some_part(program, choices)
+    names, ahead = index_names(given.shape), program.add_tensor("In", (40,), "int32").name
+    taken = source(program, choices, given.shape, ("shared", "global"), "int32", [given])
+    own = f"T.cast({given.at(*names)}, T.int32)"
+    rounded = f'T.cast(T.float32(T.__fns({own} | 64, 0, 1)), T.float8_e5m2, round="rs", rbits={own} ^ -12345)'
+    program.emit(
+        parallel(given.shape),
+        f"    T.prefetch_{choices.pick(['l1', 'l2'])}({ahead}[{names[-1]}])",
+        f"    T.atomic_cas({taken.at(*names)}, {own} & 1, T.int32({rounded}))",
+    )
+    program.writes(taken, lambda bounds: max(bound_of(taken)(bounds), 6))
+
+
 # ---- Reductions and scans ----
 
 

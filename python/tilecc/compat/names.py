@@ -47,7 +47,8 @@ _ADAPTER = _at("compat.adapter", "BaseKernelAdapter")
 _QUANTIZE = _at(
     "compat.quantize",
     "_tir_packed_to_unsigned_convert=unsigned_field _tir_packed_to_unsigned_convert_with_zeros=field_less_zero_point "
-    "_tir_packed_to_signed_convert=centred_field _tir_packed_int_to_int_convert=signed_field",
+    "_tir_packed_to_signed_convert=centred_field _tir_packed_int_to_int_convert=signed_field "
+    "get_lop3_intrin_group interleave_weight",
 )
 _NVCC = "get_target_compute_version parse_compute_version get_target_arch have_tma have_fp8 is_hopper"
 
@@ -119,7 +120,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.primitives": {},
     "tilelang.primitives.gemm": {},
     "tilelang.primitives.gemm.base": _at("language", "GemmWarpPolicy"),
-    "tilelang.quantize": _QUANTIZE | _absent("get_lop3_intrin_group get_mxfp_intrin_group"),
+    "tilelang.quantize": _QUANTIZE | _absent("get_mxfp_intrin_group"),
     "tilelang.quantize.quantization": _QUANTIZE,
     "tilelang.tileop": {},
     "tilelang.tileop.base": _at("language", "GemmWarpPolicy"),

@@ -41,6 +41,15 @@ class PrimFunc:
         self._builder = builder
         _pass_on_warnings(builder)
 
+    @property
+    def body(self) -> Any:
+        """TileLang's functions are TVM's IR, which some programs edit. Ours are not."""
+        raise NotImplementedError(
+            f"tilecc has no counterpart of TVM's IR, so `{self.name}` has no body to read or rewrite"
+        )
+
+    buffer_map = with_body = body
+
     def __class_getitem__(cls, _: object) -> type[PrimFunc]:
         return cls
 

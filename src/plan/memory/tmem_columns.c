@@ -191,7 +191,7 @@ static void add_meeting(Planner *planner, Block *out, Position at, bool is_whole
 
 static bool must_precede_release(const Stmt *stmt) {
     return reaches_tensor_memory(stmt) || synchronizes_by_hand(stmt) || is_call(stmt, CALL_TMEM_FENCE) ||
-           is_call(stmt, CALL_EXTERN);
+           has_effect(stmt, EFFECT_OPAQUE);
 }
 
 // Whether all the user's threads, the first warp among them, meet after their last use of tensor memory anyway.

@@ -18,7 +18,7 @@ int64_t own_run(const Layout *layout, int dim) {
 }
 
 static bool needs_own_turn(const Stmt *stmt) {
-    if (is_call(stmt, CALL_ASSUME)) return false;
+    if (is_call(stmt, CALL_ASSUME) || is_call(stmt, CALL_PURE_ASM)) return false;
     if (stmt->kind == STMT_CALL) return stmt->call.callee != CALL_ATOMIC || stmt->var;
     return is_jump(stmt) || stmt->kind == STMT_FOREVER || is_tile_operation(stmt) ||
            (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_VECTORIZED);
