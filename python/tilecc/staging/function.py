@@ -48,7 +48,7 @@ class PrimFunc:
             f"tilecc has no counterpart of TVM's IR, so `{self.name}` has no body to read or rewrite"
         )
 
-    buffer_map = with_body = body
+    with_body = body
 
     def __class_getitem__(cls, _: object) -> type[PrimFunc]:
         return cls

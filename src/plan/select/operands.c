@@ -102,9 +102,22 @@ static bool fits_registers(const Product *product) {
     return bits / 32 / threads + SPARE_REGISTERS <= register_limit(product->planner->kernel->threads);
 }
 
+// In an operand's layout a thread has only two neighbours, so such a loop would lose its vectors.
+static bool reads_a_tensors_tile(Ir *ir, Stmt *loop) {
+    Uses uses = stmt_uses(ir, loop);
+    vec_each (use, uses) {
+        bool varies = use->buffer->space == SPACE_GLOBAL;
+        for (int dim = 0; varies && dim < loop->parallel.rank; dim++)
+            varies = expr_mentions(ir, use->element, loop->parallel.vars[dim]);
+        if (varies) return true;
+    }
+    return false;
+}
+
 // Whether the fragments that the loop reads can lie as the product's A does. An accumulator can, if its rows are A's.
 static bool can_follow(Chooser *chooser, Stmt *loop, const Product *product) {
     const Family *family = family_of(chooser, loop);
+    if (reads_a_tensors_tile(chooser->planner->ir, loop)) return false;
     if (family->claims || !family->sums.count) return !family->claims;
     vec_each (each, family->sums) {
         const Gemm *earlier = &(*each)->gemm;
