@@ -21,7 +21,8 @@ static const struct {
      NULL},
     {"groups K_box thread_extent warp_size warps_per_group cluster_size replicate warp_group_id warp_id", "int", NULL},
     {"sf_a_granularity_k sf_b_granularity_k bytes", "int", NULL},
-    {"enable is_inc read stateful column_major descending largest reverse arrive_2cta no_stack_info trans", "flag", NULL},
+    {"enable is_inc read stateful column_major descending largest reverse arrive_2cta no_stack_info trans", "flag",
+     NULL},
     {"name msg text source storage_scope reduce_type dist generator rounding_mode A_layout B_layout", "text", NULL},
     {"dtype ptype A_dtype B_dtype C_dtype", "dtype", NULL},
     {"forward_fn forward_thread_fn forward_index_fn function combiner", "function", NULL},
@@ -32,7 +33,8 @@ static const struct {
     {"multiplicand_a multiplicand_b accumulator access_type rw_mask data operands", "any", NULL},
 
     // ---- Kernels and loops ----
-    {"pure", "flag", "it only computes its results from its operands, so loops around it may be pipelined and vectorised"},
+    {"pure", "flag",
+     "it only computes its results from its operands, so loops around it may be pipelined and vectorised"},
     {"threads", "any", "the number of threads in a block, or up to three sizes"},
     {"cluster_dims", "any", "the number of blocks in a cluster, or up to three sizes"},
     {"prelude", "text", "C++ that defines functions for `call_extern`"},
@@ -71,8 +73,9 @@ static const struct {
     {"return_prev", "flag", "give the old value"},
 
     // ---- Scalars and warps ----
-    {"round", "text", "must be `\"rn\"`, to nearest"},
-    {"sat", "flag", "must be true, since narrow floats always saturate"},
+    {"round", "text", "`\"rn\"` to nearest, or `\"rs\"` for stochastic rounding of a float32"},
+    {"rbits", "scalar", "the random bits for stochastic rounding, as a uint32"},
+    {"sat", "flag", "must be true, unless stochastic rounding to 16 bits is to overflow to infinity"},
     {"mask", "scalar", "a bit for each lane that takes part; all of them by default"},
     {"width", "int", "the warp is cut into groups of this many lanes"},
 

@@ -201,11 +201,14 @@ const Entry KERNEL_NAMES[] = {
     ROW("assume", ROLE_HOST, build_assume, "cond",
         "Promises a range or a divisor, which the compiler uses. The promise is still checked."),
     ROW("asm", ROLE_DEVICE, build_assembly, "dtype? text *operands pure=False -> any",
-        "Inline PTX, in which `$0`, `$1` and so on are the results and then the operands. `dtype` is a tuple for several "
+        "Inline PTX, in which `$0`, `$1` and so on are the results and then the operands. `dtype` is a tuple for "
+        "several "
         "results, and None for none."),
     ROW("create_tma_descriptor", ROLE_DEVICE, build_tensor_map, "*arguments -> scalar",
-        "A tensor map for `asm` or `call_extern`, from `cuTensorMapEncodeTiled`'s arguments: the type, the rank, the tensor, "
-        "its sizes, its strides, the box, the element strides, the interleave, swizzle, L2 promotion and fill. The tensor "
+        "A tensor map for `asm` or `call_extern`, from `cuTensorMapEncodeTiled`'s arguments: the type, the rank, the "
+        "tensor, "
+        "its sizes, its strides, the box, the element strides, the interleave, swizzle, L2 promotion and fill. The "
+        "tensor "
         "counts as written."),
     ROW("call_extern", ROLE_DEVICE, build_extern, "*arguments dtype? -> any",
         "Calls a C++ function. The arguments are the result's dtype, the function's name, and then its own."),

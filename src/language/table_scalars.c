@@ -70,7 +70,8 @@ const Entry SCALAR_NAMES[] = {
     MATH("__ffs", MATH_FFS, "x|value", SAME),
     MATH("brev", MATH_BREV, "x", "An integer with its bits reversed."),
     ROW("__fns", ROLE_PURE, build_nth_bit, "mask base offset",
-        "The place of the `offset`-th set bit from `base` on, downward if that is negative; 0xFFFFFFFF if there is none."),
+        "The place of the `offset`-th set bit from `base` on, downward if that is negative; 0xFFFFFFFF if there is "
+        "none."),
     MATH("mulhi", MATH_MULHI, "x y", "The upper half of a product of integers."),
     ROW("pack", ROLE_PURE, build_pack, "low high",
         "Joins the bits of two values into an unsigned integer twice as wide."),

@@ -94,7 +94,8 @@ const Entry TILE_NAMES[] = {
     VARIANT("prefetch_l2", ROLE_DEVICE, build_prefetch, "addr eviction_policy?", PREFETCH_L2, 0,
             "Brings the line that holds a tensor's element into the L2 cache. Outside the tensor it does nothing."),
     VARIANT("prefetch_l1", ROLE_DEVICE, build_prefetch, "addr", PREFETCH_L1, 0, "The same for the L1 cache."),
-    VARIANT("prefetchu_l1", ROLE_DEVICE, build_prefetch, "addr", PREFETCH_UNIFORM, 0, "The same for the uniform cache."),
+    VARIANT("prefetchu_l1", ROLE_DEVICE, build_prefetch, "addr", PREFETCH_UNIFORM, 0,
+            "The same for the uniform cache."),
     ROW("ptx_cp_async", ROLE_DEVICE, build_async_vector,
         "dst_access_ptr|dst src_access_ptr|src num_elems? predicate? bytes?",
         "Starts one thread's copy of up to 16 bytes into shared memory. It writes zeros where the predicate is false."),
@@ -163,7 +164,8 @@ const Entry TILE_NAMES[] = {
     ROW("tcgen05_cp_warpx4", ROLE_TILE, build_scales_copy, "smem_src tmem_dst tmem_col_offset=0 use_2cta=False",
         "Copies scale factors from shared memory to tensor memory."),
     ROW("ptx_ldmatrix", ROLE_DEVICE, build_load_matrices, "trans num *operands dtype?",
-        "One warp's `ldmatrix`. The operands are each thread's row of shared memory, and an element of a local buffer. The "
+        "One warp's `ldmatrix`. The operands are each thread's row of shared memory, and an element of a local buffer. "
+        "The "
         "reference evaluator does not model it."),
     ROW("mma_sync", ROLE_TILE, build_mma, "A B C",
         "One warp's `mma.sync` of 16 x 8 x 256 bits, from these elements of local buffers on. The reference evaluator "
@@ -235,8 +237,10 @@ const Entry TILE_NAMES[] = {
             "Adds atomically to each of two neighbouring elements. The old values are a vector."),
     VARIANT("atomic_addx4", ROLE_DEVICE, build_atomic_vector, "dst value return_prev? -> any", 4, 0,
             "Adds atomically to each of four neighbouring elements. The old values are a vector."),
-    ROW("atomic_cas", ROLE_DEVICE, build_compare_and_swap, "dst expected|compare value memory_order='relaxed' -> scalar",
-        "Stores `value` only if the element has the bits of `expected`, and gives the old value. It needs 16 bits or more."),
+    ROW("atomic_cas", ROLE_DEVICE, build_compare_and_swap,
+        "dst expected|compare value memory_order='relaxed' -> scalar",
+        "Stores `value` only if the element has the bits of `expected`, and gives the old value. It needs 16 bits or "
+        "more."),
     ROW("atomic_load", ROLE_DEVICE, build_atomic_load, "src memory_order='seq_cst' -> scalar",
         "Reads an element atomically."),
     ROW("atomic_store", ROLE_DEVICE, build_atomic_store, "dst src memory_order='seq_cst'",

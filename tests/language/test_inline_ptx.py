@@ -133,9 +133,9 @@ def test_matrices_are_loaded_by_hand(call):
 TENSOR_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1, {4, 3}], [$2];"
 LOADER = r"""
 template <class T> __device__ void load(T *tile, const CUtensorMap &map, uint64_t *barrier) {
-    asm volatile("%s" :: "r"((unsigned)__cvta_generic_to_shared(tile)), "l"(&map),
+    asm volatile("TEXT" :: "r"((unsigned)__cvta_generic_to_shared(tile)), "l"(&map),
                  "r"((unsigned)__cvta_generic_to_shared(barrier)) : "memory");
-}""" % TENSOR_LOAD.replace("$", "%")
+}""".replace("TEXT", TENSOR_LOAD.replace("$", "%"))
 
 
 @pytest.mark.parametrize(
