@@ -257,8 +257,13 @@ void describe_function(Ir *ir, Program *program, const Function *function) {
 
     program->outgrowth = formula_of(&describer, function->outgrowth);
     program->requirements = NEW_ARRAY(describer.keep, Extent, function->requirements.count);
-    vec_each (requirement, function->requirements)
-        program->requirements[program->requirement_count++] = extent_of(&describer, requirement->condition);
+    vec_each (requirement, function->requirements) {
+        Extent *test = &program->requirements[program->requirement_count++];
+        *test = extent_of(&describer, requirement->condition);
+        test->text = requirement->message
+                         ? copy_string(describer.keep, requirement->message)
+                         : format_string(describer.keep, "these arguments break T.assume(%s)", test->text);
+    }
 
     program->kernel_count = function->kernels.count;
     program->grids = NEW_ARRAY(describer.keep, const Formula *, 3 * program->kernel_count);

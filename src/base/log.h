@@ -3,7 +3,7 @@
 // It is LOG_WORDS zeroed uint64 words in host memory, so that it survives a trap. Word 0 counts the words claimed. To
 // report a message with n values, a thread does `at = atom.global.add.u64(log, 1 + n)` and, if at + 1 + n < LOG_WORDS,
 // stores the values' bits, in their low ends, from word at + 2 on, and then the message's tag in word at + 1. A failed
-// assertion then runs `fence.sc.sys` and `trap`.
+// assertion then runs `fence.sc.sys` and traps.
 #ifndef TILECC_BASE_LOG_H
 #define TILECC_BASE_LOG_H
 

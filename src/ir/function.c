@@ -82,7 +82,7 @@ Function *function_clone(Ir *ir, const Function *function, const Assumptions *as
     }
     vec_each (requirement, function->requirements)
         vec_push(context, &clone->requirements,
-                 (Requirement){rewrite_expr(&rewriter, requirement->condition), requirement->at});
+                 (Requirement){rewrite_expr(&rewriter, requirement->condition), requirement->at, requirement->message});
     vec_each (parameter, clone->parameters)
         if (parameter->buffer) parameter->buffer = clone_buffer(&rewriter, parameter->buffer);
     vec_each (source, function->sources) vec_push(context, &clone->sources, *source);

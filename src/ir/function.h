@@ -51,6 +51,7 @@ typedef struct {
 typedef struct {
     Expr *condition;
     Position at;
+    const char *message; // for a rule of the language instead, which the text of the function implies; else NULL
 } Requirement;
 
 typedef struct Function {

@@ -256,7 +256,8 @@ const char *function_text(Ir *ir, const Function *function) {
         if (is_on)
             printer_add(&printer, "    T.annotate_pass_configs({%q: True})\n",
                         options_switch(&function->options, i, &is_on));
-    vec_each (requirement, function->requirements) printer_add(&printer, "    T.assume(%e)\n", requirement->condition);
+    vec_each (requirement, function->requirements)
+        if (!requirement->message) printer_add(&printer, "    T.assume(%e)\n", requirement->condition);
     if (function->options.compile_flags)
         printer_add(&printer, "    T.annotate_pass_configs({\"tl.device_compile_flags\": %q})\n",
                     function->options.compile_flags);

@@ -159,6 +159,9 @@ Buffer *view_new(Builder *b, Buffer *buffer, DType type, int rank, Expr *const *
     if (excess->min > 0 || excess->max < 0)
         builder_refuse(b, "%s does not have the same size as %s of %s", describe_buffer(b, buffer),
                        describe_extents(b, rank, shape), dtype_name(type));
+    require_at_launch(b, ix_below(&b->ir, excess, 1),
+                      format_string(&b->context, "a view of '%s' as %s of %s would be larger than it is", buffer->name,
+                                    describe_extents(b, rank, shape), dtype_name(type)));
     view->name = buffer->name;
     view->base = buffer_root(buffer);
     view->duplication = buffer->duplication;

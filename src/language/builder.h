@@ -183,8 +183,11 @@ typedef struct {
     struct Ring *ring; // that it is merged into, as this stage
     int stage;
 
-    Buffer *partial, *merged; // a reducer: its name stands for the second once it is finalised in place
-    Expr *start;              // a reducer: the EXPR_ADDRESS of a value that its result includes once, or NULL
+    Buffer *partial, *merged;   // a reducer: its name stands for the second once it is finalised in place
+    Expr *start;                // a reducer: the EXPR_ADDRESS of a value that its result includes once, or NULL
+    bool is_started, has_start; // somewhere above; and with a value other than the identity
+    const Buffer *starts;       // that value's variable: whose it is
+    const Scope *started_in;    // most recently
 
     int saved_in; // the latest loop for which the journal has it
 } BufferNotes;
@@ -503,10 +506,11 @@ Value *as_vector(Builder *b, Value *value); // for a pair, or a short slice that
 Value *vector_convert(Builder *b, Value *value, const Value *dtype);
 Value *vector_as_pair(Builder *b, Value *value); // any value but a vector of two floats is kept
 
-void reducer_start(Builder *b, Buffer *reducer, Expr *start);             // reduce.c
-bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored); // as opposed to started afresh
+void reducer_start(Builder *b, Buffer *reducer, Expr *start);         // reduce.c
+bool reducer_is_updated(Builder *b, const Expr *place, Expr *stored); // as opposed to started afresh
 Region want_reducible(Builder *b, const Value *value, const char *what, bool may_be_local);
 int read_dim(Builder *b, const Args *args, const Value *source, int absent); // of the source's buffer
+void drop_idle_starts(Builder *b, Block *block);
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y);
 
 // The first of that many bits of a local buffer, which an instruction takes as whole registers. (mma.c)
@@ -533,6 +537,8 @@ const Layout *shard_layout(Builder *b, const Formula *formula, int rank, const i
 Value *scheduler_attribute(Builder *b, Value *scheduler, const char *name); // scheduler.c; NULL if it has none
 
 void assertion_add(Builder *b, Value *condition, Value *message); // debug.c
-void assumptions_to_launcher(Builder *b);                         // assume.c
+void assert_at_run_time(Builder *b, Expr *condition, const char *message);
+void require_at_launch(Builder *b, Expr *condition, const char *message); // assume.c: or else at run time
+void assumptions_to_launcher(Builder *b);                                 // assume.c
 
 #endif

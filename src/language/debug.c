@@ -94,7 +94,7 @@ Value *build_formatted(Builder *b, const Args *args) {
     return NULL;
 }
 
-static void assert_at_run_time(Builder *b, Expr *condition, const char *message) {
+void assert_at_run_time(Builder *b, Expr *condition, const char *message) {
     if (expr_is(condition, true)) return;
     Report report = report_start(b, !scope_in_parallel(b));
     add_words(&report, message && *message ? message : expr_text(&b->ir, condition));

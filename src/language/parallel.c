@@ -114,6 +114,27 @@ static bool is_each_threads(const Parallel *loop, const Traffic *traffic) {
                      : traffic->writes_local && !traffic->uses_fragment;
 }
 
+typedef struct {
+    Builder *builder;
+    const Parallel *loop;
+} Sharing;
+
+// Each thread would fill only the elements whose iterations it happens to run.
+static void refuse_shared_out_local(Stmt *stmt, void *data) {
+    const Sharing *sharing = data;
+    Builder *b = sharing->builder;
+    Expr *target = stmt->kind == STMT_STORE ? stmt->store.target : NULL;
+    for (int d = 0; target && target->buffer->space == SPACE_LOCAL && d < sharing->loop->rank; d++)
+        for (int i = 0; i < target->count; i++)
+            if (!(target->args[i]->uses & USES_MEMORY) && sharing->loop->vars[d]->expr->max &&
+                expr_mentions(&b->ir, target->args[i], sharing->loop->vars[d]))
+                fail(&b->context, stmt->at,
+                     "the iterations of a loop over a fragment are shared out among the threads, so they cannot fill "
+                     "%s, of "
+                     "which each thread has its own; use T.serial, or make it a fragment",
+                     describe_buffer(b, target->buffer));
+}
+
 void parallel_close(Builder *b, const Scope *scope) {
     Stmt *stmt = scope->stmt;
     if (scope->continued) { // a loop of one trip gives `continue` something to end
@@ -125,6 +146,8 @@ void parallel_close(Builder *b, const Scope *scope) {
     block_visit(stmt->body, note_stmt, &traffic);
     if (can_merge(scope, &traffic)) merge(b, stmt);
     block_visit(stmt->body, serialise, b);
+    if (traffic.uses_fragment && !scope->loop_layout && !scope_in_parallel(b))
+        block_visit(stmt->body, refuse_shared_out_local, &(Sharing){b, &stmt->parallel});
     if (is_each_threads(&stmt->parallel, &traffic))
         parallel_to_serial(b, stmt, LOOP_VECTORIZED);
     else if (scope->loop_layout)

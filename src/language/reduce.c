@@ -5,10 +5,11 @@
 
 static const char *const COMBINERS = "sum max min bitand bitor bitxor abssum absmax";
 
+static const ExprOp OPERATORS[] = {[COMBINE_SUM] = EXPR_ADD, [COMBINE_MAX] = EXPR_MAX, [COMBINE_MIN] = EXPR_MIN,
+                                   [COMBINE_AND] = EXPR_AND, [COMBINE_OR] = EXPR_OR,   [COMBINE_XOR] = EXPR_XOR};
+
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y) {
-    static const ExprOp OPS[] = {[COMBINE_SUM] = EXPR_ADD, [COMBINE_MAX] = EXPR_MAX, [COMBINE_MIN] = EXPR_MIN,
-                                 [COMBINE_AND] = EXPR_AND, [COMBINE_OR] = EXPR_OR,   [COMBINE_XOR] = EXPR_XOR};
-    return typed_binary(b, OPS[combine], x, y);
+    return typed_binary(b, OPERATORS[combine], x, y);
 }
 
 static Expr *identity_of(Builder *b, Combine combine, DType type) {
@@ -152,18 +153,72 @@ static bool ignores_repeats(Combine combine) {
     return combine != COMBINE_SUM && combine != COMBINE_XOR;
 }
 
-static void forget_if_read(Expr *expr, void *data) {
-    const Buffer **unread = data;
-    if (expr->op == EXPR_LOAD && expr->buffer == *unread) *unread = NULL;
+static bool reads_buffer(const Expr *expr, const Buffer *buffer, Map *seen, Context *context) {
+    if (!(expr->uses & USES_MEMORY) || map_get(seen, expr)) return false;
+    if (expr->op == EXPR_LOAD && expr->buffer == buffer) return true;
+    map_put(context, seen, expr, seen);
+    for (int i = 0; i < expr->count; i++)
+        if (reads_buffer(expr->args[i], buffer, seen, context)) return true;
+    return false;
 }
 
-bool reducer_is_updated(Builder *b, const Buffer *reducer, Expr *stored) {
-    const Buffer *unread = reducer;
-    expr_visit(&b->ir, stored, USES_MEMORY, forget_if_read, &unread);
-    if (unread && !ignores_repeats(reducer->partial) && stored != identity_of(b, reducer->partial, reducer->type))
+static bool reads(Builder *b, const Expr *expr, const Buffer *buffer) {
+    return reads_buffer(expr, buffer, &(Map){0}, &b->context);
+}
+
+static bool is_the_element(const Expr *load, const Expr *place) {
+    bool is_so = load->op == EXPR_LOAD && load->buffer == place->buffer;
+    for (int d = 0; is_so && d < place->count; d++)
+        is_so = load->args[d] == place->args[d] || load->args[d]->uses & place->args[d]->uses & USES_MEMORY;
+    return is_so;
+}
+
+// Whether the value is the element merged with something else by the reducer's own operator. Only then does it mean the
+// same on one thread's partial result as it would on the whole.
+static bool is_an_update(Builder *b, const Expr *value, const Expr *place) {
+    const Buffer *reducer = place->buffer;
+    int carrier = -1, carriers = 0;
+    for (int i = 0; i < value->count; i++)
+        if (reads(b, value->args[i], reducer)) carrier = i, carriers++;
+    if (!carriers) return is_the_element(value, place);
+    if (value->op == EXPR_SELECT)
+        return !reads(b, value->args[0], reducer) && is_an_update(b, value->args[1], place) &&
+               is_an_update(b, value->args[2], place);
+    bool is_sum = reducer->partial == COMBINE_SUM;
+    bool merges = value->op == OPERATORS[reducer->partial] || value->op == EXPR_CAST ||
+                  (is_sum && value->op == EXPR_SUB && carrier == 0) ||
+                  (is_sum && value->op == EXPR_MATH && value->math.function == MATH_ADD) ||
+                  (is_sum && value->op == EXPR_MATH && value->math.function == MATH_FMA && carrier == 2);
+    return merges && carriers == 1 && is_an_update(b, value->args[carrier], place);
+}
+
+static void require_started(Builder *b, const Buffer *reducer) {
+    if (!notes_of(b, reducer)->is_started)
+        builder_refuse(b, "%s has not been started; call T.reducer_init first", describe_buffer(b, reducer));
+}
+
+bool reducer_is_updated(Builder *b, const Expr *place, Expr *stored) {
+    static const char *const FORMS[] = {[COMBINE_SUM] = "r[i] += x",
+                                        [COMBINE_MAX] = "r[i] = T.max(r[i], x)",
+                                        [COMBINE_MIN] = "r[i] = T.min(r[i], x)",
+                                        [COMBINE_AND] = "r[i] &= x",
+                                        [COMBINE_OR] = "r[i] |= x",
+                                        [COMBINE_XOR] = "r[i] ^= x"};
+    const Buffer *reducer = place->buffer;
+    BufferNotes *notes = notes_of(b, reducer);
+    if (reads(b, stored, reducer)) {
+        if (!is_an_update(b, stored, place))
+            builder_refuse(b, "%s holds each thread's partial result, so its `op` allows only updates like `%s`",
+                           describe_buffer(b, reducer), FORMS[reducer->partial]);
+        require_started(b, reducer);
+        return true;
+    }
+    bool is_cleared = stored == identity_of(b, reducer->partial, reducer->type) && !notes->has_start;
+    if (!ignores_repeats(reducer->partial) && !is_cleared)
         builder_refuse(b, "an element of %s can only be added to; T.reducer_init gives it a starting value",
                        describe_buffer(b, reducer));
-    return !unread;
+    notes->is_started = true;
+    return false;
 }
 
 // Partial results start from the identity. A starting value that would count once for each is set aside instead.
@@ -174,11 +229,24 @@ void reducer_start(Builder *b, Buffer *reducer, Expr *start) {
     if (!start) start = identity;
     if (!is_idempotent && notes->start)
         block_store(&b->ir, scope_block(b), b->at, notes->start, start);
-    else if (!is_idempotent && start != identity)
+    else if (!is_idempotent) {
         notes->start = variable_new(b, format_string(&b->context, "%s_start", reducer->name), start);
+        notes_of(b, notes->start->buffer)->starts = reducer;
+    }
     Region whole = region_whole(&b->ir, reducer);
     region_fill(b, &whole, is_idempotent ? start : identity);
     notes->value->buffer = reducer;
+    notes->has_start |= !is_idempotent && start != identity;
+    notes->is_started = true;
+    notes->started_in = b->scope;
+}
+
+// Whether a starting value may have been set aside. Within a loop, it may be one that is written further down.
+static bool may_have_start(const Builder *b, const BufferNotes *notes) {
+    if (!notes->start || notes->has_start) return notes->has_start;
+    for (const Scope *scope = b->scope; scope && scope != notes->started_in; scope = scope->outer)
+        if (scope->kind == SCOPE_FOR || scope->kind == SCOPE_WHILE) return true;
+    return false;
 }
 
 static Buffer *want_reducer(Builder *b, const Value *value) {
@@ -196,15 +264,15 @@ Value *build_reducer_init(Builder *b, const Args *args) {
 }
 
 Value *build_reducer_update(Builder *b, const Args *args) {
-    Expr *place = value_place(arg(args, "target")), *one = expr_int(&b->ir, 1);
+    Expr *place = value_place(arg(args, "target"));
     if (!place || !place->buffer->partial)
         builder_refuse(b, "the target must be an element of a reducer, but is %s",
                        describe_value(b, arg(args, "target")));
     Buffer *reducer = place->buffer;
     Expr *value = arg_typed(b, args, "value", reducer->type, 0);
     value = combine_exprs(b, reducer->partial, expr_load(&b->ir, reducer, place->args), value);
-    Block *block = scope_in_parallel(b) ? scope_block(b) : &parallel_add(b, 1, &one)->body;
-    block_store(&b->ir, block, b->at, place, value)->store.accumulates = true;
+    require_started(b, reducer);
+    block_store(&b->ir, scope_block(b), b->at, place, value)->store.accumulates = scope_in_parallel(b);
     return NULL;
 }
 
@@ -220,17 +288,51 @@ static Buffer *take_over_name(Builder *b, Buffer *reducer) {
     return notes->value->buffer = notes->merged;
 }
 
+static void put_start(Builder *b, const Reduce *reduce, Expr *start, bool clears) {
+    Expr *place;
+    start = expr_cast(&b->ir, reduce->target.buffer->type, capture_expr(b, start, "start"));
+    Stmt *loop = parallel_over(b, &reduce->target, &place);
+    block_store(&b->ir, &loop->body, b->at, place,
+                clears ? start : combine_exprs(b, reduce->combine, load_element(b, place), start));
+}
+
 Value *build_reducer_finish(Builder *b, const Args *args) {
     Buffer *reducer = want_reducer(b, arg(args, "reducer"));
-    Expr *start = notes_of(b, reducer)->start;
+    require_started(b, reducer);
+    Expr *start = may_have_start(b, notes_of(b, reducer)) ? notes_of(b, reducer)->start : NULL;
+    bool clears = arg_flag(b, args, "clear", true);
     Reduce reduce = {.source = region_whole(&b->ir, reducer),
                      .dim = ACROSS_PARTIALS,
                      .combine = reducer->partial,
-                     .clear = !start && arg_flag(b, args, "clear", true)};
+                     .clear = !start && clears};
     reduce.target = arg(args, "dst") ? want_reducible(b, arg(args, "dst"), "dst", false)
                                      : region_whole(&b->ir, take_over_name(b, reducer));
     require_result(b, &reduce.source, -1, &reduce.target);
-    if (start) region_fill(b, &reduce.target, expr_cast(&b->ir, reduce.target.buffer->type, load_element(b, start)));
+    if (start) put_start(b, &reduce, load_element(b, start), clears);
     scope_add(b, STMT_REDUCE)->reduce = reduce;
     return NULL;
+}
+
+static bool is_idle_start(Builder *b, const Buffer *variable) {
+    const BufferNotes *notes = map_get(&b->notes, variable);
+    return notes && notes->starts && !notes_of(b, notes->starts)->has_start;
+}
+
+// Only at the kernel's end is it known which reducers never had a starting value. What was made for one goes: the
+// stores to its variable, and the let and the loop that put it before each merge.
+void drop_idle_starts(Builder *b, Block *block) {
+    int kept = 0;
+    for (int i = 0; i < block->count; i++) {
+        Stmt *stmt = block->items[i];
+        const Expr *read = stmt->kind == STMT_LET ? stmt->value : NULL;
+        if (read && read->op == EXPR_LOAD && is_idle_start(b, read->buffer)) {
+            block->items[i + 2]->reduce.clear = !(block->items[i + 1]->body.items[0]->value->uses & USES_MEMORY);
+            i++;
+        } else if (stmt->kind != STMT_STORE || !is_idle_start(b, stmt->store.target->buffer)) {
+            drop_idle_starts(b, &stmt->body);
+            drop_idle_starts(b, &stmt->otherwise);
+            block->items[kept++] = stmt;
+        }
+    }
+    block->count = kept;
 }

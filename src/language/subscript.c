@@ -35,7 +35,7 @@ void store_element(Builder *b, Expr *place, Value *value) {
                          describe_buffer(b, buffer));
     }
     Expr *converted = want_typed(b, value, "the stored value", buffer->type);
-    bool accumulates = buffer->partial && reducer_is_updated(b, buffer, converted) && scope_in_parallel(b);
+    bool accumulates = buffer->partial && reducer_is_updated(b, place, converted) && scope_in_parallel(b);
     block_store(&b->ir, scope_block(b), b->at, place, converted)->store.accumulates = accumulates;
     b->effects.count = 0;
 }
@@ -252,11 +252,15 @@ static Value *subscript_tuple(Builder *b, Value *tuple, const Value *subscript) 
         builder_refuse(b, "%s is outside a tuple of %d", describe_value(b, subscript), tuple->count);
     if (expr_is_const(index)) return tuple->items[index->value.integer];
     index = capture_expr(b, index, "stage");
+    const Value *first = tuple->items[0];
+    if (!value_is_scalar(first) || (value_place(first) && first->place->buffer->arrivals))
+        return ring_index(b, tuple, index);
+    if (b->scope->kernel && !b->skippable)
+        assert_at_run_time(b, ix_within(&b->ir, index, expr_int(&b->ir, tuple->count)),
+                           "the index is outside the tuple");
     const Table *table = as_table(b, tuple);
-    if (table) return value_expr(b, expr_lookup(&b->ir, table, expr_cast(&b->ir, TYPE_I32, index)));
-    if (value_is_scalar(tuple->items[0]) && !(value_place(tuple->items[0]) && tuple->items[0]->place->buffer->arrivals))
-        return choose_scalar(b, tuple->items, 0, tuple->count - 1, index);
-    return ring_index(b, tuple, index);
+    return table ? value_expr(b, expr_lookup(&b->ir, table, expr_cast(&b->ir, TYPE_I32, index)))
+                 : choose_scalar(b, tuple->items, 0, tuple->count - 1, index);
 }
 
 static Value *subscript_dict(Builder *b, const Value *dict, const Value *key) {

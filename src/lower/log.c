@@ -3,6 +3,12 @@
 // A call to vprintf or __assertfail would make ptxas serialise every wgmma in the kernel.
 #include "lower/lowering.h"
 
+// `brkpt` and `trap` become the same machine instruction. But in a loop with a wgmma in flight, `trap` makes ptxas 13.0
+// overlook setmaxnreg, spill, and serialise every wgmma.
+static Instruction *emit_trap(Lowering *lowering) {
+    return emit(lowering, "brkpt");
+}
+
 static Expr *as_word(Ir *ir, Expr *value) {
     if (dtype_is_float(value->type)) value = expr_reinterpret(ir, dtype_unsigned(dtype_bits(value->type)), value);
     return expr_cast(ir, TYPE_U64, value);
@@ -51,7 +57,7 @@ void lower_log(Lowering *lowering, const Stmt *stmt) {
     write_record(lowering, words, 1 + message.count, message.is_assertion);
     if (message.is_assertion) {
         emit(lowering, "fence.sc.sys");
-        emit(lowering, "trap");
+        emit_trap(lowering);
     }
     leave(lowering, outer);
 }
@@ -62,5 +68,5 @@ void lower_assumption(Lowering *lowering, const Stmt *stmt) {
     Expr *all = expr_bool(ir, true);
     Values holds = lower_values(lowering, stmt->call.args.items[0], same_in_all(lowering, all));
     for (int i = 0; i < holds.count; i++) all = ix_and(ir, all, holds.at[i]);
-    if (!expr_is(all, true)) emit(lowering, "trap")->guard = ix_not(ir, all);
+    if (!expr_is(all, true)) emit_trap(lowering)->guard = ix_not(ir, all);
 }

@@ -18,8 +18,9 @@ bool has_global_load(Block block) {
 }
 
 bool stops_every_load(const Instruction *instruction) {
-    return strstr(instruction->text, "trap") || strstr(instruction->text, "exit") ||
-           strstr(instruction->text, "setmaxnreg") || strstr(instruction->text, "griddepcontrol.wait");
+    return strstr(instruction->text, "trap") || strstr(instruction->text, "brkpt") ||
+           strstr(instruction->text, "exit") || strstr(instruction->text, "setmaxnreg") ||
+           strstr(instruction->text, "griddepcontrol.wait");
 }
 
 static void add_instruction(Obstacles *obstacles, const Instruction *instruction, int time) {

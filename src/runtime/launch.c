@@ -150,7 +150,7 @@ void check_requirements(Launch *launch) {
     const Program *program = launch->program;
     for (int i = 0; i < program->requirement_count && has_work(launch); i++)
         if (!formula_value(program->requirements[i].formula, launch->values))
-            launch_refuse(launch, FAULT_VALUE, "these arguments break T.assume(%s)", program->requirements[i].text);
+            launch_refuse(launch, FAULT_VALUE, "%s", program->requirements[i].text);
 }
 
 // Runs nothing, and says why, if the arguments give a tensor map that the driver would refuse.

@@ -102,7 +102,7 @@ typedef struct Program {
     int parameter_count, slot_count, argument_count;
     const Formula **grids; // three for each kernel, true under any assumptions
     int kernel_count;
-    Extent *requirements; // from T.assume: none may be 0
+    Extent *requirements; // none may be 0, and the text says what is wrong if one is
     int requirement_count;
     const Formula *outgrowth; // whether a launch needs a wide variant
     unsigned side_effects;    // as tilecc_side_effects gives them

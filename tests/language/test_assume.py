@@ -36,7 +36,7 @@ def test_a_promised_divisor_gives_vector_loads(promise, start):
 
 
 def test_a_promised_range_removes_the_guards():
-    assert "@" not in rows("sm_90a", "T.assume(0 <= start <= 384)", [3, 384]).get_kernel_source().split("trap")[1]
+    assert "@" not in rows("sm_90a", "T.assume(0 <= start <= 384)", [3, 384]).get_kernel_source().split("brkpt")[1]
 
 
 @pytest.mark.parametrize("machine", ["evaluator", "sm_90a"])
@@ -63,7 +63,7 @@ def test_the_launcher_checks_a_promise_about_an_argument(where):
         text["body"] + "A[0] = n % 12 + n // 100", "A: T.Tensor((1,), T.int32), n: T.int32", before=text["before"]
     )
     kernel, a = tilecc.compile(func, target="sm_90a"), counting(1)
-    assert "trap" not in kernel.get_kernel_source() and "mul" not in kernel.get_kernel_source()
+    assert "brkpt" not in kernel.get_kernel_source() and "mul" not in kernel.get_kernel_source()
     kernel(a, 48)
     same(a, [0])
     for n in (12, 0, 120):

@@ -187,3 +187,25 @@ def test_a_halo_reads_zero_in_a_grid_of_one_block(machine, source):
 
 def test_any_negative_index_into_a_tuple_counts_from_the_end(machine):
     same(applied(machine, "(10, 20, 30)[x]", "int32", np.arange(-3, 3, dtype=np.int32)), [10, 20, 30] * 2)
+
+
+def test_an_index_outside_a_tuple_ends_the_launch(machine):
+    with pytest.raises(tilecc.KernelError, match="outside the tuple"):
+        applied(machine, "(10, 20, 30)[x]", "int32", counting(3))
+
+
+@pytest.mark.parametrize("size, error", [("n", ValueError), ("Sizes[0]", tilecc.KernelError)])
+def test_a_view_cannot_be_larger_than_its_tensor(machine, size, error):
+    body, x = f"flat = T.reshape(X, ({size},))\nX[0, 0] = flat[7]", counting(2, 4)
+    run(machine, body, "1, threads=1", X=x, Sizes=np.array([8], np.int32), n=8)
+    assert x[0, 0] == 8
+    with pytest.raises(error, match="would be larger than it is"):
+        run(machine, body, "1, threads=1", X=x, Sizes=np.array([9], np.int32), n=9)
+
+
+def test_a_loop_over_a_fragment_cannot_fill_each_threads_array():
+    body = (
+        "own, x = T.alloc_local((8,), T.int32), T.alloc_fragment((8,), T.int32)\nfor i in T.Parallel(8): own[i] = x[i]"
+    )
+    with pytest.raises(tilecc.CompileError, match="shared out among the threads"):
+        build(body)
