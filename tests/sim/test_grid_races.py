@@ -140,6 +140,7 @@ def test_tma_needs_a_proxy_fence_after_another_blocks_write():
         {wait()} ld.shared.u32 %r0, [%own]; st.global.u32 [%mine+256], %r0;"""
     body = hand_over(RELEASE, ACQUIRE, load)
     assert (needs("fence.proxy.async;", "async", "async proxy", body, grid=2)[64:128] == COUNTED).all()
+    fails("async", "async proxy", body.replace("proxy.async", "proxy.async.shared::cta"), grid=2)
     run(hand_over("fence.proxy.async;" + RELEASE, ACQUIRE, load.replace("fence.proxy.async;", "")), grid=2)
 
 

@@ -215,8 +215,7 @@ static Step fence(Warp *warp, const Instruction *in, uint32_t lanes) {
 }
 
 static Step proxy_fence(Warp *warp, const Instruction *in, uint32_t lanes) {
-    (void)in;
-    sim_proxy_fence(warp, lanes);
+    sim_proxy_fence(warp, lanes, in->space <= SPACE_GLOBAL);
     return STEP_NEXT;
 }
 
@@ -224,9 +223,10 @@ static Step proxy_fence(Warp *warp, const Instruction *in, uint32_t lanes) {
 void sim_decode_fence(Decoder *decoder) {
     bool async =
         sim_take(decoder, "proxy") && sim_take_one(decoder, "async async::generic alias tensormap::generic") < 2;
-    sim_take_space(decoder);
+    Space space = sim_take_space(decoder);
     bool for_barriers = sim_take(decoder, "mbarrier_init") || sim_take_prefixed(decoder, "sync_restrict::");
     Instruction *in = sim_emit(decoder, async ? proxy_fence : fence, 0, 0, NULL);
+    in->space = space;
     if (async || for_barriers) {
         sim_take_order(decoder, ORDER_WEAK);
         return;

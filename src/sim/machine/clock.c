@@ -71,12 +71,12 @@ void sim_fence(Warp *warp, uint32_t lanes) {
     sim_publish(warp, lanes, warp->released);
 }
 
-void sim_proxy_fence(Warp *warp, uint32_t lanes) {
+void sim_proxy_fence(Warp *warp, uint32_t lanes, bool covers_global) {
     Clock clock = warp->clock;
     for (size_t i = 0, count = warp->cluster->agent_count; i < count; i++)
         clock[i].fenced = clock[i].fenced > clock[i].seen ? clock[i].fenced : clock[i].seen;
     EACH_LANE (lane, lanes) clock[warp->first_agent + lane].fenced = warp->now;
-    sim_fence_grid_clock(warp->cluster, grid_clock_of(clock));
+    if (covers_global) sim_fence_grid_clock(warp->cluster, grid_clock_of(clock));
     warp->now++;
 }
 

@@ -34,7 +34,7 @@ void sim_sync_lanes(Warp *warp, uint32_t lanes);
 
 // Lets later relaxed arrivals at mbarriers and cluster barriers pass on what the lanes know. For flags see flag.h.
 void sim_fence(Warp *warp, uint32_t lanes);
-void sim_proxy_fence(Warp *warp, uint32_t lanes);
+void sim_proxy_fence(Warp *warp, uint32_t lanes, bool covers_global);
 
 // The agent that tracks how far a warp has got, apart from what it has made visible.
 static inline uint32_t progress_agent(const Warp *warp) {
