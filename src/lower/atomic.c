@@ -82,16 +82,69 @@ static int widest_sum(const Lowering *lowering, const Stmt *stmt, const Buffer *
     return buffer->space == SPACE_GLOBAL && lowering->target->sm >= 90 ? 128 : 32;
 }
 
-static void add_vector(Lowering *lowering, const Stmt *stmt, Buffer *buffer, Expr *address, Expr **values, int width) {
+static void add_vector(Lowering *lowering, const Stmt *stmt, Buffer *buffer, Expr *address, Expr **values, int width,
+                       Expr *guard) {
     int pair = 32 / dtype_bits(buffer->type), words = width / pair;
     for (int i = 0; i < words; i++) values[i] = pack_values(lowering->ir, values + (ptrdiff_t)i * pair, pair);
     const char *type = buffer->type == TYPE_F32 ? "f32" : buffer->type == TYPE_F16 ? "f16x2" : "bf16x2";
     const char *start = format_string(lowering->context, "red%s.add%s", qualifiers(lowering, &stmt->call, buffer),
                                       pair > 1 ? ".noftz" : "");
-    if (words == 1)
-        emit(lowering, "%s.%s %m, %r", start, type, address, values[0])->buffer = slot_of(buffer);
-    else
-        emit(lowering, "%s.v%d.%s %m, %R", start, words, type, address, words, values);
+    Instruction *sum = words == 1 ? emit(lowering, "%s.%s %m, %r", start, type, address, values[0])
+                                  : emit(lowering, "%s.v%d.%s %m, %R", start, words, type, address, words, values);
+    sum->buffer = slot_of(buffer);
+    sum->guard = guard;
+}
+
+static bool is_only_summed(Lowering *lowering, Buffer *tensor) {
+    if (tensor->pointer || lowering->compilation->assumptions.overlapping) return false;
+    if (!lowering->uses.count)
+        lowering->uses = uses_by_buffer(lowering->ir, block_uses(lowering->ir, lowering->kernel->body));
+    vec_each (use, *(Uses *)map_get(&lowering->uses, tensor))
+        if (!use->atomic ||
+            (use->stmt->kind == STMT_COPY ? use->stmt->copy.combine : use->stmt->call.combine) != COMBINE_SUM)
+            return false;
+    return true;
+}
+
+// Whether each word of a 16-bit tensor holds two of its elements, which the kernel only ever adds to.
+static bool has_whole_pairs(Lowering *lowering, const Stmt *stmt, Buffer *buffer) {
+    int last = buffer->rank - 1;
+    if (buffer->space != SPACE_GLOBAL || dtype_bits(buffer->type) != 16 || !widest_sum(lowering, stmt, buffer) ||
+        buffer_root(buffer)->plan->alignment < 4 || !expr_is(buffer->strides[last], 1) ||
+        buffer->shape[last]->divisor % 2)
+        return false;
+    for (int dim = 0; dim < last; dim++)
+        if (buffer->strides[dim]->divisor % 2) return false;
+    return is_only_summed(lowering, buffer_root(buffer));
+}
+
+// The hardware adds one 16-bit float by a compare-and-swap loop, but a pair at once. Adding -0 changes no number.
+static void add_half(Lowering *lowering, const Stmt *stmt, Buffer *buffer, Expr *offset, Expr *value, Expr *guard) {
+    Ir *ir = lowering->ir;
+    Expr *half = ix_mod(ir, offset, 2), *is_low = ix_is(ir, half, 0), *nothing = expr_real(ir, buffer->type, -0.0);
+    Expr *pair[] = {expr_select(ir, is_low, value, nothing), expr_select(ir, is_low, nothing, value)};
+    Expr *address = address_in(lowering, buffer, byte_offset(lowering, buffer, ix_sub(ir, offset, half)));
+    add_vector(lowering, stmt, buffer, address, pair, 2, guard);
+}
+
+// `old` receives the answer, if the statement wants one.
+static void update_group(Lowering *lowering, const Reach *reach, Grouping grouping, int first, Values values,
+                         Expr *old) {
+    const Stmt *stmt = lowering->stmt;
+    Buffer *buffer = reach->buffer;
+    Expr *address = start_move(lowering, reach, grouping, first, "red"), *group[8];
+    Expr *guard = without_proven(lowering, reach->guards[first]);
+    for (int i = 0; i < grouping_width(grouping); i++) group[i] = lane_of(values, grouping_lane(grouping, first, i));
+    if (grouping.count) {
+        add_vector(lowering, stmt, buffer, address, group, grouping_width(grouping), guard);
+    } else if (has_whole_pairs(lowering, stmt, buffer)) {
+        add_half(lowering, stmt, buffer, reach->offsets[first], group[0], guard);
+    } else {
+        Block *outer = enter_if(lowering, guard);
+        Expr *answer = update_element(lowering, stmt, buffer, address, group[0]);
+        if (stmt->var) block_store(lowering->ir, lowering->out, stmt->at, old, answer);
+        leave(lowering, outer);
+    }
 }
 
 void lower_atomic(Lowering *lowering, const Stmt *stmt) {
@@ -110,22 +163,9 @@ void lower_atomic(Lowering *lowering, const Stmt *stmt) {
     if (stmt->call.order == ORDER_SEQ_CST) emit(lowering, "fence.sc.gpu");
 
     Grouping grouping = group_reach(reach, widest_sum(lowering, stmt, buffer));
-    for (int first = 0; first < reach->lanes; first++) {
-        if (!grouping_starts_at(grouping, first)) continue;
-        Expr *bytes = byte_offset(lowering, buffer, reach->offsets[first]),
-             *address = address_in(lowering, buffer, bytes), *group[8];
-        record_move(lowering, (Move){reach, grouping, first, .address = bytes, .instruction = "red"});
-        for (int i = 0; i < grouping_width(grouping); i++)
-            group[i] = lane_of(values, grouping_lane(grouping, first, i));
-        Block *outer = enter_if(lowering, without_proven(lowering, reach->guards[first]));
-        if (grouping.count) {
-            add_vector(lowering, stmt, buffer, address, group, grouping_width(grouping));
-        } else {
-            Expr *answer = update_element(lowering, stmt, buffer, address, group[0]);
-            if (stmt->var) block_store(ir, lowering->out, stmt->at, register_address(lowering, old, zero), answer);
-        }
-        leave(lowering, outer);
-    }
+    for (int first = 0; first < reach->lanes; first++)
+        if (grouping_starts_at(grouping, first))
+            update_group(lowering, reach, grouping, first, values, register_address(lowering, old, zero));
     if (stmt->var)
         bind_values(lowering, stmt->var,
                     same_in_all(lowering, emit_let(lowering, "old", register_value(lowering, old, zero))));

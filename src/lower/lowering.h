@@ -87,6 +87,7 @@ typedef struct {
     Expr *warp;            // made on first use
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
     Map sources;           // a bit field's expression -> the words that it was cut from
+    Map uses;              // the kernel's, by buffer; made on first use
     Map bounds;            // a block's or a loop's index -> the extent that it is below
     int64_t announced;     // bytes that a barrier has been told of, and that no load has yet brought
     bool reaches_peers;    // it writes to another block's shared memory

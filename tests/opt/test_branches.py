@@ -67,3 +67,20 @@ def test_neighbouring_branches_work_out_what_they_share_once():
     out = blank(4, 7, dtype="int32")
     assert run(main, ROWS, out, 3).get_kernel_source().count("div.") == 1
     same(out, np.where(ROWS[:4, None] >= 0, 100 // np.arange(3, 10), blank(4, 7)))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("columns", [10, 9])
+def test_a_lone_16_bit_sum_takes_its_neighbour_along_if_it_has_one(dtype, columns):
+    @T.prim_func
+    def main(Rows: T.Tensor((64,), T.int32), Out: T.Tensor((2, columns), dtype)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(64):
+                T.atomic_add(Out[1, Rows[i] + 5], 1)
+
+    out = -np.zeros_like(blank(2, columns, dtype=dtype))
+    ptx = run(main, ROWS, out).get_kernel_source()
+    counts = np.bincount(ROWS + 5)[:columns]
+    same(out, [[0] * columns, counts])
+    assert np.array_equal(np.signbit(out.astype(np.float32)[1]), counts == 0)
+    assert ("16x2" in ptx) == (columns == 10)
