@@ -52,6 +52,7 @@ Value *build_assembly(Builder *b, const Args *args) {
     int results = has_several ? types->count : types != NULL, own = results && !has_several;
     if (results + given->count > MOST_OPERANDS)
         builder_refuse(b, "it takes at most %d results and operands", MOST_OPERANDS);
+    if (!arg(args, "text")) builder_refuse(b, "it needs the text of the instructions");
     const char *text = want_string(b, arg(args, "text"), "the text");
     check_text(b, text, results + given->count);
     Expr **operands = NEW_ARRAY(&b->context, Expr *, results + given->count + 1);

@@ -200,7 +200,7 @@ const Entry KERNEL_NAMES[] = {
         "Ends the launch with an error if the condition is false."),
     ROW("assume", ROLE_HOST, build_assume, "cond",
         "Promises a range or a divisor, which the compiler uses. The promise is still checked."),
-    ROW("asm", ROLE_DEVICE, build_assembly, "dtype? text *operands pure=False -> any",
+    ROW("asm", ROLE_DEVICE, build_assembly, "dtype? text? *operands pure=False -> any",
         "Inline PTX, in which `$0`, `$1` and so on are the results and then the operands. `dtype` is a tuple for "
         "several "
         "results, and None for none."),

@@ -514,6 +514,19 @@ def device_assert(condition: _kinds.Number, msg: str | None = None, no_stack_inf
 def assume(cond: _kinds.Number) -> None:
     """Promises a range or a divisor, which the compiler uses. The promise is still checked."""
 
+def asm(dtype: _kinds.DtypeLike = None, text: str | None = None, *operands: _typing.Any, pure: _builtins.bool = False) -> _typing.Any:
+    """Inline PTX, in which `$0`, `$1` and so on are the results and then the operands. `dtype` is a tuple for several
+    results, and None for none.
+
+    - `pure`: it only computes its results from its operands, so loops around it may be pipelined and vectorised.
+    """
+
+def create_tma_descriptor(*arguments: _typing.Any) -> _kinds.Scalar:
+    """A tensor map for `asm` or `call_extern`, from `cuTensorMapEncodeTiled`'s arguments: the type, the rank, the
+    tensor, its sizes, its strides, the box, the element strides, the interleave, swizzle, L2 promotion and fill.
+    The tensor counts as written.
+    """
+
 def call_extern(*arguments: _typing.Any, dtype: _kinds.DtypeLike = None) -> _typing.Any:
     """Calls a C++ function. The arguments are the result's dtype, the function's name, and then its own."""
 
@@ -829,6 +842,18 @@ def transpose(src: _typing.Any, dst: _typing.Any, annotations: _typing.Any = Non
     - `annotations`: a dict: an entry that is named after a keyword sets it, and the others are ignored.
     """
 
+def prefetch_l2(addr: _kinds.Number, eviction_policy: str | None = None) -> None:
+    """Brings the line that holds a tensor's element into the L2 cache. Outside the tensor it does nothing.
+
+    - `eviction_policy`: for the L2 cache: `"evict_normal"`, `"evict_first"` or `"evict_last"`.
+    """
+
+def prefetch_l1(addr: _kinds.Number) -> None:
+    """The same for the L1 cache."""
+
+def prefetchu_l1(addr: _kinds.Number) -> None:
+    """The same for the uniform cache."""
+
 def ptx_cp_async(dst_access_ptr: _typing.Any, src_access_ptr: _typing.Any, num_elems: _kinds.Number | None = None, predicate: _kinds.Number | None = None, bytes: _builtins.int | None = None) -> None:
     """Starts one thread's copy of up to 16 bytes into shared memory. It writes zeros where the predicate is false."""
 
@@ -1004,6 +1029,11 @@ def tcgen05_cp_warpx4(smem_src: _kinds.Buffer, tmem_dst: _kinds.Buffer, tmem_col
     """Copies scale factors from shared memory to tensor memory.
 
     - `use_2cta`: a pair of blocks shares the operation.
+    """
+
+def ptx_ldmatrix(trans: _builtins.bool, num: _builtins.int, *operands: _typing.Any, dtype: _kinds.DtypeLike = None) -> None:
+    """One warp's `ldmatrix`. The operands are each thread's row of shared memory, and an element of a local buffer.
+    The reference evaluator does not model it.
     """
 
 def mma_sync(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer) -> None:
@@ -1259,6 +1289,13 @@ def atomic_addx4(dst: _typing.Any, value: _typing.Any, return_prev: _builtins.bo
     - `return_prev`: give the old value.
     """
 
+def atomic_cas(dst: _typing.Any, expected: _kinds.Number, value: _typing.Any, memory_order: str = 'relaxed') -> _kinds.Scalar:
+    """Stores `value` only if the element has the bits of `expected`, and gives the old value. It needs 16 bits or
+    more.
+
+    - `memory_order`: `"relaxed"`, `"acquire"`, `"release"`, `"acq_rel"` or `"seq_cst"`.
+    """
+
 def atomic_load(src: _typing.Any, memory_order: str = 'seq_cst') -> _kinds.Scalar:
     """Reads an element atomically.
 
@@ -1277,11 +1314,12 @@ def if_then_else(condition: _kinds.Number, true_value: _kinds.Number, false_valu
 def Select(condition: _kinds.Number, true_value: _kinds.Number, false_value: _kinds.Number) -> _typing.Any:
     """One of two values. Memory is read only for the one that is chosen."""
 
-def cast(value: _typing.Any, dtype: _kinds.DtypeLike, round: str | None = None, sat: _builtins.bool | None = None) -> _typing.Any:
+def cast(value: _typing.Any, dtype: _kinds.DtypeLike, round: str | None = None, sat: _builtins.bool | None = None, rbits: _kinds.Number | None = None) -> _typing.Any:
     """Converts a value to another dtype, as `value.astype(dtype)` does.
 
-    - `round`: must be `"rn"`, to nearest.
-    - `sat`: must be true, since narrow floats always saturate.
+    - `round`: `"rn"` to nearest, or `"rs"` for stochastic rounding of a float32.
+    - `sat`: must be true, unless stochastic rounding to 16 bits is to overflow to infinity.
+    - `rbits`: the random bits for stochastic rounding, as a uint32.
     """
 
 def Cast(dtype: _kinds.DtypeLike, value: _typing.Any) -> _typing.Any:
@@ -1443,6 +1481,12 @@ def __ffs(x: _kinds.Number) -> _typing.Any:
 def brev(x: _kinds.Number) -> _typing.Any:
     """An integer with its bits reversed."""
 
+def __fns(mask: _kinds.Number, base: _typing.Any, offset: _kinds.Number) -> _typing.Any:
+    """The place of the `offset`-th set bit from `base` on, downward if that is negative; 0xFFFFFFFF if there is none.
+
+    - `mask`: a bit for each lane that takes part; all of them by default.
+    """
+
 def mulhi(x: _kinds.Number, y: _kinds.Number) -> _typing.Any:
     """The upper half of a product of integers."""
 
@@ -1574,6 +1618,9 @@ def sigmoid(x: _kinds.Number) -> _typing.Any:
 
 def erf(x: _kinds.Number) -> _typing.Any:
     """The error function."""
+
+def nextafter(x1: _kinds.Number, x2: _kinds.Number) -> _typing.Any:
+    """The float next to `x1` toward `x2`, of 16 bits or more."""
 
 def fmod(x: _kinds.Number, y: _kinds.Number) -> _typing.Any:
     """The exact remainder of floats, which has the sign of `x`."""
