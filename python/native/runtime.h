@@ -66,7 +66,8 @@ bool exchange_stream(const ExchangeApi *exchange, int device, void **stream);
 // Gives what exchange_read would, sooner. False also for a tensor that needs a gradient now, or is a negated view.
 bool torch_read(const ExchangeApi *exchange, PyObject *object, tilecc_argument *tensor);
 
-// These two are for after torch_read has succeeded. The first says whether a tracer or a dispatch mode is active.
+// These two are for after torch_read has succeeded. The first says whether a tracer, a dispatch mode or
+// forward-mode differentiation is active.
 bool torch_is_tracing(void);
 void torch_note_write(PyObject *object);
 

@@ -157,10 +157,10 @@ static PyObject *routed_take_route(PyObject *self, PyObject *arguments) {
 
 // ---- The base class ----
 
-// `_generation` is what the method `_refresh` returns. torch.compile would follow a property into its code, but it
-// takes this for data, and so reads it again before each run of a graph that it has compiled.
+// `_generation` is what the method `_trace_generation` returns. torch.compile would follow a property into its code,
+// but it takes this for data, and so reads it again before each run of a graph that it has compiled.
 static PyObject *routed_generation(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyObject_CallMethod(self, "_refresh", NULL);
+    return PyObject_CallMethod(self, "_trace_generation", NULL);
 }
 
 // routes_first(class), for a subclass of Routed that defines __call__.

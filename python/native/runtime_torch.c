@@ -46,6 +46,7 @@ typedef struct {
     enum { UNTRIED, WORKING, UNUSABLE } state;
     Functions call;
     uint16_t tracing_keys[TRACING_KEY_COUNT];
+    PyObject *forward_mode, *level_name; // the globals of torch.autograd.forward_ad, and one of their names
     Kind kinds[MOST_KINDS];
     int kind_count;
 } TorchReader;
@@ -109,6 +110,15 @@ static bool find_tracing_keys(uint16_t *keys) {
     return found;
 }
 
+static bool find_forward_mode(TorchReader *reader) {
+    PyObject *module = PyImport_ImportModule("torch.autograd.forward_ad");
+    reader->forward_mode = module ? PyObject_GenericGetDict(module, NULL) : NULL;
+    reader->level_name = reader->forward_mode ? PyUnicode_InternFromString("_current_level") : NULL;
+    Py_XDECREF(module);
+    PyErr_Clear();
+    return reader->level_name;
+}
+
 static bool read_codes(const TorchReader *reader, void *handle, Codes *codes) {
     return !reader->call.get[GET_DTYPE](handle, &codes->dtype) &&
            !reader->call.get[GET_DEVICE_TYPE](handle, &codes->device_type) &&
@@ -152,8 +162,8 @@ static bool read_and_learn(TorchReader *reader, const ExchangeApi *exchange, PyO
 
 static bool start(TorchReader *reader, PyObject *object) {
     if (reader->state == UNTRIED) {
-        bool works =
-            has_expected_layout(object) && find_functions(&reader->call) && find_tracing_keys(reader->tracing_keys);
+        bool works = has_expected_layout(object) && find_functions(&reader->call) &&
+                     find_tracing_keys(reader->tracing_keys) && find_forward_mode(reader);
         reader->state = works ? WORKING : UNUSABLE;
     }
     return reader->state == WORKING;
@@ -173,7 +183,8 @@ bool torch_is_tracing(void) {
     const TorchReader *reader = the_reader();
     for (int i = 0; i < TRACING_KEY_COUNT; i++)
         if (reader->call.is_key_included(reader->tracing_keys[i])) return true;
-    return false;
+    PyObject *level = PyDict_GetItemWithError(reader->forward_mode, reader->level_name);
+    return !level || PyLong_AsLong(level) >= 0;
 }
 
 void torch_note_write(PyObject *object) {

@@ -97,7 +97,10 @@ class Library:
         except TypeError:
             capsule = array.__dlpack__(stream=ordering)
         keep.append(capsule)
-        return Description(*_native.describe_dlpack(capsule))
+        found = Description(*_native.describe_dlpack(capsule))
+        # JAX does not say that its arrays are immutable, but it shares their memory and caches their values.
+        is_immutable = isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))
+        return found._replace(read_only=True) if is_immutable else found
 
     def allocate(self, dtype: str, device: int, shape: Sizes, strides: Sizes) -> tuple[Any, int]:
         """A new array, and its address."""

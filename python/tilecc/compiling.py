@@ -104,6 +104,8 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
         self._snapshot: Snapshot | None = None
         self._current = calls.Generation(0)
         self._generations: dict[Any, calls.Generation] = {}  # by a snapshot's key
+        self._traced: dict[Any, Snapshot] = {}  # of the compile-time arguments in torch.compile's graphs
+        self._trace_epoch = 0
         self._numbers = itertools.count(1)
         self._by_code: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
         self._routes: list[tuple[Any, ...]] = []
@@ -179,7 +181,7 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
     # ---- Closure variables and globals ----
 
     def _refresh(self) -> int:
-        """Turns to the kernels for what the function would read now. Reading `_generation` calls this."""
+        """Turns to the kernels for what the function would read now."""
         if self._snapshot is None or not _native.guards_hold(self._snapshot.guards):
             key = self._take_snapshot()
             self._current = self._generations.get(key) or self._keep(key, calls.Generation(next(self._numbers)))
@@ -319,6 +321,19 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
                 raise TypeError(f"{self.func.__name__}() needs the argument '{name}'") from None
 
     # ---- For the tuner and for torch.compile ----
+
+    def _watch_traced(self, arguments: Any) -> Snapshot:
+        """torch.compile does not guard what a function among the arguments reads, so `_generation` does."""
+        snapshot = Snapshot(arguments, self._home)
+        if snapshot.guards:
+            self._traced[snapshot.key] = snapshot
+        return snapshot
+
+    def _trace_generation(self) -> str:
+        """Changes whenever a graph that holds one of the kernels is stale. Reading `_generation` calls this."""
+        if not all(snapshot.holds() for snapshot in list(self._traced.values())):
+            self._traced, self._trace_epoch = {}, self._trace_epoch + 1
+        return f"{self._refresh()}.{self._trace_epoch}"
 
     def _positional_names(self, count: int) -> list[str]:
         code = self._definition and self._definition.code

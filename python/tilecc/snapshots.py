@@ -20,7 +20,6 @@ import collections
 import contextlib
 import enum
 import functools
-import hashlib
 import importlib
 import os
 import sys
@@ -66,6 +65,8 @@ def _form(tensor: Any) -> Key:
 
 def _contents(tensor: Any) -> Key:
     """A digest of the values. Those of a PyTorch tensor on a GPU are not fetched, if its version stands for them."""
+    import hashlib
+
     if arrays.library_of(tensor) is not arrays.TORCH:
         return _form(tensor), hashlib.blake2b(tensor.tobytes()).digest()
     torch = sys.modules["torch"]
@@ -159,7 +160,8 @@ class Snapshot:
         if isinstance(value, SEQUENCES):
             return type(value), self._items(value), self._visit(getattr(value, "__dict__", None))
         if isinstance(value, (dict, MappingProxyType)):
-            return type(value), self._items(value.keys()), self._items(value.values())
+            attributes = self._visit(getattr(value, "__dict__", None))
+            return type(value), self._items(value.keys()), self._items(value.values()), attributes
         if _is_tensor(value):
             probe = functools.partial(_contents, value)
             return self._guard(_PROBE, probe, None, probe())

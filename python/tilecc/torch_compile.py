@@ -14,16 +14,16 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tilecc import torch_ops
 from tilecc.kernel import CALLABLES
-from tilecc.snapshots import Snapshot
 from tilecc.staging import dtypes
 
 _Function = TypeVar("_Function")
 
 # Of a call: the callee's key, the generation of its closure and globals, and the keywords that name the last values.
-_Call = tuple[str, int, tuple[str, ...]]
+_Call = tuple[str, str, tuple[str, ...]]
 
 
 def _constant(function: _Function) -> _Function:
@@ -57,11 +57,19 @@ def trace_kernel(key: str, reachable: Sequence[Any], /, *arguments: Any, **keywo
 
 
 def _setting(value: Any) -> tuple[Any, ...]:
+    """A compile-time argument, taken apart so that torch.compile guards each number in it."""
     if isinstance(value, dtypes.dtype):
         return "dtype", value.name
     if isinstance(value, torch.Tensor):
         return _argument(value, ())
-    return "value", operator.index(value) if type(value) in (int, torch.SymInt) else value
+    if type(value) in (tuple, list, torch.Size):
+        return "items", type(value), tuple([_setting(item) for item in value])
+    if type(value) is dict:
+        return "items", dict, tuple([_setting(item) for item in value.items()])
+    if hasattr(type(value), "__dataclass_fields__"):
+        fields = [(name, _setting(getattr(value, name))) for name in type(value).__dataclass_fields__]
+        return "record", type(value), tuple(fields)
+    return "value", guard_scalar(value) if type(value) in (int, float, torch.SymInt, torch.SymFloat) else value
 
 
 def _argument(value: Any, needed: Any) -> tuple[Any, ...]:
@@ -81,6 +89,13 @@ def _argument(value: Any, needed: Any) -> tuple[Any, ...]:
 def _restored(constant: tuple[Any, ...]) -> Any:
     if constant[0] == "tensor":
         return torch.empty_strided(constant[1], constant[2], dtype=constant[3], device="meta")
+    if constant[0] == "items":
+        return constant[1](map(_restored, constant[2]))
+    if constant[0] == "record":
+        record = object.__new__(constant[1])
+        for name, field in constant[2]:
+            object.__setattr__(record, name, _restored(field))
+        return record
     return dtypes.dtype(constant[1]) if constant[0] == "dtype" else constant[1]
 
 
@@ -122,6 +137,7 @@ def _jit_operator(call: _Call, constants: tuple[Any, ...]) -> Any:
         values = [_restored(constant) for constant in constants]
         arguments, keywords = _split(values, call[2])
         kernel = callee._kernel_for(arguments, keywords)
+        snapshot = function._watch_traced(constants)
     if function.mode == "lazy":
         return kernel._key, None
     names, parameters = [*function._positional_names(len(arguments)), *keywords], function.signature.parameters
@@ -138,13 +154,13 @@ def _jit_operator(call: _Call, constants: tuple[Any, ...]) -> Any:
         real = _split([given.get(place, value) for place, value in enumerate(values)], call[2])
         return callee._run_for_operator(kernel, *real)
 
-    name = f"{call} {hash(Snapshot(constants, None).key)}"
+    name = f"{call} {hash(snapshot.key)}"
     return tuple(torch_ops.register(kernel, tensors, (), launch, name)), tuple(sources)
 
 
-def trace_jit(key: str, generation: int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def trace_jit(key: str, generation: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """For a function decorated with `tilecc.jit` or `tilecc.autotune`."""
-    call, values = (key, operator.index(generation), tuple(keywords)), [*arguments, *keywords.values()]
+    call, values = (key, generation, tuple(keywords)), [*arguments, *keywords.values()]
     run_time = _run_time_places(call, len(arguments))
     outline = [_argument(value, ()) if place in run_time else _setting(value) for place, value in enumerate(values)]
     needed = _needed_sizes(call, tuple(outline))

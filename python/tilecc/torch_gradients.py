@@ -26,6 +26,13 @@ def _refuse(name: str) -> NoReturn:
     )
 
 
+def refuse_tangents(tensors: Sequence[Any], name: str) -> None:
+    """In forward mode there is no later pass in which to raise."""
+    forward = torch.autograd.forward_ad
+    if forward._current_level >= 0 and any(forward.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        _refuse(name)
+
+
 def _takes_history(tensor: Any) -> bool:
     """A parameter that an optimiser's kernel updates stays a leaf."""
     return bool(tensor.is_floating_point() and not (tensor.requires_grad and tensor.is_leaf))

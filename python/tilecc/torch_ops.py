@@ -43,9 +43,10 @@ def untraced() -> Iterator[None]:
 
 def call(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
     """`kernel(*arguments)`, outside torch.compile."""
+    tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
+    torch_gradients.refuse_tangents(tensors, kernel.name)
     if is_traced(arguments):
         return call_operator(register(kernel, tensor_places(arguments)), arguments)
-    tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
     written = _written(kernel, arguments)
     if tensors and all(tensor.is_meta for tensor in tensors):
         outputs = torch_shapes.checked_outputs(kernel, arguments)

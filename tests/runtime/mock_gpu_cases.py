@@ -474,6 +474,8 @@ def test_a_repeated_call_keeps_pytorch_informed():
     for key in ("Python", "PreDispatch", "Tracer"):
         with torch._C._IncludeDispatchKeyGuard(torch._C._parse_dispatch_key(key)):
             assert kernel._take_route(x, 2.0, y) is NotImplemented
+    with torch.autograd.forward_ad.dual_level():
+        assert kernel._take_route(x, 2.0, y) is NotImplemented
     kernel(x.requires_grad_(), 2.0, y)
     with pytest.raises(RuntimeError, match="has no gradient"):
         y.sum().backward()

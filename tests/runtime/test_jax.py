@@ -32,3 +32,9 @@ def test_under_jax_jit_the_error_says_that_it_is_not_supported():
     ]:
         with pytest.raises(TypeError, match="under jax.jit.* is not supported"):
             jax.jit(function)(argument)
+
+
+def test_an_array_is_never_written_in_place():
+    x = jax.numpy.ones(4)
+    with pytest.raises(ValueError, match="Y is read-only, but the kernel writes it"):
+        tilecc.compile(scale())(x, 2.0, x + 1)

@@ -1,5 +1,6 @@
 """Kernels among PyTorch's own operations, in the simulator and, where there is one, on a GPU."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -134,6 +135,12 @@ def test_a_backward_pass_through_a_kernel_raises(device, how):
             y.sum().backward()
 
 
+def test_a_tangent_is_not_lost_either(device):
+    kernel, x = tilecc.compile(scale(), out_idx=2), torch.ones(4, device=device)
+    with pytest.raises(RuntimeError, match="the kernel scale has no gradient"):
+        torch.func.jvp(lambda x: kernel(x, 2.0) + x, (x,), (x,))
+
+
 def test_a_kernel_may_update_a_parameter_and_may_be_given_a_gradient(device):
     weight = torch.nn.Parameter(torch.ones(4, device=device))
     tilecc.compile(scale())(weight, 3.0, weight)
@@ -236,6 +243,27 @@ def test_a_compiled_graph_sees_a_closure_variable_change(device):
     for rows, amount, total in [(1, 1.0, 1), (2, 5.0, 6)]:
         shift(x)
         assert model(x).shape == (rows, 8) and x[0, 0] == total
+
+
+@dataclasses.dataclass
+class Recipe:
+    factors: list
+    shift: object
+
+
+@tilecc.jit
+def cooked(X, recipe, shape):
+    X: T.Tensor(shape, T.float32)
+    with T.Kernel(shape[0], threads=1) as i:
+        X[i] = recipe.factors[0] + recipe.shift()
+
+
+def test_a_compiled_graph_sees_a_compile_time_argument_change():
+    amount, recipe = 0, Recipe([1.0], lambda: amount)
+    model = torch.compile(lambda x: cooked(x, recipe, x.shape), fullgraph=True, backend="eager")
+    for recipe.factors[0], amount, size in [(1.0, 10, 2), (1.0, 20, 2), (2.0, 20, 3)]:
+        model(x := torch.zeros(size))
+        assert x.tolist() == [recipe.factors[0] + amount] * size
 
 
 @T.prim_func
