@@ -205,3 +205,19 @@ def test_a_merged_load_and_a_merged_store_do_not_cross():
 
     run(main, a := np.arange(4, dtype=np.int32))
     same(a, [10, 20, 11, 3])
+
+
+def test_accesses_are_merged_only_as_far_as_the_tensors_are_aligned():
+    columns = T.dynamic("columns")
+
+    @T.prim_func
+    def main(A: T.Tensor((4, columns), T.float16), Out: T.Tensor((4, columns), T.float16)):
+        with T.Kernel(1, threads=4):
+            for k in T.serial(columns):
+                Out[T.get_thread_binding(), k] = A[T.get_thread_binding(), k]
+
+    kernel = tilecc.compile(main, target="sm_90a")
+    for first, size in [(0, 32), (1, 32), (2, 32), (0, 9), (4, 12)]:
+        a, out = (make(200, dtype="float16")[first:][: 4 * size].reshape(4, size) for make in (distinct, blank))
+        kernel(a, out)
+        same(out, a)
