@@ -81,12 +81,13 @@ __global__ void chase(const uint32_t *links, uint32_t at) {
     sink = at;
 }
 
-__global__ void stream(const uint4 *data, size_t count, int passes) {
+// Each run of `sharing` blocks reads the same words.
+__global__ void stream(const uint4 *data, size_t count, int passes, int sharing) {
     uint32_t sum = 0;
     long long start = clock64();
     for (int pass = 0; pass < passes; pass++)
 #pragma unroll 8
-        for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
+        for (size_t i = blockIdx.x / sharing * blockDim.x + threadIdx.x; i < count; i += gridDim.x / sharing * blockDim.x) {
             uint4 words = __ldcg(data + i);
             sum += words.x + words.y + words.z + words.w;
         }
@@ -134,14 +135,16 @@ static void measure_memory(const cudaDeviceProp &card) {
     for (size_t i = 0; i < links.size(); i++) links[i] = (i + 1056) % links.size();
     cudaMemcpy(data, links.data(), links.size() * 4, cudaMemcpyHostToDevice);
     int blocks = 2 * card.multiProcessorCount;
-    double us = microseconds([&] { stream<<<blocks, 1024>>>((uint4 *)data, large / 16, 1); });
+    double us = microseconds([&] { stream<<<blocks, 1024>>>((uint4 *)data, large / 16, 1, 1); });
     printf("memory_bytes_per_ns %.0f\nghz (idle tensor cores) %.2f\n", large / us / 1000, last_cycles() / us / 1000);
     for (const char *name : {"memory_latency", "l2_latency"}) {
         chase<<<1, 1>>>(data, 0);
         printf("%s %.0f\n", name, last_cycles() / ROUNDS);
     }
-    microseconds([&] { stream<<<blocks, 1024>>>((uint4 *)data, small / 16, 100); });
+    microseconds([&] { stream<<<blocks, 1024>>>((uint4 *)data, small / 16, 100, 1); });
     printf("l2_bytes %.1f\n", 100.0 * small / card.multiProcessorCount / last_cycles());
+    microseconds([&] { stream<<<blocks / 2, 1024>>>((uint4 *)data, small / 16, 10, blocks / 2); });
+    printf("l2_common_bytes %.1f\n", 10.0 * small / last_cycles());
 }
 
 int main() {

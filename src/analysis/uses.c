@@ -55,16 +55,21 @@ static void collect_region(Region *region, bool written, void *data) {
                              .atomic = atomic});
 }
 
+static void add_whole(Collector *collector, Buffer *buffer, bool writes) {
+    Region whole = region_whole(collector->ir, buffer);
+    add_use(collector, (Use){.buffer = buffer,
+                             .region = duplicate(collector->ir->context, &whole, sizeof whole),
+                             .reads = !writes,
+                             .writes = writes});
+}
+
 static void collect_own(Collector *collector, Stmt *stmt) {
     collector->stmt = stmt;
     stmt_each_expr(stmt, collect_slot, collector);
     if (!stmt->body.count) stmt_each_region(stmt, collect_region, collector);
-    if (stmt->kind == STMT_REDUCE && stmt->reduce.workspace) {
-        Region whole = region_whole(collector->ir, stmt->reduce.workspace);
-        add_use(collector, (Use){.buffer = whole.buffer,
-                                 .region = duplicate(collector->ir->context, &whole, sizeof whole),
-                                 .writes = true});
-    }
+    if (stmt->kind == STMT_REDUCE && stmt->reduce.workspace) add_whole(collector, stmt->reduce.workspace, true);
+    for (int i = 0; stmt->kind == STMT_CALL && i < stmt->call.operands.count; i++)
+        add_whole(collector, stmt->call.operands.items[i], false);
 }
 
 static void collect(Collector *collector, Stmt *stmt) {

@@ -307,6 +307,7 @@ static Stage describe_entry(Describer *describer, const Entry *entry, MapRecipes
                    .threads = entry->threads,
                    .shared_bytes = (int)entry->shared_bytes,
                    .persistent = entry->persistent,
+                   .fills_card = entry->fills_card,
                    .cooperative = entry->cooperative,
                    .overlaps = entry->overlaps,
                    .waits_by_hand = entry->waits_by_hand,
@@ -319,7 +320,7 @@ static Stage describe_entry(Describer *describer, const Entry *entry, MapRecipes
     }
     for (int i = 0; i < entry->arguments.count; i++) {
         passed[i] = describe_argument(describer, &entry->arguments.items[i], maps);
-        stage.uses_scratch |= passed[i].kind == PASS_SCRATCH;
+        if (passed[i].kind == PASS_SCRATCH) stage.counter_bytes = COUNTER_BYTES;
     }
     return stage;
 }
@@ -331,7 +332,9 @@ void describe_module(Ir *ir, Program *program, const Module *module, Variant *va
     MapRecipes maps = {0};
     for (int i = 0; i < module->entries.count; i++) {
         stages[i] = describe_entry(&describer, module->entries.items[i], &maps);
-        if (stages[i].uses_scratch) variant->scratch_bytes = SCRATCH_BYTES;
+        if (stages[i].counter_bytes)
+            variant->scratch_bytes =
+                (size_t)max64((int64_t)variant->scratch_bytes, COUNTER_BYTES + module->entries.items[i]->scratch_bytes);
     }
     for (int i = 0; i < module->messages.count; i++) messages[i].text = copy_string(describer.keep, messages[i].text);
     variant->stages = stages;

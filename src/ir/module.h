@@ -26,11 +26,11 @@ typedef enum {
     ARGUMENT_SCALAR,     // var is one of the function's scalar parameters or symbols
     ARGUMENT_POINTER,    // var holds the global address of tensor `parameter`
     ARGUMENT_TENSOR_MAP, // var holds the generic address of a map of tensor `parameter`, passed by value
-    ARGUMENT_SCRATCH,    // var holds the address of SCRATCH_BYTES zeroed bytes, for grid barriers
+    ARGUMENT_SCRATCH,    // var holds the address of COUNTER_BYTES zeroed bytes, and then the entry's scratch_bytes
     ARGUMENT_LOG,        // var holds the global address of the log: see base/log.h
 } ArgumentKind;
 
-enum { SCRATCH_BYTES = 1 << 20 };
+enum { COUNTER_BYTES = 1024 };
 
 typedef struct {
     ArgumentKind kind;
@@ -69,6 +69,8 @@ typedef struct {
     bool cooperative;   // all blocks must be resident at once
     bool overlaps;      // it may start before the kernel before it in the stream has ended
     bool waits_by_hand; // ... and the user has placed the wait
+    bool fills_card;    // a persistent one that is launched on every SM, even if fewer would need no more waves
+    int64_t scratch_bytes;
     Block body;
 } Entry;
 

@@ -27,6 +27,7 @@ static const struct {
     {SWITCH(disable_overlap)},
     {SWITCH(disable_turns)},
     {SWITCH(disable_loop_splitting)},
+    {SWITCH(disable_stream_k)},
     {SWITCH(pdl)},
     {SWITCH(disable_pdl)},
 };

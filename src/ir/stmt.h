@@ -33,8 +33,8 @@ typedef struct {
     bool accumulates; // an update of a reducer, made once for each iteration of a parallel loop
 } Store;
 
-// The last is the middle end's: what is left of an unrolled loop, which ptxas is not to unroll again.
-typedef enum { LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTORIZED, LOOP_PIPELINED, LOOP_REMAINDER } LoopKind;
+// LOOP_ROLLED is for per-thread code: a cold loop, or what is left of an unrolled one, which is not to be unrolled.
+typedef enum { LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTORIZED, LOOP_PIPELINED, LOOP_ROLLED } LoopKind;
 
 typedef struct {
     LoopKind kind;
@@ -48,6 +48,7 @@ typedef struct {
     int coalesced_width;     // 0 if not given
     bool over_region;        // it stands for a fill or an atomic on a region, and was not written as a loop
     const Layout *layout;    // which thread runs each iteration: the user's, or else chosen by planning
+    bool is_cold;            // planning's fallback for rare tiles, which is kept short and not fast
     struct LoopPlan *plan;
 } Parallel;
 
@@ -148,7 +149,7 @@ typedef enum {
     CALL_ASYNC_ARRIVE,   // barrier: arrives, within its count, once this thread's cp.async have landed
     CALL_STORE_COMMIT,   // for bulk stores
     CALL_STORE_WAIT,     // groups left in flight (constant), only until their sources are read (bool constant)
-    CALL_WGMMA_WAIT,     // groups left in flight (constant)
+    CALL_WGMMA_WAIT,     // groups left in flight (constant); a second argument keeps it below the work before it
     CALL_PROXY_FENCE,    //
     CALL_SET_REGISTERS,  // count (constant), increase (bool constant)
     CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value.
@@ -203,6 +204,7 @@ typedef struct {
     Combine combine;
     MemoryOrder order;
     const char *text;
+    Vec(Buffer *) operands; // of the scheduler's wait for MMAs: the shared buffers that they read until then
 } Call;
 
 typedef enum {

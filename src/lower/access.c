@@ -195,8 +195,14 @@ void store_memory(Lowering *lowering, const Reach *reach, Values values) {
 // Where the source does not exist, no byte is read and zeros are written; the address then need not be valid.
 bool copy_asynchronously(Lowering *lowering, const Stmt *store) {
     Ir *ir = lowering->ir;
-    if (store->value->op != EXPR_LOAD) return false;
-    const Reach *from = reach_element(lowering, store->value, same_in_all(lowering, expr_bool(ir, true)));
+    bool is_masked = store->value->op == EXPR_SELECT;
+    Expr *element = is_masked ? store->value->args[1] : store->value;
+    if (element->op != EXPR_LOAD) return false;
+    Values is_read = same_in_all(lowering, expr_bool(ir, true));
+    lowering->pins = true;
+    if (is_masked) is_read = lower_values(lowering, store->value->args[0], is_read);
+    lowering->pins = false;
+    const Reach *from = reach_element(lowering, element, is_read);
     const Reach *to = reach_element(lowering, store->store.target,
                                     same_in_all(lowering, effect_guard(lowering, store->store.target)));
     Grouping grouping = group_reach(from, 128), other = group_reach(to, 128);

@@ -42,6 +42,9 @@ Expr *address_in(Lowering *lowering, Buffer *buffer, Expr *bytes) {
     Ir *ir = lowering->ir;
     Buffer *root = buffer_root(buffer);
     if (buffer->space == SPACE_SHARED) return ix_add(ir, ix_plus(ir, lowering->shared, root->plan->offset), bytes);
+    if (root->plan && root->plan->is_scratch)
+        return ix_add(ir, argument_for(lowering, (Argument){.kind = ARGUMENT_SCRATCH}, TYPE_I64),
+                      ix_plus(ir, bytes, root->plan->offset));
     Expr *pointer = buffer->pointer ? buffer->pointer : root->pointer;
     if (pointer) return ix_add(ir, lower_scalar(lowering, pointer), bytes);
     Expr *base =

@@ -117,6 +117,8 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
                      .shared_bytes = plan->shared_bytes,
                      .min_blocks = plan->min_blocks,
                      .persistent = plan->persistent,
+                     .fills_card = plan->fills_card,
+                     .scratch_bytes = plan->scratch_bytes,
                      .cooperative = plan->cooperative,
                      .overlaps = plan->overlaps,
                      .waits_by_hand = plan->waits_by_hand};

@@ -32,7 +32,10 @@ static int open_slots(Unfolder *unfolder) {
         int64_t trips = digit->extent / unfolder->plan->lanes[order[i]];
         bool is_short = digit->extent * digit->stride <= INT64_C(1) * MOST_UNROLLED * lanes;
         enter_for(unfolder->lowering, "slot", expr_int(unfolder->lowering->ir, trips),
-                  is_short ? LOOP_UNROLLED : LOOP_SERIAL, &unfolder->loop->slots[order[i]]);
+                  unfolder->loop->stmt->parallel.is_cold ? LOOP_ROLLED
+                  : is_short                             ? LOOP_UNROLLED
+                                                         : LOOP_SERIAL,
+                  &unfolder->loop->slots[order[i]]);
     }
     return lanes;
 }

@@ -35,7 +35,10 @@ static void lower_let(Lowering *lowering, const Stmt *stmt) {
 static void lower_store(Lowering *lowering, const Stmt *stmt) {
     Expr *target = stmt->store.target;
     const Copy *copy = lowering->copy ? &lowering->copy->copy : NULL;
-    if (copy && copy->plan->kind == MOVE_CP_ASYNC && copy_asynchronously(lowering, stmt)) return;
+    if (copy && copy->plan->kind == MOVE_CP_ASYNC) {
+        if (copy_asynchronously(lowering, stmt)) return;
+        lowering->stored_at_once = true;
+    }
     Values values = unguarded(lowering, stmt->value);
     if (target->buffer->space == SPACE_TMEM)
         fail(lowering->context, stmt->at, "`%s` is in tensor memory, which only T.copy and the matrix products reach",

@@ -90,6 +90,7 @@ typedef struct {
     Map uses;              // the kernel's, by buffer; made on first use
     Map bounds;            // a block's or a loop's index -> the extent that it is below
     int64_t announced;     // bytes that a barrier has been told of, and that no load has yet brought
+    bool stored_at_once;   // a cp.async load has had lanes too narrow for it, since the last that told a barrier
     bool reaches_peers;    // it writes to another block's shared memory
     bool has_waited;       // a wait for the kernel before has been emitted
 } Lowering;

@@ -82,6 +82,10 @@ static Expr *fresh_base(Lowering *lowering) {
     return base;
 }
 
+static bool has_stages(Buffer *buffer) {
+    return buffer_root(buffer)->plan->is_ring && buffer->shape[0]->max > 1;
+}
+
 typedef struct {
     Region region;
     int outer_dim, k_dim;
@@ -132,8 +136,9 @@ static void lower_wgmma(Lowering *lowering, const Gemm *gemm, int first_thread) 
     Expr *keeps = emit_let(lowering, "keeps", ix_not(ir, lower_scalar(lowering, gemm->clear)));
     int steps = (int)b.region.extent[b.k_dim]->max / plan->k, words = plan->n * dtype_bits(c->type) / 64;
 
-    Expr *base = buffer_root(gemm->b.buffer)->plan->is_ring && gemm->b.buffer->shape[0]->max > 1 ? shared_base(lowering)
-                                                                                                 : fresh_base(lowering);
+    bool a_stays = gemm->a.buffer->space == SPACE_SHARED && !has_stages(gemm->a.buffer);
+    Expr *fresh = a_stays || !has_stages(gemm->b.buffer) ? fresh_base(lowering) : NULL;
+    Expr *base = has_stages(gemm->b.buffer) ? shared_base(lowering) : fresh, *a_base = a_stays ? fresh : base;
     emit(lowering, "wgmma.fence.sync.aligned");
     for (int step = 0; step < steps; step++)
         for (int tile = 0; tile < plan->tiles_m * plan->tiles_n; tile++) {
@@ -142,7 +147,7 @@ static void lower_wgmma(Lowering *lowering, const Gemm *gemm, int first_thread) 
             Expr *right = tile_descriptor(lowering, base, &b, tile % plan->tiles_n * plan->n, step * plan->k);
             if (a.region.buffer->space == SPACE_SHARED)
                 emit(lowering, "%s %U, %r, %r, %v%s", name, words, sums,
-                     tile_descriptor(lowering, base, &a, row * plan->m, step * plan->k), right, adds, options);
+                     tile_descriptor(lowering, a_base, &a, row * plan->m, step * plan->k), right, adds, options);
             else
                 emit(lowering, "%s %U, %R, %r, %v%s", name, words, sums, 4,
                      words_of(lowering, a.region.buffer, 4 * (row * steps + step), 4, false), right, adds, options);

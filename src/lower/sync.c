@@ -65,6 +65,15 @@ static void arrive(Lowering *lowering, const Stmt *stmt) {
          in_peer(lowering, barrier(lowering), argument(lowering, 1)));
 }
 
+// The asynchronous arrival does not order ordinary stores.
+static void arrive_when_landed(Lowering *lowering) {
+    if (lowering->stored_at_once) emit(lowering, "cp.async.wait_all");
+    emit(lowering,
+         lowering->stored_at_once ? "mbarrier.arrive.shared.b64 _, %m" : "cp.async.mbarrier.arrive.noinc.shared.b64 %m",
+         barrier(lowering));
+    lowering->stored_at_once = false;
+}
+
 static void sync_threads(Lowering *lowering, const Stmt *stmt) {
     if (stmt->call.args.count == 2)
         emit(lowering, "bar.sync %v, %v", argument(lowering, 0), argument(lowering, 1));
@@ -95,6 +104,18 @@ static void fence_proxy(Lowering *lowering) {
              reaches_global || lowering->reaches_peers ? "fence.proxy.async" : "fence.proxy.async.shared::cta");
 }
 
+// ptxas lifts a wait as high as its basic block allows, above the work that was to run beside the MMA. A loop that is
+// never taken, and that it cannot rule out or remove, starts a new block. Only the launch says that there is shared
+// memory.
+static void wait_for_mmas(Lowering *lowering, const Stmt *stmt) {
+    if (stmt->call.args.count > 1)
+        emit(lowering,
+             "{ .reg .pred never; setp.eq.u32 never, %r, 0; again: @never nanosleep.u32 0; "
+             "@never bra.uni again; }",
+             var_new(lowering->ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
+    emit(lowering, "wgmma.wait_group.sync.aligned %d", constant(lowering, 0));
+}
+
 void lower_sync(Lowering *lowering, const Stmt *stmt) {
     const Target *target = lowering->target;
     bool has_peers = kernel_cluster_size(lowering->kernel) > 1;
@@ -118,12 +139,12 @@ void lower_sync(Lowering *lowering, const Stmt *stmt) {
     case CALL_WAIT: wait_for_phase(lowering, stmt); break;
     case CALL_ASYNC_COMMIT: emit(lowering, "cp.async.commit_group"); break;
     case CALL_ASYNC_WAIT: emit(lowering, "cp.async.wait_group %d", constant(lowering, 0)); break;
-    case CALL_ASYNC_ARRIVE: emit(lowering, "cp.async.mbarrier.arrive.noinc.shared.b64 %m", barrier(lowering)); break;
+    case CALL_ASYNC_ARRIVE: arrive_when_landed(lowering); break;
     case CALL_STORE_COMMIT: emit(lowering, "cp.async.bulk.commit_group"); break;
     case CALL_STORE_WAIT:
         emit(lowering, "cp.async.bulk.wait_group%s %d", constant(lowering, 1) ? ".read" : "", constant(lowering, 0));
         break;
-    case CALL_WGMMA_WAIT: emit(lowering, "wgmma.wait_group.sync.aligned %d", constant(lowering, 0)); break;
+    case CALL_WGMMA_WAIT: wait_for_mmas(lowering, stmt); break;
     case CALL_PROXY_FENCE: fence_proxy(lowering); break;
     default:
         if (target->has_setmaxnreg)

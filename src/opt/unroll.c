@@ -317,6 +317,7 @@ static void unroll(Unroller *unroller, Block *out, const Stmt *loop, Expr *trips
 
 static void keep_loop(Unroller *unroller, Block *out, const Stmt *stmt, Expr *trips) {
     Stmt *loop = add(unroller, out, stmt->kind, stmt->at);
+    if (stmt->loop.kind == LOOP_ROLLED) loop->loop.kind = LOOP_ROLLED;
     if (trips) {
         loop->value = expr_cast(unroller->ir, stmt->var->expr->type, trips);
         loop->var = renew(unroller, stmt->var, var_counting(unroller->ir, stmt->var->name, loop->value)->expr);
@@ -351,7 +352,7 @@ static void copy_in_groups(Unroller *unroller, Block *out, const Stmt *stmt, Exp
     }
     Stmt *loop = add(unroller, out, STMT_FOR, stmt->at);
     loop->value = trips;
-    loop->loop.kind = factor == 1 ? LOOP_REMAINDER : LOOP_SERIAL;
+    loop->loop.kind = factor == 1 ? LOOP_ROLLED : LOOP_SERIAL;
     loop->var = var_counting(ir, stmt->var->name, trips);
     copy_iterations(unroller, &loop->body, stmt, ix_add(ir, first, ix_times(ir, loop->var->expr, factor)), factor);
 }

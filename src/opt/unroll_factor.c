@@ -59,7 +59,8 @@ static void add_block(Profile *profile, const Unrolling *unrolling, Block block,
 int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
     Profile profile = {.narrowest = VECTOR_BYTES};
     add_block(&profile, unrolling, loop->body, 1);
-    if (profile.must_stay || (profile.has_barrier && !profile.has_constant_load)) return 1;
+    if (loop->loop.kind == LOOP_ROLLED || profile.must_stay || (profile.has_barrier && !profile.has_constant_load))
+        return 1;
     int64_t trips = loop->value->max, size = max64(profile.statements, 1);
     bool is_known = expr_is_const(loop->value);
     if (is_known && trips <= SHORT_LOOP / size) return trips;

@@ -20,8 +20,9 @@ typedef struct BufferPlan {
 
     // Global memory.
     int alignment;      // of its address, in bytes
-    bool read, written; // it, or a tensor that may overlap it
+    bool read, written; // it, or a tensor that may overlap it; written also by others, before an acquire
     bool is_output;     // some kernel of the function writes it
+    bool is_scratch;    // the launch provides it, `offset` bytes into its scratch memory
     bool is_settled;    // it may be read before the wait for the kernel before
     bool scattered;     // written by threads, not only by TMA
 
@@ -109,6 +110,7 @@ typedef struct CopyPlan {
     const struct TmemMove *tmem;
     bool shares_next_wait; // a tcgen05.st that the next one's wait covers in time
 
+    Expr *is_whole; // for a store whose loop has a mask: true where that hides nothing; else NULL
     bool in_pipeline, in_registers;
     bool tells_leader; // a load for a paired product: both blocks' bytes count on the even one's barrier
 
@@ -162,11 +164,31 @@ typedef struct {
     const char *text;
 } Note;
 
+// A statement of a pipelined loop, in the order in which its role runs them.
+typedef struct {
+    Position at;
+    const char *what, *role;
+    int stage;
+    double cycles;
+} ScheduledStep;
+
+typedef struct {
+    const Stmt *loop;
+    Position at;
+    int stages;
+    Vec(ScheduledStep) steps;
+    double cycles;     // predicted for one iteration; 0 if the body was not scheduled
+    const char *bound; // the unit that sets them
+} LoopSchedule;
+
 typedef struct KernelPlan {
     int threads;          // with the producer's
     Var *hardware_thread; // counts them all, where the kernel's own variable counts the user's
+    int issuers;          // the producer's threads that have work
     int min_blocks;
     bool persistent, cooperative;
+    bool fills_card;                      // a persistent kernel that has use for every block that fits
+    int64_t counter_bytes, scratch_bytes; // of the launch's scratch memory
     bool overlaps, waits_by_hand; // it may start before the kernel before it has ended; the user has placed that wait
     BufferPlan *tensors;          // by parameter: its plan in this kernel, since the next kernel plans it anew
     Var *resident;                // persistent kernels: the number of blocks launched
@@ -177,6 +199,7 @@ typedef struct KernelPlan {
     Map barriers;             // statement -> the GroupBarrier at which its threads meet
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
+    Vec(LoopSchedule *) loops;
     Vec(Note) notes;
     Vec(BankAccess) bank_accesses;
     Vec(int) statement_lines; // of the statements that first_use and last_use count

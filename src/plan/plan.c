@@ -20,8 +20,8 @@ static const struct {
     {"convergence", plan_convergence},
     {"thread-groups", plan_scattered_groups},
     {"tmem-survey", survey_tmem},
+    {"fills", plan_fills},
     {"loops", plan_loops},
-    {"staged-reads", plan_staged_reads},
     {"reductions", plan_reductions},
     {"tmem", plan_tmem_products},
     {"gemms", plan_gemms},
@@ -98,6 +98,30 @@ static void widen_sync(Stmt *stmt, void *data) {
             add_call(planner, &(Block){0}, stmt->at, CALL_SYNC_THREADS, expr_int(planner->ir, 0), NULL)->call.args;
 }
 
+static bool releases(const Stmt *stmt) {
+    return has_effect(stmt, EFFECT_ATOMIC) && has_effect(stmt, EFFECT_RELEASES);
+}
+
+// A plain atomic load counts: kernels spin on one, and then fence in code of their own.
+static bool listens(const Stmt *stmt) {
+    return is_call(stmt, CALL_ATOMIC_LOAD) || (has_effect(stmt, EFFECT_ATOMIC) && has_effect(stmt, EFFECT_ACQUIRES));
+}
+
+// Another kernel or the host may write whatever is read after an acquire. Returns whether one may have been made.
+static bool mark_acquired(Planner *planner, Block block, bool has_acquired) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        bool is_nested = stmt->kind == STMT_IF && stmt->group.count == planner->kernel->threads && !planner->by_hand;
+        has_acquired |= !is_nested && stmt_contains(stmt, listens);
+        Uses uses = !has_acquired ? (Uses){0} : (is_nested ? own_uses : stmt_uses)(planner->ir, stmt);
+        vec_each (use, uses)
+            if (use->reads && use->buffer->space == SPACE_GLOBAL) buffer_root(use->buffer)->plan->written = true;
+        if (is_nested)
+            has_acquired = mark_acquired(planner, stmt->otherwise, mark_acquired(planner, stmt->body, has_acquired));
+    }
+    return has_acquired;
+}
+
 // Gathers what holds for the whole kernel: which tensors it reads and writes, and the user's layouts.
 static void survey(Planner *planner) {
     const Kernel *kernel = planner->kernel;
@@ -135,6 +159,8 @@ static void survey(Planner *planner) {
             tensors.items[i]->plan->written |= use->writes;
             tensors.items[i]->plan->scattered |= use->writes && buffer_root(use->buffer) != tensors.items[i];
         }
+    planner->publishes = block_contains(kernel->body, releases);
+    mark_acquired(planner, kernel->body, false);
 }
 
 static _Noreturn void refuse_for_size(const Planner *planner) {
@@ -155,7 +181,9 @@ static _Noreturn void refuse_for_size(const Planner *planner) {
 // Gives up whatever costs the least speed.
 static Restraint retreat(const Planner *planner) {
     Restraint restraint = planner->restraint;
-    if (planner->plan->persistent)
+    if (planner->staged_reads)
+        restraint.no_staged_reads = true;
+    else if (planner->plan->persistent)
         restraint.no_persistence = true;
     else if (planner->staged_stores)
         restraint.no_staged_stores = true;

@@ -13,7 +13,7 @@ enum { WARP = 32, WARPGROUP = 128 };
 
 // What a kernel gives up, step by step, until its buffers fit shared memory.
 typedef struct {
-    bool no_staged_stores, no_persistence, no_producer;
+    bool no_staged_reads, no_staged_stores, no_persistence, no_producer;
     int fewer_stages;
     int window_bytes; // conversions, reductions and scans borrow about this much at a time; 0 for no limit
 } Restraint;
@@ -28,9 +28,12 @@ typedef struct {
     KernelPlan *plan;
     Restraint restraint;
     int deepest_ring;       // the most stages that any loop got
+    bool staged_reads;      // some read waits in a shared buffer of ours
     bool staged_stores;     // some store goes through a shared buffer of ours
     bool borrows_memory;    // for a conversion, a reduction or a scan
     bool specialized;       // a producer was added
+    bool schedules_mmas;    // the waits for wgmma are ours, and name the operands that they end
+    bool publishes;         // an atomic of the user's releases
     bool by_hand;           // the user's threads take roles and meet at barriers of their own
     bool tight;             // buffers share memory even within one loop
     int symbolic_barriers;  // how many numbers new_named_barriers has given out
@@ -85,20 +88,6 @@ void set_counter(Planner *planner, Block *block, Position at, Buffer *counter, E
 Buffer *new_barriers(Planner *planner, Position at, const char *name, int count, int arrivals);
 Buffer *new_load_barriers(Planner *planner, Position at, const char *name, int count, int arrivals);
 void set_layout(Planner *planner, Buffer *buffer, const Layout *layout, const char *reason);
-
-// ---- What a producer warp could not work out (taint.c) ----
-
-typedef struct {
-    Planner *planner;
-    bool for_producer; // whatever a producer warp could not work out counts as well
-    Expr *also;        // and this block variable, if not NULL
-    Map marks;         // on variables' expressions and on local buffers
-    Map known;
-    bool grew;
-} Taint;
-
-Taint taint_kernel(Planner *planner, bool for_producer, const Var *also);
-bool is_tainted(Taint *taint, Expr *expr);
 
 // ---- Which threads run what (thread_groups.c) ----
 

@@ -135,7 +135,7 @@ static bool synchronises(Block block) {
 
 static void begin_loop(Writer *writer, const Stmt *loop, int top) {
     put_label(writer, top);
-    if (loop->loop.kind == LOOP_REMAINDER || synchronises(loop->body)) put(writer, "\t.pragma \"nounroll\";\n");
+    if (loop->loop.kind == LOOP_ROLLED || synchronises(loop->body)) put(writer, "\t.pragma \"nounroll\";\n");
 }
 
 static void put_counting(Writer *writer, const char *opcode, DType type, Value result, Value a, Value b) {

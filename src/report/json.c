@@ -122,6 +122,27 @@ static void add_tmem_object(Text *text, Kernel *const *kernels, int count) {
     text_add(text, "}}");
 }
 
+static void add_loop_object(Text *text, const LoopSchedule *loop) {
+    start(text, NULL, "{");
+    number_member(text, "line", loop->at.line);
+    number_member(text, "stages", loop->stages);
+    if (loop->bound) {
+        number_member(text, "cycles", (int64_t)loop->cycles);
+        string_member(text, "bound", loop->bound);
+    }
+    start(text, "steps", "[");
+    vec_each (step, loop->steps) {
+        start(text, NULL, "{");
+        number_member(text, "line", step->at.line);
+        string_member(text, "what", step->what);
+        string_member(text, "role", step->role);
+        number_member(text, "stage", step->stage);
+        number_member(text, "cycles", (int64_t)step->cycles);
+        text_add(text, "}");
+    }
+    text_add(text, "]}");
+}
+
 static void add_lists(Text *text, Kernel *const *kernels, int count) {
     int64_t shared_bytes = 0;
     for (int i = 0; i < count; i++) shared_bytes = max64(shared_bytes, kernels[i]->plan->shared_bytes);
@@ -135,6 +156,9 @@ static void add_lists(Text *text, Kernel *const *kernels, int count) {
         vec_each (buffer, kernels[i]->plan->shared) add_buffer_object(text, *buffer);
         vec_each (buffer, kernels[i]->plan->fragments) add_buffer_object(text, *buffer);
     }
+    text_add(text, "], \"loops\": [");
+    for (int i = 0; i < count; i++)
+        vec_each (loop, kernels[i]->plan->loops) add_loop_object(text, *loop);
     text_add(text, "], \"decisions\": [");
     for (int i = 0; i < count; i++)
         vec_each (note, kernels[i]->plan->notes) {

@@ -40,6 +40,17 @@ static void print_decisions(Text *text, const KernelPlan *plan) {
     }
 }
 
+static void print_loop(Text *text, const LoopSchedule *loop) {
+    text_printf(text, "loop at line %d: %d %s", loop->at.line, loop->stages, loop->stages == 1 ? "stage" : "stages");
+    if (loop->bound) text_printf(text, ", about %.0f cycles an iteration, bound by %s", loop->cycles, loop->bound);
+    text_add(text, "\n");
+    vec_each (step, loop->steps) {
+        text_printf(text, "  line %d: stage %d, %s: %s", step->at.line, step->stage, step->role, step->what);
+        if (step->cycles >= 1) text_printf(text, " (%.0f cycles)", step->cycles);
+        text_add(text, "\n");
+    }
+}
+
 const char *report_buffer_type(Context *context, const Buffer *buffer) {
     Text text = {.context = context};
     for (int dim = 0; dim < buffer->rank; dim++)
@@ -66,6 +77,7 @@ static void print_kernel(Text *text, Ir *ir, const Kernel *kernel, const Entry *
     if (kernel_cluster_size(kernel) > 1) text_printf(text, " in clusters of %d", kernel_cluster_size(kernel));
     text_printf(text, ", %lld bytes of shared memory\n", (long long)entry->shared_bytes);
     print_decisions(text, kernel->plan);
+    vec_each (loop, kernel->plan->loops) print_loop(text, *loop);
     if (kernel->plan->shared.count || kernel->plan->fragments.count) text_add(text, "buffers:\n");
     vec_each (buffer, kernel->plan->shared) print_buffer(text, *buffer);
     vec_each (buffer, kernel->plan->fragments) print_buffer(text, *buffer);

@@ -200,7 +200,7 @@ static void write_map(Exporter *exporter, const MapRecipe *recipe, int index) {
 
 static void write_stage(Exporter *exporter, const Variant *variant, int number, int index) {
     const Stage *stage = &variant->stages[index];
-    if (stage->uses_scratch) EMIT("    tcc_clear(call, scratch, %zu);\n", variant->scratch_bytes);
+    if (stage->counter_bytes) EMIT("    tcc_clear(call, scratch, %d);\n", stage->counter_bytes);
     EMIT("    tcc_launch(call, &tcc_variant_%d, %d, ", number, index);
     write_formulas(exporter, "", stage->grid, 3);
     EMIT(",\n               (void *[]){");

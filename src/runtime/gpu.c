@@ -46,7 +46,8 @@ static void fit_grid(Launch *launch, const Stage *stage, int64_t capacity, uint3
         int64_t clusters = max64(capacity / rest / stage->cluster[0], 1);
         int64_t work = max64(grid[0] / stage->cluster[0], 1);
         // The fewest blocks that need no more rounds: the SMs left idle leave their power to the rest.
-        grid[0] = (uint32_t)min64(grid[0], ceil_div(work, ceil_div(work, clusters)) * stage->cluster[0]);
+        if (!stage->fills_card) clusters = ceil_div(work, ceil_div(work, clusters));
+        grid[0] = (uint32_t)min64(grid[0], clusters * stage->cluster[0]);
     }
     if (stage->cooperative && grid[0] * rest > capacity)
         fail_as(launch->context, FAULT_VALUE, stage->at,
@@ -59,8 +60,8 @@ static void run_stage(Launch *launch, const Stage *stage, CUfunction function, c
     CUstream stream = launch->options->stream;
     void *parameters[stage->passed_count + 1];
     for (int i = 0; i < stage->passed_count; i++) parameters[i] = launch_passed(launch, &stage->passed[i]);
-    if (stage->uses_scratch)
-        CUDA(launch->context, cuMemsetD8Async, (uintptr_t)launch->scratch, 0, launch->variant->scratch_bytes, stream);
+    if (stage->counter_bytes)
+        CUDA(launch->context, cuMemsetD8Async, (uintptr_t)launch->scratch, 0, (size_t)stage->counter_bytes, stream);
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = gpu_launch_config(stage, grid, attributes);
     config.hStream = stream;

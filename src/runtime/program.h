@@ -71,7 +71,8 @@ typedef struct {
     const Formula *grid[3];
     int cluster[3];
     int threads, shared_bytes;
-    bool persistent, cooperative, uses_scratch;
+    bool persistent, fills_card, cooperative;
+    int counter_bytes;            // at the start of the scratch memory, to be cleared; 0 if it uses none
     bool overlaps, waits_by_hand; // as in Entry
     const Passed *passed;
     int passed_count;

@@ -151,7 +151,7 @@ static void run_stage(Launch *launch, int index) {
         run.cluster[axis] = (uint32_t)stage->cluster[axis];
     }
     if (stage->persistent) run.grid[0] = (uint32_t)min64(run.grid[0], (int64_t)RESIDENT_CLUSTERS * stage->cluster[0]);
-    if (stage->uses_scratch) memset(launch->scratch, 0, launch->variant->scratch_bytes);
+    if (stage->counter_bytes) memset(launch->scratch, 0, (size_t)stage->counter_bytes);
     add_ranges(launch, index, &run);
     add_arguments(launch, stage, &run);
 

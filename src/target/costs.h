@@ -13,16 +13,17 @@ typedef struct {
     double ghz;
 
     // For one SM in one cycle. Instructions are counted thread by thread.
-    double instructions;         // issued, of any kind
-    double specials;             // ex2, rcp and their kin
-    double doubles;              // float64 operations
-    double shuffles;             //
-    double shared_bytes;         // read or written with no bank conflict: one wavefront
-    double l2_bytes;             // delivered while every SM loads
-    double mma_terms;            // 16-bit multiply-adds, by the architecture's best instruction
-    double mma_sync_terms;       // the same by mma.sync
-    double memory_bytes_per_ns;  // of the whole card, to and from DRAM
-    double l2_capacity;          // in bytes
+    double instructions;        // issued, of any kind
+    double specials;            // ex2, rcp and their kin
+    double doubles;             // float64 operations
+    double shuffles;            //
+    double shared_bytes;        // read or written with no bank conflict: one wavefront
+    double l2_bytes;            // delivered while every SM loads data of its own
+    double l2_common_bytes;     // and while neighbouring SMs load the same, so that their requests merge
+    double mma_terms;           // 16-bit multiply-adds, by the architecture's best instruction
+    double mma_sync_terms;      // the same by mma.sync
+    double memory_bytes_per_ns; // of the whole card, to and from DRAM
+    double l2_capacity;         // in bytes
 
     // In cycles, from the issue to the result's first use.
     int alu_latency, shuffle_latency, shared_latency, barrier_latency, l2_latency, memory_latency;

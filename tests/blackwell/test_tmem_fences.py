@@ -35,7 +35,7 @@ def test_fences_go_only_around_a_synchronisation(between):
                 T.tcgen05_after_thread_sync()
             T.copy(left, y)
             T.copy(right, x)
-            for i, j in T.Parallel(128, 16):
+            for i, j in T.Parallel(128, 16, coalesced_width=4):  # stored as they are, with no barrier
                 B[i, j] = x[i, j]
                 B[i, 16 + j] = y[i, j]
 

@@ -182,7 +182,7 @@ def test_a_plain_gemm_stays_in_tensor_memory_for_its_whole_loop(shape, tile, opt
 
 
 def test_persistent_pairs_of_blocks_give_their_stages_back_to_each_other():
-    kernel = check(17 * 64, 8 * 64, 384, (64, 64, 128), stages=4, target="sm_100a")
+    kernel = check(19 * 64, 8 * 64, 384, (64, 64, 128), stages=4, target="sm_100a")
     assert in_tensor_memory(kernel) and kernel.plan["kernels"][0]["persistent"]
     assert "multicasting half" in kernel.explain() and "give each stage back themselves" in kernel.explain()
 

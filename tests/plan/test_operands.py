@@ -138,7 +138,9 @@ def test_repacked_weights_load_as_whole_vectors(monkeypatch, request):
     monkeypatch.syspath_prepend(request.config.rootpath / "examples")
     from quantized_gemm import quantized_gemm
 
-    ptx = tilecc.compile(quantized_gemm(64, 256, 4), target="sm_90a").get_kernel_source()
+    ptx = tilecc.compile(
+        quantized_gemm(64, 256, 4), target="sm_90a", pass_configs={"disable_overlap": True}
+    ).get_kernel_source()
     assert sorted(re.findall(r"ld\.shared\.(\S+)|ldmatrix", ptx)) == ["u16", "u16", "v4.b32", "v4.b32"]
     assert ptx.count("lop3") == 32
     assert "prmt" not in ptx

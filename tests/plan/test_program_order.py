@@ -64,7 +64,7 @@ def test_a_third_load_between_two_overlapped_products(into_operand):
             T.copy(A[0, 0], q)
             T.clear(o)
             T.clear(z)
-            for t in T.Pipelined(4, num_stages=2):
+            for t in T.Pipelined(4, num_stages=4):
                 T.copy(A[t * 64, 64], k)
                 T.gemm(q, k, s, transpose_B=True, clear_accum=True)
                 T.copy(s, p)
@@ -76,7 +76,8 @@ def test_a_third_load_between_two_overlapped_products(into_operand):
             T.copy(o, Out[0, 0])
             T.copy(z, Out[0, 64])
 
-    assert "runs beside" in check(main, "float16").explain()
+    (loop,) = check(main, "float16").plan["loops"]
+    assert {step["stage"] for step in loop["steps"]} == {0, 3, 4}
 
 
 def test_an_operand_loaded_before_the_loop_is_changed_in_it():

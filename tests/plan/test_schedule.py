@@ -33,7 +33,8 @@ def check_gemm(M, N, K, sizes=None, options=None, **schedule):
         ({}, "a producer warpgroup", "setmaxnreg"),
         ({"disable_overlap": True}, "a producer warpgroup", "wgmma.wait_group.sync.aligned 0"),
         ({"disable_warp_specialization": True}, "ahead by TMA", "cp.async.bulk.tensor"),
-        ({"disable_tma": True}, "ahead by cp.async", "cp.async.cg"),
+        ({"disable_tma": True}, "a producer warpgroup", "cp.async.mbarrier.arrive"),
+        ({"disable_tma": True, "disable_warp_specialization": True}, "ahead by cp.async", "cp.async.cg"),
         ({"disable_tma": True, "disable_async_copy": True}, "wgmma", "ld.global"),
         ({"disable_wgmma": True}, "mma.sync", "ldmatrix"),
     ],
@@ -84,15 +85,16 @@ def test_attention_at_any_length(off, causal, length):
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
-@pytest.mark.parametrize("width, keys, persists", [(128, 128, True), (256, 64, False)])
-def test_attention_persists_if_the_next_queries_fit_beside_these(width, keys, persists, target):
+@pytest.mark.parametrize("width, keys, stages", [(128, 128, 2), (256, 64, 1)])
+def test_attention_persists_and_the_next_queries_get_a_stage_if_it_fits(width, keys, stages, target):
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 5, 200, width)).astype(np.float16)
     out = blank(1, 5, 200, width, dtype="float16")
     kernel = run(
         attention["attention"](1, T.dynamic("heads"), 200, width, tile=(128, keys)), q, k, v, out, target=target
     )
     np.testing.assert_allclose(out, attention["reference"](q, k, v, False), atol=3e-3)
-    assert ("persist" in decisions(kernel)) == persists
+    assert "persist" in decisions(kernel)
+    assert [stages, 128, width] in [buffer["shape"] for buffer in kernel.plan["buffers"] if buffer["name"] == "q"]
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])

@@ -2,8 +2,9 @@
 //
 // Reuse within one loop costs a barrier on every trip, so a buffer used in a loop first counts as alive through all of
 // it, and only a kernel that does not fit that way is packed tighter.
-#include "plan/liveness.h"
+#include "analysis/liveness.h"
 #include "plan/memory/memory.h"
+#include "plan/schedule/schedule.h"
 #include "plan/select/tmem.h"
 
 #include <stdlib.h>
@@ -17,9 +18,12 @@ int64_t shared_bytes_of(Buffer *buffer) {
 static void add_stages(Planner *planner, Block block, int stages, Map *counts) {
     vec_each (each, block) {
         Stmt *stmt = *each;
-        if (stmt->kind == STMT_COPY && stmt->copy.source.buffer->space == SPACE_GLOBAL && stages > 1)
-            map_put(planner->context, counts, buffer_root(stmt->copy.target.buffer),
-                    duplicate(planner->context, &stages, sizeof stages));
+        Buffer *filled = stmt->kind == STMT_COPY && stmt->copy.source.buffer->space == SPACE_GLOBAL
+                             ? stmt->copy.target.buffer
+                         : moved_element(stmt) ? stmt->body.items[0]->store.target->buffer
+                                               : NULL;
+        if (filled && stages > 1)
+            map_put(planner->context, counts, buffer_root(filled), duplicate(planner->context, &stages, sizeof stages));
         bool is_pipelined = stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED;
         add_stages(planner, stmt->body, is_pipelined ? stmt->loop.stages - planner->restraint.fewer_stages : stages,
                    counts);
@@ -48,7 +52,7 @@ typedef struct {
     Block in_flight;  // the loads that no wait has followed yet
     const Stmt *lull; // a barrier after all the kernel's waits, which is still to come; or NULL
     Buffers until_lull;
-    Liveness liveness;
+    Liveness *liveness; // in a tight kernel
 } Timeline;
 
 static void touch(Timeline *timeline, Buffer *buffer, int first, int last) {
@@ -134,6 +138,10 @@ static void time_block(Timeline *timeline, Block block) {
         follow_loads(timeline, stmt);
         if (stmt == timeline->lull) pass_lull(timeline);
         if (stmt->kind == STMT_REDUCE && stmt->reduce.plan->landed) touch_barrier(stmt->reduce.plan->landed, timeline);
+        if (planner->specialized && stmt == vec_last(planner->kernel->body)) { // the producer only fills stages
+            time_block(timeline, stmt->body);
+            continue;
+        }
         if (!is_tile_operation(stmt)) {
             time_block(timeline, stmt->body);
             time_block(timeline, stmt->otherwise);
@@ -149,7 +157,7 @@ static void time_block(Timeline *timeline, Block block) {
             if (is_unbounded(planner, &whole))
                 touch_unbounded(timeline, &whole);
             else if (!is_loop || !planner->tight || plan->is_ring || plan->first_use < start ||
-                     is_live(&timeline->liveness, stmt->body, 0, use->buffer, false))
+                     is_live_before(timeline->liveness, stmt->body.items[0], use->buffer))
                 touch(timeline, use->buffer, start, timeline->clock);
         }
     }
@@ -187,7 +195,8 @@ static void pack(Planner *planner, const Stmt *lull) {
     vec_each (buffer, plan->shared) (*buffer)->plan->slot = (*buffer)->plan->last_use = 0;
     plan->shared.count = plan->statement_lines.count = 0;
     plan->shared_bytes = 0;
-    time_block(&(Timeline){.planner = planner, .lull = lull, .liveness = {.planner = planner}}, planner->kernel->body);
+    Liveness *liveness = planner->tight ? analyze_liveness(planner->ir, planner->kernel->body) : NULL;
+    time_block(&(Timeline){.planner = planner, .lull = lull, .liveness = liveness}, planner->kernel->body);
     if (!plan->shared.count) return;
     vec_each (buffer, plan->shared) {
         if (!buffer_governor(*buffer)->layout)

@@ -1,26 +1,64 @@
 // Maps the blocks that are launched to the blocks that the user wrote: in panels, in pairs, or several to each.
-#include "plan/schedule/schedule.h"
+#include "plan/schedule/scheduler.h"
+
+static Expr *size_in_pairs(Ir *ir, const GridPlan *grid, Expr *size, int axis) {
+    size = ix_binary(ir, EXPR_MAX, expr_cast(ir, TYPE_I32, size), expr_int(ir, 0));
+    return axis == grid->paired_axis ? ix_div(ir, ix_plus(ir, size, grid->has_ghosts), 2) : size;
+}
+
+Expr *count_tiles(Planner *planner, const GridPlan *grid) {
+    Expr *tiles = expr_int(planner->ir, 1);
+    for (int axis = 0; axis < 3; axis++)
+        tiles = ix_mul(planner->ir, tiles, size_in_pairs(planner->ir, grid, planner->kernel->grid[axis], axis));
+    return tiles;
+}
 
 void renumber_blocks(Planner *planner, GridPlan *grid) {
     Ir *ir = planner->ir;
     Kernel *kernel = planner->kernel;
-    if (grid->paired_axis < 0 && !grid->persistent && !grid->panel) return;
-    Expr *total = expr_int(ir, 1);
+    KernelPlan *plan = planner->plan;
+    if (grid->paired_axis < 0 && grid->order == TILES_ONE_EACH && !grid->panel) return;
+    if (grid->paired_axis >= 0) kernel->cluster[0] = 2;
+    grid->tiles = count_tiles(planner, grid);
+    Expr *launched = grid->split ? most_split_blocks(planner, grid) : grid->tiles;
     for (int axis = 0; axis < 3; axis++) {
         grid->user[axis] = kernel->block[axis];
         grid->grid[axis] = expr_cast(ir, TYPE_I32, kernel->grid[axis]);
-        total = ix_mul(ir, total, ix_binary(ir, EXPR_MAX, grid->grid[axis], expr_int(ir, 0)));
+        kernel->grid[axis] = axis ? expr_int(ir, 1) : ix_times(ir, launched, kernel->cluster[0]);
+        kernel->block[axis] = var_in_range(ir, "launched", VAR_BLOCK, TYPE_I32, 0,
+                                           max64(min64(kernel->grid[axis]->max, INT32_MAX) - 1, 0), 1);
     }
-    for (int axis = 0; axis < 3; axis++) {
-        kernel->grid[axis] = axis ? expr_int(ir, 1) : total;
-        kernel->block[axis] =
-            var_in_range(ir, "launched", VAR_BLOCK, TYPE_I32, 0, max64(kernel->grid[axis]->max - 1, 0), 1);
-    }
-    if (grid->paired_axis >= 0) kernel->cluster[0] = 2;
-    planner->plan->persistent = grid->persistent;
-    if (grid->persistent)
-        planner->plan->resident =
+    plan->persistent = grid->order != TILES_ONE_EACH;
+    plan->fills_card = grid->order == TILES_BY_TICKET || grid->order == TILES_SPLIT;
+    if (plan->persistent)
+        plan->resident =
             var_in_range(ir, "resident", VAR_BLOCK, TYPE_I32, kernel->cluster[0], 1 << 20, kernel->cluster[0]);
+}
+
+static bool writes_global(Ir *ir, Stmt *stmt) {
+    Uses uses = (is_tile_operation(stmt) ? stmt_uses : own_uses)(ir, stmt);
+    vec_each (use, uses)
+        if (use->writes && use->buffer->space == SPACE_GLOBAL) return true;
+    return false;
+}
+
+static void guard_writes(Planner *planner, Block block, Expr *condition) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        if (writes_global(planner->ir, stmt)) {
+            *each = block_if(planner->ir, &(Block){0}, stmt->at, condition);
+            (*each)->group = stmt->group;
+            add_stmt(planner, &(*each)->body, stmt);
+        } else if (!is_tile_operation(stmt)) {
+            guard_writes(planner, stmt->body, condition);
+            guard_writes(planner, stmt->otherwise, condition);
+        }
+    }
+}
+
+void silence_ghosts(Planner *planner, GridPlan *grid) {
+    grid->is_real = var_new(planner->ir, "is_real", VAR_BOUND, TYPE_BOOL);
+    guard_writes(planner, planner->kernel->body, grid->is_real->expr);
 }
 
 static Expr *quotient(Ir *ir, Expr *a, Expr *b) {
@@ -40,44 +78,77 @@ static void place_in_plane(Ir *ir, Expr *number, Expr *const *sizes, int across,
     place[!across] = quotient(ir, within, rows);
 }
 
+Expr *add_let(Planner *planner, Block *out, Var *var, Expr *value) {
+    Stmt *let = block_add(planner->ir, out, STMT_LET, planner->kernel->at);
+    let->var = var;
+    let->value = expr_cast(planner->ir, var->expr->type, value);
+    return var->expr;
+}
+
 static void bind_user_blocks(Planner *planner, const GridPlan *grid, Expr *number, Block *out) {
     Ir *ir = planner->ir;
     Expr *sizes[3], *place[3];
-    for (int axis = 0; axis < 3; axis++) sizes[axis] = ix_div(ir, grid->grid[axis], axis == grid->paired_axis ? 2 : 1);
+    for (int axis = 0; axis < 3; axis++) sizes[axis] = size_in_pairs(ir, grid, grid->grid[axis], axis);
     Expr *plane = ix_mul(ir, sizes[0], sizes[1]);
-    int across = grid->panel_by_column ? 0 : 1;
-    int64_t height = max64(across == grid->paired_axis ? grid->panel / 2 : grid->panel, 1);
+    int across = grid->panel_by_column ? 0 : 1, paired = grid->paired_axis;
+    int64_t height = max64(across == paired ? grid->panel / 2 : grid->panel, 1);
     place_in_plane(ir, rest(ir, number, plane), sizes, across, min64(height, max64(sizes[across]->max, 1)), place);
     place[2] = quotient(ir, number, plane);
-    if (grid->paired_axis >= 0)
-        place[grid->paired_axis] =
-            ix_add(ir, ix_times(ir, place[grid->paired_axis], 2), kernel_cluster_rank(ir, planner->kernel));
-    for (int axis = 0; axis < 3; axis++) {
-        Stmt *let = block_add(ir, out, STMT_LET, planner->kernel->at);
-        let->var = grid->user[axis];
-        let->value = expr_cast(ir, let->var->expr->type, place[axis]);
+    if (paired >= 0)
+        place[paired] = ix_add(ir, ix_times(ir, place[paired], 2), kernel_cluster_rank(ir, planner->kernel));
+    if (grid->is_real) {
+        add_let(planner, out, grid->is_real, ix_binary(ir, EXPR_LT, place[paired], grid->grid[paired]));
+        place[paired] = ix_binary(ir, EXPR_MIN, place[paired], ix_plus(ir, grid->grid[paired], -1));
     }
+    for (int axis = 0; axis < 3; axis++) add_let(planner, out, grid->user[axis], place[axis]);
 }
 
-Block in_user_blocks(Planner *planner, const GridPlan *grid, Block body) {
+Var *new_tile_number(Planner *planner, const GridPlan *grid) {
+    return var_in_range(planner->ir, "number", VAR_BOUND, TYPE_I32, 0, max64(min64(grid->tiles->max, INT32_MAX) - 1, 0),
+                        1);
+}
+
+Expr *tiles_in_turn(Planner *planner, Expr *tiles) {
     Ir *ir = planner->ir;
-    const Kernel *kernel = planner->kernel;
+    Expr *left = ix_sub(ir, tiles, own_cluster(planner));
+    Expr *after_first = ix_binary(ir, EXPR_MAX, ix_plus(ir, left, -1), expr_int(ir, 0));
+    return ix_add(ir, quotient(ir, after_first, resident_clusters(planner)),
+                  expr_cast(ir, TYPE_I32, ix_binary(ir, EXPR_LT, expr_int(ir, 0), left)));
+}
+
+static Block *open_loop_in_turn(Planner *planner, const GridPlan *grid, Block *out, Expr **number) {
+    Ir *ir = planner->ir;
+    Stmt *loop = block_for(ir, out, planner->kernel->at, "tile", tiles_in_turn(planner, grid->tiles), LOOP_SERIAL);
+    *number = add_let(planner, &loop->body, new_tile_number(planner, grid),
+                      ix_add(ir, own_cluster(planner), ix_mul(ir, loop->var->expr, resident_clusters(planner))));
+    return &loop->body;
+}
+
+Block in_user_blocks(Planner *planner, GridPlan *grid, Role role, Block body) {
     if (!grid->user[0]) return body;
     Block outer = {0}, *inner = &outer;
-    Expr *number = ix_div(ir, kernel->block[0]->expr, kernel->cluster[0]);
-    if (grid->persistent) {
-        Expr *step = ix_div(ir, planner->plan->resident->expr, kernel->cluster[0]);
-        Expr *after_first = ix_plus(ir, ix_sub(ir, ix_div(ir, kernel->grid[0], kernel->cluster[0]), number), -1);
-        Expr *trips = ix_plus(ir, quotient(ir, ix_binary(ir, EXPR_MAX, after_first, expr_int(ir, 0)), step), 1);
-        Stmt *loop = block_for(ir, &outer, kernel->at, "tile", trips, LOOP_SERIAL);
-        planner->plan->tile_loop = loop;
-        inner = &loop->body;
-        Stmt *let = block_add(ir, inner, STMT_LET, kernel->at);
-        let->var = var_like(ir, "number", number);
-        let->value = ix_add(ir, number, ix_mul(ir, loop->var->expr, step));
-        number = let->var->expr;
-    }
+    Expr *number = own_cluster(planner);
+    if (grid->order == TILES_IN_TURN) inner = open_loop_in_turn(planner, grid, &outer, &number);
+    if (grid->order == TILES_BY_TICKET) inner = open_ticket_loop(planner, grid, role, &outer, &number);
+    if (grid->order == TILES_SPLIT) inner = open_split_loop(planner, grid, &outer, &number);
+    if (inner != &outer && role == ROLE_CONSUMER) planner->plan->tile_loop = vec_last(outer);
     bind_user_blocks(planner, grid, number, inner);
-    block_append(ir, inner, body);
+    block_append(planner->ir, inner, body);
+    if (grid->order == TILES_BY_TICKET) close_ticket_loop(planner, grid, role, inner);
     return outer;
+}
+
+Buffer *new_scratch(Planner *planner, const char *name, DType type, int64_t elements, bool is_counters) {
+    KernelPlan *plan = planner->plan;
+    Buffer *buffer = buffer_new(planner->ir, name, planner->kernel->at, SPACE_GLOBAL, type, 1, &elements);
+    buffer->strides[0] = expr_int(planner->ir, 1);
+    int64_t *used = is_counters ? &plan->counter_bytes : &plan->scratch_bytes;
+    *buffer_plan(planner->ir, buffer) = (BufferPlan){.alignment = 16,
+                                                     .read = true,
+                                                     .written = true,
+                                                     .is_scratch = true,
+                                                     .offset = *used + (is_counters ? 0 : COUNTER_BYTES)};
+    *used += round_up(elements * dtype_bits(type) / 8, 128);
+    ENSURE(planner->context, plan->counter_bytes <= COUNTER_BYTES);
+    return buffer;
 }

@@ -1,62 +1,101 @@
-// Pipelines a loop within one role: each trip issues the loads of the trip that is stages - 1 ahead.
+// Software pipelining within one role: each iteration issues the loads of the one that is stages - 1 ahead.
 //
-//     issue trips 0 .. S-2
-//     for k:  wait for cp.async group k;  barrier;  issue trip k+S-1 into the stage that trip k-1 has left;  body
-#include "plan/schedule/schedule.h"
+//     issue iterations 0 .. S-2
+//     for k:  wait for cp.async group k;  barrier;  issue k+S-1 into the stage that k-1 has left;  body
+#include "analysis/dependence.h"
+#include "plan/schedule/scheduler.h"
 #include "plan/select/select.h"
 
 typedef struct {
+    Scheduler *scheduler;
     Planner *planner;
+    const Map *candidates; // loads, by their last parts
     Stmt *loop;
     int stages;
+    Uses in_loop;
     Loads loads;
-    Vec(Buffer *) rings;
-    Block lets; // those of the body that can be worked out for a later trip
-    Map late;   // the variables that cannot
+    Map rings;   // by the loads' parts
+    Block early; // the part of the body that can run for a later iteration: lets, branches and those loads
+    Map late;    // the variables that it cannot work out
     Buffer *full;
-    int64_t bytes; // of each trip's TMA loads
-    bool has_cp_async, depends_on_late;
-    Expr *start; // trips made on earlier runs of the loop, modulo twice the stages
+    int64_t bytes; // of each iteration's TMA loads
+    bool has_cp_async;
+    Expr *start; // iterations made on earlier runs of the loop, modulo twice the stages
 } Prefetch;
 
-static void find_late(Expr *expr, void *data) {
-    Prefetch *prefetch = data;
-    prefetch->depends_on_late |= map_get(&prefetch->late, expr) != NULL;
-}
-
-static void find_late_in(Expr **slot, void *data) {
-    Prefetch *prefetch = data;
-    expr_visit(prefetch->planner->ir, *slot, USES_BOUND, find_late, data);
-}
-
-static bool can_run_early(Prefetch *prefetch, Stmt *stmt, Uses in_loop) {
-    prefetch->depends_on_late = false;
-    stmt_each_expr(stmt, find_late_in, prefetch);
-    Uses uses = stmt_uses(prefetch->planner->ir, stmt);
-    vec_each (use, uses)
-        if (use->reads && any_writes(prefetch->planner, in_loop, use->buffer)) return false;
-    return !prefetch->depends_on_late;
-}
-
-static void choose_loads(Prefetch *prefetch, const Map *loads) {
+// A tensor may change under the loop's own stores, or wherever it waits for others.
+static bool can_run_early(Prefetch *prefetch, Stmt *stmt) {
     Planner *planner = prefetch->planner;
-    Uses in_loop = block_uses(planner->ir, prefetch->loop->body);
-    vec_each (each, prefetch->loop->body) {
-        Stmt *stmt = *each;
-        Load *load = map_get(loads, stmt);
-        if (stmt->kind == STMT_LET && can_run_early(prefetch, stmt, in_loop)) {
-            add_stmt(planner, &prefetch->lets, stmt);
-        } else if (load && !stmt->copy.cluster_mask && can_run_early(prefetch, stmt, in_loop)) {
-            vec_push(planner->context, &prefetch->loads, load);
-            prefetch->has_cp_async |= !uses_tma(stmt);
-            prefetch->bytes += uses_tma(stmt) ? stmt->copy.plan->bytes : 0;
-        } else if (load) {
-            note(planner, "schedule", stmt->at,
-                 "this load is not issued early: it depends on what the loop writes or on other blocks");
+    Footprint footprint = footprint_of(planner->ir, (Block){&stmt, 1, 1});
+    vec_each (variable, footprint.mentions)
+        if (map_get(&prefetch->late, *variable)) return false;
+    Effects effects = stmt_effects(prefetch->loop);
+    vec_each (touch, footprint.touches) {
+        bool is_shared = touch->root->space == SPACE_SHARED ||
+                         (touch->root->space == SPACE_GLOBAL && buffer_plan(planner->ir, touch->root)->written);
+        if (touch->reads && (any_writes(planner, prefetch->in_loop, touch->root) ||
+                             (touch->root->space == SPACE_GLOBAL && effects & EFFECT_ACQUIRES) ||
+                             (is_shared && effects & (EFFECT_BY_HAND | EFFECT_WITH_PEERS | EFFECT_OPAQUE))))
+            return false;
+    }
+    return true;
+}
+
+// A stage that no TMA load fills would leave its barrier a phase behind.
+static const char *why_not_early(Prefetch *prefetch, const Load *load) {
+    if (stmt_contains(prefetch->loop, is_jump)) return "its loop has a jump, and no producer takes it";
+    vec_each (part, load->parts) {
+        if ((*part)->copy.cluster_mask) return "it depends on other blocks";
+        if (!can_run_early(prefetch, *part)) return "it depends on what the loop writes or waits for";
+        if (uses_tma(*part) && load->block != &prefetch->loop->body)
+            return "it is under a branch, and no producer takes it";
+    }
+    return NULL;
+}
+
+static void take_load(Prefetch *prefetch, Load *load, Block *early) {
+    Planner *planner = prefetch->planner;
+    const char *refusal = why_not_early(prefetch, load);
+    if (refusal) {
+        refuse_load(prefetch->scheduler, load->parts, refusal);
+        return;
+    }
+    Buffer *ring = new_ring(planner, load->buffer, prefetch->stages);
+    vec_push(planner->context, &prefetch->loads, load);
+    vec_each (part, load->parts) {
+        map_put(planner->context, &prefetch->rings, *part, ring);
+        prefetch->has_cp_async |= !uses_tma(*part);
+    }
+    prefetch->bytes += tma_bytes(load);
+    block_append(planner->ir, early, load->parts);
+    report_load(planner, load, "all threads");
+}
+
+static bool is_copy(const Stmt *stmt) {
+    return stmt->kind == STMT_COPY;
+}
+
+static Block early_part(Prefetch *prefetch, Block block) {
+    Planner *planner = prefetch->planner;
+    Block early = {0};
+    vec_each (each, block) {
+        Stmt *stmt = *each, branch = {.kind = STMT_IF, .at = stmt->at, .value = stmt->value};
+        Load *load = map_get(prefetch->candidates, stmt);
+        if (load) {
+            take_load(prefetch, load, &early);
+        } else if (stmt->kind == STMT_LET && can_run_early(prefetch, stmt)) {
+            add_stmt(planner, &early, stmt);
+        } else if (stmt->kind == STMT_IF && is_uniform(planner->uniformity, stmt->value, stmt->group) &&
+                   can_run_early(prefetch, &branch)) {
+            branch.body = early_part(prefetch, stmt->body);
+            branch.otherwise = early_part(prefetch, stmt->otherwise);
+            if (stmt_contains(&branch, is_copy))
+                add_stmt(planner, &early, duplicate(planner->context, &branch, sizeof branch));
         } else if (stmt->var) {
             map_put(planner->context, &prefetch->late, stmt->var->expr, stmt);
         }
     }
+    return early;
 }
 
 static Expr *stage_of(const Prefetch *prefetch, Expr *trip) {
@@ -64,38 +103,63 @@ static Expr *stage_of(const Prefetch *prefetch, Expr *trip) {
     return expr_cast(ir, TYPE_I32, ix_mod(ir, ix_add(ir, prefetch->start, trip), prefetch->stages));
 }
 
+typedef struct {
+    const Prefetch *prefetch;
+    Expr *trip;
+    bool is_first, has_arrived;
+} Issuing;
+
+static void direct_loads(Issuing *issuing, Block originals, Block copies) {
+    const Prefetch *prefetch = issuing->prefetch;
+    Planner *planner = prefetch->planner;
+    Expr *stage = stage_of(prefetch, issuing->trip);
+    for (int i = 0; i < originals.count; i++) {
+        const Stmt *original = originals.items[i];
+        Stmt *load = copies.items[i];
+        if (load->kind == STMT_IF) {
+            direct_loads(issuing, original->body, load->body);
+            direct_loads(issuing, original->otherwise, load->otherwise);
+        }
+        if (load->kind != STMT_COPY) continue;
+        CopyPlan *plan = load->copy.plan = duplicate(planner->context, original->copy.plan, sizeof *plan);
+        plan->reported = expr_is_const(issuing->trip) ? NULL : original->copy.plan;
+        plan->scheduled = true;
+        plan->ordered = !issuing->is_first;
+        use_stage(planner, load, original->copy.target.buffer, map_get(&prefetch->rings, original), stage);
+        if (!uses_tma(load)) continue;
+        signal_through(load, expr_address(planner->ir, prefetch->full, &stage), !issuing->has_arrived, prefetch->bytes);
+        issuing->has_arrived = true;
+    }
+}
+
 static void issue(const Prefetch *prefetch, Block *out, Expr *trip, bool is_first) {
     Planner *planner = prefetch->planner;
     Ir *ir = planner->ir;
     const Stmt *loop = prefetch->loop;
-    Expr *exists = ix_binary(ir, EXPR_LT, trip, loop->value), *stage = stage_of(prefetch, trip);
-    Block *block = expr_is(exists, true) ? out : &block_if(ir, out, loop->at, exists)->body;
-    Rewriter rewriter = {.ir = ir};
-    if (expr_is_const(trip)) {
-        rewriter_bind(&rewriter, loop->var, trip);
-    } else { // it is a trip of the loop, and has that range
-        Stmt *let = block_add(ir, block, STMT_LET, loop->at);
-        let->var = var_like(ir, "ahead", loop->var->expr);
-        let->value = expr_cast(ir, loop->var->expr->type, trip);
-        rewriter_bind(&rewriter, loop->var, let->var->expr);
-    }
-    block_append(ir, block, rewrite_block(&rewriter, prefetch->lets));
-    bool arrives = true;
-    for (int i = 0; i < prefetch->loads.count && !expr_is(exists, false); i++) {
-        const Stmt *original = prefetch->loads.items[i]->stmt;
-        Stmt *load = rewrite_stmt(&rewriter, original);
-        CopyPlan *plan = load->copy.plan = duplicate(planner->context, original->copy.plan, sizeof *plan);
-        plan->reported = expr_is_const(trip) ? NULL : original->copy.plan;
-        plan->scheduled = true;
-        plan->ordered = !is_first;
-        use_stage(planner, load, original->copy.target.buffer, prefetch->rings.items[i], stage);
-        if (uses_tma(load)) {
-            signal_through(load, expr_address(ir, prefetch->full, &stage), arrives, prefetch->bytes);
-            arrives = false;
-        }
-        add_stmt(planner, block, load);
+    Expr *exists = ix_binary(ir, EXPR_LT, trip, loop->value);
+    if (!expr_is(exists, false)) {
+        Block *block = expr_is(exists, true) ? out : &block_if(ir, out, loop->at, exists)->body;
+        Rewriter rewriter = {.ir = ir};
+        rewriter_bind(&rewriter, loop->var,
+                      expr_is_const(trip) ? trip
+                                          : add_let(planner, block, var_like(ir, "ahead", loop->var->expr), trip));
+        Block copies = rewrite_block(&rewriter, prefetch->early);
+        direct_loads(&(Issuing){prefetch, trip, .is_first = is_first}, prefetch->early, copies);
+        block_append(ir, block, copies);
     }
     if (prefetch->has_cp_async) add_call(planner, out, loop->at, CALL_ASYNC_COMMIT, NULL, NULL);
+}
+
+static void drop_parts(const Prefetch *prefetch, Block *block) {
+    int kept = 0;
+    vec_each (stmt, *block) {
+        if ((*stmt)->kind == STMT_IF) {
+            drop_parts(prefetch, &(*stmt)->body);
+            drop_parts(prefetch, &(*stmt)->otherwise);
+        }
+        if (!map_get(&prefetch->rings, *stmt)) block->items[kept++] = *stmt;
+    }
+    block->count = kept;
 }
 
 static void rewrite_body(const Prefetch *prefetch) {
@@ -111,16 +175,14 @@ static void rewrite_body(const Prefetch *prefetch) {
     if (prefetch->full)
         add_call(planner, &body, loop->at, CALL_WAIT, expr_address(ir, prefetch->full, &stage),
                  expr_cast(ir, TYPE_I32, ix_digit(ir, ix_add(ir, prefetch->start, trip), prefetch->stages, 2)));
-    for (int i = 0; i < prefetch->loads.count; i++) {
-        const Load *load = prefetch->loads.items[i];
+    vec_each (each, prefetch->loads) {
+        const Load *load = *each;
         for (int use = load->first_use; use <= load->last_use; use++)
-            use_stage(planner, loop->body.items[use], load->stmt->copy.target.buffer, prefetch->rings.items[i], stage);
+            use_stage(planner, load->block->items[use], load->buffer, map_get(&prefetch->rings, load->parts.items[0]),
+                      stage);
     }
-    for (int i = 0, next = 0; i < loop->body.count; i++)
-        if (next < prefetch->loads.count && prefetch->loads.items[next]->index == i)
-            next++;
-        else
-            add_stmt(planner, &body, loop->body.items[i]);
+    drop_parts(prefetch, &loop->body);
+    block_append(ir, &body, loop->body);
     loop->body = body;
 }
 
@@ -128,10 +190,6 @@ static void pipeline(Prefetch *prefetch, Block *out) {
     Planner *planner = prefetch->planner;
     Ir *ir = planner->ir;
     Stmt *loop = prefetch->loop;
-    vec_each (load, prefetch->loads) {
-        vec_push(planner->context, &prefetch->rings,
-                 new_ring(planner, (*load)->stmt->copy.target.buffer, prefetch->stages));
-    }
     Buffer *counter = NULL;
     prefetch->start = expr_int(ir, 0);
     if (prefetch->bytes) {
@@ -146,35 +204,43 @@ static void pipeline(Prefetch *prefetch, Block *out) {
         set_counter(planner, out, loop->at, counter,
                     ix_mod(ir, ix_add(ir, prefetch->start, ix_binary(ir, EXPR_MAX, loop->value, expr_int(ir, 0))),
                            INT64_C(2) * prefetch->stages));
-    note(planner, "schedule", loop->at, "%d stages in one role: loads are issued %d trips ahead by %s",
+    note(planner, "schedule", loop->at, "%d stages in one role: loads are issued %d iterations ahead by %s",
          prefetch->stages, prefetch->stages - 1,
          !prefetch->bytes         ? "cp.async"
          : prefetch->has_cp_async ? "TMA and cp.async"
                                   : "TMA");
 }
 
-// Outer loops come first, while the indices that their loads hold are still right.
-static void prefetch_in(Planner *planner, Block *block, const Map *loads) {
+// Outer loops come first, while the places that their loads hold are still right.
+static void prefetch_in(Scheduler *scheduler, Block *block, const Map *candidates) {
+    Planner *planner = scheduler->planner;
     Block out = {0};
     vec_each (each, *block) {
         Stmt *stmt = *each;
-        Prefetch prefetch = {planner, stmt, .stages = stmt->kind == STMT_FOR ? stages_of(planner, stmt) : 0};
-        if (prefetch.stages > 1 && !stmt_contains(stmt, is_jump) && !stmt->group.divergent)
-            choose_loads(&prefetch, loads);
+        Prefetch prefetch = {scheduler, planner, candidates, stmt, .stages = stages_of(planner, stmt)};
+        if (prefetch.stages > 1 && !stmt->group.divergent) {
+            prefetch.in_loop = block_uses(planner->ir, stmt->body);
+            prefetch.early = early_part(&prefetch, stmt->body);
+        }
         if (prefetch.loads.count)
             pipeline(&prefetch, &out);
         else
             add_stmt(planner, &out, stmt);
         if (is_tile_operation(stmt)) continue;
-        prefetch_in(planner, &stmt->body, loads);
-        prefetch_in(planner, &stmt->otherwise, loads);
+        prefetch_in(scheduler, &stmt->body, candidates);
+        prefetch_in(scheduler, &stmt->otherwise, candidates);
     }
     *block = out;
 }
 
-void prefetch_loops(Planner *planner) {
-    Loads loads = find_loads(planner);
-    Map by_stmt = {0};
-    vec_each (load, loads) map_put(planner->context, &by_stmt, (*load)->stmt, *load);
-    if (loads.count) prefetch_in(planner, &planner->kernel->body, &by_stmt);
+void prefetch_loops(Scheduler *scheduler) {
+    Planner *planner = scheduler->planner;
+    if (!block_contains(planner->kernel->body, is_pipelined)) return;
+    Loads loads = find_loads(scheduler);
+    Map candidates = {0};
+    vec_each (load, loads) {
+        map_put(planner->context, &candidates, vec_last((*load)->parts), *load);
+        refuse_load(scheduler, (*load)->parts, "whether it runs depends on what the loop writes");
+    }
+    if (loads.count) prefetch_in(scheduler, &planner->kernel->body, &candidates);
 }

@@ -1,105 +1,311 @@
-// Warp specialisation: a producer warp issues the TMA loads, and the user's threads consume them.
+// Warp specialisation: a producer issues the loads, and the user's threads consume them.
 //
-// The producer runs a slice of the kernel: the loops, branches and scalars that the loads need. Loads with the same
-// segment share a channel: a ring of stages, each with a "full" barrier that the bytes complete and an "empty" one on
-// which every consumer warp arrives. Each side counts its own stage and phase, so they stay in step through any nest of
-// loops and branches.
+// The producer runs the slice of the kernel that the loads need: their loops, branches and scalars. It is one warp
+// where that will do. It is a warpgroup where gathers need its threads, or where the consumers need the registers that
+// only a whole warpgroup can give away. Loads with the same live range share a pipeline.
 #include "plan/memory/memory.h"
-#include "plan/schedule/channel.h"
+#include "plan/schedule/pipeline.h"
 #include "plan/select/select.h"
 
-enum { SPARE_REGISTERS = 48, INSTRUCTION_SPARE = 26, PRODUCER_REGISTERS = 24 };
+enum { SPARE_REGISTERS = 48, FEWEST_SPARE = 24, INSTRUCTION_SPARE = 26, MOST_REGISTERS = 240 };
+enum { TMA_REGISTERS = 24, GATHER_REGISTERS = 40, ROOMY_GATHER_REGISTERS = 56 };
+enum { BYTES_FOR_ONE_WARP = 2048 }; // by cp.async, in each iteration
 
 typedef struct {
+    int threads, loaders; // of the producer, and those of them that issue cp.async
+    int min_blocks;
+    int consumer_registers, producer_registers; // 0 without setmaxnreg
+    const char *refusal;
+} Budget;
+
+typedef struct {
+    Scheduler *scheduler;
     Planner *planner;
-    Taint taint;
-    Map loads;
-    const GridPlan *grid;
+    GridPlan *grid;
+    Slice slice;
+    Budget budget;
+    Map loads; // by each of their parts
+    int stages_across_tiles;
     Block producer_opening;
-    Channels channels;
-    bool is_tainted;
 } Splitter;
 
-static void find_taint(Expr **slot, void *data) {
+// ---- Which loads ----
+
+static bool is_tma_load(const Stmt *stmt) {
+    return uses_tma(stmt) && stmt->copy.source.buffer->space == SPACE_GLOBAL;
+}
+
+static bool is_asynchronous_mma(const Stmt *stmt) {
+    return stmt->kind == STMT_GEMM && stmt->gemm.plan->kind != MMA_SYNC;
+}
+
+// Threads that issue their own cp.async meet at a barrier in each iteration, which costs little unless they could
+// otherwise drift apart, as they can while the tensor cores or TMA work for them.
+static bool gains_from_loaders(const Load *load) {
+    return load->loop && load->loop->loop.stages > 1 &&
+           (stmt_contains(load->loop, is_asynchronous_mma) || stmt_contains(load->loop, is_tma_load));
+}
+
+static const char *why_not_the_producers(Splitter *splitter, const Load *load) {
+    vec_each (around, load->around)
+        if (!slice_has(&splitter->slice, *around)) return "only the consumers know whether it runs";
+    vec_each (each, load->parts) {
+        Stmt *part = *each;
+        if (part->group.count != splitter->planner->kernel->threads) return "only some threads make it";
+        if (!slice_has_operands(&splitter->slice, part)) return "only the consumers know where it reads";
+        if (part->copy.cluster_mask && !load->loop) return "it is a multicast outside any pipeline";
+        if (!uses_tma(part) && (part->copy.loop_layout || !gains_from_loaders(load)))
+            return "the consumers' own cp.async serves as well";
+    }
+    return NULL;
+}
+
+static Loads find_producer_loads(Splitter *splitter) {
+    Planner *planner = splitter->planner;
+    Loads all = find_loads(splitter->scheduler), loads = {0};
+    if (all.count) splitter->slice = slice_kernel(planner, NULL);
+    splitter->loads = (Map){0};
+    vec_each (load, all) {
+        const char *refusal = why_not_the_producers(splitter, *load);
+        if (refusal) {
+            refuse_load(splitter->scheduler, (*load)->parts, refusal);
+            continue;
+        }
+        vec_push(planner->context, &loads, *load);
+        vec_each (part, (*load)->parts) map_put(planner->context, &splitter->loads, *part, *load);
+    }
+    return loads;
+}
+
+// ---- How many threads and registers ----
+
+typedef struct {
+    int at_once, if_overlapped, in_one_instruction;
+} RegisterNeeds;
+
+// Overlapping may keep all the fragments that a loop touches alive together.
+static RegisterNeeds estimate_registers(Planner *planner, Loads loads) {
+    RegisterNeeds needs = {0};
+    Liveness *liveness = analyze_liveness(planner->ir, planner->kernel->body);
+    Map counted = {0};
+    vec_each (load, loads) {
+        Stmt *loop = (*load)->loop;
+        if (!loop || map_get(&counted, loop)) continue;
+        map_put(planner->context, &counted, loop, loop);
+        Uses uses = stmt_uses(planner->ir, loop);
+        Map seen = {0};
+        int all = 0;
+        vec_each (use, uses) {
+            Buffer *governor = buffer_governor(use->buffer);
+            if (!map_get(&seen, governor)) all += fragment_registers(governor);
+            map_put(planner->context, &seen, governor, governor);
+            if (use->stmt->kind == STMT_GEMM && use->writes && use->buffer->space == SPACE_FRAGMENT)
+                needs.in_one_instruction =
+                    (int)max64(needs.in_one_instruction, use->stmt->gemm.plan->n * dtype_bits(use->buffer->type) / 64);
+        }
+        needs.at_once = (int)max64(needs.at_once, min64(register_pressure(liveness, loop), all));
+        needs.if_overlapped = (int)max64(needs.if_overlapped, all);
+    }
+    return needs;
+}
+
+static int loaders_for(Loads loads) {
+    int64_t bytes = 0;
+    vec_each (load, loads) bytes += max64(load_bytes(*load) - tma_bytes(*load), 0) * !uses_tma((*load)->parts.items[0]);
+    vec_each (load, loads)
+        vec_each (part, (*load)->parts)
+            if (!uses_tma(*part)) return bytes > BYTES_FOR_ONE_WARP ? WARPGROUP : WARP;
+    return 0;
+}
+
+static int registers_left(int total, int blocks, int users, int kept) {
+    return (int)min64((register_limit(total * blocks) / 8 * 8 * total - kept * WARPGROUP) / users / 8 * 8,
+                      MOST_REGISTERS);
+}
+
+static Budget plan_budget(Planner *planner, Loads loads) {
+    int users = planner->kernel->threads, loaders = loaders_for(loads), threads = (int)max64(loaders, WARP);
+    RegisterNeeds needs = estimate_registers(planner, loads);
+    int wanted = needs.if_overlapped + SPARE_REGISTERS, total = users + WARPGROUP;
+    bool fits_twice =
+        2 * (estimate_shared_bytes(planner) + 1024) <= planner->target->shared_limit && users == WARPGROUP;
+    if (users + threads > 1024) return (Budget){.refusal = "the block has no room for more threads"};
+    if (wanted <= register_limit((users + threads) * (fits_twice ? 2 : 1)))
+        return (Budget){threads, loaders, .refusal = NULL};
+
+    int kept = loaders == WARPGROUP ? GATHER_REGISTERS : TMA_REGISTERS;
+    bool runs_twice = fits_twice && needs.in_one_instruction + INSTRUCTION_SPARE <= register_limit(2 * total) &&
+                      wanted <= registers_left(total, 2, users, kept);
+    int blocks = runs_twice ? 2 : 1;
+    if (!runs_twice && users == WARPGROUP) return (Budget){threads, loaders, .refusal = NULL};
+    int roomy = loaders == WARPGROUP ? ROOMY_GATHER_REGISTERS : GATHER_REGISTERS;
+    if (loaders && wanted <= registers_left(total, blocks, users, roomy)) kept = roomy;
+    int granted = registers_left(total, blocks, users, kept);
+    if (!planner->target->has_setmaxnreg || users % WARPGROUP || total > 1024 ||
+        needs.in_one_instruction + INSTRUCTION_SPARE > register_limit(total * blocks) / 8 * 8 ||
+        granted < register_limit(total * blocks) / 8 * 8 ||
+        (needs.at_once + FEWEST_SPARE > granted && granted + 16 < register_limit(users)))
+        return (Budget){.refusal = format_string(planner->context,
+                                                 "%d threads with about %d registers each leave no room for one", users,
+                                                 needs.at_once + SPARE_REGISTERS)};
+    return (Budget){WARPGROUP, loaders, blocks, granted, kept, NULL};
+}
+
+// ---- Whether at all ----
+
+static bool needs_every_thread_of_block(const Stmt *stmt) {
+    if (stmt->kind == STMT_COPY) return stmt->copy.peer != NULL;
+    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->has_peers;
+    return stmt->kind == STMT_RETURN || (stmt->kind == STMT_CALL && has_effect(stmt, EFFECT_WITH_PEERS));
+}
+
+static bool is_multicast(const Stmt *stmt) {
+    return uses_tma(stmt) && stmt->copy.cluster_mask;
+}
+
+static void find_stray_multicast(Stmt *stmt, void *data) {
     Splitter *splitter = data;
-    splitter->is_tainted |= is_tainted(&splitter->taint, *slot);
+    if (is_multicast(stmt) && !map_get(&splitter->loads, stmt))
+        splitter->budget.refusal = "a multicast outside the pipeline needs every thread";
 }
 
-static bool producer_can_issue(Splitter *splitter, const Load *load) {
-    splitter->is_tainted = !uses_tma(load->stmt) || load->stmt->group.count != splitter->planner->kernel->threads;
-    vec_each (control, load->controls) splitter->is_tainted |= !*control || is_tainted(&splitter->taint, *control);
-    stmt_each_expr(load->stmt, find_taint, splitter);
-    return !splitter->is_tainted && (load->pipeline || !load->stmt->copy.cluster_mask);
+static const char *why_no_producer(Planner *planner) {
+    if (planner->options->disable_warp_specialization) return "it is disabled";
+    if (planner->restraint.no_producer) return "its stages would not fit shared memory";
+    if (planner->by_hand) return "the kernel synchronises its own threads";
+    if (planner->kernel->threads % WARP) return "the threads do not fill whole warps";
+    if (block_contains(planner->kernel->body, needs_every_thread_of_block))
+        return "some threads return early, or the block meets others at barriers";
+    return NULL;
 }
 
-static bool producer_can_run(Splitter *splitter, const Stmt *stmt) {
-    if (stmt->kind == STMT_LET) return !is_tainted(&splitter->taint, stmt->var->expr);
-    if (stmt->kind == STMT_STORE)
-        return stmt->store.target->buffer->space == SPACE_LOCAL && !is_tainted(&splitter->taint, stmt->store.target);
-    return is_call(stmt, CALL_WAIT_PREVIOUS) || stmt->kind == STMT_FOREVER || stmt->kind == STMT_BREAK ||
-           stmt->kind == STMT_CONTINUE ||
-           ((stmt->kind == STMT_FOR || stmt->kind == STMT_IF) && !is_tainted(&splitter->taint, stmt->value));
+// `if done: return` at the top becomes a branch around the rest, which both roles and a persistent block can take.
+static void nest_after_returns(Planner *planner, Block *block) {
+    for (int i = 0; i < block->count; i++) {
+        Stmt *stmt = block->items[i];
+        if (stmt->kind != STMT_IF || !stmt->body.count || vec_last(stmt->body)->kind != STMT_RETURN ||
+            !is_uniform(planner->uniformity, stmt->value, stmt->group))
+            continue;
+        stmt->body.count--;
+        block_append(planner->ir, &stmt->otherwise, (Block){block->items + i + 1, block->count - i - 1, 0});
+        block->count = i + 1;
+        nest_after_returns(planner, &stmt->otherwise);
+    }
 }
+
+// ---- The split ----
 
 static bool does_work(const Stmt *stmt) {
     return stmt->kind == STMT_STORE || stmt->kind == STMT_COPY || stmt->kind == STMT_CALL;
 }
 
-// Takes the loads from block.items[at] on that have the same segment as the first, with nothing but lets between.
-static Channel *open_channel(Splitter *splitter, Block block, int at, Map *channels) {
-    Planner *planner = splitter->planner;
-    const Load *first = map_get(&splitter->loads, block.items[at]);
-    Loads loads = {0};
-    for (int i = at; i < first->first_use; i++) {
-        Load *load = map_get(&splitter->loads, block.items[i]);
-        if (load && load->first_use == first->first_use && load->last_use == first->last_use)
-            vec_push(planner->context, &loads, load);
-        else if (block.items[i]->kind != STMT_LET)
-            break;
-    }
-    Channel *channel = new_channel(planner, loads, splitter->grid->persistent, &splitter->producer_opening);
-    vec_each (load, loads) map_put(planner->context, channels, (*load)->stmt, channel);
-    vec_push(planner->context, &splitter->channels, channel);
-    return channel;
+// MMAs in a row are issued together, so they count as one user.
+static int end_of_run(Block block, int index, int step) {
+    while (block.items[index]->kind == STMT_GEMM && index + step >= 0 && index + step < block.count &&
+           block.items[index + step]->kind == STMT_GEMM)
+        index += step;
+    return index;
 }
 
-static Block split_block(Splitter *splitter, Block *block, Block *after_parent);
+// A small load rides with a large one that lives at least as long, to save its barriers.
+static bool can_join(const Pipeline *pipeline, const Load *load) {
+    Block block = *load->block;
+    int first = end_of_run(block, load->first_use, -1) - end_of_run(block, pipeline->first_use, -1);
+    int last = end_of_run(block, load->last_use, 1) - end_of_run(block, pipeline->last_use, 1);
+    bool is_small = 8 * load_bytes(load) <= load_bytes(pipeline->loads.items[0]);
+    return load->position < pipeline->first_use && ((!first && !last) || (is_small && first >= 0 && last <= 0));
+}
 
-static void split_compound(Splitter *splitter, Stmt *stmt, Block *producer, Block *after) {
+typedef Vec(Pipeline *) Pipelines;
+
+static Pipelines group_loads(Splitter *splitter, Block block) {
+    Planner *planner = splitter->planner;
+    Pipelines pipelines = {0};
+    int open_from = 0; // a load may be put off to a later one's place, past lets and other loads
+    for (int i = 0; i < block.count; i++) {
+        Load *load = map_get(&splitter->loads, block.items[i]);
+        if (!load && block.items[i]->kind != STMT_LET) open_from = pipelines.count;
+        if (!load || load->position != i) continue;
+        int which = open_from;
+        while (which < pipelines.count && !can_join(pipelines.items[which], load)) which++;
+        if (which == pipelines.count) {
+            Pipeline fresh = {planner, load->parts.items[0]->at, load->buffer->name, .blocks = 1,
+                              .first_use = load->first_use};
+            vec_push(planner->context, &pipelines, duplicate(planner->context, &fresh, sizeof fresh));
+        }
+        Pipeline *pipeline = pipelines.items[which];
+        vec_push(planner->context, &pipeline->loads, load);
+        pipeline->position = i;
+        pipeline->first_use = (int)min64(pipeline->first_use, load->first_use);
+        pipeline->last_use = (int)max64(pipeline->last_use, load->last_use);
+    }
+    return pipelines;
+}
+
+static void equip(Splitter *splitter, Pipeline *pipeline) {
+    Planner *planner = splitter->planner;
+    const Load *first = pipeline->loads.items[0];
+    bool persists = splitter->grid->order != TILES_ONE_EACH, has_boxes = false;
+    pipeline->stages = first->loop      ? stages_of(planner, first->loop)
+                       : first->repeats ? 1
+                                        : splitter->stages_across_tiles;
+    vec_each (load, pipeline->loads) {
+        vec_each (part, (*load)->parts) {
+            if ((*part)->copy.cluster_mask) pipeline->blocks = kernel_cluster_size(planner->kernel);
+            if (!uses_tma(*part)) pipeline->loaders = splitter->budget.loaders;
+            has_boxes |= uses_tma(*part);
+        }
+        vec_push(planner->context, &pipeline->rings, new_ring(planner, (*load)->buffer, pipeline->stages));
+        vec_last(pipeline->rings)->plan->filled_ahead = true;
+        report_load(planner, *load, "producer");
+    }
+    pipeline->fillers = has_boxes + pipeline->loaders;
+    pipeline->readers = persists || first->repeats ? planner->kernel->threads / WARP * pipeline->blocks : 0;
+    open_pipeline(pipeline, &splitter->producer_opening);
+}
+
+// Where the innermost loop's roles put what goes outside it.
+typedef struct {
+    Block *before_producers, *after_consumers;
+} Outside;
+
+static Block split_block(Splitter *splitter, Block *block, Outside outside);
+
+static void split_compound(Splitter *splitter, Stmt *stmt, Block *producer, Block *after, Outside outside) {
     Stmt *slice = duplicate(splitter->planner->context, stmt, sizeof *stmt);
-    slice->body = split_block(splitter, &stmt->body, after);
-    slice->otherwise = split_block(splitter, &stmt->otherwise, after);
+    if (stmt->kind != STMT_IF) outside = (Outside){producer, after};
+    slice->body = split_block(splitter, &stmt->body, outside);
+    slice->otherwise = split_block(splitter, &stmt->otherwise, outside);
     if (stmt->kind == STMT_FOR) slice->loop = (Loop){LOOP_SERIAL, 0};
     bool is_needed = stmt_contains(slice, does_work) || (stmt->kind == STMT_IF && stmt_contains(slice, is_jump));
     if (is_needed) add_stmt(splitter->planner, producer, slice);
 }
 
 // Rewrites the block for the consumers, and returns the producer's.
-static Block split_block(Splitter *splitter, Block *block, Block *after_parent) {
+static Block split_block(Splitter *splitter, Block *block, Outside outside) {
     Planner *planner = splitter->planner;
     Block producer = {0}, consumer = {0};
     Block *before = NEW_ARRAY(planner->context, Block, block->count + 1),
           *after = NEW_ARRAY(planner->context, Block, block->count + 1);
-    Map channels = {0};
-    Channels opened = {0};
+    Pipelines pipelines = group_loads(splitter, *block);
+    Map issued_at = {0};
+    vec_each (pipeline, pipelines) {
+        equip(splitter, *pipeline);
+        map_put(planner->context, &issued_at, block->items[(*pipeline)->position], *pipeline);
+    }
     for (int i = 0; i < block->count; i++) {
         Stmt *stmt = block->items[i];
-        const Load *load = map_get(&splitter->loads, stmt);
-        if (load && !map_get(&channels, stmt)) {
-            Channel *channel = open_channel(splitter, *block, i, &channels);
-            channel_acquire(channel, &producer);
-            channel_receive(channel, *block, &before[i], &before[load->first_use]);
-            vec_push(planner->context, &opened, channel);
-        }
-        if (load)
-            channel_issue(map_get(&channels, stmt), stmt, &producer);
-        else if (producer_can_run(splitter, stmt) && (stmt->body.count || stmt->otherwise.count))
-            split_compound(splitter, stmt, &producer, &after[i]);
-        else if (producer_can_run(splitter, stmt))
+        Pipeline *pipeline = map_get(&issued_at, stmt);
+        if (pipeline)
+            issue_loads(pipeline, outside.before_producers, &producer);
+        else if (slice_has(&splitter->slice, stmt) && (stmt->body.count || stmt->otherwise.count))
+            split_compound(splitter, stmt, &producer, &after[i], outside);
+        else if (slice_has(&splitter->slice, stmt))
             add_stmt(planner, &producer, stmt);
     }
-    vec_each (channel, opened)
-        channel_release(*channel, *block, &after[(*channel)->loads.items[0]->last_use], after_parent);
+    vec_each (each, pipelines)
+        receive_loads(splitter->scheduler, *each, &before[(*each)->first_use], &after[(*each)->last_use],
+                      outside.after_consumers);
     for (int i = 0; i < block->count; i++) {
         block_append(planner->ir, &consumer, before[i]);
         if (!map_get(&splitter->loads, block->items[i])) add_stmt(planner, &consumer, block->items[i]);
@@ -109,118 +315,35 @@ static Block split_block(Splitter *splitter, Block *block, Block *after_parent) 
     return producer;
 }
 
-typedef struct {
-    int in_all, in_one_instruction;
-} RegisterNeeds;
-
-// The fragments that pipelined loops touch are taken to be alive together.
-static RegisterNeeds estimate_registers(Planner *planner, Loads loads) {
-    RegisterNeeds needs = {0};
-    vec_each (load, loads) {
-        if (!(*load)->pipeline) continue;
-        Uses uses = stmt_uses(planner->ir, (*load)->pipeline);
-        Map seen = {0};
-        int64_t words = 0;
-        vec_each (use, uses) {
-            const Buffer *fragment = buffer_governor(use->buffer);
-            if (fragment->space != SPACE_FRAGMENT || map_get(&seen, fragment)) continue;
-            map_put(planner->context, &seen, fragment, (void *)fragment);
-            words += ceil_div(layout_span(fragment->layout, AXIS_REG) * dtype_bits(fragment->type), 32);
-        }
-        vec_each (use, uses)
-            if (use->stmt->kind == STMT_GEMM && use->writes && use->buffer->space == SPACE_FRAGMENT)
-                needs.in_one_instruction =
-                    (int)max64(needs.in_one_instruction, use->stmt->gemm.plan->n * dtype_bits(use->buffer->type) / 64);
-        needs.in_all = (int)min64(max64(needs.in_all, words), 1024);
-    }
-    return needs;
+static void set_registers(Planner *planner, Block *role, int count, bool increases) {
+    if (!count) return;
+    add_call(planner, role, planner->kernel->at, CALL_SET_REGISTERS, expr_int(planner->ir, count),
+             expr_bool(planner->ir, increases));
 }
 
-typedef struct {
-    int threads; // of the producer
-    int min_blocks;
-    int consumer_registers, producer_registers; // 0 without setmaxnreg
-    const char *refusal;
-} Budget;
-
-// One producer warp does if the consumers' registers fit beside it. If not, it takes a warpgroup, which can give its
-// away.
-static Budget plan_budget(Planner *planner, Loads loads) {
-    int users = planner->kernel->threads;
-    RegisterNeeds needs = estimate_registers(planner, loads);
-    int wanted = needs.in_all + SPARE_REGISTERS;
-    bool fits_twice =
-        2 * (estimate_shared_bytes(planner) + 1024) <= planner->target->shared_limit && users == WARPGROUP;
-    if (users + WARP > 1024) return (Budget){.refusal = "the block has no room for another warp"};
-    if (wanted <= register_limit((users + WARP) * (fits_twice ? 2 : 1))) return (Budget){.threads = WARP};
-
-    int total = users + WARPGROUP;
-    int blocks =
-        fits_twice && needs.in_one_instruction + INSTRUCTION_SPARE <= register_limit(2 * total) && wanted <= 232 ? 2
-                                                                                                                 : 1;
-    int at_entry = register_limit(total * blocks) / 8 * 8;
-    int granted = (int)min64((at_entry * total - PRODUCER_REGISTERS * WARPGROUP) / users / 8 * 8, 240);
-    if (blocks == 1 && users == WARPGROUP) return (Budget){.threads = WARP};
-    if (!planner->target->has_setmaxnreg || users % WARPGROUP || total > 1024 ||
-        needs.in_one_instruction + INSTRUCTION_SPARE > at_entry ||
-        (needs.in_all + 24 > granted && granted + 16 < register_limit(users)))
-        return (Budget){.refusal = format_string(planner->context,
-                                                 "%d threads with about %d registers each leave no room for one", users,
-                                                 wanted)};
-    return (Budget){WARPGROUP, blocks, granted, PRODUCER_REGISTERS, NULL};
-}
-
-static bool needs_every_thread_of_block(const Stmt *stmt) {
-    if (stmt->kind == STMT_COPY) return stmt->copy.peer != NULL;
-    if (stmt->kind == STMT_REDUCE) return stmt->reduce.plan->has_peers;
-    return stmt->kind == STMT_RETURN ||
-           (stmt->kind == STMT_CALL && stmt->call.callee >= CALL_SYNC_CLUSTER && stmt->call.callee <= CALL_SYNC_GRID);
-}
-
-static bool is_multicast(const Stmt *stmt) {
-    return uses_tma(stmt) && stmt->copy.cluster_mask;
-}
-
-static void find_stray_multicast(Stmt *stmt, void *data) {
-    Splitter *splitter = data;
-    splitter->is_tainted |= is_multicast(stmt) && !map_get(&splitter->loads, stmt);
-}
-
-static const char *why_no_producer(Planner *planner) {
-    if (planner->options->disable_warp_specialization) return "it is disabled";
-    if (planner->restraint.no_producer) return "its stages would not fit shared memory";
-    if (planner->by_hand) return "the kernel synchronises its own threads";
-    if (planner->kernel->threads % WARP) return "the threads do not fill whole warps";
-    if (block_contains(planner->kernel->body, needs_every_thread_of_block))
-        return "the kernel returns early, or meets other blocks at barriers";
-    return NULL;
-}
-
-static void add_roles(Splitter *splitter, Budget budget, bool multicasts) {
+static void add_roles(Splitter *splitter) {
     Planner *planner = splitter->planner;
     Ir *ir = planner->ir;
     Kernel *kernel = planner->kernel;
-    Block slice = split_block(splitter, &kernel->body, NULL), issuing = splitter->producer_opening, body = {0};
-    block_append(ir, &issuing, in_user_blocks(planner, splitter->grid, slice));
-    issuing = rewrite_block(&(Rewriter){.ir = ir}, issuing);
+    KernelPlan *plan = planner->plan;
+    Budget budget = splitter->budget;
+    bool multicasts = block_contains(kernel->body, is_multicast);
+    plan->threads = kernel->threads + budget.threads;
+    plan->issuers = (int)max64(budget.loaders, WARP);
+    plan->hardware_thread = var_in_range(ir, "thread", VAR_THREAD, TYPE_I32, 0, plan->threads - 1, 1);
 
-    planner->plan->threads = kernel->threads + budget.threads;
-    if (!planner->options->disable_overlap)
-        overlap_products(planner, &kernel->body, splitter->channels,
-                         budget.consumer_registers ? budget.consumer_registers
-                                                   : register_limit(planner->plan->threads));
-    Expr *thread = (planner->plan->hardware_thread =
-                        var_in_range(ir, "thread", VAR_THREAD, TYPE_I32, 0, planner->plan->threads - 1, 1))
-                       ->expr;
-    Stmt *roles = block_if(ir, &body, kernel->at, ix_below(ir, thread, kernel->threads));
-    if (budget.consumer_registers) {
-        add_call(planner, &roles->body, kernel->at, CALL_SET_REGISTERS, expr_int(ir, budget.consumer_registers),
-                 expr_bool(ir, true));
-        add_call(planner, &roles->otherwise, kernel->at, CALL_SET_REGISTERS, expr_int(ir, budget.producer_registers),
-                 expr_bool(ir, false));
+    Block slice = split_block(splitter, &kernel->body, (Outside){0}), issuing = splitter->producer_opening, body = {0};
+    block_append(ir, &issuing, in_user_blocks(planner, splitter->grid, ROLE_PRODUCER, slice));
+    if (budget.loaders) { // a thread outlasts its cp.async
+        add_call(planner, &issuing, kernel->at, CALL_ASYNC_COMMIT, NULL, NULL);
+        add_call(planner, &issuing, kernel->at, CALL_ASYNC_WAIT, expr_int(ir, 0), NULL);
     }
-    block_append(ir, &roles->body, in_user_blocks(planner, splitter->grid, kernel->body));
-    block_if(ir, &roles->otherwise, kernel->at, ix_below(ir, thread, kernel->threads + WARP))->body = issuing;
+    Stmt *roles = block_if(ir, &body, kernel->at, ix_below(ir, plan->hardware_thread->expr, kernel->threads));
+    set_registers(planner, &roles->body, budget.consumer_registers, true);
+    set_registers(planner, &roles->otherwise, budget.producer_registers, false);
+    block_append(ir, &roles->body, in_user_blocks(planner, splitter->grid, ROLE_CONSUMER, kernel->body));
+    Expr *issues = ix_below(ir, plan->hardware_thread->expr, kernel->threads + plan->issuers);
+    block_if(ir, &roles->otherwise, kernel->at, issues)->body = rewrite_block(&(Rewriter){.ir = ir}, issuing);
     if (multicasts) { // no block may leave while a peer can still arrive on its barriers
         add_farewell(planner, &roles->body);
         add_farewell(planner, &roles->otherwise);
@@ -228,35 +351,49 @@ static void add_roles(Splitter *splitter, Budget budget, bool multicasts) {
     kernel->body = body;
 }
 
-bool specialize(Planner *planner, GridPlan *grid) {
-    Loads all = find_loads(planner), loads = {0};
-    if (!all.count || !planner->target->has_tma) return false;
-    Splitter splitter = {planner, taint_kernel(planner, true, NULL), .grid = grid};
-    const Stmt *pipeline = NULL;
-    vec_each (load, all) {
-        if (!producer_can_issue(&splitter, *load)) continue;
-        vec_push(planner->context, &loads, *load);
-        map_put(planner->context, &splitter.loads, (*load)->stmt, *load);
-        if (!pipeline) pipeline = (*load)->pipeline;
-    }
-    if (!pipeline) return false;
-    Budget budget = {.refusal = why_no_producer(planner)};
-    if (!budget.refusal) budget = plan_budget(planner, loads);
-    splitter.is_tainted = false;
-    block_visit(planner->kernel->body, find_stray_multicast, &splitter);
-    if (splitter.is_tainted) budget.refusal = "a multicast outside the pipeline needs every thread";
-    if (budget.refusal) {
-        note(planner, "schedule", pipeline->at, "no producer warp: %s", budget.refusal);
-        return false;
-    }
-    if (budget.min_blocks) planner->plan->min_blocks = budget.min_blocks;
-    plan_sharing(planner, loads, grid);
-    add_roles(&splitter, budget, block_contains(planner->kernel->body, is_multicast));
+// A load outside all loops is held to near the end of its tile, so the next tile's gets a stage of its own if it fits.
+static int stages_across_tiles(Planner *planner, Loads loads, const GridPlan *grid) {
+    int64_t more = 0;
+    vec_each (load, loads) more += (*load)->repeats ? 0 : shared_bytes_of((*load)->buffer);
+    return grid->order != TILES_ONE_EACH && estimate_shared_bytes(planner) + more + 512 < planner->target->shared_limit
+               ? 2
+               : 1;
+}
+
+static void describe_producer(Planner *planner, Position at, Budget budget) {
+    const char *kind = budget.threads == WARP ? "warp" : "warpgroup";
     if (budget.consumer_registers)
-        note(planner, "schedule", pipeline->at,
-             "a producer warpgroup issues the loads, keeping %d registers and leaving %d to each consumer",
+        note(planner, "schedule", at,
+             "a producer %s issues the loads, keeping %d registers and leaving %d to each consumer", kind,
              budget.producer_registers, budget.consumer_registers);
     else
-        note(planner, "schedule", pipeline->at, "a producer warp issues the loads");
+        note(planner, "schedule", at, "a producer %s issues the loads", kind);
+}
+
+bool specialize(Scheduler *scheduler, GridPlan *grid) {
+    Planner *planner = scheduler->planner;
+    if (!planner->target->has_tma || !block_contains(planner->kernel->body, is_pipelined)) return false;
+    nest_after_returns(planner, &planner->kernel->body);
+    Splitter splitter = {scheduler, planner, .grid = grid};
+    Loads loads = find_producer_loads(&splitter);
+    const Stmt *loop = NULL;
+    vec_each (load, loads)
+        if (!loop) loop = (*load)->loop;
+    if (!loop) return false;
+    splitter.budget.refusal = why_no_producer(planner);
+    if (!splitter.budget.refusal) splitter.budget = plan_budget(planner, loads);
+    block_visit(planner->kernel->body, find_stray_multicast, &splitter);
+    if (splitter.budget.refusal) {
+        note(planner, "schedule", loop->at, "no producer warp: %s", splitter.budget.refusal);
+        return false;
+    }
+    describe_producer(planner, loop->at, splitter.budget);
+    if (splitter.budget.min_blocks) planner->plan->min_blocks = splitter.budget.min_blocks;
+    scheduler->registers = splitter.budget.consumer_registers;
+    plan_grid(scheduler, loads, grid);
+    if (grid->split || grid->has_ghosts) loads = find_producer_loads(&splitter);
+    share_loads(scheduler, loads, grid);
+    splitter.stages_across_tiles = stages_across_tiles(planner, loads, grid);
+    add_roles(&splitter);
     return planner->specialized = true;
 }

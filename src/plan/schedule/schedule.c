@@ -1,84 +1,62 @@
-// Runs the scheduler's ladder, then completes each asynchronous load that stayed where it was with a wait, which sinks
-// past the statements that do not need it so that neighbouring loads overlap.
-#include "plan/schedule/schedule.h"
+// Runs the scheduler's steps.
+//
+// Each load takes the first of these that is safe and fits: a producer issues it; the threads themselves issue it some
+// iterations ahead; it stays where it is, and the report says why. The MMAs are then scheduled around what is left.
+//
+// Requires that copies and MMAs have their instructions. Ensures that every asynchronous operation of ours has a wait.
+#include "plan/schedule/scheduler.h"
 #include "plan/select/select.h"
 
-typedef struct {
-    Stmt *load;
-    Block wait;
-} Outstanding;
-
-typedef Vec(Outstanding) Outstandings;
-
-static bool can_pass(Planner *planner, Stmt *stmt, const Stmt *load) {
-    if (stmt->kind != STMT_LET && stmt->kind != STMT_STORE && stmt->kind != STMT_PARALLEL && stmt->kind != STMT_COPY)
-        return false;
-    return !stmt_touches(planner->ir, stmt, load->copy.target.buffer) &&
-           !any_writes(planner, stmt_uses(planner->ir, stmt), load->copy.source.buffer);
+LoopSchedule *loop_schedule(Planner *planner, const Stmt *loop) {
+    vec_each (each, planner->plan->loops)
+        if ((*each)->loop == loop) return *each;
+    LoopSchedule *schedule = NEW(planner->context, LoopSchedule);
+    *schedule = (LoopSchedule){.loop = loop, .at = loop->at, .stages = stages_of(planner, loop)};
+    vec_push(planner->context, &planner->plan->loops, schedule);
+    return schedule;
 }
 
-// All outstanding cp.async are waited for together.
-static void wait_for(Planner *planner, Outstandings *outstanding, Stmt *next, Block *out) {
-    bool needs_cp_async = false;
-    vec_each (each, *outstanding)
-        needs_cp_async |= !uses_tma(each->load) && (!next || !can_pass(planner, next, each->load));
-    if (needs_cp_async) {
-        Position at = next ? next->at : vec_last(*outstanding).load->at;
-        add_call(planner, out, at, CALL_ASYNC_COMMIT, NULL, NULL);
-        add_call(planner, out, at, CALL_ASYNC_WAIT, expr_int(planner->ir, 0), NULL);
-    }
-    int kept = 0;
-    vec_each (each, *outstanding) {
-        bool is_due = uses_tma(each->load) ? !next || !can_pass(planner, next, each->load) : needs_cp_async;
-        if (is_due)
-            block_append(planner->ir, out, each->wait);
-        else
-            outstanding->items[kept++] = *each;
-    }
-    outstanding->count = kept;
+void report_load(Planner *planner, const Load *load, const char *role) {
+    if (!load->loop) return;
+    const Stmt *part = load->parts.items[0];
+    const char *what =
+        format_string(planner->context, "load `%s` by %s", load->buffer->name, uses_tma(part) ? "TMA" : "cp.async");
+    vec_push(planner->context, &loop_schedule(planner, load->loop)->steps, (ScheduledStep){part->at, what, role, 0, 0});
 }
 
-static Block give_own_barrier(Planner *planner, Stmt *load, Block *out) {
-    Ir *ir = planner->ir;
-    Buffer *target = load->copy.target.buffer;
-    Buffer *barrier =
-        new_load_barriers(planner, load->at, format_string(planner->context, "%s_full", target->name), 1, 1);
-    Buffer *counter = add_counter(planner, &planner->opening, load->at, "phase", 0);
-    Expr *zero = expr_int(ir, 0);
-    signal_through(load, expr_address(ir, barrier, &zero), true, load->copy.plan->bytes);
-    if (load->copy.cluster_mask)
-        add_call(planner, out, load->at, CALL_SYNC_CLUSTER, NULL, NULL); // every receiver is ready
-    Block wait = {0};
-    Expr *phase = read_counter(planner, &wait, load->at, counter, 2);
-    add_call(planner, &wait, load->at, CALL_WAIT, expr_address(ir, barrier, &zero), phase);
-    set_counter(planner, &wait, load->at, counter, ix_binary(ir, EXPR_XOR, phase, expr_int(ir, 1)));
-    return wait;
+static const char *why_read_in_place(const Scheduler *scheduler, Stmt *stmt) {
+    const char *refusal = map_get(&scheduler->refusals, stmt);
+    if (refusal || !is_tile_operation(stmt)) return refusal;
+    if (stmt->kind == STMT_COPY && (stmt->copy.plan->scheduled || stmt->copy.mode != COPY_PLAIN)) return NULL;
+    if (stmt->kind == STMT_COPY && stmt->copy.source.buffer->space == SPACE_GLOBAL &&
+        stmt->copy.plan->passed_over.count)
+        return vec_last(stmt->copy.plan->passed_over).reason;
+    Uses uses = stmt_uses(scheduler->planner->ir, stmt);
+    vec_each (use, uses)
+        if (use->reads && !use->atomic && use->buffer->space == SPACE_GLOBAL)
+            return format_string(scheduler->planner->context, "`%s` %s", use->buffer->name,
+                                 buffer_root(use->buffer)->plan->written
+                                     ? "may change while the kernel runs"
+                                     : "is not read as a tile that changes with each iteration and is worth a buffer");
+    return NULL;
 }
 
-static bool is_unfinished_load(const Stmt *stmt) {
-    const Copy *copy = &stmt->copy;
-    return stmt->kind == STMT_COPY && copy->source.buffer->space == SPACE_GLOBAL && copy->plan->kind != MOVE_LOOP &&
-           !copy->plan->scheduled && (copy->mode == COPY_PLAIN || (copy->mode == COPY_CLUSTER && !copy->barrier));
-}
-
-static void complete_loads(Planner *planner, Block *block) {
-    Block out = {0};
-    Outstandings outstanding = {0};
-    vec_each (each, *block) {
+static void explain_loads_in_place(const Scheduler *scheduler, Block block, bool has_stages) {
+    int noted = 0;
+    vec_each (each, block) {
         Stmt *stmt = *each;
-        wait_for(planner, &outstanding, stmt, &out);
-        if (is_unfinished_load(stmt)) {
-            Block wait = uses_tma(stmt) ? give_own_barrier(planner, stmt, &out) : (Block){0};
-            stmt->copy.plan->scheduled = true;
-            vec_push(planner->context, &outstanding, (Outstanding){stmt, wait});
-        } else if (!is_tile_operation(stmt)) {
-            complete_loads(planner, &stmt->body);
-            complete_loads(planner, &stmt->otherwise);
+        bool is_staged = stmt->kind == STMT_COPY && stmt->copy.plan->scheduled;
+        const char *refusal =
+            has_stages && !is_staged && stmt->at.line != noted ? why_read_in_place(scheduler, stmt) : NULL;
+        if (refusal) {
+            note(scheduler->planner, "schedule", stmt->at, "this load is not issued early: %s", refusal);
+            noted = stmt->at.line;
         }
-        add_stmt(planner, &out, stmt);
+        if (is_tile_operation(stmt)) continue;
+        explain_loads_in_place(scheduler, stmt->body,
+                               stmt->kind == STMT_IF ? has_stages : stages_of(scheduler->planner, stmt) > 1);
+        explain_loads_in_place(scheduler, stmt->otherwise, has_stages);
     }
-    wait_for(planner, &outstanding, NULL, &out);
-    *block = out;
 }
 
 // From here on TMA's copies are told by their regions.
@@ -102,29 +80,30 @@ void add_farewell(Planner *planner, Block *block) {
     add_call(planner, block, planner->kernel->at, CALL_CLUSTER_WAIT, NULL, NULL);
 }
 
-static bool is_return(const Stmt *stmt) {
-    return stmt->kind == STMT_RETURN;
-}
-
 void plan_schedule(Planner *planner) {
     Kernel *kernel = planner->kernel;
+    Scheduler scheduler = {.planner = planner, .costs = target_costs(planner->target)};
     GridPlan grid = {.paired_axis = -1};
     if (kernel_cluster_size(kernel) == 1 && !kernel->mesh.count && kernel->grid[0]->max > 1 && kernel->grid[1]->max > 1)
-        grid = (GridPlan){-1, .panel = kernel->panel, .panel_by_column = kernel->panel_by_column};
-    if (!specialize(planner, &grid)) {
+        grid = (GridPlan){.paired_axis = -1, .panel = kernel->panel, .panel_by_column = kernel->panel_by_column};
+    adopt_gathers(&scheduler);
+    if (!specialize(&scheduler, &grid)) {
         renumber_blocks(planner, &grid);
-        kernel->body = in_user_blocks(planner, &grid, kernel->body);
+        kernel->body = in_user_blocks(planner, &grid, ROLE_CONSUMER, kernel->body);
     }
     if (grid.panel)
         note(planner, "schedule", kernel->at, "blocks run in panels %d %s", grid.panel,
              grid.panel_by_column ? "columns wide" : "rows high");
     mark_thread_groups(planner);
-    prefetch_loops(planner);
+    prefetch_loops(&scheduler);
+    explain_loads_in_place(&scheduler, kernel->body, false);
     complete_loads(planner, &kernel->body);
     block_visit(kernel->body, drop_loop, planner);
     if (!planner->specialized && block_contains(kernel->body, sends_multicast) &&
-        !block_contains(kernel->body, is_return))
+        !block_contains(kernel->body, ends_thread))
         add_farewell(planner, &kernel->body); // the sender outlasts its data's journey
     block_append(planner->ir, &planner->opening, kernel->body);
     kernel->body = planner->opening;
+    planner->opening = (Block){0};
+    schedule_mmas(&scheduler);
 }

@@ -1,17 +1,13 @@
-// Looks at what neighbouring blocks load in common.
+// Chooses how the user's blocks are run, from what neighbouring blocks load in common and how evenly they work.
 //
-// Where a block fills an SM, nothing else hides its start and end, so it persists: its producer runs on
-// into the next block's loads. Two blocks that load the same tile form a cluster, and each multicasts half of it. Where
-// tiles are shared both ways, as in a GEMM, blocks run in panels, so that those running together share the most in L2.
+// Where a block fills an SM, nothing else hides its start and end, so it persists: its producer runs on into the next
+// tile's loads. Two blocks that load the same tile form a cluster, and each multicasts half of it. Where tiles are
+// shared both ways, as in a GEMM, blocks are rasterised in panels, so that those running together share the most in L2.
 #include "plan/memory/memory.h"
-#include "plan/schedule/schedule.h"
+#include "plan/schedule/scheduler.h"
 #include "plan/select/select.h"
 
-enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_PERSISTENT_BLOCKS = 128, PANEL = 16, STREAM_BYTES = 48 << 20 };
-
-enum { SECTOR_BYTES = 32 }; // of L2
-
-enum { PRODUCT_BITS_PER_CYCLE = 2048 * 16, L2_BYTES_PER_CYCLE = 56 }; // for one SM of Hopper
+enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_BLOCKS_BESIDE_GHOST = 15, PANEL = 16, SECTOR_BYTES = 32 };
 
 typedef struct {
     bool runs_alike; // every load is issued as often in each block along the axis
@@ -19,30 +15,23 @@ typedef struct {
     int64_t bytes;
 } AxisSharing;
 
-typedef struct {
-    Taint taint;
-    bool found;
-} Dependence;
-
-static void find_dependence(Expr **slot, void *data) {
-    Dependence *dependence = data;
-    dependence->found |= is_tainted(&dependence->taint, *slot);
-}
-
-static AxisSharing sharing_along(Planner *planner, Loads loads, int axis) {
-    Dependence dependence = {.taint = taint_kernel(planner, true, planner->kernel->block[axis])};
+static AxisSharing sharing_along(Planner *planner, Loads loads, const Var *block, const Expr *size) {
     AxisSharing sharing = {.runs_alike = true};
+    if (expr_is(size, 1)) return sharing;
+    Slice slice = slice_kernel(planner, block);
     vec_each (each, loads) {
         Load *load = *each;
-        vec_each (control, load->controls) sharing.runs_alike &= !is_tainted(&dependence.taint, *control);
-        dependence.found = false;
-        stmt_each_expr(load->stmt, find_dependence, &dependence);
-        if (dependence.found || !load->pipeline || expr_is(planner->kernel->grid[axis], 1)) continue;
+        bool is_common = load->loop != NULL;
+        vec_each (around, load->around) sharing.runs_alike &= slice_has(&slice, *around);
+        vec_each (part, load->parts) is_common &= uses_tma(*part) && slice_has_operands(&slice, *part);
+        if (!is_common) continue;
         vec_push(planner->context, &sharing.in_common, load);
-        sharing.bytes += load->stmt->copy.plan->bytes;
+        sharing.bytes += load_bytes(load);
     }
     return sharing;
 }
+
+// ---- Multicast ----
 
 static void halve(Ir *ir, Region *region, int position, Expr *rank) {
     int dim = -1;
@@ -74,10 +63,72 @@ static void split_between_pair(Planner *planner, Stmt *stmt) {
         note(planner, "schedule", stmt->at, "two blocks share this load, each multicasting half");
 }
 
-static bool may_wait_for_others(const Stmt *stmt) {
-    return stmt->kind == STMT_FOREVER || is_call(stmt, CALL_ATOMIC_LOAD) ||
-           (stmt->kind == STMT_CALL && stmt->call.callee > CALL_SHUFFLE_DOWN);
+void share_loads(Scheduler *scheduler, Loads loads, const GridPlan *grid) {
+    int axis = grid->paired_axis;
+    if (axis < 0) return;
+    AxisSharing sharing = sharing_along(scheduler->planner, loads, grid->user[axis], grid->grid[axis]);
+    vec_each (load, sharing.in_common)
+        vec_each (part, (*load)->parts) split_between_pair(scheduler->planner, *part);
 }
+
+// Rows that start inside one of L2's sectors arrive at two thirds of the rate.
+static int64_t bytes_for_l2(const Load *load) {
+    const Buffer *tensor = load->parts.items[0]->copy.source.buffer;
+    for (int dim = 0; dim < tensor->rank; dim++)
+        if (!expr_is(tensor->strides[dim], 1) &&
+            !is_multiple(tensor->strides[dim], dtype_bits(tensor->type), SECTOR_BYTES))
+            return load_bytes(load) * 3 / 2;
+    return load_bytes(load);
+}
+
+// Whether L2 would have trouble feeding the MMAs. If not, tying two blocks together costs more than it saves.
+static bool is_starved(Scheduler *scheduler, Loads loads) {
+    double bytes = 0, cycles = 0;
+    Map counted = {0};
+    vec_each (load, loads) {
+        Stmt *loop = (*load)->loop;
+        if (!loop) continue;
+        bytes += (double)bytes_for_l2(*load);
+        if (!map_get(&counted, loop)) cycles += block_work(scheduler->planner, loop->body).cycles[UNIT_TENSOR];
+        map_put(scheduler->planner->context, &counted, loop, loop);
+    }
+    return bytes > scheduler->costs->l2_common_bytes * cycles;
+}
+
+// A ghost repeats its partner's work, with no effect on global memory.
+static bool can_be_silenced(Planner *planner) {
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_GLOBAL && use->writes &&
+            (use->stmt->var || use->escapes || buffer_root(use->buffer)->plan->read))
+            return false;
+    return !(block_effects(planner->kernel->body) & EFFECT_OUTPUT);
+}
+
+static bool may_pair_along(Planner *planner, const AxisSharing *along, int axis) {
+    const Expr *size = planner->kernel->grid[axis];
+    if (!along[axis].runs_alike || !along[axis].bytes || !along[!axis].bytes) return false;
+    return size->divisor % 2 == 0 || (likely_count(size) >= FEWEST_BLOCKS_BESIDE_GHOST && can_be_silenced(planner));
+}
+
+// An axis that is sure to be even comes first: it wastes no block.
+static void choose_pairs(Scheduler *scheduler, Loads loads, const AxisSharing *along, double blocks, GridPlan *grid) {
+    Planner *planner = scheduler->planner;
+    if (!planner->target->has_multicast || planner->options->disable_multicast || blocks < FEWEST_PAIRED_BLOCKS ||
+        !is_starved(scheduler, loads))
+        return;
+    int64_t best = 0;
+    for (int axis = 0; axis < 2; axis++) {
+        bool is_even = planner->kernel->grid[axis]->divisor % 2 == 0;
+        int64_t gain = along[axis].bytes * (is_even ? 3 : 1);
+        if (gain <= best || !may_pair_along(planner, along, axis)) continue;
+        best = gain;
+        grid->paired_axis = axis;
+        grid->has_ghosts = !is_even;
+    }
+}
+
+// ---- L2 ----
 
 static bool is_shared(const AxisSharing *along, const Load *load) {
     for (int axis = 0; axis < 3; axis++)
@@ -87,89 +138,101 @@ static bool is_shared(const AxisSharing *along, const Load *load) {
 }
 
 // A tensor too large for L2, whose tiles no other block loads, should not push out what is shared.
-static void mark_streams(Planner *planner, Loads loads, const AxisSharing *along) {
+static void mark_streams(Scheduler *scheduler, Loads loads, const AxisSharing *along) {
+    if (!along[0].bytes && !along[1].bytes) return;
     vec_each (load, loads) {
-        Copy *copy = &(*load)->stmt->copy;
-        double bytes = dtype_bits(copy->source.buffer->type) / 8.0;
-        for (int dim = 0; dim < copy->source.buffer->rank; dim++) bytes *= (double)copy->source.buffer->shape[dim]->min;
-        if (!(*load)->pipeline || copy->eviction || bytes < STREAM_BYTES || is_shared(along, *load) ||
-            !(along[0].bytes || along[1].bytes))
+        Stmt *part = (*load)->parts.items[0];
+        const Buffer *tensor = part->copy.source.buffer;
+        double bytes = dtype_bits(tensor->type) / 8.0;
+        for (int dim = 0; dim < tensor->rank; dim++) bytes *= (double)tensor->shape[dim]->min;
+        if (!(*load)->loop || (*load)->parts.count > 1 || !uses_tma(part) || part->copy.eviction ||
+            bytes < 0.95 * scheduler->costs->l2_capacity || is_shared(along, *load) ||
+            !(along[0].runs_alike && along[1].runs_alike))
             continue;
-        copy->eviction = EVICT_FIRST;
-        note(planner, "schedule", (*load)->stmt->at,
+        part->copy.eviction = EVICT_FIRST;
+        note(scheduler->planner, "schedule", part->at,
              "only one block loads each of these tiles, so L2 drops them first");
     }
 }
 
-// A load outside all loops may be held to the end of its tile, so the next tile's needs a stage of its own. One in a
-// loop that is not pipelined would stop the producer.
-static bool can_run_into_next_tile(Planner *planner, Loads loads) {
-    int64_t more = 0;
-    vec_each (load, loads) {
-        if ((*load)->pipeline) continue;
-        if ((*load)->repeats) return false;
-        more += (STAGES_ACROSS_TILES - 1) * shared_bytes_of((*load)->stmt->copy.target.buffer);
-    }
-    return !more || estimate_shared_bytes(planner) + more < planner->target->shared_limit;
+// ---- Persistence ----
+
+typedef struct {
+    Slice slice;
+    bool found;
+} SpinSearch;
+
+static void find_spin(Stmt *stmt, void *data) {
+    SpinSearch *search = data;
+    search->found |=
+        is_call(stmt, CALL_ATOMIC_LOAD) || (stmt->kind == STMT_FOREVER && !slice_has(&search->slice, stmt));
 }
 
-static void add_cycles(Stmt *stmt, void *cycles) {
-    if (stmt->kind != STMT_GEMM) return;
-    const Gemm *gemm = &stmt->gemm;
-    int64_t k = gemm->a.extent[gemm->a.buffer->rank - 1 - gemm->transpose_a]->max;
-    *(int64_t *)cycles += region_elements(&gemm->c) * k * dtype_bits(gemm->a.buffer->type) / PRODUCT_BITS_PER_CYCLE;
-}
-
-// Rows that start inside one of L2's sectors arrive at two thirds of the rate.
-static int64_t bytes_for_l2(const Copy *copy) {
-    const Buffer *tensor = copy->source.buffer;
-    for (int dim = 0; dim < tensor->rank; dim++)
-        if (!expr_is(tensor->strides[dim], 1) &&
-            !is_multiple(tensor->strides[dim], dtype_bits(tensor->type), SECTOR_BYTES))
-            return copy->plan->bytes * 3 / 2;
-    return copy->plan->bytes;
-}
-
-// Whether L2 would have trouble feeding the products. If not, tying two blocks together costs more than it saves.
-static bool is_starved(Planner *planner, Loads loads) {
-    int64_t bytes = 0, cycles = 0;
-    Map counted = {0};
-    vec_each (load, loads) {
-        Stmt *pipeline = (*load)->pipeline;
-        if (!pipeline) continue;
-        bytes += bytes_for_l2(&(*load)->stmt->copy);
-        if (!map_get(&counted, pipeline)) block_visit(pipeline->body, add_cycles, &cycles);
-        map_put(planner->context, &counted, pipeline, pipeline);
-    }
-    return bytes > L2_BYTES_PER_CYCLE * cycles;
-}
-
-void plan_sharing(Planner *planner, Loads loads, GridPlan *grid) {
+static const char *why_blocks_keep_their_places(Planner *planner) {
     const Kernel *kernel = planner->kernel;
-    bool fills_multiprocessor =
+    if (kernel_cluster_size(kernel) > 1 || kernel->mesh.count) return "the kernel has clusters or a mesh of its own";
+    if (block_effects(kernel->body) & (EFFECT_PER_BLOCK | EFFECT_WITH_PEERS | EFFECT_OPAQUE))
+        return "a call speaks of the block that was launched";
+    SpinSearch search = {.slice = slice_kernel(planner, NULL)};
+    block_visit(kernel->body, find_spin, &search);
+    if (search.found) return "a block may wait for another";
+    bool fills_sm =
         2 * estimate_shared_bytes(planner) > planner->target->shared_limit || planner->plan->min_blocks == 1;
-    bool is_free =
-        kernel_cluster_size(kernel) == 1 && !kernel->mesh.count && !block_contains(kernel->body, may_wait_for_others);
-    double blocks = (double)kernel->grid[0]->max * (double)kernel->grid[1]->max * (double)kernel->grid[2]->max;
-    AxisSharing along[3] = {0};
-    if (is_free && fills_multiprocessor) {
-        for (int axis = 0; axis < 3; axis++)
-            along[axis] = expr_is(kernel->grid[axis], 1) ? (AxisSharing){.runs_alike = true}
-                                                         : sharing_along(planner, loads, axis);
-        grid->persistent = along[0].runs_alike && along[1].runs_alike && along[2].runs_alike &&
-                           blocks > FEWEST_PERSISTENT_BLOCKS && can_run_into_next_tile(planner, loads) &&
-                           !planner->restraint.no_persistence && !planner->options->disable_persistence;
-        if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
-        mark_streams(planner, loads, along);
+    return fills_sm ? NULL : "several fit an SM, and hide each other's start and end";
+}
+
+static Stmt *only_loop(Loads loads) {
+    Stmt *loop = NULL;
+    vec_each (load, loads) {
+        if (!(*load)->loop) continue;
+        if ((loop && loop != (*load)->loop) || (*load)->around.count > 1) return NULL;
+        loop = (*load)->loop;
     }
-    bool may_pair = is_starved(planner, loads) && planner->target->has_multicast &&
-                    !planner->options->disable_multicast && blocks >= FEWEST_PAIRED_BLOCKS;
-    for (int axis = 0; may_pair && axis < 2; axis++)
-        if (along[axis].runs_alike && kernel->grid[axis]->divisor % 2 == 0 && along[!axis].bytes &&
-            along[axis].bytes > (grid->paired_axis < 0 ? 0 : along[grid->paired_axis].bytes))
-            grid->paired_axis = axis;
+    return loop;
+}
+
+static const char *choose_order(Scheduler *scheduler, Loads loads, bool is_even, double blocks, GridPlan *grid) {
+    Planner *planner = scheduler->planner;
+    if (planner->options->disable_persistence) return "it is disabled";
+    if (planner->restraint.no_persistence) return "the epilogue needs the stages' shared memory";
+    Stmt *loop = is_even ? only_loop(loads) : NULL;
+    const char *refusal = loop ? plan_split(scheduler, loop, grid) : NULL;
+    if (refusal) note(planner, "schedule", loop->at, "no stream-K: %s", refusal);
+    if (grid->split)
+        grid->order = TILES_SPLIT;
+    else if (blocks <= scheduler->costs->sms)
+        return "they all run at once";
+    else if (is_even || grid->paired_axis >= 0)
+        grid->order = TILES_IN_TURN;
+    else if (block_effects(planner->kernel->body) & EFFECT_OUTPUT)
+        return "their work is uneven, and a failed assertion would leave the tickets half drawn";
+    else
+        grid->order = TILES_BY_TICKET;
+    return NULL;
+}
+
+void plan_grid(Scheduler *scheduler, Loads loads, GridPlan *grid) {
+    Planner *planner = scheduler->planner;
+    const Kernel *kernel = planner->kernel;
+    double blocks = (double)kernel->grid[0]->max * (double)kernel->grid[1]->max * (double)kernel->grid[2]->max;
+    const char *refusal = why_blocks_keep_their_places(planner);
+    if (!refusal) {
+        AxisSharing along[3];
+        for (int axis = 0; axis < 3; axis++)
+            along[axis] = sharing_along(planner, loads, kernel->block[axis], kernel->grid[axis]);
+        if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
+        mark_streams(scheduler, loads, along);
+        choose_pairs(scheduler, loads, along, blocks, grid);
+        refusal = choose_order(scheduler, loads, along[0].runs_alike && along[1].runs_alike && along[2].runs_alike,
+                               blocks, grid);
+    }
+    if (refusal && blocks > scheduler->costs->sms)
+        note(planner, "schedule", kernel->at, "each block takes one tile: %s", refusal);
+    else if (!refusal)
+        note(planner, "schedule", kernel->at, "blocks persist, each taking %s",
+             grid->order == TILES_BY_TICKET ? "the next tile that nobody has, since their work is uneven"
+                                            : "one tile after another");
     renumber_blocks(planner, grid);
-    if (grid->persistent) note(planner, "schedule", kernel->at, "blocks persist, each taking one tile after another");
-    for (int i = 0; grid->paired_axis >= 0 && i < along[grid->paired_axis].in_common.count; i++)
-        split_between_pair(planner, along[grid->paired_axis].in_common.items[i]->stmt);
+    if (grid->has_ghosts) silence_ghosts(planner, grid);
+    if (grid->split) apply_split(planner, grid);
 }

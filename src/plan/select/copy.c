@@ -125,7 +125,8 @@ static void choose_in(Planner *planner, Block block, bool in_pipeline) {
             choose_copy(planner, stmt);
             vec_push(planner->context, &planner->plan->copies, stmt->copy.plan);
         }
-        choose_in(planner, stmt->body, stmt->kind == STMT_FOR ? stmt->loop.kind == LOOP_PIPELINED : in_pipeline);
+        choose_in(planner, stmt->body,
+                  stmt->kind == STMT_FOR ? stmt->loop.kind == LOOP_PIPELINED && stmt->loop.stages : in_pipeline);
         choose_in(planner, stmt->otherwise, in_pipeline);
     }
 }
@@ -151,8 +152,53 @@ static void demote_beside_loops(Stmt *stmt, void *data) {
     if (uses_tma(stmt) && facts->scattered) choose_copy(planner, stmt);
 }
 
+static bool block_holds(Block block, const Stmt *wanted) {
+    vec_each (stmt, block)
+        if (*stmt == wanted || block_holds((*stmt)->body, wanted) || block_holds((*stmt)->otherwise, wanted))
+            return true;
+    return false;
+}
+
+typedef struct {
+    const Stmt *store;
+    bool found;
+} RivalSearch;
+
+static void find_rival(Stmt *stmt, void *data) {
+    RivalSearch *search = data;
+    bool is_loop = stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
+    search->found |= stmt->kind == STMT_COPY && stmt != search->store &&
+                     buffer_root(stmt->copy.target.buffer) == buffer_root(search->store->copy.target.buffer);
+    search->found |= is_loop && block_holds(stmt->body, search->store);
+}
+
+// TMA stores whole boxes, and none that starts at a negative index. A tile that turns out otherwise takes the loop.
+static void part_ragged_store(Stmt *stmt, void *data) {
+    Planner *planner = data;
+    Ir *ir = planner->ir;
+    if (!uses_tma(stmt) || stmt->copy.mode != COPY_PLAIN || stmt->copy.target.buffer->space != SPACE_GLOBAL ||
+        !stmt->body.count)
+        return;
+    const Region *target = &stmt->copy.target;
+    Expr *is_whole = stmt->copy.plan->is_whole ? stmt->copy.plan->is_whole : expr_bool(ir, true);
+    for (int dim = 0; dim < target->buffer->rank && stmt->copy.plan->kind == MOVE_TILED; dim++)
+        is_whole = ix_and(ir, is_whole, ix_not(ir, ix_below(ir, target->origin[dim], 0)));
+    if (expr_is(is_whole, true)) return;
+    RivalSearch search = {stmt, false};
+    block_visit(planner->kernel->body, find_rival, &search);
+    BufferPlan *facts = buffer_plan(ir, target->buffer);
+    if (search.found && !stmt->copy.combine) facts->scattered = facts->async_access = true; // both ways may meet in it
+    Stmt *boxes = duplicate(planner->context, stmt, sizeof *stmt);
+    *stmt = (Stmt){STMT_IF, boxes->at, boxes->group, .value = is_whole, .otherwise = boxes->body};
+    boxes->body.items[0]->parallel.is_cold = true;
+    boxes->body = (Block){0};
+    add_stmt(planner, &stmt->body, boxes);
+    note(planner, "copy", stmt->at, "whole tiles leave by TMA, and ragged ones as vectors");
+}
+
 void plan_copies(Planner *planner) {
     mark_scattered(planner, planner->kernel->body);
     choose_in(planner, planner->kernel->body, false);
     for (int round = 0; round < 2; round++) block_visit(planner->kernel->body, demote_beside_loops, planner);
+    block_visit(planner->kernel->body, part_ragged_store, planner);
 }

@@ -3,52 +3,15 @@
 // A mask such as `s[i, j] = -inf if step * 128 + j > row + i else 0` does nothing in most trips. Its condition is
 // linear in i and j, so their extremes give a test, the same for all threads, of whether it hides anything. Where it
 // does not, the loop is a plain clear, or nothing at all; and a clear costs nothing once the product does it.
-#include "ir/linear.h"
 #include "plan/select/select.h"
+#include "plan/sweeps.h"
 
 #include <string.h>
 
-// The least or greatest value over the loop's iterations; NULL if it is not linear in them.
-static Expr *extreme(Ir *ir, const Parallel *loop, Expr *value, bool greatest) {
-    Linear sum;
-    linear_of(&sum, value);
-    for (int i = sum.count - 1; i >= 0; i--)
-        for (int dim = 0; dim < loop->rank; dim++) {
-            Term term = sum.terms[i];
-            if (!expr_mentions(ir, term.atom, loop->vars[dim])) continue;
-            if (term.atom->newest > loop->vars[loop->rank - 1]->expr->id || term.atom->max - term.atom->min > INT32_MAX)
-                return NULL;
-            sum.constant += term.factor * ((term.factor > 0) == greatest ? term.atom->max : term.atom->min);
-            sum.terms[i] = sum.terms[--sum.count];
-            break;
-        }
-    return linear_build(ir, &sum);
-}
-
-// A condition under which `condition` has the wanted value in every iteration.
-static Expr *holds_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted) {
-    Expr *const *args = condition->args;
-    if (condition->op == EXPR_NOT) return holds_throughout(ir, loop, args[0], !wanted);
-    if (condition->op == EXPR_AND || condition->op == EXPR_OR)
-        return expr_binary(ir, (condition->op == EXPR_AND) == wanted ? EXPR_AND : EXPR_OR,
-                           holds_throughout(ir, loop, args[0], wanted), holds_throughout(ir, loop, args[1], wanted));
-    if ((condition->op != EXPR_LT && condition->op != EXPR_LE) || args[0]->type != TYPE_I32)
-        return expr_bool(ir, false);
-    Expr *left = extreme(ir, loop, args[0], wanted), *right = extreme(ir, loop, args[1], !wanted);
-    if (!left || !right) return expr_bool(ir, false);
-    Expr *test = expr_binary(ir, condition->op, left, right);
-    return wanted ? test : ix_not(ir, test);
-}
+enum { FEWEST_MASKED_REGISTERS = 16 }; // for which a second form of a loop is worth its code
 
 static bool is_zero(const Expr *value) {
     return expr_is_const(value) && value->value.integer == 0;
-}
-
-// The store of a loop that has nothing else, or NULL.
-static Stmt *only_store(const Stmt *loop) {
-    return loop->kind == STMT_PARALLEL && loop->body.count == 1 && loop->body.items[0]->kind == STMT_STORE
-               ? loop->body.items[0]
-               : NULL;
 }
 
 static bool stores_what_is_there(const Expr *target, const Expr *value) {
@@ -133,7 +96,31 @@ static void turn_clears(Planner *planner, Block block, int index) {
     block.items[at] = clear;
 }
 
-static void trim_block(Planner *planner, Block *block) {
+// A mask around other work in a pipelined loop: the tiles in which it hides nothing get a loop without it.
+static bool add_both_forms(Planner *planner, Stmt *loop, Block *out) {
+    Ir *ir = planner->ir;
+    const Stmt *store = only_store(loop);
+    const Expr *value = store ? store->value : NULL;
+    if (value && value->op == EXPR_CAST) value = value->args[0];
+    if (!value || value->op != EXPR_SELECT || store->store.target->buffer->space != SPACE_FRAGMENT ||
+        value->args[0]->uses & (USES_MEMORY | USES_THREAD) || planner->options->disable_loop_splitting ||
+        expr_is_const(value->args[1]) == expr_is_const(value->args[2]) || !loop->parallel.layout ||
+        layout_span(loop->parallel.layout, AXIS_REG) < FEWEST_MASKED_REGISTERS)
+        return false;
+    bool shows = expr_is_const(value->args[2]);
+    Expr *is_plain = holds_throughout(ir, &loop->parallel, value->args[0], shows);
+    if (expr_is_const(is_plain)) return false;
+    Stmt *branch = block_if(ir, out, loop->at, is_plain), plain = *loop;
+    plain.body = (Block){0};
+    block_store(ir, &plain.body, store->at, store->store.target,
+                expr_cast(ir, store->value->type, value->args[shows ? 1 : 2]));
+    add_stmt(planner, &branch->body, rewrite_stmt(&(Rewriter){.ir = ir}, &plain));
+    add_stmt(planner, &branch->otherwise, loop);
+    note(planner, "mask", loop->at, "applied only to the tiles in which it hides something");
+    return true;
+}
+
+static void trim_block(Planner *planner, Block *block, bool repeats) {
     for (int i = block->count - 1; i >= 0; i--) turn_clears(planner, *block, i);
     Block out = {0};
     for (int i = 0; i < block->count; i++) {
@@ -142,16 +129,16 @@ static void trim_block(Planner *planner, Block *block) {
         if (!expr_is_const(skips)) {
             add_stmt(planner, &block_if(planner->ir, &out, stmt->at, ix_not(planner->ir, skips))->body, stmt);
             note(planner, "mask", stmt->at, "applied only to the tiles in which it hides something");
-        } else if (expr_is(skips, false)) {
+        } else if (expr_is(skips, false) && !(repeats && add_both_forms(planner, stmt, &out))) {
             add_stmt(planner, &out, stmt);
         }
         if (is_tile_operation(stmt)) continue;
-        trim_block(planner, &stmt->body);
-        trim_block(planner, &stmt->otherwise);
+        trim_block(planner, &stmt->body, repeats || (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED));
+        trim_block(planner, &stmt->otherwise, repeats);
     }
     *block = out;
 }
 
 void plan_masks(Planner *planner) {
-    trim_block(planner, &planner->kernel->body);
+    trim_block(planner, &planner->kernel->body, false);
 }

@@ -11,6 +11,7 @@
 // A layout spreads to every fragment that shares a loop with it. So the products whose accumulators are linked in that
 // way are swapped all together or not at all, and not if something else has a claim on those layouts.
 #include "plan/memory/memory.h"
+#include "plan/schedule/schedule.h"
 #include "plan/select/gemm.h"
 #include "target/costs.h"
 
@@ -73,7 +74,8 @@ static void note_blocks(Chooser *chooser, Block *block, Block *holder) {
 // A plain copy is left to TMA or cp.async, which cost the threads nothing.
 static bool computes(const Use *write) {
     const Expr *value = write->stmt->value;
-    return value->op != EXPR_LOAD || value->buffer->space == SPACE_FRAGMENT;
+    return value->op == EXPR_LOAD ? value->buffer->space == SPACE_FRAGMENT
+                                  : !(write->loop && moved_element(write->loop));
 }
 
 // The one loop that fills a shared tile, in the product's own block, if nothing but the product reads the tile.

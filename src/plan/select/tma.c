@@ -214,8 +214,6 @@ static const char *fit_tiled(const Fitting *fitting, CopyPlan *plan) {
         bool is_trivial =
             expr_is(far->buffer->shape[dim], 1) && expr_is(far->origin[dim], 0) && expr_is(far->extent[dim], 1);
         if (!(mapped >> dim & 1) && !is_trivial) refusal = add_map_dimension(fitting, plan, dim, 1);
-        if (!refusal && !fitting->is_load && far->origin[dim]->min < 0 && fitting->copy->mode == COPY_PLAIN)
-            refusal = "a store may not start at a negative index, and this one is not known not to";
     }
     return refusal ? refusal : finish_map(fitting, plan, far->origin[plan->dims[0]]);
 }

@@ -15,7 +15,6 @@
 #define TILECC_PLAN_SELECT_TMEM_H
 
 #include "plan/memory/tmem_arena.h"
-#include "plan/schedule/channel.h"
 #include "plan/select/gemm.h"
 #include "target/tmem.h"
 
@@ -125,7 +124,7 @@ bool is_left_running(const Stmt *stmt);
 // The barrier that the statement commits to, or NULL.
 Expr *committed_barrier(const Stmt *stmt);
 
-// Lets the tensor cores give back a channel's stage themselves, if one product is all that uses it.
-bool release_from_tensor_cores(const Channel *channel, Block block, Block *after_parent);
+// A barrier with a count of its own phases. Gives the parity of the next, in statements appended to `out`.
+Expr *new_mma_phase(Planner *planner, const Stmt *stmt, const Buffer *subject, Expr **barrier, Block *out);
 
 #endif

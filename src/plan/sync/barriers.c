@@ -10,6 +10,8 @@
 #include "plan/sync/hazards.h"
 #include "plan/sync/sync.h"
 
+#include <string.h>
+
 // Every statement is checked against all that are pending, so a barrier follows this many even if none conflicts.
 enum { MOST_PENDING = 256 };
 
@@ -32,7 +34,7 @@ typedef struct {
 
 static bool is_tracked(Planner *planner, Buffer *buffer) {
     return buffer->space == SPACE_SHARED || buffer->space == SPACE_TMEM ||
-           (buffer->space == SPACE_GLOBAL && buffer_plan(planner->ir, buffer)->written);
+           (buffer->space == SPACE_GLOBAL && (planner->publishes || buffer_plan(planner->ir, buffer)->written));
 }
 
 static AccessKind kind_of(const Planner *planner, const Stmt *stmt, const Use *use) {
@@ -72,7 +74,8 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
     if (accesses) return *accesses;
     map_put(planner->context, &inserter->accesses, stmt, accesses = NEW(planner->context, Accesses));
     bool ends_loads = is_call(stmt, CALL_ASYNC_WAIT), ends = ends_loads || is_call(stmt, CALL_WGMMA_WAIT);
-    Uses uses = ends                      ? (ends_loads ? inserter->cp_async : inserter->wgmma)
+    Uses uses = ends_loads                ? inserter->cp_async
+                : ends                    ? both(planner, own_uses(planner->ir, stmt), inserter->wgmma)
                 : is_tile_operation(stmt) ? stmt_uses(planner->ir, stmt)
                                           : own_uses(planner->ir, stmt);
     if (ends_loads) uses = both(planner, *(Uses *)map_get(&inserter->scheduled, stmt), uses);
@@ -82,6 +85,7 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
         Access *access = NEW(planner->context, Access);
         *access = (Access){*use, ends ? ACCESS_ENDS : kind_of(planner, stmt, use), stmt->group, .role = inserter->role};
         if (stmt->kind == STMT_REDUCE) access->use.reads = true;
+        if (use->atomic) access->ordering = own_effects(use->stmt) & (EFFECT_RELEASES | EFFECT_ACQUIRES);
         sign_access(planner, access, inserter->canonical);
         vec_push(planner->context, accesses, access);
     }
@@ -174,8 +178,11 @@ static void pass(Inserter *inserter, const Stmt *stmt, State *state) {
 static unsigned needs_of(Inserter *inserter, Stmt *stmt, State state) {
     Accesses accesses = accesses_of(inserter, stmt);
     unsigned needs = 0;
+    bool hands_on = inserter->planner->publishes && has_effect(stmt, EFFECT_RELEASES); // a peer may publish it
     vec_each (pending, state) {
         if (takes_over(stmt, pending->access)) continue;
+        if (hands_on && pending->access->kind == ACCESS_STORING && group_includes(stmt->group, pending->access->group))
+            needs |= NEED_BARRIER | NEED_STORE_DONE;
         vec_each (access, accesses) needs |= hazard_between(inserter->planner, *pending, *access);
     }
     return needs;
@@ -235,6 +242,33 @@ static void satisfy(Inserter *inserter, unsigned needs, const Stmt *before, Bloc
         out->items[i]->group = before->group;
         pass(inserter, out->items[i], state);
     }
+}
+
+static bool starts_store(const Stmt *stmt) {
+    return uses_tma(stmt) && stmt->copy.target.buffer->space == SPACE_GLOBAL;
+}
+
+// A wait for TMA to have read its sources goes before the last barrier, if no store has begun since, and so needs none
+// of its own. Returns whether it did.
+static bool wait_at_last_barrier(Inserter *inserter, const Stmt *before, Block *out, State *state) {
+    Planner *planner = inserter->planner;
+    int at = out->count - 1;
+    while (at >= 0 && !is_barrier(out->items[at]) && !stmt_contains(out->items[at], starts_store)) at--;
+    if (at < 0 || !is_barrier(out->items[at]) || !group_equals(out->items[at]->group, before->group)) return false;
+    Stmt *barrier = out->items[at];
+    Stmt *wait =
+        add_call(planner, out, before->at, CALL_STORE_WAIT, expr_int(planner->ir, 0), expr_bool(planner->ir, true));
+    wait->group = before->group;
+    memmove(out->items + at + 1, out->items + at, (size_t)(out->count - 1 - at) * sizeof(Stmt *));
+    out->items[at] = wait;
+    State stores = {0}, others = {0};
+    vec_each (pending, *state)
+        vec_push(planner->context, pending->access->kind == ACCESS_STORING ? &stores : &others, *pending);
+    pass(inserter, wait, &stores);
+    pass(inserter, barrier, &stores);
+    join(inserter, &others, stores);
+    *state = others;
+    return true;
 }
 
 static void walk(Inserter *inserter, Block *block, State *state);
@@ -298,8 +332,10 @@ static void walk(Inserter *inserter, Block *block, State *state) {
     Block out = {0};
     vec_each (each, *block) {
         Stmt *stmt = *each;
-        satisfy(inserter, needs_of(inserter, stmt, *state) | needs_to_shorten(inserter, stmt, *state), stmt, &out,
-                state);
+        unsigned due = needs_of(inserter, stmt, *state);
+        if (due & NEED_STORE_READ && wait_at_last_barrier(inserter, stmt, &out, state))
+            due = needs_of(inserter, stmt, *state);
+        satisfy(inserter, due | needs_to_shorten(inserter, stmt, *state), stmt, &out, state);
         pass(inserter, stmt, state);
         Accesses own = accesses_of(inserter, stmt);
         vec_each (access, own)
@@ -329,7 +365,7 @@ static void collect_asynchronous(Stmt *stmt, void *data) {
         inserter->next_waits = NEW(planner->context, Uses);
     }
     bool is_cp_async = stmt->kind == STMT_CALL || (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC);
-    if (!is_cp_async && !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_WGMMA)) return;
+    if (!is_cp_async && !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_WGMMA && !planner->schedules_mmas)) return;
     Uses uses = stmt_uses(planner->ir, stmt);
     vec_each (use, uses) {
         if (use->buffer->space != SPACE_SHARED || (stmt->kind == STMT_CALL && !use->escapes)) continue;
@@ -342,10 +378,6 @@ static void collect_asynchronous(Stmt *stmt, void *data) {
                                : &inserter->wgmma,
                  *use);
     }
-}
-
-static bool starts_store(const Stmt *stmt) {
-    return uses_tma(stmt) && stmt->copy.target.buffer->space == SPACE_GLOBAL;
 }
 
 static void wait_before_return(Planner *planner, Stmt *stmt, Block *out) {

@@ -1,17 +1,19 @@
 // Inserts proxy fences. What threads write to shared memory reaches TMA and the tensor cores only if each writer
 // fences before the barrier that hands it over, so a fence goes before the first such hand-over after a write.
 //
-// Reads of memory that TMA fills again need the same. A load can queue behind other warps' bank conflicts while its
-// warp's arrival on an mbarrier overtakes it, and it then reads the next tile.
+// Reads of memory that TMA or cluster launch control fills again need the same. A load can queue behind other warps'
+// bank conflicts while its warp's arrival on an mbarrier overtakes it, and it then reads the next tile.
 #include "plan/select/select.h"
 #include "plan/sync/sync.h"
 
 typedef struct {
     Planner *planner;
-    bool waits_land_writes; // cp.async fills a buffer that the asynchronous proxy reaches
-    bool barriers_land_writes;
-    Buffers met;      // the shared buffers that threads read or TMA fills, as far as the survey has come
-    Buffers refilled; // TMA may fill these after threads have read their memory
+    bool waits_land_writes;    // cp.async fills a buffer that the asynchronous proxy reaches
+    bool barriers_land_writes; // ... and tells barriers of the user's
+    Map landing_barriers;      // the pipelines' barriers that such a cp.async tells
+    bool is_unannounced;       // one has been issued since the last that told a barrier, as far as the survey has come
+    Buffers met;               // the shared buffers that threads read or TMA fills, as far as the survey has come
+    Buffers refilled;          // TMA may fill these after threads have read their memory
 } Fencer;
 
 enum { WRITES = 1, READS = 2 }; // a set of the threads' accesses
@@ -40,9 +42,7 @@ static bool is_async_product(const Stmt *stmt) {
 static bool hands_over_reads(const Stmt *stmt) {
     if (stmt->kind == STMT_REDUCE) return stmt->reduce.workspace != NULL;
     if (stmt->kind != STMT_CALL) return uses_tma(stmt) || is_jump(stmt);
-    Callee callee = stmt->call.callee;
-    if (callee == CALL_SYNC_COUNT) return true;
-    return callee <= CALL_ARRIVE_EXPECT && callee != CALL_EXPECT && callee != CALL_CLUSTER_WAIT;
+    return has_effect(stmt, EFFECT_SIGNALS) || is_call(stmt, CALL_CANCEL);
 }
 
 static bool hands_over_writes(const Stmt *stmt) {
@@ -62,12 +62,21 @@ static Uses threads_uses(Planner *planner, Stmt *stmt) {
 }
 
 static bool is_read_from_shared(const Use *use) {
-    return use->reads && use->buffer->space == SPACE_SHARED && !use->buffer->arrivals && !is_async_product(use->stmt);
+    return use->reads && use->buffer->space == SPACE_SHARED && !use->buffer->arrivals && !is_async_product(use->stmt) &&
+           !has_effect(use->stmt, EFFECT_ENDS_MMAS);
+}
+
+static bool is_pipelines(Buffer *barriers) {
+    return buffer_root(barriers)->plan && buffer_root(barriers)->plan->paces_loads;
+}
+
+static bool lands_writes(const Fencer *fencer, Buffer *barriers) {
+    return is_pipelines(barriers) ? map_get(&fencer->landing_barriers, barriers) != NULL : fencer->barriers_land_writes;
 }
 
 static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
     if (is_call(stmt, CALL_ASYNC_WAIT)) return fencer->waits_land_writes * WRITES;
-    if (is_call(stmt, CALL_WAIT)) return fencer->barriers_land_writes * WRITES;
+    if (is_call(stmt, CALL_WAIT)) return lands_writes(fencer, stmt->call.args.items[0]->buffer) * WRITES;
     Planner *planner = fencer->planner;
     Uses uses = threads_uses(planner, stmt);
     int accesses = 0;
@@ -108,8 +117,10 @@ static void find_refills(Fencer *fencer, Block block, bool in_loop) {
     Planner *planner = fencer->planner;
     vec_each (each, block) {
         Stmt *stmt = *each;
-        if (uses_tma(stmt) && stmt->copy.target.buffer->space == SPACE_SHARED) {
-            Buffer *target = stmt->copy.target.buffer;
+        Buffer *target = uses_tma(stmt)               ? stmt->copy.target.buffer
+                         : is_call(stmt, CALL_CANCEL) ? stmt->call.args.items[0]->buffer
+                                                      : NULL;
+        if (target && target->space == SPACE_SHARED) {
             if (in_loop || shares_with_any(planner, target, fencer->met))
                 vec_push(planner->context, &fencer->refilled, target);
             vec_push(planner->context, &fencer->met, target);
@@ -125,15 +136,22 @@ static void find_refills(Fencer *fencer, Block block, bool in_loop) {
 
 static void survey(Stmt *stmt, void *data) {
     Fencer *fencer = data;
-    if (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC)
-        fencer->waits_land_writes |= meets_async_proxy(fencer->planner, stmt->copy.target.buffer);
+    if (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC) {
+        bool is_producers = stmt->group.first >= fencer->planner->kernel->threads;
+        *(is_producers ? &fencer->is_unannounced : &fencer->waits_land_writes) |=
+            meets_async_proxy(fencer->planner, stmt->copy.target.buffer);
+    }
     if (stmt->kind == STMT_CALL) {
         Uses uses = own_uses(fencer->planner->ir, stmt);
         vec_each (use, uses)
             if (use->escapes && use->buffer->space == SPACE_SHARED)
                 fencer->waits_land_writes |= meets_async_proxy(fencer->planner, use->buffer);
     }
-    fencer->barriers_land_writes |= is_call(stmt, CALL_ASYNC_ARRIVE);
+    if (!is_call(stmt, CALL_ASYNC_ARRIVE)) return;
+    Buffer *barriers = stmt->call.args.items[0]->buffer;
+    fencer->barriers_land_writes |= !is_pipelines(barriers);
+    if (fencer->is_unannounced) map_put(fencer->planner->context, &fencer->landing_barriers, barriers, stmt);
+    fencer->is_unannounced = false;
 }
 
 void plan_fences(Planner *planner) {

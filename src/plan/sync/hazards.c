@@ -4,6 +4,7 @@
 #include "ir/linear.h"
 #include "plan/layout/layouts.h"
 #include "plan/select/vectors.h"
+#include "plan/sweeps.h"
 #include "plan/sync/ownership.h"
 
 #include <stdlib.h>
@@ -34,12 +35,6 @@ static bool may_be_matrix(Planner *planner, const Use *use) {
     return bits <= 32 && vector * bits < min64(INT64_C(1) * lanes * bits, 128);
 }
 
-static bool mentions_any(Ir *ir, Expr *expr, const Parallel *loop) {
-    for (int dim = 0; dim < loop->rank; dim++)
-        if (expr_mentions(ir, expr, loop->vars[dim])) return true;
-    return false;
-}
-
 typedef Vec(Piece) Pieces;
 
 // Adds the parts of the loop's variables that can be read back from an index: none, unless each has digits to itself.
@@ -51,11 +46,11 @@ static void add_legible_pieces(Planner *planner, const Parallel *loop, Expr *ind
     for (int i = 0; i < sum.count; i++) {
         Term term = sum.terms[i];
         is_legible &= !differs_between_threads(planner, term.atom);
-        if (!mentions_any(planner->ir, term.atom, loop)) continue;
+        if (!mentions_loop(planner->ir, term.atom, loop)) continue;
         __int128 below = 0;
         for (int j = 0; j < sum.count; j++) {
             Term other = sum.terms[j];
-            if (j != i && llabs(other.factor) <= llabs(term.factor) && mentions_any(planner->ir, other.atom, loop))
+            if (j != i && llabs(other.factor) <= llabs(term.factor) && mentions_loop(planner->ir, other.atom, loop))
                 below += llabs(other.factor) * ((__int128)other.atom->max - other.atom->min);
         }
         is_legible &= below < llabs(term.factor);
@@ -139,7 +134,24 @@ static bool are_apart(Planner *planner, Pending earlier, const Use *b) {
                                     : earlier.age == OTHER_ELEMENTS && a->region == b->region;
 }
 
-unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) {
+static bool is_tile_in_global(const Access *access) {
+    return access->use.buffer->space == SPACE_GLOBAL && (access->use.loop || access->use.region);
+}
+
+// One thread's release speaks for the tile operations of all before it, and its acquire for those after it. Code for
+// single threads sees to its own order.
+static unsigned ordering_hazard(Pending earlier, const Access *later) {
+    const Access *first = earlier.access;
+    bool is_in_flight = first->kind == ACCESS_STORING && first->use.writes;
+    if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0;
+    if (later->ordering & EFFECT_RELEASES && is_in_flight) return NEED_BARRIER | NEED_STORE_DONE;
+    if (group_includes(earlier.met, later->group)) return 0;
+    if (later->ordering & EFFECT_RELEASES && is_tile_in_global(first)) return NEED_BARRIER;
+    bool all_acquired = !first->use.loop && !first->group.divergent && group_includes(first->group, later->group);
+    return first->ordering & EFFECT_ACQUIRES && is_tile_in_global(later) && !all_acquired ? NEED_BARRIER : 0;
+}
+
+static unsigned data_hazard(Planner *planner, Pending earlier, const Access *later) {
     const Access *first = earlier.access;
     const Use *a = &first->use, *b = &later->use;
     if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (a->atomic && b->atomic) ||
@@ -158,6 +170,11 @@ unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) 
     Scope scope = meeting_scope(planner, first, later, earlier.age == SAME_TRIP);
     if (scope == SCOPE_WARP) return earlier.warps_met ? 0 : NEED_WARP_BARRIER;
     return scope == SCOPE_THREAD ? 0 : NEED_BARRIER;
+}
+
+unsigned hazard_between(Planner *planner, Pending earlier, const Access *later) {
+    unsigned needs = data_hazard(planner, earlier, later);
+    return earlier.access->ordering | later->ordering ? needs | ordering_hazard(earlier, later) : needs;
 }
 
 typedef struct {
@@ -184,7 +201,7 @@ static bool varies(Changes *changes, Expr *expr) {
 }
 
 static bool is_own(const Changes *changes, Expr *atom) {
-    if (changes->own_loop && mentions_any(changes->planner->ir, atom, &changes->own_loop->parallel)) return true;
+    if (changes->own_loop && mentions_loop(changes->planner->ir, atom, &changes->own_loop->parallel)) return true;
     return differs_between_threads(changes->planner, atom);
 }
 

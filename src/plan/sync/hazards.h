@@ -18,6 +18,7 @@ typedef struct {
     ThreadGroup group;
     int role;                  // the first thread of the user's role that it is in, or -1
     Expr *signature[MAX_RANK]; // equal in two accesses that give each element to the same thread; else NULL
+    Effects ordering;          // an atomic's: whether it releases or acquires
     int place;                 // scratch: where a list of pending accesses has it
 } Access;
 

@@ -1,0 +1,256 @@
+// Writes a schedule out as statements: the prologue, the passes and the epilogue, with their waits.
+//
+// If only releases are late, the first pass skips them under a flag, and that works in any loop. Otherwise the first
+// iteration's early stage is written out before the loop. Values go from one stage to the next in local variables.
+#include "plan/schedule/graph.h"
+#include "plan/sync/sync.h"
+
+typedef struct {
+    Expr *variable;
+    Buffer *carrier;
+} Carried;
+
+typedef struct {
+    Planner *planner;
+    const Graph *graph;
+    const Schedule *schedule;
+    Position at;
+    Vec(Carried) carried;
+    Buffer *twin;    // of the doubled fragment
+    Buffer *pending; // true once there is a late stage to run; NULL if there always is
+    Expr *turns;     // the first of the warpgroups' barriers
+} Expander;
+
+// One run of slots.
+typedef struct {
+    Expander *expander;
+    Rewriter *iterations[FARTHEST + 1]; // by iteration + 1; NULL to use the statements themselves
+    Slots in_flight;
+    Block *out;
+    bool has_worked; // since the last MMA or take
+} Writer;
+
+static void note_operand(Planner *planner, Stmt *wait, Buffer *buffer) {
+    if (buffer->space == SPACE_SHARED) vec_push(planner->context, &wait->call.operands, buffer);
+}
+
+static void add_wait(Writer *writer, int count) {
+    Planner *planner = writer->expander->planner;
+    Slots *in_flight = &writer->in_flight;
+    if (!count) return;
+    const Node *nodes = writer->expander->graph->nodes.items;
+    // In ping-pong the other warpgroup has the tensor cores meanwhile, and ptxas orders the work better for its
+    // freedom.
+    bool stays_below = writer->has_worked && !writer->expander->schedule->takes_turns;
+    Stmt *wait =
+        add_call(planner, writer->out, nodes[in_flight->at[count - 1].node].stmts.items[0]->at, CALL_WGMMA_WAIT,
+                 expr_int(planner->ir, in_flight->count - count), stays_below ? expr_bool(planner->ir, true) : NULL);
+    for (int i = 0; i < count; i++) {
+        const Gemm *gemm = &nodes[in_flight->at[i].node].stmts.items[0]->gemm;
+        note_operand(planner, wait, gemm->a.buffer);
+        note_operand(planner, wait, gemm->b.buffer);
+    }
+    finish_mmas(in_flight, count);
+    writer->has_worked = false;
+}
+
+// Waits for this warpgroup's turn, or passes the turn on; in every warpgroup, or only in the one given.
+static void add_turn(const Expander *expander, Block *out, Callee callee, int only) {
+    Planner *planner = expander->planner;
+    Ir *ir = planner->ir;
+    if (!expander->turns) return;
+    Expr *own = ix_div(ir, planner->kernel->thread->expr, WARPGROUP);
+    Expr *whose = ix_mod(ir, ix_plus(ir, own, callee == CALL_NAMED_ARRIVE), expander->graph->warpgroups);
+    if (only >= 0) out = &block_if(ir, out, expander->at, ix_is(ir, own, only))->body;
+    add_call(planner, out, expander->at, callee, ix_add(ir, expander->turns, whose),
+             expr_int(ir, INT64_C(2) * WARPGROUP));
+}
+
+static Expr *read_local(Ir *ir, Buffer *local) {
+    Expr *zero = expr_int(ir, 0);
+    return expr_load(ir, local, &zero);
+}
+
+static void write_local(const Expander *expander, Block *out, Buffer *local, Expr *value) {
+    Expr *zero = expr_int(expander->planner->ir, 0);
+    block_store(expander->planner->ir, out, expander->at, expr_address(expander->planner->ir, local, &zero), value);
+}
+
+static void add_slot(Writer *writer, Slot slot, bool in_turns) {
+    const Expander *expander = writer->expander;
+    Ir *ir = expander->planner->ir;
+    const Node *node = &expander->graph->nodes.items[slot.node];
+    Rewriter *rewriter = writer->iterations[slot.iteration + 1];
+    add_wait(writer, finished_before(expander->schedule->order, &writer->in_flight, slot));
+    if (in_turns && slot.opens_turn) add_turn(expander, writer->out, CALL_SYNC_THREADS, -1);
+    Block *out = writer->out;
+    if (slot.iteration < 0 && expander->pending)
+        out = &block_if(ir, out, expander->at, read_local(ir, expander->pending))->body;
+    block_append(ir, out, rewriter ? rewrite_block(rewriter, node->stmts) : node->stmts);
+    if (node->kind == NODE_MMA) {
+        vec_last(*out)->gemm.mode = GEMM_WGMMA;
+        writer->in_flight.at[writer->in_flight.count++] = slot;
+    }
+    if (in_turns && slot.closes_turn) add_turn(expander, writer->out, CALL_NAMED_ARRIVE, -1);
+    writer->has_worked = node->kind == NODE_THREADS ? writer->has_worked || node->cycles > 16
+                                                    : node->kind == NODE_RELEASE && writer->has_worked;
+}
+
+static void add_pass(Writer *writer) {
+    const Schedule *schedule = writer->expander->schedule;
+    for (int i = 0; i < schedule->pass.count; i++) add_slot(writer, schedule->pass.at[i], true);
+    add_wait(writer, schedule->closing);
+}
+
+void expand_once(const Graph *graph, const Schedule *schedule, Block *out) {
+    Expander expander = {graph->scheduler->planner, graph, .schedule = schedule};
+    add_pass(&(Writer){&expander, .out = out});
+}
+
+// ---- Iterations ----
+
+static Buffer *use_twin(Rewriter *rewriter, Buffer *buffer) {
+    const Expander *expander = rewriter->data;
+    return buffer == expander->graph->fragments.items[expander->schedule->doubled].buffer ? expander->twin : buffer;
+}
+
+static Rewriter *at_iteration(Expander *expander, Expr *number, bool is_odd) {
+    Planner *planner = expander->planner;
+    Rewriter *rewriter = NEW(planner->context, Rewriter);
+    *rewriter = (Rewriter){.ir = planner->ir, .buffer = is_odd && expander->twin ? use_twin : NULL, .data = expander};
+    if (number) rewriter_bind(rewriter, expander->graph->loop->var, number);
+    return rewriter;
+}
+
+static Rewriter *in_late_stage(Expander *expander, Expr *number, Block *out) {
+    Ir *ir = expander->planner->ir;
+    Rewriter *rewriter = at_iteration(expander, number, true);
+    vec_each (each, expander->carried)
+        rewriter_bind(rewriter, each->variable->var,
+                      add_let(expander->planner, out, var_like(ir, each->variable->var->name, each->variable),
+                              read_local(ir, each->carrier)));
+    return rewriter;
+}
+
+static void carry_on(const Expander *expander, Rewriter *from, Block *out) {
+    vec_each (each, expander->carried)
+        write_local(expander, out, each->carrier, from ? rewrite_expr(from, each->variable) : each->variable);
+    if (expander->pending) write_local(expander, out, expander->pending, expr_bool(expander->planner->ir, true));
+}
+
+static Buffer *new_local(const Expander *expander, Block *out, const char *name, DType type) {
+    Ir *ir = expander->planner->ir;
+    Buffer *local = buffer_new(ir, name, expander->at, SPACE_LOCAL, type, 1, (int64_t[]){1});
+    write_local(expander, out, local, expr_const(ir, type, 0));
+    return local;
+}
+
+static bool is_needed_late(const Expander *expander, const Expr *variable) {
+    for (Bits late = expander->schedule->late; late; late &= late - 1)
+        vec_each (mention, expander->graph->nodes.items[__builtin_ctzll(late)].footprint.mentions)
+            if (*mention == variable) return true;
+    return false;
+}
+
+static void prepare(Expander *expander, Block *out) {
+    Planner *planner = expander->planner;
+    const Graph *graph = expander->graph;
+    const Schedule *schedule = expander->schedule;
+    for (int node = 0; node < graph->nodes.count; node++)
+        vec_each (bound, graph->nodes.items[node].footprint.binds)
+            if (!(schedule->late & bit(node)) && is_needed_late(expander, *bound))
+                vec_push(planner->context, &expander->carried,
+                         (Carried){*bound, new_local(expander, out, (*bound)->var->name, (*bound)->type)});
+    if (schedule->late && !is_peeled(graph, schedule->late))
+        expander->pending = new_local(expander, out, "pending", TYPE_BOOL);
+    if (schedule->takes_turns) expander->turns = new_named_barriers(planner, graph->warpgroups);
+    if (schedule->doubled < 0) return;
+    Buffer *fragment = graph->fragments.items[schedule->doubled].buffer;
+    expander->twin = duplicate(planner->context, fragment, sizeof *fragment);
+    expander->twin->plan = NULL;
+    set_layout(planner, expander->twin, fragment->layout, "a second copy, for every other iteration");
+    vec_push(planner->context, &planner->plan->fragments, expander->twin);
+}
+
+// An iteration that does not fill a pass runs first, by itself.
+static void add_odd_iteration(Expander *expander, Block *out) {
+    Writer writer = {expander, {NULL, at_iteration(expander, expr_int(expander->planner->ir, 0), false)}, .out = out};
+    for (int node = 0; node < expander->graph->nodes.count; node++)
+        add_slot(&writer, (Slot){.node = (signed char)node}, false);
+    add_wait(&writer, writer.in_flight.count);
+}
+
+// The passes count on finding no more in flight than they leave each other.
+static void add_prologue(Expander *expander, Expr *number, Block *out) {
+    const Schedule *schedule = expander->schedule;
+    Writer writer = {expander, {NULL, at_iteration(expander, number, true)}, .out = out};
+    for (const Slot *slot = schedule->pass.at; slot < schedule->pass.at + schedule->pass.count; slot++)
+        if (!slot->iteration && !(schedule->late & bit(slot->node))) add_slot(&writer, *slot, false);
+    int alike = 0;
+    for (; alike < writer.in_flight.count && alike < schedule->in_flight.count; alike++) {
+        Slot steady = schedule->in_flight.at[schedule->in_flight.count - 1 - alike];
+        if (steady.iteration != -1 || steady.node != writer.in_flight.at[writer.in_flight.count - 1 - alike].node)
+            break;
+    }
+    add_wait(&writer, writer.in_flight.count - alike);
+    carry_on(expander, writer.iterations[1], out);
+}
+
+static void add_epilogue(Expander *expander, Expr *number, Block *out) {
+    const Schedule *schedule = expander->schedule;
+    Writer writer = {expander, {in_late_stage(expander, number, out)}, schedule->in_flight, .out = out};
+    for (const Slot *slot = schedule->pass.at; slot < schedule->pass.at + schedule->pass.count; slot++)
+        if (slot->iteration < 0) add_slot(&writer, *slot, false);
+    add_wait(&writer, writer.in_flight.count);
+}
+
+static void add_counted_passes(Expander *expander, const Stmt *loop, Block *out) {
+    Ir *ir = expander->planner->ir;
+    const Schedule *schedule = expander->schedule;
+    int step = iterations_per_pass(schedule), peeled = is_peeled(expander->graph, schedule->late);
+    Expr *count = ix_binary(ir, EXPR_MAX, ix_plus(ir, loop->value, -peeled), expr_int(ir, 0)),
+         *first = ix_mod(ir, count, step);
+    if (!expr_is(first, 0)) add_odd_iteration(expander, &block_if(ir, out, loop->at, ix_is(ir, first, 1))->body);
+    if (peeled) add_prologue(expander, first, out);
+    add_turn(expander, out, CALL_NAMED_ARRIVE, expander->graph->warpgroups - 1);
+    Stmt *passes = block_for(ir, out, loop->at, loop->var->name, ix_div(ir, count, step), LOOP_SERIAL);
+    Expr *number = ix_plus(ir, ix_add(ir, first, ix_times(ir, passes->var->expr, step)), peeled);
+    Writer writer = {expander,
+                     {in_late_stage(expander, ix_plus(ir, number, -1), &passes->body),
+                      at_iteration(expander, number, false), at_iteration(expander, ix_plus(ir, number, 1), true)},
+                     schedule->in_flight,
+                     .out = &passes->body};
+    add_pass(&writer);
+    carry_on(expander, writer.iterations[step], &passes->body);
+    add_turn(expander, out, CALL_SYNC_THREADS, 0);
+    add_epilogue(expander, ix_plus(ir, loop->value, -1), out);
+}
+
+static void replace_in_place(Expander *expander, Block *block, int first, int count) {
+    Ir *ir = expander->planner->ir;
+    Block body = {0};
+    block_append(ir, &body, (Block){block->items, first, 0});
+    Writer writer = {expander, {in_late_stage(expander, NULL, &body)}, expander->schedule->in_flight, .out = &body};
+    add_pass(&writer);
+    carry_on(expander, NULL, &body);
+    block_append(ir, &body, (Block){block->items + first + count, block->count - first - count, 0});
+    *block = body;
+}
+
+void expand_loop(const Graph *graph, const Schedule *schedule, Block *block, int first, int count) {
+    Planner *planner = graph->scheduler->planner;
+    Ir *ir = planner->ir;
+    Stmt *loop = graph->loop;
+    Expander expander = {planner, graph, schedule, .at = loop->at};
+    Stmt whole = {STMT_IF, loop->at, loop->group, .value = expr_bool(ir, true)};
+    prepare(&expander, &whole.body);
+    if (graph->can_peel) {
+        if (is_peeled(graph, schedule->late)) whole.value = ix_binary(ir, EXPR_LT, expr_int(ir, 0), loop->value);
+        add_counted_passes(&expander, loop, &whole.body);
+    } else {
+        replace_in_place(&expander, block, first, count);
+        add_stmt(planner, &whole.body, duplicate(planner->context, loop, sizeof *loop));
+        add_epilogue(&expander, NULL, &whole.body);
+    }
+    *loop = whole;
+}

@@ -1,0 +1,61 @@
+// A pipeline from the producer to the consumers: multi-buffers, with two mbarriers for each stage.
+//
+//     producer:  acquire (wait on `empty`);  issue the loads, whose bytes complete `full`
+//     consumers: take (wait on `full`);  use the stage;  release (each warp arrives on `empty`)
+//
+// Each side counts its own stage and phase, so they stay in step through any nest of loops and branches.
+#ifndef TILECC_PLAN_SCHEDULE_PIPELINE_H
+#define TILECC_PLAN_SCHEDULE_PIPELINE_H
+
+#include "plan/schedule/scheduler.h"
+
+// One side's place: mutable counters, and their values for the stage at hand.
+typedef struct {
+    Buffer *stage_counter, *phase_counter;
+    Expr *stage, *phase;
+} Cursor;
+
+typedef struct {
+    Planner *planner;
+    Position at;
+    const char *name;
+    int stages;
+    int fillers, readers; // the arrivals that complete `full` and `empty`; no readers if it is filled only once
+    int blocks;           // that must all be done with a stage before it is filled again
+    Buffer *full, *empty;
+    Cursor cursors[2]; // by role
+
+    // For one that carries loads. They have one live range, in `loads.items[0]->block`.
+    Loads loads;
+    Buffers rings;
+    int loaders; // the producer's threads that issue cp.async into it, or 0
+    int position, first_use, last_use;
+} Pipeline;
+
+// The statements of one take or release, which the scheduler moves as one.
+typedef struct {
+    Pipeline *pipeline;
+    bool is_release;
+} PipelineStep;
+
+// Makes the barriers, and starts the counters in each role's opening.
+void open_pipeline(Pipeline *pipeline, Block *producer_opening);
+Cursor new_cursor(const Pipeline *pipeline, Block *opening, int phase);
+
+void pipeline_acquire(Pipeline *pipeline, Block *out);
+void pipeline_take(const Pipeline *pipeline, Cursor *cursor, Block *out);
+void pipeline_release(const Pipeline *pipeline, Expr *thread, Expr *stage, Block *out);
+
+// The producer's side of a pipeline that carries loads. What does not change in their loop goes into `before_loop`.
+void issue_loads(Pipeline *pipeline, Block *before_loop, Block *out);
+
+// The consumers' side: their take, the use of its stage, and their release.
+void receive_loads(Scheduler *scheduler, Pipeline *pipeline, Block *before_use, Block *after_use, Block *after_loop);
+
+// Spreads a gather over the producer's threads, and reads its indices ahead of it. (gathers.c)
+void move_gather(Planner *planner, Stmt *copy, ThreadGroup loaders, Stmt *loop, Block *before_loop, Block *out);
+
+// ptxas lets a wgmma stay in flight only if no branch keeps some warpgroups out of it.
+bool is_wgmma_of_all(const Stmt *stmt);
+
+#endif

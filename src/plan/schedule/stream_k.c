@@ -1,0 +1,338 @@
+// Stream-K: where the last wave of tiles would leave SMs idle, the blocks share out its iterations instead.
+//
+// With 3 blocks and 7 tiles of 6 iterations, each block takes one whole tile, and then 8 of the other 24 iterations:
+//
+//     tile     3       4       5       6
+//     block    000000  001111  111122  222222
+//
+// A block does its pieces last first. So the piece that ends short of its tile's end comes first, and its sums wait in
+// global memory behind a flag. The block that has a tile's end adds the earlier blocks' sums in a fixed order, and runs
+// the epilogue. Results therefore repeat bit for bit, and a block waits only for lower ones, which wait for nothing
+// before they give. With fewer tiles than SMs, each tile is cut into equal pieces where that fills the card: split-K.
+//
+// Whether to cut is decided when the kernel runs, by the same formula that decides here whether it ever could.
+#include "analysis/dependence.h"
+#include "plan/schedule/scheduler.h"
+
+#include <math.h>
+
+enum { MOST_PIECES = 8, MOST_ITERATIONS = 1 << 20, MOST_BLOCKS = 160 };
+
+typedef struct Split {
+    Stmt *loop;
+    Expr *iterations; // of a whole tile
+    Buffers sums;
+    int toll;                   // in iterations: what it costs to write or to read one tile of sums
+    Var *first, *count, *peers; // of the piece at hand: its iterations, and the blocks that have earlier ones
+} Split;
+
+// The last `tiles` tiles, each of `pitch` iterations with padding, go to the blocks `share` iterations each.
+typedef struct {
+    Expr *tiles, *pitch, *share;
+} Cut;
+
+// ---- Whether the loop only adds ----
+
+static bool adds_to_itself(Ir *ir, const Use *use) {
+    Stmt *stmt = use->stmt;
+    if (stmt->kind == STMT_GEMM) return use->region == &stmt->gemm.c;
+    if (stmt->kind != STMT_STORE || !use->loop || stmt->value->op != EXPR_ADD) return false;
+    const Expr *target = stmt->store.target, *old = stmt->value->args[stmt->value->args[0]->op != EXPR_LOAD ||
+                                                                      stmt->value->args[0]->buffer != target->buffer];
+    if (old->op != EXPR_LOAD || old->buffer != target->buffer || (use->element != old && use->element != target))
+        return false;
+    for (int dim = 0; dim < target->count; dim++)
+        if (old->args[dim] != target->args[dim]) return false;
+    const Expr *added = stmt->value->args[stmt->value->args[0] == old];
+    return !expr_mentions(ir, (Expr *)added, &(Var){.expr = (Expr *)old});
+}
+
+static Expr *is_first_iteration(Ir *ir, const Stmt *loop) {
+    return ix_is(ir, loop->var->expr, 0);
+}
+
+static bool is_sum(Planner *planner, const Stmt *loop, Uses uses) {
+    const Buffer *buffer = uses.items[0].buffer;
+    if (buffer->space != SPACE_FRAGMENT || buffer->base || buffer->partial || dtype_bits(buffer->type) != 32 ||
+        !buffer->layout || buffer->layout->table || layout_replicas(buffer->layout) > 1)
+        return false;
+    vec_each (use, uses) {
+        const Expr *clear = use->stmt->kind == STMT_GEMM ? use->stmt->gemm.clear : NULL;
+        bool clears_first = use == uses.items && clear == is_first_iteration(planner->ir, loop);
+        if (use->buffer != buffer || !adds_to_itself(planner->ir, use) ||
+            (clear && !expr_is(clear, false) && !clears_first))
+            return false;
+    }
+    return true;
+}
+
+static const char *find_sums(Planner *planner, Split *split) {
+    Stmt *loop = split->loop;
+    Liveness *liveness = analyze_liveness(planner->ir, planner->kernel->body);
+    Footprint footprint = footprint_of(planner->ir, loop->body);
+    Map by_buffer = uses_by_buffer(planner->ir, block_uses(planner->ir, loop->body));
+    vec_each (touch, footprint.touches) {
+        if (!touch->writes || (!is_live_before(liveness, loop->body.items[0], touch->root) &&
+                               !is_live_after(liveness, loop, touch->root)))
+            continue;
+        if (!is_sum(planner, loop, *(Uses *)map_get(&by_buffer, touch->root)))
+            return format_string(planner->context,
+                                 "`%s` is carried round the loop, and is no plain 32-bit sum in registers",
+                                 touch->root->name);
+        vec_push(planner->context, &split->sums, touch->root);
+    }
+    return split->sums.count ? NULL : "the loop sums nothing";
+}
+
+// Every piece of a tile runs what comes before the loop.
+static const char *why_not_repeatable(Planner *planner, const Stmt *loop) {
+    Block body = planner->kernel->body;
+    if (loop->value->uses) return "the loop's length is not known before a tile is chosen";
+    if (block_effects(loop->body) & EFFECT_JUMPS) return "the loop has a jump";
+    for (int i = 0; !i || body.items[i - 1] != loop; i++) {
+        Stmt *stmt = body.items[i];
+        Effects effects = is_call(stmt, CALL_WAIT_PREVIOUS) ? 0 : stmt_effects(stmt);
+        if (effects & (EFFECT_OUTPUT | EFFECT_ATOMIC | EFFECT_ASYNC | EFFECT_ACQUIRES)) return "it would repeat a call";
+        Uses uses = stmt_uses(planner->ir, stmt);
+        vec_each (use, uses)
+            if (use->buffer->space == SPACE_GLOBAL && buffer_root(use->buffer)->plan->written)
+                return format_string(planner->context, "`%s` is written, and is used before the loop's end",
+                                     use->buffer->name);
+    }
+    return NULL;
+}
+
+// ---- The cut ----
+
+static Expr *least(Ir *ir, Expr *a, Expr *b) {
+    return ix_binary(ir, EXPR_MIN, a, b);
+}
+
+static Expr *at_least(Ir *ir, Expr *a, int64_t b) {
+    return ix_binary(ir, EXPR_MAX, a, expr_int(ir, b));
+}
+
+static Expr *over(Ir *ir, Expr *a, Expr *b) {
+    return ix_binary(ir, EXPR_FLOORDIV, a, at_least(ir, b, 1));
+}
+
+static Expr *over_up(Ir *ir, Expr *a, Expr *b) {
+    return over(ir, ix_plus(ir, ix_add(ir, a, b), -1), b);
+}
+
+// One more piece is worth its toll while it shortens the others by more.
+static Expr *most_pieces(Ir *ir, const Split *split, Expr *iterations) {
+    Expr *pieces = expr_int(ir, 1);
+    for (int64_t count = 2; count <= MOST_PIECES; count++)
+        pieces =
+            ix_add(ir, pieces,
+                   expr_cast(ir, TYPE_I32, ix_not(ir, ix_below(ir, iterations, split->toll * count * (count - 1)))));
+    return pieces;
+}
+
+static Cut cut_for(Planner *planner, const Split *split, Expr *all, Expr *blocks, int cluster) {
+    Ir *ir = planner->ir;
+    Expr *iterations =
+        at_least(ir, expr_cast(ir, TYPE_I32, least(ir, split->iterations, expr_int(ir, MOST_ITERATIONS))), 1);
+    Expr *fits = ix_and(ir, ix_below(ir, iterations, MOST_ITERATIONS), ix_below(ir, blocks, MOST_BLOCKS / cluster + 1));
+    blocks = least(ir, blocks, expr_int(ir, MOST_BLOCKS));
+    all = expr_cast(ir, TYPE_I32, all);
+    Expr *is_one_wave = ix_binary(ir, EXPR_LT, all, blocks), *rest = ix_binary(ir, EXPR_FLOORMOD, all, blocks);
+    Expr *tiles = expr_select(ir, is_one_wave, rest, ix_add(ir, rest, blocks));
+    Expr *pieces = at_least(ir, least(ir, over(ir, blocks, tiles), most_pieces(ir, split, iterations)), 1);
+    Expr *is_even = ix_not(ir, ix_below(ir, pieces, 2));
+    Expr *pitch = ix_mul(ir, over_up(ir, iterations, pieces), pieces);
+    Expr *share = expr_select(ir, is_even, over(ir, pitch, pieces), over_up(ir, ix_mul(ir, tiles, iterations), blocks));
+    Expr *with = ix_add(ir, share, ix_times(ir, expr_select(ir, is_even, pieces, expr_int(ir, 3)), split->toll));
+    Expr *without = expr_select(ir, is_one_wave, iterations, ix_times(ir, iterations, 2));
+    Expr *pays = ix_and(ir, ix_and(ir, fits, ix_not(ir, ix_is(ir, rest, 0))),
+                        ix_binary(ir, EXPR_LT, ix_times(ir, with, 10), ix_times(ir, without, 9)));
+    pays = ix_and(ir, pays, ix_binary(ir, EXPR_LT, all, ix_times(ir, blocks, 32)));
+    return (Cut){expr_select(ir, pays, tiles, expr_int(ir, 0)), pitch, share};
+}
+
+static int toll_of(Scheduler *scheduler, const Split *split) {
+    double bytes = 0;
+    vec_each (sum, split->sums) bytes += 4 * (double)buffer_elements(*sum);
+    Work work = block_work(scheduler->planner, split->loop->body);
+    work.cycles[UNIT_L2] *= scheduler->costs->l2_bytes / scheduler->costs->l2_common_bytes;
+    double cycles = bytes / scheduler->costs->l2_bytes + 2 * scheduler->costs->l2_latency;
+    return (int)fmin(fmax(ceil(cycles / fmax(work.cycles[busiest_unit(work)], 1)), 2), 1000);
+}
+
+const char *plan_split(Scheduler *scheduler, Stmt *loop, GridPlan *grid) {
+    Planner *planner = scheduler->planner;
+    Ir *ir = planner->ir;
+    if (planner->options->disable_stream_k) return "it is disabled";
+    Split *split = NEW(planner->context, Split);
+    *split = (Split){.loop = loop, .iterations = loop->value};
+    const char *refusal = why_not_repeatable(planner, loop);
+    if (!refusal) refusal = find_sums(planner, split);
+    if (refusal) return refusal;
+    split->toll = toll_of(scheduler, split);
+    int cluster = grid->paired_axis < 0 ? 1 : 2;
+    Cut cut =
+        cut_for(planner, split, count_tiles(planner, grid), expr_int(ir, scheduler->costs->sms / cluster), cluster);
+    if (expr_is(cut.tiles, 0) || loop->value->max < INT64_C(4) * split->toll)
+        return "the last wave is too full, or the loop too short, to pay for handing sums over";
+    grid->split = split;
+    note(planner, "schedule", loop->at,
+         "stream-K: where the last wave would idle, blocks share out its iterations, and add their sums in a fixed "
+         "order");
+    return NULL;
+}
+
+Expr *most_split_blocks(Planner *planner, const GridPlan *grid) {
+    Ir *ir = planner->ir;
+    return ix_times(ir, least(ir, grid->tiles, expr_int(ir, MOST_BLOCKS)), MOST_PIECES);
+}
+
+static Expr *name(Planner *planner, Block *out, const char *text, Expr *value) {
+    return add_let(planner, out, var_in_range(planner->ir, text, VAR_BOUND, TYPE_I32, 0, INT32_MAX, 1), value);
+}
+
+Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr **number) {
+    Ir *ir = planner->ir;
+    const Split *split = grid->split;
+    Expr *own = own_cluster(planner), *blocks = resident_clusters(planner), *zero = expr_int(ir, 0);
+    Cut cut = cut_for(planner, split, grid->tiles, blocks, planner->kernel->cluster[0]);
+    Expr *tiles = name(planner, out, "cut_tiles", cut.tiles), *pitch = name(planner, out, "pitch", cut.pitch);
+    Expr *share = name(planner, out, "share", cut.share), *total = ix_mul(ir, tiles, pitch);
+    Expr *low =
+        name(planner, out, "low", least(ir, ix_mul(ir, least(ir, own, expr_int(ir, MOST_BLOCKS)), share), total));
+    Expr *high = name(planner, out, "high", least(ir, ix_add(ir, low, share), total));
+    Expr *end = name(planner, out, "end_tile", over_up(ir, high, pitch));
+    Expr *pieces = expr_select(ir, ix_binary(ir, EXPR_LT, low, high), ix_sub(ir, end, over(ir, low, pitch)), zero);
+    Expr *uncut = ix_sub(ir, expr_cast(ir, TYPE_I32, grid->tiles), tiles);
+    Expr *whole = name(planner, out, "whole_tiles", tiles_in_turn(planner, uncut));
+    Expr *items = name(planner, out, "items", ix_add(ir, whole, pieces));
+
+    Stmt *loop = block_for(ir, out, planner->kernel->at, "item", items, LOOP_SERIAL);
+    Block *body = &loop->body;
+    Expr *item = loop->var->expr, *is_whole = ix_binary(ir, EXPR_LT, item, whole);
+    Expr *tile = name(planner, body, "cut_tile",
+                      expr_select(ir, is_whole, zero, ix_plus(ir, ix_sub(ir, ix_add(ir, end, whole), item), -1)));
+    Expr *start = ix_mul(ir, tile, pitch), *iterations = at_least(ir, split->iterations, 0);
+    Expr *first =
+        add_let(planner, body, split->first, expr_select(ir, is_whole, zero, at_least(ir, ix_sub(ir, low, start), 0)));
+    Expr *stop = least(ir, ix_sub(ir, high, start), iterations);
+    add_let(planner, body, split->count,
+            expr_select(ir, is_whole, iterations, expr_cast(ir, iterations->type, ix_sub(ir, stop, first))));
+    add_let(planner, body, split->peers,
+            expr_select(ir, ix_is(ir, first, 0), zero, ix_sub(ir, own, over(ir, start, share))));
+    *number = add_let(planner, body, new_tile_number(planner, grid),
+                      expr_select(ir, is_whole, ix_add(ir, own, ix_mul(ir, item, blocks)), ix_add(ir, uncut, tile)));
+    return body;
+}
+
+// ---- The pieces ----
+
+static Stmt *add_loop_over(Planner *planner, Block *out, Position at, Buffer *sum, Expr **indices) {
+    Stmt *loop = add_parallel(planner, out, at, sum->rank, sum->shape, indices);
+    loop->parallel.layout = sum->layout;
+    return loop;
+}
+
+// A thread's pairs of registers lie side by side, and so do neighbouring threads' pairs.
+static Expr *place_of_sum(Ir *ir, const Layout *layout, Expr *block, Expr *const *indices) {
+    int64_t threads = layout_span(layout, AXIS_THREAD), pairs = ceil_div(layout_span(layout, AXIS_REG), 2);
+    Expr *held = layout_coordinate(ir, layout, indices, AXIS_REG);
+    Expr *thread = ix_plus(ir, layout_coordinate(ir, layout, indices, AXIS_THREAD), -layout->origin[AXIS_THREAD]);
+    Expr *pair = ix_add(ir, ix_times(ir, ix_add(ir, ix_times(ir, block, pairs), ix_div(ir, held, 2)), threads), thread);
+    return ix_add(ir, ix_times(ir, pair, 2), ix_mod(ir, held, 2));
+}
+
+static void hand_over(Planner *planner, Buffer *sum, Position at, Expr *own, Block *giving, Expr *peer, Block *adding) {
+    Ir *ir = planner->ir;
+    const Layout *layout = sum->layout;
+    Buffer *partial =
+        new_scratch(planner, format_string(planner->context, "%s_partial", sum->name), sum->type,
+                    MOST_BLOCKS * layout_span(layout, AXIS_THREAD) * round_up(layout_span(layout, AXIS_REG), 2), false);
+    Expr *indices[MAX_RANK];
+    Stmt *loop = add_loop_over(planner, giving, at, sum, indices);
+    Expr *place = place_of_sum(ir, layout, own, indices);
+    block_store(ir, &loop->body, at, expr_address(ir, partial, &place), expr_load(ir, sum, indices));
+    loop = add_loop_over(planner, adding, at, sum, indices);
+    place = place_of_sum(ir, layout, peer, indices);
+    block_store(ir, &loop->body, at, expr_address(ir, sum, indices),
+                expr_binary(ir, EXPR_ADD, expr_load(ir, sum, indices), expr_load(ir, partial, &place)));
+}
+
+static Block *in_first_thread(Planner *planner, Block *out, Position at) {
+    return &block_if(planner->ir, out, at, ix_is(planner->ir, planner->kernel->thread->expr, 0))->body;
+}
+
+static void await_flag(Planner *planner, Expr *flag, Position at, Block *out) {
+    Ir *ir = planner->ir;
+    out = in_first_thread(planner, out, at);
+    Block *spin = &block_add(ir, out, STMT_FOREVER, at)->body;
+    Stmt *look = add_call(planner, spin, at, CALL_ATOMIC_LOAD, flag, NULL);
+    look->call.order = ORDER_ACQUIRE;
+    look->var = var_new(ir, "is_given", VAR_BOUND, TYPE_I32);
+    block_add(ir, &block_if(ir, spin, at, ix_is(ir, look->var->expr, 1))->body, STMT_BREAK, at);
+    add_call(planner, out, at, CALL_ATOMIC_STORE, flag, expr_int(ir, 0));
+}
+
+static Expr *block_number(Planner *planner, Block *out, Expr *value) {
+    return add_let(planner, out, var_counting(planner->ir, "block", expr_int(planner->ir, MOST_BLOCKS)), value);
+}
+
+static void add_fix_up(Planner *planner, const Split *split, Stmt *finishes) {
+    Ir *ir = planner->ir;
+    Position at = split->loop->at;
+    Buffer *flags = new_scratch(planner, "given", TYPE_I32, MOST_BLOCKS, true);
+    Expr *launched = planner->kernel->block[0]->expr, *own = block_number(planner, &finishes->otherwise, launched);
+    Stmt *peers = block_for(ir, &finishes->body, at, "peer", split->peers->expr, LOOP_SERIAL);
+    Expr *back = ix_times(ir, ix_plus(ir, peers->var->expr, 1), planner->kernel->cluster[0]);
+    Expr *peer = block_number(planner, &peers->body, ix_sub(ir, launched, back));
+    await_flag(planner, expr_address(ir, flags, &peer), at, &peers->body);
+    vec_each (sum, split->sums) hand_over(planner, *sum, at, own, &finishes->otherwise, peer, &peers->body);
+    add_call(planner, in_first_thread(planner, &finishes->otherwise, at), at, CALL_ATOMIC_STORE,
+             expr_address(ir, flags, &own), expr_int(ir, 1))
+        ->call.order = ORDER_RELEASE;
+}
+
+// A piece that does not begin its tile starts its sums from zero.
+static void start_sum(Planner *planner, const Split *split, Buffer *sum, Expr *is_first, Block *out) {
+    Ir *ir = planner->ir;
+    const Stmt *loop = split->loop;
+    Uses uses = block_uses(ir, loop->body);
+    vec_each (use, uses) {
+        if (use->buffer != sum || use->stmt->kind != STMT_GEMM || expr_is(use->stmt->gemm.clear, false)) continue;
+        use->stmt->gemm.clear = is_first;
+        vec_each (stmt, loop->body)
+            if (*stmt == use->stmt) return;
+    }
+    Expr *indices[MAX_RANK];
+    Block *later = &block_if(ir, out, loop->at, ix_not(ir, ix_is(ir, split->first->expr, 0)))->body;
+    Stmt *fill = add_loop_over(planner, later, loop->at, sum, indices);
+    block_store(ir, &fill->body, loop->at, expr_address(ir, sum, indices), expr_const(ir, sum->type, 0));
+}
+
+void apply_split(Planner *planner, GridPlan *grid) {
+    Ir *ir = planner->ir;
+    Split *split = grid->split;
+    Stmt *loop = split->loop;
+    Block old = planner->kernel->body, body = {0}, inner = {0};
+    int64_t most = loop->value->max;
+    split->first = var_in_range(ir, "first", VAR_BOUND, TYPE_I32, 0, min64(most, MOST_ITERATIONS) - 1, 1);
+    split->count = var_in_range(ir, "count", VAR_BOUND, loop->value->type, loop->value->min > 0, most, 1);
+    split->peers = var_counting(ir, "peers", expr_int(ir, MOST_BLOCKS));
+    Var *step = var_counting(ir, "step", split->count->expr);
+
+    int at = 0;
+    while (old.items[at] != loop) add_stmt(planner, &body, old.items[at++]);
+    vec_each (sum, split->sums) start_sum(planner, split, *sum, ix_is(ir, step->expr, 0), &body);
+    add_let(planner, &inner, loop->var, ix_add(ir, split->first->expr, step->expr));
+    block_append(ir, &inner, loop->body);
+    loop->body = inner;
+    loop->var = step;
+    loop->value = split->count->expr;
+    add_stmt(planner, &body, loop);
+
+    Expr *stop = ix_add(ir, split->first->expr, split->count->expr);
+    Stmt *finishes = block_if(ir, &body, loop->at, ix_binary(ir, EXPR_LE, split->iterations, stop));
+    add_fix_up(planner, split, finishes);
+    block_append(ir, &finishes->body, (Block){old.items + at + 1, old.count - at - 1, 0});
+    planner->kernel->body = body;
+}
