@@ -35,6 +35,26 @@ DType promote_values(Builder *b, Value *const *values, int count, Expr **exprs) 
     return type;
 }
 
+// Whether the value is an integer that a float type of under 32 bits may not hold exactly.
+static bool loses_an_integer(Builder *b, DType type, const Value *value) {
+    if (!dtype_is_float(type) || dtype_bits(type) >= 32 || value->kind == TILECC_FLOAT) return false;
+    const Expr *integer = want_scalar(b, value, "an operand");
+    if (value->kind == TILECC_EXPRESSION && value->unwrapped && !dtype_is_float(integer->type))
+        integer = value->unwrapped;
+    if (!dtype_is_integer(integer->type)) return false;
+    if (expr_is_const(integer)) return expr_const(&b->ir, type, integer->min)->value.real != (double)integer->min;
+    int64_t exact = type == TYPE_F16 ? 2048 : type == TYPE_BF16 ? 256 : 1;
+    return integer->min < -exact || integer->max > exact;
+}
+
+DType promote_operands(Builder *b, Value *const *values, int count, Expr **exprs) {
+    DType type = promote_values(b, values, count, exprs);
+    bool needs_float32 = false;
+    for (int i = 0; i < count; i++) needs_float32 |= loses_an_integer(b, type, values[i]);
+    for (int i = 0; i < count && needs_float32; i++) exprs[i] = want_typed(b, values[i], "an operand", TYPE_F32);
+    return type;
+}
+
 static bool is_narrow_float(DType type) {
     return dtype_is_float(type) && dtype_bits(type) < 16;
 }
@@ -225,24 +245,6 @@ static Expr *without_wrapping(Builder *b, tilecc_binary_operator op, const Value
     return wide->min < dtype_min(type) || wide->max > dtype_max(type) ? wide : NULL;
 }
 
-// Whether the value is an integer that a float type of under 32 bits may not hold exactly.
-static bool loses_an_integer(Builder *b, DType type, const Value *value) {
-    if (!dtype_is_float(type) || dtype_bits(type) >= 32 || value->kind == TILECC_FLOAT) return false;
-    const Expr *integer = want_scalar(b, value, "an operand");
-    if (value->kind == TILECC_EXPRESSION && value->unwrapped && !dtype_is_float(integer->type))
-        integer = value->unwrapped;
-    if (!dtype_is_integer(integer->type)) return false;
-    if (expr_is_const(integer)) return expr_const(&b->ir, type, integer->min)->value.real != (double)integer->min;
-    int64_t exact = type == TYPE_F16 ? 2048 : type == TYPE_BF16 ? 256 : 1;
-    return integer->min < -exact || integer->max > exact;
-}
-
-// `half / 100000` rounds only its result to float16.
-static Value *in_float32(Builder *b, tilecc_binary_operator op, const Value *x, const Value *y, DType type) {
-    Expr *left = want_typed(b, x, "an operand", TYPE_F32), *right = want_typed(b, y, "an operand", TYPE_F32);
-    return value_expr(b, narrowed(b, apply_operator(b, op, left, right), type));
-}
-
 Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op == TILECC_AND || op == TILECC_OR) return logical(b, op, x, y);
     bool is_container = y->kind == TILECC_TUPLE || y->kind == TILECC_DICT;
@@ -251,7 +253,7 @@ Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op >= TILECC_IS || both_plain || !value_is_scalar(x) || !value_is_scalar(y)) return plain_binary(b, op, x, y);
 
     Expr *operands[2];
-    DType type = promote_values(b, (Value *[]){x, y}, 2, operands);
+    DType type = promote_operands(b, (Value *[]){x, y}, 2, operands);
     if (type == TYPE_BOOL && (op < TILECC_BIT_AND || op > TILECC_BIT_XOR))
         for (int i = 0; i < 2; i++) operands[i] = expr_cast(&b->ir, TYPE_I32, operands[i]);
     if (op >= TILECC_DIVIDE && op <= TILECC_MODULO && value_is_number(y) && expr_is(operands[1], 0))
@@ -260,9 +262,10 @@ Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
         return value_binary(b, TILECC_MULTIPLY, x, value_int(b, INT64_C(1) << operands[1]->min));
     if (scrambles(b, op, operands[0], operands[1]) || scrambles(b, op, operands[1], operands[0]))
         return value_expr(b, wrapping_product(&b->ir, operands[0], operands[1]));
-    if (op == TILECC_POWER) return power(b, operands[0], operands[1], y);
-    if (loses_an_integer(b, type, x) || loses_an_integer(b, type, y)) return in_float32(b, op, x, y, type);
-    Value *result = value_expr(b, apply_operator(b, op, operands[0], operands[1]));
+    Value *result = op == TILECC_POWER ? power(b, operands[0], operands[1], y)
+                                       : value_expr(b, apply_operator(b, op, operands[0], operands[1]));
+    if (dtype_is_float(type) && operands[0]->type != type) result = value_expr(b, narrowed(b, result->expr, type));
+    if (op == TILECC_POWER) return result;
     result->unwrapped = without_wrapping(b, op, x, y, type);
     result->signs = signs_of_binary(op, x, y);
     return result;

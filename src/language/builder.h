@@ -386,6 +386,10 @@ Value *value_select(Builder *b, Value *condition, Value *x, Value *y);
 // Converts `count` scalars to their common type, which it returns.
 DType promote_values(Builder *b, Value *const *values, int count, Expr **exprs);
 
+// Likewise, but to float32 if that type is a narrower float which may not hold one of the integers, as in `half /
+// 100000`.
+DType promote_operands(Builder *b, Value *const *values, int count, Expr **exprs);
+
 // These compute types too narrow for arithmetic in float32.
 Expr *typed_binary(Builder *b, ExprOp op, Expr *x, Expr *y);
 Expr *typed_math(Builder *b, MathCall call, Expr *const *operands);

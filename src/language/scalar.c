@@ -227,9 +227,8 @@ Value *build_dot4(Builder *b, const Args *args) {
 
 // Rounding twice in one direction is rounding once. The nearest half is moved by one place if it lies on the wrong
 // side.
-static Expr *directed_on_halves(Builder *b, MathCall call, Expr *const *operands) {
+static Expr *directed_on_halves(Builder *b, MathCall call, DType type, Expr *const *operands) {
     Ir *ir = &b->ir;
-    DType type = operands[0]->type;
     if (dtype_bits(type) < 16)
         builder_refuse(b, "%s has no rounding mode but \"rn\", so it cannot take \"r%c\"", dtype_name(type),
                        "zdu"[call.rounding - ROUND_ZERO]);
@@ -256,7 +255,7 @@ static Value *apply_math(Builder *b, MathCall call, const Args *args) {
     if (function == MATH_ABS && value_is_number(values[0]))
         return extreme(b, EXPR_MAX, values[0], plain_unary(b, TILECC_NEGATE, values[0]));
 
-    DType type = promote_values(b, values, arity, operands);
+    DType type = promote_operands(b, values, arity, operands);
     bool for_integers = function >= MATH_POPCOUNT;
     if (for_integers && !dtype_is_integer(type)) builder_refuse(b, "it needs an integer, not %s", dtype_name(type));
     if (!dtype_is_float(type) && !for_integers) {
@@ -264,8 +263,10 @@ static Value *apply_math(Builder *b, MathCall call, const Args *args) {
         if (keeps_integers) return values[0];
         for (int i = 0; i < arity && function != MATH_ABS; i++) operands[i] = expr_cast(&b->ir, TYPE_F32, operands[i]);
     }
-    bool is_directed = call.rounding >= ROUND_ZERO && dtype_bits(operands[0]->type) < 32;
-    return value_expr(b, (is_directed ? directed_on_halves : typed_math)(b, call, operands));
+    if (!dtype_is_float(type) || dtype_bits(type) >= 32) return value_expr(b, typed_math(b, call, operands));
+    if (call.rounding >= ROUND_ZERO) return value_expr(b, directed_on_halves(b, call, type, operands));
+    Expr *result = typed_math(b, call, operands);
+    return value_expr(b, math_is_test(function) ? result : expr_cast(&b->ir, type, result));
 }
 
 Value *build_math(Builder *b, const Args *args) {

@@ -124,6 +124,8 @@ def test_a_half_meets_an_integer_that_it_cannot_hold(machine):
     same(applied(machine, "x / 100000", "float32", x), (x / np.float32(100000)).astype(np.float16))
     same(applied(machine, "x / y", "float32", x, y), (x / y).astype(np.float16))
     same(applied(machine, "x < y", "int32", x, y), [1, 1])
+    same(applied(machine, "T.ieee_fdiv(x, y)", "float32", x, y), (x / y).astype(np.float16))
+    same(applied(machine, "(-x / x) ** y", "float32", x, y), [1, -1])
 
 
 def directed(exact, mode, dtype):
