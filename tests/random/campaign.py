@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import pathlib
 import queue
+import resource
 import sys
 
 import tqdm
@@ -20,9 +21,11 @@ from kernels import TARGETS, generate
 from trial import GPU_TARGETS, ON_GPU, Verdict, missed, run_case
 
 LONG_RUN = 2000  # programs, from which on every lowering path must be taken
+MOST_MEMORY = (6 if ON_GPU else 2) << 30  # for a worker, so that a pass that never ends fails as one program
 
 
 def serve(connection):
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     while True:
         try:
             judge, *request = connection.recv()
