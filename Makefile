@@ -4,6 +4,7 @@
 # make bench   time tilecc against its peers on a GPU
 # make fuzz    fuzz the readers of .tile, PTX and .npy files for FUZZ_SECONDS each; needs clang and libFuzzer
 # make random  run RANDOM_FLAGS="--count 20000" random programs against the reference evaluator
+# make oracle  the same number of programs that also run as plain Python, against what that gives
 # make lint    clang-format, clang-tidy, ruff and mypy; `make format` mends what can be mended
 # make wheel   build dist/*.whl, and try it and a git+file:// install, each in an empty environment
 # make dev     build everything in place with the current Python, and download nothing
@@ -40,7 +41,7 @@ tool = $(firstword $(wildcard $(VENV)/lib/python*/site-packages/$(subst -,_,$(1)
 C_FILES = $(shell find $(wildcard include src python tests examples tools benchmarks) -name '*.[ch]')
 TIDY_FILES = $(shell find src python -name '*.c') $(wildcard tests/c/test_*.c)
 
-.PHONY: all demo dev extension test test-c test-sanitized test-python fuzz random bench wheel lint format clean
+.PHONY: all demo dev extension test test-c test-sanitized test-python fuzz random oracle bench wheel lint format clean
 .PHONY: test-threads lint-c-format lint-c lint-python-format lint-python lint-types
 .NOTPARALLEL:
 
@@ -78,6 +79,9 @@ fuzz: extension
 
 random: extension
 	PYTHONPATH=python $(PYTHON) tests/random/campaign.py $(RANDOM_FLAGS)
+
+oracle: extension
+	PYTHONPATH=python $(PYTHON) tests/oracle/run.py $(RANDOM_FLAGS)
 
 bench: extension
 	PYTHONPATH=python $(PYTHON) benchmarks/run.py $(BENCH_FLAGS)

@@ -254,6 +254,10 @@ bool tilecc_end(tilecc_builder *builder);
 // more, with the same value, and run its body again. tilecc_end refuses such a loop.
 bool tilecc_end_loop(tilecc_builder *builder, bool *again);
 
+// After any failure in the body of a loop that began at that depth, whose text assigns those locals. True if carrying
+// them may mend it: the loop and all that was open within it are then taken back, as above.
+bool tilecc_retry_loop(tilecc_builder *builder, int depth, tilecc_local *const *assigned, int count);
+
 // The number of begins still open, and how many of those are run-time branches and loops.
 int tilecc_builder_depth(const tilecc_builder *builder);
 int tilecc_builder_control(const tilecc_builder *builder);

@@ -274,6 +274,18 @@ METHOD(end_loop) {
     return tilecc_end_loop(self->builder, &again) ? PyBool_FromLong(again) : to_python(self, NULL);
 }
 
+METHOD(retry_loop) {
+    TAKES(2);
+    int depth = small_int(arguments[0], INT_MAX), length = (int)PyList_Size(arguments[1]);
+    if (PyErr_Occurred()) return NULL;
+    tilecc_local **locals = PyMem_Malloc(sizeof(tilecc_local *) * ((size_t)length + 1));
+    if (!locals) return PyErr_NoMemory();
+    for (int i = 0; i < length; i++) locals[i] = local_of(PyList_GetItem(arguments[1], i));
+    bool again = !PyErr_Occurred() && tilecc_retry_loop(self->builder, depth, locals, length);
+    PyMem_Free(locals);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(again);
+}
+
 #define STEP(name, function)                                                                                           \
     METHOD(name) {                                                                                                     \
         TAKES(0);                                                                                                      \
@@ -307,7 +319,7 @@ static PyMethodDef builder_methods[] = {
     ROW(bind), ROW(unpack), ROW(reference), ROW(store), ROW(begin_for), ROW(begin_with), ROW(check), ROW(depth),
     ROW(begin_else), ROW(begin_while), ROW(end), ROW(break_loop), ROW(continue_loop), ROW(begin_if),
     ROW(while_condition), ROW(give), ROW(local), ROW(assign), ROW(read), ROW(variable_of), ROW(control),
-    ROW(skippable), ROW(is_skippable), ROW(end_loop), {0},
+    ROW(skippable), ROW(is_skippable), ROW(end_loop), ROW(retry_loop), {0},
 };
 // clang-format on
 

@@ -344,6 +344,10 @@ bool tilecc_end_loop(tilecc_builder *b, bool *again) {
     RETURN_GUARDED(b, end_loop(b, again), true);
 }
 
+bool tilecc_retry_loop(tilecc_builder *b, int depth, tilecc_local *const *assigned, int count) {
+    RETURN_GUARDED(b, loop_retry(b, depth, assigned, count));
+}
+
 void tilecc_skippable(tilecc_builder *b, bool begins) {
     b->skippable += begins ? 1 : -1;
 }

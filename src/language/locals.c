@@ -231,17 +231,51 @@ static void restore_notes(Builder *b, const Mark *mark) {
     b->scope->kernel->safe_values = safe_values;
 }
 
-// The names that loop_needs_rebuilding chose are carried by the next loop to begin.
-void loop_take_back(Builder *b) {
-    Scope *loop = b->scope;
-    vec_each (change, loop->flow.changes) {
-        Local *local = (*change)->local;
-        local->binding = (*change)->before;
-        local->change = (*change)->outer;
-        if (local->carried) vec_push(&b->context, &b->carried, local);
+static void abandon_scope(Builder *b) {
+    vec_each (change, b->scope->flow.changes) {
+        (*change)->local->binding = (*change)->before;
+        (*change)->local->change = (*change)->outer;
     }
-    restore_notes(b, &loop->flow.mark);
-    loop->closed = true;
-    b->scope = loop->outer;
+    b->scope->closed = true;
+    b->scope = b->scope->outer;
+}
+
+// The names that were chosen are carried by the next loop to begin.
+void loop_take_back(Builder *b) {
+    vec_each (change, b->scope->flow.changes)
+        if ((*change)->local->carried) vec_push(&b->context, &b->carried, (*change)->local);
+    restore_notes(b, &b->scope->flow.mark);
+    abandon_scope(b);
     b->scope->block->count--;
+}
+
+// Whether the loop took it for the number that it was before.
+static bool is_suspect(const Scope *loop, const Local *local) {
+    const Binding *before = local->binding;
+    for (const Change *change = local->change; change && change->depth >= loop->depth; change = change->outer) {
+        if (change->depth == loop->depth && change->head) return false;
+        before = change->before;
+    }
+    return local->depth < loop->depth && before->type && before->value && before->read_in >= loop->flow.loop;
+}
+
+// A body may fail on the values from before the loop, as `total / count` does under `if k > 0`, before it gets to the
+// assignment that would have shown them to change.
+bool loop_retry(Builder *b, int depth, Local *const *assigned, int count) {
+    Scope *loop = b->scope;
+    while (loop->depth > depth + 1) loop = loop->outer;
+    Vec(Local *) suspects = {0};
+    for (int i = 0; i < count && loop->depth == depth + 1 && is_serial_loop(loop); i++)
+        if (is_suspect(loop, assigned[i])) vec_push(&b->context, &suspects, assigned[i]);
+    if (!suspects.count) return false;
+    while (b->scope != loop) abandon_scope(b);
+    vec_each (change, loop->flow.changes)
+        (*change)->local->carried = (*change)->head ? (*change)->head->type : TYPE_VOID;
+    vec_each (local, suspects) {
+        note_change(b, *local, loop);
+        (*local)->carried = (*local)->change->before->type;
+    }
+    b->skippable = 0;
+    loop_take_back(b);
+    return true;
 }

@@ -64,6 +64,7 @@ Local *local_new(Builder *b, const char *name, int depth);
 void local_assign(Builder *b, Local *local, Value *value);
 bool loop_needs_rebuilding(Builder *b);
 void loop_take_back(Builder *b);
+bool loop_retry(Builder *b, int depth, Local *const *assigned, int count);
 
 // carry.c
 Binding *binding_new(Builder *b, Value *value);                                         // unset for NULL

@@ -134,11 +134,49 @@ static bool builds_loops(const Stager *stager) {
            !tilecc_builder_is_skippable(stager->builder);
 }
 
+typedef Vec(tilecc_local *) Locals;
+
+static void find_assigned(Stager *stager, const Node *node, bool is_target, Locals *found) {
+    if (!node || node->kind == NODE_DEF || node->kind == NODE_LAMBDA) return;
+    bool is_name = node->kind == NODE_NAMING || (node->kind == NODE_NAME && is_target);
+    tilecc_local *local = is_name ? map_get(&stager->frame->scope->locals, node->text) : NULL;
+    if (local) vec_push(stager->context, found, local);
+    bool holds_targets = node->kind == NODE_ASSIGN || (node->kind == NODE_TUPLE && is_target);
+    vec_each (item, node->items) find_assigned(stager, *item, holds_targets, found);
+    find_assigned(stager, node->a, node->kind == NODE_UPDATE || node->kind == NODE_FOR, found);
+    find_assigned(stager, node->b, false, found);
+    find_assigned(stager, node->c, false, found);
+}
+
+typedef struct {
+    Stager *stager;
+    const Node *body;
+} Attempt;
+
+static void attempt_body(void *data) {
+    execute_body(((Attempt *)data)->stager, ((Attempt *)data)->body, (LoopState){IN_KERNEL_LOOP, 0});
+}
+
 // Ends a loop of the kernel's, or else says that it must be built again.
 static bool is_taken_back(Stager *stager, const Node *node) {
     bool again;
     stage_check(stager, tilecc_end_loop(stage_builder(stager, node->at), &again));
     return again;
+}
+
+// Builds the body of the loop that has just begun, and ends it. False if it must be built again.
+static bool build_body(Stager *stager, const Node *node, const Node *body) {
+    int depth = tilecc_builder_depth(stager->builder) - 1, calls = stager->depth;
+    Frame *frame = stager->frame, before = *frame;
+    if (context_protect(stager->context, attempt_body, &(Attempt){stager, body})) return !is_taken_back(stager, node);
+    if (stager->context->fault.kind != FAULT_SOURCE || stager->steps > STEP_LIMIT) fail_again(stager->context);
+    *(stager->frame = frame) = before;
+    stager->depth = calls;
+    stager->fault_passed = false;
+    Locals assigned = {0};
+    find_assigned(stager, body, false, &assigned);
+    if (!tilecc_retry_loop(stager->builder, depth, assigned.items, assigned.count)) fail_again(stager->context);
+    return false;
 }
 
 // In a kernel or a macro, `for ... in range(...)` is a loop of the kernel's even when its bounds are constants.
@@ -158,8 +196,7 @@ static Flow execute_for(Stager *stager, const Node *node) {
     do {
         Value *indices = stage_checked(stager, tilecc_begin_for(stage_builder(stager, node->b->at), loop));
         stage_assign(stager, node->a, indices);
-        execute_body(stager, node->c, (LoopState){IN_KERNEL_LOOP, 0});
-    } while (is_taken_back(stager, node));
+    } while (!build_body(stager, node, node->c));
     return FLOW_ON;
 }
 
@@ -184,8 +221,7 @@ static tilecc_truth build_while(Stager *stager, const Node *node) {
         if (truth == TILECC_TRUE && stays_open) truth = TILECC_RUN_TIME;
         if (truth != TILECC_RUN_TIME) condition = tilecc_bool(stager->builder, false);
         stage_check(stager, tilecc_while_condition(stage_builder(stager, node->a->at), condition));
-        if (truth == TILECC_RUN_TIME) execute_body(stager, node->b, (LoopState){IN_KERNEL_LOOP, 0});
-    } while (is_taken_back(stager, node));
+    } while (truth == TILECC_RUN_TIME ? !build_body(stager, node, node->b) : is_taken_back(stager, node));
     return truth;
 }
 

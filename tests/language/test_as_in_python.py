@@ -17,6 +17,8 @@ import tilecc.language as T
 from tilecc import reference
 
 PROGRAM = """
+LOG = []
+
 def bump(B, at=0):
     B[at] = B[at] + 100
     return 1
@@ -152,6 +154,14 @@ CARRIED = {
             v = 3 + i
         A[0], A[1] = v, i
     """,
+    "a first value that is never used": """
+        total, count = 0, 0
+        for i in range(8):
+            for j in range(2):
+                if i > 0:
+                    Out[i] = 1 if j > 1 else total // count
+            total, count = total + A[i], count + 1
+    """,
     "a search": "found = -1\nfor i in range(n):\n    if A[i] > 4:\n        found = i\nOut[0] = found",
     "nested loops": "t = 0\nfor i in range(3):\n    for j in range(i):\n        t = t * 2 + j\n    Out[i] = t",
     "while": "k = 0\nwhile k < n:\n    Out[k] = k\n    k += 2\nA[0] = k",
@@ -267,6 +277,7 @@ REFUSED = {
     "Out[0] = n > 0 and bump(A)": "a store cannot be an arm",
     "Out[0] = 1 if n > 0 else T.clear(A) is None": "T.clear cannot be an arm",
     "x = 1\nOut[0] = n > 0 and (x := 2)": "changing 'x' cannot be an arm",
+    "t = 0\nfor i in range(4):\n    Out[i] = t + X[1, 2]\n    t += 1": "needs 1 index",
     "Out[0] = {1: 2}[n]": "dict",
     "Out[0] = (n, 1) == (6, 1)": "run-time",
     "acc = [0.0]\nfor i in range(4):\n    acc[0] = 1.0": "'acc' is changed inside|only the items .* T.alloc_var",
@@ -315,6 +326,9 @@ REFUSED_IN_PYTHON = {
     "xs = []\nfor i in range(4):\n    xs.append(1)": "'xs' is changed inside",
     "d = {'k': [0]}\nif n > 0:\n    d['k'][0] = 1": "'d' is changed inside",
     "class Box: pass\nb = Box()\nb.x = 0\nfor i in range(4):\n    b.x += 1": "'b' is changed inside",
+    "it = iter((1, 2))\nfor i in range(2):\n    Out[i] = next(it)": "'it' is changed inside",
+    "class Box: pass\nb = Box()\nb.c = Box()\nb.c.x = 0\nif n > 0:\n    b.c.x = 1": "'b' is changed inside",
+    "for i in range(4):\n    LOG.append(1)": "'LOG' is changed inside",
     "global count\nif n > 0:\n    count = 1": "'count' lives outside the kernel",
     "Out[0] = {1: 2}.get(n, 0)": "cannot be looked up in a set or a dict",
     "def f():\n    t = 0\n    for i in T.serial(4):\n        t += A[i]\n        Out[i] = t\nf()": "cannot carry 't'",

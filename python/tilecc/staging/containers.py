@@ -1,4 +1,4 @@
-"""Refuses changes to Python's lists, dicts, sets and objects under a run-time branch or loop.
+"""Refuses changes to Python's lists, dicts, sets, iterators and objects under a run-time branch or loop.
 
 Python makes such a change once, while the kernel is built, however often the kernel would. So each container that is
 older than the innermost branch or loop is copied when it is first named there, and compared when that ends.
@@ -6,25 +6,37 @@ older than the innermost branch or loop is copied when it is first named there, 
 
 from __future__ import annotations
 
+import sys
 from collections import deque
-from types import ModuleType
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 _SEQUENCES = (tuple, list, set, deque)
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "tilecc", "torch"} - {"builtins"}  # their objects' state is their own
+_MADE_BY_CLASS = 1 << 9  # a flag of types
 
 
 def _contents(item: Any) -> dict[Any, Any] | None:
+    """None for what cannot change, or is not watched."""
     if isinstance(item, dict):
         return dict(item)
     if isinstance(item, _SEQUENCES):
         return dict(enumerate(item))
-    if callable(item) or isinstance(item, ModuleType) or not hasattr(item, "__dict__"):
+    if isinstance(item, Iterator):
+        return {0: object()}  # to name one is to move it on
+    kind = type(item)
+    if kind.__name__ == "ndarray":
+        return {0: item.tobytes()}
+    is_users = kind.__flags__ & _MADE_BY_CLASS and kind.__module__.partition(".")[0] not in _LIBRARIES
+    if not is_users and kind is not SimpleNamespace:
         return None
-    return dict(vars(item))
+    slots = {name: getattr(item, name, None) for name in getattr(kind, "__slots__", ())}
+    return {**slots, **getattr(item, "__dict__", {})}
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    return old is new or (type(old) is type(new) and type(old) in (int, float, str) and old == new)
+    return old is new or (type(old) is type(new) and type(old) in (int, float, str, bytes) and old == new)
 
 
 def _has_changed(item: Any, old: dict[Any, Any]) -> bool:
@@ -43,6 +55,11 @@ class Containers:
         self._births: dict[int, tuple[int, Any]] = {}  # by id: how many had opened when it was first named
         self._open: list[tuple[int, dict[int, tuple[str, Any, dict[Any, Any]]]]] = []
 
+    @property
+    def depth(self) -> int:
+        """How many branches and loops are open."""
+        return len(self._open)
+
     def bound(self, value: Any) -> None:
         """A name is given a value, which is new unless it was seen before."""
         self._births.setdefault(id(value), (self._opened, value))
@@ -60,8 +77,7 @@ class Containers:
                 continue
             birth = self._births.setdefault(id(item), (birth, item))[0]
             copies[id(item)] = name if birth < number else "", item, contents
-            if isinstance(item, (dict, *_SEQUENCES)):
-                pending += [(part, birth) for part in contents.values() if not isinstance(part, (int, float, str))]
+            pending += [(part, birth) for part in contents.values() if not isinstance(part, (int, float, str))]
 
     def open(self) -> None:
         """A branch or a loop begins."""

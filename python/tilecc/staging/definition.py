@@ -9,7 +9,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable
-from types import CellType, CodeType, FrameType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from tilecc.errors import CompileError
@@ -110,6 +110,11 @@ class Definition:
             return CellType(self.function.__globals__[name])
         return CellType(BUILTINS[name]) if name in BUILTINS else CellType()
 
+    def _global_data(self) -> list[str]:
+        """The globals that it names, other than modules and functions."""
+        found = {name: self.function.__globals__.get(name, print) for name in self.code.co_names}
+        return [name for name, value in found.items() if not callable(value) and not isinstance(value, ModuleType)]
+
     def _rewrite(self) -> Rewritten:
         code = self.code
         lines = source.source_lines(code, self.function.__globals__)
@@ -126,7 +131,7 @@ class Definition:
         for argument in (*named, signature.vararg, signature.kwarg):
             if argument is not None:
                 argument.annotation = None
-        node.body = rewrite.function_body(node, code.co_freevars, code.co_cellvars)
+        node.body = rewrite.function_body(node, [*code.co_freevars, *self._global_data()], code.co_cellvars)
         signature.posonlyargs.insert(0, ast.arg(nodes.SCOPE, **at))
         signature.defaults, signature.kw_defaults = [], [None] * len(signature.kwonlyargs)
         node.decorator_list, node.returns, node.name = [], None, "." + node.name

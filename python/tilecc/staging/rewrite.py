@@ -28,6 +28,7 @@ from tilecc.staging import nodes
 from tilecc.staging.nodes import LOAD, SCOPE, STORE, ask, deferred, place, start
 
 _LEFT, _MIDDLE = ".left", ".middle"
+_MOST_RETRIED_LOOPS = 4  # within one another, since Python nests at most 20 loops, `try` and `with`
 _STAGED_BUILTINS = ("all", "any", "bool")
 _STAGING_DECORATORS = ("inline", "jit", "macro", "prim_func")
 
@@ -156,7 +157,7 @@ class _Expressions(_Reads):
 
 
 def function_body(node: ast.FunctionDef, free: Iterable[str], cells: Iterable[str]) -> list[ast.stmt]:
-    """The rewritten body. `free` are the names that it takes from functions around it, and `cells` those it lends."""
+    """The rewritten body. `free` are the names of data that it takes from outside, and `cells` those that it lends."""
     given = nodes.parameter_names(node.args)
     declared = nodes.declared_names(node.body, ast.Global, ast.Nonlocal)
     own = {*given, *nodes.bound_names(*node.body)} - declared
@@ -174,6 +175,7 @@ class Rewriter:
         self._expressions = expressions
         self._value: Callable[[Any], Any] = expressions.visit
         self._parameter_names = parameter_names
+        self._loops = 0
         self._temporaries = (f".{number}" for number in itertools.count())
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -261,15 +263,26 @@ class Rewriter:
         if is_range:
             items.func = ask(items, "range", items.func)
         store, load = self._temporary(node.target)
-        body = self._assignment(node.target, load, is_new=True) + self.block(node.body)
-        return [
-            ast.For(store, ask(items, "loop", items, bool(node.orelse)), body, self.block(node.orelse), **place(node))
-        ]
+        body = self._assignment(node.target, load, is_new=True) + self._loop_body(node, store.id)
+        trips = ask(items, "loop", store.id, items, bool(node.orelse))
+        return [ast.For(store, trips, body, self.block(node.orelse), **place(node))]
 
     def _while(self, node: ast.While) -> list[ast.stmt]:
         stays_open = isinstance(node.test, ast.Constant) or (nodes.has_jump(node.body) and not node.orelse)
-        trips = ask(node, "repeat", deferred(self._value(node.test)), stays_open, bool(node.orelse))
-        return [ast.For(self._temporary(node)[0], trips, self.block(node.body), self.block(node.orelse), **place(node))]
+        store = self._temporary(node)[0]
+        trips = ask(node, "repeat", store.id, deferred(self._value(node.test)), stays_open, bool(node.orelse))
+        return [ast.For(store, trips, self._loop_body(node, store.id), self.block(node.orelse), **place(node))]
+
+    def _loop_body(self, node: ast.For | ast.While, label: str) -> list[ast.stmt]:
+        """`try: body; except: if not s.retry(...): raise`, where the body assigns names."""
+        assigned, at = tuple(dict.fromkeys(nodes.bound_names(*node.body))), start(node)
+        self._loops += 1
+        body = self.block(node.body)
+        self._loops -= 1
+        if not assigned or self._loops >= _MOST_RETRIED_LOOPS:
+            return body
+        retry = ast.If(ask(node, "retry", label, assigned), [ast.Pass(**at)], [ast.Raise(None, None, **at)], **at)
+        return [ast.Try(body, [ast.ExceptHandler(None, None, [retry], **at)], [], [], **at)]
 
     def _jump(self, node: ast.Break | ast.Continue) -> list[ast.stmt]:
         return [ast.If(ask(node, "leave_loop", isinstance(node, ast.Break)), [node], [], **place(node))]

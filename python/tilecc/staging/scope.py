@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType
 from typing import Any
@@ -58,6 +59,7 @@ class Scope(Names):
         self.result: Any = None
         self._is_macro = is_macro
         self._open: list[bool | str] = []
+        self._loops: dict[str, tuple[int, int, int]] = {}  # by label: how much was open when each device loop began
 
     def declare(self, name: str, value: Any, annotation: Any) -> Any:
         """A bare annotation on a parameter."""
@@ -174,7 +176,7 @@ class Scope(Names):
         """What `range` means at the head of a loop."""
         return values.Operation("serial") if named is builtins.range and self._builds_loops() else named
 
-    def loop(self, items: Any, has_else: bool) -> Iterator[Any]:
+    def loop(self, label: str, items: Any, has_else: bool) -> Iterator[Any]:
         """Every trip of a Python loop. A device loop has one, on symbolic indices, or more if it carries a name."""
         if type(items) is range and self._builds_loops():
             items = values.call("serial", (items.start, items.stop, items.step), {})
@@ -184,7 +186,7 @@ class Scope(Names):
             raise refusal("a device loop cannot have an 'else'")
         if self.trace.is_probing:
             raise SignatureKnown
-        return self._device_trips(items)
+        return self._device_trips(label, items)
 
     def _python_trips(self, items: Iterable[Any]) -> Iterator[Any]:
         depth = len(self._open)
@@ -192,21 +194,40 @@ class Scope(Names):
         yield from items
         del self._open[depth:]
 
-    def _device_trips(self, loop: Operand) -> Iterator[Any]:
-        while (yield from self._device_trip(self.trace.here().begin_for(loop))):
+    def _device_trips(self, label: str, loop: Operand) -> Iterator[Any]:
+        while (yield from self._device_trip(label, self.trace.here().begin_for(loop))):
             pass
 
-    def _device_trip(self, indices: Any) -> Any:
+    def _device_trip(self, label: str, indices: Any) -> Any:
         """Gives whether the builder took the loop back, to have it built again."""
         depth = len(self._open)
         self._open.append(_DEVICE_LOOP)
-        self.trace.containers.open()
+        trace = self.trace
+        self._loops[label] = trace.builder.depth() - 1, len(trace.entered), trace.containers.depth
+        trace.containers.open()
         yield indices
         del self._open[depth:]
+        if self._loops.pop(label, None) is None:
+            return True
         self.trace.close_containers()
         return self.trace.builder.end_loop()
 
-    def repeat(self, condition: Callable[[], Any], stays_open: bool, has_else: bool) -> Iterator[Any]:
+    def retry(self, label: str, assigned: tuple[str, ...]) -> bool:
+        """After an exception in a loop's body: whether to build the loop again, with more of its names carried."""
+        trace = self.trace
+        if label not in self._loops or not isinstance(sys.exc_info()[1], Exception):
+            return False
+        depth, entered, watched = self._loops.pop(label)
+        if not trace.builder.retry_loop(
+            depth, [self._locals[name].handle for name in assigned if name in self._locals]
+        ):
+            return False
+        del trace.entered[entered:]
+        while trace.containers.depth > watched:
+            trace.close_containers()
+        return True
+
+    def repeat(self, label: str, condition: Callable[[], Any], stays_open: bool, has_else: bool) -> Iterator[Any]:
         """`while condition`. Python runs the trips whose condition is known, unless the loop `stays_open`."""
         depth = len(self._open)
         for _ in range(_MOST_PYTHON_TRIPS):
@@ -217,7 +238,7 @@ class Scope(Names):
                 self._open.append(_PYTHON_LOOP)
                 yield None
                 del self._open[depth:]
-            elif truth is False or not (yield from self._device_trip(None)):
+            elif truth is False or not (yield from self._device_trip(label, None)):
                 return
         raise refusal("this loop's condition is a Python value that stays true")
 
