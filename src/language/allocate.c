@@ -35,6 +35,7 @@ Value *build_tile(Builder *b, const Args *args) {
     Buffer *buffer = tile_new(b, space, type, rank, shape);
     buffer->is_variable = scope >= 0 && !strcmp(arg(args, "scope")->text, "local.var");
     notes_of(b, buffer)->is_empty = is_empty;
+    notes_of(b, buffer)->is_iterations = scope_in_parallel(b);
     notes_of(b, buffer)->half = half;
     buffer->duplication = (Duplication)(1 + arg_choice(b, args, "duplication", "warpx4 warpx2_02_13 warpx2_01_23", -1));
     return value_buffer(b, buffer);

@@ -175,10 +175,11 @@ struct tilecc_value {
 typedef struct {
     Value *value;
     bool named;
-    bool is_empty;     // declared with no elements, and given one
-    bool is_carried;   // a variable that keeps its value round the loop that declares it, and has not been set yet
-    DType half;        // its elements are pairs of these
-    Buffer *annotated; // the one among a base and its views that has a layout
+    bool is_iterations; // allocated inside T.Parallel, so each iteration has its own
+    bool is_empty;      // declared with no elements, and given one
+    bool is_carried;    // a variable that keeps its value round the loop that declares it, and has not been set yet
+    DType half;         // its elements are pairs of these
+    Buffer *annotated;  // the one among a base and its views that has a layout
 
     struct Ring *ring; // that it is merged into, as this stage
     int stage;

@@ -1,4 +1,5 @@
 // Calling a row of the table: matching arguments to its signature, and reading them by name.
+#include "analysis/effects.h"
 #include "language/builder.h"
 
 static const char *const WORD_ENDS = " ?|=";
@@ -109,8 +110,11 @@ Value *value_operation(Builder *b, const Row *row, Value *self) {
 }
 
 // Of the operations that give a value.
-static bool changes_state(const Row *row) {
-    return !strncmp(row->name, "atomic_", strlen("atomic_")) || !strncmp(row->name, "rng_", strlen("rng_"));
+static bool changes_state(Builder *b, const Row *row) {
+    if (!strncmp(row->name, "atomic_", strlen("atomic_")) || !strncmp(row->name, "rng_", strlen("rng_"))) return true;
+    const Block *block = b->scope->block;
+    return block && block->count && has_effect(vec_last(*block), EFFECT_OPAQUE) &&
+           strcmp(row->name, "call_pure_extern") != 0;
 }
 
 Value *args_run(Builder *b, const Args *args) {
@@ -123,7 +127,7 @@ Value *args_run(Builder *b, const Args *args) {
     int statements = b->ir.statement_count;
     Value *result = args->row->handler(b, args);
     b->row = outer;
-    if (b->skippable && b->ir.statement_count != statements && (!result || changes_state(args->row)))
+    if (b->skippable && b->ir.statement_count != statements && (!result || changes_state(b, args->row)))
         require_statement(b, format_string(&b->context, "T.%s", args->row->name));
     return result ? result : b->none;
 }

@@ -124,6 +124,7 @@ static void refuse_shared_out_local(Stmt *stmt, void *data) {
     const Sharing *sharing = data;
     Builder *b = sharing->builder;
     Expr *target = stmt->kind == STMT_STORE ? stmt->store.target : NULL;
+    if (target && notes_of(b, buffer_root(target->buffer))->is_iterations) return;
     for (int d = 0; target && target->buffer->space == SPACE_LOCAL && d < sharing->loop->rank; d++)
         for (int i = 0; i < target->count; i++)
             if (!(target->args[i]->uses & USES_MEMORY) && sharing->loop->vars[d]->expr->max &&

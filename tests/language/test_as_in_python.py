@@ -276,6 +276,7 @@ REFUSED = {
     "for i in T.Parallel(8):\n    if A[i] > 0:\n        return": "cannot return from inside a T.Parallel",
     "Out[0] = n > 0 and bump(A)": "a store cannot be an arm",
     "Out[0] = 1 if n > 0 else T.clear(A) is None": "T.clear cannot be an arm",
+    "Out[0] = n > 0 and T.call_extern('int32', 'launch')": "T.call_extern cannot be an arm",
     "x = 1\nOut[0] = n > 0 and (x := 2)": "changing 'x' cannot be an arm",
     "t = 0\nfor i in range(4):\n    Out[i] = t + X[1, 2]\n    t += 1": "needs 1 index",
     "Out[0] = {1: 2}[n]": "dict",
