@@ -119,6 +119,7 @@ class Definition:
         code = self.code
         lines = source.source_lines(code, self.function.__globals__)
         node = source.parse_definition(code, lines, source.last_line(code, lines))
+        text = "".join(lines[node.lineno - 1 : node.end_lineno])
         source.check_unchanged(code, lines, self.function.__globals__)
         signature = node.args
         named = [*signature.posonlyargs, *signature.args, *signature.kwonlyargs]
@@ -131,7 +132,7 @@ class Definition:
         for argument in (*named, signature.vararg, signature.kwarg):
             if argument is not None:
                 argument.annotation = None
-        node.body = rewrite.function_body(node, [*code.co_freevars, *self._global_data()], code.co_cellvars)
+        node.body = rewrite.function_body(node, [*code.co_freevars, *self._global_data()], code.co_cellvars, text)
         signature.posonlyargs.insert(0, ast.arg(nodes.SCOPE, **at))
         signature.defaults, signature.kw_defaults = [], [None] * len(signature.kwonlyargs)
         node.decorator_list, node.returns, node.name = [], None, "." + node.name

@@ -125,11 +125,12 @@ class Names:
             return
         local = self._local(name)
         local.latest = value
+        builder = trace.builder if type(value) is Value else trace.here()  # which has just made the value
         if not _is_builders(value, trace):
             value = sys.intern(value) if type(value) is str else value
             trace.containers.bound(value)
             trace.objects[str(id(value))], value = value, str(id(value))
-        trace.here().assign(local.handle, value)
+        builder.assign(local.handle, value)
 
     def _variable(self, name: str) -> Any:
         if name in self._locals:

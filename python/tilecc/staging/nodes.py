@@ -11,7 +11,6 @@ SCOPE = ".scope"  # no source can spell a name with a dot
 LOAD, STORE = ast.Load(), ast.Store()
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def place(node: ast.stmt | ast.expr) -> dict[str, Any]:
@@ -61,34 +60,58 @@ def last_word(node: ast.expr) -> str:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
-def _own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+_BINDING_FIELDS = frozenset(
+    {
+        "body",
+        "orelse",
+        "finalbody",
+        "handlers",
+        "cases",
+        "pattern",
+        "targets",
+        "target",
+        "items",
+        "optional_vars",
+        "elts",
+        "names",
+    }
+)
+
+
+def _own_nodes(roots: Iterable[ast.AST], with_values: bool) -> Iterator[ast.AST]:
     """Leaves out what belongs to the functions, classes and comprehensions within."""
     pending = list(roots)
     while pending:
         node = pending.pop()
         yield node
+        if isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Name, str)):
+            continue
         if isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
-        elif not isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Name, ast.Constant)):
+        elif with_values or isinstance(node, (ast.Starred, ast.pattern)):
             pending += ast.iter_child_nodes(node)
+        else:
+            for field, part in vars(node).items():
+                if field in _BINDING_FIELDS and part:
+                    pending += part if type(part) is list else [part]
 
 
-def bound_names(*roots: ast.AST) -> list[str]:
-    """The names that these assign, import or define in their own scope."""
+def bound_names(*roots: ast.AST, with_values: bool = False) -> list[str]:
+    """The names that these assign, import or define in their own scope. Only `with_values` finds those of `:=`."""
     found = []
-    for node in _own_nodes(roots):
-        if isinstance(node, ast.Name):
-            found += [node.id] if isinstance(node.ctx, ast.Store) else []
-        elif isinstance(node, ast.alias):
+    for node in _own_nodes(roots, with_values):
+        if type(node) is ast.Name:
+            found += [node.id] if type(node.ctx) is ast.Store else []
+        elif type(node) is ast.alias:
             found.append((node.asname or node.name).partition(".")[0])
-        elif not isinstance(node, ast.keyword):
-            found += [name for name in (getattr(node, "name", None), getattr(node, "rest", None)) if type(name) is str]
+        elif isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.ExceptHandler, ast.pattern)):
+            found += [name for name in (getattr(node, "name", None), getattr(node, "rest", None)) if name]
     return found
 
 
 def declared_names(body: list[ast.stmt], *kinds: type[ast.Global | ast.Nonlocal]) -> set[str]:
     """Those of the body's `global` or `nonlocal` statements."""
-    return {name for node in _own_nodes(body) if isinstance(node, kinds) for name in node.names}
+    return {name for node in _own_nodes(body, False) if isinstance(node, kinds) for name in node.names}
 
 
 def has_jump(body: list[ast.stmt]) -> bool:

@@ -39,6 +39,14 @@ class _Reads(ast.NodeTransformer):
     def __init__(self, own: set[str], outer: set[str]) -> None:
         self.own, self.outer = own, outer
 
+    def follows(self, name: str) -> bool:
+        """Whether the name is one of those."""
+        return name in self.own or name in self.outer
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        node.value = self.visit(node.value)  # as generic_visit would, but sooner
+        return node
+
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return node
 
@@ -57,7 +65,9 @@ class _Reads(ast.NodeTransformer):
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         self.visit_defaults(node.args)
-        node.body = self.without([*nodes.parameter_names(node.args), *nodes.bound_names(node.body)]).visit(node.body)
+        node.body = self.without(
+            [*nodes.parameter_names(node.args), *nodes.bound_names(node.body, with_values=True)]
+        ).visit(node.body)
         return node
 
     def visit_defaults(self, signature: ast.arguments) -> None:
@@ -77,14 +87,13 @@ class _Reads(ast.NodeTransformer):
 
     def _definition(self, node: Any) -> ast.stmt:
         """A function or a class keeps its meaning as plain Python, and only sees the right values of our names."""
-        hidden = set(nodes.bound_names(*node.body)) - nodes.declared_names(node.body, ast.Nonlocal)
-        hidden |= nodes.declared_names(node.body, ast.Global)
         if not isinstance(node, ast.ClassDef):
             self.visit_defaults(node.args)
-            hidden |= {*nodes.parameter_names(node.args)}
         if not any(nodes.last_word(decorator) in _STAGING_DECORATORS for decorator in node.decorator_list):
-            module = ast.Module(node.body, [])
-            node.body = _Plain(set(), (self.own | self.outer) - hidden).visit(module).body
+            hidden = {*nodes.bound_names(*node.body, with_values=True), *nodes.declared_names(node.body, ast.Global)}
+            hidden -= nodes.declared_names(node.body, ast.Nonlocal)
+            hidden |= set() if isinstance(node, ast.ClassDef) else {*nodes.parameter_names(node.args)}
+            node.body = _Plain(set(), (self.own | self.outer) - hidden).visit(ast.Module(node.body, [])).body
         rewritten: ast.stmt = node
         return rewritten
 
@@ -122,7 +131,7 @@ class _Expressions(_Reads):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         node.value = self.visit(node.value)
-        if node.target.id in self.own | self.outer:
+        if self.follows(node.target.id):
             node.value = ask(node, "name", node.target.id, node.value)
         return node
 
@@ -156,11 +165,11 @@ class _Expressions(_Reads):
         return found if isinstance(ops[0], ast.In) else ask(test, "negate", found)
 
 
-def function_body(node: ast.FunctionDef, free: Iterable[str], cells: Iterable[str]) -> list[ast.stmt]:
+def function_body(node: ast.FunctionDef, free: Iterable[str], cells: Iterable[str], text: str) -> list[ast.stmt]:
     """The rewritten body. `free` are the names of data that it takes from outside, and `cells` those that it lends."""
     given = nodes.parameter_names(node.args)
     declared = nodes.declared_names(node.body, ast.Global, ast.Nonlocal)
-    own = {*given, *nodes.bound_names(*node.body)} - declared
+    own = {*given, *nodes.bound_names(*node.body, with_values=":=" in text)} - declared
     body = Rewriter(_Expressions(own, {*free, *declared}), set(given)).block(node.body)
     at = start(node)
     arguments = ast.Tuple([ast.Name(name, LOAD, **at) for name in given], LOAD, **at)
@@ -202,7 +211,7 @@ class Rewriter:
         """The variables of loops and `with` are new, even where their names stood for something assignable."""
         if isinstance(target, (ast.Tuple, ast.List)):
             return self._unpacking(target, value, is_new)
-        if isinstance(target, ast.Name) and target.id in self._expressions.own | self._expressions.outer:
+        if isinstance(target, ast.Name) and self._expressions.follows(target.id):
             value = ask(target, "bind", target.id, value, is_new)
         elif not isinstance(target, ast.Subscript):
             value = ask(target, "capture", value)
