@@ -225,7 +225,9 @@ static void fill_tensor_memory(Builder *b, const Region *region, Expr *value) {
 }
 
 Value *build_fill(Builder *b, const Args *args) {
-    Region region = want_window(b, arg(args, "buffer"), "the buffer").region;
+    Window window = want_window(b, arg(args, "buffer"), "the buffer");
+    Region region = window.region;
+    clip_to_slice(b, &region, NULL, window.slice);
     Buffer *reducer = notes_of(b, region.buffer)->partial;
     Expr *value = arg_typed(b, args, "value", region.buffer->type, 0);
     if (reducer && region_is_whole(&region)) {

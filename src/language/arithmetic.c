@@ -303,6 +303,6 @@ Value *value_select(Builder *b, Value *condition, Value *x, Value *y) {
     require_no_effect(b, arms[0]);
     require_no_effect(b, arms[1]);
     Value *chosen = value_expr(b, expr_select(&b->ir, test, arms[0], arms[1]));
-    chosen->signs = signs_of(x) | signs_of(y);
+    chosen->signs = signs_of_choice(x, y);
     return chosen;
 }

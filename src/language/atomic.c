@@ -68,7 +68,7 @@ Value *build_atomic(Builder *b, const Args *args) {
 
 // The variant is the number of neighbouring elements.
 Value *build_atomic_vector(Builder *b, const Args *args) {
-    Expr *target = capture_place(b, want_place(b, arg(args, "dst"), "dst"));
+    Expr *target = capture_place(b, want_room(b, arg(args, "dst"), "dst", args->row->variant));
     Expr *source = capture_place(b, want_place(b, arg(args, "value"), "value"));
     Stmt *loop =
         block_for(&b->ir, scope_block(b), b->at, "lane", expr_int(&b->ir, args->row->variant), LOOP_VECTORIZED);

@@ -83,10 +83,11 @@ typedef struct {
 // A region, as the user sees it.
 typedef struct {
     Region region;
-    unsigned indexed;  // by dimension: given by an index, not a slice
-    int hidden;        // leading dimensions that the user never named: 1 for a stage of a ring
-    Block *named_in;   // where a name was bound to it, or NULL,
-    Stmt *named_after; // and the statement before that, or NULL
+    const Region *slice; // of a tensor, that this was taken from and that no store may leave; else NULL
+    unsigned indexed;    // by dimension: given by an index, not a slice
+    int hidden;          // leading dimensions that the user never named: 1 for a stage of a ring
+    Block *named_in;     // where a name was bound to it, or NULL,
+    Stmt *named_after;   // and the statement before that, or NULL
 } Window;
 
 typedef struct {
@@ -136,18 +137,19 @@ struct tilecc_value {
             bool is_run_time;   // it holds a run-time scalar, at any depth
             const Value *equal; // another that it was found equal to, or NULL
         };
-        struct {             // expressions and variables
-            Expr *expr;      // NULL for a variable
-            Expr *place;     // the EXPR_ADDRESS of the element that it was read from, or NULL
-            Expr *unwrapped; // the exact value, if `expr` is narrow integers' sum or product, or a power; else NULL
-            Expr *condition; // its truth, if that is simpler than a comparison with zero; else NULL
-            Point read_at;   // where it was written
-            bool assignable; // a read of a variable, which `v[0] = x` stores to
-            unsigned signs;  // that its form allows, or 0 if its form says nothing: see signs.c
-            Var *unnamed;    // takes the name that the value is bound to
-            bool fresh;      // a variable that has not been bound yet
-            bool literal;    // written as a number with a type
-            bool iterable;   // T.thread_binding, which also serves as a loop
+        struct {                 // expressions and variables
+            Expr *expr;          // NULL for a variable
+            Expr *place;         // the EXPR_ADDRESS of the element that it was read from, or NULL
+            Expr *unwrapped;     // the exact value, if `expr` is narrow integers' sum or product, or a power; else NULL
+            Expr *condition;     // its truth, if that is simpler than a comparison with zero; else NULL
+            Point read_at;       // where it was written
+            bool assignable;     // a read of a variable, which `v[0] = x` stores to
+            unsigned signs;      // that its form allows, or 0 if its form says nothing: see signs.c
+            const Region *slice; // of a tensor, that `place` was taken from and that no store may leave; else NULL
+            Var *unnamed;        // takes the name that the value is bound to
+            bool fresh;          // a variable that has not been bound yet
+            bool literal;        // written as a number with a type
+            bool iterable;       // T.thread_binding, which also serves as a loop
         };
         Buffer *buffer;
         const Window *window;
@@ -399,6 +401,7 @@ Expr *typed_math(Builder *b, MathCall call, Expr *const *operands);
 
 unsigned signs_of(const Value *value);
 unsigned signs_of_binary(tilecc_binary_operator op, const Value *x, const Value *y);
+unsigned signs_of_choice(const Value *x, const Value *y);
 unsigned signs_of_unary(tilecc_unary_operator op, const Value *x);
 Expr *want_position(Builder *b, const Value *index, Expr *size); // counted from the start
 Expr *from_either_end(Builder *b, Expr *index, Expr *size);      // whatever its form
@@ -416,6 +419,7 @@ Expr *place_in_row_major(Builder *b, Expr *place, Expr *offset); // ... and on i
 Window want_window(Builder *b, const Value *value, const char *what);
 Region want_tile(Builder *b, const Value *value, const char *what); // ... whose contents a tile operation may use
 Expr *want_place(Builder *b, const Value *value, const char *what); // the address of its first element
+Expr *want_room(Builder *b, const Value *value, const char *what, int64_t count); // ... of at least that many
 Expr *want_barrier(Builder *b, const Value *value, const char *what);
 
 // ---- Statements (scope.c) ----
@@ -496,6 +500,9 @@ Stmt *copy_add(Builder *b, Value *source, Value *target); // copy.c
 void copy_to_parallel(Builder *b, Stmt *stmt);
 void copy_in_each_thread(Builder *b, Stmt *stmt);
 void copy_finish(Builder *b, Stmt *stmt);
+void clip_to_slice(Builder *b, Region *target, Region *source, const Region *slice); // the last two may be NULL
+bool regions_may_overlap(Builder *b, const Region *source, const Region *target);
+Region region_saved(Builder *b, const Region *source, Space space); // copies it to a new buffer
 bool region_names_thread(const Region *region);
 
 DType want_storage(Builder *b, const Value *value, const char *what, DType *half); // pair.c: a dtype, or a pair's

@@ -94,6 +94,18 @@ static void agree_on_extents(Builder *b, Region *source, Region *target, bool bo
             source_leads ? clipped(b, target, to[i], source->extent[from[i]]) : target->extent[to[i]];
 }
 
+void clip_to_slice(Builder *b, Region *target, Region *source, const Region *slice) {
+    int from[MAX_RANK], to[MAX_RANK], count = slice ? region_squeeze(target, to) : 0;
+    if (source) region_squeeze(source, from);
+    for (int i = 0; i < count; i++) {
+        int d = to[i];
+        Region rest = *target;
+        rest.extent[d] = ix_sub(&b->ir, ix_add(&b->ir, slice->origin[d], slice->extent[d]), target->origin[d]);
+        target->extent[d] = clipped(b, &rest, d, target->extent[d]);
+        if (source) source->extent[from[i]] = target->extent[d];
+    }
+}
+
 static void require_inside(Builder *b, const Region *region) {
     const Buffer *buffer = region->buffer;
     for (int d = 0; d < buffer->rank && buffer->space != SPACE_GLOBAL; d++)
@@ -124,6 +136,7 @@ Stmt *copy_add(Builder *b, Value *source, Value *target) {
     if (surplus < 0) spread_corner(&from, &to.region);
     if (surplus > 0) spread_corner(&to, &from.region);
     agree_on_extents(b, &from.region, &to.region, source->kind == TILECC_BUFFER && target->kind == TILECC_BUFFER);
+    clip_to_slice(b, &to.region, &from.region, to.slice);
     return add_regions(b, &from.region, &to.region);
 }
 
@@ -154,8 +167,7 @@ static Buffer *home_buffer(Builder *b, Buffer *buffer) {
 }
 
 // Two tensors may be given the same memory.
-static bool may_overlap(Builder *b, const Copy *copy) {
-    const Region *source = &copy->source, *target = &copy->target;
+bool regions_may_overlap(Builder *b, const Region *source, const Region *target) {
     for (int d = 0; source->buffer == target->buffer && d < source->buffer->rank; d++) {
         Expr *shift = ix_sub(&b->ir, target->origin[d], source->origin[d]);
         if (ix_sub(&b->ir, shift, source->extent[d])->min >= 0 || ix_add(&b->ir, shift, target->extent[d])->max <= 0)
@@ -174,28 +186,35 @@ static bool is_short(const Region *region) {
     return elements <= LONGEST;
 }
 
-// Puts a copy into a local buffer in the statement's place, and returns the copy out of it.
-static Stmt *read_first(Builder *b, Stmt *stmt) {
-    Copy whole = stmt->copy;
-    const Buffer *source = whole.source.buffer;
+Region region_saved(Builder *b, const Region *source, Space space) {
+    const Buffer *buffer = source->buffer;
     Expr *room[MAX_RANK];
-    for (int d = 0; d < source->rank; d++) {
-        int64_t most = whole.source.extent[d]->max;
-        room[d] = expr_int(&b->ir, max64(source->space == SPACE_GLOBAL ? most : min64(most, source->shape[d]->max), 1));
+    for (int d = 0; d < buffer->rank; d++) {
+        int64_t most = source->extent[d]->max;
+        room[d] = expr_int(&b->ir, max64(buffer->space == SPACE_GLOBAL ? most : min64(most, buffer->shape[d]->max), 1));
     }
-    Region held = region_whole(&b->ir, tile_new(b, SPACE_LOCAL, source->type, source->rank, room));
-    memcpy(held.extent, whole.source.extent, sizeof held.extent);
-    stmt->copy = (Copy){.source = whole.source, .target = held};
-    copy_in_each_thread(b, stmt);
-    stmt = scope_add(b, STMT_COPY);
-    stmt->copy = whole;
-    stmt->copy.source = held;
-    return stmt;
+    Region held = region_whole(&b->ir, tile_new(b, space, buffer->type, buffer->rank, room));
+    held.buffer->name = format_string(&b->context, "%s_held", buffer->name);
+    memcpy(held.extent, source->extent, sizeof held.extent);
+    Stmt *stmt = scope_add(b, STMT_COPY);
+    stmt->copy = (Copy){.source = *source, .target = held};
+    if (space == SPACE_LOCAL) copy_in_each_thread(b, stmt);
+    return held;
+}
+
+// Replaces the last statement by a copy into a local buffer, and returns the copy out of it.
+static Stmt *read_first(Builder *b, const Stmt *stmt) {
+    Copy copy = stmt->copy;
+    scope_block(b)->count--;
+    copy.source = region_saved(b, &copy.source, SPACE_LOCAL);
+    Stmt *rest = scope_add(b, STMT_COPY);
+    rest->copy = copy;
+    return rest;
 }
 
 // A long copy in memory that may overlap is left to planning, which knows whether two tensors do.
 void copy_in_each_thread(Builder *b, Stmt *stmt) {
-    if (may_overlap(b, &stmt->copy)) {
+    if (regions_may_overlap(b, &stmt->copy.source, &stmt->copy.target)) {
         if (stmt->copy.source.buffer->space <= SPACE_SHARED && !is_short(&stmt->copy.source)) return;
         stmt = read_first(b, stmt);
     }
@@ -372,10 +391,24 @@ Value *build_four_rows_bytes(Builder *b, const Args *args) {
     return value_int(b, ceil_div(4 * arg_int(b, args, "K_box", 1, 1, MAX_TILE_ELEMENTS) * bits, 8));
 }
 
+// Where a transposition reads from, so that it reads everything before it writes.
+static Region saved_if_need_be(Builder *b, const Region *source, const Region *target) {
+    enum { MOST_HELD = 1 << 16 };
+    if (!regions_may_overlap(b, source, target)) return *source;
+    double elements = 1;
+    for (int d = 0; d < source->buffer->rank; d++) elements *= (double)source->extent[d]->max;
+    if (source->buffer->space != SPACE_GLOBAL || elements <= MOST_HELD)
+        return region_saved(b, source, source->buffer->space == SPACE_LOCAL ? SPACE_LOCAL : SPACE_FRAGMENT);
+    if (buffer_root(source->buffer) == buffer_root(target->buffer))
+        builder_refuse(b, "its sides may overlap, and have over %d elements; go through another tensor", MOST_HELD);
+    return *source;
+}
+
 Value *build_transpose(Builder *b, const Args *args) {
     Region source = want_tile(b, arg(args, "src"), "the source"), target = want_tile(b, arg(args, "dst"), "the target");
     int rank = source.buffer->rank, shift = target.buffer->rank - rank;
     if (rank < 2 || target.buffer->rank < 2) builder_refuse(b, "it needs at least 2 dimensions on each side");
+    source = saved_if_need_be(b, &source, &target);
     Expr *place, *indices[MAX_RANK];
     Stmt *loop = parallel_over(b, &target, &place);
     for (int d = min64(-shift, 0); d < rank; d++) {
@@ -419,6 +452,7 @@ Value *build_async_vector(Builder *b, const Args *args) {
     if (target->buffer->type != source->buffer->type) builder_refuse(b, "it cannot convert between dtypes");
     int bits = dtype_bits(source->buffer->type);
     int64_t count = read_async_count(b, args, bits);
+    want_room(b, arg(args, "dst"), "the target", count);
     Expr *wanted =
         arg(args, "predicate") ? want_condition(b, arg(args, "predicate"), "predicate") : expr_bool(&b->ir, true);
     if (count * bits >= 32 && is_power_of_two(count))

@@ -100,6 +100,8 @@ Value *build_reduce(Builder *b, const Args *args) {
     reduce.propagates_nan = arg_flag(b, args, "nan_propagate", false);
     require_result(b, &reduce.source, reduce.dim, &reduce.target);
     require_fit(b, reduce.combine, reduce.target.buffer);
+    if (reduce.source.buffer->space == SPACE_LOCAL && regions_may_overlap(b, &reduce.source, &reduce.target))
+        reduce.source = region_saved(b, &reduce.source, SPACE_LOCAL);
     if (reduce.source.buffer->space == SPACE_LOCAL)
         reduce_locally(b, &reduce);
     else if (scope_in_parallel(b))

@@ -42,6 +42,11 @@ unsigned signs_of_unary(tilecc_unary_operator op, const Value *x) {
     return op == TILECC_PLUS ? signs_of(x) : opposite(signs_of(x)) | (op == TILECC_INVERT ? NEGATIVE : 0);
 }
 
+// `i if valid else -1` names no element where it is not valid, even if that is everywhere.
+unsigned signs_of_choice(const Value *x, const Value *y) {
+    return signs_of(x) | signs_of(y) | POSITIVE;
+}
+
 Expr *from_either_end(Builder *b, Expr *index, Expr *size) {
     Ir *ir = &b->ir;
     if (index->min >= 0) return index;

@@ -88,10 +88,10 @@ static Expr *without_loads(Rewriter *rewriter, Expr *expr) {
 static void narrow_to_index(Builder *b, Window *window, int dim, const Value *value) {
     Region *region = &window->region;
     Expr *size = region->extent[dim], *index = want_position(b, value, size);
-    if (value->kind == TILECC_INT && region->buffer->space != SPACE_GLOBAL &&
-        (index->max < 0 || index->min >= size->max))
-        builder_refuse(b, "index %" PRId64 " is outside dimension %d of %s", value->integer, dim - window->hidden,
-                       describe_buffer(b, region->buffer));
+    bool has_edge = region->buffer->space != SPACE_GLOBAL || size != region->buffer->shape[dim];
+    if (value->kind == TILECC_INT && has_edge && (index->max < 0 || index->min >= size->max))
+        builder_refuse(b, "index %" PRId64 " is outside dimension %d of %s%s", value->integer, dim - window->hidden,
+                       size != region->buffer->shape[dim] ? "this slice of " : "", describe_buffer(b, region->buffer));
     region->origin[dim] = ix_add(&b->ir, region->origin[dim], index);
     region->extent[dim] = expr_int(&b->ir, 1);
     window->indexed |= 1u << dim;
@@ -137,6 +137,8 @@ static int subscripted_dims(Builder *b, const Window *window, int count, int dim
 static Value *subscript_window(Builder *b, Window window, Value *index) {
     Region *region = &window.region;
     window.named_in = NULL;
+    if (region->buffer->space == SPACE_GLOBAL && !region_is_whole(region) && !window.slice)
+        window.slice = duplicate(&b->context, region, sizeof *region);
     const Value *subscripts = value_as_tuple(b, index);
     if (!subscripts->count && region->buffer->rank == 1 && expr_is(region->extent[0], 1))
         subscripts = value_as_tuple(b, value_int(b, 0)); // A[()], for a tensor of no dimensions
@@ -152,7 +154,11 @@ static Value *subscript_window(Builder *b, Window window, Value *index) {
         else
             narrow_to_index(b, &window, dims[i], subscript);
     }
-    if (!sliced) return value_element(b, expr_address(&b->ir, region->buffer, region->origin));
+    if (!sliced) {
+        Value *element = value_element(b, expr_address(&b->ir, region->buffer, region->origin));
+        element->slice = window.slice;
+        return element;
+    }
     for (int d = 0; d < region->buffer->rank; d++) region->origin[d] = capture_expr(b, region->origin[d], "origin");
     return value_window(b, &window);
 }
@@ -166,7 +172,7 @@ Window want_window(Builder *b, const Value *value, const char *what) {
     if (!place) builder_refuse(b, "%s must be a buffer or a part of one, but is %s", what, describe_value(b, value));
     notes_of(b, place->buffer)->is_carried = false; // the operation may set it
     place = capture_place(b, place);
-    Window window = {.region.buffer = place->buffer, .indexed = (1u << place->count) - 1};
+    Window window = {.region.buffer = place->buffer, .slice = value->slice, .indexed = (1u << place->count) - 1};
     for (int d = 0; d < place->count; d++) {
         window.region.origin[d] = place->args[d];
         window.region.extent[d] = expr_int(&b->ir, 1);
@@ -190,6 +196,13 @@ Expr *want_place(Builder *b, const Value *value, const char *what) {
     if (value_place(value)) return value->place;
     Region region = want_window(b, value, what).region;
     return expr_address(&b->ir, region.buffer, region.origin);
+}
+
+Expr *want_room(Builder *b, const Value *value, const char *what, int64_t count) {
+    const Region *region = value->kind == TILECC_REGION ? &value->window->region : NULL;
+    if (region && region->extent[region->buffer->rank - 1]->max < count)
+        builder_refuse(b, "it writes %" PRId64 " elements, but %s is %s", count, what, describe_value(b, value));
+    return want_place(b, value, what);
 }
 
 Expr *want_barrier(Builder *b, const Value *value, const char *what) {
@@ -314,10 +327,28 @@ static void store_slice(Builder *b, Value *target, Value *value) {
         return;
     }
     Region region = want_tile(b, target, "the target");
+    clip_to_slice(b, &region, NULL, target->window->slice);
     Expr *place, *filler = capture_expr(b, want_typed(b, value, "the stored value", region.buffer->type), "value");
     Stmt *loop = parallel_over(b, &region, &place);
     block_store(&b->ir, &loop->body, b->at, place, filler);
     parallel_to_serial(b, loop, LOOP_VECTORIZED);
+}
+
+// Outside a slice of a tensor, as outside the tensor, a store does nothing.
+static void store_within(Builder *b, const Value *element, Value *value) {
+    Ir *ir = &b->ir;
+    const Region *slice = element->slice;
+    Expr *place = capture_place(b, element->place), *is_inside = expr_bool(ir, true);
+    for (int d = 0; d < place->count; d++)
+        if (!expr_is(slice->origin[d], 0) || slice->extent[d] != place->buffer->shape[d])
+            is_inside =
+                ix_and(ir, is_inside, ix_within(ir, ix_sub(ir, place->args[d], slice->origin[d]), slice->extent[d]));
+    store_element(b, place, value);
+    if (expr_is(is_inside, true)) return;
+    Block *block = scope_block(b);
+    Stmt *store = block->items[--block->count];
+    Stmt *branch = block_if(ir, block, b->at, is_inside);
+    vec_push(&b->context, &branch->body, store);
 }
 
 void value_store(Builder *b, Value *target, Value *index, Value *value) {
@@ -330,6 +361,8 @@ void value_store(Builder *b, Value *target, Value *index, Value *value) {
     Value *part = value_index(b, target, index);
     if (part->kind == TILECC_REGION)
         store_slice(b, part, value);
+    else if (part->slice)
+        store_within(b, part, value);
     else
         store_element(b, part->place, value);
 }

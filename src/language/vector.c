@@ -183,6 +183,7 @@ Value *build_vector_store(Builder *b, const Args *args) {
     if (bits_of(vector) != args->row->variant)
         builder_refuse(b, "it stores %d bits, but the value has %d", args->row->variant, (int)bits_of(vector));
     vector = seen_as(b, vector, start->buffer->type);
+    want_room(b, args->slots[0].value, "dst", vector->shape[0]->max);
     Stmt *loop = add_lanes(b, vector, wanted);
     block_store(&b->ir, &loop->body, b->at, element_for(b, start, loop),
                 load_element(b, lane_of(b, vector, loop->var->expr)));

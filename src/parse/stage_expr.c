@@ -74,8 +74,16 @@ static Value *evaluate_logic(Stager *stager, const Node *node) {
 static Value *evaluate_conditional(Stager *stager, const Node *node) {
     Value *condition = stage_evaluate(stager, node->a);
     tilecc_truth truth = tilecc_truth_of(condition);
-    if (truth != TILECC_RUN_TIME) return stage_evaluate(stager, truth == TILECC_TRUE ? node->b : node->c);
-    Value *chosen = evaluate_skippable(stager, node->b), *other = evaluate_skippable(stager, node->c);
+    Value *chosen, *other;
+    if (truth == TILECC_RUN_TIME) {
+        chosen = evaluate_skippable(stager, node->b);
+        other = evaluate_skippable(stager, node->c);
+    } else { // a number that only ranges chose stays a run-time value if, as an index, it would count from the end
+        chosen = other = stage_evaluate(stager, truth == TILECC_TRUE ? node->b : node->c);
+        int64_t number;
+        if (tilecc_kind_of(condition) != TILECC_EXPRESSION || !tilecc_as_int(chosen, &number) || number >= 0)
+            return chosen;
+    }
     return stage_checked(stager, tilecc_select(stage_builder(stager, node->at), condition, chosen, other));
 }
 

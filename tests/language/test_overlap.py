@@ -56,6 +56,35 @@ def test_so_does_one_between_tensors(machine, body, count):
     same(y.ravel(), np.r_[1 : count + 1, [0] * (128 - count)])
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "part[0:8] = X",
+        "T.copy(X, part[0])",
+        "T.fill(part[0:8], 1); T.copy(X, part)",
+        "for i in T.Parallel(8): part[i] = X[i]",
+    ],
+)
+def test_nothing_is_written_outside_the_slice_that_a_target_was_taken_from(machine, statement):
+    y = zeros(12)
+    run(machine, f"part = Y[1 : n + 1]\n{statement}", ONE_THREAD, X=counting(8), Y=y, n=3)
+    same(y, [0, 1, 2, 3] + [0] * 8)
+
+
+@pytest.mark.parametrize(
+    "statement, says",
+    [
+        ("Y[0:2][3] = 1", "outside dimension 0 of this slice"),
+        ("Y[0:2][0:4] = 1", "reaches outside the slice"),
+        ("T.stg128(Y[0:2], T.ldg128(Y[4:8]))", "it writes 4 elements"),
+        ("T.atomic_addx4(Y[0:2], Y[4:8])", "it writes 4 elements"),
+    ],
+)
+def test_a_write_that_is_sure_to_leave_its_slice_is_refused(statement, says):
+    with pytest.raises(tilecc.CompileError, match=says):
+        build(statement, "Y: T.Tensor((8,), T.float32)")
+
+
 @pytest.mark.parametrize("stop", ["T.min(bx * 64 + 64, M)", "bx * 64 + T.min(64, M - bx * 64)", "M"])
 def test_a_slice_that_ends_with_its_tensor_still_takes_tma(stop):
     body = f"tile = T.alloc_shared((64, 64), T.float32)\nT.fill(tile, 1)\nT.tma_copy(tile, Y[bx * 64 : {stop}, :])"
@@ -102,6 +131,21 @@ def test_each_iteration_reads_its_row_first_when_two_tensors_overlap(machine, le
     launch(machine, func, memory[:, :length], memory[:, 1 : length + 1])
     want[:, 1 : length + 1] = want[:, :length].copy()
     same(memory, want)
+
+
+@pytest.mark.parametrize("space", ["global", "shared", "fragment", "local"])
+def test_a_transposition_in_place(machine, space):
+    x = counting(8, 8)
+    body = f"A = T.alloc_{space}((8, 8), T.int32)\nT.copy(X, A)\nT.transpose(A, A)\nT.copy(A, X)"
+    run(machine, "T.transpose(X, X)" if space == "global" else body, ONE_THREAD if space == "local" else "1", X=x)
+    same(x, counting(8, 8).T)
+
+
+def test_a_local_reduction_into_its_own_source(machine):
+    x = counting(2, 4)
+    body = "A = T.alloc_local((2, 4), T.int32)\nT.copy(X, A)\nT.reduce_sum(A, A[1, :], dim=0)\nT.copy(A, X)"
+    run(machine, body, ONE_THREAD, X=x)
+    same(x, [[1, 2, 3, 4], [6, 8, 10, 12]])
 
 
 STRIDED = ", ".join(

@@ -165,7 +165,16 @@ def test_unsigned_integers_are_not_divided_by_a_slash():
 
 
 @pytest.mark.parametrize(
-    "index", ["bx * 4 - 1", "bx // 2 - 1", "i - 4", "3 - (i + 4)", "T.min(bx, 0) - 1", "T.if_then_else(bx < 0, i, -1)"]
+    "index",
+    [
+        "bx * 4 - 1",
+        "bx // 2 - 1",
+        "i - 4",
+        "3 - (i + 4)",
+        "T.min(bx, 0) - 1",
+        "T.if_then_else(bx < 0, i, -1)",
+        "i if bx else -1",
+    ],
 )
 def test_a_short_loop_or_grid_does_not_make_an_index_count_from_the_end(machine, index):
     out = counting(4)
@@ -185,6 +194,15 @@ def test_a_halo_reads_zero_in_a_grid_of_one_block(machine, source):
     out = zeros(8)
     run(machine, f"T.copy({source}, Out)", X=counting(8), Out=out)
     same(out, np.arange(8))
+
+
+def test_a_choice_that_the_grid_settles_does_not_count_from_the_end():
+    @T.prim_func
+    def main(X: T.Tensor((4,), T.int32), Out: T.Tensor((1,), T.int32)):
+        with T.Kernel(1, threads=1) as block:
+            Out[0] = X[block - 1 if block > 0 else -1]
+
+    same(tilecc.compile(main, [1], target="sm_90a")(counting(4)), [0])
 
 
 def test_any_negative_index_into_a_tuple_counts_from_the_end(machine):

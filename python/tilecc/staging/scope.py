@@ -131,7 +131,10 @@ class Scope(Names):
         truth = _truth(condition)
         if truth is None:
             return values.apply("select", condition, self._arm(first), self._arm(second))
-        return first() if truth else second()
+        chosen = first() if truth else second()
+        if isinstance(condition, values.Operand) and isinstance(chosen, int) and chosen < 0:
+            return values.apply("select", condition, chosen, chosen)  # as an index, it must not count from the end
+        return chosen
 
     def contains(self, item: Any, container: Any) -> Any:
         """`item in container`."""
