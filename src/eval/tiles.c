@@ -146,11 +146,11 @@ static Matrix matrix_new(Machine *machine, int room, int64_t rows, int64_t colum
 }
 
 // Tensor cores ignore the low 13 bits of a float32 operand.
-static Matrix read_matrix(Machine *machine, const Box *box, bool transposed, int room) {
+static Matrix read_matrix(Machine *machine, const Box *box, bool transposed, bool is_whole, int room) {
     int64_t columns = box->extent[box->rank - 1], rows = box->count / columns;
     Matrix matrix = matrix_new(machine, room, transposed ? columns : rows, transposed ? rows : columns);
     const uint64_t *bits = read_box(machine, box, ROOM_SOURCE);
-    uint64_t mask = room != ROOM_C && (box->type == TYPE_F32 || box->type == TYPE_TF32) ? 0xFFFFE000 : UINT64_MAX;
+    uint64_t mask = !is_whole && (box->type == TYPE_F32 || box->type == TYPE_TF32) ? 0xFFFFE000 : UINT64_MAX;
     bool is_float = dtype_is_float(box->type);
     for (int64_t r = 0; r < rows; r++)
         for (int64_t c = 0; c < columns; c++) {
@@ -173,19 +173,60 @@ static void multiply_panel(const double *row, const Matrix *b, int64_t column, d
     sums[0] = s0, sums[1] = s1, sums[2] = s2, sums[3] = s3;
 }
 
+// The dense matrix that a sparse one stands for. It takes the room of the target, which is not written until the end.
+static Matrix spread_out(Machine *machine, const Gemm *gemm, const Matrix *kept) {
+    Box box = box_of(machine, &gemm->metadata);
+    const uint64_t *metadata = read_box(machine, &box, ROOM_SOURCE);
+    Matrix dense = matrix_new(machine, ROOM_TARGET, kept->rows, 2 * kept->columns);
+    int bits = dtype_bits(box.type), halves = dtype_bits(gemm->a.buffer->type) == 32 ? 2 : 1;
+    for (int64_t r = 0; r < kept->rows; r++)
+        for (int64_t c = 0; c < kept->columns; c++) {
+            int64_t bit = 2 * c * halves, column = bit / bits;
+            uint64_t element =
+                metadata[gemm->transpose_metadata ? column * kept->rows + r : r * (box.count / kept->rows) + column];
+            int64_t place = (bit / 4 * 4 + (int64_t)(element >> bit % bits & 3)) / halves;
+            dense.values[r * dense.pitch + place] += kept->values[r * kept->pitch + c];
+        }
+    return dense;
+}
+
+// For factors outside tensor memory.
+static void scale_by_rows(Machine *machine, const Gemm *gemm, bool is_b, ScaledOperand operand) {
+    Box box = box_of(machine, is_b ? &gemm->scale_b : &gemm->scale_a);
+    const uint64_t *elements = read_box(machine, &box, ROOM_SOURCE);
+    DType type = gemm_scale_type(gemm, is_b);
+    int64_t bytes = dtype_bits(box.type) / 8, columns = box.count / operand.rows,
+            start = machine_integer(machine, gemm->k_start);
+    for (int64_t row = 0; row < operand.rows; row++)
+        for (int64_t k = 0; k < operand.depth; k++) {
+            int64_t factor =
+                floor_mod(floor_div(start + k, is_b ? gemm->granularity_b : gemm->granularity_a), columns * bytes);
+            int64_t at = gemm->scales_in_chunks
+                             ? factor / bytes * operand.rows + row % 32 * (operand.rows / 32) + row / 32
+                             : row * columns + factor / bytes;
+            operand.values[row * operand.row_step + k * operand.k_step] *=
+                dtype_decode(type, elements[at] >> factor % bytes * 8 & (type == TYPE_E4M3 ? 0x7F : 0xFF));
+        }
+}
+
 // Sums are kept in double precision, which holds those of integers exactly, and rounded once.
 static void execute_gemm(Machine *machine, const Gemm *gemm) {
     Box left = box_of(machine, &gemm->a), right = box_of(machine, &gemm->b), target = box_of(machine, &gemm->c);
-    Matrix a = read_matrix(machine, &left, gemm->transpose_a, ROOM_A),
-           b = read_matrix(machine, &right, gemm->transpose_b, ROOM_B);
+    Matrix a = read_matrix(machine, &left, gemm->transpose_a, gemm->keeps_float32, ROOM_A),
+           b = read_matrix(machine, &right, gemm->transpose_b, gemm->keeps_float32, ROOM_B);
+    if (gemm->metadata.buffer) a = spread_out(machine, gemm, &a);
     if (a.columns != b.rows || a.rows * b.columns != target.count)
         machine_refuse(machine, "this product's operands are spread over several blocks");
-    if (gemm->scale_a.buffer) {
+    if (gemm->scale_a.buffer && gemm->scale_a.buffer->space != SPACE_TMEM) {
+        scale_by_rows(machine, gemm, false, (ScaledOperand){a.values, a.rows, a.columns, a.pitch, 1});
+        scale_by_rows(machine, gemm, true, (ScaledOperand){b.values, b.columns, b.rows, 1, b.pitch});
+    } else if (gemm->scale_a.buffer) {
         machine_scale(machine, gemm, true, (ScaledOperand){a.values, a.rows, a.columns, a.pitch, 1});
         machine_scale(machine, gemm, false, (ScaledOperand){b.values, b.columns, b.rows, 1, b.pitch});
     }
     bool clears = gemm->clear && machine_integer(machine, gemm->clear);
-    Matrix c = clears ? matrix_new(machine, ROOM_C, a.rows, b.columns) : read_matrix(machine, &target, false, ROOM_C);
+    Matrix c =
+        clears ? matrix_new(machine, ROOM_C, a.rows, b.columns) : read_matrix(machine, &target, false, true, ROOM_C);
     for (int64_t column = 0; column < c.columns; column += PANEL)
         for (int64_t r = 0; r < c.rows; r++)
             multiply_panel(&a.values[r * a.pitch], &b, column, &c.values[r * c.pitch + column]);

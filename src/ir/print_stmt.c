@@ -132,11 +132,19 @@ static void print_copy(Printer *printer, const Copy *copy) {
 static void print_gemm(Printer *printer, const Gemm *gemm) {
     static const char *const MODES[] = {"gemm", "wgmma_gemm", "tcgen05_gemm"};
     static const char *const POLICIES[] = {"Square", "FullRow", "FullCol"};
-    printer_add(printer, "T.%s%s(%r, %r, %r", MODES[gemm->mode], gemm->scale_a.buffer ? "_blockscaled" : "", &gemm->a,
-                &gemm->b, &gemm->c);
+    printer_add(printer, "T.%s%s(%r", MODES[gemm->mode],
+                gemm->scale_a.buffer    ? "_blockscaled"
+                : gemm->metadata.buffer ? "_sp"
+                                        : "",
+                &gemm->a);
+    if (gemm->metadata.buffer) printer_add(printer, ", %r", &gemm->metadata);
+    printer_add(printer, ", %r, %r", &gemm->b, &gemm->c);
     if (gemm->scale_a.buffer)
         printer_add(printer, ", %r, %r, k_start=%e, sf_a_granularity_k=%d, sf_b_granularity_k=%d", &gemm->scale_a,
                     &gemm->scale_b, gemm->k_start, gemm->granularity_a, gemm->granularity_b);
+    if (gemm->scales_in_chunks) printer_add(printer, ", sf_layout=%q", "blockscaled_chunk_kmajor");
+    if (gemm->keeps_float32) printer_add(printer, ", precision=%q", "float32");
+    if (gemm->transpose_metadata) printer_add(printer, ", transpose_E=True");
     if (gemm->paired) printer_add(printer, ", use_2cta=True");
     if (gemm->transpose_a) printer_add(printer, ", transpose_A=True");
     if (gemm->transpose_b) printer_add(printer, ", transpose_B=True");

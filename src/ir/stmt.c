@@ -49,3 +49,11 @@ Expr *block_let(Ir *ir, Block *block, Position at, const char *name, Expr *value
 void block_append(Ir *ir, Block *block, Block more) {
     vec_each (stmt, more) vec_push(ir->context, block, *stmt);
 }
+
+// Factors that come as plain integers are NVFP4's if they cover 16 of fp4, and else those of the MX formats.
+DType gemm_scale_type(const Gemm *gemm, bool is_b) {
+    DType own = (is_b ? gemm->scale_b : gemm->scale_a).buffer->type;
+    if (dtype_is_float(own)) return own;
+    return gemm->a.buffer->type == TYPE_E2M1 && (is_b ? gemm->granularity_b : gemm->granularity_a) == 16 ? TYPE_E4M3
+                                                                                                         : TYPE_E8M0;
+}

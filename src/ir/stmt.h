@@ -114,8 +114,18 @@ typedef struct {
     Region scale_a, scale_b;
     Expr *k_start;
     int granularity_a, granularity_b;
+    bool scales_in_chunks; // outside tensor memory: not row by row, but as CUTLASS's K-major chunks
+
+    // Sparse products only: `a` has half the columns, and this says where each belongs.
+    Region metadata;
+    bool transpose_metadata;
+
+    bool keeps_float32; // its operands are not cut to tf32
     struct GemmPlan *plan;
 } Gemm;
+
+// TYPE_E4M3 or TYPE_E8M0, for scale factors outside tensor memory.
+DType gemm_scale_type(const Gemm *gemm, bool is_b);
 
 enum { ACROSS_PARTIALS = -1 };
 

@@ -18,6 +18,7 @@ void stmt_each_region(Stmt *stmt, void (*visit)(Region *region, bool written, vo
         visit(&stmt->gemm.b, false, data);
         if (stmt->gemm.scale_a.buffer) visit(&stmt->gemm.scale_a, false, data);
         if (stmt->gemm.scale_b.buffer) visit(&stmt->gemm.scale_b, false, data);
+        if (stmt->gemm.metadata.buffer) visit(&stmt->gemm.metadata, false, data);
         visit(&stmt->gemm.c, true, data);
     } else if (stmt->kind == STMT_REDUCE || stmt->kind == STMT_SCAN) {
         visit(&stmt->reduce.source, false, data);

@@ -1,5 +1,6 @@
 // Matrix products, and the operations on tensor memory that go with them.
 #include "language/operations.h"
+#include "target/mma.h"
 
 #include <inttypes.h>
 
@@ -60,11 +61,43 @@ static const char *describe_operand(Builder *b, const Region *region, Matrix siz
                          transposed ? ", transposed," : "", size.rows, size.columns);
 }
 
+static void require_on_chip(Builder *b, const char *name, const Buffer *buffer) {
+    if (buffer->space != SPACE_SHARED && buffer->space != SPACE_FRAGMENT)
+        builder_refuse(b, "%s is %s; copy it into a shared buffer or a fragment first", name,
+                       describe_buffer(b, buffer));
+}
+
+// Makes `left` the dense matrix that A stands for.
+static void read_metadata(Builder *b, const Args *args, Gemm *gemm, Matrix *left) {
+    DType type = gemm->a.buffer->type;
+    if (dtype_bits(type) < 8 || !mma_accumulator(type, gemm->b.buffer->type, TYPE_F32) ||
+        dtype_bits(gemm->c.buffer->type) > 32)
+        builder_refuse(b, "there is no sparse product of %s and %s into %s", dtype_name(type),
+                       dtype_name(gemm->b.buffer->type), dtype_name(gemm->c.buffer->type));
+    gemm->transpose_metadata = arg_flag(b, args, "transpose_E", false);
+    Matrix given = read_operand(b, args, "E", gemm->transpose_metadata, &gemm->metadata);
+    const Buffer *metadata = gemm->metadata.buffer;
+    require_on_chip(b, "A", gemm->a.buffer);
+    require_on_chip(b, "E", metadata);
+    require_on_chip(b, "C", gemm->c.buffer);
+    int bits = dtype_bits(metadata->type), per_column = dtype_bits(type) == 32 ? 4 : 2;
+    if (!dtype_is_integer(metadata->type) || bits < 8 || bits > 32)
+        builder_refuse(b, "E must hold integers of 8, 16 or 32 bits, but is %s", describe_buffer(b, metadata));
+    if (given.rows != left->rows || given.columns * bits != left->columns * per_column ||
+        left->columns * per_column % 16)
+        builder_refuse(
+            b, "E must have %d bits for each element of A, and a multiple of 16 in each row, but %s and %s of %s",
+            per_column, describe_operand(b, &gemm->a, *left, gemm->transpose_a),
+            describe_operand(b, &gemm->metadata, given, gemm->transpose_metadata), dtype_name(metadata->type));
+    left->columns *= 2;
+}
+
 static void read_operands(Builder *b, const Args *args, Gemm *gemm) {
     Matrix left = read_operand(b, args, "A", gemm->transpose_a, &gemm->a);
     Matrix right = read_operand(b, args, "B", gemm->transpose_b, &gemm->b),
            sum = read_operand(b, args, "C", false, &gemm->c);
     check_spaces(b, gemm);
+    if (arg(args, "E")) read_metadata(b, args, gemm, &left);
     if (left.columns != right.rows || left.rows != sum.rows || right.columns * (gemm->paired ? 2 : 1) != sum.columns)
         builder_refuse(b, "the shapes do not match as M x K, K x N%s and M x N: %s, %s and %s",
                        gemm->paired ? "/2" : "", describe_operand(b, &gemm->a, left, gemm->transpose_a),
@@ -81,9 +114,33 @@ static Region want_in(Builder *b, const Args *args, const char *name, Space spac
     return region;
 }
 
+// Beside an accumulator in registers, the factors are a matrix with a row for each of A's rows or B's columns.
+static Region want_factors(Builder *b, const Args *args, const Gemm *gemm, bool is_b) {
+    const char *name = arg(args, "SFA") ? (is_b ? "SFB" : "SFA") : is_b ? "SFB_tmem" : "SFA_tmem";
+    if (gemm->c.buffer->space == SPACE_TMEM) return want_in(b, args, name, SPACE_TMEM);
+    Region region;
+    int64_t rows = read_operand(b, args, name, false, &region).rows,
+            wanted = gemm->c.extent[gemm->c.buffer->rank - 2 + is_b]->max;
+    DType type = region.buffer->type, operand = (is_b ? gemm->b : gemm->a).buffer->type;
+    require_on_chip(b, name, region.buffer);
+    if (!dtype_is_float(operand) || dtype_bits(operand) > 8 || operand == TYPE_E8M0 ||
+        dtype_bits(gemm->c.buffer->type) > 32)
+        builder_refuse(b, "it sums floats of up to 8 bits in up to 32, not %s in %s", dtype_name(operand),
+                       dtype_name(gemm->c.buffer->type));
+    if (type != TYPE_E4M3 && type != TYPE_E8M0 &&
+        !(dtype_is_integer(type) && (dtype_bits(type) == 8 || dtype_bits(type) == 32)))
+        builder_refuse(b, "%s must hold float8_e4m3fn, float8_e8m0fnu, bytes or 32-bit words, but is %s", name,
+                       describe_buffer(b, region.buffer));
+    if (rows != wanted || (gemm->scales_in_chunks && rows % 32))
+        builder_refuse(b, "%s must have a row for each of the %" PRId64 " %s of C%s, but has %" PRId64, name, wanted,
+                       is_b ? "columns" : "rows", gemm->scales_in_chunks ? ", in multiples of 32" : "", rows);
+    return region;
+}
+
 static void read_scales(Builder *b, const Args *args, Gemm *gemm) {
-    gemm->scale_a = want_in(b, args, "SFA_tmem", SPACE_TMEM);
-    gemm->scale_b = want_in(b, args, "SFB_tmem", SPACE_TMEM);
+    gemm->scales_in_chunks = arg_choice(b, args, "sf_layout", "rowmajor blockscaled_chunk_kmajor", 0);
+    gemm->scale_a = want_factors(b, args, gemm, false);
+    gemm->scale_b = want_factors(b, args, gemm, true);
     gemm->k_start = arg_index(b, args, "k_start", 0);
     gemm->granularity_a = (int)arg_int(b, args, "sf_a_granularity_k", 1, 1, INT32_MAX);
     gemm->granularity_b = (int)arg_int(b, args, "sf_b_granularity_k", 1, 1, INT32_MAX);
@@ -111,12 +168,16 @@ Value *build_gemm(Builder *b, const Args *args) {
     gemm.transpose_b = arg_flag(b, args, "transpose_B", false);
     gemm.paired = arg_flag(b, args, "use_2cta", false);
     read_operands(b, args, &gemm);
-    if (arg(args, "SFA_tmem")) read_scales(b, args, &gemm);
+    if (arg(args, "SFA_tmem") || arg(args, "SFA")) read_scales(b, args, &gemm);
+    gemm.keeps_float32 =
+        arg_choice(b, args, "precision", "tf32|tfloat32 float32", 0) && family_of(gemm.a.buffer->type) == TYPE_F32;
+    if (gemm.keeps_float32 && gemm.a.buffer->space == SPACE_TMEM)
+        builder_refuse(b, "with precision=\"float32\", A must be a shared buffer or a fragment");
     if (arg(args, "clear_accum"))
         gemm.clear = capture_expr(b, want_condition(b, arg(args, "clear_accum"), "clear_accum"), "clear");
     if (arg(args, "mbar")) gemm.barrier = want_barrier(b, arg(args, "mbar"), "mbar");
     // The old way to leave a product in flight. Waiting for one that was allowed to go on is always safe.
-    if (gemm.mode == GEMM_PLAIN && gemm.c.buffer->space == SPACE_TMEM &&
+    if (gemm.mode == GEMM_PLAIN && gemm.c.buffer->space == SPACE_TMEM && !gemm.keeps_float32 &&
         arg_int(b, args, "wg_wait", 0, -1, INT32_MAX) < 0)
         gemm.mode = GEMM_TCGEN05;
     scope_add(b, STMT_GEMM)->gemm = gemm;

@@ -8,7 +8,7 @@ static const struct {
     const char *names, *type, *meaning;
 } KEYWORDS[] = {
     // ---- Those that need no more said ----
-    {"A B C SFA_tmem SFB_tmem img out reducer smem_src tmem tmem_dst shared_buf indices", "tile", NULL},
+    {"A B C E SFA SFB SFA_tmem SFB_tmem img out reducer smem_src tmem tmem_dst shared_buf indices", "tile", NULL},
     {"buffer buffers dst src target base load vector result barrier mbarrier tensors dst_access_ptr src_access_ptr",
      "any", NULL},
     {"a b x y z x1 x2 low high min_val max_val true_value false_value condition cond predicate pred", "scalar", NULL},
@@ -62,6 +62,9 @@ static const struct {
     {"policy", "any", "a `GemmWarpPolicy`, which says how the result is split among the warps"},
     {"clear_accum", "scalar", "overwrite `C` instead of adding to it; it may be a run-time value"},
     {"mbar", "any", "the mbarrier that is told when a product in tensor memory is complete"},
+    {"transpose_E", "flag", "`E` is stored with K first"},
+    {"precision", "text", "for float32 operands: `\"tf32\"`, or `\"float32\"`, which takes three products"},
+    {"sf_layout", "text", "`\"rowmajor\"`, or CUTLASS's order of words, `\"blockscaled_chunk_kmajor\"`"},
     {"use_2cta", "flag", "a pair of blocks shares the operation"},
     {"wg_wait", "int", "-1 starts the product without waiting for it"},
     {"saturate", "flag", "must be false"},

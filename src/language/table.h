@@ -52,6 +52,11 @@ bool has_word(const char *words, const char *word); // which have spaces between
 #define COPY_HINTS "eviction_policy='evict_normal' coalesced_width? loop_layout|parallel_loop_layout? annotations?"
 #define IM2COL "img col nhw_step c_step kernel stride dilation pad eviction_policy='evict_normal' annotations?"
 #define PRODUCT "A B C transpose_A=False transpose_B=False policy? clear_accum=False"
+#define SPARSE_PRODUCT                                                                                                 \
+    "A|A_sparse E B C transpose_A=False transpose_E=False transpose_B=False policy? clear_accum=False"
+#define SCALED_PRODUCT                                                                                                 \
+    "A B C SFA SFB transpose_A=False transpose_B=False policy? clear_accum=False k_start sf_a_granularity_k "          \
+    "sf_b_granularity_k sf_layout='rowmajor'"
 #define REDUCTION "buffer out dim=-1 clear=True batch? nan_propagate=False annotations?"
 #define SCAN "src dst? dim=0 reverse=False annotations?"
 #define ATOMIC "dst value memory_order='relaxed' return_prev? use_tma? annotations?"

@@ -130,7 +130,8 @@ const Entry TILE_NAMES[] = {
     STORE("sts128", 128, SPACE_SHARED, "Stores 128 bits to shared memory."),
 
     SECTION("Matrix products", ""),
-    VARIANT("gemm", ROLE_TILE, build_gemm, PRODUCT " k_pack? mbar? wg_wait? use_2cta=False annotations?", GEMM_PLAIN, 0,
+    VARIANT("gemm", ROLE_TILE, build_gemm,
+            PRODUCT " k_pack? mbar? wg_wait? use_2cta=False annotations? precision='tf32'", GEMM_PLAIN, 0,
             "Adds the matrix product `A @ B` to `C`, on the tensor cores where it can. The product is complete when it "
             "returns."),
     VARIANT("gemm_v1", ROLE_TILE, build_gemm, PRODUCT " k_pack? wg_wait? mbar?", GEMM_PLAIN, 0, SAME),
@@ -149,6 +150,17 @@ const Entry TILE_NAMES[] = {
     CALL("warpgroup_commit_batch", CALL_WGMMA_COMMIT, "", "Closes a group of `wgmma`."),
     VARIANT("tcgen05_gemm", ROLE_TILE, build_gemm, PRODUCT " mbar? use_2cta=False annotations?", GEMM_TCGEN05, 0,
             "Starts a product into tensor memory, which arrives on `mbar` when it is complete."),
+    VARIANT("gemm_sp", ROLE_TILE, build_gemm, SPARSE_PRODUCT " wg_wait? k_pack? annotations?", GEMM_PLAIN, 0,
+            "Adds `A @ B` to `C`, where `A` has the two of each four columns that `E` names. `tilecc.sparse.compress` "
+            "makes both."),
+    VARIANT("wgmma_gemm_sp", ROLE_TILE, build_gemm, SPARSE_PRODUCT " annotations?", GEMM_WGMMA, 0,
+            "Starts a sparse product as wgmma, and does not wait for it."),
+    VARIANT("gemm_blockscaled", ROLE_TILE, build_gemm, SCALED_PRODUCT " mbar? use_2cta=False annotations?", GEMM_PLAIN,
+            0,
+            "Adds the product of narrow floats, each times its block's factor, to `C`. The factors are in tensor "
+            "memory if `C` is, "
+            "and else in shared memory or fragments."),
+    VARIANT("mma_gemm_blockscaled", ROLE_TILE, build_gemm, SCALED_PRODUCT, GEMM_PLAIN, 0, SAME),
     VARIANT("tcgen05_gemm_blockscaled", ROLE_TILE, build_gemm,
             "A B C SFA_tmem SFB_tmem transpose_A=False transpose_B=False clear_accum=False wg_wait? mbar? k_start "
             "sf_a_granularity_k sf_b_granularity_k use_2cta=False",

@@ -2,6 +2,8 @@
 #include "target/mma.h"
 #include "lower/lowering.h"
 
+#include <string.h>
+
 static const char *operand_name(DType type) {
     return mma_type_name(type == TYPE_F32 ? TYPE_TF32 : type);
 }
@@ -19,14 +21,23 @@ static Expr **words_of(Lowering *lowering, Buffer *fragment, int first, int coun
     return words_from(lowering, fragment, expr_int(lowering->ir, first), count, are_written);
 }
 
-// `firsts` has the first register of each of A, B and C.
-static void emit_mma_sync(Lowering *lowering, Buffer *a, Buffer *b, Buffer *c, Expr *const *firsts) {
-    int words = dtype_bits(c->type) / 8;
-    const char *sum = mma_type_name(c->type);
-    emit(lowering, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s %U, %R, %R, %R", MMA_K_BITS / dtype_bits(a->type),
-         sum, operand_name(a->type), operand_name(b->type), sum, words, words_from(lowering, c, firsts[2], words, true),
-         4, words_from(lowering, a, firsts[0], 4, false), 2, words_from(lowering, b, firsts[1], 2, false), words,
-         words_from(lowering, c, firsts[2], words, false));
+static void append(Lowering *lowering, Instruction *instruction, const char *text, Expr *operand) {
+    instruction->text = format_string(lowering->context, "%s%s", instruction->text, text);
+    vec_push(lowering->context, &instruction->operands, (Operand){OPERAND_REGISTER, operand});
+}
+
+// `firsts` has the first register of each of A, B and C. `kind` is the modifiers for block scaling.
+static Instruction *emit_mma_sync(Lowering *lowering, Buffer *const *operands, Expr *const *firsts, bool is_sparse,
+                                  const char *kind) {
+    Buffer *a = operands[0], *b = operands[1], *c = operands[2];
+    int words = dtype_bits(c->type) / 8, b_words = is_sparse ? 4 : 2;
+    const char *sum = mma_type_name(c->type), *scales = !*kind ? "" : strstr(kind, "4X") ? ".ue4m3" : ".ue8m0";
+    return emit(lowering, "mma%s.sync.aligned.m16n8k%d.row.col%s.%s.%s.%s.%s%s %U, %R, %R, %R",
+                is_sparse ? ".sp::ordered_metadata" : "", b_words * 128 / dtype_bits(a->type), kind, sum,
+                operand_name(a->type), operand_name(b->type), sum, scales, words,
+                words_from(lowering, c, firsts[2], words, true), 4, words_from(lowering, a, firsts[0], 4, false),
+                b_words, words_from(lowering, b, firsts[1], b_words, false), words,
+                words_from(lowering, c, firsts[2], words, false));
 }
 
 void lower_mma_step(Lowering *lowering, const Stmt *stmt) {
@@ -38,7 +49,18 @@ void lower_mma_step(Lowering *lowering, const Stmt *stmt) {
     for (int i = 0; i < COUNT_OF(firsts); i++)
         firsts[i] =
             ix_div(lowering->ir, lower_scalar(lowering, places[i]->args[0]), 32 / dtype_bits(places[i]->buffer->type));
-    emit_mma_sync(lowering, places[0]->buffer, places[1]->buffer, places[2]->buffer, firsts);
+    emit_mma_sync(lowering, (Buffer *[]){places[0]->buffer, places[1]->buffer, places[2]->buffer}, firsts, false, "");
+}
+
+static const char *scaling_kind(const Gemm *gemm) {
+    if (!gemm->plan->scale_type) return "";
+    if (gemm->plan->scale_type == TYPE_E4M3) return ".kind::mxf4nvf4.block_scale.scale_vec::4X";
+    return gemm->a.buffer->type == TYPE_E2M1 ? ".kind::mxf4.block_scale.scale_vec::2X"
+                                             : ".kind::mxf8f6f4.block_scale.scale_vec::1X";
+}
+
+static Expr *word_of(Lowering *lowering, const Region *fragment, int64_t number) {
+    return *words_of(lowering, fragment->buffer, (int)number, 1, false);
 }
 
 static void lower_mma_sync(Lowering *lowering, const Gemm *gemm) {
@@ -47,9 +69,14 @@ static void lower_mma_sync(Lowering *lowering, const Gemm *gemm) {
     int64_t words = dtype_bits(gemm->c.buffer->type) / 8;
     for (int64_t row = 0; row < plan->tiles_m; row++)
         for (int64_t column = 0; column < plan->tiles_n; column++) {
-            Expr *firsts[] = {expr_int(ir, 4 * row), expr_int(ir, 2 * column),
+            Expr *firsts[] = {expr_int(ir, 4 * row), expr_int(ir, (gemm->metadata.buffer ? 4 : 2) * column),
                               expr_int(ir, (row * plan->tiles_n + column) * words)};
-            emit_mma_sync(lowering, gemm->a.buffer, gemm->b.buffer, gemm->c.buffer, firsts);
+            Instruction *mma = emit_mma_sync(lowering, (Buffer *[]){gemm->a.buffer, gemm->b.buffer, gemm->c.buffer},
+                                             firsts, gemm->metadata.buffer, scaling_kind(gemm));
+            if (gemm->metadata.buffer) append(lowering, mma, ", $, 0", word_of(lowering, &gemm->metadata, row));
+            if (!plan->scale_type) continue;
+            append(lowering, mma, ", $, {0, 0}", word_of(lowering, &gemm->scale_a, row));
+            append(lowering, mma, ", $, {0, 0}", word_of(lowering, &gemm->scale_b, column));
         }
 }
 
@@ -129,9 +156,9 @@ static void lower_wgmma(Lowering *lowering, const Gemm *gemm, int first_thread) 
         lowering, &gemm->b, gemm->transpose_b,
         ix_times(ir, ix_digit(ir, group, plan->groups_m, plan->groups_n), INT64_C(1) * plan->tiles_n * plan->n),
         &plan->b_view);
-    const char *name =
-        format_string(lowering->context, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s", plan->n, plan->k,
-                      mma_type_name(c->type), operand_name(a.region.buffer->type), operand_name(b.region.buffer->type));
+    const char *name = format_string(lowering->context, "wgmma.mma_async%s.sync.aligned.m64n%dk%d.%s.%s.%s",
+                                     gemm->metadata.buffer ? ".sp" : "", plan->n, plan->k, mma_type_name(c->type),
+                                     operand_name(a.region.buffer->type), operand_name(b.region.buffer->type));
     const char *options = wgmma_options(lowering, gemm);
     Expr *keeps = emit_let(lowering, "keeps", ix_not(ir, lower_scalar(lowering, gemm->clear)));
     int steps = (int)b.region.extent[b.k_dim]->max / plan->k, words = plan->n * dtype_bits(c->type) / 64;
@@ -145,12 +172,19 @@ static void lower_wgmma(Lowering *lowering, const Gemm *gemm, int first_thread) 
             int row = tile / plan->tiles_n;
             Expr **sums = words_of(lowering, c, tile * words, words, true), *adds = step ? expr_bool(ir, true) : keeps;
             Expr *right = tile_descriptor(lowering, base, &b, tile % plan->tiles_n * plan->n, step * plan->k);
-            if (a.region.buffer->space == SPACE_SHARED)
-                emit(lowering, "%s %U, %r, %r, %v%s", name, words, sums,
-                     tile_descriptor(lowering, a_base, &a, row * plan->m, step * plan->k), right, adds, options);
-            else
-                emit(lowering, "%s %U, %R, %r, %v%s", name, words, sums, 4,
-                     words_of(lowering, a.region.buffer, 4 * (row * steps + step), 4, false), right, adds, options);
+            int depth = plan->k / (gemm->metadata.buffer ? 2 : 1),
+                shared = mma_steps_per_word(steps, dtype_bits(a.region.buffer->type));
+            Instruction *mma =
+                a.region.buffer->space == SPACE_SHARED
+                    ? emit(lowering, "%s %U, %r, %r", name, words, sums,
+                           tile_descriptor(lowering, a_base, &a, row * plan->m, step * depth), right)
+                    : emit(lowering, "%s %U, %R, %r", name, words, sums, 4,
+                           words_of(lowering, a.region.buffer, 4 * (row * steps + step), 4, false), right);
+            if (gemm->metadata.buffer)
+                append(lowering, mma, step % shared ? ", $, 1" : ", $, 0",
+                       word_of(lowering, &gemm->metadata, (row * steps + step) / shared));
+            append(lowering, mma, format_string(lowering->context, ", $%s", options), adds);
+            vec_last(mma->operands).role = OPERAND_VALUE;
         }
     emit(lowering, "wgmma.commit_group.sync.aligned");
     if (gemm->mode == GEMM_PLAIN) emit(lowering, "wgmma.wait_group.sync.aligned 0");

@@ -134,11 +134,12 @@ typedef enum { MMA_SYNC, MMA_WGMMA, MMA_TCGEN05 } MmaKind;
 
 typedef struct GemmPlan {
     MmaKind kind;
-    int m, n, k;            // one instruction
+    int m, n, k;            // one instruction; a sparse A has half as many columns
     int groups_m, groups_n; // of warps, or of warpgroups
     int tiles_m, tiles_n;   // instructions in each group, for each step along k
     MatrixView a_view, b_view;
     struct TmemProduct *tmem;
+    DType scale_type; // of the factors that an mma.sync takes, if any
 } GemmPlan;
 
 // After planning, the only reductions left merge partial results in place. Each tier removes some replica digits.

@@ -23,6 +23,7 @@ static const struct {
     {"fills", plan_fills},
     {"loops", plan_loops},
     {"reductions", plan_reductions},
+    {"precision", plan_precision},
     {"tmem", plan_tmem_products},
     {"gemms", plan_gemms},
     {"tmem-copies", plan_tmem_copies},

@@ -27,4 +27,15 @@ const Layout *mma_layout_c(Context *context, MmaGrid grid, int64_t m, int64_t n)
 const Layout *mma_layout_a(Context *context, MmaGrid grid, int64_t m, int64_t k, int bits);
 const Layout *mma_layout_b(Context *context, MmaGrid grid, int64_t k, int64_t n, int bits);
 
+// A sparse A's metadata for that many instructions along k, as rows of 16-bit elements.
+const Layout *mma_layout_metadata(Context *context, MmaGrid grid, int steps, int bits);
+
+// How many such instructions share a register of it, each choosing its part by the selector.
+static inline int mma_steps_per_word(int steps, int bits) {
+    return bits > 8 && steps % 2 == 0 ? 2 : 1;
+}
+
+// One mma.sync's scale factors: a column of words, with one for each row of A or column of B.
+const Layout *mma_layout_scales(Context *context, MmaGrid grid, bool is_b);
+
 #endif

@@ -9,7 +9,7 @@
 #define ADA       .has_fp8 = true
 #define HOPPER    ADA, .has_tma = true, .has_multicast = true, .has_setmaxnreg = true, .has_wgmma = true
 #define BLACKWELL ADA, .has_tma = true, .has_multicast = true, .has_setmaxnreg = true, .has_fp4 = true, .has_tmem = true
-#define GEFORCE   ADA, .has_tma = true, .has_setmaxnreg = true, .has_fp4 = true
+#define GEFORCE   ADA, .has_tma = true, .has_setmaxnreg = true, .has_fp4 = true, .has_scaled_mma = true
 
 // A card gets the last row that it can run.
 // The figures are the compute capability, the family, the PTX version, shared memory, and resident warps and blocks.

@@ -13,9 +13,10 @@ typedef struct {
     int resident_warps, resident_blocks; // the most on one SM
     bool has_tma;                        // and with it clusters, stmatrix, elect and transaction barriers
     bool has_multicast, has_setmaxnreg, has_wgmma, has_tmem;
-    bool has_tmem_int8; // tcgen05.mma on integers
-    bool has_fp8;       // conversions and mma.sync
-    bool has_fp4;       // conversions
+    bool has_tmem_int8;  // tcgen05.mma on integers
+    bool has_fp8;        // conversions and mma.sync
+    bool has_scaled_mma; // mma.sync with block scaling
+    bool has_fp4;        // conversions
 } Target;
 
 // By name, of which a final "a" may be left out. NULL if there is none.

@@ -299,7 +299,7 @@ def test_the_paired_example(capsys):
     assert "matches" in capsys.readouterr().out
 
 
-def scaled_tile(m, n, k, types, block, scale_type, columns=None):
+def scaled_tile(m, n, k, types, block, scale_type, columns=None, gemm=T.tcgen05_gemm_blockscaled):
     """One product, whose scale factors come as tensor memory holds them: [row % 32, word, row // 32, byte]."""
     words = -(-k // (4 * block))
     widths = [columns or words * rows // 8 for rows in (m, n)]
@@ -322,15 +322,14 @@ def scaled_tile(m, n, k, types, block, scale_type, columns=None):
             T.copy(B, b)
             T.copy(SA, sa)
             T.copy(SB, sb)
-            T.tcgen05_gemm_blockscaled(
+            gemm(
                 a,
                 b,
                 c,
                 sa,
                 sb,
-                False,
-                True,
-                True,
+                transpose_B=True,
+                clear_accum=True,
                 mbar=done,
                 k_start=0,
                 sf_a_granularity_k=block,
@@ -362,9 +361,10 @@ def test_a_product_takes_as_many_words_of_scale_factors_as_it_is_deep(m, n, k, t
         operands.append(nibbles[:, 0::2] | nibbles[:, 1::2] << 4 if "float4" in dtype else values)
         laid_out = factors.reshape(rows // 32, 32, -1, 4).transpose(1, 2, 0, 3).reshape(32, -1)
         scales.append(laid_out.astype(getattr(ml_dtypes, scale_type)))
+    gemm = T.gemm_blockscaled if n == 256 or block == 64 else T.tcgen05_gemm_blockscaled
     for execute in (blackwell, reference.evaluate):
         c = blank(m, n)
-        execute(scaled_tile(m, n, k, types, block, scale_type), *operands, *scales, c)
+        execute(scaled_tile(m, n, k, types, block, scale_type, gemm=gemm), *operands, *scales, c)
         same(c, product(meant[0], meant[1].T))
 
 

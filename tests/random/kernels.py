@@ -145,7 +145,7 @@ RARE = dict.fromkeys([
     simple.scan, simple.reducer, simple.by_threads, simple.reshape, simple.slide, simple.load_some_rows, simple.im2col,
     simple.histogram, simple.reinterpret, simple.scatter, simple.sum_by_hand, simple.one_element, double_buffer,
     some_warps, simple.visit_tensor_memory, warpgroup, simple.unpack, simple.select, simple.general_scan,
-    simple.near_the_hardware,
+    simple.near_the_hardware, simple.sparse_gemm, simple.scaled_gemm,
 ], 1)  # fmt: skip
 
 ROUND = Style(

@@ -391,6 +391,7 @@ def product(program, choices, c, types, clear):
         b = computed_from(program, choices, b)
     options = ", transpose_A=True" * transpose_a + ", transpose_B=True" * transpose_b
     options += choices.pick(["", "", ", policy=T.GemmWarpPolicy.FullRow", ", policy=T.GemmWarpPolicy.FullCol"])
+    options += ', precision="float32"' * (dtype == "float32" and choices.chance(40))
     program.emit(f"T.gemm({a}, {b}, {c}{options}{f', clear_accum={clear}' if clear else ''})")
 
     def bound(bounds):
@@ -442,3 +443,40 @@ def gemm(program, choices):
     c = accumulator(program, choices, types[2])
     product(program, choices, c, types, None if c.tile in program.ready and choices.chance(70) else "True")
     leave_tensor_memory(program, c)
+
+
+def side_operand(program, choices, shape, value):
+    """Bytes that only the next statement reads, which needs a whole warp."""
+    require(program.threads >= 32)
+    tile = new_tile(program, choices, choices.pick(ON_CHIP), shape, "int8")
+    program.emit(parallel(shape), f"    {tile.name}[i, j] = T.cast({value}, T.int8)")
+    return tile.name
+
+
+def sparse_gemm(program, choices):
+    dtype, limit, sum_dtype = product_types(program, choices)
+    (m, n), k = (choices.pick(program.sizes) for _ in range(2)), choices.pick([32, 64, 16, 48, 128])
+    c, transposed = target(program, choices, (m, n), ("fragment",), sum_dtype), choices.chance(50)
+    a = source(program, choices, (m, k // 2), ON_CHIP, dtype, avoiding=[c])
+    b = source(program, choices, (n, k) if transposed else (k, n), ("shared",), dtype, avoiding=[c])
+    codes, columns = ("0x4EE4E4", k // 4) if DTYPES[dtype][0] == 4 else ("0xEDC984", k // 8)
+    metadata = side_operand(program, choices, (m, columns), f"{codes} >> (i + 2 * j + i // 8) % 5 * 4")
+    program.emit(f"T.gemm_sp({a}, {metadata}, {b}, {c}, transpose_B={transposed}, clear_accum=True)")
+
+    def bound(bounds):
+        left, right = bound_of(a)(bounds), bound_of(b)(bounds)
+        require(max(left, right) <= limit)
+        return k * left * right
+
+    program.writes(c, bound)
+
+
+def scaled_gemm(program, choices):
+    (m, n), k = (choices.pick(program.sizes) for _ in range(2)), choices.pick([64, 32, 128, 96])
+    dtype, block = choices.pick(["float8_e4m3fn", "float4_e2m1fn", "float8_e5m2"]), choices.pick([32, 64])
+    c = target(program, choices, (m, n), ("fragment",), "float32")
+    a, b = (source(program, choices, (rows, k), ON_CHIP, dtype) for rows in (m, n))
+    factors = [side_operand(program, choices, (rows, -(-k // block)), "127 + (i // 3 + j) % 2") for rows in (m, n)]
+    options = f"clear_accum=True, k_start=0, sf_a_granularity_k={block}, sf_b_granularity_k={block}"
+    program.emit(f"T.gemm_blockscaled({a}, {b}, {c}, {', '.join(factors)}, transpose_B=True, {options})")
+    program.writes(c, lambda bounds: 4 * k * bound_of(a)(bounds) * bound_of(b)(bounds))

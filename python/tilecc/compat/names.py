@@ -98,6 +98,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.cuda.intrinsics.layout": _INTRINSICS,
     "tilelang.cuda.intrinsics.layout.mma_layout": _INTRINSICS,
     "tilelang.cuda.intrinsics.layout.utils": _INTRINSICS,
+    "tilelang.cuda.intrinsics.sparse_layout": _at("sparse", "GROUP_CONFIG get_e_factor get_e_replicate_factor"),
     "tilelang.cuda.intrinsics.macro": {},
     "tilelang.cuda.intrinsics.macro.mma_macro_generator": _INTRINSICS,
     "tilelang.engine": _PARAMETER | _LOWER,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import typing as _typing
 
 from tilecc.staging import values as _values
+from tilecc.staging.dtypes import DtypeTable as _DtypeTable
 from tilecc.staging.dtypes import dtype as dtype
 from tilecc.staging.eager import const as const
 from tilecc.staging.eager import match_buffer as match_buffer
@@ -25,6 +26,7 @@ inline = macro
 symbolic = dynamic
 DataType = dtype
 PrimExpr = _values.Operand
+_TORCH_DTYPE_TO_STR = _DtypeTable()
 
 
 def __dir__() -> list[str]:

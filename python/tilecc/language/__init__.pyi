@@ -911,7 +911,7 @@ def sts64(dst: _typing.Any, value: _typing.Any, pred: _kinds.Number | None = Non
 def sts128(dst: _typing.Any, value: _typing.Any, pred: _kinds.Number | None = None) -> None:
     """Stores 128 bits to shared memory."""
 
-def gemm(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_B: _builtins.bool = False, policy: _typing.Any = None, clear_accum: _kinds.Number = False, k_pack: _typing.Any = None, mbar: _typing.Any = None, wg_wait: _builtins.int | None = None, use_2cta: _builtins.bool = False, annotations: _typing.Any = None) -> None:
+def gemm(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_B: _builtins.bool = False, policy: _typing.Any = None, clear_accum: _kinds.Number = False, k_pack: _typing.Any = None, mbar: _typing.Any = None, wg_wait: _builtins.int | None = None, use_2cta: _builtins.bool = False, annotations: _typing.Any = None, precision: str = 'tf32') -> None:
     """Adds the matrix product `A @ B` to `C`, on the tensor cores where it can. The product is complete when it
     returns.
 
@@ -924,6 +924,7 @@ def gemm(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, transpose_A: _bui
     - `wg_wait`: -1 starts the product without waiting for it.
     - `use_2cta`: a pair of blocks shares the operation.
     - `annotations`: a dict: an entry that is named after a keyword sets it, and the others are ignored.
+    - `precision`: for float32 operands: `"tf32"`, or `"float32"`, which takes three products.
     """
 
 def gemm_v1(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_B: _builtins.bool = False, policy: _typing.Any = None, clear_accum: _kinds.Number = False, k_pack: _typing.Any = None, wg_wait: _builtins.int | None = None, mbar: _typing.Any = None) -> None:
@@ -997,6 +998,56 @@ def tcgen05_gemm(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, transpose
     - `mbar`: the mbarrier that is told when a product in tensor memory is complete.
     - `use_2cta`: a pair of blocks shares the operation.
     - `annotations`: a dict: an entry that is named after a keyword sets it, and the others are ignored.
+    """
+
+def gemm_sp(A: _kinds.Buffer, E: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_E: _builtins.bool = False, transpose_B: _builtins.bool = False, policy: _typing.Any = None, clear_accum: _kinds.Number = False, wg_wait: _builtins.int | None = None, k_pack: _typing.Any = None, annotations: _typing.Any = None) -> None:
+    """Adds `A @ B` to `C`, where `A` has the two of each four columns that `E` names. `tilecc.sparse.compress` makes
+    both.
+
+    - `transpose_A`: `A` is stored as K x M.
+    - `transpose_E`: `E` is stored with K first.
+    - `transpose_B`: `B` is stored as N x K.
+    - `policy`: a `GemmWarpPolicy`, which says how the result is split among the warps.
+    - `clear_accum`: overwrite `C` instead of adding to it; it may be a run-time value.
+    - `wg_wait`: -1 starts the product without waiting for it.
+    - `k_pack`: a hint to TileLang's own passes, which is ignored.
+    - `annotations`: a dict: an entry that is named after a keyword sets it, and the others are ignored.
+    """
+
+def wgmma_gemm_sp(A: _kinds.Buffer, E: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_E: _builtins.bool = False, transpose_B: _builtins.bool = False, policy: _typing.Any = None, clear_accum: _kinds.Number = False, annotations: _typing.Any = None) -> None:
+    """Starts a sparse product as wgmma, and does not wait for it.
+
+    - `transpose_A`: `A` is stored as K x M.
+    - `transpose_E`: `E` is stored with K first.
+    - `transpose_B`: `B` is stored as N x K.
+    - `policy`: a `GemmWarpPolicy`, which says how the result is split among the warps.
+    - `clear_accum`: overwrite `C` instead of adding to it; it may be a run-time value.
+    - `annotations`: a dict: an entry that is named after a keyword sets it, and the others are ignored.
+    """
+
+def gemm_blockscaled(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, SFA: _kinds.Buffer, SFB: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_B: _builtins.bool = False, policy: _typing.Any = None, clear_accum: _kinds.Number = False, *, k_start: _kinds.Number, sf_a_granularity_k: _builtins.int, sf_b_granularity_k: _builtins.int, sf_layout: str = 'rowmajor', mbar: _typing.Any = None, use_2cta: _builtins.bool = False, annotations: _typing.Any = None) -> None:
+    """Adds the product of narrow floats, each times its block's factor, to `C`. The factors are in tensor memory if
+    `C` is, and else in shared memory or fragments.
+
+    - `transpose_A`: `A` is stored as K x M.
+    - `transpose_B`: `B` is stored as N x K.
+    - `policy`: a `GemmWarpPolicy`, which says how the result is split among the warps.
+    - `clear_accum`: overwrite `C` instead of adding to it; it may be a run-time value.
+    - `sf_layout`: `"rowmajor"`, or CUTLASS's order of words, `"blockscaled_chunk_kmajor"`.
+    - `mbar`: the mbarrier that is told when a product in tensor memory is complete.
+    - `use_2cta`: a pair of blocks shares the operation.
+    - `annotations`: a dict: an entry that is named after a keyword sets it, and the others are ignored.
+    """
+
+def mma_gemm_blockscaled(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, SFA: _kinds.Buffer, SFB: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_B: _builtins.bool = False, policy: _typing.Any = None, clear_accum: _kinds.Number = False, *, k_start: _kinds.Number, sf_a_granularity_k: _builtins.int, sf_b_granularity_k: _builtins.int, sf_layout: str = 'rowmajor') -> None:
+    """Adds the product of narrow floats, each times its block's factor, to `C`. The factors are in tensor memory if
+    `C` is, and else in shared memory or fragments.
+
+    - `transpose_A`: `A` is stored as K x M.
+    - `transpose_B`: `B` is stored as N x K.
+    - `policy`: a `GemmWarpPolicy`, which says how the result is split among the warps.
+    - `clear_accum`: overwrite `C` instead of adding to it; it may be a run-time value.
+    - `sf_layout`: `"rowmajor"`, or CUTLASS's order of words, `"blockscaled_chunk_kmajor"`.
     """
 
 def tcgen05_gemm_blockscaled(A: _kinds.Buffer, B: _kinds.Buffer, C: _kinds.Buffer, SFA_tmem: _kinds.Buffer, SFB_tmem: _kinds.Buffer, transpose_A: _builtins.bool = False, transpose_B: _builtins.bool = False, clear_accum: _kinds.Number = False, wg_wait: _builtins.int | None = None, mbar: _typing.Any = None, *, k_start: _kinds.Number, sf_a_granularity_k: _builtins.int, sf_b_granularity_k: _builtins.int, use_2cta: _builtins.bool = False) -> None:

@@ -90,3 +90,10 @@ class dtype(str):
     def is_float4_e2m1_unpacked(self) -> bool:
         """Whether it is a 4-bit float that takes a byte in shared memory."""
         return self.startswith("float4_e2m1_unpacked")
+
+
+class DtypeTable(dict[Any, dtype]):
+    """A mapping to dtypes from whatever names one."""
+
+    def __missing__(self, key: Any) -> dtype:
+        return dtype(key)

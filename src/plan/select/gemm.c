@@ -2,7 +2,7 @@
 #include "plan/select/gemm.h"
 #include "plan/select/select.h"
 
-static Matrix matrix_of(const Region *region, bool k_is_last) {
+Matrix matrix_of(const Region *region, bool k_is_last) {
     int last = region->buffer->rank - 1;
     return (Matrix){region, last - k_is_last, last - !k_is_last};
 }
@@ -57,7 +57,7 @@ bool can_hold(const Region *region, DType type, const Layout *layout) {
     return !governor->layout || (governor == buffer && layout_equal(buffer->layout, layout));
 }
 
-static Buffer *new_operand(const Product *product, const Region *like, DType type, const Layout *layout) {
+Buffer *new_operand(const Product *product, const Region *like, DType type, const Layout *layout) {
     Planner *planner = product->planner;
     const char *name = format_string(planner->context, "%s_registers", like->buffer->name);
     Buffer *buffer = buffer_new(planner->ir, name, product->stmt->at, SPACE_FRAGMENT, type, 2, layout->shape);
@@ -66,12 +66,15 @@ static Buffer *new_operand(const Product *product, const Region *like, DType typ
 }
 
 Buffer *load_operand(const Product *product, Block *out, const Matrix *matrix, DType type, const Layout *layout,
-                     bool k_first, Expr *k_origin) {
+                     bool is_b, Expr *k_origin) {
     Ir *ir = product->planner->ir;
     Buffer *operand = new_operand(product, matrix->region, type, layout);
     Expr *indices[MAX_RANK];
     Stmt *loop = add_parallel(product->planner, out, product->stmt->at, 2, operand->shape, indices);
-    Expr *value = matrix_element(ir, matrix, indices[k_first], ix_add(ir, k_origin, indices[!k_first]));
+    Expr *k = ix_add(ir, k_origin, indices[!is_b]), *value = matrix_element(ir, matrix, indices[is_b], k);
+    if (product->stmt->gemm.scale_a.buffer && !mma_scale_block(product))
+        value = expr_binary(ir, EXPR_MUL, expr_cast(ir, type, value),
+                            expr_cast(ir, type, scale_factor(product, is_b, indices[is_b], k)));
     block_store(ir, &loop->body, loop->at, expr_address(ir, operand, indices), expr_cast(ir, type, value));
     return operand;
 }
@@ -110,7 +113,6 @@ static void plan_scalar(const Product *product, Block *out) {
     block_store(ir, &steps->body, at, expr_address(ir, gemm->c.buffer, indices), sum);
 }
 
-// The product is of the operands as they were, even if one shares elements with the result.
 static void set_aside(Planner *planner, const Stmt *stmt, Region *operand, Block *out) {
     const Buffer *like = operand->buffer;
     if (like->space != SPACE_FRAGMENT || !may_share_memory(planner, operand->buffer, stmt->gemm.c.buffer)) return;
@@ -122,14 +124,18 @@ static void set_aside(Planner *planner, const Stmt *stmt, Region *operand, Block
     *operand = held;
 }
 
+void set_operands_aside(Planner *planner, Stmt *stmt, Block *out) {
+    set_aside(planner, stmt, &stmt->gemm.a, out);
+    set_aside(planner, stmt, &stmt->gemm.b, out);
+}
+
 static void plan_gemm(Planner *planner, Stmt *stmt, Block *out) {
     if (stmt->kind != STMT_GEMM || stmt->gemm.plan) {
         add_stmt(planner, out, stmt);
         return;
     }
     if (!stmt->gemm.clear) stmt->gemm.clear = expr_bool(planner->ir, false);
-    set_aside(planner, stmt, &stmt->gemm.a, out);
-    set_aside(planner, stmt, &stmt->gemm.b, out);
+    set_operands_aside(planner, stmt, out);
     Product product = product_of(planner, stmt);
     const char *refusal = plan_wgmma(&product, out);
     if (!refusal) return;
@@ -137,6 +143,8 @@ static void plan_gemm(Planner *planner, Stmt *stmt, Block *out) {
     if (planner->target->has_wgmma) note(planner, "gemm", stmt->at, "not wgmma: %s", refusal);
     refusal = plan_mma_sync(&product, out);
     if (!refusal) return;
+    if (stmt->gemm.metadata.buffer || stmt->gemm.scale_a.buffer)
+        fail(planner->context, stmt->at, "a sparse or block-scaled product must be an mma.sync, but %s", refusal);
     note(planner, "gemm", stmt->at, "scalar multiply-adds, not mma.sync: %s", refusal);
     plan_scalar(&product, out);
 }

@@ -15,9 +15,10 @@ typedef struct {
     Planner *planner;
     Stmt *stmt;
     Matrix a, b;
-    int64_t m, n, k;
+    int64_t m, n, k; // k counts A's columns, which are half of B's rows if it is sparse
 } Product;
 
+Matrix matrix_of(const Region *region, bool k_is_last);
 Product product_of(Planner *planner, Stmt *stmt);
 
 // Reads an element, or zero outside the matrix.
@@ -36,9 +37,23 @@ const Layout *accumulator_layout(const Product *product, MmaGrid grid);
 // Whether the region is a whole fragment of that type that has the layout or can still be given it.
 bool can_hold(const Region *region, DType type, const Layout *layout);
 
-// Fills a new fragment from a matrix. `k_first` says which of its two dimensions is k.
+// Copies the operands that share elements with the result, since the product is of them as they were.
+void set_operands_aside(Planner *planner, Stmt *stmt, Block *out);
+
+Buffer *new_operand(const Product *product, const Region *like, DType type, const Layout *layout);
+
+// Fills a new fragment from a matrix: from B with k as its first dimension. If no instruction takes the product's scale
+// factors, they are applied here.
 Buffer *load_operand(const Product *product, Block *out, const Matrix *matrix, DType type, const Layout *layout,
-                     bool k_first, Expr *k_origin);
+                     bool is_b, Expr *k_origin);
+
+// A sparse A's metadata for `steps` instructions from `step` on; and one instruction's scale factors. (side_operands.c)
+Region load_metadata(const Product *product, Block *out, MmaGrid grid, int bits, int steps, Expr *step);
+Region load_scales(const Product *product, Block *out, MmaGrid grid, bool is_b, Expr *k, int depth);
+Expr *scale_factor(const Product *product, bool is_b, Expr *row, Expr *k);
+
+// The columns that share a factor in the mma.sync that can take the product's; 0 if there is none.
+int mma_scale_block(const Product *product);
 
 // Swaps operands, and keeps computed ones in registers. (operands.c)
 void choose_operands(Planner *planner);

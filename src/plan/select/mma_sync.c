@@ -59,27 +59,55 @@ static void add_steps(const Product *product, Block *out, MmaGrid grid, const DT
     bool is_turned = product->stmt->gemm.transpose_c;
     int64_t rows = layout_padded(c->layout, is_turned), columns = layout_padded(c->layout, !is_turned);
     Stmt *steps = block_for(ir, out, at, "step", expr_int(ir, ceil_div(product->k, depth)), LOOP_UNROLLED);
+    const Gemm *whole = &product->stmt->gemm;
+    int spread = whole->metadata.buffer ? 2 : 1;
     Expr *k = ix_times(ir, steps->var->expr, depth);
     Buffer *a = load_operand(product, &steps->body, &product->a, types[0],
                              mma_layout_a(planner->context, grid, rows, depth, bits), false, k);
     Buffer *b = load_operand(product, &steps->body, &product->b, types[1],
-                             mma_layout_b(planner->context, grid, depth, columns, bits), true, k);
+                             mma_layout_b(planner->context, grid, INT64_C(1) * depth * spread, columns, bits), true,
+                             ix_times(ir, k, spread));
     GemmPlan *plan = NEW(planner->context, GemmPlan);
-    *plan =
-        (GemmPlan){MMA_SYNC, MMA_M, MMA_N, depth, grid.groups_m, grid.groups_n, grid.tiles_m, .tiles_n = grid.tiles_n};
-    block_add(ir, &steps->body, STMT_GEMM, at)->gemm =
-        (Gemm){region_whole(ir, a),      region_whole(ir, b),           region_whole(ir, c),
-               .transpose_c = is_turned, .clear = expr_bool(ir, false), .plan = plan};
-    note(planner, "gemm", at, "mma.sync m16n8k%d on %s, %d x %d warps with %d x %d tiles each", depth,
-         dtype_name(types[0]), grid.groups_m, grid.groups_n, grid.tiles_m, grid.tiles_n);
+    *plan = (GemmPlan){MMA_SYNC,      MMA_M,         MMA_N,        depth * spread,
+                       grid.groups_m, grid.groups_n, grid.tiles_m, .tiles_n = grid.tiles_n};
+    Gemm step = {region_whole(ir, a),      region_whole(ir, b),           region_whole(ir, c),
+                 .transpose_c = is_turned, .clear = expr_bool(ir, false), .plan = plan};
+    if (whole->metadata.buffer) step.metadata = load_metadata(product, &steps->body, grid, bits, 1, steps->var->expr);
+    if (whole->scale_a.buffer && mma_scale_block(product)) {
+        step.scale_a = load_scales(product, &steps->body, grid, false, k, depth);
+        step.scale_b = load_scales(product, &steps->body, grid, true, k, depth);
+        step.k_start = expr_int(ir, 0);
+        step.granularity_a = step.granularity_b = mma_scale_block(product);
+        plan->scale_type = gemm_scale_type(whole, false);
+    } else if (whole->scale_a.buffer) {
+        note(planner, "gemm", at,
+             "no instruction of %s takes these scale factors, so the operands are multiplied by them first",
+             planner->target->name);
+    }
+    block_add(ir, &steps->body, STMT_GEMM, at)->gemm = step;
+    note(planner, "gemm", at, "%smma.sync m16n8k%d on %s, %d x %d warps with %d x %d tiles each",
+         spread > 1         ? "sparse "
+         : plan->scale_type ? "block-scaled "
+                            : "",
+         plan->k, dtype_name(types[0]), grid.groups_m, grid.groups_n, grid.tiles_m, grid.tiles_n);
+}
+
+// A narrow float times its factor is exact in bfloat16.
+static DType choose_types(const Product *product, DType types[2]) {
+    const Gemm *gemm = &product->stmt->gemm;
+    DType given[] = {gemm->a.buffer->type, gemm->b.buffer->type};
+    for (int i = 0; i < 2; i++)
+        types[i] = !gemm->scale_a.buffer      ? operand_type(product->planner->target, given[i], given[!i])
+                   : mma_scale_block(product) ? given[i]
+                                              : TYPE_BF16;
+    return gemm->scale_a.buffer ? TYPE_F32 : mma_accumulator(types[0], types[1], gemm->c.buffer->type);
 }
 
 const char *plan_mma_sync(const Product *product, Block *out) {
     Planner *planner = product->planner;
     const Stmt *stmt = product->stmt;
     DType a = stmt->gemm.a.buffer->type, b = stmt->gemm.b.buffer->type, c = stmt->gemm.c.buffer->type;
-    DType types[] = {operand_type(planner->target, a, b), operand_type(planner->target, b, a)};
-    DType type = mma_accumulator(types[0], types[1], c);
+    DType types[2], type = choose_types(product, types);
     if (!type || c == TYPE_F64 || c == TYPE_I64)
         return format_string(planner->context, "it has no form for %s times %s into %s", dtype_name(a), dtype_name(b),
                              dtype_name(c));

@@ -202,7 +202,8 @@ static bool gains_by_swapping(Chooser *chooser, const Family *family) {
     bool is_called_for = false;
     vec_each (each, family->sums) {
         const Gemm *gemm = &(*each)->gemm;
-        if (!is_free(chooser, &gemm->a) || !is_free(chooser, &gemm->b) || gemm->scale_a.buffer) return false;
+        if (!is_free(chooser, &gemm->a) || !is_free(chooser, &gemm->b) || gemm->scale_a.buffer || gemm->metadata.buffer)
+            return false;
         Order as_written = order_of(chooser, *each, false), swapped = order_of(chooser, *each, true);
         if (suits_wgmma(&as_written.product) && !suits_wgmma(&swapped.product)) return false;
         is_called_for |= has_reason(&as_written, &swapped);

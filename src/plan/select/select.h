@@ -5,6 +5,7 @@
 #include "plan/planner.h"
 
 void plan_gemms(Planner *planner);         // gemm.c, mma_sync.c, wgmma.c
+void plan_precision(Planner *planner);     // precision.c
 void plan_masks(Planner *planner);         // masks.c
 void plan_staged_stores(Planner *planner); // epilogue.c
 void plan_copies(Planner *planner);        // copy.c, tma.c

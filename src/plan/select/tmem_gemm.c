@@ -267,7 +267,7 @@ static void check_scales(const Product *product, const Region *scales, int64_t r
 
 // Scale factors of type e4m3 or e8m0 say what they are. Plain words hold e4m3 in blocks of 16, and e8m0 otherwise.
 static void plan_scales(Stmt *stmt, void *data) {
-    if (stmt->kind != STMT_GEMM || !stmt->gemm.scale_a.buffer) return;
+    if (stmt->kind != STMT_GEMM || !stmt->gemm.scale_a.buffer || stmt->gemm.scale_a.buffer->space != SPACE_TMEM) return;
     const Gemm *gemm = &stmt->gemm;
     Product product = product_of(data, stmt);
     Context *context = product.planner->context;

@@ -110,7 +110,8 @@ static void promote_in(Promotion *promotion, Block *block) {
     Block out = {0};
     vec_each (each, *block) {
         Stmt *stmt = *each;
-        if (stmt->kind == STMT_GEMM && !stmt->gemm.plan && stmt->gemm.mode == GEMM_PLAIN) {
+        if (stmt->kind == STMT_GEMM && !stmt->gemm.plan && stmt->gemm.mode == GEMM_PLAIN &&
+            !stmt->gemm.metadata.buffer && !stmt->gemm.scale_a.buffer) {
             const char *refusal = promote(promotion, stmt, &out);
             if (!refusal) continue;
             if (stmt->gemm.a.buffer->space == SPACE_TMEM) take_from_tmem(planner, stmt->at, &stmt->gemm.a, true, &out);

@@ -17,6 +17,7 @@ static const char *why_not_these_operands(const Product *product) {
     if (!group_is_aligned(product->stmt->group, WARPGROUP)) return "it needs whole warpgroups of 128 threads";
     if (!mma_accumulator(a, b, gemm->c.buffer->type) || dtype_bits(gemm->c.buffer->type) > 32)
         return format_string(planner->context, "it has no form for %s times %s", dtype_name(a), dtype_name(b));
+    if (gemm->scale_a.buffer) return "it takes no scale factors";
     if (gemm->b.buffer->space != SPACE_SHARED) return "B is not in shared memory";
     if (product->m % WGMMA_M || product->n % MMA_N || product->k * dtype_bits(a) % MMA_K_BITS)
         return format_string(planner->context, "%lld x %lld x %lld is no multiple of 64 x 8 x %d",
@@ -56,7 +57,9 @@ static MmaGrid choose_grid(const Product *product, DType type) {
 
 static bool can_read(Planner *planner, const Matrix *matrix, int64_t outer, int64_t k, MatrixView *view) {
     prefer_swizzled(planner, matrix);
+    int64_t bytes = k * dtype_bits(matrix->region->buffer->type) / 8; // a swizzled row must hold them all
     return describe_matrix(planner, matrix, outer, k, view) &&
+           (!view->along_k || view->swizzle == 16 || view->swizzle >= bytes) &&
            (view->along_k || dtype_bits(matrix->region->buffer->type) == 16);
 }
 
@@ -95,10 +98,11 @@ const char *plan_wgmma(const Product *product, Block *out) {
     if (refusal) return refusal;
     DType type = mma_accumulator(gemm->a.buffer->type, gemm->b.buffer->type, gemm->c.buffer->type);
     MmaGrid grid = choose_grid(product, type);
+    int bits = dtype_bits(gemm->a.buffer->type), depth = MMA_K_BITS / bits;
     GemmPlan plan = {MMA_WGMMA,
                      WGMMA_M,
                      0,
-                     MMA_K_BITS / dtype_bits(gemm->a.buffer->type),
+                     depth * (gemm->metadata.buffer ? 2 : 1),
                      grid.groups_m,
                      grid.groups_n,
                      .tiles_m = grid.tiles_m};
@@ -113,15 +117,18 @@ const char *plan_wgmma(const Product *product, Block *out) {
 
     Block after = {0};
     gemm->c = region_whole(planner->ir, accumulator_for(product, type, layout, out, &after));
-    if (gemm->a.buffer->space != SPACE_SHARED || !can_read(planner, &product->a, WGMMA_M, plan.k, &plan.a_view))
+    if (gemm->a.buffer->space != SPACE_SHARED || !can_read(planner, &product->a, WGMMA_M, depth, &plan.a_view))
         hold_a_in_registers(product, grid, out);
+    if (gemm->metadata.buffer)
+        gemm->metadata = load_metadata(product, out, grid, bits, (int)(product->k / depth), expr_int(planner->ir, 0));
+    gemm->transpose_metadata = false;
     buffer_plan(planner->ir, gemm->a.buffer)->async_access = buffer_plan(planner->ir, gemm->b.buffer)->async_access =
         true;
     gemm->plan = duplicate(planner->context, &plan, sizeof plan);
     add_stmt(planner, out, stmt);
     block_append(planner->ir, out, after);
-    note(planner, "gemm", stmt->at, "wgmma m64n%dk%d on %s, A from %s, %d x %d warpgroups with %d x %d tiles each",
-         plan.n, plan.k, dtype_name(gemm->b.buffer->type),
+    note(planner, "gemm", stmt->at, "%swgmma m64n%dk%d on %s, A from %s, %d x %d warpgroups with %d x %d tiles each",
+         gemm->metadata.buffer ? "sparse " : "", plan.n, plan.k, dtype_name(gemm->b.buffer->type),
          gemm->a.buffer->space == SPACE_SHARED ? "shared memory" : "registers", grid.groups_m, grid.groups_n,
          plan.tiles_m, plan.tiles_n);
     return NULL;

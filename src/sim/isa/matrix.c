@@ -96,14 +96,14 @@ static void fetch_padded(MatrixOperand *operand, Access *access, Block *block, c
 
 void sim_fetch_shared(MatrixOperand *operand, Access *access, Block *block, const SharedMatrix *matrix, PtxType type,
                       int first, int count) {
-    int size = (type_bits(type) + 7) / 8;
-    sim_begin_operand(operand, type, count, matrix->padded ? DEPTH_BYTES : DEPTH_BYTES * 8 / type_bits(type));
+    int size = (type_bits(type) + 7) / 8, depth_bytes = DEPTH_BYTES << matrix->doubled;
+    sim_begin_operand(operand, type, count, matrix->padded ? DEPTH_BYTES : depth_bytes * 8 / type_bits(type));
     if (matrix->padded) {
         fetch_padded(operand, access, block, matrix, type, first);
         return;
     }
     uint8_t *raw = sim_matrix_space(block->cluster)->raw, *next = raw;
-    int runs = matrix->transposed ? operand->depth : count, run_bytes = matrix->transposed ? count * size : DEPTH_BYTES;
+    int runs = matrix->transposed ? operand->depth : count, run_bytes = matrix->transposed ? count * size : depth_bytes;
     for (int run = 0; run < runs; run++) {
         for (int done = 0; done < run_bytes; done += CHUNK) {
             int line = matrix->transposed ? done >> __builtin_ctz((unsigned)size) : run,

@@ -5,6 +5,7 @@
 #include "sim/isa/matrix_sum.h"
 #include "sim/isa/tensor_map.h"
 #include "sim/machine/race.h"
+#include "sim/read/decoder.h"
 
 enum { DEPTH_BYTES = 32, TILE = 8 };
 
@@ -12,7 +13,7 @@ typedef struct {
     MatrixOperand a, b;
     Factors lines, strips;
     _Alignas(64) uint32_t sums[128 * MAX_LINES];
-    _Alignas(64) uint8_t raw[(MAX_LINES + 1) * DEPTH_BYTES];
+    _Alignas(64) uint8_t raw[(2 * MAX_LINES + 1) * DEPTH_BYTES];
 } MatrixSpace;
 
 MatrixSpace *sim_matrix_space(Cluster *cluster);
@@ -22,6 +23,7 @@ typedef struct {
     uint32_t start, leading, stride, base_offset;
     Swizzle swizzle;
     bool transposed; // M or N, not K, runs along memory
+    bool doubled;    // it is the B of a sparse A, so it has twice the depth
     bool padded;     // 16 elements of fewer than 8 bits take 16 bytes
 } SharedMatrix;
 
@@ -45,6 +47,14 @@ void sim_fetch_shared(MatrixOperand *operand, Access *access, Block *block, cons
 // Reads `count` lines, 8 or 16, from the registers of mma's or wgmma's operand.
 void sim_fetch_registers(MatrixOperand *operand, Warp *warp, const Value *registers, int register_count, PtxType type,
                          int count);
+
+// Spreads 16 rows of a sparse A out to the dense matrix that they stand for. (matrix_side.c)
+void sim_expand_sparse(MatrixOperand *a, Warp *warp, Value metadata, int selector, bool is_ordered);
+
+int sim_take_selector(Decoder *decoder, int operand, PtxType type);
+
+// Reads `count` factors for each line, from that byte on of the registers that `thread` selects. (matrix_side.c)
+void sim_fetch_scales(MatrixOperand *operand, Warp *warp, Value scales, PtxType type, int count, int byte, int thread);
 
 // d = A B + c, over registers in the layout of mma's accumulator. `c` may be NULL. B must be packed in space->lines.
 void sim_multiply_registers(Warp *warp, MatrixSpace *space, const SumRule *rule, const Value *d, const Value *c);

@@ -1,6 +1,7 @@
 // wgmma. The four warps of a warpgroup meet at each one, and it is over for all of them once any has waited for it.
 //
-// Its operands are the accumulators, then whether to add to them, B's descriptor, and A's descriptor or registers.
+// Its operands are the accumulators, then whether to add to them, B's descriptor, A's descriptor or registers, and
+// a sparse A's metadata.
 #include "sim/isa/isa.h"
 #include "sim/isa/matrix.h"
 #include "sim/machine/clock.h"
@@ -10,7 +11,15 @@
 #include <stdlib.h>
 
 enum { WARP_ROWS = 16, A_REGISTERS = 4 };
-enum { A_IN_REGISTERS = 1, A_TRANSPOSED = 2, B_TRANSPOSED = 4, NEGATES = 8, SATURATES = 16 };
+enum {
+    A_IN_REGISTERS = 1,
+    A_TRANSPOSED = 2,
+    B_TRANSPOSED = 4,
+    NEGATES = 8,
+    SATURATES = 16,
+    SPARSE = 32,
+    SECOND_PAIR = 64
+};
 
 typedef struct {
     PtxType a, b;
@@ -77,6 +86,11 @@ static void multiply_rows(Warp *const *group, int index, MatrixSpace *space, con
         Access access = sim_async_access(warp, 0, ACCESS_READ, warp->wgmmas.agent, time);
         sim_fetch_shared(&space->a, &access, warp->block, &matrix, types->a, index * WARP_ROWS, WARP_ROWS);
     }
+    if (in->flags & SPARSE) {
+        Value metadata = in->operands[in->operand_count - 1];
+        sim_expand_sparse(&space->a, warp, metadata, !!(in->flags & SECOND_PAIR), false);
+        warp->memory.states[metadata.slot].busy = 2 * time;
+    }
     space->a.negated = in->flags & NEGATES;
     bool adds = slot_of(warp, in->operands[in->result_count])[0];
     sim_multiply_registers(warp, space, rule, in->operands, adds ? in->operands : NULL);
@@ -102,6 +116,7 @@ static void multiply_together(Warp *const *group, const Instruction *in) {
     }
     MatrixSpace *space = sim_matrix_space(first->cluster);
     SharedMatrix b = read_descriptor(group, first, in->result_count + 1, in->flags & B_TRANSPOSED);
+    b.doubled = in->flags & SPARSE;
     sim_fetch_shared(&space->b, &access, first->block, &b, ((const OperandTypes *)in->detail)->b, 0, in->count);
     SumRule rule = sim_sum_rule(90, UNIT_WGMMA, in->type, &space->b);
     rule.saturates = in->flags & SATURATES;
@@ -116,7 +131,7 @@ static Step multiply(Warp *warp, const Instruction *in, uint32_t lanes) {
         if (first + WARPGROUP_WARPS > warp->cluster->launch->block_warps)
             sim_fault(warp, NO_LANE, TILECC_SIM_DEADLOCK, "wgmma needs a whole warpgroup of 128 threads");
         for (int i = 0; i < in->operand_count; i++) {
-            bool data = i < in->result_count || (i >= in->result_count + 2 && in->flags & A_IN_REGISTERS);
+            bool data = i < in->result_count || i >= in->result_count + (in->flags & A_IN_REGISTERS ? 2 : 3);
             if (data)
                 check_register(warp, in->operands[i], i < in->result_count);
             else
@@ -151,41 +166,45 @@ static bool suits(PtxType accumulator, PtxType operand) {
 }
 
 // Returns N.
-static int take_shape(Decoder *decoder, PtxType type, OperandTypes types) {
+static int take_shape(Decoder *decoder, PtxType type, OperandTypes types, bool is_sparse) {
     const char *shape = sim_take_prefixed(decoder, "m64n");
     long columns = shape ? strtol(shape, (char **)&shape, 10) : 0;
     if (!suits(type, types.a) || !suits(type, types.b) || type_bits(types.a) != type_bits(types.b) || columns < 8 ||
         columns > MAX_LINES || columns % 8 || *shape != 'k' ||
-        strtol(shape + 1, NULL, 10) != DEPTH_BYTES * 8 / type_bits(types.a))
+        strtol(shape + 1, NULL, 10) != (DEPTH_BYTES << is_sparse) * 8 / type_bits(types.a))
         sim_reject(decoder, "it does not take these types in this shape");
     return (int)columns;
 }
 
-static unsigned take_flags(Decoder *decoder, PtxType type, PtxType a_type) {
+static unsigned take_flags(Decoder *decoder, PtxType type, PtxType a_type, int adds) {
     unsigned flags = (sim_operand(decoder, 1)->kind == SYNTAX_LIST ? A_IN_REGISTERS : 0) |
                      (sim_take(decoder, "satfinite") ? SATURATES : 0);
-    if (type != PTX_S32 && (sim_immediate(decoder, 4) < 0) != (sim_immediate(decoder, 5) < 0)) flags |= NEGATES;
+    if (adds > 3) flags |= SPARSE | (sim_take_selector(decoder, 4, a_type) ? SECOND_PAIR : 0);
+    if (type != PTX_S32 && (sim_immediate(decoder, adds + 1) < 0) != (sim_immediate(decoder, adds + 2) < 0))
+        flags |= NEGATES;
     if (type_bits(a_type) != 16) return flags;
-    if (!(flags & A_IN_REGISTERS) && sim_immediate(decoder, 6)) flags |= A_TRANSPOSED;
-    return flags | (sim_immediate(decoder, flags & A_IN_REGISTERS ? 6 : 7) ? B_TRANSPOSED : 0);
+    if (!(flags & A_IN_REGISTERS) && sim_immediate(decoder, adds + 3)) flags |= A_TRANSPOSED;
+    return flags | (sim_immediate(decoder, adds + (flags & A_IN_REGISTERS ? 3 : 4)) ? B_TRANSPOSED : 0);
 }
 
 static void decode_multiply(Decoder *decoder) {
     PtxType type = sim_take_type(decoder);
     OperandTypes types = {.a = sim_take_type(decoder)};
     types.b = sim_take_type(decoder);
-    int columns = take_shape(decoder, type, types), count = columns / (type == PTX_F16 ? 4 : 2);
-    unsigned flags = take_flags(decoder, type, types.a);
+    int adds = sim_take(decoder, "sp") ? 5 : 3; // which operand says whether to
+    int columns = take_shape(decoder, type, types, adds > 3), count = columns / (type == PTX_F16 ? 4 : 2);
+    unsigned flags = take_flags(decoder, type, types.a, adds);
     Values values = {0};
     sim_expect_items(decoder, sim_operand(decoder, 0), count);
     for (int i = 0; i < count; i++)
         sim_add(decoder, &values, sim_write(decoder, sim_item(decoder, sim_operand(decoder, 0), i), PTX_B32));
-    sim_add(decoder, &values, sim_source(decoder, 3, PTX_PRED));
+    sim_add(decoder, &values, sim_source(decoder, adds, PTX_PRED));
     sim_add(decoder, &values, sim_source(decoder, 2, PTX_B64));
     if (flags & A_IN_REGISTERS)
         sim_add_pieces(decoder, &values, sim_operand(decoder, 1), A_REGISTERS, PTX_B32);
     else
         sim_add(decoder, &values, sim_source(decoder, 1, PTX_B64));
+    if (flags & SPARSE) sim_add(decoder, &values, sim_source(decoder, 3, PTX_B32));
     Instruction *in = sim_emit(decoder, multiply, count, values.count, values.items);
     in->type = type;
     in->count = columns;
