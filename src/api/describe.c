@@ -291,6 +291,7 @@ static Passed describe_argument(Describer *describer, const Argument *argument, 
     switch (argument->kind) {
     case ARGUMENT_POINTER: return (Passed){PASS_SLOT, argument->parameter, 8};
     case ARGUMENT_TENSOR_MAP: return (Passed){PASS_MAP, add_map(describer, argument, maps), MAP_BYTES};
+    case ARGUMENT_COUNTERS: return (Passed){PASS_COUNTERS, 0, 8};
     case ARGUMENT_SCRATCH: return (Passed){PASS_SCRATCH, 0, 8};
     case ARGUMENT_LOG: return (Passed){PASS_LOG, 0, 8};
     default: break;
@@ -320,7 +321,6 @@ static Stage describe_entry(Describer *describer, const Entry *entry, MapRecipes
     }
     for (int i = 0; i < entry->arguments.count; i++) {
         passed[i] = describe_argument(describer, &entry->arguments.items[i], maps);
-        if (passed[i].kind == PASS_SCRATCH) stage.counter_bytes = COUNTER_BYTES;
     }
     return stage;
 }
@@ -332,9 +332,10 @@ void describe_module(Ir *ir, Program *program, const Module *module, Variant *va
     MapRecipes maps = {0};
     for (int i = 0; i < module->entries.count; i++) {
         stages[i] = describe_entry(&describer, module->entries.items[i], &maps);
-        if (stages[i].counter_bytes)
-            variant->scratch_bytes =
-                (size_t)max64((int64_t)variant->scratch_bytes, COUNTER_BYTES + module->entries.items[i]->scratch_bytes);
+        for (int j = 0; j < stages[i].passed_count; j++)
+            if (stages[i].passed[j].kind == PASS_COUNTERS) variant->counter_bytes = COUNTER_BYTES;
+        variant->scratch_bytes =
+            (size_t)max64((int64_t)variant->scratch_bytes, module->entries.items[i]->scratch_bytes);
     }
     for (int i = 0; i < module->messages.count; i++) messages[i].text = copy_string(describer.keep, messages[i].text);
     variant->stages = stages;

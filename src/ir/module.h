@@ -26,7 +26,8 @@ typedef enum {
     ARGUMENT_SCALAR,     // var is one of the function's scalar parameters or symbols
     ARGUMENT_POINTER,    // var holds the global address of tensor `parameter`
     ARGUMENT_TENSOR_MAP, // var holds the generic address of a map of tensor `parameter`, passed by value
-    ARGUMENT_SCRATCH,    // var holds the address of COUNTER_BYTES zeroed bytes, and then the entry's scratch_bytes
+    ARGUMENT_COUNTERS,   // var holds the address of COUNTER_BYTES that are zero, but for a grid barrier's first word
+    ARGUMENT_SCRATCH,    // var holds the address of the entry's scratch_bytes, which hold nothing
     ARGUMENT_LOG,        // var holds the global address of the log: see base/log.h
 } ArgumentKind;
 

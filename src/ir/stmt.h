@@ -49,6 +49,7 @@ typedef struct {
     bool over_region;        // it stands for a fill or an atomic on a region, and was not written as a loop
     const Layout *layout;    // which thread runs each iteration: the user's, or else chosen by planning
     bool is_cold;            // planning's fallback for rare tiles, which is kept short and not fast
+    bool is_paced;           // planning's: registers are short, so ptxas may interleave only a few iterations at a time
     struct LoopPlan *plan;
 } Parallel;
 

@@ -4,6 +4,7 @@
 Expr *argument_for(Lowering *lowering, Argument argument, DType type) {
     static const char *const NAMES[] = {[ARGUMENT_POINTER] = "pointer",
                                         [ARGUMENT_TENSOR_MAP] = "map",
+                                        [ARGUMENT_COUNTERS] = "counters",
                                         [ARGUMENT_SCRATCH] = "scratch",
                                         [ARGUMENT_LOG] = "log"};
     vec_each (held, lowering->entry->arguments)
@@ -43,7 +44,10 @@ Expr *address_in(Lowering *lowering, Buffer *buffer, Expr *bytes) {
     Buffer *root = buffer_root(buffer);
     if (buffer->space == SPACE_SHARED) return ix_add(ir, ix_plus(ir, lowering->shared, root->plan->offset), bytes);
     if (root->plan && root->plan->is_scratch)
-        return ix_add(ir, argument_for(lowering, (Argument){.kind = ARGUMENT_SCRATCH}, TYPE_I64),
+        return ix_add(ir,
+                      argument_for(lowering,
+                                   (Argument){.kind = root->plan->is_counters ? ARGUMENT_COUNTERS : ARGUMENT_SCRATCH},
+                                   TYPE_I64),
                       ix_plus(ir, bytes, root->plan->offset));
     Expr *pointer = buffer->pointer ? buffer->pointer : root->pointer;
     if (pointer) return ix_add(ir, lower_scalar(lowering, pointer), bytes);

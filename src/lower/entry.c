@@ -25,12 +25,31 @@ static Expr *read_special(Lowering *lowering, const char *name, const Var *like)
     return block_let(ir, &lowering->opening, lowering->kernel->at, like->name, expr_cast(ir, range->type, special));
 }
 
+// The second team's threads take the first's numbers, and the producer's follow on. ptxas is shown that a warp agrees.
+static void fold_teams(Lowering *lowering) {
+    Ir *ir = lowering->ir;
+    const Kernel *kernel = lowering->kernel;
+    Expr *team = var_like(ir, "team", kernel->plan->team->expr)->expr;
+    Block *outer = lowering->out;
+    lowering->out = &lowering->opening;
+    emit(lowering, "shfl.sync.idx.b32 %w, %r, 0, 31, -1", team,
+         expr_cast(ir, TYPE_I32, ix_not(ir, ix_below(ir, lowering->thread, kernel->threads))));
+    lowering->out = outer;
+    bind_values(lowering, kernel->plan->team, same_in_all(lowering, team));
+    Stmt *let = block_add(ir, &lowering->opening, STMT_LET, kernel->at);
+    let->var = var_counting(ir, "thread", expr_int(ir, kernel->plan->threads));
+    let->value = ix_sub(ir, lowering->thread, ix_times(ir, team, kernel->threads));
+    lowering->thread = let->var->expr;
+}
+
 static void bind_hardware(Lowering *lowering) {
     static const char *const BLOCKS[] = {"%ctaid.x", "%ctaid.y", "%ctaid.z"};
     Ir *ir = lowering->ir;
     const Kernel *kernel = lowering->kernel;
     const KernelPlan *plan = kernel->plan;
-    lowering->thread = read_special(lowering, "%tid.x", plan->hardware_thread);
+    Var *launched = var_counting(ir, "thread", expr_int(ir, lowering->entry->threads));
+    lowering->thread = lowering->launched_thread = read_special(lowering, "%tid.x", launched);
+    if (plan->team) fold_teams(lowering);
     bind_values(lowering, plan->hardware_thread, same_in_all(lowering, lowering->thread));
     bind_values(lowering, kernel->thread, same_in_all(lowering, thread_from(lowering, 0, kernel->threads)->expr));
     for (int axis = 0; axis < 3; axis++) {
@@ -75,7 +94,7 @@ static void initialize_barriers(Lowering *lowering) {
     if (has_barriers(kernel) && meets_peers_at_start(lowering)) emit(lowering, "fence.mbarrier_init.release.cluster");
     lowering->out = &lowering->opening;
     if (initializing.count)
-        block_if(ir, lowering->out, kernel->at, ix_is(ir, lowering->thread, 0))->body = initializing;
+        block_if(ir, lowering->out, kernel->at, ix_is(ir, lowering->launched_thread, 0))->body = initializing;
     if (meets_peers_at_start(lowering))
         emit(lowering, "barrier.cluster.arrive.relaxed");
     else if (has_barriers(kernel) && !kernel->plan->tmem->buffers.count)
@@ -113,7 +132,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
     Entry *entry = NEW(context, Entry);
     *entry = (Entry){.name = entry_name(context, compilation->function, index),
                      .at = kernel->at,
-                     .threads = plan->threads,
+                     .threads = plan->threads + (plan->team ? kernel->threads : 0),
                      .shared_bytes = plan->shared_bytes,
                      .min_blocks = plan->min_blocks,
                      .persistent = plan->persistent,

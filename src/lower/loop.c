@@ -3,7 +3,7 @@
 #include "layout/transport.h"
 #include "lower/lowering.h"
 
-enum { MOST_UNROLLED = 16 };
+enum { PACED_REGISTERS = 16, MOST_UNROLLED = 16 };
 
 typedef struct {
     Lowering *lowering;
@@ -92,6 +92,20 @@ static void find_replicas(const Unfolder *unfolder) {
     loop->once_in_cluster = is_first_along(unfolder->lowering, unfolder->plan->same_along);
 }
 
+static void pace(const Unfolder *unfolder) {
+    Lowering *lowering = unfolder->lowering;
+    Ir *ir = lowering->ir;
+    const Layout *layout = unfolder->layout;
+    Expr *first = expr_int(ir, 0);
+    for (int i = 0; i < layout->count; i++)
+        if (layout->digits[i].axis == AXIS_REG)
+            first = ix_add(ir, first,
+                           ix_times(ir, unfolder->loop->slots[i], unfolder->plan->lanes[i] * layout->digits[i].stride));
+    Block *outer = enter_if(lowering, ix_is(ir, ix_mod(ir, first, PACED_REGISTERS), 0));
+    emit_scheduling_fence(lowering);
+    leave(lowering, outer);
+}
+
 static void unfold_digits(Unfolder *unfolder, Frame *frame) {
     Lowering *lowering = unfolder->lowering;
     Ir *ir = lowering->ir;
@@ -102,6 +116,7 @@ static void unfold_digits(Unfolder *unfolder, Frame *frame) {
             enter_for(lowering, "round", lower_scalar(lowering, unfolder->plan->rounds[dim]), LOOP_SERIAL,
                       &loop->rounds[dim]);
     frame->lanes = open_slots(unfolder);
+    if (loop->stmt->parallel.is_paced) pace(unfolder);
     for (int dim = 0; dim < rank; dim++) loop->iteration[dim] = new_values(lowering, frame->lanes);
     for (int lane = 0; lane < frame->lanes; lane++) {
         Expr *indices[MAX_RANK];

@@ -84,6 +84,7 @@ typedef struct {
     bool pins;  // a value read from a register is bound to a variable, so that sums of it compare equal
 
     Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
+    Expr *launched_thread; // the same, unless there are teams, whose threads it tells apart
     Expr *warp;            // made on first use
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
     Map sources;           // a bit field's expression -> the words that it was cut from
@@ -255,6 +256,7 @@ void lower_tensor_map(Lowering *lowering, const Stmt *stmt);       // assembly.c
 Expr *map_argument_for(Lowering *lowering, Buffer *tensor, const TensorMapRecipe *map);
 
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
+void emit_scheduling_fence(Lowering *lowering); // starts a basic block, so that ptxas moves nothing across
 void emit_group_barrier(Lowering *lowering);
 void emit_wait(Lowering *lowering, Expr *barrier, Expr *parity, bool acquires_from_peers);
 void emit_cluster_barrier(Lowering *lowering, bool orders_memory);

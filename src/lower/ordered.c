@@ -65,7 +65,7 @@ void lower_compare_and_swap(Lowering *lowering, const Stmt *stmt) {
 void lower_grid_barrier(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     const Kernel *kernel = lowering->kernel;
-    Expr *counter = argument_for(lowering, (Argument){.kind = ARGUMENT_SCRATCH}, TYPE_I64);
+    Expr *counter = argument_for(lowering, (Argument){.kind = ARGUMENT_COUNTERS}, TYPE_I64);
     Expr *blocks = expr_int(ir, 1), *is_first = expr_bool(ir, true);
     for (int axis = 0; axis < 3; axis++) {
         blocks = ix_mul(ir, blocks, lower_scalar(lowering, kernel->grid[axis]));

@@ -14,6 +14,11 @@ static void meet_at(Lowering *lowering, Expr *barrier) {
          barrier, barrier);
 }
 
+static Expr *teams_own(Lowering *lowering, int id) {
+    const Var *team = lowering->kernel->plan->team;
+    return team ? ix_plus(lowering->ir, lower_scalar(lowering, team->expr), id) : expr_int(lowering->ir, id);
+}
+
 void emit_group_barrier(Lowering *lowering) {
     ThreadGroup group = lowering->stmt->group;
     const GroupBarrier *barrier = planned_barrier(lowering);
@@ -22,7 +27,7 @@ void emit_group_barrier(Lowering *lowering) {
     case BARRIER_WARP:
         emit(lowering, "bar.warp.sync %d", (int)(UINT32_MAX >> (WARP - group.count) << group.first % WARP));
         break;
-    case BARRIER_NAMED: emit(lowering, "bar.sync %d, %d", barrier->id, group.count); break;
+    case BARRIER_NAMED: emit(lowering, "bar.sync %v, %d", teams_own(lowering, barrier->id), group.count); break;
     case BARRIER_IN_MEMORY: meet_at(lowering, address_in(lowering, barrier->mbarrier, expr_int(lowering->ir, 0)));
     }
 }
@@ -104,15 +109,16 @@ static void fence_proxy(Lowering *lowering) {
              reaches_global || lowering->reaches_peers ? "fence.proxy.async" : "fence.proxy.async.shared::cta");
 }
 
-// ptxas lifts a wait as high as its basic block allows, above the work that was to run beside the MMA. A loop that is
-// never taken, and that it cannot rule out or remove, starts a new block. Only the launch says that there is shared
-// memory.
+// A loop that is never taken, and that ptxas cannot rule out or remove: only the launch says there is shared memory.
+void emit_scheduling_fence(Lowering *lowering) {
+    emit(lowering,
+         "{ .reg .pred never; setp.eq.u32 never, %r, 0; again: @never nanosleep.u32 0; @never bra.uni again; }",
+         var_new(lowering->ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
+}
+
+// ptxas lifts a wait as high as its basic block allows, above the work that was to run beside the MMA.
 static void wait_for_mmas(Lowering *lowering, const Stmt *stmt) {
-    if (stmt->call.args.count > 1)
-        emit(lowering,
-             "{ .reg .pred never; setp.eq.u32 never, %r, 0; again: @never nanosleep.u32 0; "
-             "@never bra.uni again; }",
-             var_new(lowering->ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
+    if (stmt->call.args.count > 1) emit_scheduling_fence(lowering);
     emit(lowering, "wgmma.wait_group.sync.aligned %d", constant(lowering, 0));
 }
 

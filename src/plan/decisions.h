@@ -24,6 +24,7 @@ typedef struct BufferPlan {
     bool is_output;     // some kernel of the function writes it
     bool is_scratch;    // the launch provides it, `offset` bytes into its scratch memory
     bool is_settled;    // it may be read before the wait for the kernel before
+    bool is_counters;   // ... or into its counters
     bool scattered;     // written by threads, not only by TMA
 
     // Shared memory.
@@ -31,6 +32,7 @@ typedef struct BufferPlan {
     int64_t offset, bytes;
     int first_use, last_use; // in statements from the kernel's start
     bool is_spread;          // over the cluster, as its layout says: each read goes to the block that has the element
+    bool is_per_team;        // its first dimension counts teams, which reach it at any time
     bool is_ring;            // its first dimension counts stages
     bool filled_ahead;       // by a producer or a peer, at any time from the kernel's start on
     bool paces_loads;        // barriers of the scheduler's, which tell only that a tile has landed or may be replaced
@@ -185,7 +187,8 @@ typedef struct {
 typedef struct KernelPlan {
     int threads;          // with the producer's
     Var *hardware_thread; // counts them all, where the kernel's own variable counts the user's
-    int issuers;          // the producer's threads that have work
+    Var *team;   // 0 or 1, where the block holds the user's threads twice over; the numbers above count them once
+    int issuers; // the producer's threads that have work
     int min_blocks;
     bool persistent, cooperative;
     bool fills_card;                      // a persistent kernel that has use for every block that fits

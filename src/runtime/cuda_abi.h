@@ -106,6 +106,7 @@ typedef struct {
     X(cuMemcpy, (CUdeviceptr, CUdeviceptr, size_t))                                                                    \
     X(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream))                                                 \
     X(cuStreamSynchronize, (CUstream))                                                                                 \
+    X(cuStreamGetId, (CUstream, unsigned long long *)) \
     X(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *))                                                        \
     X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *))                                                      \
     X(cuEventCreate, (CUevent *, unsigned))                                                                            \

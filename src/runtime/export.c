@@ -200,7 +200,6 @@ static void write_map(Exporter *exporter, const MapRecipe *recipe, int index) {
 
 static void write_stage(Exporter *exporter, const Variant *variant, int number, int index) {
     const Stage *stage = &variant->stages[index];
-    if (stage->counter_bytes) EMIT("    tcc_clear(call, scratch, %d);\n", stage->counter_bytes);
     EMIT("    tcc_launch(call, &tcc_variant_%d, %d, ", number, index);
     write_formulas(exporter, "", stage->grid, 3);
     EMIT(",\n               (void *[]){");
@@ -208,7 +207,9 @@ static void write_stage(Exporter *exporter, const Variant *variant, int number, 
         if (passed->kind == PASS_SLOT || passed->kind == PASS_MAP)
             EMIT("&%s[%d], ", passed->kind == PASS_SLOT ? "v" : "maps", passed->index);
         else
-            EMIT("&%s, ", passed->kind == PASS_SCRATCH ? "scratch" : "messages");
+            EMIT("&%s, ", passed->kind == PASS_COUNTERS  ? "counters"
+                          : passed->kind == PASS_SCRATCH ? "scratch"
+                                                         : "messages");
     }
     EMIT("NULL});\n");
 }
@@ -222,6 +223,9 @@ static void write_variant(Exporter *exporter, int number) {
     if (variant->map_count) EMIT("    TccMap maps[%d];\n", variant->map_count);
     for (int i = 0; i < variant->map_count; i++) write_map(exporter, &variant->maps[i], i);
     EMIT("    tcc_load(call, &tcc_variant_%d);\n", number);
+    if (variant->counter_bytes)
+        EMIT("    int64_t counters = tcc_reserve(call, %d);\n    tcc_clear(call, counters, %d);\n",
+             variant->counter_bytes, variant->counter_bytes);
     if (variant->scratch_bytes) EMIT("    int64_t scratch = tcc_reserve(call, %zu);\n", variant->scratch_bytes);
     if (variant->message_count)
         EMIT("    int64_t messages = tcc_reserve(call, %zu);\n    tcc_clear(call, messages, 8);\n",

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/vec.h"
+#include "runtime/counters.h"
 #include "runtime/gpu_log.h"
 #include "runtime/maps.h"
 #include "runtime/repeat.h"
@@ -60,8 +61,6 @@ static void run_stage(Launch *launch, const Stage *stage, CUfunction function, c
     CUstream stream = launch->options->stream;
     void *parameters[stage->passed_count + 1];
     for (int i = 0; i < stage->passed_count; i++) parameters[i] = launch_passed(launch, &stage->passed[i]);
-    if (stage->counter_bytes)
-        CUDA(launch->context, cuMemsetD8Async, (uintptr_t)launch->scratch, 0, (size_t)stage->counter_bytes, stream);
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = gpu_launch_config(stage, grid, attributes);
     config.hStream = stream;
@@ -82,13 +81,21 @@ static void run_stages(void *data) {
             run_stage(launch, &launch->variant->stages[i], launch->loaded->stages[i].function, launch->grids[i]);
 }
 
-static void start(Launch *launch, const Loaded *loaded) {
-    gpu_log_check(launch->context);
-    launch->loaded = loaded;
+static void run_with_log(void *data) {
+    Launch *launch = data;
     if (launch->variant->message_count)
-        gpu_log_around(launch, loaded->context_id, run_stages);
+        gpu_log_around(launch, launch->loaded->context_id, run_stages);
     else
         run_stages(launch);
+}
+
+static void start(Launch *launch, Loaded *loaded) {
+    gpu_log_check(launch->context);
+    launch->loaded = loaded;
+    if (launch->variant->counter_bytes)
+        counters_around(launch, loaded, run_with_log);
+    else
+        run_with_log(launch);
 }
 
 static void run(Launch *launch) {
@@ -124,7 +131,7 @@ void gpu_launch(Launch *launch) {
 
 bool gpu_launch_again(Launch *launch) {
     unsigned long long context_id;
-    const Loaded *loaded = driver_context_id(launch->context, &context_id) ? recall_launch(launch, context_id) : NULL;
+    Loaded *loaded = driver_context_id(launch->context, &context_id) ? recall_launch(launch, context_id) : NULL;
     if (!loaded) return false;
     EncodedMap maps[launch->variant->map_count + 1];
     for (int i = 0; i < launch->variant->map_count; i++)

@@ -22,6 +22,7 @@ typedef struct Loaded {
     unsigned long long context_id;
     LoadedStage *stages;
     const char *notes; // the assembler's remarks on lost performance
+    struct StreamCounters *_Atomic counters;
     struct Loaded *next;
 } Loaded;
 

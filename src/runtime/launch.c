@@ -21,6 +21,7 @@ void *launch_passed(Launch *launch, const Passed *passed) {
     switch (passed->kind) {
     case PASS_SLOT: return &launch->values[passed->index]; // a narrower value is its low bytes
     case PASS_MAP: return &launch->maps[passed->index];
+    case PASS_COUNTERS: return &launch->counters;
     case PASS_SCRATCH: return &launch->scratch;
     default: return &launch->log;
     }

@@ -35,7 +35,7 @@ typedef struct Launch {
     const struct Loaded *loaded; // on a GPU
     EncodedMap *maps;
     uint32_t (*grids)[3]; // by stage; zeros for one that has nothing to do
-    void *scratch, *log;
+    void *counters, *scratch, *log;
 } Launch;
 
 // Where a launch runs.

@@ -55,7 +55,7 @@ typedef struct {
     struct MapCache *cache;
 } MapRecipe;
 
-typedef enum { PASS_SLOT, PASS_MAP, PASS_SCRATCH, PASS_LOG } PassKind;
+typedef enum { PASS_SLOT, PASS_MAP, PASS_COUNTERS, PASS_SCRATCH, PASS_LOG } PassKind;
 
 // One parameter of a PTX entry.
 typedef struct {
@@ -72,7 +72,7 @@ typedef struct {
     int cluster[3];
     int threads, shared_bytes;
     bool persistent, fills_card, cooperative;
-    int counter_bytes;            // at the start of the scratch memory, to be cleared; 0 if it uses none
+
     bool overlaps, waits_by_hand; // as in Entry
     const Passed *passed;
     int passed_count;
@@ -85,6 +85,7 @@ typedef struct Variant {
     MapRecipe *maps;
     const LogMessage *messages;
     int stage_count, map_count, message_count;
+    int counter_bytes; // 0 if no stage has counters
     size_t scratch_bytes;
     bool is_trial; // compiled only to see whether an assumption is used
 

@@ -84,7 +84,7 @@ static tilecc_sim_use earlier_use(const Launch *launch, int stage, const Slot *s
 static void add_ranges(Launch *launch, int stage, tilecc_sim_launch *run) {
     const Program *program = launch->program;
     tilecc_sim_range *ranges =
-        NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + launch->options->reachable_count + 2);
+        NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + launch->options->reachable_count + 3);
     int count = 0;
     for (int i = 0; i < program->parameter_count; i++) {
         const Slot *slot = &program->slots[i];
@@ -99,6 +99,9 @@ static void add_ranges(Launch *launch, int stage, tilecc_sim_launch *run) {
                                                  .written = written_bytes(launch, i)};
     }
     for (int i = 0; i < launch->options->reachable_count; i++) ranges[count++] = reachable_range(launch, i);
+    if (launch->counters)
+        ranges[count++] = (tilecc_sim_range){"counters", launch->counters, (size_t)launch->variant->counter_bytes,
+                                             .read_only = false};
     if (launch->scratch)
         ranges[count++] =
             (tilecc_sim_range){"scratch", launch->scratch, launch->variant->scratch_bytes, .read_only = false};
@@ -151,7 +154,8 @@ static void run_stage(Launch *launch, int index) {
         run.cluster[axis] = (uint32_t)stage->cluster[axis];
     }
     if (stage->persistent) run.grid[0] = (uint32_t)min64(run.grid[0], (int64_t)RESIDENT_CLUSTERS * stage->cluster[0]);
-    if (stage->counter_bytes) memset(launch->scratch, 0, (size_t)stage->counter_bytes);
+    if (!launch->counters && launch->variant->counter_bytes)
+        launch->counters = allocate(launch->context, (size_t)launch->variant->counter_bytes);
     add_ranges(launch, index, &run);
     add_arguments(launch, stage, &run);
 

@@ -275,6 +275,11 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+    *id = (uintptr_t)stream;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     *status =
         stream && stream == mock_capturing_stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;

@@ -161,7 +161,8 @@ static int count_warpgroups(const Graph *graph, Block stmts) {
     const Planner *planner = graph->scheduler->planner;
     vec_each (node, graph->nodes)
         if (writes_memory(node) || keeps_its_place(node->footprint.effects)) return 1;
-    bool is_of_all = stmts.items[0]->group.count == planner->kernel->threads && !planner->by_hand;
+    bool is_of_all =
+        stmts.items[0]->group.count == planner->kernel->threads && !planner->by_hand && !planner->plan->team;
     return is_of_all ? (int)max64(planner->kernel->threads / WARPGROUP, 1) : 1;
 }
 

@@ -128,7 +128,10 @@ Block in_user_blocks(Planner *planner, GridPlan *grid, Role role, Block body) {
     if (!grid->user[0]) return body;
     Block outer = {0}, *inner = &outer;
     Expr *number = own_cluster(planner);
-    if (grid->order == TILES_IN_TURN) inner = open_loop_in_turn(planner, grid, &outer, &number);
+    bool has_teams = grid->order == TILES_BY_TEAMS;
+    if (has_teams && role == ROLE_CONSUMER) inner = open_team_loop(planner, grid, &body, &outer, &number);
+    if (grid->order == TILES_IN_TURN || (has_teams && role == ROLE_PRODUCER))
+        inner = open_loop_in_turn(planner, grid, &outer, &number);
     if (grid->order == TILES_BY_TICKET) inner = open_ticket_loop(planner, grid, role, &outer, &number);
     if (grid->order == TILES_SPLIT) inner = open_split_loop(planner, grid, &outer, &number);
     if (inner != &outer && role == ROLE_CONSUMER) planner->plan->tile_loop = vec_last(outer);
@@ -143,11 +146,13 @@ Buffer *new_scratch(Planner *planner, const char *name, DType type, int64_t elem
     Buffer *buffer = buffer_new(planner->ir, name, planner->kernel->at, SPACE_GLOBAL, type, 1, &elements);
     buffer->strides[0] = expr_int(planner->ir, 1);
     int64_t *used = is_counters ? &plan->counter_bytes : &plan->scratch_bytes;
+    if (is_counters && !*used) *used = 128; // another kernel of the function may have a grid barrier there
     *buffer_plan(planner->ir, buffer) = (BufferPlan){.alignment = 16,
                                                      .read = true,
                                                      .written = true,
                                                      .is_scratch = true,
-                                                     .offset = *used + (is_counters ? 0 : COUNTER_BYTES)};
+                                                     .is_counters = is_counters,
+                                                     .offset = *used};
     *used += round_up(elements * dtype_bits(type) / 8, 128);
     ENSURE(planner->context, plan->counter_bytes <= COUNTER_BYTES);
     return buffer;

@@ -256,7 +256,8 @@ static void stage_stmt(Stmt *stmt, void *data) {
     Staging *staging = data;
     rewrite_operands(&staging->rewriter, stmt);
     stmt_each_region(stmt, stage_region, staging);
-    if (uses_tma(stmt) && stmt->copy.source.buffer == staging->ring) choose_copy(staging->planner, stmt);
+    if (uses_tma(stmt) && stmt->copy.source.buffer == staging->ring && staging->ring->plan->is_ring)
+        choose_copy(staging->planner, stmt);
 }
 
 void use_stage(Planner *planner, Stmt *stmt, Buffer *buffer, Buffer *ring, Expr *stage) {

@@ -15,7 +15,7 @@ typedef struct {
     Expr *stage, *phase;
 } Cursor;
 
-typedef struct {
+typedef struct Pipeline {
     Planner *planner;
     Position at;
     const char *name;

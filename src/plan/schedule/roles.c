@@ -8,7 +8,7 @@
 #include "plan/select/select.h"
 
 enum { SPARE_REGISTERS = 48, FEWEST_SPARE = 24, INSTRUCTION_SPARE = 26, MOST_REGISTERS = 240 };
-enum { TMA_REGISTERS = 24, GATHER_REGISTERS = 40, ROOMY_GATHER_REGISTERS = 56 };
+enum { GATHER_REGISTERS = 40, ROOMY_GATHER_REGISTERS = 56 };
 enum { BYTES_FOR_ONE_WARP = 2048 }; // by cp.async, in each iteration
 
 typedef struct {
@@ -118,8 +118,9 @@ static int loaders_for(Loads loads) {
     return 0;
 }
 
-static int registers_left(int total, int blocks, int users, int kept) {
-    return (int)min64((register_limit(total * blocks) / 8 * 8 * total - kept * WARPGROUP) / users / 8 * 8,
+int registers_beside_producer(int consumers, int blocks, int kept) {
+    int total = consumers + WARPGROUP;
+    return (int)min64((register_limit(total * blocks) / 8 * 8 * total - kept * WARPGROUP) / consumers / 8 * 8,
                       MOST_REGISTERS);
 }
 
@@ -135,12 +136,12 @@ static Budget plan_budget(Planner *planner, Loads loads) {
 
     int kept = loaders == WARPGROUP ? GATHER_REGISTERS : TMA_REGISTERS;
     bool runs_twice = fits_twice && needs.in_one_instruction + INSTRUCTION_SPARE <= register_limit(2 * total) &&
-                      wanted <= registers_left(total, 2, users, kept);
+                      wanted <= registers_beside_producer(users, 2, kept);
     int blocks = runs_twice ? 2 : 1;
     if (!runs_twice && users == WARPGROUP) return (Budget){threads, loaders, .refusal = NULL};
     int roomy = loaders == WARPGROUP ? ROOMY_GATHER_REGISTERS : GATHER_REGISTERS;
-    if (loaders && wanted <= registers_left(total, blocks, users, roomy)) kept = roomy;
-    int granted = registers_left(total, blocks, users, kept);
+    if (loaders && wanted <= registers_beside_producer(users, blocks, roomy)) kept = roomy;
+    int granted = registers_beside_producer(users, blocks, kept);
     if (!planner->target->has_setmaxnreg || users % WARPGROUP || total > 1024 ||
         needs.in_one_instruction + INSTRUCTION_SPARE > register_limit(total * blocks) / 8 * 8 ||
         granted < register_limit(total * blocks) / 8 * 8 ||
@@ -262,6 +263,7 @@ static void equip(Splitter *splitter, Pipeline *pipeline) {
     pipeline->fillers = has_boxes + pipeline->loaders;
     pipeline->readers = persists || first->repeats ? planner->kernel->threads / WARP * pipeline->blocks : 0;
     open_pipeline(pipeline, &splitter->producer_opening);
+    vec_push(planner->context, &splitter->grid->pipelines, pipeline);
 }
 
 // Where the innermost loop's roles put what goes outside it.
@@ -387,10 +389,15 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
         note(planner, "schedule", loop->at, "no producer warp: %s", splitter.budget.refusal);
         return false;
     }
-    describe_producer(planner, loop->at, splitter.budget);
     if (splitter.budget.min_blocks) planner->plan->min_blocks = splitter.budget.min_blocks;
-    scheduler->registers = splitter.budget.consumer_registers;
     plan_grid(scheduler, loads, grid);
+    if (grid->order == TILES_BY_TEAMS) {
+        splitter.budget =
+            (Budget){WARPGROUP, 0, planner->plan->min_blocks = 1, team_registers(planner), TMA_REGISTERS, NULL};
+        planner->plan->team = var_in_range(planner->ir, "team", VAR_BLOCK, TYPE_I32, 0, 1, 1);
+    }
+    describe_producer(planner, loop->at, splitter.budget);
+    scheduler->registers = splitter.budget.consumer_registers;
     if (grid->split || grid->has_ghosts) loads = find_producer_loads(&splitter);
     share_loads(scheduler, loads, grid);
     splitter.stages_across_tiles = stages_across_tiles(planner, loads, grid);

@@ -5,6 +5,7 @@
 //     slice.c      what a producer can work out for itself
 //     roles.c      gives the loads to a producer, which hands tiles to the consumers through a pipeline.c
 //     sharing.c    chooses how blocks are paired and ordered, and whether they persist; grid.c does it
+//     tickets.c    deals uneven tiles to persistent blocks, and teams.c hides their epilogues
 //     stream_k.c   shares out the last waves' iterations evenly
 //     prefetch.c   pipelines the loads that no producer took, within one role
 //     graph.c      a body's dependences and costs; modulo.c orders it, timeline.c times it, expand.c writes it out
@@ -84,6 +85,7 @@ bool slice_has(Slice *slice, Stmt *stmt);          // for a loop or a branch: it
 typedef enum {
     TILES_ONE_EACH,
     TILES_IN_TURN,   // persistent blocks take every so many
+    TILES_BY_TEAMS,  // ... with two teams of consumers taking those in turn
     TILES_BY_TICKET, // ... or the next that nobody has taken
     TILES_SPLIT,     // ... or in turn, but for the last waves, whose iterations they share out evenly
 } TileOrder;
@@ -96,8 +98,9 @@ typedef struct {
     bool panel_by_column;
     Var *user[3]; // the user's block variables, once the kernel has new ones
     Expr *grid[3];
-    Expr *tiles;  // the user's blocks, or pairs of them
-    Var *is_real; // false in a ghost
+    Expr *tiles;                      // the user's blocks, or pairs of them
+    Var *is_real;                     // false in a ghost
+    Vec(struct Pipeline *) pipelines; // all that carry loads
     struct Split *split;
     struct Tickets *tickets;
 } GridPlan;
@@ -129,12 +132,17 @@ static inline Expr *resident_clusters(Planner *planner) {
 // The body under the user's block variables: once, or for each block that this one stands for.
 Block in_user_blocks(Planner *planner, GridPlan *grid, Role role, Block body);
 
+// Whether two teams can and should hide the epilogue, and the registers that each thread then has. (teams.c)
+bool plan_teams(Scheduler *scheduler, Loads loads, Stmt *loop, double tiles);
+int team_registers(const Planner *planner);
+
 // Returns why the loop's iterations cannot or should not be shared out, or NULL with grid->split made.
 const char *plan_split(Scheduler *scheduler, Stmt *loop, GridPlan *grid);
 void apply_split(Planner *planner, GridPlan *grid);
 Expr *most_split_blocks(Planner *planner, const GridPlan *grid);
 
 // Each opens the loop over a block's tiles in `out`, and returns its body; `number` becomes the tile's.
+Block *open_team_loop(Planner *planner, const GridPlan *grid, Block *body, Block *out, Expr **number);
 Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr **number);
 Block *open_ticket_loop(Planner *planner, GridPlan *grid, Role role, Block *out, Expr **number); // tickets.c
 void close_ticket_loop(Planner *planner, const GridPlan *grid, Role role, Block *body);
@@ -144,6 +152,11 @@ Buffer *new_scratch(Planner *planner, const char *name, DType type, int64_t elem
 
 // A cluster barrier that orders no memory, and only keeps each block until its peers are done with it.
 void add_farewell(Planner *planner, Block *block);
+
+// What setmaxnreg can give each of that many consumers, where the producer's warpgroup keeps `kept`. (roles.c)
+int registers_beside_producer(int consumers, int blocks, int kept);
+
+enum { TMA_REGISTERS = 24 }; // that a producer needs for TMA alone
 
 // ---- The steps, in order ----
 

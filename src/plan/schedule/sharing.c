@@ -196,6 +196,10 @@ static const char *choose_order(Scheduler *scheduler, Loads loads, bool is_even,
     if (planner->options->disable_persistence) return "it is disabled";
     if (planner->restraint.no_persistence) return "the epilogue needs the stages' shared memory";
     Stmt *loop = is_even ? only_loop(loads) : NULL;
+    if (loop && plan_teams(scheduler, loads, loop, blocks)) {
+        grid->order = TILES_BY_TEAMS;
+        return NULL;
+    }
     const char *refusal = loop ? plan_split(scheduler, loop, grid) : NULL;
     if (refusal) note(planner, "schedule", loop->at, "no stream-K: %s", refusal);
     if (grid->split)
@@ -204,8 +208,6 @@ static const char *choose_order(Scheduler *scheduler, Loads loads, bool is_even,
         return "they all run at once";
     else if (is_even || grid->paired_axis >= 0)
         grid->order = TILES_IN_TURN;
-    else if (block_effects(planner->kernel->body) & EFFECT_OUTPUT)
-        return "their work is uneven, and a failed assertion would leave the tickets half drawn";
     else
         grid->order = TILES_BY_TICKET;
     return NULL;

@@ -16,7 +16,8 @@
 
 #include <math.h>
 
-enum { MOST_PIECES = 8, MOST_ITERATIONS = 1 << 20, MOST_BLOCKS = 160 };
+enum { MOST_PIECES = 8, MOST_ITERATIONS = 1 << 20, MOST_BLOCKS = 160, VECTOR = 4 };
+enum { LEAST_GAIN_IN = 25 }; // a cut must save one part in so many of the whole kernel
 
 typedef struct Split {
     Stmt *loop;
@@ -26,7 +27,8 @@ typedef struct Split {
     Var *first, *count, *peers; // of the piece at hand: its iterations, and the blocks that have earlier ones
 } Split;
 
-// The last `tiles` tiles, each of `pitch` iterations with padding, go to the blocks `share` iterations each.
+// The last `tiles` tiles, each of `pitch` iterations, go to the blocks `share` iterations each. Any padding is at a
+// tile's start, so that its first piece is short, and has been handed over by the time that the last is done.
 typedef struct {
     Expr *tiles, *pitch, *share;
 } Cut;
@@ -141,13 +143,17 @@ static Cut cut_for(Planner *planner, const Split *split, Expr *all, Expr *blocks
     Expr *tiles = expr_select(ir, is_one_wave, rest, ix_add(ir, rest, blocks));
     Expr *pieces = at_least(ir, least(ir, over(ir, blocks, tiles), most_pieces(ir, split, iterations)), 1);
     Expr *is_even = ix_not(ir, ix_below(ir, pieces, 2));
-    Expr *pitch = ix_mul(ir, over_up(ir, iterations, pieces), pieces);
+    Expr *head_start = ix_times(ir, expr_cast(ir, TYPE_I32, is_even), split->toll / 2);
+    Expr *pitch = ix_mul(ir, over_up(ir, ix_add(ir, iterations, head_start), pieces), pieces);
     Expr *share = expr_select(ir, is_even, over(ir, pitch, pieces), over_up(ir, ix_mul(ir, tiles, iterations), blocks));
     Expr *with = ix_add(ir, share, ix_times(ir, expr_select(ir, is_even, pieces, expr_int(ir, 3)), split->toll));
     Expr *without = expr_select(ir, is_one_wave, iterations, ix_times(ir, iterations, 2));
     Expr *pays = ix_and(ir, ix_and(ir, fits, ix_not(ir, ix_is(ir, rest, 0))),
                         ix_binary(ir, EXPR_LT, ix_times(ir, with, 10), ix_times(ir, without, 9)));
-    pays = ix_and(ir, pays, ix_binary(ir, EXPR_LT, all, ix_times(ir, blocks, 32)));
+    Expr *waves = least(ir, over_up(ir, all, blocks), expr_int(ir, 100));
+    pays = ix_and(
+        ir, pays,
+        ix_binary(ir, EXPR_LT, ix_mul(ir, waves, iterations), ix_times(ir, ix_sub(ir, without, with), LEAST_GAIN_IN)));
     return (Cut){expr_select(ir, pays, tiles, expr_int(ir, 0)), pitch, share};
 }
 
@@ -157,7 +163,7 @@ static int toll_of(Scheduler *scheduler, const Split *split) {
     Work work = block_work(scheduler->planner, split->loop->body);
     work.cycles[UNIT_L2] *= scheduler->costs->l2_bytes / scheduler->costs->l2_common_bytes;
     double cycles = bytes / scheduler->costs->l2_bytes + 2 * scheduler->costs->l2_latency;
-    return (int)fmin(fmax(ceil(cycles / fmax(work.cycles[busiest_unit(work)], 1)), 2), 1000);
+    return (int)fmin(fmax(ceil(cycles / fmax(work.cycles[busiest_unit(work)], 1)), 3), 1000);
 }
 
 const char *plan_split(Scheduler *scheduler, Stmt *loop, GridPlan *grid) {
@@ -212,14 +218,15 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
     Expr *item = loop->var->expr, *is_whole = ix_binary(ir, EXPR_LT, item, whole);
     Expr *tile = name(planner, body, "cut_tile",
                       expr_select(ir, is_whole, zero, ix_plus(ir, ix_sub(ir, ix_add(ir, end, whole), item), -1)));
-    Expr *start = ix_mul(ir, tile, pitch), *iterations = at_least(ir, split->iterations, 0);
+    Expr *iterations = at_least(ir, split->iterations, 0), *edge = ix_mul(ir, tile, pitch);
+    Expr *start = ix_add(ir, edge, ix_sub(ir, pitch, expr_cast(ir, TYPE_I32, least(ir, iterations, pitch))));
     Expr *first =
         add_let(planner, body, split->first, expr_select(ir, is_whole, zero, at_least(ir, ix_sub(ir, low, start), 0)));
     Expr *stop = least(ir, ix_sub(ir, high, start), iterations);
     add_let(planner, body, split->count,
             expr_select(ir, is_whole, iterations, expr_cast(ir, iterations->type, ix_sub(ir, stop, first))));
     add_let(planner, body, split->peers,
-            expr_select(ir, ix_is(ir, first, 0), zero, ix_sub(ir, own, over(ir, start, share))));
+            expr_select(ir, ix_is(ir, first, 0), zero, ix_sub(ir, own, over(ir, edge, share))));
     *number = add_let(planner, body, new_tile_number(planner, grid),
                       expr_select(ir, is_whole, ix_add(ir, own, ix_mul(ir, item, blocks)), ix_add(ir, uncut, tile)));
     return body;
@@ -230,24 +237,26 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
 static Stmt *add_loop_over(Planner *planner, Block *out, Position at, Buffer *sum, Expr **indices) {
     Stmt *loop = add_parallel(planner, out, at, sum->rank, sum->shape, indices);
     loop->parallel.layout = sum->layout;
+    loop->parallel.coalesced_width = VECTOR;
     return loop;
 }
 
-// A thread's pairs of registers lie side by side, and so do neighbouring threads' pairs.
+// Each four of a thread's registers are a vector, and neighbouring threads' vectors lie side by side.
 static Expr *place_of_sum(Ir *ir, const Layout *layout, Expr *block, Expr *const *indices) {
-    int64_t threads = layout_span(layout, AXIS_THREAD), pairs = ceil_div(layout_span(layout, AXIS_REG), 2);
+    int64_t threads = layout_span(layout, AXIS_THREAD), vectors = ceil_div(layout_span(layout, AXIS_REG), VECTOR);
     Expr *held = layout_coordinate(ir, layout, indices, AXIS_REG);
     Expr *thread = ix_plus(ir, layout_coordinate(ir, layout, indices, AXIS_THREAD), -layout->origin[AXIS_THREAD]);
-    Expr *pair = ix_add(ir, ix_times(ir, ix_add(ir, ix_times(ir, block, pairs), ix_div(ir, held, 2)), threads), thread);
-    return ix_add(ir, ix_times(ir, pair, 2), ix_mod(ir, held, 2));
+    Expr *vector =
+        ix_add(ir, ix_times(ir, ix_add(ir, ix_times(ir, block, vectors), ix_div(ir, held, VECTOR)), threads), thread);
+    return ix_add(ir, ix_times(ir, vector, VECTOR), ix_mod(ir, held, VECTOR));
 }
 
 static void hand_over(Planner *planner, Buffer *sum, Position at, Expr *own, Block *giving, Expr *peer, Block *adding) {
     Ir *ir = planner->ir;
     const Layout *layout = sum->layout;
-    Buffer *partial =
-        new_scratch(planner, format_string(planner->context, "%s_partial", sum->name), sum->type,
-                    MOST_BLOCKS * layout_span(layout, AXIS_THREAD) * round_up(layout_span(layout, AXIS_REG), 2), false);
+    Buffer *partial = new_scratch(
+        planner, format_string(planner->context, "%s_partial", sum->name), sum->type,
+        MOST_BLOCKS * layout_span(layout, AXIS_THREAD) * round_up(layout_span(layout, AXIS_REG), VECTOR), false);
     Expr *indices[MAX_RANK];
     Stmt *loop = add_loop_over(planner, giving, at, sum, indices);
     Expr *place = place_of_sum(ir, layout, own, indices);

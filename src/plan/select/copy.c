@@ -173,9 +173,9 @@ static void find_rival(Stmt *stmt, void *data) {
 }
 
 // TMA stores whole boxes, and none that starts at a negative index. A tile that turns out otherwise takes the loop.
-static void part_ragged_store(Stmt *stmt, void *data) {
-    Planner *planner = data;
+static void part_ragged_store(Planner *planner, Stmt *stmt, Block *out) {
     Ir *ir = planner->ir;
+    add_stmt(planner, out, stmt);
     if (!uses_tma(stmt) || stmt->copy.mode != COPY_PLAIN || stmt->copy.target.buffer->space != SPACE_GLOBAL ||
         !stmt->body.count)
         return;
@@ -189,9 +189,9 @@ static void part_ragged_store(Stmt *stmt, void *data) {
     BufferPlan *facts = buffer_plan(ir, target->buffer);
     if (search.found && !stmt->copy.combine) facts->scattered = facts->async_access = true; // both ways may meet in it
     Stmt *boxes = duplicate(planner->context, stmt, sizeof *stmt);
-    *stmt = (Stmt){STMT_IF, boxes->at, boxes->group, .value = is_whole, .otherwise = boxes->body};
-    boxes->body.items[0]->parallel.is_cold = true;
-    boxes->body = (Block){0};
+    *stmt = (Stmt){STMT_IF, boxes->at, boxes->group, .value = is_whole,
+                   .otherwise = rewrite_block(&(Rewriter){.ir = ir}, boxes->body)};
+    stmt->otherwise.items[0]->parallel.is_cold = true;
     add_stmt(planner, &stmt->body, boxes);
     note(planner, "copy", stmt->at, "whole tiles leave by TMA, and ragged ones as vectors");
 }
@@ -200,5 +200,5 @@ void plan_copies(Planner *planner) {
     mark_scattered(planner, planner->kernel->body);
     choose_in(planner, planner->kernel->body, false);
     for (int round = 0; round < 2; round++) block_visit(planner->kernel->body, demote_beside_loops, planner);
-    block_visit(planner->kernel->body, part_ragged_store, planner);
+    replace_each(planner, &planner->kernel->body, part_ragged_store);
 }

@@ -160,6 +160,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
         iterations_share_registers(planner, loop, uses))
         return;
 
+    cover_registers(layout, plan, parallel->coalesced_width);
     vec_each (use, uses) {
         int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_grain(use->buffer->type);
         if (dim >= 0) cover_vector(layout, plan, dim, width);

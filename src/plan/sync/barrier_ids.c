@@ -84,7 +84,7 @@ static void resolve_symbolic(Stmt *stmt, void *data) {
 static int id_of_group(Numbering *numbering, ThreadGroup group) {
     for (int i = 0; i < numbering->named_count; i++)
         if (group_equals(numbering->named[i].group, group)) return numbering->named[i].id;
-    int id = take_ids(numbering, 1);
+    int id = take_ids(numbering, numbering->planner->plan->team ? 2 : 1); // one for each team
     if (id) {
         numbering->named[numbering->named_count].group = group;
         numbering->named[numbering->named_count++].id = id;
