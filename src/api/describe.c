@@ -294,6 +294,7 @@ static Passed describe_argument(Describer *describer, const Argument *argument, 
     case ARGUMENT_COUNTERS: return (Passed){PASS_COUNTERS, 0, 8};
     case ARGUMENT_SCRATCH: return (Passed){PASS_SCRATCH, 0, 8};
     case ARGUMENT_LOG: return (Passed){PASS_LOG, 0, 8};
+    case ARGUMENT_MESSAGES: return (Passed){PASS_MESSAGES, 0, 8};
     default: break;
     }
     int slot = slot_of(describer->function, argument->var);

@@ -2,8 +2,9 @@
 //
 // It is LOG_WORDS zeroed uint64 words in host memory, so that it survives a trap. Word 0 counts the words claimed. To
 // report a message with n values, a thread does `at = atom.global.add.u64(log, 1 + n)` and, if at + 1 + n < LOG_WORDS,
-// stores the values' bits, in their low ends, from word at + 2 on, and then the message's tag in word at + 1. A failed
-// assertion then runs `fence.sc.sys` and traps.
+// stores the values' bits, in their low ends, from word at + 2 on, and then the message's number in word at + 1. A
+// failed assertion then runs `fence.sc.sys` and traps. Kernels may share a log, so a module counts its messages from 1
+// and adds an argument of the launch: how many messages of other modules come before them.
 #ifndef TILECC_BASE_LOG_H
 #define TILECC_BASE_LOG_H
 
@@ -18,7 +19,6 @@ typedef struct {
     int count;
     DType types[LOG_VALUES];
     bool is_assertion;
-    uint64_t tag; // a hash of all the rest, and never 0
 } LogMessage;
 
 #endif

@@ -29,6 +29,7 @@ typedef enum {
     ARGUMENT_COUNTERS,   // var holds the address of COUNTER_BYTES that are zero, but for a grid barrier's first word
     ARGUMENT_SCRATCH,    // var holds the address of the entry's scratch_bytes, which hold nothing
     ARGUMENT_LOG,        // var holds the global address of the log: see base/log.h
+    ARGUMENT_MESSAGES,   // var holds how many messages the log's reader knows before the module's own
 } ArgumentKind;
 
 enum { COUNTER_BYTES = 1024 };

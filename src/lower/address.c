@@ -6,7 +6,8 @@ Expr *argument_for(Lowering *lowering, Argument argument, DType type) {
                                         [ARGUMENT_TENSOR_MAP] = "map",
                                         [ARGUMENT_COUNTERS] = "counters",
                                         [ARGUMENT_SCRATCH] = "scratch",
-                                        [ARGUMENT_LOG] = "log"};
+                                        [ARGUMENT_LOG] = "log",
+                                        [ARGUMENT_MESSAGES] = "earlier_messages"};
     vec_each (held, lowering->entry->arguments)
         if (held->kind == argument.kind && held->parameter == argument.parameter && held->map == argument.map &&
             (!argument.var || held->var == argument.var))

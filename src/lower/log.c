@@ -14,17 +14,8 @@ static Expr *as_word(Ir *ir, Expr *value) {
     return expr_cast(ir, TYPE_U64, value);
 }
 
-static uint64_t tag_of(Context *context, const LogMessage *message) {
-    Text text = {.context = context};
-    text_printf(&text, "%s:%d:%d:%s", message->at.file ? message->at.file : "", message->at.line, message->is_assertion,
-                message->text);
-    for (int i = 0; i < message->count; i++) text_printf(&text, ":%d", message->types[i]);
-    uint64_t hash = UINT64_C(0xCBF29CE484222325); // FNV-1a
-    for (const char *at = text_string(&text); *at; at++) hash = (hash ^ (unsigned char)*at) * UINT64_C(0x100000001B3);
-    return hash >> 1 | 1;
-}
-
-// The tag goes last, so that a trap never leaves it with half its values. The host may read an assertion at any time.
+// The message's number goes last, so that a trap never leaves it with half its values. The host may read an assertion
+// at any time.
 static void write_record(Lowering *lowering, Expr *const *words, int count, bool is_assertion) {
     Ir *ir = lowering->ir;
     Expr *log = argument_for(lowering, (Argument){.kind = ARGUMENT_LOG}, TYPE_I64);
@@ -49,9 +40,9 @@ void lower_log(Lowering *lowering, const Stmt *stmt) {
         message.types[i] = call->args.items[i]->type;
         words[1 + i] = as_word(ir, lower_scalar(lowering, call->args.items[i]));
     }
-    message.tag = tag_of(lowering->context, &message);
-    words[0] = expr_const(ir, TYPE_U64, (int64_t)message.tag);
     vec_push(lowering->context, &lowering->module->messages, message);
+    Expr *earlier = argument_for(lowering, (Argument){.kind = ARGUMENT_MESSAGES}, TYPE_I64);
+    words[0] = ix_plus(ir, earlier, lowering->module->messages.count);
 
     Block *outer = enter_if(lowering, message.is_assertion ? expr_bool(ir, true) : effect_guard(lowering, NULL));
     write_record(lowering, words, 1 + message.count, message.is_assertion);
@@ -62,7 +53,7 @@ void lower_log(Lowering *lowering, const Stmt *stmt) {
     leave(lowering, outer);
 }
 
-// It has no message, since a launch that may write to the log has to wait for its kernel.
+// It has no message, so that an assumption gives a kernel no log to write.
 void lower_assumption(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     Expr *all = expr_bool(ir, true);

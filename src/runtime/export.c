@@ -206,6 +206,8 @@ static void write_stage(Exporter *exporter, const Variant *variant, int number, 
     for (const Passed *passed = stage->passed; passed < stage->passed + stage->passed_count; passed++) {
         if (passed->kind == PASS_SLOT || passed->kind == PASS_MAP)
             EMIT("&%s[%d], ", passed->kind == PASS_SLOT ? "v" : "maps", passed->index);
+        else if (passed->kind == PASS_MESSAGES)
+            EMIT("&(int64_t){0}, ");
         else
             EMIT("&%s, ", passed->kind == PASS_COUNTERS  ? "counters"
                           : passed->kind == PASS_SCRATCH ? "scratch"

@@ -83,6 +83,7 @@ static void run_stages(void *data) {
 
 static void run_with_log(void *data) {
     Launch *launch = data;
+    launch->earlier_messages = launch->loaded->earlier_messages;
     if (launch->variant->message_count)
         gpu_log_around(launch, launch->loaded->context_id, run_stages);
     else

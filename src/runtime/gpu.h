@@ -23,6 +23,7 @@ typedef struct Loaded {
     LoadedStage *stages;
     const char *notes; // the assembler's remarks on lost performance
     struct StreamCounters *_Atomic counters;
+    int earlier_messages; // as base/log.h says
     struct Loaded *next;
 } Loaded;
 

@@ -1,6 +1,6 @@
 // Keeps the logs of kernels on GPUs.
 //
-// Records name their messages by a tag that is the same in any kernel, so kernels share logs. Those that only assert
+// The messages of all kernels are numbered in one list, so kernels share logs. Those that only assert
 // share one for each CUDA context, as nothing is written to it until a trap ends the context. Those that print share
 // one for each stream, whose order keeps the kernels from writing it while it is being emptied.
 //
@@ -109,19 +109,26 @@ static void finish_logs(void) {
 
 // ---- Messages ----
 
+typedef struct {
+    const Variant *variant;
+    int earlier;
+} Enrolment;
+
 static void add_messages(void *data) {
-    const Variant *variant = data;
-    for (int i = 0; i < variant->message_count; i++) {
-        LogMessage message = variant->messages[i];
-        if (log_message(process.messages.items, process.messages.count, message.tag)) continue;
+    Enrolment *enrolment = data;
+    enrolment->earlier = process.messages.count;
+    for (int i = 0; i < enrolment->variant->message_count; i++) {
+        LogMessage message = enrolment->variant->messages[i];
         message.text = copy_string(&process.memory, message.text);
         if (message.at.file) message.at.file = copy_string(&process.memory, message.at.file);
         vec_push(&process.memory, &process.messages, message);
     }
 }
 
-void gpu_log_enrol(Context *context, const Variant *variant) {
-    locked(context, add_messages, (void *)variant);
+int gpu_log_enrol(Context *context, const Variant *variant) {
+    Enrolment enrolment = {variant, 0};
+    locked(context, add_messages, &enrolment);
+    return enrolment.earlier;
 }
 
 // ---- Logs ----

@@ -7,8 +7,9 @@
 
 #include "runtime/launch.h"
 
-// Makes the variant's messages known to whoever reads a log, for as long as the process lasts.
-void gpu_log_enrol(Context *context, const Variant *variant);
+// Makes the variant's messages known to whoever reads a log, for as long as the process lasts. Returns how many
+// messages come before them.
+int gpu_log_enrol(Context *context, const Variant *variant);
 
 // Calls run(launch), which starts the kernels, with launch->log set.
 void gpu_log_around(Launch *launch, unsigned long long context_id, void (*run)(void *));

@@ -23,6 +23,7 @@ void *launch_passed(Launch *launch, const Passed *passed) {
     case PASS_MAP: return &launch->maps[passed->index];
     case PASS_COUNTERS: return &launch->counters;
     case PASS_SCRATCH: return &launch->scratch;
+    case PASS_MESSAGES: return &launch->earlier_messages;
     default: return &launch->log;
     }
 }

@@ -36,6 +36,7 @@ typedef struct Launch {
     EncodedMap *maps;
     uint32_t (*grids)[3]; // by stage; zeros for one that has nothing to do
     void *counters, *scratch, *log;
+    int64_t earlier_messages; // as base/log.h says
 } Launch;
 
 // Where a launch runs.

@@ -124,7 +124,7 @@ static void load(void *data) {
                        .next = variant->loaded};
     for (int i = 0; i < variant->stage_count; i++)
         load_stage(context, module, &variant->stages[i], loading->device, &loaded->stages[i]);
-    if (variant->message_count) gpu_log_enrol(context, variant);
+    if (variant->message_count) loaded->earlier_messages = gpu_log_enrol(context, variant);
     variant->loaded = loading->loaded = loaded;
 }
 

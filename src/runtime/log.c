@@ -38,12 +38,6 @@ static const char *format_record(Context *context, const LogMessage *message, co
     return text_string(&line);
 }
 
-const LogMessage *log_message(const LogMessage *messages, int count, uint64_t tag) {
-    for (int i = 0; i < count; i++)
-        if (messages[i].tag == tag) return &messages[i];
-    return NULL;
-}
-
 static uint64_t log_end(uint64_t claimed) {
     return claimed < LOG_WORDS ? claimed + 1 : LOG_WORDS;
 }
@@ -58,7 +52,8 @@ LogContents log_read(Context *context, const uint64_t *log, const LogMessage *me
     Text printed = {.context = context};
     for (uint64_t word = 1; word < end; word++) {
         // A word has no message if a thread claimed it but has not written it, or was stopped by a trap.
-        const LogMessage *message = log[word] ? log_message(messages, message_count, log[word]) : NULL;
+        uint64_t number = log[word];
+        const LogMessage *message = number && number <= (uint64_t)message_count ? &messages[number - 1] : NULL;
         if (!message || word + (uint64_t)message->count >= end) continue;
         if (!message->is_assertion) {
             add_line(&printed, format_record(context, message, &log[word + 1]));

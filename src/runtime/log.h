@@ -12,9 +12,6 @@ typedef struct {
     Position at;         // and its place
 } LogContents;
 
-// The message with that tag, or NULL.
-const LogMessage *log_message(const LogMessage *messages, int count, uint64_t tag);
-
 LogContents log_read(Context *context, const uint64_t *log, const LogMessage *messages, int message_count);
 void log_empty(uint64_t *log);
 

@@ -55,7 +55,7 @@ typedef struct {
     struct MapCache *cache;
 } MapRecipe;
 
-typedef enum { PASS_SLOT, PASS_MAP, PASS_COUNTERS, PASS_SCRATCH, PASS_LOG } PassKind;
+typedef enum { PASS_SLOT, PASS_MAP, PASS_COUNTERS, PASS_SCRATCH, PASS_LOG, PASS_MESSAGES } PassKind;
 
 // One parameter of a PTX entry.
 typedef struct {
