@@ -114,6 +114,27 @@ def test_one_products_result_feeds_the_next(rows, transposed):
     assert "swapped" not in report
 
 
+@pytest.mark.parametrize(("target", "adds"), [("sm_90a", False), ("sm_90a", True), ("sm_80", False)])
+def test_a_result_that_is_stored_transposed_leaves_in_whole_rows(target, adds):
+    @T.prim_func
+    def main(W: T.Tensor((64, 32), "float16"), X: T.Tensor((96, 32), "float16"), Y: T.Tensor((90, 72), "float16")):
+        with T.Kernel(1):
+            w, x = T.alloc_shared((64, 32), "float16"), T.alloc_shared((96, 32), "float16")
+            y = T.alloc_fragment((64, 96), "float32")
+            T.copy(W, w)
+            T.copy(X, x)
+            T.gemm(w, x, y, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(64, 96):
+                if not adds:
+                    Y[j, 8 + i] = y[i, j] + i
+                else:
+                    T.atomic_add(Y[j, 8 + i], y[i, j] + i)
+
+    w, x, y = small(64, 32, dtype="float16"), small(96, 32, dtype="float16"), np.zeros((90, 72), np.float16)
+    assert "leaves through shared memory" in run(main, w, x, y, target=target).explain()
+    same(y, np.pad(product(x[:90], w.T) + np.arange(64), ((0, 0), (8, 0))))
+
+
 def test_a_tensor_that_the_loop_writes_is_not_loaded_ahead():
     @T.prim_func
     def main(X: T.Tensor((96, 32), "float32"), S: T.Tensor((4, 32), "float32")):

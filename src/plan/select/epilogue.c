@@ -82,6 +82,34 @@ static bool can_be_parted(Planner *planner, const Output *output) {
     return from_registers;
 }
 
+// Exchanges the loop's two variables if the tensor's neighbours lie along the first.
+static void turn_to_rows(Planner *planner, Output *output) {
+    const Stmt *given = output->loop;
+    const Layout *layout = given->parallel.layout;
+    Use use = {output->target->buffer, output->target, .loop = output->loop};
+    int width;
+    if (output->copy || layout->rank != 2 || layout->table || use.buffer->space != SPACE_GLOBAL ||
+        !expr_is(given->parallel.extents[0], layout->shape[0]) ||
+        !expr_is(given->parallel.extents[1], layout->shape[1]) || contiguous_dimension(planner, &use, &width) != 0)
+        return;
+    Layout *turned = duplicate(planner->context, layout, sizeof *layout);
+    Rewriter rewriter = {.ir = planner->ir};
+    Expr *indices[MAX_RANK];
+    output->loop = add_parallel(planner, &(Block){0}, given->at, 2,
+                                (Expr *[]){given->parallel.extents[1], given->parallel.extents[0]}, indices);
+    output->loop->group = given->group;
+    for (int dim = 0; dim < 2; dim++) {
+        turned->shape[dim] = layout->shape[!dim];
+        rewriter_bind(&rewriter, given->parallel.vars[dim], indices[!dim]);
+    }
+    for (Digit *digit = turned->digits; digit < turned->digits + turned->count; digit++)
+        if (digit->dim != REPLICA) digit->dim = !digit->dim;
+    output->loop->parallel.layout = layout_finish(turned);
+    output->target = rewrite_expr(&rewriter, output->target);
+    output->value = rewrite_expr(&rewriter, output->value);
+    output->mask = rewrite_expr(&rewriter, output->mask);
+}
+
 static bool is_worth_staging(Planner *planner, const Output *output) {
     const Parallel *loop = &output->loop->parallel;
     const Layout *layout = loop->layout;
@@ -96,8 +124,7 @@ static bool is_worth_staging(Planner *planner, const Output *output) {
                    !(output->copy && output->copy->disable_tma);
     int64_t run = run_bytes(layout, 1, bits);
     bool has_own_rows = planner->target->has_tmem && run == own_run(layout, 1) * bits / 8; // as tcgen05.ld leaves them
-    return layout_elements(layout) * bits >= 1 << 15 && (has_own_rows || run < (has_tma ? 64 : 32)) &&
-           can_be_parted(planner, output);
+    return layout_elements(layout) * bits >= 1 << 15 && (has_own_rows || run < (has_tma ? 64 : 32));
 }
 
 // Opens a loop over `width` of the columns from `first` on, and gives the rewriting of the output for it.
@@ -209,8 +236,11 @@ static bool stage_stores(Planner *planner, Stmt *stmt, int64_t room, Block *out)
         return false;
     Block staged = {0};
     int64_t width = 0;
-    vec_each (output, outputs)
+    vec_each (output, outputs) {
+        if (!can_be_parted(planner, output)) return false;
+        turn_to_rows(planner, output);
         if (!is_worth_staging(planner, output) || !(width = stage_output(planner, output, room, &staged))) return false;
+    }
     vec_each (output, outputs)
         note(planner, "epilogue", stmt->at, "`%s` leaves through shared memory, %lld columns at a time",
              name_of(planner->ir, output), (long long)width);
