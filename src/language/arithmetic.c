@@ -130,15 +130,21 @@ static Expr *whole_power(Ir *ir, Expr *base, Expr *exponent) {
 }
 
 // A power of integers whose exponent is not a small constant is a float32, since the exponent may be negative. It is
-// still exact if it goes straight into an integer type.
+// still exact if it is converted to an integer type.
 static Value *power(Builder *b, Expr *base, Expr *exponent, const Value *written) {
     int64_t times;
     if (tilecc_as_int(written, &times) && times >= 0 && times <= 64)
         return value_expr(b, integer_power(b, base, times));
     DType type = dtype_is_float(base->type) ? base->type : TYPE_F32;
     Expr *operands[] = {expr_cast(&b->ir, type, base), expr_cast(&b->ir, type, exponent)};
-    Value *result = value_expr(b, typed_math(b, (MathCall){MATH_POW, ROUND_DEFAULT}, operands));
-    if (!dtype_is_float(base->type)) result->unwrapped = whole_power(&b->ir, base, exponent);
+    Expr *real = typed_math(b, (MathCall){MATH_POW, ROUND_DEFAULT}, operands);
+    if (dtype_is_float(base->type)) return value_expr(b, real);
+    Ir *ir = &b->ir;
+    Expr *whole = whole_power(ir, base, exponent), *size = expr_math(ir, (MathCall){MATH_ABS, ROUND_DEFAULT}, &real);
+    Expr *is_whole =
+        ix_and(ir, ix_not(ir, ix_below(ir, exponent, 0)), expr_binary(ir, EXPR_LT, size, expr_real(ir, type, 0x1p62)));
+    Value *result = value_expr(b, expr_select(ir, is_whole, expr_cast(ir, type, whole), real));
+    result->unwrapped = whole;
     return result;
 }
 

@@ -42,6 +42,7 @@ static Value *captured(Builder *b, const Value *value, const char *name) {
         bool is_corner = value->place && has_fixed_indices(value->place) && !value->assignable;
         result->place = is_corner ? value->place : NULL;
         if (result->expr == value->expr) result->condition = value->condition;
+        if (value->unwrapped && dtype_is_float(expr->type)) result->unwrapped = capture_expr(b, value->unwrapped, name);
         result->signs = signs_of(value);
         result->unnamed = value->unnamed;
     }

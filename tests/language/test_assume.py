@@ -35,6 +35,24 @@ def test_a_promised_divisor_gives_vector_loads(promise, start):
     assert "ld.global.nc.v4" in rows("sm_90a", promise, [16, 320], start).get_kernel_source()
 
 
+@pytest.mark.parametrize("target, instruction", [("sm_90a", "cp.async.bulk.tensor"), ("sm_80", "cp.async.cg")])
+def test_a_promised_column_lets_a_load_be_pipelined(target, instruction):
+    body = """
+        tile, total = T.alloc_shared((32, 64), T.int32), T.alloc_fragment((32, 64), T.int32)
+        T.clear(total)
+        for k in T.Pipelined(3, num_stages=2):
+            column = Columns[k]
+            T.assume(column % 64 == 0)
+            T.copy(A[0, column], tile)
+            for i, j in T.Parallel(32, 64):
+                total[i, j] += tile[i, j]
+        T.copy(total, B)
+    """
+    a, b, columns = counting(32, 256), zeros(32, 64), np.array([128, 0, 192], np.int32)
+    assert instruction in run(target, body, "1, threads=128", A=a, B=b, Columns=columns).get_kernel_source()
+    same(b, sum(a[:, column : column + 64] for column in columns))
+
+
 def test_a_promised_range_removes_the_guards():
     assert "@" not in rows("sm_90a", "T.assume(0 <= start <= 384)", [3, 384]).get_kernel_source().split("brkpt")[1]
 

@@ -73,6 +73,14 @@ def test_a_loop_between_distant_bounds(machine, start, stop, step, step_is_plain
     assert out[: out[7]].tolist() == list(range(start, stop, step))
 
 
+def test_a_power_of_integers_stays_exact_under_a_name(machine):
+    x, y = pairs([3, 7, 10, -5], range(9), np.int32)
+    same(applied(machine, "x ** y + 1", "float32", x, y), (x.astype(np.int64) ** y).astype(np.float32) + 1)
+    out = zeros(1, dtype="int64")
+    run(machine, "power = X[0] ** n\nX[0] = 0\nOut[0] = power", "1, threads=1", X=x, Out=out, n=30)
+    assert out[0] == 3**30
+
+
 def test_ceildiv_of_an_argument_near_the_end(machine):
     out = zeros(1)
     run(machine, "Out[0] = T.ceildiv(n, 128)", Out=out, n=MOST)
