@@ -1,10 +1,13 @@
 """A fixed slice of the programs that also run as plain Python. run.py runs many more, and shrinks those that fail."""
 
+import pathlib
+
 import judge
 import pytest
 from choices import Choices
-from whole_kernels import generate
+from whole_kernels import Case, generate
 
+FOUND = pathlib.Path(__file__).parent / "found"
 PER_TEST = 10
 
 
@@ -19,6 +22,12 @@ def test_both_front_ends_agree_with_plain_python(first):
     for seed in range(first, first + PER_TEST):
         verdict = judge.run_case(generate(Choices.seeded(seed)), seed % 3)
         assert not verdict.kind, f"{verdict.message}\nTo shrink it: tests/oracle/run.py --first {seed} --count 1"
+
+
+@pytest.mark.parametrize("path", sorted(FOUND.glob("*.tile")), ids=lambda path: path.stem)
+def test_programs_that_plain_python_once_disagreed_with(path):
+    verdict = judge.run_case(Case.from_file(path.read_text()))
+    assert not verdict.kind, verdict.message
 
 
 @pytest.mark.parametrize("front_end", judge.FRONT_ENDS)

@@ -4,7 +4,9 @@ A worker is an iteration of `T.Parallel`, or a thread. Within one stretch it eit
 buffer and reads no other, or reads any part and writes none. So the order in which workers run does not matter.
 """
 
+import ast
 import dataclasses
+import re
 
 import scalar_code
 from formulas import FLOAT, INT, LONG, Formula, condition, fit, index, number
@@ -27,7 +29,11 @@ class Case:
     target: str
 
     def as_file(self):
-        return f"# For {self.target}, with n = {self.size} and {self.arguments}\n{self.text}"
+        return f"# Run with {(self.arguments, self.size, self.target)}\n{self.text}"
+
+    @classmethod
+    def from_file(cls, text):
+        return cls(text, *ast.literal_eval(re.search("^# Run with (.*)", text, re.MULTILINE)[1]))
 
 
 class Kernel:

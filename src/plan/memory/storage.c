@@ -41,7 +41,7 @@ int64_t estimate_shared_bytes(Planner *planner) {
         if (root->space != SPACE_SHARED || map_get(&seen, root)) continue;
         map_put(planner->context, &seen, root, root);
         const int *stages = map_get(&counts, root);
-        total += shared_bytes_of(root) * (stages && !root->plan->is_ring ? *stages : 1);
+        total += shared_bytes_of(root) * (stages && !buffer_plan(planner->ir, root)->is_ring ? *stages : 1);
     }
     return total;
 }
