@@ -34,7 +34,7 @@ def repack(n, k, bits):
     return main
 
 
-def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=6):
+def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=4):
     m, weight = T.dynamic("m"), f"uint{bits}"
 
     @T.prim_func
