@@ -39,6 +39,7 @@ enum {
     EFFECT_OPAQUE = 1 << 18,    // the user's own code, which may do any of the above
     EFFECT_PER_BLOCK = 1 << 19, // it speaks of the block that was launched, which can therefore stand for no other
     EFFECT_JUMPS = 1 << 20,     // break, continue or return
+    EFFECT_MARKS = 1 << 21,     // what it means depends on its place among other statements, as a commit's does
 };
 
 typedef unsigned Effects;

@@ -65,7 +65,8 @@ static void check_load(Expr *expr, void *data) {
 }
 
 static bool may_change(Builder *b, Stmt *stmt, Expr *expr) {
-    const Effects harmless = EFFECT_WARP_WIDE | EFFECT_ATOMIC | EFFECT_KEEPS_FIRST | EFFECT_OUTPUT | EFFECT_JUMPS;
+    const Effects harmless =
+        EFFECT_MARKS | EFFECT_WARP_WIDE | EFFECT_ATOMIC | EFFECT_KEEPS_FIRST | EFFECT_OUTPUT | EFFECT_JUMPS;
     if (stmt->kind == STMT_LET) return false;
     Interference interference = {b, stmt_uses(&b->ir, stmt), stmt_effects(stmt) & ~harmless, false};
     expr_visit(&b->ir, expr, USES_MEMORY, check_load, &interference);

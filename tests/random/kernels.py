@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 
+import pipelines
 import statements as simple
 from operands import ON_CHIP, any_dtype, any_shape, load, some_part, store
 from program import Case, Part, Program, Scope, Style, Tile, require
@@ -174,6 +175,8 @@ STYLES = [ROUND] * 16 + [ODD] * 20 + [PRODUCTS] * 12 + [CROWDED] * 2
 
 def generate(choices, targets=TARGETS, more_statements=None):
     architecture, style = choices.pick(targets), choices.pick(STYLES)
+    if choices.chance(20) and not more_statements:
+        return pipelines.generate(choices, architecture)
     drawn = dataclasses.replace(style, weights=style.weights | (more_statements or {}))
     threads = choices.pick(style.threads)
     sizes = [choices.pick([n for n in style.sizes if n * n <= 128 * threads]) for _ in range(3)]

@@ -91,7 +91,13 @@ EXPECTED_PATHS = [
     *(f"gemm: {how}" for how in ("wgmma", "mma.sync", "scalar")),
     *(f"reduction: in registers, then N {tier}" for tier in ("shuffles", "parts through shared memory")),
     *(f"scan: in shared memory, a {worker}" for worker in ("thread", "warp")),
-    *(f"schedule: {how}" for how in ("N stages in one role", "a producer warp ", "a producer warpgroup", "one group")),
+    *(f"schedule: {how}" for how in ("N stages in one role", "a producer warp ", "a producer warpgroup")),
+    *(
+        f"schedule: {how}"
+        for how in ("this MMA stays", "this MMA is issued", "has two copies", "stream-K", "ping-pong between")
+    ),
+    *(f"schedule: {how}" for how in ("blocks persist, each taking the next", "what this reads of")),
+    "copy: whole tiles leave by TMA",
     *(f"schedule: {how}" for how in ("blocks persist", "two blocks share", "blocks run in panels", "pipelines have")),
     "conversion",
     "epilogue",
