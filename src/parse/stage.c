@@ -88,6 +88,11 @@ Values stage_items(Stager *stager, Position at, Value *value) {
     stage_spend(stager, at, tilecc_length(value));
     for (int i = 0; i < tilecc_length(value); i += kind == TILECC_DICT ? 2 : 1)
         vec_push(stager->context, &items, tilecc_item(value, i));
+    vec_each (item, items)
+        if (tilecc_kind_of(*item) == TILECC_VARIABLE && kind == TILECC_TUPLE) { // this reads all but new variables
+            stage_check(stager, tilecc_unpack(stage_builder(stager, at), value, items.items, items.count));
+            break;
+        }
     return items;
 }
 

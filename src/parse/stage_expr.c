@@ -169,8 +169,8 @@ Value *stage_index(Stager *stager, Position at, Value *whole, Value *index) {
 static Value *evaluate_index(Stager *stager, const Node *node) {
     Value *whole = stage_evaluate(stager, node->a), *index = stage_evaluate(stager, node->b);
     Value *part = stage_index(stager, node->at, whole, index);
-    if (node->b->kind == NODE_SLICE) stage_spend(stager, node->at, tilecc_length(part) / 8);
-    return part;
+    bool is_copy = node->b->kind == NODE_SLICE && tilecc_kind_of(part) == TILECC_TUPLE;
+    return is_copy ? stage_tuple(stager, node->at, stage_items(stager, node->at, part)) : part;
 }
 
 static Value *evaluate_call(Stager *stager, const Node *node) {

@@ -113,6 +113,22 @@ ORDER = {
             totals[j % 2] = totals[1] + old
             Out[j], Out[4 + j] = totals[0], totals[1]
     """,
+    "variables in a helper": """
+        totals = [T.alloc_var(T.int32, 1) for _ in (0, 1)]
+        def add(items, x):
+            old = items[0]
+            items[0] += x
+            items[1] = old + items[1]
+        for j in range(4):
+            add(totals, A[j])
+        Out[0], Out[1] = totals
+    """,
+    "copies of a list of variables": """
+        totals = [T.alloc_var(T.int32, 1) for _ in (0, 1)]
+        a, b, c = list(totals), totals[:], [x for x in totals]
+        totals[0] = 5
+        Out[0], Out[1], Out[2], Out[3] = a[0], b[0], c[0], sum(totals)
+    """,
     "or and and": "for i in range(4):\n    Out[i], Out[4 + i] = A[i] or 7, A[i] and X[i]",
     "membership": "for i in range(8):\n    Out[i] = (i in {1, 3}) + 2 * (2 in (A[i], 9)) + 4 * (i not in {5: 0})",
     "built-ins": """
@@ -310,6 +326,15 @@ ONLY_PYTHON = {
         for i in range(n):
             add(A[i])
         Out[0] = t
+    """,
+    "an attribute that is a variable": """
+        class Box: pass
+        b = Box()
+        b.v = T.alloc_var(T.int32, 1)
+        for i in range(4):
+            old = b.v
+            b.v += A[i]
+            Out[i] = old * 100 + b.v
     """,
     "a starred target": "a, *rest = A[0], A[1], A[2]\nA[1] = 0\nOut[0] = a + rest[0]",
     "an attribute": "class Box: pass\nb = Box()\nb.x = [A[0]]\nA[0] = 0\nOut[0] = b.x[0]",

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-_SEQUENCES = (tuple, list, set, deque)
+_SEQUENCES: tuple[Any, ...] = (tuple, list, set, deque)
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "tilecc", "torch"} - {"builtins"}  # their objects' state is their own
 _MADE_BY_CLASS = 1 << 9  # a flag of types
 
@@ -22,7 +22,7 @@ def _contents(item: Any) -> dict[Any, Any] | None:
     if isinstance(item, dict):
         return dict(item)
     if isinstance(item, _SEQUENCES):
-        return dict(enumerate(item))
+        return dict(enumerate(next(kind for kind in _SEQUENCES if isinstance(item, kind)).__iter__(item)))
     if isinstance(item, Iterator):
         return {0: object()}  # to name one is to move it on
     kind = type(item)

@@ -7,7 +7,7 @@ read asks it. Numbers go as they are. Any other object stays here, and the build
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CellType
 from typing import Any
 
@@ -17,43 +17,76 @@ from tilecc.staging.trace import Trace, refusal
 from tilecc.staging.values import BUFFER, EXPRESSION, SCALARS, VARIABLE, Operand, Value
 
 
-class _Ring(tuple[Any, ...]):
-    """A tuple of buffers, which a run-time value may index, even in an undecorated function."""
-
-    def __getitem__(self, index: Any) -> Any:
-        return values.apply("index", self, index) if isinstance(index, Operand) else super().__getitem__(index)
-
-
-class _ListRing(list[Any]):
-    """The same for a list."""
-
-    def __getitem__(self, index: Any) -> Any:
-        return values.apply("index", self, index) if isinstance(index, Operand) else super().__getitem__(index)
-
-
 class _Items:
     """A tuple, a list or a dict, while it is indexed. An item that is a variable is read and stored to."""
 
     def __init__(self, items: Any) -> None:
         self._items = items
+        self._kind: Any = type(items).__bases__[-1] if isinstance(items, _Indexable) else type(items)
 
     def _is_chosen_at_run_time(self, index: Any) -> bool:
         return isinstance(index, Operand) and index._number is None and not isinstance(self._items, dict)
 
+    def _held(self) -> tuple[Any, ...]:
+        return tuple(self._kind.__iter__(self._items))
+
     def __getitem__(self, index: Any) -> Any:
         if self._is_chosen_at_run_time(index):
-            return _as_read(values.apply("index", self._items, index))
-        return _as_read(self._items[index])
+            return _as_read(values.apply("index", self._held(), index))
+        found = self._kind.__getitem__(self._items, index)
+        return type(found)(map(_as_read, found)) if type(index) is slice else _as_read(found)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if self._is_chosen_at_run_time(index):
-            values.apply("store", self._items, index, value)
+            values.apply("store", self._held(), index, value)
             return
-        old: Any = self._items.get(index) if isinstance(self._items, dict) else self._items[index]
-        if _is_kind(old, VARIABLE) and _is_scalar(value) and not _is_kind(value, VARIABLE):
+        is_new = isinstance(self._items, dict) and index not in self._items
+        old: Any = None if is_new else self._kind.__getitem__(self._items, index)
+        if _stores(old, value):
             old[0] = value
+        elif isinstance(self._items, _List):
+            list.__setitem__(self._items, index, value)
         else:
             self._items[index] = value
+
+
+class _Indexable:
+    """Named buffers or variables, which keep their meaning in an undecorated function."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        return _Items(self)[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_as_read, _Items(self)._held())
+
+
+class _Tuple(_Indexable, tuple[Any, ...]):
+    pass
+
+
+class _List(_Indexable, list[Any]):
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _Items(self)[index] = value
+
+
+class _Attributes:
+    """An object, while one of its attributes is assigned."""
+
+    def __init__(self, owner: Any) -> None:
+        vars(self)[".owner"] = owner
+
+    def __getattr__(self, name: str) -> Any:
+        return _as_read(getattr(vars(self)[".owner"], name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        owner = vars(self)[".owner"]
+        old: Any = getattr(owner, "__dict__", {}).get(name)
+        if _stores(old, value):
+            old[0] = value
+        else:
+            setattr(owner, name, value)
 
 
 class Local:
@@ -112,8 +145,7 @@ class Names:
             return self.trace.here().bind(name, value, previous)
         if type(value) in (tuple, list) and value and all(_is_kind(item, BUFFER, VARIABLE) for item in value):
             self.trace.here().bind(name, value, None)
-            if all(item._kind == BUFFER for item in value):
-                return _Ring(value) if type(value) is tuple else _ListRing(value)
+            return _Tuple(value) if type(value) is tuple else _List(value)
         return value
 
     def note(self, name: str, value: Any) -> None:
@@ -178,6 +210,16 @@ class Names:
         self.trace.containers.read(name, value)
         return _as_read(value)
 
+    @staticmethod
+    def loaded(attribute: Any) -> Any:
+        """Reads an attribute that is a variable."""
+        return _as_read(attribute)
+
+    @staticmethod
+    def attributes(owner: Any) -> Any:
+        """Makes an assignment to an attribute that is a variable a store."""
+        return _Attributes(owner)
+
     def indexable(self, value: Any) -> Any:
         """Lets a run-time value index a tuple or a list, wherever that came from."""
         if not isinstance(value, (tuple, list, dict)):
@@ -194,6 +236,11 @@ def _is_scalar(item: Any) -> bool:
     if isinstance(item, Operand):
         return item._kind in SCALARS
     return isinstance(item, (int, float)) or getattr(item, "ndim", None) == 0
+
+
+def _stores(old: Any, value: Any) -> bool:
+    """Whether putting the value where `old` is means a store to that."""
+    return _is_kind(old, VARIABLE) and _is_scalar(value) and not _is_kind(value, VARIABLE)
 
 
 def _as_read(item: Any) -> Any:

@@ -43,10 +43,6 @@ class _Reads(ast.NodeTransformer):
         """Whether the name is one of those."""
         return name in self.own or name in self.outer
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
-        node.value = self.visit(node.value)  # as generic_visit would, but sooner
-        return node
-
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return node
 
@@ -145,6 +141,14 @@ class _Expressions(_Reads):
         self.generic_visit(node)
         if not isinstance(node.slice, (ast.Slice, ast.Tuple)) and not isinstance(node.ctx, ast.Del):
             node.value = ask(node.value, "indexable", node.value)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        node.value = self.visit(node.value)
+        if isinstance(node.ctx, ast.Store):
+            node.value = ask(node.value, "attributes", node.value)
+        elif isinstance(node.ctx, ast.Load) and isinstance(node.value, ast.Call):  # not of a module, such as `T`
+            return ask(node, "loaded", node)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:

@@ -296,21 +296,7 @@ def _operator(how: int, reflected: bool = False) -> Callable[[Operand, Any], Any
     return lambda self, other: apply("binary", how, self, other)
 
 
-def _update(how: int) -> Callable[[Operand, Any], Any]:
-    """`+=` and its kin store to a variable, wherever it is kept."""
-
-    def update(self: Operand, other: Any) -> Any:
-        result = apply("binary", how, self, other)
-        if self._kind != VARIABLE:
-            return result
-        self[0] = result
-        return self
-
-    return update
-
-
 for _how, _name in enumerate(_ARITHMETIC):
-    setattr(Operand, f"__i{_name}__", _update(_how))
     setattr(Operand, f"__{_name}__", _operator(_how))
     setattr(Operand, f"__r{_name}__", _operator(_how, reflected=True))
 for _how, _name in enumerate(("lt", "le", "gt", "ge"), LESS):
