@@ -32,3 +32,8 @@ void map_put(Context *context, Map *map, const void *key, void *value) {
     map->count += !entry->key;
     *entry = (struct MapEntry){key, value};
 }
+
+Map map_copy(Context *context, const Map *map) {
+    if (!map->capacity) return *map;
+    return (Map){duplicate(context, map->entries, map->capacity * sizeof *map->entries), map->count, map->capacity};
+}

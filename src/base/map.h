@@ -12,5 +12,6 @@ typedef struct {
 // NULL when the key is absent.
 void *map_get(const Map *map, const void *key);
 void map_put(Context *context, Map *map, const void *key, void *value);
+Map map_copy(Context *context, const Map *map);
 
 #endif

@@ -1,7 +1,7 @@
 // Unfolds a parallel loop into what one thread does: its thread digits come from the thread's number, the lowest
 // values of its register digits are lanes, and the rest are loops.
 #include "layout/transport.h"
-#include "lower/lowering.h"
+#include "lower/edges.h"
 
 enum { PACED_REGISTERS = 16, MOST_UNROLLED = 16 };
 
@@ -166,7 +166,7 @@ static void bind_iteration(Lowering *lowering, Unfolding *loop, Expr *exists) {
     loop->valid = merged(loop->valid);
 }
 
-void lower_branch(Lowering *lowering, Values condition, Block body, Block otherwise) {
+static void branch_by_lanes(Lowering *lowering, Values condition, Block body, Block otherwise) {
     const Stmt *stmt = lowering->stmt;
     Frame *outer = lowering->frame;
     unsigned together = shared_lane_bits(condition);
@@ -186,6 +186,35 @@ void lower_branch(Lowering *lowering, Values condition, Block body, Block otherw
         }
         lowering->frame = outer;
     }
+}
+
+// Whether anything is left in the block that lanes could move together.
+static bool reaches_memory(Lowering *lowering, Block block) {
+    Uses uses = block_uses(lowering->ir, block);
+    vec_each (use, uses)
+        if (use->buffer->space <= SPACE_SHARED && !bound_values(lowering, lowering->frame, use->element)) return true;
+    return false;
+}
+
+// Where a bound parts the lanes, those of most threads are all within it, and take a path on which they stay together.
+void lower_branch(Lowering *lowering, Values condition, Block body, Block otherwise) {
+    Ir *ir = lowering->ir;
+    bool is_in_loop = lowering->loop && (condition.count > 1 || !expr_is_const(condition.at[0]));
+    Exprs loads = is_in_loop && !otherwise.count ? load_ahead(lowering, body, condition) : (Exprs){0};
+    bool parts = condition.count > 1 && !(shared_lane_bits(condition) & 1);
+    Expr *all = parts && reaches_memory(lowering, body) ? holds_in_all(ir, condition.at, condition.count) : NULL;
+    Block *out = lowering->out;
+    if (all) {
+        Stmt *branch = block_if(ir, out, lowering->stmt->at, all);
+        Map known = map_copy(lowering->context, &lowering->frame->values);
+        lowering->out = &branch->body;
+        lower_block(lowering, body);
+        lowering->frame->values = known;
+        lowering->out = &branch->otherwise;
+    }
+    branch_by_lanes(lowering, condition, body, otherwise);
+    lowering->out = out;
+    forget_loads(lowering, loads);
 }
 
 void lower_parallel(Lowering *lowering, const Stmt *stmt) {

@@ -1,5 +1,5 @@
 // Lowers statements, handing each to the file of its family.
-#include "lower/lowering.h"
+#include "lower/edges.h"
 #include "plan/select/select.h"
 
 enum { LONGEST_CHAIN = 256 };
@@ -49,7 +49,7 @@ static void lower_store(Lowering *lowering, const Stmt *stmt) {
     }
     Reach *reach = reach_element(lowering, target, same_in_all(lowering, effect_guard(lowering, target)));
     if (copy && copy->peer) reach->peers = same_in_all(lowering, lower_scalar(lowering, copy->peer));
-    store_memory(lowering, reach, values);
+    store_at_edges(lowering, reach, values);
 }
 
 // ptxas keeps addresses in uniform registers only under branches that it knows whole warps to take together.

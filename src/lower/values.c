@@ -1,5 +1,5 @@
 // Lowers an expression for all lanes at once, so that each load sees every lane's address together.
-#include "lower/lowering.h"
+#include "lower/edges.h"
 
 typedef struct {
     Values values, guard;
@@ -128,7 +128,7 @@ static Values load_once(Lowering *lowering, Expr *element, Values guard) {
         for (int dim = 0; dim < element->count; dim++)
             repeats &= lane_of(reach->indices[dim], lane) == lane_of(earlier->reach->indices[dim], lane);
     if (repeats) return earlier->values;
-    Loaded loaded = {load_memory(lowering, reach), guard, reach};
+    Loaded loaded = {load_at_edges(lowering, reach), guard, reach};
     map_put(lowering->context, &lowering->loaded, reach->offsets[0],
             duplicate(lowering->context, &loaded, sizeof loaded));
     return loaded.values;
@@ -137,6 +137,8 @@ static Values load_once(Lowering *lowering, Expr *element, Values guard) {
 static Values lower_reading(Lowering *lowering, Expr *expr, Values guard) {
     const Loaded *earlier = map_get(&lowering->loaded, expr);
     if (covers(earlier, guard)) return earlier->values;
+    const Values *ahead = expr->op == EXPR_LOAD ? bound_values(lowering, lowering->frame, expr) : NULL;
+    if (ahead) return *ahead;
     Loaded loaded = {.guard = guard};
     if (expr->op == EXPR_ADDRESS)
         loaded.values = same_in_all(lowering, generic_address(lowering, expr));

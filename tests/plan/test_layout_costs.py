@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 import tilecc.language as T
 from harness import blank, distinct, run, same, small
@@ -58,3 +59,62 @@ def test_a_thread_sums_a_column_of_shared_memory_by_itself():
     kernel = run(main, x, out)
     same(out, x.sum(0))
     assert "reduction: in registers\n" in kernel.explain()
+
+
+def wide(kernel):
+    return [bool(count(kernel, rf"{kind}\.global\S*\.v4")) for kind in ("ld", "st")]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+@pytest.mark.parametrize("form", ["copy", "branch", "mask", "extent"])
+def test_only_the_vector_that_a_bound_cuts_goes_by_elements(form, dtype):
+    size = T.dynamic("size")
+
+    @T.prim_func
+    def main(X: T.Tensor((size,), dtype), Y: T.Tensor((size,), dtype), n: T.int32):
+        with T.Kernel(T.ceildiv(size, 2048), threads=64) as block:
+            x, start = T.alloc_fragment((2048,), dtype), block * 2048
+            if form == "copy":
+                T.copy(X[start], x)
+                T.copy(x, Y[start])
+            for i in T.Parallel(T.min(2048, n - start) if form == "extent" else 2048):
+                if form == "mask":
+                    Y[start + i] = T.if_then_else(start + i < n, X[start + i], -77)
+                elif form == "extent" or (form == "branch" and start + i < n):
+                    Y[start + i] = X[start + i]
+
+    x, room = small(3001, dtype=dtype), blank(3100, dtype=dtype)
+    kernel = run(main, x, room[:3001], 2995)
+    end = 3001 if form == "copy" else 2995
+    same(room, np.r_[x[:end], blank(3100 - end)])
+    assert wide(kernel) == [True, True]
+
+
+def test_a_mask_from_data_leaves_a_load_wide():
+    @T.prim_func
+    def main(X: T.Tensor((1024,), T.float32), Keep: T.Tensor((1024,), T.int8), Y: T.Tensor((1024,), T.float32)):
+        with T.Kernel(1, threads=128):
+            for i in T.Parallel(1024):
+                Y[i] = T.if_then_else(Keep[i] > 0, X[i], -1)
+
+    x, keep, y = distinct(1024), small(1024, dtype="int8"), blank(1024)
+    kernel = run(main, x, keep, y)
+    same(y, np.where(keep > 0, x, -1))
+    assert wide(kernel) == [True, True]
+
+
+@pytest.mark.parametrize("offset", [0, 3, 8])
+def test_a_tensor_from_a_pointer_moves_in_vectors_if_it_is_aligned(offset):
+    Row = T.Tensor((1100,), T.float16)
+
+    @T.prim_func
+    def main(X: Row, Y: Row, offset: T.int32):
+        with T.Kernel(1, threads=64):
+            source = T.make_tensor(T.address_of(X[offset]), (1024,), T.float16)
+            target = T.make_tensor(T.address_of(Y[2 * offset]), (1024,), T.float16)
+            T.copy(source, target)
+
+    x, y = distinct(1100, dtype="float16"), blank(1100, dtype="float16")
+    kernel = run(main, x, y, offset)
+    same(y, np.r_[blank(2 * offset), x[offset : offset + 1024], blank(76 - 2 * offset)])
+    assert wide(kernel) == [True, True]

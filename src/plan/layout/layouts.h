@@ -48,6 +48,9 @@ int shared_layout_choices(Planner *planner, const Buffer *buffer, const Layout *
 // The loop's dimension along which an access is contiguous, or -1; and how many elements can move as one along it.
 int contiguous_dimension(Planner *planner, const Use *use, int *width);
 
+// The same, counting the vectors that an edge may cut or a pointer misalign, which the running kernel tests for.
+int wide_dimension(Planner *planner, const Use *use, int *width);
+
 // Whether every thread that runs an access holds the element, and for a write, every thread that holds it runs it.
 bool is_local(Planner *planner, const Use *use);
 

@@ -99,7 +99,7 @@ static void model_block(LoopModel *model, Block block, const Stmt *inner, double
             if (use->buffer->space > SPACE_SHARED) continue;
             PricedAccess access = {*use, .times = times};
             access.use.loop = model->loop;
-            access.dim = contiguous_dimension(planner, &access.use, &access.width);
+            access.dim = wide_dimension(planner, &access.use, &access.width);
             join_inner_loads(&access, inner);
             add_offsets(model, &access);
             vec_push(planner->context, &model->accesses, access);

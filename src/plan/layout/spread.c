@@ -5,7 +5,7 @@
 #include "plan/layout/layouts.h"
 #include "target/mma.h"
 
-enum { VECTOR_BITS = 128, LINE_BITS = 1024, LONGEST_BOUND = 1 << 14 };
+enum { VECTOR_BITS = 128, LINE_BITS = 1024, LONGEST_BOUND = 1 << 14, FEWEST_CUT_VECTORS = 16 };
 
 static bool is_addressable(const Buffer *buffer) {
     return buffer->space == SPACE_GLOBAL || buffer->space == SPACE_SHARED;
@@ -35,9 +35,9 @@ static Expr *widened(Ir *ir, Expr *expr) {
     return total;
 }
 
-static bool moves_as_one(Planner *planner, const Use *use, const Var *var, int width) {
+static bool moves_as_one(Planner *planner, const Use *use, const Var *var, int width, bool may_be_cut) {
     Ir *ir = planner->ir;
-    Var *high = var_counting(ir, "high", expr_int(ir, max64((var->expr->max + 1) / width, 1)));
+    Var *high = var_counting(ir, "high", expr_int(ir, var->expr->max / width + 1));
     Var *low = var_counting(ir, "low", expr_int(ir, width));
     Rewriter rewriter = {.ir = ir};
     rewriter_bind(&rewriter, var, ix_add(ir, ix_times(ir, high->expr, width), low->expr));
@@ -45,7 +45,7 @@ static bool moves_as_one(Planner *planner, const Use *use, const Var *var, int w
     for (int dim = 0; dim < use->buffer->rank; dim++) indices[dim] = rewrite_expr(&rewriter, use->element->args[dim]);
     Expr *start = ix_sub(ir, widened(ir, offset_so_far(ir, use->buffer, indices)), widened(ir, low->expr));
     if (start->divisor % width || expr_mentions(ir, start, low)) return false;
-    for (int dim = 0; use->buffer->space == SPACE_GLOBAL && dim < use->buffer->rank; dim++) {
+    for (int dim = 0; !may_be_cut && use->buffer->space == SPACE_GLOBAL && dim < use->buffer->rank; dim++) {
         bool edge_may_cut = !expr_is(ix_within(ir, indices[dim], use->buffer->shape[dim]), true) &&
                             expr_mentions(ir, indices[dim], low);
         if (edge_may_cut &&
@@ -83,7 +83,29 @@ int contiguous_dimension(Planner *planner, const Use *use, int *width) {
     int alignment =
         use->buffer->space == SPACE_GLOBAL ? 8 * buffer_plan(planner->ir, use->buffer)->alignment : VECTOR_BITS;
     *width = (int)gcd64(loop->extents[dim]->divisor, max64(alignment / dtype_grain(use->buffer->type), 1));
-    while (*width > 1 && !moves_as_one(planner, use, loop->vars[dim], *width)) *width /= 2;
+    while (*width > 1 && !moves_as_one(planner, use, loop->vars[dim], *width, false)) *width /= 2;
+    return dim;
+}
+
+// cp.async has no second path, and being asynchronous is worth more than being wide.
+static bool suits_cp_async(const Use *use, int width) {
+    const Stmt *store = use->stmt;
+    return store && store->kind == STMT_STORE && store->store.target->buffer->space == SPACE_SHARED &&
+           store->value == use->element && width * dtype_bits(use->buffer->type) >= 32;
+}
+
+int wide_dimension(Planner *planner, const Use *use, int *width) {
+    const Parallel *loop = &use->loop->parallel;
+    Buffer *root = buffer_root(use->buffer);
+    int dim = contiguous_dimension(planner, use, width), bits = dtype_bits(use->buffer->type);
+    if (dim < 0 || planner->options->disable_vectorize || use->atomic || bits < 8 || use->buffer->type == TYPE_BOOL ||
+        (root->space == SPACE_GLOBAL && suits_cp_async(use, *width)))
+        return dim;
+    bool is_parameter = root->space == SPACE_GLOBAL && !root->pointer;
+    int wide = (is_parameter ? 8 * buffer_plan(planner->ir, root)->alignment : VECTOR_BITS) / bits;
+    if (loop->extents[dim]->max < FEWEST_CUT_VECTORS * wide) wide = (int)gcd64(loop->extents[dim]->divisor, wide);
+    while (wide > *width && !moves_as_one(planner, use, loop->vars[dim], wide, true)) wide /= 2;
+    *width = (int)max64(*width, wide);
     return dim;
 }
 
@@ -179,7 +201,7 @@ static void choose_vectors(Planner *planner, Stmt *loop, Search *search) {
     int fastest = -1;
     for (Space space = SPACE_GLOBAL; space <= SPACE_SHARED && fastest < 0; space++)
         vec_each (use, uses) {
-            int width, dim = use->buffer->space == space ? contiguous_dimension(planner, use, &width) : -1;
+            int width, dim = use->buffer->space == space ? wide_dimension(planner, use, &width) : -1;
             if (dim < 0) continue;
             if (fastest < 0) {
                 fastest = dim;

@@ -5,7 +5,8 @@
 #include "plan/select/vectors.h"
 #include "plan/sync/ownership.h"
 
-enum { LOADS_IN_FLIGHT = 4 }; // lanes issue their loads together, even where those form no vector
+// Lanes issue their loads together, even where those form no vector, or several.
+enum { LOADS_IN_FLIGHT = 4, MOST_LANES_FOR_LOADS = 32 };
 
 int64_t own_run(const Layout *layout, int dim) {
     int64_t run = 1;
@@ -137,6 +138,17 @@ static void cover_permuted_vector(Planner *planner, const Use *use, LoopPlan *pl
                 continue;
 }
 
+// Whether a thread's later loads would wait behind its stores, or behind the branch that skips its padding.
+static bool holds_loads_back(const Stmt *loop, Uses uses) {
+    const Layout *layout = loop->parallel.layout;
+    bool found = false;
+    for (int dim = 0; dim < layout->rank; dim++)
+        found |= !expr_is(loop->parallel.extents[dim], layout_padded(layout, dim));
+    vec_each (use, uses)
+        found |= use->reads && use->buffer->space == SPACE_GLOBAL && buffer_root(use->buffer)->plan->written;
+    return found;
+}
+
 static void plan_parallel(Planner *planner, Stmt *loop) {
     Parallel *parallel = &loop->parallel;
     if (!parallel->layout) { // a loop that a later pass added between shared and global memory
@@ -162,10 +174,13 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
 
     cover_registers(layout, plan, parallel->coalesced_width);
     vec_each (use, uses) {
-        int width, dim = contiguous_dimension(planner, use, &width), bits = dtype_grain(use->buffer->type);
+        int width, dim = wide_dimension(planner, use, &width), bits = dtype_grain(use->buffer->type);
         if (dim >= 0) cover_vector(layout, plan, dim, width);
         if (use->buffer->space <= SPACE_SHARED) cover_permuted_vector(planner, use, plan, width);
-        if (use->buffer->space == SPACE_GLOBAL && use->reads) cover_registers(layout, plan, LOADS_IN_FLIGHT);
+        if (use->buffer->space == SPACE_GLOBAL && use->reads) {
+            int each = dim >= 0 && holds_loads_back(loop, uses) ? (int)gcd64(width, own_run(layout, dim)) : 1;
+            cover_registers(layout, plan, (int)min64(LOADS_IN_FLIGHT * each, MOST_LANES_FOR_LOADS));
+        }
         if (use->buffer->space != SPACE_GLOBAL)
             cover_registers(layout, plan, (use->buffer->space == SPACE_SHARED ? 128 : 32) / bits);
     }

@@ -88,7 +88,8 @@ void sign_access(Planner *planner, Access *access, Var *const *canonical) {
     const Use *use = &access->use;
     if (!use->element || access->kind != ACCESS_PLAIN || use->escapes || dtype_bits(use->buffer->type) < 8) return;
     const Parallel *loop = use->loop ? &use->loop->parallel : NULL;
-    bool is_one_thread = loop && layout_replicas(loop->layout) == 1 &&
+    bool is_one_thread = loop && (layout_replicas(loop->layout) == 1 || !use->reads) && // the first replica stores
+
                          (use->buffer->space == SPACE_GLOBAL || !may_be_matrix(planner, use)) &&
                          tells_iterations_apart(planner, loop, use->element);
     Rewriter rewriter = {.ir = planner->ir};
