@@ -53,6 +53,11 @@ struct Buffer {
     Combine partial;         // a reducer: each thread holding an element has its own partial result
     Duplication duplication; // tensor memory
 
+    // A view that planning makes of a fragment, for a read from another lane of the warp. The number of the register
+    // that is wanted may differ between the lanes in these bits.
+    bool is_shuffled;
+    uint64_t searched_bits;
+
     struct BufferPlan *plan;
 };
 

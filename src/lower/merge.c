@@ -26,19 +26,39 @@ static void set_register(const Merge *merge, Expr *number, Expr *value) {
                 value);
 }
 
-static void merge_in_warp(const Merge *merge, Expr *number) {
+// Maps float32 to int32 in the same order, and back.
+static Expr *flip_negative(Ir *ir, Expr *bits) {
+    Expr *sign = expr_binary(ir, EXPR_SHR, bits, expr_int(ir, 31));
+    return expr_binary(ir, EXPR_XOR, bits, expr_binary(ir, EXPR_AND, sign, expr_int(ir, INT32_MAX)));
+}
+
+static Expr *merged_by_redux(const Merge *merge, Expr *value) {
+    Ir *ir = merge->lowering->ir;
+    if (value->type != TYPE_F32) return emit_redux(merge->lowering, merge->reduce->combine, value, expr_int(ir, -1));
+    Expr *key = expr_reinterpret(ir, TYPE_I32, value);
+    key = merged_by_redux(merge, flip_negative(ir, key));
+    return expr_reinterpret(ir, TYPE_F32, flip_negative(ir, key));
+}
+
+static Expr *merged_across(const Merge *merge, Expr *total, int lane_bits) {
     Lowering *lowering = merge->lowering;
     Ir *ir = lowering->ir;
     Expr *in_whole_warp = ix_below(ir, merge->worker.along[AXIS_THREAD], merge->threads / WARP * WARP);
     Expr *mask =
         expr_select(ir, in_whole_warp, expr_int(ir, -1), expr_int(ir, (INT64_C(1) << merge->threads % WARP) - 1));
-    Expr *total = emit_let(lowering, "total", register_value(lowering, merge->registers, number));
     for (int bit = 1; bit < WARP; bit *= 2)
-        if (merge->plan->shuffle_mask & bit)
+        if (lane_bits & bit)
             total =
                 merged(merge, total,
                        emit_shuffle(lowering, CALL_SHUFFLE_XOR, mask, total, expr_int(ir, bit), expr_int(ir, WARP)));
-    set_register(merge, number, total);
+    return total;
+}
+
+static void merge_in_warp(const Merge *merge, Expr *number) {
+    Expr *own = emit_let(merge->lowering, "total", register_value(merge->lowering, merge->registers, number));
+    set_register(merge, number,
+                 merge->plan->by_redux ? merged_by_redux(merge, own)
+                                       : merged_across(merge, own, merge->plan->shuffle_mask));
 }
 
 // How many values the merged digit that starts at this stride has; 1 if there is none.
@@ -100,15 +120,34 @@ static void publish(const Merge *merge, Expr *number) {
     leave(lowering, outer);
 }
 
+static Expr *merged_in_pairs(const Merge *merge, Expr *const *parts, int count) {
+    if (count == 1) return parts[0];
+    Expr *first = merged_in_pairs(merge, parts, count / 2);
+    return merged(merge, first, merged_in_pairs(merge, parts + count / 2, count - count / 2));
+}
+
 static void gather(const Merge *merge, Expr *number) {
     Lowering *lowering = merge->lowering;
     Ir *ir = lowering->ir;
-    int lanes = (int)gcd64(merge->plan->parties, 4);
-    Expr *total = NULL;
-    for (int64_t party = 0; party < merge->plan->parties; party += lanes) {
-        Values parts = load_memory(lowering, reach_offsets(lowering, merge->reduce->workspace,
-                                                           ix_plus(ir, first_cell(merge, number), party), lanes));
-        for (int lane = 0; lane < lanes; lane++) total = total ? merged(merge, total, parts.at[lane]) : parts.at[lane];
+    const ReducePlan *plan = merge->plan;
+    int each = (int)plan->parties / plan->sharers, lanes = (int)gcd64(each, 4);
+    Expr *lane = ix_mod(ir, merge->worker.along[AXIS_THREAD], WARP);
+    Expr *first = ix_add(ir, first_cell(merge, number), ix_times(ir, ix_mod(ir, lane, plan->sharers), each));
+    Expr **parts = NEW_ARRAY(lowering->context, Expr *, each);
+    for (int part = 0; part < each; part += lanes) {
+        Values loaded =
+            load_memory(lowering, reach_offsets(lowering, merge->reduce->workspace, ix_plus(ir, first, part), lanes));
+        for (int i = 0; i < lanes; i++) parts[part + i] = loaded.at[i];
+    }
+    Expr *total = merged_in_pairs(merge, parts, each);
+    if (plan->by_redux && plan->sharers > 1) {
+        Combine combine = merge->reduce->combine;
+        bool counts_repeats = combine == COMBINE_SUM || combine == COMBINE_XOR;
+        if (counts_repeats)
+            total = expr_select(ir, ix_below(ir, lane, plan->sharers), total, expr_const(ir, total->type, 0));
+        total = merged_by_redux(merge, total);
+    } else {
+        total = merged_across(merge, total, plan->sharers - 1);
     }
     set_register(merge, number, expr_cast(ir, merge->registers->type, total));
 }

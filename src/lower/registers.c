@@ -1,6 +1,7 @@
 // Fragments and local buffers, as each thread's own arrays.
 #include "layout/transport.h"
 #include "lower/lowering.h"
+#include "plan/layout/layouts.h"
 
 Buffer *registers_of(Lowering *lowering, Buffer *buffer, DType type) {
     Buffer *governor = buffer_governor(buffer);
@@ -52,7 +53,45 @@ static Reach *reach_registers(Lowering *lowering, Expr *element, Values guard) {
     return reach;
 }
 
+// A register of another lane. Those bits of its number that may differ between the lanes are tried both ways.
+static Expr *register_of_lane(Lowering *lowering, Buffer *array, Expr *number, uint64_t searched, Expr *source) {
+    Ir *ir = lowering->ir;
+    if (!searched)
+        return emit_shuffle(lowering, CALL_SHUFFLE, expr_int(ir, -1), register_value(lowering, array, number), source,
+                            expr_int(ir, WARP));
+    int64_t bit = (int64_t)(searched & -searched);
+    Expr *own = ix_digit(ir, number, bit, 2);
+    Expr *without = ix_add(ir, ix_times(ir, ix_div(ir, number, 2 * bit), 2 * bit), ix_mod(ir, number, bit));
+    Expr *low = register_of_lane(lowering, array, without, searched - (uint64_t)bit, source);
+    Expr *high = register_of_lane(lowering, array, ix_plus(ir, without, bit), searched - (uint64_t)bit, source);
+    return expr_select(ir, ix_is(ir, own, 0), low, high);
+}
+
+// Lanes that want the same element of the same thread share its shuffles.
+static Values load_by_shuffles(Lowering *lowering, Expr *element, Values guard) {
+    Ir *ir = lowering->ir;
+    Buffer *fragment = buffer_governor(element->buffer), *array = registers_of(lowering, fragment, fragment->type);
+    Values indices[MAX_RANK],
+        values = {lowering->frame->lanes, NEW_ARRAY(lowering->context, Expr *, lowering->frame->lanes)};
+    for (int dim = 0; dim < element->count; dim++) indices[dim] = lower_values(lowering, element->args[dim], guard);
+    for (int lane = 0; lane < values.count; lane++) {
+        int twin = earlier_twin(indices, element->count, lane);
+        Expr *index[MAX_RANK];
+        for (int dim = 0; dim < element->count; dim++) // a masked lane may name no element at all
+            index[dim] =
+                ix_mod(ir, expr_cast(ir, TYPE_I32, lane_of(indices[dim], lane)), layout_padded(fragment->layout, dim));
+        Expr *source = ix_mod(ir, holder_of(ir, fragment->layout, index, lowering->loop->thread->expr), WARP);
+        Expr *number = layout_coordinate(ir, fragment->layout, index, AXIS_REG);
+        values.at[lane] =
+            twin < lane ? values.at[twin]
+                        : emit_let(lowering, fragment->name,
+                                   register_of_lane(lowering, array, number, element->buffer->searched_bits, source));
+    }
+    return values;
+}
+
 Values load_registers(Lowering *lowering, Expr *element, Values guard) {
+    if (element->buffer->is_shuffled) return load_by_shuffles(lowering, element, guard);
     const Reach *reach = reach_registers(lowering, element, guard);
     if (dtype_is_bit_field(element->type)) return load_register_fields(lowering, reach);
     Buffer *array = registers_of(lowering, element->buffer, element->type);

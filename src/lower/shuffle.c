@@ -63,17 +63,19 @@ static Expr *reduce_among(Lowering *lowering, Combine combine, Expr *value, Expr
     return value;
 }
 
-static Expr *reduce_across_warp(Lowering *lowering, Combine combine, Expr *value) {
+Expr *emit_redux(Lowering *lowering, Combine combine, Expr *value, Expr *mask) {
     static const char *const OPERATIONS[] = {"", "add", "max", "min", "and", "or", "xor"};
+    const char *kind = combine >= COMBINE_AND ? "b" : value->type == TYPE_I32 ? "s" : "u";
+    Expr *result = new_result(lowering, "reduced", value->type);
+    emit(lowering, "redux.sync.%s.%s32 %w, %r, %v", OPERATIONS[combine], kind, result, value,
+         expr_cast(lowering->ir, TYPE_I32, mask));
+    return result;
+}
+
+static Expr *reduce_across_warp(Lowering *lowering, Combine combine, Expr *value) {
     Ir *ir = lowering->ir;
     Expr *present = present_lanes(lowering);
-    if (value->type == TYPE_I32 || value->type == TYPE_U32) {
-        Expr *result = new_result(lowering, "reduced", value->type);
-        const char *kind = combine >= COMBINE_AND ? "b" : value->type == TYPE_I32 ? "s" : "u";
-        emit(lowering, "redux.sync.%s.%s32 %w, %r, %v", OPERATIONS[combine], kind, result, value,
-             expr_cast(ir, TYPE_I32, present));
-        return result;
-    }
+    if (value->type == TYPE_I32 || value->type == TYPE_U32) return emit_redux(lowering, combine, value, present);
     if (!expr_is(present, UINT32_MAX)) return reduce_among(lowering, combine, value, present);
     for (int distance = WARP / 2; distance; distance /= 2) {
         Expr *other =

@@ -152,6 +152,8 @@ typedef struct ReducePlan {
     Vec(Digit) across; // the thread and cluster digits that go through shared memory
     int64_t parties;
     bool has_peers; // some of those digits are cluster digits
+    bool by_redux;  // a warp merges in one instruction
+    int sharers;    // the lanes that share out the reading of the parties' results, and merge again
     Expr *landed;   // a barrier that counts the parts' bytes, for a merge with peers that runs only once; else NULL
 } ReducePlan;
 

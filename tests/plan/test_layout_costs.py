@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilecc.language as T
-from harness import blank, distinct, run, same, small
+from harness import blank, distinct, product, run, same, small
 
 
 def count(kernel, instruction):
@@ -118,3 +118,85 @@ def test_a_tensor_from_a_pointer_moves_in_vectors_if_it_is_aligned(offset):
     kernel = run(main, x, y, offset)
     same(y, np.r_[blank(2 * offset), x[offset : offset + 1024], blank(76 - 2 * offset)])
     assert wide(kernel) == [True, True]
+
+
+READS = {
+    "a neighbour": lambda i, j: (i, j ^ 2),
+    "the other half": lambda i, j: (i, (j + 32) % 64),
+    "backwards": lambda i, j: (i, 63 - j),
+    "one column": lambda i, j: (i, 37),
+    "interleaved": lambda i, j: (i, j // 2 + j % 2 * 32),
+    "the next": lambda i, j: (i, (j + 1) % 64),
+    "another warp's row": lambda i, j: (7 - i, j),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", READS)
+def test_a_conversion_within_warps_takes_shuffles(name, dtype):
+    layout = T.Fragment((8, 64), lambda i, j: (i % 4 * 32 + j // 2, i // 4 * 2 + j % 2))
+
+    @T.prim_func
+    def main(X: T.Tensor((8, 64), dtype), Y: T.Tensor((8, 64), dtype)):
+        with T.Kernel(1, threads=128):
+            x, y = T.alloc_fragment((8, 64), dtype), T.alloc_fragment((8, 64), dtype)
+            T.annotate_layout({x: layout, y: layout})
+            T.copy(X, x)
+            for i, j in T.Parallel(8, 64):
+                y[i, j] = x[READS[name](i, j)]
+            T.copy(y, Y)
+
+    x, y = distinct(8, 64, dtype=dtype), blank(8, 64, dtype=dtype)
+    kernel = run(main, x, y)
+    same(y, x[READS[name](*np.indices((8, 64)))])
+    assert bool(count(kernel, r"ld\.shared")) == (name == "another warp's row")
+
+
+def test_shuffles_pick_among_registers_that_differ_between_lanes():
+    @T.prim_func
+    def main(X: T.Tensor((64,), T.float32), From: T.Tensor((64,), T.int32), Y: T.Tensor((2, 64), T.float32)):
+        with T.Kernel(1, threads=32):
+            x = T.alloc_fragment((64,), T.float32)
+            T.annotate_layout({x: T.Fragment((64,), lambda j: (j // 2, j % 2))})
+            T.copy(X, x)
+            for j in T.Parallel(64, loop_layout=T.Fragment((64,), lambda j: (j % 32, j // 32))):
+                Y[0, j] = x[j]
+                Y[1, j] = T.if_then_else(From[j] >= 0, x[From[j]], -1)
+
+    x, source, y = distinct(64), np.arange(64, dtype=np.int32) * 27 % 67 - 3, blank(2, 64)
+    kernel = run(main, x, source, y)
+    same(y, [x, np.where(source >= 0, x[source], -1)])
+    assert not count(kernel, r"ld\.shared")
+
+
+@pytest.mark.parametrize("threads", [96, 192, 512])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_many_warps_merge_their_results(dtype, threads):
+    @T.prim_func
+    def main(X: T.Tensor((3072,), dtype), Out: T.Tensor((3,), dtype)):
+        with T.Kernel(1, threads=threads):
+            x, result = T.alloc_fragment((3072,), dtype), T.alloc_fragment((1,), dtype)
+            T.copy(X, x)
+            for place, reduce in enumerate([T.reduce_sum, T.reduce_max, T.reduce_min]):
+                reduce(x, result, dim=0)
+                Out[place] = result[0]
+
+    x, out = (-(distinct(3072, dtype="int32") * 37 % 3079) - 1).astype(dtype), blank(3, dtype=dtype)
+    kernel = run(main, x, out)
+    same(out, [x.sum(), x.max(), x.min()])
+    assert count(kernel, "redux")
+
+
+def test_the_first_rows_of_an_accumulator_are_stored_by_the_warp_that_holds_them():
+    @T.prim_func
+    def main(A: T.Tensor((64, 32), T.float16), Out: T.Tensor((16, 64), T.float32)):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 32), T.float16), T.alloc_fragment((64, 64), T.float32)
+            T.copy(A, a)
+            T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+            T.copy(c[0:16, :], Out)
+
+    a, out = small(64, 32, dtype="float16"), blank(16, 64)
+    kernel = run(main, a, out)
+    same(out, product(a[:16], a.T))
+    assert "conversion" not in kernel.explain()

@@ -1,8 +1,9 @@
 // Mends the fragment accesses that the layouts do not serve.
 //
-// An access whose element is in the thread's own registers, in whatever order, needs nothing. Otherwise the fragment is
-// copied to a shared buffer before the statement, which uses that instead, and is copied back after if it was
-// written. The copies are moved out of as many loops as they can be, and always to where all the holders are together.
+// An access whose element is in the thread's own registers, in whatever order, needs nothing, and a read from
+// another lane of the warp may take shuffles (shuffles.c). Otherwise the fragment is copied to a shared buffer before
+// the statement, which uses that instead, and is copied back after if it was written. The copies are moved out of as
+// many loops as they can be, and always to where all the holders are together.
 #include "plan/layout/layouts.h"
 #include "plan/layout/links.h"
 
@@ -309,7 +310,7 @@ void plan_conversions(Planner *planner) {
     vec_each (use, uses) {
         Buffer *fragment = buffer_governor(use->buffer);
         if (fragment->space != SPACE_FRAGMENT) continue;
-        if (use->element && !is_local(planner, use)) mark_foreign(&converter, use);
+        if (use->element && !is_local(planner, use) && !read_by_shuffles(planner, use)) mark_foreign(&converter, use);
         if (!map_get(&seen, fragment)) vec_push(planner->context, &planner->plan->fragments, fragment);
         map_put(planner->context, &seen, fragment, fragment);
     }

@@ -122,6 +122,16 @@ static const Layout *dealt_to_group(Planner *planner, const Layout *layout, Thre
     return layout_finish(dealt);
 }
 
+// A loop over the first part of a dimension leaves the rest as padding, and the threads that hold only that idle.
+static Links links_to_loop(Planner *planner, const Use *use) {
+    Links links = links_of(planner, use);
+    const Layout *held = layout_of(use->buffer);
+    for (Link *link = links.items; use->buffer->layout && link < links.items + links.count; link++)
+        if (use->element->args[link->to.dim] == use->loop->parallel.vars[link->from.dim]->expr)
+            link->extent = max64(link->extent, held->shape[link->to.dim]);
+    return links_reversed(&links);
+}
+
 // The loop's layout if the fragment's is to serve this access; `unlinked` counts the iterations it leaves undecided.
 static const Layout *pulled_back(Inference *inference, const LoopNode *node, const Use *use, int64_t *unlinked) {
     Planner *planner = inference->planner;
@@ -133,7 +143,7 @@ static const Layout *pulled_back(Inference *inference, const LoopNode *node, con
     if (layout_is_everywhere(held) && !group_covers(group, held->origin[AXIS_THREAD], layout_span(held, AXIS_THREAD)))
         held = layout = layout_everywhere(planner->context, held->rank, held->shape, group.first, group.count);
     if (!is_one_to_one(planner, use)) {
-        Links links = links_of(planner, use), reversed = links_reversed(&links);
+        Links reversed = links_to_loop(planner, use);
         layout = node->size > 1 << 20
                      ? NULL
                      : layout_transport(planner->context, held, &reversed, rank, node->shape, unlinked);
@@ -348,7 +358,7 @@ static double node_cycles(Inference *inference, LoopNode *node) {
         if (!fragment->layout) {
             cycles += (double)buffer_elements(fragment);
         } else if (fragment != converted && !(fragment->partial && use->writes) && !is_local(planner, use)) {
-            cycles += conversion_cycles(planner, node->stmt, fragment);
+            cycles += foreign_read_cycles(planner, use);
             converted = fragment;
         }
     }

@@ -60,6 +60,14 @@ bool keeps_units(const Layout *layout, Buffer *view);
 const Layout *ordered_for_views(Planner *planner, const Layout *layout, Buffer *fragment);
 void require_units(Planner *planner, const Use *use);
 
+// Reads of elements that other threads hold. The first has one take shuffles, if they can serve it and are cheaper than
+// shared memory; the second prices the cheaper way. (shuffles.c)
+bool read_by_shuffles(Planner *planner, const Use *use);
+double foreign_read_cycles(Planner *planner, const Use *use);
+
+// Of the threads that hold an element, the one in the same replica as `thread`. Both count from the layout's first.
+Expr *holder_of(Ir *ir, const Layout *held, Expr *const *indices, Expr *thread);
+
 bool is_whole_block(const Planner *planner, ThreadGroup group);
 // For a statement that needs the cluster's barrier where only some of a block's threads get to it.
 _Noreturn void refuse_part_of_block(Planner *planner, const Stmt *stmt);

@@ -209,6 +209,11 @@ static double barrier_cycles(const Planner *planner) {
     return costs->barrier_latency + costs->shared_latency;
 }
 
+double shuffle_cycles(const Planner *planner, const Stmt *loop, double count) {
+    double threads = (double)round_up(layout_span(loop->parallel.layout, AXIS_THREAD), WARP);
+    return issue_cycles(planner, loop, 2 * count) + count * threads / target_costs(planner->target)->shuffles;
+}
+
 double merge_cycles(const Planner *planner, const Stmt *loop, int dim) {
     const Layout *layout = loop->parallel.layout;
     double cells = 1, shuffles = 0, parties = 1, warps = (double)ceil_div(layout_span(layout, AXIS_THREAD), WARP);
@@ -222,8 +227,7 @@ double merge_cycles(const Planner *planner, const Stmt *loop, int dim) {
         }
         parties *= (double)digit.extent;
     }
-    double cycles = issue_cycles(planner, loop, 2 * cells * shuffles) +
-                    cells * shuffles * warps * WARP / target_costs(planner->target)->shuffles;
+    double cycles = shuffle_cycles(planner, loop, cells * shuffles);
     if (parties == 1) return cycles;
     return cycles + barrier_cycles(planner) + issue_cycles(planner, loop, cells * (1 + 1.25 * parties)) +
            cells * (1 + parties / 2) * warps;

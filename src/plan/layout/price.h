@@ -16,6 +16,9 @@ double merge_cycles(const Planner *planner, const Stmt *loop, int dim);
 // Of passing a fragment through shared memory to a loop that needs other threads' elements.
 double conversion_cycles(const Planner *planner, const Stmt *loop, const Buffer *fragment);
 
+// Of that many shuffles in each thread, with the choices among their results.
+double shuffle_cycles(const Planner *planner, const Stmt *loop, double count);
+
 // How often a loop is taken to go round.
 double expected_trips(const Stmt *loop);
 

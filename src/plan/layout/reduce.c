@@ -172,7 +172,10 @@ static void add_block_tiers(Planner *planner, const Stmt *stmt, const Layout *la
 static void describe_merge(Planner *planner, const Stmt *stmt) {
     const ReducePlan *plan = stmt->reduce.plan;
     Text text = {.context = planner->context};
-    if (plan->shuffle_mask) text_printf(&text, ", then %d shuffles", __builtin_popcount((unsigned)plan->shuffle_mask));
+    if (plan->by_redux)
+        text_printf(&text, ", then redux.sync");
+    else if (plan->shuffle_mask)
+        text_printf(&text, ", then %d shuffles", __builtin_popcount((unsigned)plan->shuffle_mask));
     vec_each (digit, plan->across)
         text_printf(&text, ", then %lld parts through %sshared memory", (long long)digit->extent,
                     digit->axis == AXIS_CLUSTER ? "distributed " : "");
@@ -180,6 +183,22 @@ static void describe_merge(Planner *planner, const Stmt *stmt) {
     vec_each (earlier, planner->plan->notes) // a sort makes dozens of reductions
         if (earlier->at.line == stmt->at.line && !strcmp(earlier->text, whole)) return;
     note(planner, "reduction", stmt->at, "%s", whole);
+}
+
+// redux.sync takes integers. A float's bits can be ordered as one, and partial maxima and minima are never NaN.
+static bool suits_redux(const Stmt *stmt) {
+    const Reduce *reduce = &stmt->reduce;
+    DType type = reduce->source.buffer->type;
+    bool is_ordered = type == TYPE_F32 && reduce->plan->loop && !reduce->propagates_nan &&
+                      (reduce->combine == COMBINE_MAX || reduce->combine == COMBINE_MIN);
+    return reduce->plan->shuffle_mask == WARP - 1 && (is_ordered || type == TYPE_I32 || type == TYPE_U32);
+}
+
+// Where a whole warp wants the same many parts, each lane reads one vector of them, or for redux.sync one part.
+static int count_sharers(const ReducePlan *plan) {
+    if (plan->shuffle_mask != WARP - 1 || plan->parties > WARP) return 1;
+    if (plan->by_redux) return plan->parties > 4 ? (int)plan->parties : 1;
+    return plan->parties >= 16 && is_power_of_two(plan->parties) ? (int)plan->parties / 4 : 1;
 }
 
 static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
@@ -195,6 +214,8 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
         (plan->loop || digit.axis == AXIS_THREAD ? add_tier : add_block_tiers)(planner, stmt, layout, digit);
     }
     if (plan->has_peers && !is_whole_block(planner, stmt->group)) refuse_part_of_block(planner, stmt);
+    plan->by_redux = suits_redux(stmt);
+    plan->sharers = count_sharers(plan);
     describe_merge(planner, stmt);
     if (plan->parties == 1) return;
 

@@ -167,7 +167,8 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
                 planner->ir, ix_plus(planner->ir, parallel->extents[dim], layout->shape[dim] - 1), layout->shape[dim]);
     Uses uses = stmt_uses(planner->ir, loop);
     plan->first_replica_only = !block_contains(loop->body, meets_other_threads);
-    vec_each (use, uses) plan->first_replica_only &= !use->writes || use->buffer->space != SPACE_FRAGMENT;
+    vec_each (use, uses)
+        plan->first_replica_only &= !use->buffer->is_shuffled && (!use->writes || use->buffer->space != SPACE_FRAGMENT);
     if (layout->table || !lanes_are_independent(planner, loop->body, parallel->vars, parallel->rank) ||
         iterations_share_registers(planner, loop, uses))
         return;
