@@ -39,6 +39,7 @@ typedef enum { LOOP_SERIAL, LOOP_UNROLLED, LOOP_VECTORIZED, LOOP_PIPELINED, LOOP
 typedef struct {
     LoopKind kind;
     int stages;
+    bool has_ragged_ends; // its first and last iterations are lowered apart, so that the others meet no edge
 } Loop;
 
 typedef struct {
@@ -240,6 +241,7 @@ typedef struct {
     const Buffer *tensor; // NULL in shared memory, and for a tensor that may overlap another
     int bytes;
     bool is_store, is_constant; // the second: nothing writes that memory while the kernel runs
+    bool is_rare;               // on a path that few threads take, which is not to be sped up at the others' cost
 } Transfer;
 
 // PTX text in which each `$` stands for the next operand. It may be several lines with labels, within braces; a

@@ -84,6 +84,7 @@ static const Transfer *transfer_of(Lowering *lowering, const Reach *reach, Trans
     Buffer *root = buffer_root(reach->buffer);
     bool is_apart = root->space == SPACE_GLOBAL && !root->pointer && !lowering->compilation->assumptions.overlapping;
     transfer.space = root->space;
+    transfer.is_rare = lowering->is_cold || (lowering->loop && lowering->loop->stmt->parallel.is_cold);
     transfer.tensor = is_apart ? root : NULL;
     return reach->peers.count ? NULL : duplicate(lowering->context, &transfer, sizeof transfer);
 }

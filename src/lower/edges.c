@@ -19,6 +19,7 @@ enum { MOST_BOUNDS = 8, VECTOR_BYTES = 16 };
 typedef struct {
     Expr *items[MOST_BOUNDS];
     int count;
+    bool keeps_weakest; // of each kind, and not the strictest
 } Bounds;
 
 // How much stricter one comparison is than another, if they differ only by constants.
@@ -39,7 +40,7 @@ static bool add_bound(Bounds *bounds, Expr *condition) {
     for (int i = 0; i < bounds->count; i++) {
         int64_t stricter = 0;
         if (condition != bounds->items[i] && !compare_bounds(condition, bounds->items[i], &stricter)) continue;
-        if (stricter > 0) bounds->items[i] = condition;
+        if (bounds->keeps_weakest ? stricter < 0 : stricter > 0) bounds->items[i] = condition;
         return true;
     }
     if (bounds->count == MOST_BOUNDS) return false;
@@ -57,6 +58,22 @@ Expr *holds_in_all(Ir *ir, Expr *const *conditions, int count) {
     Expr *all = expr_bool(ir, true);
     for (int i = 0; i < bounds.count; i++) all = ix_and(ir, all, bounds.items[i]);
     return bounds.count > of_first + 1 || (count == 2 && bounds.count > of_first) || expr_is(all, false) ? NULL : all;
+}
+
+// A condition that holds if any of these does, and seldom otherwise.
+static Expr *holds_in_some(Ir *ir, Expr *const *conditions, int count) {
+    Bounds weakest = {.keeps_weakest = true};
+    Expr *any = expr_bool(ir, false), *loosest = expr_bool(ir, true);
+    bool are_alike = true;
+    for (int lane = 0; lane < count; lane++) {
+        Bounds own = {0};
+        any = expr_binary(ir, EXPR_OR, any, conditions[lane]);
+        int before = weakest.count;
+        are_alike &= add_bound(&own, conditions[lane]) && add_bound(&weakest, conditions[lane]) &&
+                     own.count == weakest.count && (!lane || before == weakest.count);
+    }
+    for (int i = 0; i < weakest.count; i++) loosest = ix_and(ir, loosest, weakest.items[i]);
+    return are_alike ? loosest : any;
 }
 
 static Reach *copy_of(Lowering *lowering, const Reach *reach) {
@@ -145,10 +162,9 @@ static const Reach *with_loose_mask(Lowering *lowering, const Reach *reach, Spli
     loose->condition = (Values){reach->lanes, NEW_ARRAY(lowering->context, Expr *, reach->lanes)};
     for (int first = 0; first < reach->lanes; first++) {
         if (!grouping_starts_at(split.grouping, first)) continue;
-        Expr *any = expr_bool(ir, false), *indices[MAX_RANK];
-        for (int i = 0; i < grouping_width(split.grouping); i++)
-            any = expr_binary(ir, EXPR_OR, any, reach->condition.at[grouping_lane(split.grouping, first, i)]);
-        any = emit_let(lowering, "wanted", any);
+        Expr *conditions[VECTOR_BYTES], *indices[MAX_RANK];
+        list_group(split.grouping, first, reach->condition.at, conditions);
+        Expr *any = emit_let(lowering, "wanted", holds_in_some(ir, conditions, grouping_width(split.grouping)));
         for (int i = 0; i < grouping_width(split.grouping); i++) {
             int lane = grouping_lane(split.grouping, first, i);
             for (int dim = 0; dim < reach->buffer->rank; dim++) indices[dim] = lane_of(reach->indices[dim], lane);
@@ -157,6 +173,15 @@ static const Reach *with_loose_mask(Lowering *lowering, const Reach *reach, Spli
         }
     }
     return loose;
+}
+
+// Whether some of a vector's elements are to move, and not all.
+static Expr *is_cut(Lowering *lowering, const Reach *reach, Split split, int first) {
+    Ir *ir = lowering->ir;
+    Expr *guards[VECTOR_BYTES];
+    list_group(split.grouping, first, reach->guards, guards);
+    Expr *some = without_proven(lowering, holds_in_some(ir, guards, grouping_width(split.grouping)));
+    return ix_and(ir, some, ix_not(ir, without_proven(lowering, split.whole->guards[first])));
 }
 
 static void store_words(Lowering *lowering, Buffer *words, Expr *const *elements, int count) {
@@ -177,8 +202,11 @@ static void mend_vector(Lowering *lowering, const Reach *reach, Split split, int
                                each > 1 ? dtype_unsigned(each * bits) : type, 1, (int64_t[]){width / each});
     list_group(split.grouping, first, values, elements);
     store_words(lowering, words, elements, width);
-    Block *outer = enter_if(lowering, ix_not(ir, split.whole->guards[first]));
+    Block *outer = enter_if(lowering, is_cut(lowering, reach, split, first));
+    bool was_cold = lowering->is_cold;
+    lowering->is_cold = true;
     store_words(lowering, words, load_memory(lowering, elements_of(lowering, reach, split.grouping, first)).at, width);
+    lowering->is_cold = was_cold;
     leave(lowering, outer);
     for (int i = 0; i < width; i += each) {
         Expr *word = emit_let(lowering, words->name, register_value(lowering, words, expr_int(ir, i / each)));
@@ -217,7 +245,7 @@ void store_at_edges(Lowering *lowering, const Reach *reach, Values values) {
         Expr *elements[VECTOR_BYTES];
         int width = grouping_width(split.grouping);
         for (int i = 0; i < width; i++) elements[i] = lane_of(values, grouping_lane(split.grouping, first, i));
-        Block *outer = enter_if(lowering, ix_not(lowering->ir, split.whole->guards[first]));
+        Block *outer = enter_if(lowering, is_cut(lowering, reach, split, first));
         store_memory(lowering, elements_of(lowering, reach, split.grouping, first), (Values){width, elements});
         leave(lowering, outer);
     }

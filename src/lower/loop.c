@@ -199,8 +199,7 @@ static bool reaches_memory(Lowering *lowering, Block block) {
 // Where a bound parts the lanes, those of most threads are all within it, and take a path on which they stay together.
 void lower_branch(Lowering *lowering, Values condition, Block body, Block otherwise) {
     Ir *ir = lowering->ir;
-    bool is_in_loop = lowering->loop && (condition.count > 1 || !expr_is_const(condition.at[0]));
-    Exprs loads = is_in_loop && !otherwise.count ? load_ahead(lowering, body, condition) : (Exprs){0};
+    Exprs loads = condition.count > 1 && !otherwise.count ? load_ahead(lowering, body, condition) : (Exprs){0};
     bool parts = condition.count > 1 && !(shared_lane_bits(condition) & 1);
     Expr *all = parts && reaches_memory(lowering, body) ? holds_in_all(ir, condition.at, condition.count) : NULL;
     Block *out = lowering->out;
@@ -212,7 +211,10 @@ void lower_branch(Lowering *lowering, Values condition, Block body, Block otherw
         lowering->frame->values = known;
         lowering->out = &branch->otherwise;
     }
+    bool was_cold = lowering->is_cold;
+    lowering->is_cold |= all && !otherwise.count;
     branch_by_lanes(lowering, condition, body, otherwise);
+    lowering->is_cold = was_cold;
     lowering->out = out;
     forget_loads(lowering, loads);
 }

@@ -75,6 +75,29 @@ static bool stays_unrolled(const Stmt *loop) {
            (loop->value->max <= MOST_WAITING_TRIPS || !block_contains(loop->body, synchronizes_by_hand));
 }
 
+static void lower_iterations(Lowering *lowering, const Stmt *stmt, int64_t first, int64_t count) {
+    Ir *ir = lowering->ir;
+    Frame frame = {lowering->frame, .lanes = 1};
+    Expr *counted;
+    Block *outer = enter_for(lowering, stmt->var->name, expr_int(ir, count), LOOP_SERIAL, &counted);
+    lowering->frame = &frame;
+    bind_values(lowering, stmt->var,
+                same_in_all(lowering, expr_cast(ir, stmt->var->expr->type, ix_plus(ir, counted, first))));
+    lower_block(lowering, stmt->body);
+    lowering->frame = frame.outer;
+    leave(lowering, outer);
+}
+
+static void lower_with_ends_apart(Lowering *lowering, const Stmt *stmt) {
+    int64_t last = stmt->value->max - 1;
+    bool was_repeat = lowering->is_repeat;
+    lower_iterations(lowering, stmt, 0, 1);
+    lowering->is_repeat = true;
+    lower_iterations(lowering, stmt, 1, last - 1);
+    lower_iterations(lowering, stmt, last, 1);
+    lowering->is_repeat = was_repeat;
+}
+
 static void lower_for(Lowering *lowering, const Stmt *stmt) {
     Values trips = unguarded(lowering, stmt->value);
     Frame *outer = lowering->frame;
@@ -110,6 +133,8 @@ static void lower_compound(Lowering *lowering, const Stmt *stmt) {
         lowering->out = outer;
     } else if (stmt->loop.kind == LOOP_VECTORIZED) {
         lower_vectorized(lowering, stmt);
+    } else if (stmt->loop.has_ragged_ends && expr_is_const(stmt->value) && stmt->value->max > 2) {
+        lower_with_ends_apart(lowering, stmt);
     } else {
         lower_for(lowering, stmt);
     }

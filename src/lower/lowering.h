@@ -80,8 +80,10 @@ typedef struct {
     Frame *frame, *top;
     Unfolding *loop;
 
-    Map loaded; // the statement's reading expressions so far, and its loads by their first offset
-    bool pins;  // a value read from a register is bound to a variable, so that sums of it compare equal
+    Map loaded;     // the statement's reading expressions so far, and its loads by their first offset
+    bool is_repeat; // these statements have been lowered before, and are in the report
+    bool is_cold;   // few threads take the path that is being emitted
+    bool pins;      // a value read from a register is bound to a variable, so that sums of it compare equal
 
     Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
     Expr *launched_thread; // the same, unless there are teams, whose threads it tells apart

@@ -86,27 +86,28 @@ static Expr *keeper(const Merge *merge) {
     return number;
 }
 
-static Expr *first_cell(const Merge *merge, Expr *number) {
+static Expr *cell_of(const Merge *merge, Expr *number, Expr *party) {
     Ir *ir = merge->lowering->ir;
     return element_offset(ir, merge->reduce->workspace,
-                          (Expr *[]){keeper(merge), ix_plus(ir, number, -merge->first), expr_int(ir, 0)});
+                          (Expr *[]){keeper(merge), ix_plus(ir, number, -merge->first), party});
 }
 
 // Each party writes its part to its own cell, in every block that takes part.
 static void publish(const Merge *merge, Expr *number) {
     Lowering *lowering = merge->lowering;
     Ir *ir = lowering->ir;
-    Expr *cell = first_cell(merge, number), *peer = merge->worker.along[AXIS_CLUSTER];
+    Expr *party = expr_int(ir, 0), *peer = merge->worker.along[AXIS_CLUSTER];
     int64_t place = 1;
     Block *outer = lowering->out;
     vec_each (digit, merge->plan->across) {
         Expr *own = ix_digit(ir, merge->worker.along[digit->axis], digit->stride, digit->extent), *other;
-        cell = ix_add(ir, cell, ix_times(ir, own, place));
+        party = ix_add(ir, party, ix_times(ir, own, place));
         place *= digit->extent;
         if (digit->axis != AXIS_CLUSTER) continue;
         enter_for(lowering, "peer", expr_int(ir, digit->extent), LOOP_UNROLLED, &other);
         peer = ix_add(ir, peer, ix_times(ir, ix_sub(ir, other, own), digit->stride));
     }
+    Expr *cell = cell_of(merge, number, party);
     Reach *reach = reach_offsets(lowering, merge->reduce->workspace, cell, 1);
     Expr *part = expr_cast(ir, reach->buffer->type, register_value(lowering, merge->registers, number));
     if (merge->plan->has_peers) reach->peers = same_in_all(lowering, peer);
@@ -132,11 +133,12 @@ static void gather(const Merge *merge, Expr *number) {
     const ReducePlan *plan = merge->plan;
     int each = (int)plan->parties / plan->sharers, lanes = (int)gcd64(each, 4);
     Expr *lane = ix_mod(ir, merge->worker.along[AXIS_THREAD], WARP);
-    Expr *first = ix_add(ir, first_cell(merge, number), ix_times(ir, ix_mod(ir, lane, plan->sharers), each));
+    Expr *first = ix_times(ir, ix_mod(ir, lane, plan->sharers), each);
     Expr **parts = NEW_ARRAY(lowering->context, Expr *, each);
     for (int part = 0; part < each; part += lanes) {
-        Values loaded =
-            load_memory(lowering, reach_offsets(lowering, merge->reduce->workspace, ix_plus(ir, first, part), lanes));
+        Reach *reach = reach_offsets(lowering, merge->reduce->workspace, first, lanes);
+        for (int i = 0; i < lanes; i++) reach->offsets[i] = cell_of(merge, number, ix_plus(ir, first, part + i));
+        Values loaded = load_memory(lowering, reach);
         for (int i = 0; i < lanes; i++) parts[part + i] = loaded.at[i];
     }
     Expr *total = merged_in_pairs(merge, parts, each);

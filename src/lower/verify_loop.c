@@ -256,5 +256,5 @@ void verify_loop(Lowering *lowering, const Unfolding *loop) {
     set_slots(&verifier, 0);
     for (int sample = 0; (sampler_choose(&verifier.sampler, sample) && sample < 2) || !sample; sample++)
         check_sample(&verifier);
-    report_traffic(&verifier);
+    if (!lowering->is_repeat) report_traffic(&verifier);
 }

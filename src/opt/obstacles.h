@@ -31,7 +31,8 @@ static inline bool is_plain_load(const Stmt *stmt) {
 }
 
 static inline bool is_global_load(const Stmt *stmt) {
-    return is_plain_load(stmt) && stmt->instruction.transfer->space == SPACE_GLOBAL;
+    return is_plain_load(stmt) && stmt->instruction.transfer->space == SPACE_GLOBAL &&
+           !stmt->instruction.transfer->is_rare;
 }
 
 bool has_global_load(Block block); // not counting the blocks within it

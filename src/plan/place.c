@@ -2,6 +2,7 @@
 #include "plan/place.h"
 
 #include "base/integer.h"
+#include "ir/linear.h"
 
 #include <math.h>
 
@@ -88,11 +89,32 @@ static Expr *swizzled(Ir *ir, Swizzle swizzle, Expr *offset) {
     return ix_add(ir, ix_add(ir, above, ix_times(ir, field, unit)), ix_mod(ir, offset, unit));
 }
 
+// Takes a term `- x % n` out of an index, and gives it as `x / n * n - x`. If x is where a row starts, that cancels in
+// the offset, which then shows that peeling has aligned it.
+static Expr *take_remainder(Ir *ir, Expr **index, DType type) {
+    Linear sum;
+    if ((*index)->op != EXPR_ADD) return expr_const(ir, type, 0);
+    linear_of(&sum, *index);
+    for (int i = 0; i < sum.count; i++) {
+        Expr *atom = sum.terms[i].atom, *rest = atom->op == EXPR_CAST && atom->min >= 0 ? atom->args[0] : atom;
+        if (sum.terms[i].factor != -1 || rest->op != EXPR_FLOORMOD || !expr_is_const(rest->args[1]) ||
+            rest->type != type || rest->args[1]->max < 2 || rest->args[1]->max > 16)
+            continue;
+        *index = ix_add(ir, *index, atom);
+        return ix_sub(ir, ix_times(ir, ix_div(ir, rest->args[0], rest->args[1]->max), rest->args[1]->max),
+                      rest->args[0]);
+    }
+    return expr_const(ir, type, 0);
+}
+
 static Expr *strided_offset(Ir *ir, DType type, const Buffer *buffer, Expr *const *indices) {
-    Expr *offset = expr_const(ir, type, 0);
-    for (int dim = 0; dim < buffer->rank; dim++)
-        offset = ix_add(ir, offset,
-                        ix_mul(ir, expr_cast(ir, type, indices[dim]), expr_cast(ir, type, buffer->strides[dim])));
+    Expr *last = indices[buffer->rank - 1];
+    Expr *offset =
+        expr_is(buffer->strides[buffer->rank - 1], 1) ? take_remainder(ir, &last, type) : expr_const(ir, type, 0);
+    for (int dim = 0; dim < buffer->rank; dim++) {
+        Expr *index = expr_cast(ir, type, dim + 1 == buffer->rank ? last : indices[dim]);
+        offset = ix_add(ir, offset, ix_mul(ir, index, expr_cast(ir, type, buffer->strides[dim])));
+    }
     return offset;
 }
 

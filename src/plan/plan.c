@@ -27,6 +27,7 @@ static const struct {
     {"tmem", plan_tmem_products},
     {"gemms", plan_gemms},
     {"tmem-copies", plan_tmem_copies},
+    {"peel", plan_peeling},
     {"fragments", plan_fragments},
     {"updates", plan_updates},
     {"scans", plan_scans},

@@ -269,6 +269,26 @@ def test_threads_exchange_values_in_a_loop_that_they_leave_one_by_one(threads):
     same(out[0, :threads], a[0, :threads].cumsum())
 
 
+@pytest.mark.parametrize("bounded", [False, True])
+def test_a_statement_reads_before_any_thread_writes(bounded):
+    @T.prim_func
+    def main(Out: Tile, n: T.int32):
+        with T.Kernel(1, threads=128):
+            t = T.get_thread_binding()
+            if not bounded or t < n:
+                Out[0, t] = Out[0, n - 1 - t]
+                if Out[1, n - 1 - t] > 0:
+                    Out[1, t] = 0
+                for _ in range(t % 2):
+                    for j in T.vectorized(2):
+                        Out[2, t * 4 + j + n // 128] = Out[2, t * 4 + j] if t < 32 else 0
+
+    out = distinct(4, 128)
+    run(main, out, 128)
+    same(out[:2], [THREADS[::-1] + 1, THREADS * 0])
+    same(out[2], [257 + (i // 4 * 4 if i % 8 in (5, 6) else i) for i in range(128)])
+
+
 def test_a_ragged_group_exchanges_values_after_some_of_it_has_returned():
     @T.prim_func
     def main(Out: Tile, n: T.int32):

@@ -149,7 +149,7 @@ def test_a_conversion_within_warps_takes_shuffles(name, dtype):
     x, y = distinct(8, 64, dtype=dtype), blank(8, 64, dtype=dtype)
     kernel = run(main, x, y)
     same(y, x[READS[name](*np.indices((8, 64)))])
-    assert bool(count(kernel, r"ld\.shared")) == (name == "another warp's row")
+    assert bool(count(kernel, r"(ld|ldmatrix\S*)\.shared")) == (name == "another warp's row")
 
 
 def test_shuffles_pick_among_registers_that_differ_between_lanes():
@@ -200,3 +200,54 @@ def test_the_first_rows_of_an_accumulator_are_stored_by_the_warp_that_holds_them
     kernel = run(main, a, out)
     same(out, product(a[:16], a.T))
     assert "conversion" not in kernel.explain()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("rows, tile, length", [(1, 1024, 2501), (4, 512, 1203), (2, 1001, 1001), (1, 512, None)])
+def test_rows_of_odd_length_are_peeled(rows, tile, length, dtype):
+    size = length or T.dynamic("size")
+    Matrix = T.Tensor((12, size), dtype)
+
+    @T.prim_func
+    def main(X: Matrix, Y: Matrix, Z: Matrix, Sums: T.Tensor((12,), T.float32)):
+        with T.Kernel(12 // rows, threads=64) as block:
+            x, marked = T.alloc_fragment((rows, tile), T.float32), T.alloc_fragment((rows, tile), T.float32)
+            total = T.alloc_fragment((rows,), T.float32)
+            T.clear(total)
+            for k in range(T.ceildiv(size, tile)):
+                T.copy(X[block * rows, k * tile], x)
+                for i, j in T.Parallel(rows, tile):
+                    marked[i, j] = T.if_then_else(k * tile + j < size, x[i, j] + j % 5, 0)
+                T.reduce_sum(marked, total, dim=1, clear=False)
+                T.copy(marked, Y[block * rows, k * tile])
+            T.copy(total, Sums[block * rows])
+            for i, j in T.Parallel(rows, 300):
+                Z[block * rows + i, j + 3] += X[block * rows + i, j + 3]
+
+    length = length or 777
+    x, sums = small(12, length, dtype=dtype), blank(12)
+    y, z = blank(12, length, dtype=dtype), blank(12, length, dtype=dtype)
+    kernel = run(main, x, y, z, sums)
+    same(y, x + np.arange(length) % tile % 5)
+    same(sums, y.astype(np.float64).sum(1))
+    same(z, -77 + x * ((np.arange(length) >= 3) & (np.arange(length) < 303)))
+    assert kernel.explain().count("peel:") >= 1 + (tile != 1001)
+    assert count(kernel, r"ld\.global\S*\.v[24]") and count(kernel, r"st\.global\S*\.v[24]")
+
+
+def test_a_fragment_that_meets_rows_with_different_starts_is_not_peeled():
+    Matrix = T.Tensor((6, 513), T.float16)
+
+    @T.prim_func
+    def main(X: Matrix, Y: Matrix):
+        with T.Kernel(1, threads=64):
+            x, last = T.alloc_fragment((512,), T.float16), T.alloc_fragment((512,), T.float16)
+            T.clear(last)
+            for row in range(6):
+                T.copy(X[row, 0], x)
+                T.copy(last, Y[row, 0])
+                T.copy(x, last)
+
+    x, y = distinct(6, 513, dtype="float16"), blank(6, 513, dtype="float16")
+    run(main, x, y)
+    same(y[:, :512], np.r_[np.zeros((1, 512)), x[:5, :512]])

@@ -70,7 +70,7 @@ static void add_loop(Inference *inference, Stmt *stmt, double times) {
     if (stmt->kind != STMT_PARALLEL) return;
     LoopNode *node = NEW(context, LoopNode);
     node->stmt = stmt;
-    node->times = times;
+    node->times = stmt->parallel.is_cold ? 0 : times;
     loop_shape(inference->planner, stmt, node->shape);
     node->size = 1;
     for (int dim = 0; dim < stmt->parallel.rank; dim++)

@@ -6,6 +6,7 @@
 
 void plan_loops(Planner *planner);          // loops.c: each copy's loop, and loops that a thread runs alone
 void plan_reductions(Planner *planner);     // reduce.c, scan.c
+void plan_peeling(Planner *planner);        // peel.c
 void plan_fragments(Planner *planner);      // infer.c, spread.c
 void plan_scans(Planner *planner);          // scan.c
 void plan_owners(Planner *planner);         // owners.c
@@ -19,6 +20,9 @@ void plan_replicas(Planner *planner);       // replicas.c
 
 void expand_scan(Planner *planner, Stmt *stmt, Block *out);
 void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);
+// Whether the kernel uses a buffer anywhere but in this parallel loop.
+bool lives_outside(Planner *planner, Buffer *variable, const Stmt *loop);
+
 // Appends a parallel loop, or a plain copy, as serial loops that every thread runs whole.
 void add_for_each_thread(Planner *planner, Stmt *stmt, Block *out);
 void give_copy_its_loop(Planner *planner, Stmt *stmt);

@@ -1,6 +1,7 @@
 // Gives every copy the loop that says what it means, and sorts out the loops that each thread runs alone.
 //
 // With that loop in its body, a copy needs no rules of its own in layout inference, and always has a way to be done.
+#include "ir/facts.h"
 #include "ir/print.h"
 #include "plan/layout/layouts.h"
 
@@ -103,6 +104,13 @@ void give_copy_its_loop(Planner *planner, Stmt *stmt) {
     copy->plan->reported = copy->plan;
 }
 
+bool lives_outside(Planner *planner, Buffer *variable, const Stmt *loop) {
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
+    vec_each (use, uses)
+        if (buffer_root(use->buffer) == variable && use->loop != loop) return true;
+    return false;
+}
+
 // Whether each thread runs the whole loop: it works on the thread's own arrays, or only some threads get to it.
 static bool runs_alone(Planner *planner, Stmt *loop) {
     Uses uses = stmt_uses(planner->ir, loop);
@@ -111,7 +119,8 @@ static bool runs_alone(Planner *planner, Stmt *loop) {
         if (use->buffer->space == SPACE_FRAGMENT && !loop->group.divergent) return false;
         has_other_effects |= use->writes && (use->buffer->space != SPACE_LOCAL || use->buffer->is_variable);
         for (int dim = 0; use->buffer->space == SPACE_LOCAL && dim < loop->parallel.rank; dim++)
-            indexes_local |= expr_mentions(planner->ir, use->element, loop->parallel.vars[dim]);
+            indexes_local = indexes_local || (expr_mentions(planner->ir, use->element, loop->parallel.vars[dim]) &&
+                                              lives_outside(planner, buffer_root(use->buffer), loop));
     }
     return loop->group.divergent || (indexes_local && is_personal(planner, loop)) ||
            (!has_other_effects && uses.count && uses.items[uses.count - 1].writes);
@@ -154,21 +163,40 @@ static Block *read_first(Planner *planner, Stmt *stmt, Block *out) {
     return body;
 }
 
-// A thread's load and store of one shared buffer may need a barrier between them.
-static void part_load_from_store(Planner *planner, Stmt *stmt, Block *out) {
-    Uses uses = own_uses(planner->ir, stmt);
-    vec_each (use, uses)
-        if (use->reads && use->buffer->space == SPACE_SHARED && stmt->value->op != EXPR_VAR &&
-            stmt->store.target->buffer->space == SPACE_SHARED)
-            stmt->value = block_let(planner->ir, out, stmt->at, "value", stmt->value);
+static bool names_other_element(const Expr *load, const Expr *target) {
+    bool differs = load->buffer != target->buffer;
+    for (int dim = 0; !differs && dim < load->count; dim++)
+        differs = !is_same_subject(load->args[dim], target->args[dim]);
+    return differs;
 }
 
-// A condition may need a fragment's element from another thread, and the arms the same fragment in their own registers.
+// A store may need a barrier between what it loads and what it writes: in shared memory, which buffers take in turn, or
+// where it reads other elements of its own tensor.
+static void part_load_from_store(Planner *planner, Stmt *stmt, Block *out) {
+    Uses uses = own_uses(planner->ir, stmt);
+    Expr *target = stmt->store.target;
+    vec_each (use, uses) {
+        if (!use->reads || use->escapes || use->buffer->space != target->buffer->space || stmt->value->op == EXPR_VAR)
+            continue;
+        if (use->buffer->space == SPACE_SHARED ||
+            (use->buffer->space == SPACE_GLOBAL && buffer_root(use->buffer) == buffer_root(target->buffer) &&
+             names_other_element(use->element, target)))
+            stmt->value = block_let(planner->ir, out, stmt->at, "value", stmt->value);
+    }
+}
+
+// So may a condition and its arms. It may also need a fragment's element from another thread, and the arms the same
+// fragment in their own registers.
 static void part_condition_from_arms(Planner *planner, Stmt *stmt, Block *out) {
     Uses uses = own_uses(planner->ir, stmt);
-    vec_each (use, uses)
-        if (use->buffer->space == SPACE_FRAGMENT && stmt->value->op != EXPR_VAR)
+    vec_each (use, uses) {
+        Space space = use->buffer->space;
+        if (stmt->value->op == EXPR_VAR || space == SPACE_LOCAL ||
+            (space == SPACE_GLOBAL && !buffer_plan(planner->ir, use->buffer)->written))
+            continue;
+        if (space == SPACE_FRAGMENT || any_writes(planner, stmt_uses(planner->ir, stmt), use->buffer))
             stmt->value = block_let(planner->ir, out, stmt->at, "condition", stmt->value);
+    }
 }
 
 // Where threads name different targets, each run of those that name the same one makes a copy of its own. Returns how

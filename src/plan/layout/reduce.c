@@ -201,6 +201,20 @@ static int count_sharers(const ReducePlan *plan) {
     return plan->parties >= 16 && is_power_of_two(plan->parties) ? (int)plan->parties / 4 : 1;
 }
 
+// Of [keepers, cells, parties]. A keeper's parts lie together, unless a warp's keepers would then share their banks.
+static const Layout *workspace_layout(Planner *planner, const ReducePlan *plan, const int64_t *shape) {
+    int64_t in_warp = min64(shape[0], WARP >> __builtin_popcount((unsigned)plan->shuffle_mask));
+    if (in_warp == 1 || in_warp * shape[1] * shape[2] <= WARP || shape[1] * shape[2] <= 4)
+        return layout_row_major(planner->context, 3, shape);
+    Layout *layout = layout_start(planner->context, 3, shape);
+    int64_t vector = gcd64(shape[1], 4);
+    layout_add(planner->context, layout, 1, vector, 1, AXIS_MEM);
+    layout_add(planner->context, layout, 0, shape[0], vector, AXIS_MEM);
+    layout_add(planner->context, layout, 1, shape[1] / vector, vector * shape[0], AXIS_MEM);
+    layout_add(planner->context, layout, 2, shape[2], shape[0] * shape[1], AXIS_MEM);
+    return layout_finish(layout);
+}
+
 static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
     add_stmt(planner, out, stmt);
     if (stmt->kind != STMT_REDUCE) return;
@@ -230,8 +244,7 @@ static void plan_merge(Planner *planner, Stmt *stmt, Block *out) {
     DType type = dtype_bits(partial->type) < 8 ? TYPE_F32 : partial->type;
     stmt->reduce.workspace = buffer_new(planner->ir, format_string(planner->context, "%s_workspace", partial->name),
                                         stmt->at, SPACE_SHARED, type, 3, shape);
-    set_layout(planner, stmt->reduce.workspace, layout_row_major(planner->context, 3, shape),
-               "a reduction's workspace");
+    set_layout(planner, stmt->reduce.workspace, workspace_layout(planner, plan, shape), "a reduction's workspace");
 }
 
 void plan_merges(Planner *planner) {

@@ -278,7 +278,7 @@ static void split_compound(Splitter *splitter, Stmt *stmt, Block *producer, Bloc
     if (stmt->kind != STMT_IF) outside = (Outside){producer, after};
     slice->body = split_block(splitter, &stmt->body, outside);
     slice->otherwise = split_block(splitter, &stmt->otherwise, outside);
-    if (stmt->kind == STMT_FOR) slice->loop = (Loop){LOOP_SERIAL, 0};
+    if (stmt->kind == STMT_FOR) slice->loop = (Loop){.kind = LOOP_SERIAL};
     bool is_needed = stmt_contains(slice, does_work) || (stmt->kind == STMT_IF && stmt_contains(slice, is_jump));
     if (is_needed) add_stmt(splitter->planner, producer, slice);
 }

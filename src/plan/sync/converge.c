@@ -36,13 +36,6 @@ static Variation certain_variation(Planner *planner, Expr *operand, ThreadGroup 
     return variation;
 }
 
-static bool lives_outside(Planner *planner, Buffer *variable, const Stmt *loop) {
-    Uses uses = block_uses(planner->ir, planner->kernel->body);
-    vec_each (use, uses)
-        if (buffer_root(use->buffer) == variable && use->loop != loop) return true;
-    return false;
-}
-
 static bool has_output(const Stmt *stmt) {
     return has_effect(stmt, EFFECT_OUTPUT | EFFECT_OPAQUE);
 }
@@ -148,15 +141,17 @@ static bool regions_differ(Planner *planner, Stmt *stmt) {
     return differs;
 }
 
-// Runs of one length can each make their own copy, side by side, if those are the runs or it does no harm to repeat
+// Runs of one length can each make their own copy, side by side, if those are the runs, or if the runs are
+// not known and it does no harm to repeat
 // one.
 static bool suits_fixed_runs(Planner *planner, Stmt *stmt, const Profile *profile) {
     ThreadGroup group = stmt->group;
     if (stmt->kind == STMT_COPY && stmt->copy.source.buffer->space == SPACE_LOCAL) return true;
     if (stmt->kind != STMT_COPY || !profile->in_memory || stmt->copy.loop_layout) return false;
     if (is_uniform_in(region_variation(planner->uniformity, &stmt->copy.target), group)) return false;
-    return profile->repeatable ||
-           count_runs(profile->certain, group) * uniform_run(profile->operands, group) == group.count;
+    int runs = count_runs(profile->certain, group);
+    return runs * uniform_run(profile->operands, group) == group.count ||
+           (profile->repeatable && runs != count_runs(profile->operands, group));
 }
 
 static Exprs operands_where(Planner *planner, Lockstep *lockstep, Stmt *stmt) {

@@ -152,12 +152,17 @@ static unsigned ordering_hazard(Pending earlier, const Access *later) {
     return first->ordering & EFFECT_ACQUIRES && is_tile_in_global(later) && !all_acquired ? NEED_BARRIER : 0;
 }
 
+static bool only_compares_address(const Use *use) {
+    return use->escapes && use->stmt->kind == STMT_IF;
+}
+
 static unsigned data_hazard(Planner *planner, Pending earlier, const Access *later) {
     const Access *first = earlier.access;
     const Use *a = &first->use, *b = &later->use;
     if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (a->atomic && b->atomic) ||
         !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
         return 0;
+    if (only_compares_address(a) || only_compares_address(b)) return 0;
     if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0; // their barriers are the user's
     if (group_includes(earlier.met, later->group)) return 0;
     if (first->kind == ACCESS_STORING) return NEED_BARRIER | (a->writes ? NEED_STORE_DONE : NEED_STORE_READ);

@@ -210,7 +210,7 @@ static Mask begin_iteration(Lockstep *self, Stmt *loop, Mask mask, bool has_jump
     if (loop->kind == STMT_FOR) {
         goes_on = ix_and(ir, goes_on, ix_binary(ir, EXPR_LT, loop->var->expr, loop->value));
         loop->value = expr_const(ir, loop->value->type, loop->value->max);
-        loop->loop = (Loop){LOOP_SERIAL, 0};
+        loop->loop = (Loop){.kind = LOOP_SERIAL};
     }
     Expr *active = bind_condition(planner, &loop->body, loop->at, mask.active, goes_on);
     Expr *is_over = ix_not(ir, any_active(self, &loop->body, loop->at, active));
@@ -311,13 +311,22 @@ static bool enters_together(const Lockstep *self, Block block) {
     return true;
 }
 
+// A barrier for a point that only begins an arm can stand before the branch, if it is of any use.
+static bool only_begins_arm(const Lockstep *self, const Stmt *stmt) {
+    if (stmt->kind != STMT_IF || self->convergence->place) return false;
+    for (int i = 0; i < stmt->body.count; i++)
+        if (i ? holds_point(self, stmt->body.items[i]) : map_get(&self->opened, stmt->body.items[i]) != NULL)
+            return false;
+    return !stmt->otherwise.count;
+}
+
 // How many statements from the i-th on are to be converted as one: after a return that only some take, all the rest.
 static int construct_at(const Lockstep *self, Block block, int i) {
     Stmt *stmt = block.items[i];
     if (i + 1 < block.count && are_together_at(self, stmt) && !are_together_at(self, block.items[i + 1]))
         for (int later = i + 1; later < block.count; later++)
             if (holds_point(self, block.items[later])) return block.count - i;
-    if (!map_get(&self->opened, stmt)) return 0;
+    if (!map_get(&self->opened, stmt) || only_begins_arm(self, stmt)) return 0;
     bool stays_together =
         stmt->kind == STMT_IF || agree_on(self, loop_variation(self->planner->uniformity, stmt), stmt->group);
     return !stays_together || !enters_together(self, stmt->body) || !enters_together(self, stmt->otherwise);
