@@ -36,10 +36,9 @@ static void add_to_tile(Builder *b, Value *target, Value *value, Combine combine
         add_atomic(b, &loop->body, place, scalar, combine, order);
         return;
     }
-    Stmt *stmt = copy_add(b, value, target);
+    Stmt *stmt = copy_add(b, value, target, combine);
     require_atomic(b, stmt->copy.target.buffer, combine);
     if (!combine) builder_refuse(b, "it works on single elements");
-    stmt->copy.combine = combine;
     if (order == ORDER_RELAXED) {
         copy_finish(b, stmt);
         return;

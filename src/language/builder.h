@@ -496,7 +496,7 @@ Buffer *view_new(Builder *b, Buffer *buffer, DType type, int rank, Expr *const *
 void safe_values_apply(Builder *b, KernelNotes *notes);
 void region_fill(Builder *b, const Region *region, Expr *value);
 
-Stmt *copy_add(Builder *b, Value *source, Value *target); // copy.c
+Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine); // copy.c
 void copy_to_parallel(Builder *b, Stmt *stmt);
 void copy_in_each_thread(Builder *b, Stmt *stmt);
 void copy_finish(Builder *b, Stmt *stmt);

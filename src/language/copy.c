@@ -40,16 +40,16 @@ static bool reaches_the_end(Builder *b, const Region *region, int dim, Expr *sto
     return region->buffer->space == SPACE_GLOBAL && ix_sub(&b->ir, stop, region->buffer->shape[dim])->min >= 0;
 }
 
-// As much of `wanted` as the target has room for. Where it ends with its tensor, the usual bounds check sees to that,
+// As much of `wanted` as the region has room for. Where it ends with its tensor, the usual bounds check sees to that,
 // and the copy can keep its constant extent: Y[first : T.min(first + 64, M)] takes 64.
-static Expr *clipped(Builder *b, const Region *target, int dim, Expr *wanted) {
+static Expr *clipped(Builder *b, const Region *region, int dim, Expr *wanted) {
     Ir *ir = &b->ir;
-    Expr *origin = target->origin[dim], *room = target->extent[dim], *stop = ix_add(ir, origin, room);
-    if (reaches_the_end(b, target, dim, stop)) return wanted;
+    Expr *origin = region->origin[dim], *room = region->extent[dim], *stop = ix_add(ir, origin, room);
+    if (reaches_the_end(b, region, dim, stop)) return wanted;
     for (int side = 0; side < 2; side++) {
-        if (stop->op == EXPR_MIN && reaches_the_end(b, target, dim, stop->args[side]))
+        if (stop->op == EXPR_MIN && reaches_the_end(b, region, dim, stop->args[side]))
             room = ix_sub(ir, stop->args[!side], origin);
-        else if (room->op == EXPR_MIN && reaches_the_end(b, target, dim, ix_add(ir, origin, room->args[side])))
+        else if (room->op == EXPR_MIN && reaches_the_end(b, region, dim, ix_add(ir, origin, room->args[side])))
             room = room->args[!side];
     }
     if (ix_sub(ir, room, wanted)->min >= 0) return wanted;
@@ -57,14 +57,14 @@ static Expr *clipped(Builder *b, const Region *target, int dim, Expr *wanted) {
     return expr_is_const(extent) ? expr_int(ir, extent->value.integer) : extent;
 }
 
-// An extent that is known only at run time is overruled by an extent of 1, as by any other. A target's may be empty.
-static void follow_ones(Builder *b, Region *follower, Region *leader, bool is_target) {
+// An extent that is known only at run time is overruled by an extent of 1, as by any other, unless it is 0.
+static void follow_ones(Builder *b, Region *follower, Region *leader) {
     int dims[MAX_RANK], surplus = -region_squeeze(leader, dims), count = region_squeeze(follower, dims);
     surplus += count;
     for (int i = 0; i < count && surplus > 0; i++) {
         int dim = dims[i];
         if (expr_is_const(follower->extent[dim])) continue;
-        Expr *one = expr_int(&b->ir, 1), *extent = is_target ? clipped(b, follower, dim, one) : one;
+        Expr *one = expr_int(&b->ir, 1), *extent = clipped(b, follower, dim, one);
         if (extent != one && !expr_is(leader->extent[dim], 1)) continue;
         if (extent != one) leader->extent[dim] = extent;
         follower->extent[dim] = extent;
@@ -72,15 +72,16 @@ static void follow_ones(Builder *b, Region *follower, Region *leader, bool is_ta
     }
 }
 
-static void agree_on_extents(Builder *b, Region *source, Region *target, bool both_whole) {
-    int from[MAX_RANK], to[MAX_RANK];
-    bool source_leads = nearness(source->buffer->space) >= nearness(target->buffer->space), overruled = false;
-    if (source->buffer->rank == target->buffer->rank)
-        follow_ones(b, source_leads ? target : source, source_leads ? source : target, source_leads);
-    int count = region_squeeze(source, from);
-    if (region_squeeze(target, to) != count) refuse_mismatch(b, source, target);
+// The leader's extents are used, as far as the other side has room for them.
+static void agree_on_extents(Builder *b, Region *source, Region *target, bool source_leads, bool both_whole) {
+    Region *leader = source_leads ? source : target, *follower = source_leads ? target : source;
+    int own[MAX_RANK], other[MAX_RANK];
+    if (source->buffer->rank == target->buffer->rank) follow_ones(b, follower, leader);
+    int count = region_squeeze(leader, own);
+    if (region_squeeze(follower, other) != count) refuse_mismatch(b, source, target);
+    bool overruled = false;
     for (int i = 0; i < count; i++) {
-        Expr *excess = ix_sub(&b->ir, source->extent[from[i]], target->extent[to[i]]);
+        Expr *excess = ix_sub(&b->ir, follower->extent[other[i]], leader->extent[own[i]]);
         bool differ = excess->min > 0 || excess->max < 0;
         if ((differ && both_whole) || (excess->min > 0 && !source_leads)) refuse_mismatch(b, source, target);
         overruled |= differ;
@@ -88,10 +89,17 @@ static void agree_on_extents(Builder *b, Region *source, Region *target, bool bo
     if (overruled)
         builder_warn(b, "the source is %s and the target is %s; %s", describe_region(b, source),
                      describe_region(b, target),
-                     source_leads ? "what they have in common is copied" : "the target's extents are used");
+                     source_leads ? "what they have in common is copied" : "the rest of the target gets zeros");
     for (int i = 0; i < count; i++)
-        source->extent[from[i]] = target->extent[to[i]] =
-            source_leads ? clipped(b, target, to[i], source->extent[from[i]]) : target->extent[to[i]];
+        leader->extent[own[i]] = follower->extent[other[i]] = clipped(b, follower, other[i], leader->extent[own[i]]);
+}
+
+// What lies beyond a source that is too short reads as it would beyond a tensor.
+static void pad(Builder *b, const Region *whole, const Region *copied, const Buffer *source) {
+    if (!memcmp(whole->extent, copied->extent, sizeof(Expr *) * (size_t)whole->buffer->rank)) return;
+    if (whole->buffer->space == SPACE_TMEM) builder_refuse(b, "the source may be shorter than the target");
+    Expr *safe = map_get(&scope_kernel(b)->safe_values, source);
+    region_fill(b, whole, expr_cast(&b->ir, whole->buffer->type, safe ? safe : expr_int(&b->ir, 0)));
 }
 
 void clip_to_slice(Builder *b, Region *target, Region *source, const Region *slice) {
@@ -130,14 +138,20 @@ static Stmt *add_regions(Builder *b, const Region *source, const Region *target)
     return stmt;
 }
 
-Stmt *copy_add(Builder *b, Value *source, Value *target) {
+Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine) {
     Window from = tile_window(b, source, "the source"), to = tile_window(b, target, "the target");
     int dims[MAX_RANK], surplus = region_squeeze(&from.region, dims) - region_squeeze(&to.region, dims);
     if (surplus < 0) spread_corner(&from, &to.region);
     if (surplus > 0) spread_corner(&to, &from.region);
-    agree_on_extents(b, &from.region, &to.region, source->kind == TILECC_BUFFER && target->kind == TILECC_BUFFER);
+    Region whole = to.region;
+    bool source_leads = nearness(from.region.buffer->space) >= nearness(whole.buffer->space);
+    agree_on_extents(b, &from.region, &to.region, source_leads,
+                     source->kind == TILECC_BUFFER && target->kind == TILECC_BUFFER);
+    if (!source_leads && !combine) pad(b, &whole, &to.region, from.region.buffer);
     clip_to_slice(b, &to.region, &from.region, to.slice);
-    return add_regions(b, &from.region, &to.region);
+    Stmt *stmt = add_regions(b, &from.region, &to.region);
+    stmt->copy.combine = combine;
+    return stmt;
 }
 
 void copy_to_parallel(Builder *b, Stmt *stmt) {
@@ -317,7 +331,7 @@ Value *build_copy(Builder *b, const Args *args) {
     if (peer && (peer->min >= blocks || peer->max < 0))
         builder_refuse(b, "dst_block is %s, but the cluster has %d block%s", describe_extents(b, 1, &peer), blocks,
                        blocks == 1 ? "" : "s");
-    Stmt *stmt = peer ? copy_to_peer(b, source, target) : copy_add(b, source, target);
+    Stmt *stmt = peer ? copy_to_peer(b, source, target) : copy_add(b, source, target, COMBINE_NONE);
     Copy *copy = &stmt->copy;
     copy->mode = mode;
     copy->barrier = copy->target.buffer->space == SPACE_GLOBAL ? NULL : barrier;

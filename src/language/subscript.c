@@ -323,7 +323,7 @@ Value *value_index(Builder *b, Value *value, Value *index) {
 static void store_slice(Builder *b, Value *target, Value *value) {
     value = as_vector(b, value);
     if (!value_is_scalar(value)) {
-        copy_in_each_thread(b, copy_add(b, value, target));
+        copy_in_each_thread(b, copy_add(b, value, target, COMBINE_NONE));
         return;
     }
     Region region = want_tile(b, target, "the target");

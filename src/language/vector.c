@@ -72,7 +72,7 @@ static Buffer *vector_of(Builder *b, Value *value) {
         builder_refuse(b, "a vector is one row of up to %d bits, and this is %s", MAX_VECTOR_BITS,
                        describe_value(b, value));
     Buffer *vector = vector_new(b, region.buffer->type, lanes_in(&region));
-    copy_in_each_thread(b, copy_add(b, value, value_buffer(b, vector)));
+    copy_in_each_thread(b, copy_add(b, value, value_buffer(b, vector), COMBINE_NONE));
     if (value->kind == TILECC_REGION && value->window->named_in) move_to_naming(b, value->window);
     return vector;
 }

@@ -218,7 +218,7 @@ def test_a_slice_whose_bounds_are_loaded_has_a_constant_extent(machine):
 )
 def test_copy_extents(machine, source, want):
     a, out = counting(2, 4, 8), zeros(2, 4)
-    run(machine, f"s = T.alloc_shared((2, 4), T.int32)\nT.copy({source}, s)\nT.copy(s, Out)", A=a, Out=out, n=1)
+    run(machine, f"s = T.alloc_shared((2, 4), T.int32)\nT.copy({source}, s)\nT.copy(s, Out)", A=a, Out=out, n=2)
     same(out, a[want])
 
 

@@ -85,6 +85,35 @@ def test_a_write_that_is_sure_to_leave_its_slice_is_refused(statement, says):
         build(statement, "Y: T.Tensor((8,), T.float32)")
 
 
+@pytest.mark.parametrize("space", ["shared", "fragment", "local"])
+@pytest.mark.parametrize(
+    "source, rows, columns", [("X[0:n, 0:32]", 3, 32), ("X[0:4, 0:n]", 4, 3), ("X[0:2, 0:20]", 2, 20)]
+)
+def test_a_source_that_is_too_short_is_padded_with_zeros(machine, space, source, rows, columns):
+    x, y, want = counting(6, 40), zeros(4, 32), zeros(4, 32)
+    body = f"tile = T.alloc_{space}((4, 32), T.int32)\nT.fill(tile, 9)\nT.copy({source}, tile)\nT.copy(tile, Y)"
+    run(machine, body, ONE_THREAD if space == "local" else "1, threads=32", X=x, Y=y, n=3)
+    want[:rows, :columns] = x[:rows, :columns]
+    same(y, want)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_a_pipelined_loop_pads_its_last_tile(target):
+    body = """
+        T.annotate_safe_value({X: 2})
+        tile, total = T.alloc_shared((32, 64), T.int32), T.alloc_fragment((32, 64), T.int32)
+        T.clear(total)
+        for k in T.Pipelined(T.ceildiv(n, 32), num_stages=2):
+            T.copy(X[k * 32 : T.min(k * 32 + 32, n), :], tile)
+            for i, j in T.Parallel(32, 64):
+                total[i, j] += tile[i, j]
+        T.copy(total, Y)
+    """
+    x, y = counting(128, 64), zeros(32, 64)
+    run(target, body, "1, threads=128", X=x, Y=y, n=70)
+    same(y, np.pad(x[:70], ((0, 26), (0, 0)), constant_values=2).reshape(3, 32, 64).sum(0))
+
+
 @pytest.mark.parametrize("stop", ["T.min(bx * 64 + 64, M)", "bx * 64 + T.min(64, M - bx * 64)", "M"])
 def test_a_slice_that_ends_with_its_tensor_still_takes_tma(stop):
     body = f"tile = T.alloc_shared((64, 64), T.float32)\nT.fill(tile, 1)\nT.tma_copy(tile, Y[bx * 64 : {stop}, :])"
