@@ -179,6 +179,26 @@ bool tilecc_launch(tilecc_kernel *kernel, tilecc_argument *arguments, int count,
 bool tilecc_time(tilecc_kernel *kernel, tilecc_argument *arguments, int count, int repeats, double *milliseconds,
                  tilecc_error *error);
 
+// ---- Profiles ----
+
+// Like tilecc_launch, but it runs a build of the kernel that reads the clock before each statement and wait, and it
+// waits for the results. The profile must be freed before the kernel is.
+typedef struct tilecc_profile tilecc_profile;
+tilecc_profile *tilecc_launch_profiled(tilecc_kernel *kernel, tilecc_argument *arguments, int count,
+                                       const tilecc_launch_options *options, tilecc_error *error);
+void tilecc_profile_free(tilecc_profile *profile);
+
+typedef enum {
+    TILECC_PROFILE_TEXT, // the time of each source line, for each role
+    TILECC_PROFILE_JSON,
+    TILECC_PROFILE_TRACE, // every interval, in the Trace Event format that Perfetto opens
+    TILECC_PROFILE_HTML,  // the page of tilecc_explain_html, with the timeline; only this uses `read`
+} tilecc_profile_format;
+
+// For the caller to keep.
+char *tilecc_profile_report(const tilecc_profile *profile, tilecc_profile_format format, tilecc_source_reader *read,
+                            void *user, tilecc_error *error);
+
 // ---- .tile files ----
 
 enum { TILECC_SOURCE_LIMIT = 4 << 20 }; // bytes

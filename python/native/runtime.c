@@ -209,12 +209,7 @@ QUESTION(cubin) {
     return result;
 }
 
-typedef struct {
-    PyObject *read, *text; // a function from a file's name to its bytes, and what it last gave
-    PyThreadState *thread;
-} SourceReader;
-
-static const char *read_source(void *user, const char *file, size_t *length) {
+const char *read_python_source(void *user, const char *file, size_t *length) {
     SourceReader *reader = user;
     PyEval_RestoreThread(reader->thread);
     Py_CLEAR(reader->text);
@@ -227,6 +222,14 @@ static const char *read_source(void *user, const char *file, size_t *length) {
     return bytes;
 }
 
+PyObject *finish_reading(SourceReader *reader, char *text, const tilecc_error *error) {
+    PyEval_RestoreThread(reader->thread);
+    Py_XDECREF(reader->text);
+    PyObject *result = PyErr_Occurred() ? NULL : text ? decode(text) : raise_error(error);
+    tilecc_free(text);
+    return result;
+}
+
 // page(read, variant)
 static PyObject *launcher_page(Launcher *self, PyObject *arguments) {
     PyObject *read;
@@ -234,12 +237,8 @@ static PyObject *launcher_page(Launcher *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "Oi", &read, &variant)) return NULL;
     tilecc_error error;
     SourceReader reader = {read, NULL, PyEval_SaveThread()};
-    char *page = tilecc_explain_variant_html(self->kernel, variant, read_source, &reader, &error);
-    PyEval_RestoreThread(reader.thread);
-    Py_XDECREF(reader.text);
-    PyObject *result = PyErr_Occurred() ? NULL : page ? decode(page) : raise_error(&error);
-    tilecc_free(page);
-    return result;
+    char *page = tilecc_explain_variant_html(self->kernel, variant, read_python_source, &reader, &error);
+    return finish_reading(&reader, page, &error);
 }
 
 // explain(format[, variant])
@@ -378,6 +377,7 @@ static PyMethodDef functions[] = {
     {"synchronize", synchronize, METH_VARARGS, NULL},
     {"cache_load", cache_load, METH_VARARGS, NULL},
     {"cache_store", cache_store, METH_VARARGS, NULL},
+    {"profile_report", profile_report, METH_VARARGS, NULL},
     {"guards_hold", python_guards_hold, METH_O, NULL},
     {"describe_dlpack", describe_dlpack, METH_O, NULL},
     {"tensor_map_fault", tensor_map_fault, METH_VARARGS, NULL},

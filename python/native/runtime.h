@@ -29,6 +29,23 @@ PyObject *tuple_of_integers(const int64_t *items, int count);
 // Returns how many there are, or -1 with an exception set. Keeps only the first TILECC_MAX_RANK.
 int read_integers(PyObject *sequence, int64_t *items);
 
+// Lets a report that is made without the interpreter's lock ask Python for source files.
+typedef struct {
+    PyObject *read, *text; // a function from a file's name to its bytes, and what it last gave
+    PyThreadState *thread;
+} SourceReader;
+
+const char *read_python_source(void *reader, const char *file, size_t *length);
+
+// Takes the lock back, and gives the report as a str or raises the error. Frees the text.
+PyObject *finish_reading(SourceReader *reader, char *text, const tilecc_error *error);
+
+// ---- runtime_profile.c ----
+
+// Takes the profile, whether or not it succeeds.
+bool append_profile(PyObject *list, Launcher *launcher, tilecc_profile *profile);
+PyObject *profile_report(PyObject *module, PyObject *arguments);
+
 // ---- runtime_launch.c ----
 
 // False, with no exception, for anything but None, a float or an int that fits 64 bits.

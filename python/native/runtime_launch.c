@@ -9,6 +9,7 @@ enum { MOST_SYMBOLS = 64 };
 typedef struct {
     Launcher *launcher;
     PyObject *allocate, *progress;
+    PyObject *profiles;              // a list that takes the launch's profile, or NULL for an ordinary launch
     PyObject *outputs, *temporaries; // made when first needed
     PyThreadState *thread;
 } Call;
@@ -69,8 +70,12 @@ static PyObject *run(Call *call, tilecc_argument *arguments, tilecc_launch_optio
     options->user = call;
     tilecc_error error;
     call->thread = PyEval_SaveThread();
-    bool succeeded = tilecc_launch(self->kernel, arguments, self->count, options, &error);
+    tilecc_profile *profile =
+        call->profiles ? tilecc_launch_profiled(self->kernel, arguments, self->count, options, &error) : NULL;
+    bool succeeded =
+        call->profiles ? profile != NULL : tilecc_launch(self->kernel, arguments, self->count, options, &error);
     PyEval_RestoreThread(call->thread);
+    if (profile) succeeded = append_profile(call->profiles, self, profile);
 
     PyObject *result = !succeeded || PyErr_Occurred() ? raise_error(&error)
                        : output_count == 0            ? Py_NewRef(Py_None)
@@ -146,16 +151,17 @@ static PyObject *run_reaching(Call *call, tilecc_argument *arguments, tilecc_lau
     return result;
 }
 
-// launch(inputs, allocate, device, stream, progress, seed, reachable)
+// launch(inputs, allocate, device, stream, progress, seed, reachable, profiles)
 PyObject *launcher_launch(Launcher *self, PyObject *arguments) {
     Call call = {.launcher = self};
     PyObject *inputs, *reachable;
     int device;
     unsigned long long stream, seed;
-    if (!PyArg_ParseTuple(arguments, "O!OiKOKO!", &PyTuple_Type, &inputs, &call.allocate, &device, &stream,
-                          &call.progress, &seed, &PyTuple_Type, &reachable))
+    if (!PyArg_ParseTuple(arguments, "O!OiKOKO!O", &PyTuple_Type, &inputs, &call.allocate, &device, &stream,
+                          &call.progress, &seed, &PyTuple_Type, &reachable, &call.profiles))
         return NULL;
     if (call.progress == Py_None) call.progress = NULL;
+    if (call.profiles == Py_None) call.profiles = NULL;
     tilecc_launch_options options = {
         .stream = (void *)(uintptr_t)stream, .on_gpu = device != TILECC_HOST, .device = device, .seed = seed};
     tilecc_argument converted[self->count + 1];

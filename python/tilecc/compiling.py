@@ -24,6 +24,8 @@ from tilecc.targets import architecture
 if TYPE_CHECKING:
     import inspect
 
+    from tilecc.profiles import Profile
+
 _KEYWORDS = 0x08
 _MOST_GENERATIONS = 64
 _MOST_ROUTES = 64
@@ -173,6 +175,15 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
         """`compile` for each tuple of arguments or dict of keywords."""
         funcs = [self.get_tir(**config) if isinstance(config, dict) else self.get_tir(*config) for config in configs]
         return par_compile(funcs, num_workers=num_workers, ignore_error=ignore_error, **self.options)
+
+    def profile(self, /, *arguments: Any, **keywords: Any) -> Profile:
+        """`Kernel.profile` for a call of an eager function."""
+        kernel = self._kernel_for(arguments, keywords)
+        if self.mode == "lazy":
+            raise TypeError(f"{self.func.__name__} returns a kernel; call that kernel's profile with its tensors")
+        inputs = self._inputs(arguments, keywords)
+        self._require({each.name: inputs.get(each.name, calls.MISSING) for each in kernel.inputs})
+        return kernel.profile(*(inputs[each.name] for each in kernel.inputs))
 
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
         """The PTX for these arguments."""

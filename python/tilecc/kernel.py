@@ -19,6 +19,7 @@ from tilecc import _native, arrays
 
 if TYPE_CHECKING:
     from tilecc.profiler import Profiler
+    from tilecc.profiles import Profile
     from tilecc.tuning.settings import Trial
 
 _TEXT, _JSON = range(2)
@@ -111,9 +112,30 @@ def _advance_in_time(advance: Callable[[int, int], None], done: int, total: int)
     advance(done, total)
 
 
-def _source_of(file: bytes) -> bytes:
+def source_of(file: bytes) -> bytes:
     """The text of a file or a notebook cell; empty if it is gone."""
     return "".join(linecache.getlines(os.fsdecode(file))).encode(errors="replace")
+
+
+def framed(page: str, title: str) -> str:
+    """A web page for a notebook, in a frame so that neither's style reaches the other."""
+    import html
+
+    page = page.replace("<head>", "<head><base href='about:srcdoc'>", 1)
+    style = "width: 100%; height: 720px; border: 0; resize: vertical"
+    return f'<iframe sandbox title="{html.escape(title)}" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def write_whole(path: str | os.PathLike[str], text: str) -> None:
+    """Writes the file completely or not at all."""
+    draft = f"{os.fspath(path)}.{os.urandom(4).hex()}.part"
+    try:
+        with open(draft, "x", encoding="utf-8") as file:
+            file.write(text)
+        os.replace(draft, path)
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)
 
 
 def _from_text(text: str, name: str, out_idx: list[int], target: str, pass_configs: dict[str, str]) -> Kernel:
@@ -203,6 +225,21 @@ class Kernel(_native.Routed):  # type: ignore[misc]
             return torch_ops.call(self, arguments)
         return self._launch(arguments)
 
+    def profile(self, /, *arguments: Any, **keywords: Any) -> Profile:
+        """Launches once, as a call does, and measures the time that each role of a block spends on each source line."""
+        from tilecc.profiles import Profile
+
+        arguments, profiles = self._in_order(arguments, keywords), list[Any]()
+        if arrays.are_for_torch(arguments):
+            from tilecc import torch_ops
+
+            outputs = torch_ops.call(self, arguments, profiles)
+        else:
+            outputs = self._launch(arguments, profiles)
+        if not profiles:
+            raise TypeError(f"{self.name} can be profiled only on real tensors, and outside any tracer")
+        return Profile(profiles[0], outputs)
+
     @property
     def torch_op(self) -> Any:
         """The kernel as a PyTorch custom operator, for `torch.library.register_autograd` and the like."""
@@ -245,8 +282,8 @@ class Kernel(_native.Routed):  # type: ignore[misc]
         kind = TypeError if isinstance(error, TypeError) else ValueError
         return kind(f"{self.name}: cannot take the argument {parameter.name}: {error}")
 
-    def _launch(self, arguments: tuple[Any, ...]) -> Any:
-        """The general way, for arrays of any library."""
+    def _launch(self, arguments: tuple[Any, ...], profiles: list[Any] | None = None) -> Any:
+        """The general way, for arrays of any library. Given a list, it profiles the launch and adds the result."""
         arrays.refuse_jax_tracers(self.name, arguments)
         libraries = list(map(_library_for, arguments, self.inputs))
         home, device = self._home(arguments, libraries)
@@ -265,8 +302,10 @@ class Kernel(_native.Routed):  # type: ignore[misc]
             reachable = tuple(arrays.describe_on_host(array, keep) for array in self.reachable)
             with sim.progress_bar(self.name) as draw:
                 advance = functools.partial(_advance_in_time, draw)
-                return self._launcher.launch(tuple(described), home.allocate, device, 0, advance, self.seed, reachable)
-        return self._launch_on_gpu(tuple(described), home, device, stream)
+                return self._launcher.launch(
+                    tuple(described), home.allocate, device, 0, advance, self.seed, reachable, profiles
+                )
+        return self._launch_on_gpu(tuple(described), home, device, stream, profiles)
 
     def _home(self, arguments: tuple[Any, ...], libraries: list[arrays.Library | None]) -> tuple[arrays.Library, int]:
         """The library and the device of the first array, which the outputs will share."""
@@ -281,7 +320,9 @@ class Kernel(_native.Routed):  # type: ignore[misc]
             return arrays.NUMPY, arrays.HOST
         return arrays.TORCH, torch.cuda.current_device() if torch.cuda.is_available() else arrays.HOST
 
-    def _launch_on_gpu(self, described: tuple[Any, ...], home: arrays.Library, device: int, stream: int) -> Any:
+    def _launch_on_gpu(
+        self, described: tuple[Any, ...], home: arrays.Library, device: int, stream: int, profiles: list[Any] | None
+    ) -> Any:
         if home is arrays.TORCH:
             torch = sys.modules["torch"]
             self._launcher.adopt(
@@ -293,7 +334,7 @@ class Kernel(_native.Routed):  # type: ignore[misc]
             made.append(home.allocate(*request))
             return made[-1]
 
-        result = self._launcher.launch(described, allocate, device, stream, None, 0, ())
+        result = self._launcher.launch(described, allocate, device, stream, None, 0, (), profiles)
         if home.waits:
             _native.synchronize(device, stream)
         return result
@@ -360,18 +401,11 @@ class Kernel(_native.Routed):  # type: ignore[misc]
 
     def explain_html(self, variant: int = 0) -> str:
         """The same for one variant as a self-contained web page, with the source and pictures."""
-        page: str = self._launcher.page(_source_of, variant)
+        page: str = self._launcher.page(source_of, variant)
         return page
 
     def _repr_html_(self) -> str:
-        """That page for a notebook, in a frame so that neither's style reaches the other."""
-        import html
-
-        page = self.explain_html().replace("<head>", "<head><base href='about:srcdoc'>", 1)
-        style = "width: 100%; height: 720px; border: 0; resize: vertical"
-        return (
-            f'<iframe sandbox title="{html.escape(repr(self))}" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
-        )
+        return framed(self.explain_html(), repr(self))
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
@@ -414,14 +448,7 @@ class Kernel(_native.Routed):  # type: ignore[misc]
 
     def export_ptx(self, path: str | os.PathLike[str]) -> None:
         """Writes the PTX, whole or not at all."""
-        draft = f"{os.fspath(path)}.{os.urandom(4).hex()}.part"
-        try:
-            with open(draft, "x", encoding="utf-8") as file:
-                file.write(self.get_kernel_source())
-            os.replace(draft, path)
-        finally:
-            if os.path.exists(draft):
-                os.unlink(draft)
+        write_whole(path, self.get_kernel_source())
 
     def get_tuner_result(self) -> dict[str, Any]:
         """What `tilecc.autotune` found."""

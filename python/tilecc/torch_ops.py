@@ -41,8 +41,8 @@ def untraced() -> Iterator[None]:
         yield
 
 
-def call(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
-    """`kernel(*arguments)`, outside torch.compile."""
+def call(kernel: Kernel, arguments: tuple[Any, ...], profiles: list[Any] | None = None) -> Any:
+    """`kernel(*arguments)`, outside torch.compile. `profiles` is as for `Kernel._launch`."""
     tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
     torch_gradients.refuse_tangents(tensors, kernel.name)
     if is_traced(arguments):
@@ -52,7 +52,7 @@ def call(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
         outputs = torch_shapes.checked_outputs(kernel, arguments)
         result = outputs if len(outputs) > 1 else next(iter(outputs), None)
     else:
-        result = kernel._launch(arguments)
+        result = kernel._launch(arguments, profiles)
     torch.autograd.graph.increment_version(written)
     sources = torch_gradients.sources(tensors)
     for tensor in (*_as_list(result), *written) if sources else ():

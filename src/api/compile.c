@@ -203,13 +203,9 @@ static void describe(void *program) {
     compile_variant(program, NULL);
 }
 
-static void make_kernel(Context *context, void *data) {
-    Making *making = data;
-    const Function *function = making->function ? builder_function(making->function) : NULL;
-    if (!function) fail_as(context, FAULT_VALUE, NOWHERE, "only a finished function can be compiled");
-    const Target *target = target_requested(context, making->options ? making->options->arch : NULL);
-    Options options = options_requested(context, function, making->options);
-
+// Leaves the kernel in `making` even if it fails.
+static void start_kernel(Context *context, Making *making, const Target *target, Options options) {
+    const Function *function = builder_function(making->function);
     tilecc_kernel *kernel = making->kernel = malloc(sizeof *kernel);
     if (!kernel) fail_as(context, FAULT_MEMORY, NOWHERE, "out of memory");
     *kernel = (tilecc_kernel){.program = {.target = target, .compile = compile_variant, .name_element = name_element},
@@ -225,6 +221,38 @@ static void make_kernel(Context *context, void *data) {
     program_variant(context, &kernel->program, &best);
 }
 
+static void make_kernel(Context *context, void *data) {
+    Making *making = data;
+    const Function *function = making->function ? builder_function(making->function) : NULL;
+    if (!function) fail_as(context, FAULT_VALUE, NOWHERE, "only a finished function can be compiled");
+    const Target *target = target_requested(context, making->options ? making->options->arch : NULL);
+    start_kernel(context, making, target, options_requested(context, function, making->options));
+}
+
+typedef struct {
+    Context *context;
+    const tilecc_kernel *original;
+    Making making;
+} Twinning;
+
+static void make_twin(void *data) {
+    Twinning *twinning = data;
+    Options options = twinning->original->options;
+    options.is_profiled = true;
+    start_kernel(twinning->context, &twinning->making, twinning->original->program.target, options);
+}
+
+tilecc_kernel *profiled_twin(Context *context, tilecc_kernel *kernel) {
+    if (kernel->twin) return kernel->twin;
+    Twinning twinning = {context, kernel, {.function = kernel->builder}};
+    tilecc_kernel *none = NULL;
+    bool succeeded = context_protect(context, make_twin, &twinning);
+    if (!succeeded || !atomic_compare_exchange_strong(&kernel->twin, &none, twinning.making.kernel))
+        tilecc_kernel_free(twinning.making.kernel);
+    if (!succeeded) fail_again(context);
+    return kernel->twin;
+}
+
 tilecc_kernel *tilecc_compile(tilecc_function *function, const tilecc_compile_options *options, tilecc_error *error) {
     Making making = {function, options, NULL};
     if (api_call(make_kernel, &making, error)) return making.kernel;
@@ -234,6 +262,7 @@ tilecc_kernel *tilecc_compile(tilecc_function *function, const tilecc_compile_op
 
 void tilecc_kernel_free(tilecc_kernel *kernel) {
     if (!kernel) return;
+    tilecc_kernel_free(kernel->twin);
     program_release(&kernel->program);
     tilecc_builder_free(kernel->builder);
     free(kernel);

@@ -293,6 +293,7 @@ static Passed describe_argument(Describer *describer, const Argument *argument, 
     case ARGUMENT_TENSOR_MAP: return (Passed){PASS_MAP, add_map(describer, argument, maps), MAP_BYTES};
     case ARGUMENT_COUNTERS: return (Passed){PASS_COUNTERS, 0, 8};
     case ARGUMENT_SCRATCH: return (Passed){PASS_SCRATCH, 0, 8};
+    case ARGUMENT_TRACE: return (Passed){PASS_TRACE, 0, 8};
     case ARGUMENT_LOG: return (Passed){PASS_LOG, 0, 8};
     case ARGUMENT_MESSAGES: return (Passed){PASS_MESSAGES, 0, 8};
     default: break;
@@ -339,6 +340,7 @@ void describe_module(Ir *ir, Program *program, const Module *module, Variant *va
             (size_t)max64((int64_t)variant->scratch_bytes, module->entries.items[i]->scratch_bytes);
     }
     for (int i = 0; i < module->messages.count; i++) messages[i].text = copy_string(describer.keep, messages[i].text);
+    variant->trace_bytes = (size_t)module->trace_bytes;
     variant->stages = stages;
     variant->stage_count = module->entries.count;
     variant->maps = maps.items;

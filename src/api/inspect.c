@@ -278,14 +278,19 @@ static void find_usage(Context *context, tilecc_kernel *kernel, Variant *variant
     request->remarks = used.notes;
 }
 
+const char *page_of(tilecc_kernel *kernel, Variant *variant, const Compilation *compilation, const Module *module,
+                    const struct Measured *measured, tilecc_source_reader *read, void *user) {
+    PageRequest request = {.read = read_source, .data = &(Showing){.read = read, .user = user}, .measured = measured};
+    find_usage(compilation->ir->context, kernel, variant, &request);
+    return report_html(compilation, module, &request);
+}
+
 static void give_page(Context *context, void *data) {
     Showing *showing = data;
     Variant *variant = variant_numbered(context, &showing->kernel->program, showing->variant);
     Compilation *compilation = compilation_start(context, showing->kernel, &variant->assumed);
     const Module *module = compilation_run(compilation, NULL);
-    PageRequest request = {.read = read_source, .data = showing};
-    find_usage(context, showing->kernel, variant, &request);
-    const char *page = report_html(compilation, module, &request);
+    const char *page = page_of(showing->kernel, variant, compilation, module, NULL, showing->read, showing->user);
     showing->result = api_give(context, page, strlen(page));
 }
 

@@ -15,6 +15,7 @@ struct tilecc_kernel {
     tilecc_builder *builder;
     const Function *function;
     Options options;
+    _Atomic(tilecc_kernel *) twin; // the same with probes, once it has been profiled
 };
 
 // ---- Compiling (compile.c) ----
@@ -22,11 +23,21 @@ struct tilecc_kernel {
 const Target *target_requested(Context *context, const char *arch);
 Options options_requested(Context *context, const Function *function, const tilecc_compile_options *options);
 
+// Compiles it if it is new. It lasts as long as the kernel.
+tilecc_kernel *profiled_twin(Context *context, tilecc_kernel *kernel);
+
 // A clone of the function, ready for planning.
 Compilation *compilation_start(Context *context, const tilecc_kernel *kernel, const Assumed *assumed);
 
 // Plans, lowers and optimises. after_opt_pass may be NULL, and is passed the compilation's data.
 Module *compilation_run(Compilation *compilation, void (*after_opt_pass)(const char *, const Entry *, void *));
+
+// ---- The web page (inspect.c) ----
+
+// `measured` may be NULL.
+struct Measured;
+const char *page_of(tilecc_kernel *kernel, Variant *variant, const Compilation *compilation, const Module *module,
+                    const struct Measured *measured, tilecc_source_reader *read, void *user);
 
 // ---- From the IR to the launcher's terms (describe.c) ----
 

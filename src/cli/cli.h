@@ -8,7 +8,7 @@
 
 enum { EXIT_FINE, EXIT_FAULT, EXIT_USAGE };
 
-typedef enum { COMMAND_RUN = 1, COMMAND_BUILD = 2, COMMAND_EXPLAIN = 4 } CommandKind;
+typedef enum { COMMAND_RUN = 1, COMMAND_BUILD = 2, COMMAND_EXPLAIN = 4, COMMAND_PROFILE = 8 } CommandKind;
 
 typedef struct {
     tilecc_option *items;
@@ -22,7 +22,8 @@ typedef struct {
     Pairs definitions, switches, inputs;
     const char *device, *out, *check, *time, *seed, *tolerance; // run
     const char *emit, *dump, *output;                           // build
-    const char *json, *html;                                    // explain
+    const char *json, *html;                                    // explain and profile
+    const char *trace;                                          // profile
 
     char *source;
     size_t source_length;
@@ -125,6 +126,7 @@ void free_launch(Launch *launch);
 bool check_launch(const Command *command, Launch *before, const Launch *after);
 
 int run_command(const Command *command);
+tilecc_profile *profile_launch(const Command *command);
 int tma_command(int count, char **words);
 
 #endif

@@ -1,4 +1,4 @@
-// The `tilecc` command: reads and compiles a file, then runs, builds or explains it.
+// The `tilecc` command: reads and compiles a file, then runs, builds, explains or profiles it.
 #include "cli.h"
 
 #include <errno.h>
@@ -134,15 +134,40 @@ static int explain_command(Command *command) {
     return EXIT_FINE;
 }
 
+// ---- profile ----
+
+static void write_profile(Command *command, const tilecc_profile *profile, tilecc_profile_format format,
+                          const char *path) {
+    tilecc_error error;
+    char *report = tilecc_profile_report(profile, format, give_source, command, &error);
+    if (!report) die_of(command, EXIT_FAULT, &error);
+    write_text(path, report);
+    if (format == TILECC_PROFILE_JSON) putchar('\n');
+    tilecc_free(report);
+}
+
+static int profile_command(Command *command) {
+    refuse_to_overwrite_source(command, command->html);
+    refuse_to_overwrite_source(command, command->trace);
+    compile(command);
+    tilecc_profile *profile = profile_launch(command);
+    write_profile(command, profile, command->json ? TILECC_PROFILE_JSON : TILECC_PROFILE_TEXT, NULL);
+    if (command->html) write_profile(command, profile, TILECC_PROFILE_HTML, command->html);
+    if (command->trace) write_profile(command, profile, TILECC_PROFILE_TRACE, command->trace);
+    tilecc_profile_free(profile);
+    return EXIT_FINE;
+}
+
 // ---- Dispatch ----
 
 static int carry_out(CommandKind kind, int count, char **words) {
     Command command = parse_command_line(kind, count, words);
     read_function(&command);
     if (kind == COMMAND_RUN) compile(&command);
-    int status = kind == COMMAND_RUN     ? run_command(&command)
-                 : kind == COMMAND_BUILD ? build_command(&command)
-                                         : explain_command(&command);
+    int status = kind == COMMAND_RUN       ? run_command(&command)
+                 : kind == COMMAND_BUILD   ? build_command(&command)
+                 : kind == COMMAND_PROFILE ? profile_command(&command)
+                                           : explain_command(&command);
     if (command.kernel) tilecc_kernel_free(command.kernel);
     tilecc_builder_free(command.function);
     free(command.source);
@@ -167,8 +192,9 @@ static int dispatch(int count, char **words) {
     if (!strcmp(words[0], "run")) return carry_out(COMMAND_RUN, count - 1, words + 1);
     if (!strcmp(words[0], "build")) return carry_out(COMMAND_BUILD, count - 1, words + 1);
     if (!strcmp(words[0], "explain")) return carry_out(COMMAND_EXPLAIN, count - 1, words + 1);
+    if (!strcmp(words[0], "profile")) return carry_out(COMMAND_PROFILE, count - 1, words + 1);
     if (strcmp(words[0], "--version") != 0)
-        die(EXIT_USAGE, "unknown command '%s'; the commands are run, build, explain and tma", words[0]);
+        die(EXIT_USAGE, "unknown command '%s'; the commands are run, build, explain, profile and tma", words[0]);
     printf("tilecc %s\n", tilecc_version());
     return EXIT_FINE;
 }

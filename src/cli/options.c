@@ -1,4 +1,4 @@
-// Reads the command line of `tilecc run`, `build` and `explain`.
+// Reads the command line of `tilecc run`, `build`, `explain` and `profile`.
 #include "cli.h"
 
 #include <stdlib.h>
@@ -8,9 +8,10 @@ void print_usage(FILE *stream) {
     fputs("usage: tilecc run     FILE [NAME=in.npy ...] [--device auto|gpu|sim] [--out DIR] [--check] [--time]\n"
           "       tilecc build   FILE [--emit ptx|cubin|c] [--dump PASS] [-o OUT]\n"
           "       tilecc explain FILE [--json | --html OUT]\n"
+          "       tilecc profile FILE [NAME=in.npy ...] [--device auto|gpu|sim] [--json] [--html OUT] [--trace OUT]\n"
           "       tilecc tma     --dtype f16 --shape 4096,4096 --box 128,64 ...   (see tilecc tma --help)\n"
           "\n"
-          "run, build and explain:\n"
+          "run, build, explain and profile:\n"
           "  -D NAME=VALUE      set one of the file's constants\n"
           "  --arch ARCH        sm_80, sm_90a, sm_100a...; by default the GPU's, else $TILECC_ARCH, else sm_90a\n"
           "  --kernel NAME      choose among the file's kernels\n"
@@ -31,6 +32,10 @@ void print_usage(FILE *stream) {
           "explain:\n"
           "  --json             the report as JSON\n"
           "  --html OUT         the report as one web page\n"
+          "profile takes run's inputs, --device and --seed, and prints the measured time of each source line:\n"
+          "  --json             the same as JSON\n"
+          "  --html OUT         the report's web page, with the measured timeline\n"
+          "  --trace OUT        a trace file that Perfetto opens\n"
           "\n"
           "Exit status: 0 fine, 1 the kernel or its data is at fault, 2 bad usage.\n",
           stream);
@@ -46,24 +51,29 @@ typedef struct {
     const char *choices; // between bars, or NULL for any value
 } Option;
 
-enum { ANY = COMMAND_RUN | COMMAND_BUILD | COMMAND_EXPLAIN };
+enum {
+    LAUNCHING = COMMAND_RUN | COMMAND_PROFILE,
+    REPORTING = COMMAND_EXPLAIN | COMMAND_PROFILE,
+    ANY = LAUNCHING | REPORTING | COMMAND_BUILD,
+};
 
 static const Option OPTIONS[] = {
     {"-D", ANY, TAKES_PAIR, offsetof(Command, definitions), NULL},
     {"--option", ANY, TAKES_PAIR, offsetof(Command, switches), NULL},
     {"--arch", ANY, TAKES_VALUE, offsetof(Command, arch), NULL},
     {"--kernel", ANY, TAKES_VALUE, offsetof(Command, function_name), NULL},
-    {"--device", COMMAND_RUN, TAKES_VALUE, offsetof(Command, device), "auto|gpu|sim"},
+    {"--device", LAUNCHING, TAKES_VALUE, offsetof(Command, device), "auto|gpu|sim"},
     {"--out", COMMAND_RUN, TAKES_VALUE, offsetof(Command, out), NULL},
     {"--check", COMMAND_RUN, TAKES_NOTHING, offsetof(Command, check), NULL},
     {"--tolerance", COMMAND_RUN, TAKES_VALUE, offsetof(Command, tolerance), NULL},
     {"--time", COMMAND_RUN, TAKES_NOTHING, offsetof(Command, time), NULL},
-    {"--seed", COMMAND_RUN, TAKES_VALUE, offsetof(Command, seed), NULL},
+    {"--seed", LAUNCHING, TAKES_VALUE, offsetof(Command, seed), NULL},
     {"--emit", COMMAND_BUILD, TAKES_VALUE, offsetof(Command, emit), "ptx|cubin|c"},
     {"--dump", COMMAND_BUILD, TAKES_VALUE, offsetof(Command, dump), NULL},
     {"-o", COMMAND_BUILD, TAKES_VALUE, offsetof(Command, output), NULL},
-    {"--json", COMMAND_EXPLAIN, TAKES_NOTHING, offsetof(Command, json), NULL},
-    {"--html", COMMAND_EXPLAIN, TAKES_VALUE, offsetof(Command, html), NULL},
+    {"--json", REPORTING, TAKES_NOTHING, offsetof(Command, json), NULL},
+    {"--html", REPORTING, TAKES_VALUE, offsetof(Command, html), NULL},
+    {"--trace", COMMAND_PROFILE, TAKES_VALUE, offsetof(Command, trace), NULL},
 };
 
 // A value may be attached, as in --arch=sm_80 and -DM=64.
@@ -99,9 +109,10 @@ static bool read_option(Command *command, char *word, char *next) {
     const Option *option = find_option(word, &attached);
     if (!(option->commands & (int)command->kind))
         die(EXIT_USAGE, "%s belongs to 'tilecc %s'", option->name,
-            option->commands == COMMAND_RUN     ? "run"
-            : option->commands == COMMAND_BUILD ? "build"
-                                                : "explain");
+            option->commands & COMMAND_RUN       ? "run"
+            : option->commands & COMMAND_BUILD   ? "build"
+            : option->commands & COMMAND_EXPLAIN ? "explain"
+                                                 : "profile");
     if (option->takes == TAKES_NOTHING && attached) die(EXIT_USAGE, "%s takes no value", option->name);
     char *value = option->takes == TAKES_NOTHING ? word : attached ? attached : next;
     if (!value || !*value || (value == next && !strncmp(next, "--", 2)))
@@ -118,7 +129,7 @@ static bool read_option(Command *command, char *word, char *next) {
 
 static bool is_input(const Command *command, const char *word) {
     const char *equals = strchr(word, '=');
-    if (command->kind != COMMAND_RUN || !equals || strcspn(word, "/.") < (size_t)(equals - word)) return false;
+    if (!((int)command->kind & LAUNCHING) || !equals || strcspn(word, "/.") < (size_t)(equals - word)) return false;
     return command->file || !strstr(equals, ".tile");
 }
 
@@ -144,12 +155,12 @@ Command parse_command_line(CommandKind kind, int count, char **words) {
             add_pair(&command.inputs, words[i]);
         else if (command.file)
             die(EXIT_USAGE, "unexpected argument '%s'%s", words[i],
-                kind == COMMAND_RUN ? "; give a tensor as NAME=FILE.npy" : "");
+                (int)kind & LAUNCHING ? "; give a tensor as NAME=FILE.npy" : "");
         else
             command.file = words[i];
     }
     if (!command.file) die(EXIT_USAGE, "no file was given; see tilecc --help");
-    if (command.json && command.html) die(EXIT_USAGE, "choose one of --json and --html");
+    if (command.json && command.html && kind == COMMAND_EXPLAIN) die(EXIT_USAGE, "choose one of --json and --html");
     if (command.tolerance && !command.check) die(EXIT_USAGE, "--tolerance is for use with --check");
     check_numbers(&command);
     return command;

@@ -1,4 +1,4 @@
-// `tilecc run`: launches a kernel on a GPU or in the simulator, and shows, checks or saves what it wrote.
+// `tilecc run` and `profile`: launch a kernel on a GPU or in the simulator. `run` shows, checks or saves what it wrote.
 #include "cli.h"
 
 #include <stdlib.h>
@@ -23,13 +23,22 @@ static void print_line(void *progress, const char *line) {
     puts(line);
 }
 
+static tilecc_launch_options simulator_options(const Launch *launch, Progress *progress) {
+    return (tilecc_launch_options){.symbols = launch->symbols,
+                                   .symbol_count = launch->symbol_count,
+                                   .print = print_line,
+                                   .progress = progress_update,
+                                   .user = progress};
+}
+
+static tilecc_launch_options gpu_options(const Launch *launch) {
+    return (tilecc_launch_options){
+        .on_gpu = true, .device = DEVICE, .symbols = launch->symbols, .symbol_count = launch->symbol_count};
+}
+
 static double run_in_simulator(const Command *command, Launch *launch) {
     Progress progress = progress_start("simulating");
-    tilecc_launch_options options = {.symbols = launch->symbols,
-                                     .symbol_count = launch->symbol_count,
-                                     .print = print_line,
-                                     .progress = progress_update,
-                                     .user = &progress};
+    tilecc_launch_options options = simulator_options(launch, &progress);
     tilecc_error error;
     double start = seconds_now();
     bool succeeded = tilecc_launch(command->kernel, launch->arguments, launch->count, &options, &error);
@@ -59,20 +68,23 @@ static bool download(Launch *launch, const tilecc_argument *on_gpu, tilecc_error
     return true;
 }
 
+static void release(const Launch *launch, tilecc_argument *on_gpu) {
+    for (int i = 0; i < launch->count; i++)
+        if (on_gpu[i].kind == TILECC_ARGUMENT_TENSOR) tilecc_gpu_free(DEVICE, on_gpu[i].data);
+    free(on_gpu);
+}
+
 // The results are those of the first launch, since timing repeats it.
 static double run_on_gpu(const Command *command, Launch *launch) {
     tilecc_argument *on_gpu = allocate_or_die((size_t)launch->count, sizeof *on_gpu);
-    tilecc_launch_options options = {
-        .on_gpu = true, .device = DEVICE, .symbols = launch->symbols, .symbol_count = launch->symbol_count};
+    tilecc_launch_options options = gpu_options(launch);
     tilecc_error error;
     double milliseconds = 0;
     if (!upload(launch, on_gpu, &error) || !tilecc_launch(command->kernel, on_gpu, launch->count, &options, &error) ||
         !tilecc_gpu_synchronize(DEVICE, NULL, &error) || !download(launch, on_gpu, &error) ||
         (command->time && !tilecc_time(command->kernel, on_gpu, launch->count, TIMED_LAUNCHES, &milliseconds, &error)))
         die_of(command, EXIT_FAULT, &error);
-    for (int i = 0; i < launch->count; i++)
-        if (on_gpu[i].kind == TILECC_ARGUMENT_TENSOR) tilecc_gpu_free(DEVICE, on_gpu[i].data);
-    free(on_gpu);
+    release(launch, on_gpu);
     return milliseconds / 1000;
 }
 
@@ -116,4 +128,40 @@ int run_command(const Command *command) {
     free_launch(&before);
     free_launch(&launch);
     return passed ? EXIT_FINE : EXIT_FAULT;
+}
+
+// ---- Profiling ----
+
+static tilecc_profile *profile_in_simulator(const Command *command, Launch *launch) {
+    Progress progress = progress_start("simulating");
+    tilecc_launch_options options = simulator_options(launch, &progress);
+    tilecc_error error;
+    tilecc_profile *profile =
+        tilecc_launch_profiled(command->kernel, launch->arguments, launch->count, &options, &error);
+    progress_clear(&progress);
+    if (!profile) die_of(command, EXIT_FAULT, &error);
+    return profile;
+}
+
+static tilecc_profile *profile_on_gpu(const Command *command, const Launch *launch) {
+    tilecc_argument *on_gpu = allocate_or_die((size_t)launch->count, sizeof *on_gpu);
+    tilecc_launch_options options = gpu_options(launch);
+    tilecc_error error;
+    tilecc_profile *profile = upload(launch, on_gpu, &error)
+                                  ? tilecc_launch_profiled(command->kernel, on_gpu, launch->count, &options, &error)
+                                  : NULL;
+    if (!profile) die_of(command, EXIT_FAULT, &error);
+    release(launch, on_gpu);
+    return profile;
+}
+
+// On a GPU a first launch loads the code, and the second, on the same inputs, is measured.
+tilecc_profile *profile_launch(const Command *command) {
+    tilecc_gpu gpu;
+    bool on_gpu = choose_gpu(command, &gpu);
+    Launch launch = prepare_launch(command);
+    if (on_gpu) tilecc_profile_free(profile_on_gpu(command, &launch));
+    tilecc_profile *profile = on_gpu ? profile_on_gpu(command, &launch) : profile_in_simulator(command, &launch);
+    free_launch(&launch);
+    return profile;
 }

@@ -45,6 +45,7 @@ typedef struct {
     bool disable_stream_k;
     bool pdl;                  // every kernel overlaps the one before it, and lets the next one start
     bool disable_pdl;          // none does, not even within a function or with T.pdl_sync
+    bool is_profiled;          // it records a trace; no switch of the user's sets this
     const char *compile_flags; // nvcc's, for the user's C++; or NULL
 } Options;
 

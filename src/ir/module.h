@@ -30,6 +30,7 @@ typedef enum {
     ARGUMENT_SCRATCH,    // var holds the address of the entry's scratch_bytes, which hold nothing
     ARGUMENT_LOG,        // var holds the global address of the log: see base/log.h
     ARGUMENT_MESSAGES,   // var holds how many messages the log's reader knows before the module's own
+    ARGUMENT_TRACE,      // var holds the global address of the trace: see base/trace.h
 } ArgumentKind;
 
 enum { COUNTER_BYTES = 1024 };
@@ -83,6 +84,7 @@ typedef struct {
     Vec(const char *) notes;  // what the middle end could not do well, for the report
     Vec(const char *) tables; // PTX that declares the constants of the user's C++
     Vec(LogMessage) messages; // what the entries may write to the log
+    int64_t trace_bytes;      // of all the entries' tracks, if it is profiled
 } Module;
 
 #endif

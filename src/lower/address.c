@@ -2,12 +2,10 @@
 #include "lower/index_notes.h"
 
 Expr *argument_for(Lowering *lowering, Argument argument, DType type) {
-    static const char *const NAMES[] = {[ARGUMENT_POINTER] = "pointer",
-                                        [ARGUMENT_TENSOR_MAP] = "map",
-                                        [ARGUMENT_COUNTERS] = "counters",
-                                        [ARGUMENT_SCRATCH] = "scratch",
-                                        [ARGUMENT_LOG] = "log",
-                                        [ARGUMENT_MESSAGES] = "earlier_messages"};
+    static const char *const NAMES[] = {
+        [ARGUMENT_POINTER] = "pointer",          [ARGUMENT_TENSOR_MAP] = "map", [ARGUMENT_COUNTERS] = "counters",
+        [ARGUMENT_SCRATCH] = "scratch",          [ARGUMENT_LOG] = "log",        [ARGUMENT_TRACE] = "trace",
+        [ARGUMENT_MESSAGES] = "earlier_messages"};
     vec_each (held, lowering->entry->arguments)
         if (held->kind == argument.kind && held->parameter == argument.parameter && held->map == argument.map &&
             (!argument.var || held->var == argument.var))

@@ -156,7 +156,9 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
                          module,          entry,   .out = &body, .frame = &top,       .top = &top};
     block_visit(kernel->body, note_peer_copy, &lowering);
     bind_hardware(&lowering);
+    start_trace(&lowering);
     lower_body(&lowering);
+    end_trace(&lowering);
     verify_announcement(&lowering, NULL);
     initialize_barriers(&lowering);
     entry->body = lowering.opening;

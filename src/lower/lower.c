@@ -186,6 +186,7 @@ void lower_block(Lowering *lowering, Block block) {
     vec_each (stmt, block) {
         lowering->stmt = *stmt;
         lowering->loaded = (Map){0};
+        lower_probe(lowering, *stmt);
         lower_stmt(lowering, *stmt);
     }
     lowering->stmt = outer;

@@ -87,6 +87,7 @@ typedef struct {
 
     Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
     Expr *launched_thread; // the same, unless there are teams, whose threads it tells apart
+    Buffer *trace_cursor;  // in a profiled kernel
     Expr *warp;            // made on first use
     Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
     Map sources;           // a bit field's expression -> the words that it was cut from
@@ -221,6 +222,12 @@ void store_register_fields(Lowering *lowering, const Reach *reach, Values values
 // Each returns false, having done nothing, unless the lanes form matrices. (matrix.c)
 bool load_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Expr **values);
 bool store_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Values values);
+
+// ---- Profiling (probes.c). These do nothing unless the kernel is profiled. ----
+
+void start_trace(Lowering *lowering);
+void lower_probe(Lowering *lowering, const Stmt *stmt); // whatever goes before the statement
+void end_trace(Lowering *lowering);
 
 // ---- Instruction families ----
 

@@ -177,11 +177,20 @@ typedef struct {
     double cycles;
 } ScheduledStep;
 
+// When the model expects the threads or the tensor cores to be at a statement, in cycles from the start of a pass.
+typedef struct {
+    Position at;
+    bool on_tensor_cores, is_wait;
+    double start, end;
+} PredictedSpan;
+
 typedef struct {
     const Stmt *loop;
     Position at;
     int stages;
     Vec(ScheduledStep) steps;
+    Vec(PredictedSpan) timeline; // of one pass in the steady state, which runs this many iterations:
+    int timeline_iterations;
     double cycles;     // predicted for one iteration; 0 if the body was not scheduled
     const char *bound; // the unit that sets them
 } LoopSchedule;
@@ -203,6 +212,7 @@ typedef struct KernelPlan {
     Buffers shared, fragments;
     Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one
     Map barriers;             // statement -> the GroupBarrier at which its threads meet
+    struct Probes *probes;    // NULL unless it is profiled
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;
     Vec(LoopSchedule *) loops;

@@ -1,6 +1,7 @@
 // The list of planning passes, and the retreat of a kernel that does not fit shared memory.
 #include "plan/layout/layouts.h"
 #include "plan/memory/memory.h"
+#include "plan/probes.h"
 #include "plan/schedule/schedule.h"
 #include "plan/select/select.h"
 #include "plan/select/tmem.h"
@@ -51,6 +52,7 @@ static const struct {
     {"tmem-release", plan_tmem_release},
     {"tmem-fences", plan_tmem_fences},
     {"barrier-ids", plan_barrier_ids},
+    {"probes", plan_probes},
 };
 
 const char *plan_pass_name(int index) {

@@ -37,6 +37,12 @@ static void add_string(Text *text, const char *string) {
     text_add(text, "\"");
 }
 
+const char *json_string(Context *context, const char *string) {
+    Text text = {.context = context};
+    add_string(&text, string);
+    return text_string(&text);
+}
+
 // Starts a member of an object, or with no key an item of an array.
 static void start(Text *text, const char *key, const char *opening) {
     separate(text);

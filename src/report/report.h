@@ -17,14 +17,18 @@ typedef struct {
 typedef struct {
     const char *(*read)(Context *context, const char *file, void *data); // with "\n" after every line, or NULL
     void *data;
-    const MachineUsage *usage; // by kernel, or NULL
-    const char *remarks;       // the assembler's, or NULL
+    const MachineUsage *usage;       // by kernel, or NULL
+    const char *remarks;             // the assembler's, or NULL
+    const struct Measured *measured; // a profile, or NULL
 } PageRequest;
 
 const char *report_html(const Compilation *compilation, const Module *module, const PageRequest *request);
 
 // As in "float16[128, 64]".
 const char *report_buffer_type(Context *context, const Buffer *buffer);
+
+// Quoted and escaped.
+const char *json_string(Context *context, const char *string);
 
 // The bytes of the UTF-8 character that starts here, or 0 if none does. Names and paths may be any bytes.
 int character_length(const char *text);

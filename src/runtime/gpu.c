@@ -112,8 +112,15 @@ static void clear(Launch *launch, int64_t address, size_t bytes) {
     CUDA(launch->context, cuMemsetD8Async, (CUdeviceptr)address, 0, bytes, launch->options->stream);
 }
 
+static void fetch(Launch *launch, void *to, const void *from, size_t bytes) {
+    CUresult status = driver(launch->context)->cuStreamSynchronize(launch->options->stream);
+    gpu_log_check(launch->context); // a failed assertion says more than the driver does
+    if (status != CUDA_SUCCESS) CUDA(launch->context, cuStreamSynchronize, launch->options->stream);
+    CUDA(launch->context, cuMemcpy, (uintptr_t)to, (uintptr_t)from, bytes);
+}
+
 static void launch_in_context(void *data) {
-    static const Machine GPU = {reserve, map_encode_for_gpu, run, clear};
+    static const Machine GPU = {reserve, map_encode_for_gpu, run, clear, fetch};
     launch_on(data, &GPU);
 }
 

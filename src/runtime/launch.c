@@ -6,6 +6,7 @@
 #include "runtime/gpu.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 void launch_refuse(Launch *launch, FaultKind kind, const char *format, ...) {
@@ -24,6 +25,7 @@ void *launch_passed(Launch *launch, const Passed *passed) {
     case PASS_COUNTERS: return &launch->counters;
     case PASS_SCRATCH: return &launch->scratch;
     case PASS_MESSAGES: return &launch->earlier_messages;
+    case PASS_TRACE: return &launch->trace;
     default: return &launch->log;
     }
 }
@@ -155,6 +157,16 @@ void check_requirements(Launch *launch) {
             launch_refuse(launch, FAULT_VALUE, "%s", program->requirements[i].text);
 }
 
+static void run_and_record(Launch *launch, const Machine *machine) {
+    size_t bytes = launch->variant->trace_bytes;
+    launch->trace = temporary(launch, machine, "the trace", bytes);
+    machine->clear(launch, (int64_t)(uintptr_t)launch->trace, bytes);
+    machine->run(launch);
+    *launch->recording = (Recording){launch->variant, malloc(bytes), launch->device == TILECC_HOST};
+    if (!launch->recording->trace) launch_refuse(launch, FAULT_MEMORY, "there is no memory for the trace");
+    machine->fetch(launch, launch->recording->trace, launch->trace, bytes);
+}
+
 // Runs nothing, and says why, if the arguments give a tensor map that the driver would refuse.
 static const char *try_variant(Launch *launch, const Machine *machine, const Assumed *assumed) {
     Variant *variant = launch->variant = program_choose(launch->context, launch->program, assumed);
@@ -170,7 +182,10 @@ static const char *try_variant(Launch *launch, const Machine *machine, const Ass
     launch->scratch = temporary(launch, machine, "scratch memory", variant->scratch_bytes);
     launch->maps = maps;
     launch->grids = grids;
-    machine->run(launch);
+    if (variant->trace_bytes)
+        run_and_record(launch, machine);
+    else
+        machine->run(launch);
     launch->maps = NULL;
     launch->grids = NULL;
     return NULL;

@@ -17,6 +17,13 @@ typedef struct {
     unsigned char *written; // for the simulator: which bytes of a blank tensor the stages have written
 } Span;
 
+// What a launch of a profiled variant leaves. All zeros if its grids were empty.
+typedef struct {
+    Variant *variant;
+    void *trace; // for the caller to free
+    bool is_simulated;
+} Recording;
+
 typedef struct Launch {
     Context *context;
     Program *program;
@@ -37,6 +44,8 @@ typedef struct Launch {
     uint32_t (*grids)[3]; // by stage; zeros for one that has nothing to do
     void *counters, *scratch, *log;
     int64_t earlier_messages; // as base/log.h says
+    void *trace;
+    Recording *recording; // for a profiled program
 } Launch;
 
 // Where a launch runs.
@@ -45,6 +54,7 @@ typedef struct {
     const char *(*encode)(Launch *launch, const MapRecipe *recipe, EncodedMap *encoded); // NULL, or why it cannot
     void (*run)(Launch *launch);
     void (*clear)(Launch *launch, int64_t address, size_t bytes);
+    void (*fetch)(Launch *launch, void *to, const void *from, size_t bytes); // waits for the launch
 } Machine;
 
 // These two want the fields up to `options` filled in and the rest zero. The second only describes the outputs.

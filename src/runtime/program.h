@@ -55,7 +55,7 @@ typedef struct {
     struct MapCache *cache;
 } MapRecipe;
 
-typedef enum { PASS_SLOT, PASS_MAP, PASS_COUNTERS, PASS_SCRATCH, PASS_LOG, PASS_MESSAGES } PassKind;
+typedef enum { PASS_SLOT, PASS_MAP, PASS_COUNTERS, PASS_SCRATCH, PASS_LOG, PASS_MESSAGES, PASS_TRACE } PassKind;
 
 // One parameter of a PTX entry.
 typedef struct {
@@ -85,7 +85,8 @@ typedef struct Variant {
     MapRecipe *maps;
     const LogMessage *messages;
     int stage_count, map_count, message_count;
-    int counter_bytes; // 0 if no stage has counters
+    int counter_bytes;  // 0 if no stage has counters
+    size_t trace_bytes; // 0 unless it is profiled
     size_t scratch_bytes;
     bool is_trial; // compiled only to see whether an assumption is used
 

@@ -86,8 +86,8 @@ static bool has_room(const Program *program) {
 static bool can_repeat(const Launch *launch) {
     bool has_tensor = false;
     for (int i = 0; i < launch->program->parameter_count; i++) has_tensor |= launch->spans[i].present;
-    return has_tensor && !launch->has_allocated && !launch->scratch && !launch->options->symbol_count &&
-           launch_suits(launch, launch->variant);
+    return has_tensor && !launch->trace && !launch->has_allocated && !launch->scratch &&
+           !launch->options->symbol_count && launch_suits(launch, launch->variant);
 }
 
 static bool is_remembered(const Launch *launch, const Loaded *loaded) {

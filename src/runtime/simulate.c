@@ -84,7 +84,7 @@ static tilecc_sim_use earlier_use(const Launch *launch, int stage, const Slot *s
 static void add_ranges(Launch *launch, int stage, tilecc_sim_launch *run) {
     const Program *program = launch->program;
     tilecc_sim_range *ranges =
-        NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + launch->options->reachable_count + 3);
+        NEW_ARRAY(launch->context, tilecc_sim_range, program->parameter_count + launch->options->reachable_count + 4);
     int count = 0;
     for (int i = 0; i < program->parameter_count; i++) {
         const Slot *slot = &program->slots[i];
@@ -107,6 +107,8 @@ static void add_ranges(Launch *launch, int stage, tilecc_sim_launch *run) {
             (tilecc_sim_range){"scratch", launch->scratch, launch->variant->scratch_bytes, .read_only = false};
     if (launch->log)
         ranges[count++] = (tilecc_sim_range){"log", launch->log, LOG_WORDS * sizeof(uint64_t), .read_only = false};
+    if (launch->trace)
+        ranges[count++] = (tilecc_sim_range){"trace", launch->trace, launch->variant->trace_bytes, .read_only = false};
     run->ranges = ranges;
     run->range_count = count;
 }
@@ -176,7 +178,12 @@ static void clear(Launch *launch, int64_t address, size_t bytes) {
     memset((void *)(uintptr_t)address, 0, bytes);
 }
 
+static void fetch(Launch *launch, void *to, const void *from, size_t bytes) {
+    (void)launch;
+    memcpy(to, from, bytes);
+}
+
 void simulate(Launch *launch) {
-    static const Machine SIMULATOR = {reserve, encode, run_stages, clear};
+    static const Machine SIMULATOR = {reserve, encode, run_stages, clear, fetch};
     launch_on(launch, &SIMULATOR);
 }

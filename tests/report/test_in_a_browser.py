@@ -65,6 +65,9 @@ def test_pages_lay_out_whole_at_any_width(tmp_path, monkeypatch):
     for arch in ("sm_80", "sm_90a", "sm_100a"):
         command = ["tilecc", "explain", GEMM, "--arch", arch, "--html", "-"]
         titled[f"gemm for {arch}"] = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    command = ["tilecc", "profile", GEMM, "--arch", "sm_90a", "--device", "sim", "--html", tmp_path / "profile.html"]
+    subprocess.run(command, capture_output=True, check=True)
+    titled["gemm for sm_90a"] = (tmp_path / "profile.html").read_text()  # which is the same page with more on it
     titled |= {f"{name} for sm_80": named(name).explain_html() for name in NAMES[:3]}
     cases = [(title, 1400) for title in titled] + [("turn for sm_90a", 600), ("gemm for sm_90a", 600)]
     measured = measure([(titled[title], width) for title, width in cases], tmp_path)

@@ -352,7 +352,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     NEEDS_CONTEXT();
     void *memory = bytes ? aligned_alloc(256, (bytes + 255) / 256 * 256) : NULL;
     if (!memory) return bytes ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
-    *address = (CUdeviceptr)memset(memory, 0xAB, bytes < 1 << 22 ? bytes : 0);
+    *address = (CUdeviceptr)memset(memory, 0xAB, bytes < 1 << 26 ? bytes : 0);
     return CUDA_SUCCESS;
 }
 
@@ -392,7 +392,7 @@ CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
     NEEDS_CONTEXT();
     NOTE("clear stream=%zu\n", (size_t)stream);
-    memset((void *)address, value, bytes < 1 << 22 ? bytes : 0);
+    memset((void *)address, value, bytes < 1 << 26 ? bytes : 0);
     return CUDA_SUCCESS;
 }
 

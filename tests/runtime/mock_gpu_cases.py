@@ -481,6 +481,16 @@ def test_a_repeated_call_keeps_pytorch_informed():
         y.sum().backward()
 
 
+def test_a_profile_is_fetched_from_the_gpu_and_drawn_beside_the_prediction(in_context):
+    kernel = tilecc.compile(gemm(K=512, stages=4))
+    a, b = OnGpu(small(128, 512, dtype="float16")), OnGpu(small(512, 128, dtype="float16"))
+    for _ in range(2):
+        profile = kernel.profile(a, b, c := OnGpu(blank(128, 128)))
+        same(c.host, product(a.host, b.host))
+        assert [line.times for line in profile.lines if line.what.startswith("MMA")] == [8]
+    assert not profile.data["is_simulated"] and "predicted: tensor cores" in profile.html()
+
+
 def test_a_first_launch_may_be_captured(stream):
     torch, kernel = taking_torch(tilecc.compile(print_and_assert()))
     stream(99, is_capturing=True)

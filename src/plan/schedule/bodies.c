@@ -41,6 +41,7 @@ static void report_loop(const Graph *graph, const Schedule *schedule) {
     Planner *planner = graph->scheduler->planner;
     LoopSchedule *report = loop_schedule(planner, graph->loop);
     report_steps(graph, schedule, report);
+    if (planner->options->is_profiled) report_timeline(graph, schedule, report);
     report->cycles = schedule->cycles;
     report->bound = graph->work.cycles[busiest_unit(graph->work)] < 0.7 * schedule->cycles
                         ? "latency"

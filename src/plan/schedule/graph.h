@@ -123,6 +123,7 @@ void finish_mmas(Slots *in_flight, int count);
 
 // Places the waits and the turns, and works out the cycles and registers.
 void time_schedule(const Graph *graph, Schedule *schedule);
+void report_timeline(const Graph *graph, const Schedule *schedule, LoopSchedule *report);
 
 // ---- Writing out (expand.c) ----
 

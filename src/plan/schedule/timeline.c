@@ -85,8 +85,10 @@ static void place_turns(const Graph *graph, Schedule *schedule) {
 typedef struct {
     double now, tensor_free;
     double done[PASSES * MOST_SLOTS + MOST_SLOTS]; // of each MMA, in the order of issue
+    const Node *mmas[PASSES * MOST_SLOTS + MOST_SLOTS];
     int oldest, issued;
     double released[MOST_NODES][2 * PASSES + 1]; // by take, and by iteration counted from the late stage's first
+    LoopSchedule *report;                        // that takes the spans, or NULL
 } Clock;
 
 static int take_of(const Graph *graph, const Pipeline *pipeline) {
@@ -102,6 +104,12 @@ static double refill_cycles(const Graph *graph, const Pipeline *pipeline) {
     return costs->memory_latency + bytes * graph->scheduler->blocks / costs->l2_bytes;
 }
 
+static void note_span(const Graph *graph, const Clock *clock, const Node *node, PredictedSpan span) {
+    if (!clock->report || span.end <= span.start) return;
+    span.at = node->stmts.count ? node->stmts.items[0]->at : graph->loop->at;
+    vec_push(graph->scheduler->planner->context, &clock->report->timeline, span);
+}
+
 static void wait_for_mmas(Clock *clock, int count) {
     clock->oldest += count;
     if (count) clock->now = fmax(clock->now, clock->done[clock->oldest - 1]);
@@ -109,10 +117,20 @@ static void wait_for_mmas(Clock *clock, int count) {
 
 static void run_slot(const Graph *graph, Clock *clock, Slot slot, int iteration, double share) {
     const Node *node = &graph->nodes.items[slot.node];
+    double before = clock->now;
     wait_for_mmas(clock, slot.finishes);
+    double start = clock->now;
+    if (slot.finishes)
+        note_span(graph, clock, clock->mmas[clock->oldest - 1] ? clock->mmas[clock->oldest - 1] : node,
+                  (PredictedSpan){.is_wait = true, .start = before, .end = start});
     if (node->kind == NODE_MMA) {
         clock->now += MMA_ISSUE_CYCLES;
         clock->tensor_free = fmax(clock->tensor_free, clock->now) + share * node->cycles;
+        note_span(graph, clock, node,
+                  (PredictedSpan){.on_tensor_cores = true,
+                                  .start = clock->tensor_free - share * node->cycles,
+                                  .end = clock->tensor_free});
+        clock->mmas[clock->issued] = node;
         clock->done[clock->issued++] = clock->tensor_free + graph->scheduler->costs->mma_latency;
     } else if (node->kind == NODE_THREADS) {
         clock->now += share * node->cycles + node->work.latency;
@@ -124,19 +142,26 @@ static void run_slot(const Graph *graph, Clock *clock, Slot slot, int iteration,
             clock->now = fmax(clock->now, clock->released[slot.node][emptied] + refill_cycles(graph, node->pipeline));
         clock->now += STEP_CYCLES;
     }
+    note_span(graph, clock, node,
+              (PredictedSpan){.is_wait = node->kind == NODE_TAKE, .start = start, .end = clock->now});
 }
 
 // Of one iteration, for threads that have this share of the work and the SM to themselves.
-static double run_passes(const Graph *graph, const Schedule *schedule, double share) {
+// `report`, unless NULL, takes the spans of the last pass.
+static double run_passes(const Graph *graph, const Schedule *schedule, double share, LoopSchedule *report) {
     Clock clock;
     clock.now = clock.tensor_free = 0;
     clock.oldest = clock.issued = 0;
-    for (int i = 0; i < schedule->in_flight.count; i++) clock.done[clock.issued++] = 0;
+    for (int i = 0; i < schedule->in_flight.count; i++) {
+        clock.mmas[clock.issued] = NULL;
+        clock.done[clock.issued++] = 0;
+    }
     memset(clock.released, 0, (size_t)graph->nodes.count * sizeof clock.released[0]);
     int step = iterations_per_pass(schedule), passes = graph->loop ? PASSES : 1;
     double start = 0;
     for (int pass = 0; pass < passes; pass++) {
         if (pass == PASSES - MEASURED_PASSES) start = clock.now;
+        clock.report = pass == passes - 1 ? report : NULL;
         for (const Slot *slot = schedule->pass.at; slot < schedule->pass.at + schedule->pass.count; slot++)
             run_slot(graph, &clock, *slot, pass * step + slot->iteration + 1, share);
         wait_for_mmas(&clock, schedule->closing);
@@ -191,10 +216,23 @@ void time_schedule(const Graph *graph, Schedule *schedule) {
     place_turns(graph, schedule);
     schedule->registers = peak_registers(graph, schedule);
     double busiest = fmax(graph->work.cycles[UNIT_TENSOR], thread_cycles(graph));
-    double together = fmax(run_passes(graph, schedule, 1), busiest);
+    double together = fmax(run_passes(graph, schedule, 1, NULL), busiest);
     double apart = graph->warpgroups == 1
                        ? together
-                       : fmin(fmax(run_passes(graph, schedule, 1.0 / graph->warpgroups), busiest), together);
+                       : fmin(fmax(run_passes(graph, schedule, 1.0 / graph->warpgroups, NULL), busiest), together);
     double alone = apart + (together - apart) * (schedule->takes_turns ? GAPS_IN_TURN : GAPS_ADRIFT);
     schedule->cycles = busiest + (alone - busiest) / graph->scheduler->blocks;
+}
+
+// The model's pass is stretched to the predicted cycles, which allow for the other warpgroups and blocks too.
+void report_timeline(const Graph *graph, const Schedule *schedule, LoopSchedule *report) {
+    report->timeline.count = 0;
+    report->timeline_iterations = iterations_per_pass(schedule);
+    double share = schedule->takes_turns ? 1.0 / graph->warpgroups : 1;
+    double scale = schedule->cycles / fmax(run_passes(graph, schedule, share, report), 1), origin = INFINITY;
+    vec_each (span, report->timeline) origin = fmin(origin, span->start);
+    vec_each (span, report->timeline) {
+        span->start = (span->start - origin) * scale;
+        span->end = (span->end - origin) * scale;
+    }
 }

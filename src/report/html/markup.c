@@ -71,6 +71,7 @@ static const char *const STYLE[] = {
     ".list th{color:var(--faint);font-weight:400}.list td,.list th{border-bottom:1px solid var(--rule);padding:2px "
     "10px}",
     ".list .number{text-align:right;white-space:nowrap}.list{margin-top:10px}",
+    ".measured{margin-bottom:14px}.measured p{margin:0}.measured .role{font-weight:600;white-space:nowrap}",
     ".swatch{display:inline-block;width:11px;height:11px;border-radius:2px;margin-right:6px;background:var(--c)}",
     "figure{margin:0 0 12px;padding:10px 14px;border:1px solid var(--rule);border-radius:6px;min-width:0}",
     "figcaption p,.view p{margin:0}figcaption{margin-bottom:8px}",

@@ -4,6 +4,10 @@
 #include "ir/print.h"
 #include "plan/select/tmem.h"
 
+static bool is_profiled(const KernelPlan *plan) {
+    return plan->probes;
+}
+
 static bool has_fragments(const KernelPlan *plan) {
     return plan->fragments.count;
 }
@@ -25,6 +29,10 @@ static const struct {
     bool (*applies)(const KernelPlan *); // NULL for always
     void (*add)(Page *);
 } SECTIONS[] = {
+    {"profile", "Measured time",
+     "Where the first warp of each warpgroup spent its time. A colour is a source line, and a thin bar is a wait. An "
+     "asynchronous copy or MMA shows briefly where it is issued, and then as the wait for it. Point at a bar for more.",
+     is_profiled, add_timeline},
     {"source", "Source and decisions",
      "What the compiler chose for each line, and the faster ways that it passed over.", NULL, add_source},
     {"threads", "Who holds each element",

@@ -38,6 +38,7 @@ void admit_omissions(Page *page, int omitted);
 
 // ---- Sections ----
 
+void add_timeline(Page *page);      // timeline.c
 void add_source(Page *page);        // source.c
 void add_fragments(Page *page);     // fragments.c
 void add_shared_map(Page *page);    // memory.c
