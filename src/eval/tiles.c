@@ -173,11 +173,10 @@ static void multiply_panel(const double *row, const Matrix *b, int64_t column, d
     sums[0] = s0, sums[1] = s1, sums[2] = s2, sums[3] = s3;
 }
 
-// The dense matrix that a sparse one stands for. It takes the room of the target, which is not written until the end.
-static Matrix spread_out(Machine *machine, const Gemm *gemm, const Matrix *kept) {
+// Each element kept meets the row of B that the metadata names.
+static void multiply_sparse(Machine *machine, const Gemm *gemm, const Matrix *kept, const Matrix *b, Matrix *sums) {
     Box box = box_of(machine, &gemm->metadata);
     const uint64_t *metadata = read_box(machine, &box, ROOM_SOURCE);
-    Matrix dense = matrix_new(machine, ROOM_TARGET, kept->rows, 2 * kept->columns);
     int bits = dtype_bits(box.type), halves = dtype_bits(gemm->a.buffer->type) == 32 ? 2 : 1;
     for (int64_t r = 0; r < kept->rows; r++)
         for (int64_t c = 0; c < kept->columns; c++) {
@@ -185,9 +184,10 @@ static Matrix spread_out(Machine *machine, const Gemm *gemm, const Matrix *kept)
             uint64_t element =
                 metadata[gemm->transpose_metadata ? column * kept->rows + r : r * (box.count / kept->rows) + column];
             int64_t place = (bit / 4 * 4 + (int64_t)(element >> bit % bits & 3)) / halves;
-            dense.values[r * dense.pitch + place] += kept->values[r * kept->pitch + c];
+            for (int64_t j = 0; j < b->columns; j++)
+                sums->values[r * sums->pitch + j] +=
+                    kept->values[r * kept->pitch + c] * b->values[place * b->pitch + j];
         }
-    return dense;
 }
 
 // For factors outside tensor memory.
@@ -214,8 +214,8 @@ static void execute_gemm(Machine *machine, const Gemm *gemm) {
     Box left = box_of(machine, &gemm->a), right = box_of(machine, &gemm->b), target = box_of(machine, &gemm->c);
     Matrix a = read_matrix(machine, &left, gemm->transpose_a, gemm->keeps_float32, ROOM_A),
            b = read_matrix(machine, &right, gemm->transpose_b, gemm->keeps_float32, ROOM_B);
-    if (gemm->metadata.buffer) a = spread_out(machine, gemm, &a);
-    if (a.columns != b.rows || a.rows * b.columns != target.count)
+    bool is_sparse = gemm->metadata.buffer;
+    if (a.columns << is_sparse != b.rows || a.rows * b.columns != target.count)
         machine_refuse(machine, "this product's operands are spread over several blocks");
     if (gemm->scale_a.buffer && gemm->scale_a.buffer->space != SPACE_TMEM) {
         scale_by_rows(machine, gemm, false, (ScaledOperand){a.values, a.rows, a.columns, a.pitch, 1});
@@ -227,7 +227,8 @@ static void execute_gemm(Machine *machine, const Gemm *gemm) {
     bool clears = gemm->clear && machine_integer(machine, gemm->clear);
     Matrix c =
         clears ? matrix_new(machine, ROOM_C, a.rows, b.columns) : read_matrix(machine, &target, false, true, ROOM_C);
-    for (int64_t column = 0; column < c.columns; column += PANEL)
+    if (is_sparse) multiply_sparse(machine, gemm, &a, &b, &c);
+    for (int64_t column = 0; !is_sparse && column < c.columns; column += PANEL)
         for (int64_t r = 0; r < c.rows; r++)
             multiply_panel(&a.values[r * a.pitch], &b, column, &c.values[r * c.pitch + column]);
     uint64_t *bits = machine_scratch(machine, ROOM_TARGET, target.count, sizeof *bits);

@@ -83,7 +83,7 @@ def pruned(m, k, dtype):
     ],
 )
 def test_a_sparse_product_is_that_of_the_dense_matrix(target, instruction, how):
-    m, n, k = 80, 48, 192
+    m, n, k = 80, 48, 200 if how.get("meta") == "uint8" else 192
     dtype, flips = how.get("dtype", "float16"), how.get("flips", "")
     dense, b, c = (
         pruned(m, k, dtype),
@@ -96,6 +96,17 @@ def test_a_sparse_product_is_that_of_the_dense_matrix(target, instruction, how):
     )
     same(c, product(dense, b))
     assert instruction in kernel.get_kernel_source()
+
+
+def test_a_column_that_is_left_out_does_not_meet_infinity():
+    dense, b = (
+        np.tile(np.float16([1, 0, 0, 2]), (64, 16)),
+        np.tile(np.float16([[1], [np.inf], [np.nan], [1]]), (16, 32)),
+    )
+    func, c = sparse(64, 32, 64), blank(2, 64, 32)
+    run(func, *compress(dense), b, c[0])
+    reference.evaluate(func, *compress(dense), b, c[1])
+    same(c, np.full_like(c, 48))
 
 
 def test_the_form_of_a_compressed_matrix():

@@ -154,18 +154,22 @@ def wgmma(
     adds=1,
     sign=1,
     texture="",
+    selector=None,
 ):
+    """It is sparse if it has a selector."""
+    is_sparse = selector is not None
     b, count = b or a, n * BITS[result] // 64
-    opcode = f"wgmma.mma_async.sync.aligned.m64n{n}k{256 // BITS[a]}.{result}.{a}.{b}"
+    opcode = f"wgmma.mma_async{'.sp' * is_sparse}.sync.aligned.m64n{n}k{(256 << is_sparse) // BITS[a]}.{result}.{a}.{b}"
     tail = [sign, 1] * (result != "s32") + list(transposed[in_registers:]) * (BITS[a] == 16)
     body = f"""{fill_shared(OPERAND_BYTES, 128)} {move_registers(0, 4 + count, 128, offset=OPERAND_BYTES)}
         {descriptor("%d0", start, **layout or {})} {descriptor("%d1", OPERAND_BYTES // 2 + start, **layout or {})}
-        wgmma.fence.sync.aligned;
+        {move_registers(139, 1, 128, offset=OPERAND_BYTES + 512 * (4 + count)) * is_sparse} wgmma.fence.sync.aligned;
         {opcode} {registers(4, count)}, {registers(0, 4) if in_registers else "%d0"}, %d1,
-        {", ".join(map(str, [adds, *tail]))};
+        {", ".join(map(str, ["%r139", selector] * is_sparse + [adds, *tail]))};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {move_registers(4, count, 128, store=True)}"""
     parts = (a, OPERAND_BYTES // 2, 0), (b, OPERAND_BYTES // 2, 1), (a, 4 * 512, 0), (result, count * 512, 2)
-    return Probe(f"{opcode} {label}", body, 128, operands(parts, opcode, texture), np.zeros(512 * count, np.uint8))
+    source = joined(operands(parts, opcode, texture), metadata(a, 512, opcode)[: 512 * is_sparse])
+    return Probe(f"{opcode} {label}", body, 128, source, np.zeros(512 * count, np.uint8))
 
 
 def wgmmas():
@@ -225,5 +229,39 @@ def sums(textures=TEXTURES):
             yield wgmma(f"{texture}, negated, without D", 8, result, kind, texture=texture, adds=0, sign=-1)
 
 
+def metadata(kind, count, salt):
+    """`count` bytes, each of which has the places of the elements kept of two groups."""
+    codes = np.array([0x4, 0xE] if kind == "tf32" else [0x4, 0x8, 0x9, 0xC, 0xD, 0xE], np.uint8)
+    picked = codes[(noise(2 * count, salt) >> np.uint64(20)) % len(codes)]
+    return picked[0::2] | picked[1::2] << 4
+
+
+def sparse_mma(result, kind, selector, texture):
+    count = BITS[result] // 8
+    opcode = f"mma.sp::ordered_metadata.sync.aligned.m16n8k{512 // BITS[kind]}.row.col.{result}.{kind}.{kind}.{result}"
+    body = f"""{move_registers(0, 8 + count, 32)} {move_registers(12, 1, 32, offset=128 * (8 + count))}
+        {opcode} {registers(8, count)}, {registers(0, 4)}, {registers(4, 4)}, {registers(8, count)}, %r12, {selector};
+        {move_registers(8, count, 32, store=True)}"""
+    parts = (kind, 512, 0), (kind, 512, 1), (result, 128 * count, 2)
+    source = joined(operands(parts, opcode, texture), metadata(kind, 128, opcode))
+    return Probe(f"{opcode} pair {selector} {texture}".strip(), body, 32, source, np.zeros(128 * count, np.uint8))
+
+
+def sparse_products():
+    types = [("f32", kind) for kind in ("f16", "bf16", "tf32", "e4m3")] + [("f16", "f16"), ("s32", "s8")]
+    for (result, kind), texture in itertools.product(types, ("", "wide", "special")):
+        if result == "s32" and texture:
+            continue
+        for selector in range(1 if texture or BITS[kind] == 8 else 2):
+            yield sparse_mma(result, kind, selector, texture)
+            label = f"pair {selector} {texture}".strip()
+            yield wgmma(label, 16, result, kind, selector=selector, in_registers=not selector, texture=texture)
+    for swizzle in (64, 128):
+        rows = {"swizzle": swizzle, "leading": 16, "stride": 8 * swizzle}
+        yield wgmma(f"K-major, swizzle {swizzle}", 16, layout=rows, selector=0)
+        columns = {"swizzle": swizzle, "leading": 32 * swizzle, "stride": 8 * swizzle}
+        yield wgmma(f"MN-major, swizzle {swizzle}", swizzle // 2 + 8, layout=columns, transposed=(1, 1), selector=0)
+
+
 def probes():
-    return [*matrix_moves(), *mmas(), *wgmmas(), *sums()]
+    return [*matrix_moves(), *mmas(), *wgmmas(), *sums(), *sparse_products()]

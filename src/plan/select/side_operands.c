@@ -23,17 +23,24 @@ static Stmt *add_loading_loop(const Product *product, Block *out, const Buffer *
 
 // ---- Sparsity ----
 
-// 16 bits of a row. Past a tensor's edge they are zeros, which the hardware does not define, and so is A.
+// Past a tensor's edge both A and its metadata are zeros, but the hardware defines no code below "the first two".
+static Expr *defined(Ir *ir, Expr *codes, int bits) {
+    return expr_binary(ir, EXPR_MAX, codes, expr_const(ir, codes->type, FIRST_TWO >> (16 - bits)));
+}
+
+// 16 bits of a row.
 static Expr *metadata_at(Ir *ir, const Gemm *gemm, Expr *row, Expr *column) {
     Matrix matrix = matrix_of(&gemm->metadata, !gemm->transpose_metadata);
     int bits = dtype_bits(gemm->metadata.buffer->type);
     Expr *value = NULL;
     for (int part = 0; part * bits < 16; part++) {
         Expr *place = bits > 16 ? ix_div(ir, column, bits / 16) : ix_plus(ir, ix_times(ir, column, 16 / bits), part);
-        value = joined(ir, value, as_word(ir, matrix_element(ir, &matrix, row, place)), part * bits);
+        Expr *element = as_word(ir, matrix_element(ir, &matrix, row, place));
+        value = joined(ir, value, bits < 16 ? defined(ir, element, bits) : element, part * bits);
     }
     if (bits > 16) value = shifted(ir, EXPR_SHR, value, ix_times(ir, ix_mod(ir, column, bits / 16), 16));
-    return expr_cast(ir, TYPE_U16, value);
+    value = expr_cast(ir, TYPE_U16, value);
+    return bits < 16 ? value : defined(ir, value, 16);
 }
 
 Region load_metadata(const Product *product, Block *out, MmaGrid grid, int bits, int steps, Expr *step) {
@@ -44,9 +51,8 @@ Region load_metadata(const Product *product, Block *out, MmaGrid grid, int bits,
     Expr *indices[MAX_RANK];
     Stmt *loop = add_loading_loop(product, out, operand, indices);
     Expr *column = ix_add(ir, ix_times(ir, step, layout->shape[1] / steps), indices[1]);
-    Expr *value = block_let(ir, &loop->body, loop->at, "metadata", metadata_at(ir, gemm, indices[0], column));
     block_store(ir, &loop->body, loop->at, expr_address(ir, operand, indices),
-                expr_select(ir, ix_is(ir, value, 0), expr_const(ir, TYPE_U16, FIRST_TWO), value));
+                metadata_at(ir, gemm, indices[0], column));
     return region_whole(ir, operand);
 }
 

@@ -53,7 +53,7 @@ void sim_begin_operand(MatrixOperand *operand, PtxType type, int count, int dept
     operand->depth = operand->line_stride = depth;
     operand->depth_stride = 1;
     operand->scale_count = 0;
-    operand->negated = operand->any_undefined = false;
+    operand->negated = operand->is_sparse = operand->any_undefined = false;
 }
 
 void sim_mark_undefined(MatrixOperand *operand, int line, Origin origin) {
@@ -98,6 +98,7 @@ void sim_fetch_shared(MatrixOperand *operand, Access *access, Block *block, cons
                       int first, int count) {
     int size = (type_bits(type) + 7) / 8, depth_bytes = DEPTH_BYTES << matrix->doubled;
     sim_begin_operand(operand, type, count, matrix->padded ? DEPTH_BYTES : depth_bytes * 8 / type_bits(type));
+    operand->is_sparse = matrix->doubled;
     if (matrix->padded) {
         fetch_padded(operand, access, block, matrix, type, first);
         return;

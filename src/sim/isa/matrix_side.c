@@ -25,6 +25,8 @@ static uint32_t metadata_of(MatrixOperand *a, Warp *warp, Value metadata, int se
 void sim_expand_sparse(MatrixOperand *a, Warp *warp, Value metadata, int selector, bool is_ordered) {
     float dense[ROWS * MAX_DEPTH] = {0};
     int kept = a->type == PTX_TF32 ? 1 : 2, depth = 2 * a->depth;
+    a->is_sparse = true;
+    memset(a->kept, 0, sizeof a->kept);
     for (int row = 0; row < ROWS; row++)
         for (int column = 0; column < a->depth; column++) {
             uint32_t bits = metadata_of(a, warp, metadata, selector, row, column / kept), first = bits % 4,
@@ -35,6 +37,7 @@ void sim_expand_sparse(MatrixOperand *a, Warp *warp, Value metadata, int selecto
                           "the metadata for group %d of row %d is 0x%X, for which the result is not defined",
                           column / kept, row, bits);
             int place = kept == 1 ? 2 * column + (int)first / 2 : 4 * (column / 2) + (int)(column % 2 ? second : first);
+            a->kept[row] |= UINT64_C(1) << place;
             dense[row * depth + place] = a->values[row * a->line_stride + column * a->depth_stride];
         }
     memcpy(a->values, dense, sizeof(float) * ROWS * (size_t)depth);

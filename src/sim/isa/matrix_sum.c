@@ -5,8 +5,9 @@
 
 #include <math.h>
 
-// Stand-ins for the exponents of zero and of what is not finite, far enough out to show in a sum of two.
-enum { NO_EXPONENT = -10000, NOT_FINITE = 20000 };
+// Stand-ins for the exponents of zero, of what is not finite, and of what a sparse matrix leaves out, far enough out to
+// show in a sum of two.
+enum { NO_EXPONENT = -10000, NOT_FINITE = 20000, LEFT_OUT = -10001 };
 
 // Between these largest exponents, floats hold every product that counts, its scale and the sum.
 enum { LEAST_QUICK = -100, MOST_QUICK = 119 };
@@ -18,10 +19,11 @@ enum { UNROLLED = 4, TERMS_IN_A_WORD = 16, SINGLE_BITS = 23, DOUBLE_BITS = 52 };
 
 SumRule sim_sum_rule(int architecture, MatrixUnit unit, PtxType result, const MatrixOperand *a) {
     bool is_narrow = result != PTX_S32 && type_bits(a->type) <= 8;
-    SumRule rule = {result, a->depth, .group = 1, .aligned_bits = 25, .kept_bits = SINGLE_BITS};
+    SumRule rule = {
+        result, a->depth, .group = 1, .aligned_bits = 25, .kept_bits = SINGLE_BITS, .is_sparse = a->is_sparse};
     rule.least_largest = result == PTX_F16 ? -21 : -133;
     if (architecture < 90) {
-        rule.terms = (int)min64(a->depth, 128 / type_bits(a->type));
+        rule.terms = (int)min64(a->depth, (128 << a->is_sparse) / type_bits(a->type));
         rule.aligned_bits = 24;
         rule.least_largest++;
     }
@@ -48,7 +50,8 @@ ALWAYS_INLINE int32_t exponent_of(float value, int32_t least) {
 
 // Where the sum takes element k. Through f16, the low halves of all registers come first.
 static int place_of(const SumRule *rule, int k) {
-    return rule->through_f16 ? (k >> 1 & 1) * rule->terms + (k >> 2 << 1) + (k & 1) : k;
+    int run = 2 << rule->is_sparse;
+    return rule->through_f16 ? k / run % 2 * rule->terms + k / run / 2 * run + k % run : k;
 }
 
 // A scale's exponent adds to its elements'. Where products are summed in groups, it alone counts.
@@ -94,6 +97,9 @@ WIDELY_VECTORIZED void sim_pack_strips(Factors *restrict factors, const MatrixOp
         }
     }
     finish_packing(factors, operand, rule, STRIP);
+    for (int k = 0; rule->is_sparse && k < depth; k++)
+        for (int i = 0; i < STRIP; i++)
+            if (!(operand->kept[i] >> k & 1)) factors->exponents[place_of(rule, k) * STRIP + i] = LEFT_OUT;
 }
 
 WIDELY_VECTORIZED void sim_pack_lines(Factors *restrict factors, const MatrixOperand *operand, const SumRule *rule) {
@@ -133,8 +139,12 @@ static float sum_exactly(const SumRule *rule, const Terms *terms, int i, float o
     int64_t largest = exponent_of(old, least_exponent(rule->result));
     int count = 0;
     for (ptrdiff_t k = 0; k < rule->terms; plain += values[count++]) {
-        largest = max64(largest, terms->x_exponents[x + k] + terms->y_exponents[y + k * STRIP]);
         values[count] = 0;
+        if (terms->y_exponents[y + k * STRIP] == LEFT_OUT) {
+            k++;
+            continue;
+        }
+        largest = max64(largest, terms->x_exponents[x + k] + terms->y_exponents[y + k * STRIP]);
         for (ptrdiff_t end = k + rule->group; k < end; k++)
             values[count] += (double)terms->x[x + k] * terms->y[y + k * STRIP];
     }

@@ -22,7 +22,9 @@ typedef struct {
     PtxType type;
     int count, depth, line_stride, depth_stride;
     bool negated;
-    int scale_count; // for each line, of equal parts of it
+    bool is_sparse;       // it is a sparse A, spread out, or the B of one
+    uint64_t kept[STRIP]; // of such an A: a bit for each element that is there
+    int scale_count;      // for each line, of equal parts of it
     PtxType scale_type;
     float scales[MAX_LINES][MAX_SCALES];
     bool any_undefined, undefined[MAX_LINES]; // the array counts only if the flag is set
@@ -39,6 +41,7 @@ typedef struct {
     int least_largest; // the largest exponent counts as no less than this
     int kept_bits;     // of an f32 result's fraction. An f16 result is rounded to nearest.
     bool through_f16;  // fp8 with no instruction of its own: see matrix_sum.c
+    bool is_sparse;    // only half of the terms are there
     bool saturates;    // for s32
 } SumRule;
 
