@@ -161,7 +161,7 @@ typedef enum {
     CALL_ASYNC_ARRIVE,   // barrier: arrives, within its count, once this thread's cp.async have landed
     CALL_STORE_COMMIT,   // for bulk stores
     CALL_STORE_WAIT,     // groups left in flight (constant), only until their sources are read (bool constant)
-    CALL_WGMMA_WAIT,     // groups left in flight (constant); a second argument keeps it below the work before it
+    CALL_WGMMA_WAIT,     // groups left in flight (constant)
     CALL_PROXY_FENCE,    //
     CALL_SET_REGISTERS,  // count (constant), increase (bool constant)
     CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value.

@@ -92,6 +92,14 @@ static void find_replicas(const Unfolder *unfolder) {
     loop->once_in_cluster = is_first_along(unfolder->lowering, unfolder->plan->same_along);
 }
 
+// Starts a basic block, across which ptxas moves nothing, with a loop that is never taken, and that ptxas cannot rule
+// out or remove: only the launch says there is shared memory.
+static void emit_scheduling_fence(Lowering *lowering) {
+    emit(lowering,
+         "{ .reg .pred never; setp.eq.u32 never, %r, 0; again: @never nanosleep.u32 0; @never bra.uni again; }",
+         var_new(lowering->ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
+}
+
 static void pace(const Unfolder *unfolder) {
     Lowering *lowering = unfolder->lowering;
     Ir *ir = lowering->ir;

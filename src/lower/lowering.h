@@ -265,7 +265,6 @@ void lower_tensor_map(Lowering *lowering, const Stmt *stmt);       // assembly.c
 Expr *map_argument_for(Lowering *lowering, Buffer *tensor, const TensorMapRecipe *map);
 
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
-void emit_scheduling_fence(Lowering *lowering); // starts a basic block, so that ptxas moves nothing across
 Expr *emit_redux(Lowering *lowering, Combine combine, Expr *value, Expr *mask); // of int32 or uint32
 void emit_group_barrier(Lowering *lowering);
 void emit_wait(Lowering *lowering, Expr *barrier, Expr *parity, bool acquires_from_peers);

@@ -109,19 +109,6 @@ static void fence_proxy(Lowering *lowering) {
              reaches_global || lowering->reaches_peers ? "fence.proxy.async" : "fence.proxy.async.shared::cta");
 }
 
-// A loop that is never taken, and that ptxas cannot rule out or remove: only the launch says there is shared memory.
-void emit_scheduling_fence(Lowering *lowering) {
-    emit(lowering,
-         "{ .reg .pred never; setp.eq.u32 never, %r, 0; again: @never nanosleep.u32 0; @never bra.uni again; }",
-         var_new(lowering->ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
-}
-
-// ptxas lifts a wait as high as its basic block allows, above the work that was to run beside the MMA.
-static void wait_for_mmas(Lowering *lowering, const Stmt *stmt) {
-    if (stmt->call.args.count > 1) emit_scheduling_fence(lowering);
-    emit(lowering, "wgmma.wait_group.sync.aligned %d", constant(lowering, 0));
-}
-
 void lower_sync(Lowering *lowering, const Stmt *stmt) {
     const Target *target = lowering->target;
     bool has_peers = kernel_cluster_size(lowering->kernel) > 1;
@@ -150,7 +137,7 @@ void lower_sync(Lowering *lowering, const Stmt *stmt) {
     case CALL_STORE_WAIT:
         emit(lowering, "cp.async.bulk.wait_group%s %d", constant(lowering, 1) ? ".read" : "", constant(lowering, 0));
         break;
-    case CALL_WGMMA_WAIT: wait_for_mmas(lowering, stmt); break;
+    case CALL_WGMMA_WAIT: emit(lowering, "wgmma.wait_group.sync.aligned %d", constant(lowering, 0)); break;
     case CALL_PROXY_FENCE: fence_proxy(lowering); break;
     default:
         if (target->has_setmaxnreg)

@@ -27,7 +27,6 @@ typedef struct {
     Rewriter *iterations[FARTHEST + 1]; // by iteration + 1; NULL to use the statements themselves
     Slots in_flight;
     Block *out;
-    bool has_worked; // since the last MMA or take
 } Writer;
 
 static void note_operand(Planner *planner, Stmt *wait, Buffer *buffer) {
@@ -39,19 +38,14 @@ static void add_wait(Writer *writer, int count) {
     Slots *in_flight = &writer->in_flight;
     if (!count) return;
     const Node *nodes = writer->expander->graph->nodes.items;
-    // In ping-pong the other warpgroup has the tensor cores meanwhile, and ptxas orders the work better for its
-    // freedom.
-    bool stays_below = writer->has_worked && !writer->expander->schedule->takes_turns;
-    Stmt *wait =
-        add_call(planner, writer->out, nodes[in_flight->at[count - 1].node].stmts.items[0]->at, CALL_WGMMA_WAIT,
-                 expr_int(planner->ir, in_flight->count - count), stays_below ? expr_bool(planner->ir, true) : NULL);
+    Stmt *wait = add_call(planner, writer->out, nodes[in_flight->at[count - 1].node].stmts.items[0]->at,
+                          CALL_WGMMA_WAIT, expr_int(planner->ir, in_flight->count - count), NULL);
     for (int i = 0; i < count; i++) {
         const Gemm *gemm = &nodes[in_flight->at[i].node].stmts.items[0]->gemm;
         note_operand(planner, wait, gemm->a.buffer);
         note_operand(planner, wait, gemm->b.buffer);
     }
     finish_mmas(in_flight, count);
-    writer->has_worked = false;
 }
 
 // Waits for this warpgroup's turn, or passes the turn on; in every warpgroup, or only in the one given.
@@ -92,8 +86,6 @@ static void add_slot(Writer *writer, Slot slot, bool in_turns) {
         writer->in_flight.at[writer->in_flight.count++] = slot;
     }
     if (in_turns && slot.closes_turn) add_turn(expander, writer->out, CALL_NAMED_ARRIVE, -1);
-    writer->has_worked = node->kind == NODE_THREADS ? writer->has_worked || node->cycles > 16
-                                                    : node->kind == NODE_RELEASE && writer->has_worked;
 }
 
 static void add_pass(Writer *writer) {
@@ -198,7 +190,7 @@ static void add_prologue(Expander *expander, Expr *number, Block *out) {
 
 static void add_epilogue(Expander *expander, Expr *number, Block *out) {
     const Schedule *schedule = expander->schedule;
-    Writer writer = {expander, {in_late_stage(expander, number, out)}, schedule->in_flight, .out = out};
+    Writer writer = {expander, {in_late_stage(expander, number, out)}, schedule->in_flight, out};
     for (const Slot *slot = schedule->pass.at; slot < schedule->pass.at + schedule->pass.count; slot++)
         if (slot->iteration < 0) add_slot(&writer, *slot, false);
     add_wait(&writer, writer.in_flight.count);
@@ -219,7 +211,7 @@ static void add_counted_passes(Expander *expander, const Stmt *loop, Block *out)
                      {in_late_stage(expander, ix_plus(ir, number, -1), &passes->body),
                       at_iteration(expander, number, false), at_iteration(expander, ix_plus(ir, number, 1), true)},
                      schedule->in_flight,
-                     .out = &passes->body};
+                     &passes->body};
     add_pass(&writer);
     carry_on(expander, writer.iterations[step], &passes->body);
     add_turn(expander, out, CALL_SYNC_THREADS, 0);
@@ -230,7 +222,7 @@ static void replace_in_place(Expander *expander, Block *block, int first, int co
     Ir *ir = expander->planner->ir;
     Block body = {0};
     block_append(ir, &body, (Block){block->items, first, 0});
-    Writer writer = {expander, {in_late_stage(expander, NULL, &body)}, expander->schedule->in_flight, .out = &body};
+    Writer writer = {expander, {in_late_stage(expander, NULL, &body)}, expander->schedule->in_flight, &body};
     add_pass(&writer);
     carry_on(expander, NULL, &body);
     block_append(ir, &body, (Block){block->items + first + count, block->count - first - count, 0});

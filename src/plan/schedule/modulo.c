@@ -9,7 +9,7 @@
 enum { SPARE_REGISTERS = 24, REFINEMENTS = 2 }; // for addresses, counters and scalars
 
 // What longer code and a longer prologue count against a schedule, and the least gain that is believed.
-static const double PEELING_COST = 1.015, DOUBLING_COST = 1.04, LEAST_GAIN = 1.002;
+static const double PEELING_COST = 1.015, COUPLED_PEELING_COST = 1.15, DOUBLING_COST = 1.04, LEAST_GAIN = 1.002;
 
 typedef struct {
     const Graph *graph;
@@ -110,10 +110,17 @@ static void list_schedule(const Search *search, Schedule *schedule) {
 
 // ---- The search ----
 
+// Warpgroups that meet at barriers lose more to a late MMA than the timeline shows, as those are placed afterwards.
+static double peeling_cost(const Graph *graph, Bits late) {
+    if (!is_peeled(graph, late)) return 1;
+    bool meet = graph->warpgroups == 1 && graph->scheduler->planner->kernel->threads > WARPGROUP;
+    return meet && late & graph->mmas ? COUPLED_PEELING_COST : PEELING_COST;
+}
+
 static void consider(Search *search, Schedule *schedule) {
     time_schedule(search->graph, schedule);
-    schedule->cost = schedule->cycles * (is_peeled(search->graph, schedule->late) ? PEELING_COST : 1) *
-                     (schedule->doubled < 0 ? 1 : DOUBLING_COST);
+    schedule->cost =
+        schedule->cycles * peeling_cost(search->graph, schedule->late) * (schedule->doubled < 0 ? 1 : DOUBLING_COST);
     if (schedule->registers <= search->budget) {
         if (schedule->cost * LEAST_GAIN < search->best.cost) search->best = *schedule;
     } else if (schedule->cost < search->least_refused) {

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { PASSES = 8, MEASURED_PASSES = 6, MMA_ISSUE_CYCLES = 16, STEP_CYCLES = 12 };
+enum { PASSES = 8, MEASURED_PASSES = 6, MMA_ISSUE_CYCLES = 16, STEP_CYCLES = 12, TURN_BARRIERS = 2 };
 
 // The share of the gaps that stays unfilled.
 static const double GAPS_IN_TURN = 0.25, GAPS_ADRIFT = 0.5;
@@ -76,8 +76,7 @@ static void place_turns(const Graph *graph, Schedule *schedule) {
         if (kind == NODE_MMA) last = i;
     }
     schedule->takes_turns = graph->can_peel && graph->warpgroups > 1 && turns == iterations_per_pass(schedule) &&
-                            !schedule->is_synchronous && !graph->scheduler->planner->options->disable_turns &&
-                            10 * thread_cycles(graph) > graph->work.cycles[UNIT_TENSOR];
+                            !schedule->is_synchronous && !graph->scheduler->planner->options->disable_turns;
 }
 
 // ---- Time ----
@@ -220,7 +219,11 @@ void time_schedule(const Graph *graph, Schedule *schedule) {
     double apart = graph->warpgroups == 1
                        ? together
                        : fmin(fmax(run_passes(graph, schedule, 1.0 / graph->warpgroups, NULL), busiest), together);
-    double alone = apart + (together - apart) * (schedule->takes_turns ? GAPS_IN_TURN : GAPS_ADRIFT);
+    double adrift = apart + (together - apart) * GAPS_ADRIFT;
+    double in_turn =
+        apart + (together - apart) * GAPS_IN_TURN + TURN_BARRIERS * graph->scheduler->costs->barrier_latency;
+    schedule->takes_turns &= in_turn < adrift;
+    double alone = schedule->takes_turns ? in_turn : adrift;
     schedule->cycles = busiest + (alone - busiest) / graph->scheduler->blocks;
 }
 

@@ -1,7 +1,11 @@
 // Plans a product on wgmma: how the warpgroups share it, and the widest instruction that its operands' layouts allow.
 #include "plan/memory/memory.h"
 #include "plan/select/gemm.h"
+#include "target/costs.h"
 
+#include <math.h>
+
+enum { IDLING_CYCLES = 300 };
 enum { WIDEST = 256, SPARE_REGISTERS = 26 }; // ptxas wants that many beside one instruction's accumulators
 
 int register_limit(int threads) {
@@ -31,6 +35,20 @@ bool suits_wgmma(const Product *product) {
     return !why_not_these_operands(product) && (gemm->transpose_b || dtype_bits(gemm->b.buffer->type) == 16);
 }
 
+// Warpgroups side by side each read all of A. Where that outlasts their MMAs by more than the conversions cost that
+// follow from leaving one idle, fewer and wider ones are faster.
+static bool starves_on_a(const Product *product, int columns) {
+    const Gemm *gemm = &product->stmt->gemm;
+    const Costs *costs = target_costs(product->planner->target);
+    if (columns == 1 || gemm->a.buffer->space != SPACE_SHARED || product->planner->by_hand) return false;
+    double halves = (double)product->k * dtype_bits(gemm->a.buffer->type) / 16, m = (double)product->m,
+           n = (double)product->n;
+    double reading = (m * columns + n * m / WGMMA_M) * halves * 2 / costs->shared_bytes;
+    double by_fewer = fmax((m * (columns >> 1) + n * m / WGMMA_M) * halves * 2 / costs->shared_bytes,
+                           m * n * halves / costs->mma_terms);
+    return reading - by_fewer > IDLING_CYCLES;
+}
+
 // Splitting along m comes first: each warpgroup then reads less of shared memory, and holds whole rows.
 static MmaGrid choose_grid(const Product *product, DType type) {
     const Stmt *stmt = product->stmt;
@@ -46,6 +64,7 @@ static MmaGrid choose_grid(const Product *product, DType type) {
                             (int)(product->m / WGMMA_M / rows),
                             (int)(product->n / MMA_N / columns)};
             int score = 16 * rows * columns + (stmt->gemm.policy == POLICY_FULL_COLUMN ? columns : rows);
+            if (starves_on_a(product, columns)) score = 0;
             if (stmt->gemm.c.buffer->layout && can_hold(&stmt->gemm.c, type, accumulator_layout(product, grid)))
                 score += 1000;
             if (score <= best_score) continue;
