@@ -29,6 +29,7 @@ def pytest_configure(config):
     prepend("PATH", BUILD)
     prepend("PYTHONPATH", ROOT / "python")
     os.environ.pop("TILECC_ARCH", None)
+    os.environ["TILECC_CHECK_PASSES"] = "1"
     # A job in the background starts with Ctrl-C ignored, and some tests end a run with it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -57,6 +57,7 @@ Compilation *compilation_start(Context *context, const tilecc_kernel *kernel, co
     compilation->ir = NEW(context, Ir);
     compilation->ir->context = context;
     compilation->target = program->target;
+    compilation->checks_passes = getenv("TILECC_CHECK_PASSES") != NULL;
     compilation->assumptions = (Assumptions){.alignment = divisors,
                                              .divisor = divisors + program->parameter_count,
                                              .overlapping = assumed->overlapping,

@@ -11,6 +11,7 @@ typedef struct Compilation {
     Function *function;
     const Target *target;
     Assumptions assumptions;
+    bool checks_passes; // as src/plan/check.c says, after each
 
     // Optional: called with the name of each pass once it has run over a kernel.
     void (*after_pass)(struct Compilation *compilation, const char *pass, const Kernel *kernel);

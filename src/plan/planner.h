@@ -45,6 +45,10 @@ typedef struct {
 void note(Planner *planner, const char *topic, Position at, const char *format, ...) PRINTF_LIKE(4);
 
 void plan_assumptions(Planner *planner); // assumptions.c
+void plan_survey(Planner *planner);      // survey.c
+
+// Fails unless what should hold after that many passes does. (check.c)
+void check_plan(Planner *planner, int passes);
 
 // ---- Buffers that may lie in the same memory (aliases.c) ----
 

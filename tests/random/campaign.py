@@ -108,6 +108,7 @@ def read_settings(description):
 
 def main(description=__doc__, generate=generate, judge=run_case, missed=missed):
     settings = read_settings(description)
+    os.environ["TILECC_CHECK_PASSES"] = "1"
     campaign = Campaign(settings, generate, judge)
     seeds = range(settings.first, settings.first + settings.count)
     for seed in seeds if settings.show else ():
