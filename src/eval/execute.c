@@ -171,6 +171,25 @@ static bool next_iteration(int64_t *index, const int64_t *extents, int rank) {
     return false;
 }
 
+static void execute_parallel(Machine *machine, const Stmt *stmt, Workers workers, int depth);
+
+// A fill or an atomic on a region that differs is done by each run of workers that agree; and by every worker, if it
+// adds values that differ. Returns whether the loop is one of these.
+static bool execute_by_runs(Machine *machine, const Stmt *stmt, Exprs outer, Workers workers, int depth) {
+    const Stmt *effect = stmt->parallel.over_region && stmt->body.count == 1 ? stmt->body.items[0] : NULL;
+    if (!effect || (effect->kind != STMT_STORE && !is_call(effect, CALL_ATOMIC))) return false;
+    Expr *value = effect->kind == STMT_STORE ? effect->value : effect->call.args.items[1];
+    if (value->uses & USES_MEMORY) return false;
+    bool differs = !all_agree(machine, (Exprs){&value, 1, 1}, workers);
+    if (differs && effect->kind == STMT_STORE) return false;
+    for (int i = 0; i < workers.count; i++)
+        if (!i || differs || !all_agree(machine, outer, (Workers){workers.items + i - 1, 2})) {
+            machine->worker = workers.items[i];
+            execute_parallel(machine, stmt, (Workers){workers.items + i, 1}, depth);
+        }
+    return true;
+}
+
 // Where it makes no difference which worker runs an iteration, the first runs them all.
 static void execute_parallel(Machine *machine, const Stmt *stmt, Workers workers, int depth) {
     const Parallel *loop = &stmt->parallel;
@@ -179,6 +198,7 @@ static void execute_parallel(Machine *machine, const Stmt *stmt, Workers workers
     for (int d = 0; d < loop->rank; d++)
         if ((extents[d] = machine_integer(machine, loop->extents[d])) <= 0) return;
     bool needs_owner = !all_agree(machine, ownership->outer, workers);
+    if (needs_owner && execute_by_runs(machine, stmt, ownership->outer, workers, depth)) return;
     if (needs_owner && !loop->layout && !ownership->guide)
         machine_refuse(machine,
                        "this parallel loop depends on which thread runs each iteration, and no layout says which");

@@ -52,6 +52,25 @@ def test_tile_operations_under_a_condition_happen_once_and_whole(name):
     same(out, 1 + holds * (a.sum(1, keepdims=True) + a[::-1, ::-1] + a))
 
 
+@pytest.mark.parametrize("step, end", [(1, 32), (3, 128)])
+def test_what_a_part_of_the_block_reduces_reaches_every_thread(step, end):
+    @T.prim_func
+    def main(A: Tile, Out: Tile):
+        with T.Kernel(1, threads=128):
+            t, f, total = T.get_thread_binding(), T.alloc_fragment((128,), T.float32), T.alloc_fragment((1,), T.float32)
+            T.clear(total)
+            if t % step == 0 and t < end:
+                T.copy(A[0, :], f)
+                T.reduce_sum(f, total, dim=0)
+                Out[0, t] = total[0]
+            Out[1, t] = total[0]
+
+    a, out = distinct(4, 128), blank(4, 128)
+    run(main, a, out)
+    same(out[0, :end:step], a[0].sum())
+    same(out[1], a[0].sum())
+
+
 def test_a_product_under_a_condition_keeps_its_pipeline():
     @T.prim_func
     def main(A: T.Tensor((64, 128), T.float16), C: T.Tensor((64, 64), T.float32), n: T.int32):
@@ -303,6 +322,43 @@ def test_a_ragged_group_exchanges_values_after_some_of_it_has_returned():
     out = np.zeros((4, 128), np.float32)
     run(main, out, 40)
     same(out[0], np.where(THREADS < 40, 39 - THREADS, 0))
+
+
+def test_barriers_after_a_return_count_the_threads_that_are_left():
+    @T.prim_func
+    def main(Out: Tile, n: T.int32):
+        with T.Kernel(1, threads=128):
+            t, x = T.get_thread_binding(), T.alloc_shared((128,), T.float32)
+            x[t] = t
+            if t < n:
+                T.thread_return()
+            left = T.syncthreads_count(True)
+            if x[127 - t] % 2 == 0:
+                x[t] = x[t ^ 1] + left
+            Out[0, t] = x[t]
+            if t % 32 < 8:
+                Out[1, t] = T.syncthreads_count(t % 2 == 0)
+
+    out = np.zeros((4, 128), np.float32)
+    run(main, out, 6)
+    same(out[0, 6:], np.where(THREADS % 2, THREADS - 1 + 122, THREADS)[6:])
+    same(out[1, 6:], np.where(THREADS % 32 < 8, 13, 0)[6:])
+
+
+def test_a_group_within_a_converted_branch_still_does_its_operations_once():
+    @T.prim_func
+    def main(A: Tile, Out: Tile, n: T.int32):
+        with T.Kernel(1, threads=64):
+            t, row = T.get_thread_binding(), held(n % 4)
+            if t % 32 < 8:
+                T.atomic_add(Out[row, :], 1)
+                if t < n:
+                    T.atomic_add(Out, A)
+                    row = 0
+
+    a, out = distinct(4, 128), np.zeros((4, 128), np.float32)
+    run(main, a, out, 5)
+    same(out, a + [[0], [1], [0], [0]])
 
 
 def test_threads_that_take_a_lock_are_left_to_themselves():

@@ -281,6 +281,25 @@ static void mark_foreign(Converter *converter, Use *use) {
                 duplicate(planner->context, &conversion, sizeof conversion));
 }
 
+// Whether a part of the block writes a fragment of which every thread has a copy, and a wider group reads it. Roles
+// that each write it keep copies of their own.
+static bool leaves_copies_stale(const Use *write, Uses uses) {
+    const Buffer *fragment = buffer_governor(write->buffer);
+    if (!write->writes || !write->loop || fragment->partial || !layout_is_everywhere(fragment->layout)) return false;
+    ThreadGroup writers = write->loop->group;
+    if (writers.count >= layout_span(fragment->layout, AXIS_THREAD)) return false;
+    bool is_read_widely = false;
+    vec_each (use, uses) {
+        ThreadGroup group = use->stmt->group;
+        if (buffer_governor(use->buffer) != fragment) continue;
+        if (use->writes && (group.first >= writers.first + writers.count || writers.first >= group.first + group.count))
+            return false;
+        is_read_widely |=
+            use->reads && group.count > writers.count && group_covers(group, writers.first, writers.count);
+    }
+    return is_read_widely;
+}
+
 static bool updates_a_shadow(const Converter *converter, Uses uses) {
     vec_each (use, uses) {
         if (!map_get(&converter->foreign, use->element) || !any_writes(converter->planner, uses, use->buffer)) continue;
@@ -311,6 +330,7 @@ void plan_conversions(Planner *planner) {
         Buffer *fragment = buffer_governor(use->buffer);
         if (fragment->space != SPACE_FRAGMENT) continue;
         if (use->element && !is_local(planner, use) && !read_by_shuffles(planner, use)) mark_foreign(&converter, use);
+        if (leaves_copies_stale(use, uses)) mark_foreign(&converter, use);
         if (!map_get(&seen, fragment)) vec_push(planner->context, &planner->plan->fragments, fragment);
         map_put(planner->context, &seen, fragment, fragment);
     }

@@ -219,8 +219,8 @@ static unsigned probe_block(Inserter *inserter, Block block, State *state) {
 
 static bool can_meet(const Stmt *before, const Planner *planner) {
     ThreadGroup group = before->group;
-    if (needs_mbarrier(planner, group)) // which would wait for threads that have left
-        return !planner->by_hand && is_uniform_in(return_variation(planner->uniformity, before), group);
+    if (!planner->by_hand && !is_uniform_in(return_variation(planner->uniformity, before), group)) return false;
+    if (needs_mbarrier(planner, group)) return !planner->by_hand;
     bool in_one_warp = group.first / WARP == (group.first + group.count - 1) / WARP;
     return !group.divergent && (in_one_warp || group.count == planner->plan->threads || group_is_aligned(group, WARP));
 }

@@ -15,9 +15,10 @@
 // What a tile operation does, as far as it matters who does it.
 typedef struct {
     Variation operands;
-    Variation certain;      // the part of that which is sure to occur
-    bool in_memory;         // a plain copy or a loop that reaches only what every thread can
-    bool repeatable;        // doing it twice, or in two threads at once, changes nothing
+    Variation certain; // the part of that which is sure to occur
+    bool in_memory;    // a plain copy or a loop that reaches only what every thread can
+    bool repeatable;   // doing it twice, or in two threads at once, changes nothing
+    bool writes_global;
     bool uses_own_array;    // a local array, at indices that it chooses
     const Buffer *variable; // that it updates, and that lives outside it
 } Profile;
@@ -56,6 +57,7 @@ static Profile profile_of(Planner *planner, Stmt *stmt) {
     vec_each (use, uses) {
         Buffer *root = buffer_root(use->buffer);
         profile.in_memory &= root->space != SPACE_FRAGMENT && root->space != SPACE_TMEM;
+        profile.writes_global |= use->writes && root->space == SPACE_GLOBAL;
         if (root->space != SPACE_LOCAL) {
             profile.repeatable &= !use->atomic && !(use->reads && any_writes(planner, uses, root));
         } else if (buffer_elements(root) == 1) {
@@ -72,10 +74,17 @@ static bool tells_all_apart(const Profile *profile, ThreadGroup group) {
     return profile->certain && count_runs(profile->certain, group) == group.count;
 }
 
+// Threads that store to a tensor on their own get no barrier from one iteration to the next, so those that are known to
+// name one place must not all write it.
+static bool may_be_repeated(const Profile *profile, ThreadGroup group) {
+    return profile->operands && profile->repeatable && !profile->variable &&
+           (!profile->writes_global || count_runs(profile->operands, group) == group.count);
+}
+
 // Under divergent control, what a thread does with its own values is its own business.
 static bool is_each_threads(const Profile *profile, ThreadGroup group) {
-    return profile->in_memory && (profile->uses_own_array || tells_all_apart(profile, group) ||
-                                  (profile->operands && profile->repeatable && !profile->variable));
+    return profile->in_memory &&
+           (profile->uses_own_array || tells_all_apart(profile, group) || may_be_repeated(profile, group));
 }
 
 // One thread issues these, and under divergent control that is each that gets there.
@@ -170,13 +179,11 @@ static bool adds_own_value(Planner *planner, const Stmt *stmt) {
     return varies_by_thread(value, stmt->group) && !varies_by_iteration(value);
 }
 
-// The hardware's barrier for a whole block does not wait for threads that have left.
 static bool misses_threads(Planner *planner, Stmt *stmt) {
     ThreadGroup group = stmt->group;
-    if (group.divergent && !group.members) return true;
-    bool some_left = !is_uniform_in(return_variation(planner->uniformity, stmt), group);
-    if (is_tile_operation(stmt)) return some_left || (group.members && is_personal(planner, stmt));
-    return some_left && (group.members || group.count < planner->kernel->threads);
+    if (!is_uniform_in(return_variation(planner->uniformity, stmt), group)) return true;
+    if (!group.members) return group.divergent;
+    return is_tile_operation(stmt) ? is_personal(planner, stmt) : is_call(stmt, CALL_SYNC_COUNT);
 }
 
 // Sees to all but the operations that some of their threads may miss, and that no thread can do alone.
@@ -280,8 +287,10 @@ void plan_convergence(Planner *planner) {
     Finder operations = {planner, {SCOPE_BLOCK, .accepts = accepts_operations, place_operation, .skips_if_idle = true}};
     replace_each(planner, &planner->kernel->body, settle);
     mark_thread_groups(planner);
-    block_visit(planner->kernel->body, find_operation, &operations);
-    run_in_lockstep(planner, &operations.convergence);
+    do { // a narrower group within a converted branch may no longer be seen to stay together
+        operations.convergence.points = (Map){0};
+        block_visit(planner->kernel->body, find_operation, &operations);
+    } while (run_in_lockstep(planner, &operations.convergence));
 
     Finder reductions = {planner, {SCOPE_WARP, .place = place_reduction}};
     find_warp_reductions(&reductions, planner->kernel->body);
@@ -294,12 +303,21 @@ static bool spins(const Stmt *stmt) {
     return stmt->kind == STMT_FOREVER && stmt_effects(stmt) & EFFECT_OBSERVES;
 }
 
-// Threads that wait for one another by their own means, as at a lock, might hang in lockstep.
+static bool parts_before_point(Block block, const Map *points) {
+    vec_each (stmt, block)
+        if ((map_get(points, *stmt) && (*stmt)->group.divergent) || parts_before_point((*stmt)->body, points) ||
+            parts_before_point((*stmt)->otherwise, points))
+            return true;
+    return false;
+}
+
+// Threads that part ways and then wait for one another by their own means, as at a lock, might hang in lockstep.
 static bool accepts_exchanges(Planner *planner, Block construct, const Map *points) {
-    (void)planner, (void)points;
+    (void)planner;
     Effects effects = block_effects(construct);
     bool orders = effects & (EFFECT_ACQUIRES | EFFECT_RELEASES) && effects & EFFECT_ATOMIC;
-    return !(effects & EFFECT_BY_HAND) && !orders && !block_contains(construct, spins);
+    if (effects & EFFECT_BY_HAND) return false;
+    return (!orders && !block_contains(construct, spins)) || !parts_before_point(construct, points);
 }
 
 bool converge_for_barriers(Planner *planner, Unmet unmet) {

@@ -108,9 +108,11 @@ static Expr *where_active(Ir *ir, Expr *active, Expr *value) {
     return expr_select(ir, active, value, expr_const(ir, value->type, 0));
 }
 
+// Formulas in the thread's number stay outside the name, where they still pick thread groups.
 Expr *bind_condition(Planner *planner, Block *out, Position at, Expr *active, Expr *condition) {
     Expr *both = expr_binary(planner->ir, EXPR_AND, active, condition);
-    return both->uses & USES_MEMORY ? block_let(planner->ir, out, at, "active", both) : both;
+    return both->uses & USES_MEMORY ? ix_and(planner->ir, active, block_let(planner->ir, out, at, "active", both))
+                                    : both;
 }
 
 ThreadGroup lockstep_group(const Lockstep *self) {
