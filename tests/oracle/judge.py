@@ -54,15 +54,14 @@ def first_difference(kernel, got, want):
 
 def run_case(case, seed=0, assembles=False):
     """With a GPU, the front ends take turns on it from seed to seed, and the other is simulated."""
+    warnings.filterwarnings("ignore", "tilecc is simulating")
     given = [each if type(each) is int else tensor(case, at) for at, each in enumerate(case.arguments)]
     want, step, scripts = list(map(copied, given)), "plain Python", set()
     try:
         plain.run(case.text, want, {"n": case.size})
         for turn, front_end in enumerate(sorted(FRONT_ENDS, reverse=seed % 2 == 1)):
             step = f"the {front_end} front end"
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                function = FRONT_ENDS[front_end](case.text)
+            function = FRONT_ENDS[front_end](case.text)
             if (script := function.script()) in scripts:
                 break
             scripts.add(script)

@@ -38,7 +38,7 @@ class Array:
 
     def index(self, c, place, extent, depth):
         if self.is_global and not self.is_writable and c.chance(25):  # it may lie outside, on either side
-            return f"{c.pick(place.counters)} * {c.between(1, 4)} - {c.below(4)}"
+            return f"({c.pick(place.counters)} * {c.between(1, 4)} - {c.below(4)})"
         inside = formulas.index(c, place, extent, depth)
         return f"-{inside.low + 1}" if inside.low == inside.high and not self.is_global and c.chance(30) else inside
 

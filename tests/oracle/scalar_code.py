@@ -130,7 +130,8 @@ def collect(c, place):
     name, count, form = place.text.new_name("t"), c.between(2, 4), c.below(4)
     if form == 3:
         inner = place.where()
-        counter = inner.counter(0, count - 1)
+        counter = Formula(place.text.new_name("x"), 0, count - 1)
+        inner.know(counter)
         items = [number(c, inner, INT, 2)]
         text = f"[{items[0]} for {counter} in range({count})]"
     else:
