@@ -99,6 +99,14 @@ static bool is_never(Values condition) {
     return condition.count == 1 && expr_is(condition.at[0], false);
 }
 
+// Registers are read whatever the guard says, and may never have been set. A remainder is a loop, which must not run on
+// what they hold.
+static Values one_where_skipped(Lowering *lowering, Values guard, Values operand, DType type) {
+    Values one = same_in_all(lowering, expr_const(lowering->ir, type, 1));
+    if (operand.count == 1 && !(operand.at[0]->uses & USES_MEMORY)) return operand;
+    return apply(lowering, &(Expr){.op = EXPR_SELECT, .count = 3}, (Values[]){guard, operand, one});
+}
+
 static Values lower_operator(Lowering *lowering, Expr *expr, Values guard) {
     bool is_lazy =
         expr->op == EXPR_SELECT || (expr->type == TYPE_BOOL && (expr->op == EXPR_AND || expr->op == EXPR_OR));
@@ -109,6 +117,8 @@ static Values lower_operator(Lowering *lowering, Expr *expr, Values guard) {
             own = guard_further(lowering, guard, args[0], expr->op != EXPR_OR && i == 1);
         args[i] = is_never(own) ? same_in_all(lowering, expr_const(lowering->ir, expr->args[i]->type, 0))
                                 : lower_values(lowering, expr->args[i], own);
+        if (expr->op == EXPR_MATH && expr->math.function == MATH_FMOD)
+            args[i] = one_where_skipped(lowering, guard, args[i], expr->type);
     }
     return apply(lowering, expr, args);
 }

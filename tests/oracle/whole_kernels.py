@@ -182,6 +182,19 @@ class Kernel:
         inner.say(f"{name}[{fit(c, number(c, inner, INT, 2), 0, 7)}] += {amount}")
         place.say(f"T.copy({name}, Totals[bx, :])")
 
+    def pipeline(self, c, place):
+        """A loop whose first load could run ahead, unless the rest of its body prevents that."""
+        if place.room <= 0:
+            return
+        trips = c.between(2, 4)
+        inner = scalar_code.in_loop(place, trips)
+        counter = inner.counter(0, trips - 1)
+        count = trips if c.chance(60) else fit(c, number(c, place, INT, 1), 0, trips)
+        place.say(f"for {counter} in T.Pipelined({count}, num_stages={c.between(2, 3)}):")
+        row = counter if c.chance(50) else inner.constant(c, fit(c, number(c, inner, INT, 1), 0, self.rows))
+        inner.say(f"T.copy(Table[{row}, 0], {c.pick('SSF')})")
+        scalar_code.inner_block(c, inner)
+
     # ---- The whole ----
 
     def write(self, c):
@@ -191,6 +204,7 @@ class Kernel:
         place.know(Formula("bx", 0, MOST_BLOCKS - 1), is_counter=True)
         stretches = self.parallel_rows, self.parallel_rows, self.parallel_elements, self.each_thread, self.each_thread
         place.special = (*stretches * 5, *(self.copy, self.copy, self.copy_whole, self.fill, self.gather) * 2)
+        place.special += (self.pipeline,) * 3
         place.room = 2
         for name, kind in (("S", "shared"), ("F", "fragment")):
             place.say(f"{name} = T.alloc_{kind}(({self.rows}, {self.columns}), T.int32)")

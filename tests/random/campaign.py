@@ -34,6 +34,11 @@ def serve(connection):
             return
 
 
+def judge_seed(judge, generate, targets, seed, *options):
+    """Runs in a worker, so that writing the programs is shared out too."""
+    return judge(generate(Choices.seeded(seed), targets), seed % 3, *options)
+
+
 class Worker:
     """A process that runs cases. It is replaced when it crashes or hangs, or has spoiled its CUDA context."""
 
@@ -71,15 +76,18 @@ class Campaign:
     def render(self, choices):
         return self.generate(choices, self.settings.targets)
 
-    def run(self, case, seed):
+    def ask(self, *request):
         worker = self.workers.get()
         try:
-            return worker.run(self.judge, case, seed % 3, self.settings.assemble)
+            return worker.run(*request, self.settings.assemble)
         finally:
             self.workers.put(worker)
 
+    def run(self, case, seed):
+        return self.ask(self.judge, case, seed % 3)
+
     def try_seed(self, seed):
-        return self.run(self.render(Choices.seeded(seed)), seed)
+        return self.ask(judge_seed, self.judge, self.generate, self.settings.targets, seed)
 
     def report(self, seed, kind):
         """The smallest program found that fails as that seed does, as a file that `tilecc run --check` takes."""

@@ -383,6 +383,8 @@ static void stage_reads(Filler *filler, Stmt *loop, Block *out) {
     for (int dim = 0; dim < loop->parallel.rank; dim++)
         if (!expr_is_const(loop->parallel.extents[dim])) return;
     Uses uses = stmt_uses(ir, loop);
+    vec_each (use, uses)
+        if (!use->element) return; // a thread's own copy
     vec_each (use, uses) {
         if (use->buffer->space != SPACE_GLOBAL || use->element->op != EXPR_LOAD || buffer_root(use->buffer)->pointer ||
             map_get(&rewriter.done, use->element) || is_within_index(ir, uses, use))
