@@ -100,6 +100,17 @@ typedef enum { TILECC_REPORT_TEXT, TILECC_REPORT_JSON } tilecc_report_format;
 char *tilecc_explain(tilecc_kernel *kernel, tilecc_report_format format, tilecc_error *error);
 char *tilecc_explain_variant(tilecc_kernel *kernel, int variant, tilecc_report_format format, tilecc_error *error);
 
+// What a predicted time is for. All zeros means likely sizes, on the architecture's usual card.
+typedef struct {
+    const tilecc_symbol *sizes; // run-time sizes and integer arguments
+    int size_count;
+    double memory_gb_per_s;
+} tilecc_conditions;
+
+// The report of variant 0, with its times predicted under those conditions.
+char *tilecc_explain_at(tilecc_kernel *kernel, const tilecc_conditions *conditions, tilecc_report_format format,
+                        tilecc_error *error);
+
 // The same as one self-contained web page, with pictures. `read` is asked once for the text of each source file that
 // the page quotes, which must last until it is next called or this returns. It may give NULL, or be NULL.
 typedef const char *tilecc_source_reader(void *user, const char *file, size_t *length);

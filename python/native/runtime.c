@@ -256,6 +256,28 @@ static PyObject *launcher_explain(Launcher *self, PyObject *arguments) {
     return result;
 }
 
+// explain_at(format, {name: value}, gigabytes a second)
+static PyObject *launcher_explain_at(Launcher *self, PyObject *arguments) {
+    int format;
+    PyObject *sizes, *name, *value;
+    tilecc_conditions conditions = {0};
+    if (!PyArg_ParseTuple(arguments, "iO!d", &format, &PyDict_Type, &sizes, &conditions.memory_gb_per_s)) return NULL;
+    tilecc_symbol *symbols = PyMem_Calloc((size_t)PyDict_Size(sizes) + 1, sizeof *symbols);
+    if (!symbols) return PyErr_NoMemory();
+    for (Py_ssize_t at = 0; !PyErr_Occurred() && PyDict_Next(sizes, &at, &name, &value); conditions.size_count++) {
+        symbols[conditions.size_count].name = PyUnicode_AsUTF8AndSize(name, NULL);
+        if (!PyErr_Occurred()) symbols[conditions.size_count].value = PyLong_AsLongLong(value);
+    }
+    conditions.sizes = symbols;
+    tilecc_error error;
+    char *report =
+        PyErr_Occurred() ? NULL : tilecc_explain_at(self->kernel, &conditions, (tilecc_report_format)format, &error);
+    PyObject *result = report ? decode(report) : PyErr_Occurred() ? NULL : raise_error(&error);
+    tilecc_free(report);
+    PyMem_Free(symbols);
+    return result;
+}
+
 // precompile(((name, value), ...), how many of those are sizes and not alignments, overlapping, empty)
 static PyObject *launcher_precompile(Launcher *self, PyObject *arguments) {
     PyObject *pairs;
@@ -364,11 +386,14 @@ static PyObject *tensor_map_fault(PyObject *Py_UNUSED(module), PyObject *argumen
     { #name, (PyCFunction)(void (*)(void))launcher_##name, flags, NULL }
 
 static PyMethodDef methods[] = {
-    METHOD(launch, METH_VARARGS),  METHOD(adopt, METH_VARARGS),     METHOD(shapes, METH_VARARGS),
-    METHOD(sizes, METH_O),         METHOD(identity, METH_NOARGS),   METHOD(side_effects, METH_NOARGS),
-    METHOD(variants, METH_NOARGS), METHOD(parameters, METH_NOARGS), METHOD(resources, METH_NOARGS),
-    METHOD(cubin, METH_NOARGS),    METHOD(explain, METH_VARARGS),   METHOD(precompile, METH_VARARGS),
-    METHOD(page, METH_VARARGS),    METHOD(export, METH_O),          {0},
+    METHOD(launch, METH_VARARGS),     METHOD(adopt, METH_VARARGS),
+    METHOD(shapes, METH_VARARGS),     METHOD(sizes, METH_O),
+    METHOD(identity, METH_NOARGS),    METHOD(side_effects, METH_NOARGS),
+    METHOD(variants, METH_NOARGS),    METHOD(parameters, METH_NOARGS),
+    METHOD(resources, METH_NOARGS),   METHOD(cubin, METH_NOARGS),
+    METHOD(explain, METH_VARARGS),    METHOD(explain_at, METH_VARARGS),
+    METHOD(precompile, METH_VARARGS), METHOD(page, METH_VARARGS),
+    METHOD(export, METH_O),           {0},
 };
 
 static PyMethodDef functions[] = {

@@ -399,6 +399,18 @@ class Kernel(_native.Routed):  # type: ignore[misc]
         report: str = self._launcher.explain(_TEXT) if variant is None else self._launcher.explain(_TEXT, variant)
         return report
 
+    def explain_at(self, sizes: Mapping[str, int], memory_gb_per_s: float = 0) -> str:
+        """Variant 0's report, with its time predicted at these run-time sizes and integer arguments."""
+        report: str = self._launcher.explain_at(_TEXT, dict(sizes), memory_gb_per_s)
+        return report
+
+    def plan_at(self, sizes: Mapping[str, int], memory_gb_per_s: float = 0) -> dict[str, Any]:
+        """The same as a dict."""
+        import json
+
+        report: dict[str, Any] = json.loads(self._launcher.explain_at(_JSON, dict(sizes), memory_gb_per_s))
+        return report
+
     def explain_html(self, variant: int = 0) -> str:
         """The same for one variant as a self-contained web page, with the source and pictures."""
         page: str = self._launcher.page(source_of, variant)

@@ -220,7 +220,7 @@ static void add_resources(Text *text, tilecc_kernel *kernel, Variant *variant) {
 static void add_report(Text *text, tilecc_kernel *kernel, int number, tilecc_report_format format) {
     Variant *variant = variant_numbered(text->context, &kernel->program, number);
     Compilation *compilation = compilation_start(text->context, kernel, &variant->assumed);
-    const Module *module = compilation_run(compilation, NULL);
+    const Module *module = compilation_predict(compilation, NULL);
     if (format == TILECC_REPORT_JSON) {
         text_add(text, report_json(compilation, module));
         return;
@@ -289,7 +289,7 @@ static void give_page(Context *context, void *data) {
     Showing *showing = data;
     Variant *variant = variant_numbered(context, &showing->kernel->program, showing->variant);
     Compilation *compilation = compilation_start(context, showing->kernel, &variant->assumed);
-    const Module *module = compilation_run(compilation, NULL);
+    const Module *module = compilation_predict(compilation, NULL);
     const char *page = page_of(showing->kernel, variant, compilation, module, NULL, showing->read, showing->user);
     showing->result = api_give(context, page, strlen(page));
 }

@@ -32,6 +32,9 @@ Compilation *compilation_start(Context *context, const tilecc_kernel *kernel, co
 // Plans, lowers and optimises. after_opt_pass may be NULL, and is passed the compilation's data.
 Module *compilation_run(Compilation *compilation, void (*after_opt_pass)(const char *, const Entry *, void *));
 
+// The same, leaving each kernel's prediction in its plan. The conditions may be NULL.
+Module *compilation_predict(Compilation *compilation, const tilecc_conditions *conditions);
+
 // ---- The web page (inspect.c) ----
 
 // `measured` may be NULL.

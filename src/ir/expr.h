@@ -99,6 +99,8 @@ enum {
     USES_BOUND = 8,
 };
 
+enum { MAX_EXPR_ARGS = 4 };
+
 struct Expr {
     ExprOp op;
     DType type;

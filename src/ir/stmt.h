@@ -289,6 +289,15 @@ static inline bool ends_thread(const Stmt *stmt) {
     return stmt->kind == STMT_RETURN;
 }
 
+// A comment for the simulator. It must not change what becomes of the code around it.
+static inline bool is_note(const Stmt *stmt) {
+    return stmt->kind == STMT_INSTRUCTION && stmt->instruction.text && stmt->instruction.text[0] == '/';
+}
+
+static inline bool stmt_is_loop(const Stmt *stmt) {
+    return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
+}
+
 static inline bool is_jump(const Stmt *stmt) {
     return leaves_a_trip(stmt) || ends_thread(stmt);
 }

@@ -41,11 +41,6 @@ void hoist_invariants(const Unit *unit);
 
 void add_placeholders(const Unit *unit);
 
-// A comment for the simulator. It must not change what becomes of the code around it.
-static inline bool is_note(const Stmt *stmt) {
-    return stmt->kind == STMT_INSTRUCTION && stmt->instruction.text && stmt->instruction.text[0] == '/';
-}
-
 // ---- Costs ----
 
 // `factor` says how many iterations of an inner loop will be written out together.
@@ -61,8 +56,6 @@ int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop);
 int spare_registers(const Unit *unit);
 
 // ---- Shared by the passes (opt.c) ----
-
-enum { MAX_EXPR_ARGS = 4 };
 
 // Like block_add, block_let and block_store, but with room only for what per-thread code holds: a fifth of a whole
 // Stmt, which is never to be copied. Unrolled code is mostly statements, and fresh memory is most of its cost.
@@ -88,10 +81,6 @@ static inline void drop_guard(Instruction *instruction) {
 
 // The value of the n-th operand, a written variable, where the guard is false.
 Expr *default_result(Ir *ir, const Instruction *instruction, int n);
-
-static inline bool stmt_is_loop(const Stmt *stmt) {
-    return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
-}
 
 static inline int register_bits(DType type) {
     return type == TYPE_BOOL ? 1 : dtype_bits(type) < 16 ? 16 : dtype_bits(type);

@@ -218,7 +218,8 @@ typedef struct KernelPlan {
     Vec(LoopSchedule *) loops;
     Vec(Note) notes;
     Vec(BankAccess) bank_accesses;
-    Vec(int) statement_lines; // of the statements that first_use and last_use count
+    const struct Prediction *prediction; // made only for a report
+    Vec(int) statement_lines;            // of the statements that first_use and last_use count
 } KernelPlan;
 
 #endif

@@ -68,8 +68,7 @@ static void count_access(Counter *counter, const Buffer *buffer, double times) {
         counter->work.cycles[UNIT_L2] += bytes / counter->costs->l2_bytes;
 }
 
-// The instructions of a function, and how many of them are the special-function units'.
-static void count_function(Counter *counter, MathCall call, double times) {
+FunctionCost function_cost(MathCall call, bool fast_math) {
     static const struct {
         unsigned char accurate, fast, specials;
     } LENGTHS[MATH_COUNT] = {
@@ -83,9 +82,15 @@ static void count_function(Counter *counter, MathCall call, double times) {
         [MATH_ERF] = {24, 24, 1},   [MATH_POW] = {60, 3, 2},    [MATH_ATAN2] = {40, 40, 2},
         [MATH_FMOD] = {40, 40, 1},  [MATH_DIV] = {10, 2, 1},
     };
-    bool is_fast = call.rounding == ROUND_FAST || (!call.rounding && counter->planner->options->fast_math);
-    issue(counter, times * fmax(is_fast ? LENGTHS[call.function].fast : LENGTHS[call.function].accurate, 1));
-    counter->work.cycles[UNIT_SPECIAL] += times * LENGTHS[call.function].specials / counter->costs->specials;
+    bool is_fast = call.rounding == ROUND_FAST || (!call.rounding && fast_math);
+    int length = is_fast ? LENGTHS[call.function].fast : LENGTHS[call.function].accurate;
+    return (FunctionCost){length ? length : 1, LENGTHS[call.function].specials};
+}
+
+static void count_function(Counter *counter, MathCall call, double times) {
+    FunctionCost cost = function_cost(call, counter->planner->options->fast_math);
+    issue(counter, times * cost.instructions);
+    counter->work.cycles[UNIT_SPECIAL] += times * cost.specials / counter->costs->specials;
 }
 
 static bool works_on_data(const Expr *expr) {

@@ -20,6 +20,12 @@ void work_add(Work *total, Work more, double times);
 Unit busiest_unit(Work work);
 const char *unit_name(Unit unit);
 
+typedef struct {
+    int instructions, specials; // the second: those of them that are the special-function units'
+} FunctionCost;
+
+FunctionCost function_cost(MathCall call, bool fast_math);
+
 // A count as it is if known, and else a likely one.
 double likely_count(const Expr *count);
 

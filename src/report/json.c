@@ -1,7 +1,9 @@
 // The report as JSON. Each kernel has an object under "kernels"; the top level gathers their lists.
 #include "plan/select/tmem.h"
+#include "report/predict/predict.h"
 #include "report/report.h"
 
+#include <math.h>
 #include <string.h>
 
 static void separate(Text *text) {
@@ -58,6 +60,58 @@ static void string_member(Text *text, const char *key, const char *value) {
 static void number_member(Text *text, const char *key, int64_t value) {
     start(text, key, "");
     text_printf(text, "%lld", (long long)value);
+}
+
+// To three places, with a point whatever the locale.
+static void real_member(Text *text, const char *key, double value) {
+    long long thousandths = llround(fmin(value, 1e15) * 1000);
+    start(text, key, "");
+    text_printf(text, "%lld.%03lld", thousandths / 1000, thousandths % 1000);
+}
+
+static void add_line_object(Text *text, const LineCost *line) {
+    start(text, NULL, "{");
+    number_member(text, "line", line->at.line);
+    real_member(text, "share", line->share);
+    start(text, "accesses", "[");
+    vec_each (each, line->accesses) {
+        const AccessCost *access = *each;
+        start(text, NULL, "{");
+        string_member(text, "instruction", access->instruction);
+        string_member(text, "buffer", access->buffer);
+        number_member(text, "bytes", access->bytes);
+        real_member(text, "requests", access->requests);
+        number_member(text, "bank_conflicts", bank_conflicts_of(access));
+        real_member(text, "sector_waste", sector_waste_of(access));
+        text_add(text, "}");
+    }
+    text_add(text, "]}");
+}
+
+static void add_prediction(Text *text, const Prediction *prediction) {
+    real_member(text, "predicted_us", prediction->us);
+    string_member(text, "bound", bound_name(prediction->bound));
+    start(text, "bounds_us", "{");
+    for (int bound = 0; bound < BOUND_COUNT; bound++)
+        real_member(text, bound_name(bound), prediction->bounds_us[bound]);
+    text_add(text, "}, \"assumed_sizes\": {");
+    vec_each (size, prediction->assumed) number_member(text, size->name, size->value);
+    text_add(text, "}");
+    start(text, "depends_on_data", prediction->depends_on_data ? "true" : "false");
+    number_member(text, "blocks", prediction->blocks);
+    number_member(text, "resident_blocks", prediction->resident_blocks);
+    start(text, "findings", "[");
+    vec_each (finding, prediction->findings) {
+        start(text, NULL, "{");
+        number_member(text, "line", finding->line->at.line);
+        real_member(text, "share", finding->share);
+        string_member(text, "cause", finding->cause);
+        string_member(text, "remedy", finding->remedy);
+        text_add(text, "}");
+    }
+    text_add(text, "], \"lines\": [");
+    vec_each (line, prediction->lines) add_line_object(text, *line);
+    text_add(text, "]");
 }
 
 static void add_copy_object(Text *text, const CopyPlan *copy) {
@@ -183,6 +237,9 @@ const char *report_json(const Compilation *compilation, const Module *module) {
     text_add(&text, "{");
     string_member(&text, "name", function->name);
     string_member(&text, "target", compilation->target->name);
+    double us = 0;
+    vec_each (kernel, function->kernels) us += (*kernel)->plan->prediction->us;
+    real_member(&text, "predicted_us", us);
     add_lists(&text, function->kernels.items, function->kernels.count);
     start(&text, "kernels", "[");
     for (int i = 0; i < module->entries.count; i++) {
@@ -192,6 +249,7 @@ const char *report_json(const Compilation *compilation, const Module *module) {
         number_member(&text, "threads", entry->threads);
         number_member(&text, "cluster", kernel_cluster_size(function->kernels.items[i]));
         start(&text, "persistent", entry->persistent ? "true" : "false");
+        add_prediction(&text, function->kernels.items[i]->plan->prediction);
         add_lists(&text, &function->kernels.items[i], 1);
         text_add(&text, "}");
     }

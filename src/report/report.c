@@ -1,4 +1,4 @@
-// The report as text: for each kernel its geometry, then its decisions and copies by source line, then its buffers.
+// The report as text: for each kernel its geometry and predicted time, its decisions by source line, and its buffers.
 #include "report/report.h"
 
 #include "ir/print.h"
@@ -76,8 +76,11 @@ static void print_kernel(Text *text, Ir *ir, const Kernel *kernel, const Entry *
                 expr_text(ir, entry->grid[1]), expr_text(ir, entry->grid[2]), entry->threads);
     if (kernel_cluster_size(kernel) > 1) text_printf(text, " in clusters of %d", kernel_cluster_size(kernel));
     text_printf(text, ", %lld bytes of shared memory\n", (long long)entry->shared_bytes);
+    report_findings(text, kernel->plan->prediction);
+    text_add(text, "decisions:\n");
     print_decisions(text, kernel->plan);
     vec_each (loop, kernel->plan->loops) print_loop(text, *loop);
+    report_lines(text, kernel->plan->prediction);
     if (kernel->plan->shared.count || kernel->plan->fragments.count) text_add(text, "buffers:\n");
     vec_each (buffer, kernel->plan->shared) print_buffer(text, *buffer);
     vec_each (buffer, kernel->plan->fragments) print_buffer(text, *buffer);

@@ -6,6 +6,7 @@
 #include "ir/module.h"
 #include "plan/decisions.h"
 
+// The first two need each kernel's prediction.
 const char *report_text(const Compilation *compilation, const Module *module);
 const char *report_json(const Compilation *compilation, const Module *module);
 
@@ -35,6 +36,15 @@ int character_length(const char *text);
 
 // The instruction that finishes a copy, or a few words where none does.
 const char *report_copy_summary(const CopyPlan *copy);
+
+// The predicted time in words. (prediction.c)
+struct Prediction;
+struct AccessCost;
+const char *report_bound(Context *context, const struct Prediction *prediction);
+const char *report_assumptions(Context *context, const struct Prediction *prediction); // "" for none
+const char *report_access(Context *context, const struct AccessCost *access);
+void report_findings(Text *text, const struct Prediction *prediction);
+void report_lines(Text *text, const struct Prediction *prediction);
 
 // Appends the column map of a kernel's tensor memory. (tmem.c)
 void report_tmem(Text *text, const KernelPlan *kernel);

@@ -83,6 +83,9 @@ static const char *const STYLE[] = {
     "svg .axis{fill:var(--faint)}svg "
     ".left{text-anchor:end}.free{--c:var(--wash)}.first{--c:#a9dcb9}.extra{--c:#f5a39b}",
     ".taken{--c:var(--rule)}",
+    ".costs{margin:12px 0}.costs caption{text-align:left;font-weight:600}.costs th{font-weight:400;white-space:nowrap}",
+    ".bar{width:200px;min-width:80px}.bar span{display:inline-block;height:10px;background:var(--link)}li p{margin:2px "
+    "0}",
     ".c0{--c:#9ec5f4}.c1{--c:#f8c390}.c2{--c:#a9dcb9}.c3{--c:#f3aeb9}.c4{--c:#c9b8ee}.c5{--c:#efe08e}",
     ".c6{--c:#92dbdc}.c7{--c:#d9bfa8}.c8{--c:#eab4e4}.c9{--c:#c6dc90}.c10{--c:#b3bfd4}.c11{--c:#f7a68f}",
 };

@@ -8,6 +8,10 @@ static bool is_profiled(const KernelPlan *plan) {
     return plan->probes;
 }
 
+static bool has_prediction(const KernelPlan *plan) {
+    return plan->prediction;
+}
+
 static bool has_fragments(const KernelPlan *plan) {
     return plan->fragments.count;
 }
@@ -33,6 +37,9 @@ static const struct {
      "Where the first warp of each warpgroup spent its time. A colour is a source line, and a thin bar is a wait. An "
      "asynchronous copy or MMA shows briefly where it is issued, and then as the wait for it. Point at a bar for more.",
      is_profiled, add_timeline},
+    {"time", "Where the time goes",
+     "Predicted from the code, for the architecture's usual card with nothing in its caches.", has_prediction,
+     add_prediction},
     {"source", "Source and decisions",
      "What the compiler chose for each line, and the faster ways that it passed over.", NULL, add_source},
     {"threads", "Who holds each element",

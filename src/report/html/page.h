@@ -39,11 +39,15 @@ void admit_omissions(Page *page, int omitted);
 // ---- Sections ----
 
 void add_timeline(Page *page);      // timeline.c
+void add_prediction(Page *page);    // prediction.c
 void add_source(Page *page);        // source.c
 void add_fragments(Page *page);     // fragments.c
 void add_shared_map(Page *page);    // memory.c
 void add_tensor_memory(Page *page); // memory.c
 void add_banks(Page *page);         // banks.c
+
+// The planner's sentences put names between backquotes.
+void add_sentence(Page *page, const char *sentence);
 
 // The line's number and text, under a picture's title.
 void quote_line(Page *page, Position at);

@@ -94,8 +94,7 @@ static Remarks gather_remarks(Page *page) {
     return remarks;
 }
 
-// The planner's sentences put names between backquotes.
-static void add_sentence(Page *page, const char *sentence) {
+void add_sentence(Page *page, const char *sentence) {
     for (const char *open, *close; (open = strchr(sentence, '`')) && (close = strchr(open + 1, '`'));
          sentence = close + 1)
         markup(page, "%s<code>%s</code>", format_string(page->context, "%.*s", (int)(open - sentence), sentence),

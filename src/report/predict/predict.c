@@ -1,0 +1,172 @@
+// Samples blocks, and turns their costs into times for the grid.
+#include "report/predict/walk.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SM_REGISTERS = 65536, MOST_REGISTERS = 255, INDEX_REGISTERS = 24, RESERVED_SHARED = 1024 };
+
+// Units overlap imperfectly: the time is this norm of theirs.
+#define NORM 3.0
+
+const char *bound_name(int bound) {
+    return bound == BOUND_MEMORY ? "memory" : bound == BOUND_LATENCY ? "latency" : unit_name((Unit)bound);
+}
+
+const char *in_tenths(Context *context, double value) {
+    long long tenths = llround(fmin(value, 1e15) * 10);
+    return format_string(context, "%lld.%lld", tenths / 10, tenths % 10);
+}
+
+int percent(double share) {
+    return (int)lround(100 * share);
+}
+
+static int64_t resident_blocks(const Walk *walk, const Target *target) {
+    const Entry *entry = walk->entry;
+    int64_t warps = ceil_div(entry->threads, LANES);
+    int64_t registers = round_up(min64(walk->peak_words + INDEX_REGISTERS, MOST_REGISTERS), 8);
+    int64_t by_registers = max64(SM_REGISTERS / (registers * LANES * warps), entry->min_blocks);
+    int64_t by_shared = (target->shared_limit + RESERVED_SHARED) / (entry->shared_bytes + RESERVED_SHARED);
+    int64_t by_threads = min64(target->resident_warps / warps, target->resident_blocks);
+    return max64(min64(min64(by_registers, by_shared), by_threads), 1);
+}
+
+static int64_t launch_value(Walk *walk, Expr *expr) {
+    return max64(min64(walk_value(walk, expr)->common, INT64_C(1) << 40), 0);
+}
+
+// Blocks that draw tickets are walked as if each had one tile.
+static void find_grid(Walk *walk, const Target *target) {
+    const Stmt *tiles = walk->kernel->plan->tile_loop;
+    double blocks = 1;
+    for (int axis = 0; axis < 3; axis++) walk->grid[axis] = launch_value(walk, walk->entry->grid[axis]);
+    if (walk->entry->persistent && tiles && tiles->kind == STMT_FOR) {
+        int64_t cluster = walk->entry->cluster[0], fit = walk->costs->sms * resident_blocks(walk, target);
+        walk->grid[0] = min64(walk->grid[0], fit / cluster * cluster);
+    }
+    for (int axis = 0; axis < 3; axis++) blocks *= (double)walk->grid[axis];
+    walk->prediction->blocks = (int64_t)fmin(blocks, 0x1p60);
+}
+
+static double tensor_bytes(Walk *walk, int parameter) {
+    const Buffer *tensor =
+        parameter < walk->function->parameters.count ? walk->function->parameters.items[parameter].buffer : NULL;
+    if (!tensor) return INFINITY;
+    double bytes = dtype_bits(tensor->type) / 8.0;
+    for (int dim = 0; dim < tensor->rank; dim++) bytes *= (double)launch_value(walk, tensor->shape[dim]);
+    const BufferPlan *plan = &walk->kernel->plan->tensors[parameter];
+    return bytes * (plan->read && plan->written ? 2 : 1);
+}
+
+static void scale_access(AccessCost *access, double factor) {
+    access->requests *= factor;
+    access->passes *= factor, access->fewest_passes *= factor;
+    access->sectors *= factor, access->fewest_sectors *= factor;
+}
+
+static void scale_lines(const Walk *walk, double factor) {
+    vec_each (each, walk->prediction->lines) {
+        LineCost *line = *each;
+        for (Unit unit = 0; unit < UNIT_COUNT; unit++) line->cycles[unit] *= factor;
+        for (int i = 0; i <= walk->function->parameters.count; i++) line->l2_bytes[i] *= factor;
+        line->stall *= factor, line->stall_each_time *= factor;
+        vec_each (access, line->accesses) scale_access(*access, factor);
+    }
+}
+
+typedef struct {
+    double mean, longest;
+} Latency;
+
+// The middle block, and if blocks take different ways, the first and the last too, weighted by Simpson's rule.
+static Latency sample_blocks(Walk *walk) {
+    for (int axis = 0; axis < 3; axis++) walk->block[axis] = (walk->grid[axis] - 1) / 2;
+    double middle = walk_sample_block(walk, 1);
+    if (!(walk->control_from & FROM_BLOCK) || walk->prediction->blocks == 1) return (Latency){middle, middle};
+    scale_lines(walk, 4.0 / 6);
+    for (int axis = 0; axis < 3; axis++) walk->block[axis] = 0;
+    double first = walk_sample_block(walk, 1.0 / 6);
+    for (int axis = 0; axis < 3; axis++) walk->block[axis] = walk->grid[axis] - 1;
+    double last = walk_sample_block(walk, 1.0 / 6);
+    return (Latency){(first + 4 * middle + last) / 6, fmax(middle, fmax(first, last))};
+}
+
+// Each byte of a tensor is taken to cross from memory once, as L2 keeps it for any other block that wants it.
+static void count_memory(Walk *walk) {
+    Prediction *prediction = walk->prediction;
+    for (int i = 0; i <= walk->function->parameters.count; i++) {
+        double moved = 0;
+        vec_each (line, prediction->lines) moved += (*line)->l2_bytes[i] * (double)prediction->blocks;
+        double crossing = moved ? fmin(moved, tensor_bytes(walk, i)) : 0;
+        prediction->l2_bytes += moved;
+        prediction->memory_bytes += crossing;
+        vec_each (line, prediction->lines)
+            if (moved) (*line)->memory_bytes += (*line)->l2_bytes[i] * (double)prediction->blocks * crossing / moved;
+    }
+}
+
+// L2 serves an SM faster where few SMs ask, or where they ask for the same bytes.
+static double l2_speedup(const Prediction *prediction, const Costs *costs) {
+    double own = prediction->l2_bytes ? prediction->memory_bytes / prediction->l2_bytes : 1;
+    own *= fmin((double)prediction->blocks / costs->sms, 1);
+    return 1 / (own + (1 - own) * costs->l2_bytes / costs->l2_common_bytes);
+}
+
+static void find_times(const Walk *walk, Latency latency) {
+    Prediction *prediction = walk->prediction;
+    const Costs *costs = walk->costs;
+    double per_sm = (double)ceil_div(prediction->blocks, costs->sms), cycle_us = 1e-3 / costs->ghz, stalls = 0;
+    double waves = ceil(per_sm / (double)prediction->resident_blocks);
+    double rate =
+        walk->conditions->memory_bytes_per_ns > 0 ? walk->conditions->memory_bytes_per_ns : costs->memory_bytes_per_ns;
+    vec_each (line, prediction->lines) stalls += (*line)->stall;
+    vec_each (each, prediction->lines) {
+        LineCost *line = *each;
+        for (Unit unit = 0; unit < UNIT_COUNT; unit++) line->us[unit] = line->cycles[unit] * per_sm * cycle_us;
+        line->us[UNIT_L2] /= l2_speedup(prediction, costs);
+        line->us[BOUND_MEMORY] = line->memory_bytes / rate * 1e-3;
+        line->us[BOUND_LATENCY] =
+            stalls ? fmax(waves * latency.mean, latency.longest) * cycle_us * line->stall / stalls : 0;
+        for (int bound = 0; bound < BOUND_COUNT; bound++) prediction->bounds_us[bound] += line->us[bound];
+    }
+}
+
+static int by_share(const void *left, const void *right) {
+    const LineCost *a = *(LineCost *const *)left, *b = *(LineCost *const *)right;
+    return a->share != b->share ? (a->share < b->share) - (a->share > b->share) : a->at.line - b->at.line;
+}
+
+// A line's share is its part of each bound's term in the norm, so the shares add up to 1.
+static void combine(Prediction *prediction, const Costs *costs) {
+    double sum = 0;
+    for (int bound = 0; bound < BOUND_COUNT; bound++) {
+        sum += pow(prediction->bounds_us[bound], NORM);
+        if (prediction->bounds_us[bound] > prediction->bounds_us[prediction->bound]) prediction->bound = bound;
+    }
+    prediction->us = costs->launch_us + pow(sum, 1 / NORM);
+    vec_each (line, prediction->lines)
+        for (int bound = 0; sum && bound < BOUND_COUNT; bound++)
+            (*line)->share += (*line)->us[bound] * pow(prediction->bounds_us[bound], NORM - 1) / sum;
+    if (prediction->lines.count)
+        qsort((void *)prediction->lines.items, (size_t)prediction->lines.count, sizeof(LineCost *), by_share);
+}
+
+Prediction *predict_entry(const Compilation *compilation, const Kernel *kernel, const Entry *entry,
+                          const Conditions *conditions) {
+    Context *context = compilation->ir->context;
+    Prediction *prediction = NEW(context, Prediction);
+    Walk walk = {context,    kernel,     entry,    compilation->function,         target_costs(compilation->target),
+                 conditions, prediction, .run = 1, .line = NEW(context, LineCost)};
+    vec_push(context, &walk.word_changes, 0);
+    find_grid(&walk, compilation->target);
+    walk.line = NULL;
+    Latency latency = prediction->blocks ? sample_blocks(&walk) : (Latency){0};
+    prediction->resident_blocks = resident_blocks(&walk, compilation->target);
+    walk.line = NEW(context, LineCost);
+    count_memory(&walk);
+    find_times(&walk, latency);
+    combine(prediction, walk.costs);
+    find_costly_lines(context, kernel->plan, prediction);
+    return prediction;
+}

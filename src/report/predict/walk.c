@@ -1,0 +1,239 @@
+// Follows control flow for a warp. A long loop is sampled: its first iteration, and a few from its middle.
+#include "ir/walk.h"
+#include "report/predict/walk.h"
+
+#include <math.h>
+
+enum {
+    FEW_STEPS = 20000, // of one warp, after which loops are sampled once
+    MOST_STEPS = 60000,
+    SHORT_BODY = 24, // statements. Such a loop is sampled for as long as it may stay in one sector.
+    LONG_SAMPLE = 8,
+    SHORT_SAMPLE = 2,
+    LIKELY_ITERATIONS = 8,
+    REORDERED_CYCLES = 100, // of arithmetic, within which ptxas finds other work
+};
+
+// One warp alone cannot issue in every cycle.
+#define CYCLES_TO_ISSUE 1.5
+
+void occupy(Walk *walk, Unit unit, double cycles) {
+    walk->line->cycles[unit] += walk->copies * walk->repeats * cycles;
+}
+
+void stall_until(Walk *walk, double cycle, LineCost *line, bool for_memory) {
+    if (cycle <= walk->now) return;
+    double cycles = (cycle - walk->now) * walk->repeats;
+    walk->now = cycle;
+    walk->latency += cycles;
+    line->stall += walk->copies * cycles;
+    if (for_memory && walk->iteration && walk->iteration->loop != walk->tile_loop)
+        line->stall_each_time += walk->copies * cycles;
+}
+
+void issue_instructions(Walk *walk, double count) {
+    occupy(walk, UNIT_ISSUE, count * LANES / walk->costs->instructions);
+    stall_until(walk, walk->now + count * CYCLES_TO_ISSUE, walk->line, false);
+}
+
+static LineCost *line_at(Walk *walk, Position at) {
+    if (!at.line) at = walk->kernel->at;
+    if (walk->line && walk->line->at.line == at.line && walk->line->at.file == at.file) return walk->line;
+    vec_each (line, walk->prediction->lines)
+        if ((*line)->at.line == at.line && (*line)->at.file == at.file) return *line;
+    LineCost *line = NEW(walk->context, LineCost);
+    *line = (LineCost){at, .l2_bytes = NEW_ARRAY(walk->context, double, walk->function->parameters.count + 1)};
+    vec_push(walk->context, &walk->prediction->lines, line);
+    return line;
+}
+
+static void walk_block(Walk *walk, Block block);
+
+// What a branch or a loop depends on must be ready, and nothing after it starts sooner.
+static const Reading *control_value(Walk *walk, Expr *expr) {
+    const Reading *value = walk_value(walk, expr);
+    walk->control_from |= value->from;
+    issue_instructions(walk, 1);
+    stall_until(walk, value->ready, value->late_line, value->from_memory);
+    walk->fence = walk->now;
+    return value;
+}
+
+static uint32_t lanes_above(const Reading *value, int64_t least) {
+    uint32_t lanes = 0;
+    for (int lane = 0; lane < LANES; lane++) lanes |= (uint32_t)(lane_value(value, lane) > least) << lane;
+    return lanes;
+}
+
+static bool traps(const Stmt *stmt) {
+    return stmt->kind == STMT_INSTRUCTION && stmt->instruction.text[0] == 't' && stmt->instruction.text[1] == 'r';
+}
+
+static bool leaves(Block block) {
+    return block.count && (is_jump(vec_last(block)) || block_contains(block, traps));
+}
+
+// An arm that leaves is taken to be rare, and otherwise both are walked.
+static void walk_branch_on_data(Walk *walk, const Stmt *stmt) {
+    Block arms[] = {stmt->body, stmt->otherwise};
+    double repeats = walk->repeats;
+    if (arms[0].count && arms[1].count && !leaves(arms[0]) && !leaves(arms[1])) walk->repeats /= 2;
+    for (int i = 0; i < COUNT_OF(arms); i++) {
+        if (!leaves(arms[i]))
+            walk_block(walk, arms[i]);
+        else if (walk->iteration && vec_last(arms[i])->kind == STMT_BREAK)
+            walk->iteration->ends_on_data = true;
+    }
+    walk->repeats = repeats;
+}
+
+static void walk_branch(Walk *walk, const Stmt *stmt) {
+    const Reading *condition = control_value(walk, stmt->value);
+    if (condition->from & FROM_DATA) {
+        walk_branch_on_data(walk, stmt);
+        return;
+    }
+    uint32_t taken = walk->active & lanes_above(condition, 0), others = walk->active & ~taken;
+    walk->active = taken;
+    walk_block(walk, stmt->body);
+    taken = walk->active;
+    walk->active = others;
+    walk_block(walk, stmt->otherwise);
+    walk->active |= taken;
+}
+
+// With loads issued d iterations ahead, d iterations take at least a load's latency and one iteration's work.
+static void walk_iteration(Walk *walk, Iteration *iteration, double repeats, bool is_first) {
+    Iteration *outer = walk->iteration;
+    double outer_repeats = walk->repeats, start = walk->now, latency = walk->costs->memory_latency;
+    walk->iteration = iteration;
+    walk->repeats *= repeats;
+    iteration->waiting_line = NULL;
+    walk->load_line = NULL;
+    walk_block(walk, iteration->loop->body);
+    walk->active |= iteration->continued;
+    iteration->continued = 0;
+    walk->line = line_at(walk, iteration->loop->at);
+    issue_instructions(walk, 2);
+    if (iteration->waiting_line && !is_first)
+        stall_until(walk, start + (latency + walk->now - start) / iteration->depth, iteration->waiting_line, true);
+    walk->iteration = outer;
+    if (iteration->waiting_line && is_first) stall_until(walk, walk->now + latency, iteration->waiting_line, false);
+    walk->repeats = outer_repeats;
+    walk->fence = walk->now;
+}
+
+static void count_statement(Stmt *stmt, void *count) {
+    (void)stmt;
+    ++*(int *)count;
+}
+
+static int64_t sample_length(const Walk *walk, Block body) {
+    int statements = 0;
+    block_visit(body, count_statement, &statements);
+    return walk->step - walk->first_step > FEW_STEPS ? 1 : statements < SHORT_BODY ? LONG_SAMPLE : SHORT_SAMPLE;
+}
+
+static void walk_for(Walk *walk, const Stmt *stmt) {
+    Reading count = {.lanes = (int64_t[LANES]){0}, .from = FROM_DATA};
+    assign_reading(walk, &count, control_value(walk, stmt->value));
+    if (count.from & FROM_DATA) {
+        count = (Reading){.common = min64(stmt->value->max, LIKELY_ITERATIONS)};
+        walk->prediction->depends_on_data = true;
+    }
+    int64_t trips = 0, length = sample_length(walk, stmt->body);
+    for (int lane = 0; lane < LANES; lane++)
+        trips = max64(trips, walk->active >> lane & 1 ? lane_value(&count, lane) : 0);
+    int64_t middle = max64((trips - length) / 2 / length * length, 1);
+    Iteration iteration = {.loop = stmt};
+    uint32_t done = 0;
+    for (int64_t i = 0; i <= min64(length, trips - 1) && walk->active; i++) {
+        bool is_sampled = i && trips > length + 1;
+        Reading index = {is_sampled ? middle + i - 1 : i, .run = walk->run, .changed = ++walk->changes};
+        done |= walk->active & ~lanes_above(&count, index.common);
+        walk->active &= ~done;
+        Reading *counter = written_reading(walk, stmt->var->expr);
+        counter->from = FROM_DATA; // so that every lane takes the new value
+        assign_reading(walk, counter, &index);
+        walk_iteration(walk, &iteration, is_sampled ? (double)(trips - 1) / (double)length : 1, !i);
+    }
+    walk->active |= done | iteration.broken;
+}
+
+// One that polls memory or draws tickets is taken to go round once.
+static void walk_forever(Walk *walk, const Stmt *stmt) {
+    Iteration iteration = {.loop = stmt};
+    for (bool is_first = true; walk->active; is_first = false) {
+        bool is_guess = iteration.ends_on_data || walk->step - walk->first_step > FEW_STEPS;
+        walk_iteration(walk, &iteration, is_guess ? LIKELY_ITERATIONS - 1 : 1, is_first);
+        walk->prediction->depends_on_data |= is_guess;
+        if (is_guess || (iteration.ends_on_data && (iteration.polls || stmt == walk->tile_loop))) break;
+    }
+    walk->active |= iteration.broken;
+}
+
+static void walk_assignment(Walk *walk, const Expr *target, Expr *expr) {
+    const Reading *value = walk_value(walk, expr);
+    Reading *written = written_reading(walk, target);
+    if (target->op == EXPR_VAR) written->from = FROM_DATA; // no lane keeps an earlier value
+    if (written != value) assign_reading(walk, written, value);
+    if (target->op != EXPR_VAR) written->changed = ++walk->changes;
+    if (!written->from_memory) stall_until(walk, written->ready - REORDERED_CYCLES, written->late_line, false);
+}
+
+static void walk_jump(Walk *walk, const Stmt *stmt) {
+    if (stmt->kind == STMT_BREAK && walk->iteration) walk->iteration->broken |= walk->active;
+    if (stmt->kind == STMT_CONTINUE && walk->iteration) walk->iteration->continued |= walk->active;
+    walk->active = 0;
+}
+
+static void walk_block(Walk *walk, Block block) {
+    for (int i = 0; i < block.count && walk->active && walk->step - walk->first_step < MOST_STEPS; i++) {
+        const Stmt *stmt = block.items[i];
+        if (is_note(stmt)) continue;
+        walk->step++;
+        vec_push(walk->context, &walk->word_changes, 0);
+        walk->line = line_at(walk, stmt->at);
+        if (stmt_is_loop(stmt) && !walk->iteration && walk->entry->persistent) walk->tile_loop = stmt;
+        switch (stmt->kind) {
+        case STMT_LET: walk_assignment(walk, stmt->var->expr, stmt->value); break;
+        case STMT_STORE: walk_assignment(walk, stmt->store.target, stmt->value); break;
+        case STMT_INSTRUCTION: walk_instruction(walk, &stmt->instruction); break;
+        case STMT_IF: walk_branch(walk, stmt); break;
+        case STMT_FOR: walk_for(walk, stmt); break;
+        case STMT_FOREVER: walk_forever(walk, stmt); break;
+        default: walk_jump(walk, stmt);
+        }
+    }
+}
+
+static double walk_warp(Walk *walk, int warp, double copies) {
+    int threads = (int)min64(walk->entry->threads - warp * LANES, LANES), words = 0;
+    walk->run++;
+    walk->first_step = ++walk->step;
+    walk->word_changes.count = 0;
+    vec_push(walk->context, &walk->word_changes, 0);
+    walk->warp = warp, walk->copies = copies, walk->repeats = 1, walk->own_barrier = -1;
+    walk->active = (uint32_t)((UINT64_C(1) << threads) - 1);
+    walk->now = walk->latency = walk->fence = walk->mma_end = 0;
+    for (int i = 0; i < MMA_GROUPS; i++) walk->mma_commits[i] = 0;
+    walk->mma_line = walk->load_line = NULL;
+    walk_block(walk, walk->entry->body);
+    vec_each (change, walk->word_changes) walk->peak_words = (int)max64(walk->peak_words, words += *change);
+    return walk->latency;
+}
+
+// Roles go by warpgroup, and a group's first warp may do more than the rest. The second group stands for all but the
+// first and the last.
+double walk_sample_block(Walk *walk, double weight) {
+    int warps = (int)ceil_div(walk->entry->threads, LANES), groups = (int)ceil_div(warps, SCHEDULERS);
+    double longest = 0;
+    walk->sectors = (Map){0};
+    for (int group = 0; group < groups; group = group == 1 && groups > 2 ? groups - 1 : group + 1) {
+        int first = group * SCHEDULERS, others = (int)min64(warps - first, SCHEDULERS) - 1;
+        double alike = weight * (group == 1 && groups > 2 ? groups - 2 : 1);
+        longest = fmax(longest, walk_warp(walk, first, alike));
+        if (others) longest = fmax(longest, walk_warp(walk, first + 1, alike * others));
+    }
+    return longest;
+}
