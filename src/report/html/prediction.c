@@ -19,7 +19,7 @@ static void add_findings(Page *page, const Prediction *prediction) {
 }
 
 static void add_lines(Page *page, const Prediction *prediction) {
-    markup(page, "<table class='costs'><caption>Each line's share of the time, and its accesses</caption>\n");
+    markup(page, "<p>Each line's share of the time, and its accesses:</p><table class='costs'>\n");
     vec_each (line, prediction->lines) {
         markup(page, "<tr><th>line %d</th>", (*line)->at.line);
         add_bar(page, (*line)->share);
@@ -40,7 +40,7 @@ void add_prediction(Page *page) {
     markup(page, "<p><b>%s µs</b>, bound by %s%s%s.</p>\n", in_tenths(page->context, prediction->us),
            report_bound(page->context, prediction), *assumptions ? ", assuming " : "", assumptions);
     add_findings(page, prediction);
-    markup(page, "<table class='costs'><caption>How much of that time each bound would take alone</caption>\n");
+    markup(page, "<p>How much of that time each bound would take alone:</p><table class='costs'>\n");
     for (int bound = 0; bound < BOUND_COUNT; bound++) {
         markup(page, "<tr><th>%s</th>", bound_name(bound));
         add_bar(page, prediction->bounds_us[bound] / prediction->us);

@@ -183,6 +183,7 @@ static void copy_vector(Issued *issued) {
     int bytes = (int)max64(number_after(issued->text, "$, $, "), 4);
     if (issued->address_count < 2) return;
     use_global(issued, issued->addresses[1], bytes, false);
+    issued->walk->copies_end = fmax(issued->walk->copies_end, issued->result.ready);
     use_shared(issued, issued->addresses[0], bytes, LANES, true);
     issued->walk->load_line = issued->walk->line;
 }
@@ -208,7 +209,6 @@ static void copy_by_tma(Issued *issued) {
     int parameter = parameter_at(walk, address), copies = __builtin_popcount(issued->lanes);
     count_request(issued, (AccessCost){.buffer = tensor_name(walk, parameter), (int)bytes, true, !is_load});
     if (strstr(issued->text, ".global")) move_through_l2(walk, parameter, copies * bytes);
-    occupy(walk, UNIT_SHARED, copies * bytes / walk->costs->shared_bytes);
     if (!is_load) return;
     walk->load_line = walk->line;
     walk->own_barrier = lane_value(issued->addresses[issued->address_count - 1], __builtin_ctz(issued->lanes));
@@ -216,10 +216,11 @@ static void copy_by_tma(Issued *issued) {
 
 // ---- Waits for loads ----
 
-static void wait_for_load(Walk *walk, int depth, LineCost *line) {
+// `end` is when the last load arrives, which counts if none was issued ahead.
+static void wait_for_load(Walk *walk, int depth, LineCost *line, double end) {
     Iteration *iteration = walk->iteration;
     if (depth <= 1 || !iteration) {
-        stall_until(walk, walk->now + walk->costs->memory_latency, line, true);
+        stall_until(walk, end, line, true);
     } else if (!iteration->waiting_line || depth < iteration->depth) {
         iteration->waiting_line = line;
         iteration->depth = depth;
@@ -238,7 +239,8 @@ static void wait_for_group(Issued *issued) {
     int pending = number_after(issued->text, " ");
     int depth = walk->iteration && walk->load_line != NULL && !pending ? 1 : pending + 1;
     if (walk->iteration && !walk->load_line) depth = (int)max64(depth, DEPTH_BY_HAND);
-    if (walk->iteration || walk->load_line) wait_for_load(walk, depth, walk->load_line ? walk->load_line : walk->line);
+    if (walk->iteration || walk->load_line)
+        wait_for_load(walk, depth, walk->load_line ? walk->load_line : walk->line, walk->copies_end);
     if (depth <= 1) walk->load_line = NULL;
 }
 
@@ -247,7 +249,9 @@ static void wait_for_barrier(Issued *issued) {
     Walk *walk = issued->walk;
     bool is_own = issued->address_count && lane_value(issued->addresses[0], 0) == walk->own_barrier;
     stall_until(walk, walk->now + walk->costs->shared_latency, walk->line, false);
-    if (is_own || walk->iteration) wait_for_load(walk, is_own ? 1 : (int)max64(stages_of_loop(walk), 2), walk->line);
+    if (is_own || walk->iteration)
+        wait_for_load(walk, is_own ? 1 : (int)max64(stages_of_loop(walk), 2), walk->line,
+                      walk->now + walk->costs->memory_latency);
     if (is_own) walk->own_barrier = -1;
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 enum { SM_REGISTERS = 65536, MOST_REGISTERS = 255, INDEX_REGISTERS = 24, RESERVED_SHARED = 1024 };
+enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 15, SHORT_WALK = 2000 }; // blocks, and the statements of one
 
 // Units overlap imperfectly: the time is this norm of theirs.
 #define NORM 3.0
@@ -79,17 +80,23 @@ typedef struct {
     double mean, longest;
 } Latency;
 
-// The middle block, and if blocks take different ways, the first and the last too, weighted by Simpson's rule.
+static double walk_block_at(Walk *walk, double fraction, double weight) {
+    for (int axis = 0; axis < 3; axis++) walk->block[axis] = (int64_t)(fraction * (double)walk->grid[axis]);
+    return walk_sample_block(walk, weight);
+}
+
+// The middle block, and if blocks take different ways, others at even steps along the grid's diagonal.
 static Latency sample_blocks(Walk *walk) {
-    for (int axis = 0; axis < 3; axis++) walk->block[axis] = (walk->grid[axis] - 1) / 2;
-    double middle = walk_sample_block(walk, 1);
+    double middle = walk_block_at(walk, 0.5, 1);
     if (!(walk->control_from & FROM_BLOCK) || walk->prediction->blocks == 1) return (Latency){middle, middle};
-    scale_lines(walk, 4.0 / 6);
-    for (int axis = 0; axis < 3; axis++) walk->block[axis] = 0;
-    double first = walk_sample_block(walk, 1.0 / 6);
-    for (int axis = 0; axis < 3; axis++) walk->block[axis] = walk->grid[axis] - 1;
-    double last = walk_sample_block(walk, 1.0 / 6);
-    return (Latency){(first + 4 * middle + last) / 6, fmax(middle, fmax(first, last))};
+    int count = walk->step < SHORT_WALK ? MOST_SAMPLES : FEWEST_SAMPLES;
+    Latency latency = {middle / count, middle};
+    scale_lines(walk, 1.0 / count);
+    for (int i = 0; i < count; i++) {
+        double own = i == count / 2 ? 0 : walk_block_at(walk, (i + 0.5) / count, 1.0 / count);
+        latency = (Latency){latency.mean + own / count, fmax(latency.longest, own)};
+    }
+    return latency;
 }
 
 // Each byte of a tensor is taken to cross from memory once, as L2 keeps it for any other block that wants it.

@@ -215,7 +215,7 @@ static double walk_warp(Walk *walk, int warp, double copies) {
     vec_push(walk->context, &walk->word_changes, 0);
     walk->warp = warp, walk->copies = copies, walk->repeats = 1, walk->own_barrier = -1;
     walk->active = (uint32_t)((UINT64_C(1) << threads) - 1);
-    walk->now = walk->latency = walk->fence = walk->mma_end = 0;
+    walk->now = walk->latency = walk->fence = walk->copies_end = walk->mma_end = 0;
     for (int i = 0; i < MMA_GROUPS; i++) walk->mma_commits[i] = 0;
     walk->mma_line = walk->load_line = NULL;
     walk_block(walk, walk->entry->body);

@@ -66,6 +66,7 @@ typedef struct {
     const Stmt *tile_loop; // a persistent kernel's outermost
     double now, latency;   // `now` counts walked statements once, and `latency` with their repeats
     double fence;          // nothing later in the program starts before it
+    double copies_end;     // when its copies by `cp.async` have all arrived
     double mma_end, mma_commits[MMA_GROUPS];
     LineCost *mma_line, *load_line;
     int64_t own_barrier; // that its last asynchronous load signals
