@@ -2,8 +2,10 @@
 #include "base/integer.h"
 #include "ir/side_table.h"
 #include "ir/walk.h"
-#include "opt/passes.h"
+#include "opt/obstacles.h"
 #include "target/costs.h"
+
+#include <string.h>
 
 enum {
     REGISTER_FILE = 65536,
@@ -113,8 +115,17 @@ int spare_registers(const Unit *unit) {
     return (int)max64(allowed - needed, 0);
 }
 
-// Told nothing, ptxas gives up parallelism within a thread to fit more blocks, even if no more could come.
+static bool takes_whole_tiles(const Stmt *stmt) {
+    const char *text = stmt->kind == STMT_INSTRUCTION && !stmt->instruction.transfer ? stmt->instruction.text : "";
+    return strstr(text, "cp.async.bulk") || strstr(text, "wgmma") || strstr(text, "tcgen05");
+}
+
+// Told nothing, ptxas gives up parallelism within a thread to fit more blocks. That is a loss if no more could come, or
+// if the kernel's data comes by the threads' own loads, of which it then keeps fewer in flight.
 void set_launch_bounds(const Unit *unit) {
     Entry *entry = unit->entry;
-    if (!entry->min_blocks && resident_blocks(unit) * entry->threads <= FEW_THREADS) entry->min_blocks = 1;
+    if (entry->min_blocks) return;
+    entry->min_blocks =
+        resident_blocks(unit) * entry->threads <= FEW_THREADS ||
+        (block_contains(entry->body, is_global_load) && !block_contains(entry->body, takes_whole_tiles));
 }

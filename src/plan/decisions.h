@@ -113,7 +113,7 @@ typedef struct CopyPlan {
     bool shares_next_wait; // a tcgen05.st that the next one's wait covers in time
 
     Expr *is_whole; // for a store whose loop has a mask: true where that hides nothing; else NULL
-    bool in_pipeline, in_registers;
+    bool in_loop, in_pipeline, in_registers;
     bool tells_leader; // a load for a paired product: both blocks' bytes count on the even one's barrier
 
     // Set by the scheduler.

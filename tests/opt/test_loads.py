@@ -221,3 +221,21 @@ def test_accesses_are_merged_only_as_far_as_the_tensors_are_aligned():
         a, out = (make(200, dtype="float16")[first:][: 4 * size].reshape(4, size) for make in (distinct, blank))
         kernel(a, out)
         same(out, a)
+
+
+@pytest.mark.parametrize(("columns", "stages", "path"), [(128, 0, "loop"), (128, 2, "tiled"), (16384, 0, "cp.async")])
+def test_small_and_finely_cut_copies_leave_tma_and_the_smallest_are_loaded_ahead(columns, stages, path):
+    size = T.dynamic("size")
+
+    @T.prim_func
+    def main(A: T.Tensor((2, size), T.float16), Out: T.Tensor((2, columns), T.float16)):
+        with T.Kernel(1, threads=64):
+            row = T.alloc_shared((columns,), T.float16)
+            for k in T.Pipelined(2, num_stages=stages):
+                T.copy(A[k, :columns], row)
+                for j in T.Parallel(columns):
+                    Out[k, j] = row[columns - 1 - j]
+
+    a, out = small(2, columns, dtype="float16"), blank(2, columns, dtype="float16")
+    assert run(main, a, out).plan["copies"][0]["kind"] == path
+    same(out, a[:, ::-1])

@@ -4,7 +4,14 @@
 #include "plan/select/select.h"
 #include "plan/select/vectors.h"
 
-enum { SMALLEST_TMA_BYTES = 8192, SMALLEST_PART_BYTES = 512, MOST_ISSUES = 1024 };
+enum {
+    SMALLEST_TMA_BYTES = 8192,
+    SMALLEST_PART_BYTES = 512,
+    FEW_ISSUES = 16,
+    SMALLEST_OF_MANY_BYTES = 2048, // what an SM can receive in the time that a thread takes to issue a part
+    MOST_ISSUES = 1024,
+    MOST_HELD_BYTES = 32, // by each thread, of a load that goes through its registers by choice
+};
 
 static void pass_over(Planner *planner, CopyPlan *plan, const char *path, const char *reason) {
     vec_push(planner->context, &plan->passed_over, (PassedOver){path, reason});
@@ -40,12 +47,13 @@ static const char *why_unwanted(Planner *planner, const Stmt *stmt) {
 static const char *why_not_worth_it(Planner *planner, const Copy *copy, const CopyPlan *plan) {
     int64_t issues = issue_count(plan);
     bool is_asked_for = copy->prefer == PREFER_TMA || copy->mode != COPY_PLAIN;
-    if (issues > MOST_ISSUES || (!is_asked_for && issues > 1 && plan->bytes / issues < SMALLEST_PART_BYTES))
+    bool feeds_mma = buffer_plan(planner->ir, copy->target.buffer)->async_access;
+    int smallest = issues > FEW_ISSUES && !feeds_mma && !copy->combine ? SMALLEST_OF_MANY_BYTES : SMALLEST_PART_BYTES;
+    if (issues > MOST_ISSUES || (!is_asked_for && issues > 1 && plan->bytes / issues < smallest))
         return format_string(planner->context, "it would take %lld instructions of %lld bytes", (long long)issues,
                              (long long)(plan->bytes / issues));
     // Alone, a small copy is over before the tensor map has been fetched.
-    bool has_more_to_gain = plan->in_pipeline || copy->combine || copy->im2col.kernel ||
-                            buffer_plan(planner->ir, copy->target.buffer)->async_access;
+    bool has_more_to_gain = plan->in_pipeline || copy->combine || copy->im2col.kernel || feeds_mma;
     if (!is_asked_for && plan->bytes < (has_more_to_gain ? 128 : SMALLEST_TMA_BYTES))
         return format_string(planner->context, "%lld bytes are too few to gain from it", (long long)plan->bytes);
     return NULL;
@@ -57,6 +65,18 @@ static const char *try_tma(Planner *planner, Stmt *stmt) {
     if (!refusal) refusal = plan_tma(planner, copy, copy->plan);
     if (!refusal && copy->cluster_mask && !planner->target->has_multicast) refusal = "the target has no multicast";
     return refusal ? refusal : why_not_worth_it(planner, copy, copy->plan);
+}
+
+// A cp.async that no stage runs ahead is waited for in its own iteration, where a plain load can be made in the one
+// before.
+static bool is_better_prefetched(Planner *planner, const Stmt *stmt) {
+    const Copy *copy = &stmt->copy;
+    int64_t bits = dtype_bits(copy->target.buffer->type);
+    for (int dim = 0; dim < copy->target.buffer->rank; dim++)
+        bits = min64(bits * min64(copy->target.extent[dim]->max, INT16_MAX), INT32_MAX);
+    return copy->plan->in_loop && !copy->plan->in_pipeline && copy->mode == COPY_PLAIN && !copy->prefer &&
+           !buffer_plan(planner->ir, copy->source.buffer)->written &&
+           bits <= INT64_C(8) * MOST_HELD_BYTES * stmt->group.count;
 }
 
 static const char *try_cp_async(Planner *planner, Stmt *stmt) {
@@ -71,6 +91,7 @@ static const char *try_cp_async(Planner *planner, Stmt *stmt) {
     if (source->safe_value && scalar_to_bits(source->type, source->safe_value->value))
         return format_string(planner->context, "it would fill with zero, not with the safe value of `%s`",
                              source->name);
+    if (is_better_prefetched(planner, stmt)) return "so few bytes are better loaded ahead into registers";
     Stmt *loop = stmt->body.items[0];
     Uses uses = stmt_uses(planner->ir, loop);
     int64_t bits = 128;
@@ -116,18 +137,20 @@ void choose_copy(Planner *planner, Stmt *stmt) {
         pass_over(planner, plan, "cp.async", refusal);
 }
 
-static void choose_in(Planner *planner, Block block, bool in_pipeline) {
+static void choose_in(Planner *planner, Block block, bool in_pipeline, bool in_loop) {
     vec_each (each, block) {
         Stmt *stmt = *each;
         if (stmt->kind == STMT_COPY) {
             stmt->copy.plan->in_pipeline = in_pipeline && stmt->copy.source.buffer->space == SPACE_GLOBAL;
+            stmt->copy.plan->in_loop = in_loop;
             stmt->copy.plan->in_registers = is_between(&stmt->copy, SPACE_FRAGMENT, SPACE_FRAGMENT);
             choose_copy(planner, stmt);
             vec_push(planner->context, &planner->plan->copies, stmt->copy.plan);
         }
         choose_in(planner, stmt->body,
-                  stmt->kind == STMT_FOR ? stmt->loop.kind == LOOP_PIPELINED && stmt->loop.stages : in_pipeline);
-        choose_in(planner, stmt->otherwise, in_pipeline);
+                  stmt->kind == STMT_FOR ? stmt->loop.kind == LOOP_PIPELINED && stmt->loop.stages : in_pipeline,
+                  in_loop || (stmt->kind == STMT_FOR && stmt->value->max > 1));
+        choose_in(planner, stmt->otherwise, in_pipeline, in_loop);
     }
 }
 
@@ -198,7 +221,7 @@ static void part_ragged_store(Planner *planner, Stmt *stmt, Block *out) {
 
 void plan_copies(Planner *planner) {
     mark_scattered(planner, planner->kernel->body);
-    choose_in(planner, planner->kernel->body, false);
+    choose_in(planner, planner->kernel->body, false, false);
     for (int round = 0; round < 2; round++) block_visit(planner->kernel->body, demote_beside_loops, planner);
     replace_each(planner, &planner->kernel->body, part_ragged_store);
 }
