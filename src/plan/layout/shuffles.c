@@ -41,8 +41,10 @@ static bool may_shuffle(Planner *planner, const Use *use) {
         return false;
     for (int dim = 0; dim < loop->rank; dim++)
         if (!expr_is(loop->extents[dim], layout_padded(loop->layout, dim))) return false;
-    return !block_contains(use->loop->body, is_jump) &&
-           !any_writes(planner, stmt_uses(planner->ir, use->loop), use->buffer);
+    Uses uses = stmt_uses(planner->ir, use->loop);
+    if (layout_replicas_along(loop->layout, AXIS_THREAD) > 1 && !has_repeatable_effects(planner, uses))
+        return false; // a shuffle needs every replica, and only the first may run
+    return !block_contains(use->loop->body, is_jump) && !any_writes(planner, uses, use->buffer);
 }
 
 Expr *holder_of(Ir *ir, const Layout *held, Expr *const *indices, Expr *thread) {
