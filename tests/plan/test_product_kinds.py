@@ -79,6 +79,7 @@ def pruned(m, k, dtype):
         ("sm_80", "mma.sp", {"flips": "A"}),
         ("sm_80", "mma.sp", {"dtype": "float32", "meta": "int8"}),
         ("sm_89", "mma.sp", {"dtype": "float8_e5m2", "flips": "B"}),
+        ("sm_120", "mma.sp", {"dtype": "float8_e4m3fn"}),
         ("sm_100a", "mma.sp", {"dtype": "bfloat16"}),
     ],
 )
@@ -120,6 +121,20 @@ def test_the_form_of_a_compressed_matrix():
         compress(np.ones((1, 16), np.float16))
     with pytest.raises(ValueError, match="multiple of 16 columns"):
         compress(np.zeros((1, 8), np.float16))
+    with pytest.raises(TypeError, match="no sparse product of float64"):
+        compress(np.zeros((1, 16)))
+    with pytest.raises(TypeError, match="not float16"):
+        compress(np.zeros((1, 16), np.float16), "float16")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float32"])
+def test_pytorchs_matrices_compress_as_numpys_do(dtype):
+    torch = pytest.importorskip("torch")
+    dense = pruned(5, 64, dtype)
+    by_columns = torch.tensor(dense.astype(np.float32)).to(getattr(torch, dtype)).T.contiguous().T
+    for got, want in zip(compress(by_columns, torch.int32), compress(dense, "int32"), strict=True):
+        assert got.is_contiguous()
+        same(got.double(), want)
 
 
 @pytest.mark.parametrize(
