@@ -124,7 +124,9 @@ static void check_block(Checker *checker, Block block, bool in_loop, bool in_par
         require(checker, !map_get(&checker->seen, stmt), "a statement stands in two places");
         map_put(checker->planner->context, &checker->seen, stmt, stmt);
         require(checker, in_loop || !leaves_a_trip(stmt), "a jump has no loop");
-        require(checker, !in_parallel || !is_tile_operation(stmt), "a parallel loop holds a tile operation");
+        bool is_own_copy = stmt->kind == STMT_COPY && !checker->ensured; // a thread's, until the first row's pass
+        require(checker, !in_parallel || !is_tile_operation(stmt) || is_own_copy,
+                "a parallel loop holds a tile operation");
         stmt_each_expr(stmt, check_expression, checker);
         for (int i = 0; i < COUNT_OF(ENSURED); i++)
             require(checker, !(checker->ensured >> i & 1) || ENSURED[i].holds(checker->planner, stmt),
