@@ -57,6 +57,14 @@ def test_blocks_may_share_a_word_write_one_value_and_add_atomically():
     assert list(run(body, grid=8)[:4]) == [0x03020100, 0x07060504, 5, 5 * 64 * 8]
 
 
+@pytest.mark.parametrize("grid, cluster", [(1, 1), (2, 1), (2, 2)])
+def test_the_first_writer_of_a_value_may_write_it_again_but_no_other(grid, cluster):
+    meet = f"red.relaxed.gpu.global.add.u32 {FLAG}, 1; {until_set('ld.relaxed.gpu', value=64 * grid)}"
+    body = f"{BLOCK} st.global.u32 [%out], 5; {meet} st.global.u32 [%out], AGAIN;"
+    assert run(body.replace("AGAIN", "5"), grid=grid, cluster=cluster)[0] == 5
+    fails("race", "", body.replace("AGAIN", "6"), grid=grid, cluster=cluster)
+
+
 def test_a_writer_is_found_among_many_readers():
     body = f"{BLOCK} ld.global.u32 %r0, [%mine]; setp.eq.u32 %p0, %r9, 39; @%p0 st.global.u32 [%mine], 1;"
     fails("race", "no grid barrier", body, grid=40)

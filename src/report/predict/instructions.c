@@ -216,12 +216,16 @@ static void copy_by_tma(Issued *issued) {
 
 // ---- Waits for loads ----
 
-// `end` is when the last load arrives, which counts if none was issued ahead.
-static void wait_for_load(Walk *walk, int depth, LineCost *line, double end) {
+static void wait_for_own_load(Walk *walk, LineCost *line, double end) {
+    stall_until(walk, end, line, true);
+    walk->fence = walk->now;
+}
+
+// However many such waits an iteration has, they overlap.
+static void wait_for_earlier_load(Walk *walk, LineCost *line, int depth) {
     Iteration *iteration = walk->iteration;
-    if (depth <= 1 || !iteration) {
-        stall_until(walk, end, line, true);
-    } else if (!iteration->waiting_line || depth < iteration->depth) {
+    iteration->waits++;
+    if (!iteration->waiting_line || depth < iteration->depth) {
         iteration->waiting_line = line;
         iteration->depth = depth;
     }
@@ -237,22 +241,25 @@ static int stages_of_loop(const Walk *walk) {
 static void wait_for_group(Issued *issued) {
     Walk *walk = issued->walk;
     int pending = number_after(issued->text, " ");
-    int depth = walk->iteration && walk->load_line != NULL && !pending ? 1 : pending + 1;
-    if (walk->iteration && !walk->load_line) depth = (int)max64(depth, DEPTH_BY_HAND);
-    if (walk->iteration || walk->load_line)
-        wait_for_load(walk, depth, walk->load_line ? walk->load_line : walk->line, walk->copies_end);
-    if (depth <= 1) walk->load_line = NULL;
+    LineCost *line = walk->load_line;
+    if (walk->iteration && (pending || !line)) {
+        wait_for_earlier_load(walk, line ? line : walk->line, (int)max64(pending + 1, DEPTH_BY_HAND));
+    } else if (line) {
+        wait_for_own_load(walk, line, walk->copies_end);
+        if (!pending) walk->load_line = NULL;
+    }
 }
 
 // A warp that waits for its own last load has issued nothing ahead.
 static void wait_for_barrier(Issued *issued) {
     Walk *walk = issued->walk;
-    bool is_own = issued->address_count && lane_value(issued->addresses[0], 0) == walk->own_barrier;
     stall_until(walk, walk->now + walk->costs->shared_latency, walk->line, false);
-    if (is_own || walk->iteration)
-        wait_for_load(walk, is_own ? 1 : (int)max64(stages_of_loop(walk), 2), walk->line,
-                      walk->now + walk->costs->memory_latency);
-    if (is_own) walk->own_barrier = -1;
+    if (issued->address_count && lane_value(issued->addresses[0], 0) == walk->own_barrier) {
+        wait_for_own_load(walk, walk->line, walk->now + walk->costs->memory_latency);
+        walk->own_barrier = -1;
+    } else if (walk->iteration) {
+        wait_for_earlier_load(walk, walk->line, (int)max64(stages_of_loop(walk), 1));
+    }
 }
 
 // ---- Tensor cores. Each takes 256 bits along k, and a sparse one skips as many more. ----
@@ -313,6 +320,15 @@ static void shuffle(Issued *issued) {
     issued->result.common = lane_value(issued->first, 0);
 }
 
+static void vote(Issued *issued) {
+    bool is_any = strstr(issued->text, ".any."), found = false;
+    if (!issued->first || !(is_any || strstr(issued->text, ".all."))) return;
+    for (int lane = 0; lane < LANES; lane++)
+        found |= issued->lanes >> lane & 1 && (lane_value(issued->first, lane) != 0) == is_any;
+    issued->result.from = issued->first->from;
+    issued->result.common = found == is_any;
+}
+
 static void elect(Issued *issued) {
     int64_t *lanes = vary_reading(issued->walk, &issued->result);
     for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane == __builtin_ctz(issued->lanes);
@@ -356,6 +372,7 @@ static const struct {
     {"tcgen05.mma", tcgen05_mma, true},
     {"shfl.", shuffle, false},
     {"redux.", shuffle, false},
+    {"vote.", vote, false},
     {"elect.", elect, false},
     {"mapa.", map_to_peer, false},
     {"bar.sync", meet, false},

@@ -11,6 +11,7 @@ enum {
     LONG_SAMPLE = 8,
     SHORT_SAMPLE = 2,
     LIKELY_ITERATIONS = 8,
+    MANY_ITERATIONS = 4096, // a loop with more and a `break` is taken to end by that
     REORDERED_CYCLES = 100, // of arithmetic, within which ptxas finds other work
 };
 
@@ -73,9 +74,15 @@ static bool leaves(Block block) {
     return block.count && (is_jump(vec_last(block)) || block_contains(block, traps));
 }
 
-// An arm that leaves is taken to be rare, and otherwise both are walked.
+// As `index < 0`, which marks padding.
+static bool asks_if_negative(const Expr *condition) {
+    return condition->op == EXPR_LT && dtype_is_integer(condition->args[1]->type) &&
+           expr_is_const(condition->args[1]) && !condition->args[1]->min;
+}
+
+// An arm that leaves or is for padding is taken to be rare, and otherwise both are walked.
 static void walk_branch_on_data(Walk *walk, const Stmt *stmt) {
-    Block arms[] = {stmt->body, stmt->otherwise};
+    Block arms[] = {asks_if_negative(stmt->value) && !leaves(stmt->body) ? (Block){0} : stmt->body, stmt->otherwise};
     double repeats = walk->repeats;
     if (arms[0].count && arms[1].count && !leaves(arms[0]) && !leaves(arms[1])) walk->repeats /= 2;
     for (int i = 0; i < COUNT_OF(arms); i++) {
@@ -102,13 +109,13 @@ static void walk_branch(Walk *walk, const Stmt *stmt) {
     walk->active |= taken;
 }
 
-// With loads issued d iterations ahead, d iterations take at least a load's latency and one iteration's work.
+// With loads issued d iterations ahead, d iterations take at least a load's latency and the work that uses it.
 static void walk_iteration(Walk *walk, Iteration *iteration, double repeats, bool is_first) {
     Iteration *outer = walk->iteration;
     double outer_repeats = walk->repeats, start = walk->now, latency = walk->costs->memory_latency;
     walk->iteration = iteration;
     walk->repeats *= repeats;
-    iteration->waiting_line = NULL;
+    iteration->waiting_line = NULL, iteration->waits = 0;
     walk->load_line = NULL;
     walk_block(walk, iteration->loop->body);
     walk->active |= iteration->continued;
@@ -116,7 +123,8 @@ static void walk_iteration(Walk *walk, Iteration *iteration, double repeats, boo
     walk->line = line_at(walk, iteration->loop->at);
     issue_instructions(walk, 2);
     if (iteration->waiting_line && !is_first)
-        stall_until(walk, start + (latency + walk->now - start) / iteration->depth, iteration->waiting_line, true);
+        stall_until(walk, start + (latency + (walk->now - start) / iteration->waits) / iteration->depth,
+                    iteration->waiting_line, true);
     walk->iteration = outer;
     if (iteration->waiting_line && is_first) stall_until(walk, walk->now + latency, iteration->waiting_line, false);
     walk->repeats = outer_repeats;
@@ -134,6 +142,29 @@ static int64_t sample_length(const Walk *walk, Block body) {
     return walk->step - walk->first_step > FEW_STEPS ? 1 : statements < SHORT_BODY ? LONG_SAMPLE : SHORT_SAMPLE;
 }
 
+static void set_loop_index(Walk *walk, const Stmt *loop, int64_t value) {
+    Reading *counter = written_reading(walk, loop->var->expr);
+    counter->from = FROM_DATA; // so that every lane takes the new value
+    assign_reading(walk, counter, &(Reading){value, .run = walk->run, .changed = ++walk->changes});
+}
+
+// A loop that polls memory or draws tickets is taken to go round once.
+static void walk_until_break(Walk *walk, const Stmt *stmt) {
+    Iteration iteration = {.loop = stmt};
+    for (int i = 0; walk->active; i++) {
+        bool is_guess = iteration.ends_on_data || walk->step - walk->first_step > FEW_STEPS;
+        if (stmt->kind == STMT_FOR) set_loop_index(walk, stmt, i);
+        walk_iteration(walk, &iteration, is_guess ? LIKELY_ITERATIONS - 1 : 1, !i);
+        walk->prediction->depends_on_data |= is_guess;
+        if (is_guess || (iteration.ends_on_data && (iteration.polls || stmt == walk->tile_loop))) break;
+    }
+    walk->active |= iteration.broken;
+}
+
+static bool breaks(const Stmt *stmt) {
+    return stmt->kind == STMT_BREAK;
+}
+
 static void walk_for(Walk *walk, const Stmt *stmt) {
     Reading count = {.lanes = (int64_t[LANES]){0}, .from = FROM_DATA};
     assign_reading(walk, &count, control_value(walk, stmt->value));
@@ -144,32 +175,22 @@ static void walk_for(Walk *walk, const Stmt *stmt) {
     int64_t trips = 0, length = sample_length(walk, stmt->body);
     for (int lane = 0; lane < LANES; lane++)
         trips = max64(trips, walk->active >> lane & 1 ? lane_value(&count, lane) : 0);
+    if (trips > MANY_ITERATIONS && block_contains(stmt->body, breaks)) {
+        walk_until_break(walk, stmt);
+        return;
+    }
     int64_t middle = max64((trips - length) / 2 / length * length, 1);
     Iteration iteration = {.loop = stmt};
     uint32_t done = 0;
     for (int64_t i = 0; i <= min64(length, trips - 1) && walk->active; i++) {
         bool is_sampled = i && trips > length + 1;
-        Reading index = {is_sampled ? middle + i - 1 : i, .run = walk->run, .changed = ++walk->changes};
-        done |= walk->active & ~lanes_above(&count, index.common);
+        int64_t index = is_sampled ? middle + i - 1 : i;
+        done |= walk->active & ~lanes_above(&count, index);
         walk->active &= ~done;
-        Reading *counter = written_reading(walk, stmt->var->expr);
-        counter->from = FROM_DATA; // so that every lane takes the new value
-        assign_reading(walk, counter, &index);
+        set_loop_index(walk, stmt, index);
         walk_iteration(walk, &iteration, is_sampled ? (double)(trips - 1) / (double)length : 1, !i);
     }
     walk->active |= done | iteration.broken;
-}
-
-// One that polls memory or draws tickets is taken to go round once.
-static void walk_forever(Walk *walk, const Stmt *stmt) {
-    Iteration iteration = {.loop = stmt};
-    for (bool is_first = true; walk->active; is_first = false) {
-        bool is_guess = iteration.ends_on_data || walk->step - walk->first_step > FEW_STEPS;
-        walk_iteration(walk, &iteration, is_guess ? LIKELY_ITERATIONS - 1 : 1, is_first);
-        walk->prediction->depends_on_data |= is_guess;
-        if (is_guess || (iteration.ends_on_data && (iteration.polls || stmt == walk->tile_loop))) break;
-    }
-    walk->active |= iteration.broken;
 }
 
 static void walk_assignment(Walk *walk, const Expr *target, Expr *expr) {
@@ -201,7 +222,7 @@ static void walk_block(Walk *walk, Block block) {
         case STMT_INSTRUCTION: walk_instruction(walk, &stmt->instruction); break;
         case STMT_IF: walk_branch(walk, stmt); break;
         case STMT_FOR: walk_for(walk, stmt); break;
-        case STMT_FOREVER: walk_forever(walk, stmt); break;
+        case STMT_FOREVER: walk_until_break(walk, stmt); break;
         default: walk_jump(walk, stmt);
         }
     }

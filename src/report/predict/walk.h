@@ -33,7 +33,7 @@ typedef struct {
     uint32_t broken, continued;
     bool ends_on_data, polls;
     LineCost *waiting_line; // waits for loads that were issued ahead
-    int depth;              // ... by this many iterations
+    int depth, waits;       // ... by this many iterations, at so many places
 } Iteration;
 
 typedef struct {

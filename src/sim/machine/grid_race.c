@@ -218,7 +218,7 @@ static void check_and_stamp(const Check *check) {
     const Access *access = check->access;
     AccessKind kind = (AccessKind)access->mark.kind;
     Stamp *write = check->page->layers[LAST_WRITE] ? stamp_in(check, LAST_WRITE) : NULL;
-    if (write && !follows(check, write)) {
+    if (write && (!follows(check, write) || (write->echo && sim_repeats_value(access)))) {
         if (excuse_or_report(check, write)) return;
     } else if (write && access->async_proxy) {
         check_proxy_fence(check, write);

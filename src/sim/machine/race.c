@@ -197,13 +197,17 @@ bool sim_repeats_value(const Access *access) {
            !memcmp(access->place->data + access->offset, access->new_data + access->offset, access->bytes);
 }
 
+static void add_echo(const Access *access, History *history) {
+    Mark echo = access->mark;
+    echo.kind = ACCESS_ECHO;
+    add_mark(access->warp->cluster, history, &echo);
+}
+
 // Handles an access that is not known to follow the last write. Returns whether it is an echo of that write.
 static bool excuse_or_report(const Access *access, History *history) {
     if (!writes(&access->mark) && follows_echo(access, history)) return false;
     if (!sim_repeats_value(access)) report_conflict(access, history->write);
-    Mark echo = access->mark;
-    echo.kind = ACCESS_ECHO;
-    add_mark(access->warp->cluster, history, &echo);
+    add_echo(access, history);
     return true;
 }
 
@@ -244,8 +248,16 @@ ALWAYS_INLINE bool record_in(Access *access, History *history) {
     }
     if (access->recycled) undefine_leftovers(access, history);
     unsigned conflicts = CONFLICTS[access->mark.kind];
-    for (const MarkList *node = &history->since; node; node = node->next)
-        if (conflicts >> node->mark.kind & 1 && !comes_after(access, &node->mark)) report_conflict(access, node->mark);
+    bool is_echo = false;
+    for (const MarkList *node = &history->since; node; node = node->next) {
+        if (!(conflicts >> node->mark.kind & 1) || comes_after(access, &node->mark)) continue;
+        is_echo = node->mark.kind == ACCESS_ECHO && sim_repeats_value(access);
+        if (!is_echo) report_conflict(access, node->mark);
+    }
+    if (is_echo) {
+        add_echo(access, history);
+        return false;
+    }
     if (access->async_proxy && writes(&access->mark)) check_fenced_reads(access, history);
     if (access->mark.kind != ACCESS_WRITE) {
         add_mark(cluster, history, &access->mark);
