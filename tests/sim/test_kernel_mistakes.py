@@ -66,7 +66,7 @@ def test_a_later_kernel_may_use_only_what_an_earlier_one_wrote(how, target):
                 T.copy(X[block * 32 : block * 32 + 32, :], W[block * 32 : block * 32 + 32, :])
             with T.Kernel(1):
                 tile = T.alloc_shared((32, 64), "float32")
-                for step in T.Pipelined(4, num_stages=2):
+                for step in T.Pipelined(4, num_stages=2 if how == "tiles" else 0):
                     if how == "tiles":
                         T.copy(W[step * 32, 0], tile)
                     for i, j in T.Parallel(32, 64):
