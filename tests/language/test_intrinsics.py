@@ -278,19 +278,21 @@ def test_a_grid_barrier_can_be_passed_again_and_again():
     same(data[1], want)
 
 
-def test_cluster_launch_control_assembles():
+def test_cluster_launch_control_fences_its_answer_before_it_is_written_again():
     body = """
         answer = T.alloc_shared((4,), T.uint32)
         landed = T.alloc_barrier(1)
-        if tx == 0:
-            T.mbarrier_arrive_expect_tx(landed, 16)
-            T.clc_try_cancel(answer, landed)
-        T.mbarrier_wait_parity(landed, 0)
-        if T.clc_is_canceled(answer):
-            Out[bx] = T.clc_get_first_ctaid_x(answer)
+        for turn in T.serial(Out[0]):
+            if tx == 0:
+                T.mbarrier_arrive_expect_tx(landed, 16)
+                T.clc_try_cancel(answer, landed)
+            T.mbarrier_wait_parity(landed, turn % 2)
+            if T.clc_is_canceled(answer):
+                Out[bx] = T.clc_get_first_ctaid_x(answer)
     """
     ptx = tilecc.compile(build(body, "Out: T.Tensor((4,), T.int32)", "4"), target="sm_100a").get_kernel_source()
     assert ptx.count("clusterlaunchcontrol.try_cancel") == 1 and ptx.count("clusterlaunchcontrol.query_cancel") == 2
+    assert "fence.proxy.async" in ptx[ptx.rindex("query_cancel") :]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

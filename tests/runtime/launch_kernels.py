@@ -58,6 +58,22 @@ def gemm(M=None, N=128, K=128, stages=2):
     return gemm
 
 
+def uneven_products(blocks):
+    """Its blocks persist, and draw tickets from a counter."""
+
+    @T.prim_func
+    def uneven(A: T.Tensor((64, 128), "float16"), C: T.Tensor((blocks, 64, 64), "float32")):
+        with T.Kernel(blocks, threads=128) as block:
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(block % 3, num_stages=16):
+                T.copy(A[0, k * 64], a)
+                T.gemm(a, a, c, transpose_B=True)
+            T.copy(c, C[block, :, :])
+
+    return uneven
+
+
 def reverse_in_two_steps():
     n = T.dynamic("n")
 

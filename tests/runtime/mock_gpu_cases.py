@@ -25,6 +25,7 @@ from launch_kernels import (
     reverse_in_two_steps,
     rotate_across_the_grid,
     scale,
+    uneven_products,
 )
 from tilecc.gpu import default_arch, gpus, synchronize
 
@@ -287,6 +288,17 @@ def test_a_failed_assertion_is_raised_by_the_next_call(in_context, finder):
             kernel(torch.ones(1, dtype=torch.int32))
     assert caught.value.kind == "assert" and not calls("launch")
     mock.cuCtxSynchronize()  # the mock recovers from a trap, as no GPU does
+
+
+def test_each_stream_clears_its_counters_once_and_a_graph_has_its_own(stream):
+    torch, kernel = taking_torch(tilecc.compile(uneven_products(140)))
+    a = small(64, 128, dtype="float16")
+    want = [product(a[:, : block % 3 * 64], a.T[: block % 3 * 64]) for block in range(140)]
+    for number, is_capturing, is_cleared in [(7, 0, True), (7, 0, False), (8, 0, True), (7, 1, True), (7, 0, False)]:
+        stream(number, is_capturing)
+        kernel(torch.from_numpy(a), c := torch.full((140, 64, 64), -1.0))
+        assert calls("clear") == [f"clear stream={number}"] * is_cleared
+        same(c, want)
 
 
 def test_torch_tensors_go_to_the_current_stream_with_no_wait(stream):

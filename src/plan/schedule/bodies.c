@@ -16,11 +16,15 @@ static const char *describe_node(Context *context, const Node *node) {
     if (node->pipeline)
         return format_string(context, "%s `%s`", node->kind == NODE_TAKE ? "wait for" : "release",
                              node->pipeline->name);
-    vec_each (touch, node->footprint.touches)
-        if (touch->writes && touch->root->space != SPACE_LOCAL)
-            return format_string(context, "%s `%s`", node->work.cycles[UNIT_TENSOR] > 0 ? "MMA into" : "write",
-                                 touch->root->name);
-    return NULL;
+    const Buffer *written = NULL; // the last, since operands are loaded before an MMA
+    vec_each (touch, node->footprint.touches) {
+        const BufferPlan *plan = touch->root->plan;
+        if (!touch->writes || touch->root->space == SPACE_LOCAL) continue;
+        if (plan && plan->is_ring) return NULL; // a load, which has its own line
+        written = touch->root;
+    }
+    const char *verb = node->work.cycles[UNIT_TENSOR] > 0 ? "MMA into" : "write";
+    return written ? format_string(context, "%s `%s`", verb, written->name) : NULL;
 }
 
 static void report_steps(const Graph *graph, const Schedule *schedule, LoopSchedule *report) {

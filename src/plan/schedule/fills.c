@@ -18,7 +18,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_UNROLLED = 16, SMALLEST_STREAMED_TILE = 1024, MOST_TILE_DIMENSIONS = 3, LONGEST_TILE_SIDE = 1 << 17 };
+enum { MOST_UNROLLED = 16, PREFETCHED_BYTES = 128, MOST_TILE_DIMENSIONS = 3, LONGEST_TILE_SIDE = 1 << 17 };
 
 typedef struct {
     Planner *planner;
@@ -319,7 +319,8 @@ static bool decides(Ir *ir, Stmt *stmt, Expr *element) {
     return search.found;
 }
 
-// A small tile is worth its barriers only where the tensor cores would wait for it.
+// A tile is worth its barriers where the tensor cores would wait for it, or where it is more than each thread can load
+// ahead into registers.
 static bool is_worth_staging(Filler *filler, Stmt *move) {
     Planner *planner = filler->planner;
     Expr *element = moved_element(move);
@@ -327,7 +328,7 @@ static bool is_worth_staging(Filler *filler, Stmt *move) {
     int width, stages = stages_of(planner, filler->pipeline);
     if (planner->restraint.no_staged_reads || planner->options->disable_async_copy || bytes * stages > filler->room ||
         filler->pipeline->value->max < 2 || element->buffer->safe_value ||
-        (bytes < SMALLEST_STREAMED_TILE && !stmt_contains(filler->pipeline, is_gemm)) ||
+        (bytes <= (int64_t)PREFETCHED_BYTES * planner->kernel->threads && !stmt_contains(filler->pipeline, is_gemm)) ||
         contiguous_dimension(planner, &(Use){element->buffer, element, .loop = move}, &width) !=
             move->parallel.rank - 1 ||
         width * dtype_bits(element->type) < 32)

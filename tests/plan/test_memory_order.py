@@ -1,0 +1,90 @@
+"""The compiler's own loads and stores keep to the user's acquires and releases."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tilecc
+import tilecc.language as T
+from harness import blank, product, run, same, small
+
+
+def hand_over(acquire):
+    """Block 0 makes Y and publishes it. Block 1 waits for it, and multiplies it in a pipelined loop."""
+
+    @T.prim_func
+    def kernel(
+        X: T.Tensor((128, 128), "float16"),
+        Y: T.Tensor((128, 128), "float16"),
+        Z: T.Tensor((128, 128), "float32"),
+        Flag: T.Tensor((1,), "int32"),
+    ):
+        with T.Kernel(2, threads=128) as block:
+            x, y = T.alloc_shared((128, 128), "float16"), T.alloc_shared((128, 64), "float16")
+            c = T.alloc_fragment((128, 128), "float32")
+            if block == 0:
+                T.copy(X, x)
+                T.gemm(x, x, c, clear_accum=True)
+                T.copy(c, Y)
+                T.sync_threads()
+                if T.get_thread_binding() == 0:
+                    T.atomic_add(Flag[0], 1, memory_order="release")
+            else:
+                while acquire(Flag) == 0:
+                    pass
+                T.clear(c)
+                for k in T.Pipelined(2, num_stages=2):
+                    T.copy(Y[0, k * 64], y)
+                    T.gemm(y, y, c, transpose_B=True)
+                T.copy(c, Z)
+
+    return kernel
+
+
+ACQUIRES = {
+    "load": lambda Flag: T.atomic_load(Flag[0], memory_order="acquire"),
+    "update": lambda Flag: T.atomic_add(Flag[0], 0, memory_order="acq_rel", return_prev=True),
+}
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("how", ACQUIRES)
+def test_a_tile_that_one_block_publishes_is_what_another_loads(how, target):
+    x, y, z = np.sign(small(128, 128, dtype="float16")), blank(128, 128, dtype="float16"), blank(128, 128)
+    run(hand_over(ACQUIRES[how]), x, y, z, np.zeros(1, np.int32), target=target)
+    same(z, product(product(x, x), product(x, x).T))
+
+
+def test_a_tensor_that_only_another_kernel_writes_is_loaded_after_the_acquire():
+    @T.prim_func
+    def kernel(Y: T.Tensor((128, 128), "float16"), Z: T.Tensor((128, 128), "float32"), Flag: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=128):
+            y, c = T.alloc_shared((128, 64), "float16"), T.alloc_fragment((128, 128), "float32")
+            while T.atomic_load(Flag[0], memory_order="acquire") == 0:
+                pass
+            T.fill(c, Y[0, 0])
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(Y[0, k * 64], y)
+                T.gemm(y, y, c, transpose_B=True)
+            T.copy(c, Z)
+
+    compiled = tilecc.compile(kernel, target="sm_90a")
+    before, after = compiled.get_kernel_source().split("ld.acquire", 1)
+    assert not re.search(r"ld\.global|cp\.async", before) and ".nc" not in after
+    assert "producer" not in compiled.explain()
+
+
+def test_a_release_waits_until_a_store_by_tma_is_complete():
+    @T.prim_func
+    def kernel(X: T.Tensor((128, 128), "float16"), Y: T.Tensor((128, 128), "float16"), Flag: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=128):
+            x, c = T.alloc_shared((128, 128), "float16"), T.alloc_fragment((128, 128), "float32")
+            T.copy(X, x)
+            T.gemm(x, x, c, clear_accum=True)
+            T.copy(c, Y)
+            if T.get_thread_binding() == 64:
+                T.atomic_add(Flag[0], 1, memory_order="release")
+
+    ptx = tilecc.compile(kernel, target="sm_90a").get_kernel_source()
+    assert re.search(r"bulk\.commit_group.*bulk\.wait_group 0.*bar(rier)?\.sync.*(red|atom)\.release", ptx, re.S)

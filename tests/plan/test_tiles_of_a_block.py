@@ -1,0 +1,102 @@
+"""How persistent blocks share out the tiles: stream-K, two teams, tickets, odd grids, and ragged stores."""
+
+import numpy as np
+import pytest
+
+import tilecc.language as T
+from harness import UNTOUCHED, blank, launch, product, run, same, small
+
+
+def decisions(kernel):
+    return " | ".join(each["text"] for each in kernel.plan["decisions"])
+
+
+def dense(M, N, K, columns=64, stages=8, epilogue=None):
+    @T.prim_func
+    def kernel(A: T.Tensor((M, K), "float16"), B: T.Tensor((N, K), "float16"), C: T.Tensor((M, N), "float32")):
+        with T.Kernel(T.ceildiv(N, columns), T.ceildiv(M, 64), threads=128) as (x, y):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((columns, 64), "float16")
+            c = T.alloc_fragment((64, columns), "float32")
+            T.clear(c)
+            for k in T.Pipelined(T.ceildiv(K, 64), num_stages=stages):
+                T.copy(A[y * 64, k * 64], a)
+                T.copy(B[x * columns, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            if epilogue:
+                for i, j in T.Parallel(64, columns):
+                    c[i, j] = epilogue(c[i, j])
+            T.copy(c, C[y * 64, x * columns])
+
+    return kernel
+
+
+@pytest.mark.parametrize("M, trips", [(64, 41), (250, 40), (448, 41)])
+def test_few_long_tiles_are_split_along_k(M, trips):
+    a, b, c = small(M, trips * 64, dtype="float16"), small(64, trips * 64, dtype="float16"), blank(M, 64)
+    kernel = run(dense(M, 64, trips * 64, epilogue=lambda v: T.max(v, 0) + 1), a, b, c)
+    assert "stream-K:" in decisions(kernel) and "no stream-K" not in decisions(kernel)
+    same(c, np.maximum(product(a, b.T), 0) + 1)
+
+
+def test_split_sums_repeat_bit_for_bit_and_an_option_keeps_them_whole():
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 2560)).astype(np.float16)
+    first, again, whole = blank(64, 64), blank(64, 64), blank(64, 64)
+    kernel = run(dense(64, 64, 2560), a, b, first)
+    launch(kernel, a, b, again)
+    same(again, first)
+    unsplit = run(dense(64, 64, 2560), a, b, whole, pass_configs={"disable_stream_k": True})
+    assert "share out" in decisions(kernel) and "share out" not in decisions(unsplit)
+    np.testing.assert_allclose(first, whole, atol=0.02)
+
+
+def test_a_long_epilogue_runs_under_the_next_tile():
+    M, N, K = 17 * 64, 16 * 32, 192
+    a, b, c = small(M, K, dtype="float16"), small(N, K, dtype="float16"), blank(M, N)
+    kernel = run(dense(M, N, K, columns=32, stages=12, epilogue=lambda v: v * (1 + T.erf(v * 8))), a, b, c)
+    assert "two teams" in decisions(kernel)
+    same(c, 2 * np.maximum(product(a, b.T), 0))
+
+
+def test_an_odd_grid_multicasts_and_writes_only_its_own_tiles():
+    M, N, K = 16 * 64 + 3, 17 * 64, 192
+    a, b, c = small(M, K, dtype="float16"), small(N, K, dtype="float16"), blank(M + 128, N)
+    assert "multicasting" in decisions(run(dense(M, N, K), a, b, c[:M]))
+    same(c[:M], product(a, b.T))
+    same(c[M:], UNTOUCHED)
+
+
+def test_uneven_tiles_are_drawn_by_ticket_and_ragged_rows_leave_as_vectors():
+    groups, rows = 150, T.dynamic("rows")
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((rows, 256), "float16"),
+        B: T.Tensor((64, 256), "float16"),
+        Starts: T.Tensor((groups + 1,), "int32"),
+        C: T.Tensor((rows, 64), "float16"),
+    ):
+        with T.Kernel(groups, threads=128) as g:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            start, count = Starts[g], Starts[g + 1] - Starts[g]
+            T.clear(c)
+            for k in T.Pipelined(T.ceildiv(count, 16), num_stages=8):
+                T.copy(A[start, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            for i, j in T.Parallel(64, 64):
+                if i < count:
+                    C[start + i, j] = c[i, j]
+
+    counts = np.resize([0, 64, 5, 17, 0, 48, 1], groups)
+    starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+    a, b = small(starts[-1] + 9, 256, dtype="float16"), small(64, 256, dtype="float16")
+    want = blank(len(a), 64, dtype="float16")
+    for start, count in zip(starts, counts):
+        depth = -(-count // 16) * 64
+        want[start : start + count] = product(a[start : start + count, :depth], b.T[:depth])
+    compiled = run(kernel, a, b, starts, c := blank(*want.shape, dtype="float16"))
+    same(c, want)
+    launch(compiled, a, b, starts, c := blank(*want.shape, dtype="float16"))
+    same(c, want)
+    assert "work is uneven" in decisions(compiled) and "ragged ones as vectors" in decisions(compiled)
