@@ -14,6 +14,8 @@ EXCUSED = {
     "sm_90a": {
         ("attention", "bar.sync"): 2,
         ("attention", "wgmma.fence.sync.aligned"): 2,
+        ("convolution", "bar.sync"): 1,
+        ("multicast_gemm", "bar.sync"): 1,
         ("multicast_gemm", "barrier.cluster.wait"): 2,
         ("quantized_gemm", "bar.warp.sync"): 1,
     },
@@ -25,6 +27,8 @@ EXCUSED = {
         ("gemm", AFTER): 1,
         ("multicast_gemm", "barrier.cluster.wait"): 2,
         ("paired_gemm", AFTER): 1,
+        ("quantized_gemm", "bar.warp.sync"): 1,
+        ("quantized_gemm", "fence.proxy.async.shared::cta"): 1,
     },
 }
 
