@@ -235,6 +235,21 @@ def test_rows_of_odd_length_are_peeled(rows, tile, length, dtype):
     assert count(kernel, r"ld\.global\S*\.v[24]") and count(kernel, r"st\.global\S*\.v[24]")
 
 
+def test_rows_are_peeled_beside_weights_that_are_aligned():
+    Matrix = T.Tensor((8, 1027), T.float16)
+
+    @T.prim_func
+    def main(X: Matrix, W: T.Tensor((1027,), T.float16), Y: Matrix):
+        with T.Kernel(8, threads=64) as row:
+            for j in T.Parallel(1027):
+                Y[row, j] = X[row, j] * W[j]
+
+    x, w, y = small(8, 1027, dtype="float16"), small(1027, dtype="float16"), blank(8, 1027, dtype="float16")
+    kernel = run(main, x, w, y)
+    same(y, x * w)
+    assert "peel:" in kernel.explain()
+
+
 def test_a_fragment_that_meets_rows_with_different_starts_is_not_peeled():
     Matrix = T.Tensor((6, 513), T.float16)
 

@@ -10,6 +10,7 @@
 // tell, if all the loops that touch it are rotated alike and reach it only at their own indices. So the loops that
 // fragments connect are peeled together or not at all, and only if all their accesses along the row are off by the same
 // m.
+// Weights that every row reads are let off: they come from L1, element by element.
 //
 // Requires that reductions have become loops, and that layouts are yet to be inferred.
 #include "plan/layout/layouts.h"
@@ -135,6 +136,11 @@ static bool steps_plainly(Ir *ir, const Stmt *loop, const Expr *element) {
     return true;
 }
 
+static bool is_weight(Ir *ir, const Use *use, const Expr *start, int vector) {
+    return use->buffer->rank == 1 && !buffer_plan(ir, use->buffer)->written && !(start->uses & USES_BLOCK) &&
+           start->divisor % vector == 0;
+}
+
 static bool agree_on_shift(Peeling *peeling, Stmt *loop) {
     Ir *ir = peeling->planner->ir;
     Uses uses = stmt_uses(ir, loop);
@@ -142,6 +148,7 @@ static bool agree_on_shift(Peeling *peeling, Stmt *loop) {
         if (use->buffer->space != SPACE_GLOBAL || !follows_column(ir, use)) continue;
         if (!steps_plainly(ir, loop, use->element)) return false;
         Expr *start = renamed(peeling, loop, row_start(ir, loop, use->element), false);
+        if (is_weight(ir, use, start, peeling->vector)) continue;
         Expr *shift = expr_cast(ir, TYPE_I32, ix_mod(ir, start, peeling->vector));
         if (peeling->shift && shift != peeling->shift) return false;
         peeling->shift = shift;

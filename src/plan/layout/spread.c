@@ -323,7 +323,8 @@ Spread usual_spread(Planner *planner, Stmt *loop, const int64_t *shape) {
 }
 
 const Layout *spread_as(Planner *planner, Stmt *loop, const int64_t *shape, bool replicate, Spread spread) {
-    if (shape[spread.dim] < 2 || loop->parallel.extents[spread.dim]->divisor % spread.vector) return NULL;
+    bool is_cut = loop->parallel.extents[spread.dim]->divisor % spread.vector;
+    if (shape[spread.dim] < (is_cut ? FEWEST_CUT_VECTORS * spread.vector : 2)) return NULL;
     Search search = new_search(loop->parallel.rank);
     move_to_front(&search, 0, spread.dim);
     search.vector[spread.dim] = spread.vector;
