@@ -1,4 +1,6 @@
-// The table of costs. Hopper's row was measured on an H100 SXM, and its clock is what the card holds under load.
+// The table of costs. Hopper's row was measured on an H100 SXM, and its clock is what the card holds under load. Two of
+// its figures are not the benchmark's: L2's rate for common tiles is where multicast begins to pay in a GEMM, and a
+// launch leaves out what CUDA events add.
 #include "target/costs.h"
 
 enum { MEGABYTE = 1 << 20 };
