@@ -100,7 +100,7 @@ def test_the_first_finding_names_the_line_that_was_slowed(maker, marker, cause):
 def test_a_copy_is_bound_by_the_bytes_that_it_moves():
     kernel = tilecc.compile(doubling(T.dynamic("rows")), target="sm_90a")
     (plan,) = kernel.plan_at({"rows": 100_000}, memory_gb_per_s=1000)["kernels"]
-    assert plan["bound"] == "memory" and plan["bounds_us"]["memory"] == pytest.approx(100_000 * 1024 * 8 / 1e6)
+    assert plan["bound"] == "memory" and plan["bounds_us"]["memory"] == pytest.approx(100_000 * 1024 * 8 / 1e6, 0.02)
     assert plan["assumed_sizes"] == {} and sum(line["share"] for line in plan["lines"]) == pytest.approx(1, abs=0.01)
     assert "assuming rows = 4096" in kernel.explain() and "assuming" not in kernel.explain_at({"rows": 8})
     assert kernel.plan_at({"rows": 0})["kernels"][0]["blocks"] == 0

@@ -102,7 +102,9 @@ static void use_shared(Issued *issued, const Reading *address, int bytes, int co
     AccessCost *access = count_request(issued, (AccessCost){.buffer = shared_name(issued), bytes, false, is_store});
     int passes = address->varies ? bank_wavefronts(addresses, count, bytes) : 1;
     count_passes(issued->walk, access, passes, (int)min64(fewest, passes));
-    finish_after(issued, issued->walk->costs->shared_latency);
+    // ptxas moves a load up, as far as its address and the last barrier allow.
+    Walk *walk = issued->walk;
+    issued->result.ready = fmax(fmax(walk->fence, address->ready) + walk->costs->shared_latency, walk->now);
 }
 
 // The distinct values of the active lanes' addresses over `unit`.
@@ -139,9 +141,11 @@ static void use_global(Issued *issued, const Reading *address, int bytes, bool i
         count_request(issued, (AccessCost){.buffer = tensor_name(walk, parameter), bytes, true, is_store});
     access->sectors += walk->copies * walk->repeats * sectors;
     access->fewest_sectors += walk->copies * walk->repeats * (double)ceil_div(needed, SECTOR_BYTES);
-    count_passes(walk, access, lines, (int)ceil_div(needed, LINE_BYTES));
-    move_through_l2(walk, parameter, missed * SECTOR_BYTES);
     const Costs *costs = walk->costs;
+    if (!starts_with(issued->text, "cp.")) count_passes(walk, access, lines, (int)ceil_div(needed, LINE_BYTES));
+    move_through_l2(walk, parameter, missed * SECTOR_BYTES);
+    if (is_store && !starts_with(issued->text, "st.")) // an atomic reads each sector too
+        occupy(walk, UNIT_L2, missed * SECTOR_BYTES / costs->l2_bytes);
     bool is_own = address->from & (FROM_BLOCK | FROM_DATA) || walk->prediction->blocks == 1;
     finish_after(issued, !missed               ? costs->shared_latency
                          : is_own && !is_store ? costs->memory_latency

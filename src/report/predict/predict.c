@@ -100,7 +100,9 @@ static Latency sample_blocks(Walk *walk) {
 }
 
 // Each byte of a tensor is taken to cross from memory once, as L2 keeps it for any other block that wants it.
-static void count_memory(Walk *walk) {
+// Returns the bytes of the tensors that are only read.
+static double count_memory(Walk *walk) {
+    double read_bytes = 0;
     Prediction *prediction = walk->prediction;
     for (int i = 0; i <= walk->function->parameters.count; i++) {
         double moved = 0;
@@ -108,9 +110,11 @@ static void count_memory(Walk *walk) {
         double crossing = moved ? fmin(moved, tensor_bytes(walk, i)) : 0;
         prediction->l2_bytes += moved;
         prediction->memory_bytes += crossing;
+        if (i < walk->function->parameters.count && !walk->kernel->plan->tensors[i].written) read_bytes += crossing;
         vec_each (line, prediction->lines)
             if (moved) (*line)->memory_bytes += (*line)->l2_bytes[i] * (double)prediction->blocks * crossing / moved;
     }
+    return read_bytes;
 }
 
 // L2 serves an SM faster where few SMs ask, or where they ask for the same bytes.
@@ -120,7 +124,13 @@ static double l2_speedup(const Prediction *prediction, const Costs *costs) {
     return 1 / (own + (1 - own) * costs->l2_bytes / costs->l2_common_bytes);
 }
 
-static void find_times(const Walk *walk, Latency latency) {
+// Loads push out of L2 what the kernel before has left unwritten, which is taken to fill half of it.
+static double memory_slowdown(const Walk *walk, double read_bytes) {
+    double bytes = walk->prediction->memory_bytes;
+    return bytes ? 1 + fmin(walk->costs->l2_capacity / 2 / bytes, 1) * read_bytes / bytes : 1;
+}
+
+static void find_times(const Walk *walk, Latency latency, double read_bytes) {
     Prediction *prediction = walk->prediction;
     const Costs *costs = walk->costs;
     double per_sm = (double)ceil_div(prediction->blocks, costs->sms), cycle_us = 1e-3 / costs->ghz, stalls = 0;
@@ -132,7 +142,7 @@ static void find_times(const Walk *walk, Latency latency) {
         LineCost *line = *each;
         for (Unit unit = 0; unit < UNIT_COUNT; unit++) line->us[unit] = line->cycles[unit] * per_sm * cycle_us;
         line->us[UNIT_L2] /= l2_speedup(prediction, costs);
-        line->us[BOUND_MEMORY] = line->memory_bytes / rate * 1e-3;
+        line->us[BOUND_MEMORY] = line->memory_bytes * memory_slowdown(walk, read_bytes) / rate * 1e-3;
         line->us[BOUND_LATENCY] =
             stalls ? fmax(waves * latency.mean, latency.longest) * cycle_us * line->stall / stalls : 0;
         for (int bound = 0; bound < BOUND_COUNT; bound++) prediction->bounds_us[bound] += line->us[bound];
@@ -171,8 +181,7 @@ Prediction *predict_entry(const Compilation *compilation, const Kernel *kernel, 
     Latency latency = prediction->blocks ? sample_blocks(&walk) : (Latency){0};
     prediction->resident_blocks = resident_blocks(&walk, compilation->target);
     walk.line = NEW(context, LineCost);
-    count_memory(&walk);
-    find_times(&walk, latency);
+    find_times(&walk, latency, count_memory(&walk));
     combine(prediction, walk.costs);
     find_costly_lines(context, kernel->plan, prediction);
     return prediction;
