@@ -60,6 +60,7 @@ if(TILECC_PYTHON)
   file(GLOB extension_sources CONFIGURE_DEPENDS python/native/*.c)
   Python_add_library(_native MODULE ${extension_sources})
   target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
+  target_compile_options(_native PRIVATE -fno-plt) # a repeated launch is little but calls into other libraries
   target_link_libraries(_native PRIVATE tilecc_core)
   target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(_native PROPERTIES SUFFIX .abi3.so)

@@ -403,7 +403,7 @@ static PyMethodDef functions[] = {
     {"cache_load", cache_load, METH_VARARGS, NULL},
     {"cache_store", cache_store, METH_VARARGS, NULL},
     {"profile_report", profile_report, METH_VARARGS, NULL},
-    {"guards_hold", python_guards_hold, METH_O, NULL},
+    {"guards_hold", guards_hold, METH_O, NULL},
     {"describe_dlpack", describe_dlpack, METH_O, NULL},
     {"tensor_map_fault", tensor_map_fault, METH_VARARGS, NULL},
     {0},

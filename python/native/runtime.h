@@ -61,9 +61,17 @@ PyObject *launcher_sizes(Launcher *self, PyObject *inputs);
 // Compares only where that runs none of the user's code.
 bool is_same_object(PyObject *given, PyObject *known);
 
+// Its objects are borrowed from the tuple that Python made.
+typedef struct {
+    long kind;
+    PyObject *holder, *name, *expected;
+} Guard;
+
+Guard guard_of(PyObject *tuple);
+
 // Leaves an exception set only if it is one such as KeyboardInterrupt.
-bool guards_hold(PyObject *guards);
-PyObject *python_guards_hold(PyObject *module, PyObject *guards);
+bool guard_holds(const Guard *guard);
+PyObject *guards_hold(PyObject *module, PyObject *guards);
 
 // ---- runtime_routes.c ----
 

@@ -49,30 +49,34 @@ static bool probe_agrees(PyObject *probe, PyObject *expected) {
     return holds;
 }
 
-static bool guard_holds(PyObject *guard) {
-    PyObject *holder = PyTuple_GetItem(guard, 1), *name = PyTuple_GetItem(guard, 2);
-    PyObject *expected = PyTuple_GetItem(guard, 3);
-    switch (PyLong_AsLong(PyTuple_GetItem(guard, 0))) {
-    case GUARD_ITEM: return has_item(holder, name, expected);
-    case GUARD_ATTRIBUTE: return has_attribute(holder, name, expected);
-    case GUARD_CONTENTS: return has_contents(holder, expected);
-    default: return probe_agrees(holder, expected);
+Guard guard_of(PyObject *tuple) {
+    return (Guard){PyLong_AsLong(PyTuple_GetItem(tuple, 0)), PyTuple_GetItem(tuple, 1), PyTuple_GetItem(tuple, 2),
+                   PyTuple_GetItem(tuple, 3)};
+}
+
+static bool check(const Guard *guard) {
+    switch (guard->kind) {
+    case GUARD_ITEM: return has_item(guard->holder, guard->name, guard->expected);
+    case GUARD_ATTRIBUTE: return has_attribute(guard->holder, guard->name, guard->expected);
+    case GUARD_CONTENTS: return has_contents(guard->holder, guard->expected);
+    default: return probe_agrees(guard->holder, guard->expected);
     }
 }
 
-bool guards_hold(PyObject *guards) {
-    for (Py_ssize_t i = PyTuple_Size(guards); i-- > 0;) {
-        bool holds = guard_holds(PyTuple_GetItem(guards, i));
-        if (PyErr_Occurred()) {
-            if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
-            PyErr_Clear();
-        }
-        if (!holds) return false;
-    }
-    return true;
+// A guard that holds has raised nothing, unless it expected a value to be missing.
+bool guard_holds(const Guard *guard) {
+    bool holds = check(guard);
+    if ((holds && guard->expected != Py_NotImplemented) || !PyErr_Occurred()) return holds;
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
+    PyErr_Clear();
+    return holds;
 }
 
-PyObject *python_guards_hold(PyObject *Py_UNUSED(module), PyObject *guards) {
-    bool holds = guards_hold(guards);
+PyObject *guards_hold(PyObject *Py_UNUSED(module), PyObject *guards) {
+    bool holds = true;
+    for (Py_ssize_t i = PyTuple_Size(guards); holds && i-- > 0;) {
+        Guard guard = guard_of(PyTuple_GetItem(guards, i));
+        holds = guard_holds(&guard);
+    }
     return PyErr_Occurred() ? NULL : PyBool_FromLong(holds);
 }

@@ -47,6 +47,7 @@ typedef struct {
     Functions call;
     uint16_t tracing_keys[TRACING_KEY_COUNT];
     PyObject *forward_mode, *level_name; // the globals of torch.autograd.forward_ad, and one of their names
+    PyObject *no_level;                  // -1, of which Python has one
     Kind kinds[MOST_KINDS];
     int kind_count;
 } TorchReader;
@@ -114,6 +115,7 @@ static bool find_forward_mode(TorchReader *reader) {
     PyObject *module = PyImport_ImportModule("torch.autograd.forward_ad");
     reader->forward_mode = module ? PyObject_GenericGetDict(module, NULL) : NULL;
     reader->level_name = reader->forward_mode ? PyUnicode_InternFromString("_current_level") : NULL;
+    reader->no_level = PyLong_FromLong(-1);
     Py_XDECREF(module);
     PyErr_Clear();
     return reader->level_name;
@@ -184,7 +186,7 @@ bool torch_is_tracing(void) {
     for (int i = 0; i < TRACING_KEY_COUNT; i++)
         if (reader->call.is_key_included(reader->tracing_keys[i])) return true;
     PyObject *level = PyDict_GetItemWithError(reader->forward_mode, reader->level_name);
-    return !level || PyLong_AsLong(level) >= 0;
+    return level != reader->no_level;
 }
 
 void torch_note_write(PyObject *object) {

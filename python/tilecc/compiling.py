@@ -110,7 +110,7 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
         self._trace_epoch = 0
         self._numbers = itertools.count(1)
         self._by_code: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
-        self._routes: list[tuple[Any, ...]] = []
+        self._routes: tuple[Any, ...] = ()
         self._routed: set[Any] = set()  # each kernel and form of call for which a route has been sought
         self._run_time: dict[str, Any] = {}
         self._bind: Callable[..., Any] | None = None
@@ -201,7 +201,7 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
     def _take_snapshot(self) -> Any:
         rewritten = self._definition.rewritten.code if self._definition and self._bind else None
         self._snapshot = snapshot = Snapshot(self.func, self._home, rewritten)
-        self._routes, self._routed = [], set()
+        self._routes, self._routed = (), set()
         return snapshot.key
 
     def _keep(self, key: Any, generation: calls.Generation) -> calls.Generation:
@@ -323,7 +323,7 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
             names = [*self._positional_names(len(arguments)), *keywords]
             guards = self._snapshot.guards + Snapshot((*bound[1:3], *bound[3].values()), self._home).guards
             route = known.route(kernel, names, (*arguments, *keywords.values()), keywords, tensors, guards)
-            self._routes += [route] if route else []
+            self._routes += (route,) if route else ()
         return result
 
     def _require(self, arguments: dict[str, Any]) -> None:

@@ -181,7 +181,7 @@ class Kernel(_native.Routed):  # type: ignore[misc]
         effects = self._launcher.side_effects()
         self.follows_addresses, self.prints = bool(effects & _FOLLOWS_ADDRESSES), bool(effects & _PRINTS)
         self._key = enrol(self)
-        self._routes = [self._route(len(self.inputs), inputs=range(len(self.inputs)))]
+        self._routes = (self._route(len(self.inputs), inputs=range(len(self.inputs))),)
 
     def __class_getitem__(cls, _: object) -> type[Kernel]:
         return cls

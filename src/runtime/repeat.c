@@ -47,14 +47,17 @@ static bool has_same_arguments(const Launch *launch, const Repeat *repeat) {
 // False if the new addresses need another variant, or split an element.
 static bool bind_addresses(Launch *launch, const Repeat *repeat) {
     const Program *program = launch->program;
+    bool has_moved = false;
     for (int i = 0; i < program->slot_count; i++) launch->values[i] = repeat->values[i];
     for (int i = 0; i < program->parameter_count; i++) {
         launch->spans[i] = repeat->spans[i];
         if (!launch->spans[i].bytes) continue;
         launch->values[i] = (int64_t)(uintptr_t)launch->arguments[program->slots[i].argument].data;
+        if (launch->values[i] == repeat->values[i]) continue;
         if (splits_element(&program->slots[i], launch->values[i])) return false;
+        has_moved = true;
     }
-    return launch_suits(launch, repeat->variant);
+    return !has_moved || launch_suits(launch, repeat->variant);
 }
 
 Loaded *recall_launch(Launch *launch, unsigned long long context_id) {
