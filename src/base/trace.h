@@ -15,14 +15,16 @@ typedef struct {
 
 enum {
     TRACED_BLOCKS = 4,
+    LONGEST_RUN = 64, // of probes that are recorded after one look for room
     TRACK_EVENTS = 1 << 16,
     TRACK_BYTES = TRACK_EVENTS * sizeof(TraceEvent),
 
     // Places in a track, and their values.
-    TRACK_START = 0,              // the low half of the GPU's time in nanoseconds
-    TRACK_BLOCK = 1,              // the block's number in the grid, plus 1
-    TRACK_PROBES = 2,             // from here on, the number of each probe that it came to, plus 1
-    TRACK_END = TRACK_EVENTS - 1, // as TRACK_START
+    TRACK_START = 0,                             // the low half of the GPU's time in nanoseconds
+    TRACK_BLOCK = 1,                             // the block's number in the grid, plus 1
+    TRACK_PROBES = 2,                            // from here on, the number of each probe that it came to, plus 1
+    TRACK_FULL = TRACK_EVENTS - 1 - LONGEST_RUN, // no run of probes starts here or later
+    TRACK_END = TRACK_EVENTS - 1,                // as TRACK_START
 };
 
 #endif

@@ -1,8 +1,9 @@
 // The clock reads of a profiled kernel, which base/trace.h describes.
 //
-// Each thread keeps the offset of its next event in one register. The offset stops at the last place of a track, and a
-// thread that does not record starts there, so one test serves both. A probe is predicated and has no branch, so that
-// ptxas still sees the basic blocks that it would without it.
+// Each thread keeps the offset of its next event in one register. The first probe of a run tests that offset, makes an
+// address of it and moves it on for the whole run, so that the rest are a clock read and a store. A thread that does
+// not record has the offset of a track's last place, so the one test serves for that too. Probes are predicated and
+// have no branch, so that ptxas still sees the basic blocks that it would without them.
 #include "plan/probes.h"
 
 #include "base/trace.h"
@@ -35,12 +36,17 @@ static Expr *bits_of(Ir *ir, ExprOp op, Expr *value, int64_t mask) {
     return ix_binary(ir, op, value, expr_const(ir, value->type, mask));
 }
 
-static void write_event(Lowering *lowering, Expr *offset, Expr *value, Expr *guard) {
+static Expr *address_of(Lowering *lowering, Expr *offset) {
     Ir *ir = lowering->ir;
     Expr *trace = argument_for(lowering, (Argument){.kind = ARGUMENT_TRACE}, TYPE_I64);
-    Expr *address = ix_add(ir, trace, expr_cast(ir, TYPE_I64, expr_cast(ir, TYPE_U32, offset)));
+    return emit_let(lowering, "events", ix_add(ir, trace, expr_cast(ir, TYPE_I64, expr_cast(ir, TYPE_U32, offset))));
+}
+
+static void write_event(Lowering *lowering, Expr *events, int place, Expr *value, Expr *guard) {
+    Ir *ir = lowering->ir;
     Expr *words[] = {read_register(lowering, "%clock"), expr_cast(ir, TYPE_U32, value)};
-    emit(lowering, "st.global.v2.u32 %m, %R", address, 2, words)->guard = guard;
+    emit(lowering, "st.global.v2.u32 %m, %R", ix_plus(ir, events, (int64_t)place * EVENT_BYTES), 2, words)->guard =
+        guard;
 }
 
 // The block's number in the grid, and the number of blocks.
@@ -84,8 +90,9 @@ void start_trace(Lowering *lowering) {
     lowering->out = &lowering->opening;
     Expr *blocks, *number = block_number(lowering, &blocks), *start = track_offset(lowering, number, blocks);
     Expr *records = ix_not(ir, ix_below(ir, start, 0));
-    write_event(lowering, ix_plus(ir, start, (int64_t)TRACK_BLOCK * EVENT_BYTES), ix_plus(ir, number, 1), records);
-    write_event(lowering, start, read_nanoseconds(lowering), records);
+    Expr *events = address_of(lowering, start);
+    write_event(lowering, events, TRACK_BLOCK, ix_plus(ir, number, 1), records);
+    write_event(lowering, events, TRACK_START, read_nanoseconds(lowering), records);
     lowering->trace_cursor = buffer_new(ir, "event", lowering->kernel->at, SPACE_LOCAL, TYPE_I32, 1, &(int64_t){1});
     block_store(ir, lowering->out, lowering->kernel->at, cursor_place(lowering),
                 expr_select(ir, records, ix_plus(ir, start, (int64_t)TRACK_PROBES * EVENT_BYTES), start));
@@ -95,23 +102,30 @@ void start_trace(Lowering *lowering) {
         fail(lowering->context, lowering->kernel->at, "this function has too many kernels to profile at once");
 }
 
+static void start_run(Lowering *lowering, const Probe *probe) {
+    Ir *ir = lowering->ir;
+    Expr *offset = read_cursor(lowering), *within = bits_of(ir, EXPR_AND, offset, TRACK_BYTES - 1);
+    lowering->trace_room = emit_let(lowering, "has_room", ix_below(ir, within, (int64_t)TRACK_FULL * EVENT_BYTES));
+    lowering->trace_run = address_of(lowering, offset);
+    Expr *after = ix_plus(ir, offset, (int64_t)probe->run_length * EVENT_BYTES);
+    block_store(ir, lowering->out, probe->at, cursor_place(lowering),
+                expr_select(ir, lowering->trace_room, after, offset));
+}
+
 void lower_probe(Lowering *lowering, const Stmt *stmt) {
     if (!lowering->trace_cursor) return;
     if (ends_thread(stmt)) end_trace(lowering);
     const Probe *probe = map_get(&lowering->kernel->plan->probes->before, stmt);
     if (!probe) return;
-    Ir *ir = lowering->ir;
-    Expr *offset = read_cursor(lowering);
-    Expr *has_room = ix_not(ir, ix_is(ir, bits_of(ir, EXPR_AND, offset, TRACK_BYTES - 1), END_OFFSET));
-    write_event(lowering, offset, expr_int(ir, probe->number + 1), has_room);
-    block_store(ir, lowering->out, stmt->at, cursor_place(lowering),
-                expr_select(ir, has_room, ix_plus(ir, offset, EVENT_BYTES), offset));
+    if (!probe->place_in_run) start_run(lowering, probe);
+    write_event(lowering, lowering->trace_run, probe->place_in_run, expr_int(lowering->ir, probe->number + 1),
+                lowering->trace_room);
 }
 
 void end_trace(Lowering *lowering) {
     if (!lowering->trace_cursor) return;
     Ir *ir = lowering->ir;
     Expr *offset = read_cursor(lowering);
-    write_event(lowering, bits_of(ir, EXPR_OR, offset, END_OFFSET), read_nanoseconds(lowering),
+    write_event(lowering, address_of(lowering, bits_of(ir, EXPR_OR, offset, END_OFFSET)), 0, read_nanoseconds(lowering),
                 ix_not(ir, ix_below(ir, offset, 0)));
 }

@@ -12,9 +12,14 @@
 // share a probe. A tile operation is never entered, so no probe stands among the wgmmas of one GEMM, and neither is a
 // loop of plain scalar code, whose iterations would cost less than their probes.
 //
+// ptxas moves nothing past a clock read. Where it would hide a short chain of arithmetic under a long statement, as
+// with a row's sum under its exponentials, a probe between them would slow the kernel and show time that it does not
+// really take. Such a statement joins the probe before it, which names its line too.
+//
 // It runs last and changes no statement, so the schedule that is measured is the one that the kernel really has.
 #include "plan/probes.h"
 
+#include "base/trace.h"
 #include "plan/work.h"
 
 #include <string.h>
@@ -22,15 +27,18 @@
 enum {
     LEAST_CYCLES = 16, // a statement that is predicted to take fewer, and reaches no memory, gets no probe
     WAITS = EFFECT_BARRIER | EFFECT_AWAITS | EFFECT_ENDS_LOADS | EFFECT_ENDS_STORES | EFFECT_ENDS_MMAS,
+    HIDDEN_SHARE = 4, // arithmetic joins other arithmetic that takes this many times as long
     WARPGROUP_WARPS = 4,
 };
 
 typedef struct {
     Planner *planner;
     Probes *probes;
-    Probe *current;       // the last one that every thread here has passed, if that is known
-    const Stmt *loop;     // the innermost that has been entered
-    bool opens_iteration; // that loop has no probe yet
+    Probe *current;        // the last one that every thread here has passed, if that is known
+    double current_cycles; // predicted for the threads' own work since then
+    Probe *run;            // the first of the run that the next probe can join, or NULL
+    const Stmt *loop;      // the innermost that has been entered
+    bool opens_iteration;  // that loop has no probe yet
     Vec(ThreadGroup) roles;
 } Placer;
 
@@ -52,13 +60,18 @@ static bool is_entered(Stmt *stmt) {
     return is_loop(stmt) && stmt_contains(stmt, is_scheduled);
 }
 
-static bool is_worth_a_probe(Planner *planner, Stmt *stmt) {
-    if (is_wait(stmt) || is_loop(stmt) || stmt->kind == STMT_GEMM || stmt_effects(stmt) & EFFECT_OPAQUE) return true;
+static bool is_only_arithmetic(Planner *planner, Stmt *stmt) {
+    if (is_wait(stmt) || is_loop(stmt) || stmt->kind == STMT_GEMM || stmt_effects(stmt) & EFFECT_OPAQUE) return false;
     Uses uses = stmt_uses(planner->ir, stmt);
     vec_each (use, uses)
-        if (use->buffer->space < SPACE_FRAGMENT && !use->buffer->arrivals) return true;
+        if (use->buffer->space != SPACE_FRAGMENT && use->buffer->space != SPACE_LOCAL && !use->buffer->arrivals)
+            return false;
+    return true;
+}
+
+static double predicted_cycles(Planner *planner, Stmt *stmt) {
     Work work = stmt_work(planner, stmt);
-    return is_tile_operation(stmt) && work.cycles[busiest_unit(work)] + work.latency >= LEAST_CYCLES;
+    return is_tile_operation(stmt) ? work.cycles[busiest_unit(work)] + work.latency : 0;
 }
 
 static const char *describe_wait(Context *context, const Stmt *stmt) {
@@ -88,6 +101,14 @@ static bool continues(const Probe *current, const Probe *next) {
            current->is_wait == next->is_wait && (!next->is_wait || !strcmp(current->what, next->what));
 }
 
+static void join_current(const Placer *placer, const Stmt *stmt) {
+    Context *context = placer->planner->context;
+    Probe *current = placer->current;
+    const char *mention = format_string(context, " + line %d", stmt->at.line);
+    if (stmt->at.line != current->at.line && !strstr(current->what, mention))
+        current->what = format_string(context, "%s%s", current->what, mention);
+}
+
 static void place_before(Placer *placer, Stmt *stmt) {
     Planner *planner = placer->planner;
     Probe next = {.at = stmt->at.line ? stmt->at : planner->kernel->at,
@@ -104,30 +125,48 @@ static void place_before(Placer *placer, Stmt *stmt) {
     Probe *probe = duplicate(planner->context, &next, sizeof next);
     vec_push(planner->context, &placer->probes->all, probe);
     map_put(planner->context, &placer->probes->before, stmt, probe);
+    if (!placer->run || placer->run->run_length == LONGEST_RUN) placer->run = probe;
+    probe->place_in_run = placer->run->run_length++;
     placer->current = probe;
+    placer->current_cycles = 0;
     placer->opens_iteration = false;
 }
 
 static void place_in(Placer *placer, Block block);
 
+static void forget_the_way(Placer *placer) {
+    placer->current = placer->run = NULL;
+    placer->current_cycles = 0;
+}
+
 static void enter(Placer *placer, Stmt *stmt) {
     const Stmt *outer = placer->loop;
-    Probe *before = placer->current;
-    if (is_loop(stmt)) *placer = (Placer){placer->planner, placer->probes, NULL, stmt, true, placer->roles};
+    if (is_loop(stmt)) placer->loop = stmt;
+    placer->opens_iteration |= is_loop(stmt);
+    forget_the_way(placer);
     place_in(placer, stmt->body);
-    placer->current = before;
+    forget_the_way(placer);
     place_in(placer, stmt->otherwise);
+    forget_the_way(placer);
     placer->opens_iteration &= !is_loop(stmt);
     placer->loop = outer;
-    placer->current = NULL;
+}
+
+static void place_at(Placer *placer, Stmt *stmt) {
+    bool is_arithmetic = is_only_arithmetic(placer->planner, stmt);
+    double cycles = is_arithmetic ? predicted_cycles(placer->planner, stmt) : 0;
+    if (is_arithmetic && cycles < LEAST_CYCLES) return;
+    if (is_arithmetic && HIDDEN_SHARE * cycles <= placer->current_cycles)
+        join_current(placer, stmt);
+    else
+        place_before(placer, stmt);
+    placer->current_cycles += cycles;
 }
 
 static void place_in(Placer *placer, Block block) {
     vec_each (stmt, block) {
-        if (is_entered(*stmt))
-            enter(placer, *stmt);
-        else if (is_worth_a_probe(placer->planner, *stmt))
-            place_before(placer, *stmt);
+        (is_entered(*stmt) ? enter : place_at)(placer, *stmt);
+        if (stmt_effects(*stmt) & (EFFECT_JUMPS | EFFECT_OPAQUE)) placer->run = NULL;
     }
 }
 

@@ -11,6 +11,10 @@ typedef struct {
     const Stmt *loop;     // the innermost around it, or NULL
     bool opens_iteration; // it is that loop's first
     int number;
+
+    // A run is probes that always follow one another, so that only its first needs to look for room in the track.
+    int place_in_run;
+    int run_length; // in the first
 } Probe;
 
 // A thread that records.

@@ -12,7 +12,7 @@ enum { LEAST_NANOSECONDS = 20000 };
 
 // The counter wraps round every few seconds, which no single interval is taken to last.
 static MeasuredTrack read_track(Context *context, const Probes *probes, const TraceEvent *events, int64_t start) {
-    MeasuredTrack track = {.start = start, .is_full = events[TRACK_END - 1].value != 0};
+    MeasuredTrack track = {.start = start, .is_full = events[TRACK_FULL - 1].value != 0};
     const Probe *probe = probes->all.items[0];
     uint32_t clock = events[TRACK_START].clock;
     for (int i = TRACK_PROBES; i < TRACK_END && events[i].value; i++) {

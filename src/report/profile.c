@@ -44,7 +44,7 @@ static void print_kernel(Text *text, const Measured *measured, const MeasuredKer
                     decimal(text->context, measured->ghz, 2));
     text_printf(text, " (the mean of %d)\n", kernel->blocks.count);
     if (kernel->is_full)
-        text_printf(text, "only the first %d statements of each warp were recorded\n", TRACK_END - TRACK_PROBES);
+        text_printf(text, "only the first %d or so statements of each warp were recorded\n", TRACK_FULL / 1000 * 1000);
     vec_each (role, kernel->roles) print_role(text, kernel, role, measured_unit(measured));
 }
 

@@ -79,7 +79,7 @@ def test_a_trace_that_fills_up_says_so_and_harms_nothing():
     x = np.zeros((1, 64), np.float32)
     profile = uneven.profile(x, 40_000)
     same(x, 80_000)
-    assert profile.data["kernels"][0]["is_truncated"] and "only the first 65533" in str(profile)
+    assert profile.data["kernels"][0]["is_truncated"] and "only the first 65000" in str(profile)
 
 
 def test_each_kernel_of_a_function_is_measured_and_an_empty_grid_is_no_error():
