@@ -39,7 +39,7 @@ class Launch:
     def __init__(self, name: str, call: Callable[[], Any], arguments: tuple[Any, ...]) -> None:
         given = tensors_among(arguments)
         copies = [tensor.detach().clone() for tensor in given]
-        self.call, self.result = call, call()
+        self.call, self.arguments, self.result = call, arguments, call()
         self.changed = [
             (now, was) for now, was in zip(given, copies, strict=True) if not bytes_of(now).equal(bytes_of(was))
         ]

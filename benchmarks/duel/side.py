@@ -19,6 +19,7 @@ import triton
 import triton.testing
 from section import OURS
 
+from duel.forecast import forecast
 from duel.launches import Launch
 
 MOST_KERNELS = 10  # of one program
@@ -206,6 +207,8 @@ def serve(
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
         ballast = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
+    for kernel, launch in watch.launches.items() if compiler == OURS else ():
+        launch.facts["forecast"] = forecast(kernel, launch.arguments[1:], torch.cuda.get_device_name())
     pipe.send({"error": error, "kernels": [launch.facts for launch in watch.launches.values()]})
     while pipe.recv():
         pipe.send([launch.microseconds(ballast) for launch in watch.launches.values()])

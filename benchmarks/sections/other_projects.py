@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import importlib.util
+import itertools
 import json
 import math
 import os
@@ -14,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fresh import PYTHON
-from page import number, table, times
+from page import number, paragraph, table, times
 from programs import HERE, ROOT
 from section import OURS, Headline, Section, Settings, Skipped
 
@@ -24,6 +25,8 @@ PEER = "TileLang"
 PROJECTS = {"tilelang": "TileLang's examples", "TileKernels": "TileKernels", "TileOPs": "TileOPs"}
 SHORTEST = 12  # microseconds
 SLOWEST_SHOWN = 12
+SHORTEST_PREDICTED = 20  # microseconds
+RATIO_STEPS = (0, 0.5, 0.75, 0.9, 1.1, 1.25, 2, math.inf)
 
 
 def difference(theirs: Row, ours: Row) -> float | None:
@@ -46,6 +49,7 @@ def rows_of(result: Row) -> Iterator[Row]:
                 "unit": "µs",
                 "figures": {OURS: ours["microseconds"], PEER: theirs["microseconds"]},
                 "difference": difference(theirs, ours),
+                **ours.get("forecast", {}),
             }
     if result[OURS]["error"] and not result[PEER]["error"]:
         note = f"only TileLang runs it: {result[OURS]['error']}"
@@ -102,6 +106,23 @@ def summary(name: str, rows: list[Row]) -> list[str]:
     return [name, str(len(speeds)), *figures, str(sum(each < 0.9 for each in speeds))]
 
 
+def prediction_plot(rows: list[Row]) -> list[str]:
+    """A sentence and a histogram, if any row has a predicted time."""
+    rows = [row for row in rows if row["figures"][OURS] >= SHORTEST_PREDICTED and not row.get("depends_on_data", True)]
+    ratios = [row["predicted_us"] / row["figures"][OURS] for row in rows]
+    if not ratios:
+        return []
+    bars = []
+    for low, high in itertools.pairwise(RATIO_STEPS):
+        count = sum(low <= ratio < high for ratio in ratios)
+        label = f"{low:.2f} to {high:.2f}" if high < math.inf else f"{low:.2f} or more"
+        bars.append(f"{label} {count:4} {'#' * math.ceil(100 * count / len(ratios))}".rstrip())
+    sentence = f"""The [predicted time](report.md#the-predicted-time) is within 25% of the measured one for
+        {sum(0.75 <= ratio < 1.25 for ratio in ratios)} of the {len(ratios)} kernels that take {SHORTEST_PREDICTED} µs
+        or more and have no loop whose length depends on data. This counts them by predicted over measured time."""
+    return [paragraph(sentence), "\n".join(["```", *bars, "```"])]
+
+
 def tables(rows: list[Row]) -> str:
     rows = sorted(filter(is_counted, rows), key=speed)
     groups = {name: [row for row in rows if row["program"].startswith(key)] for key, name in PROJECTS.items()}
@@ -114,6 +135,7 @@ def tables(rows: list[Row]) -> str:
         [
             table(["", "Kernels", "Speed against TileLang: geometric mean", "Worst", "Best", "Under 0.9"], totals),
             table(["The slowest", "Program", "tilecc, µs", PEER, "Speed against TileLang"], slowest),
+            *prediction_plot(rows),
         ]
     )
 

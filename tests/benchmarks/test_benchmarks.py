@@ -87,6 +87,7 @@ result = {
     "TileLang": {"error": None, "kernels": [kernel("x", 1, 30), kernel("x", 2, 40), kernel("x", 3, 5)]},
     "tilecc": {"error": "boom", "kernels": [kernel("b", 2, 80, 1.5), kernel("a", 1, 15), kernel("short", 3, 10)]},
 }
+result["tilecc"]["kernels"][0]["forecast"] = {"predicted_us": 64, "depends_on_data": False}
 rows = list(other_projects.rows_of(result))
 print(json.dumps([rows, other_projects.tables(rows)]))
 """
@@ -98,3 +99,4 @@ def test_a_duel_pairs_kernels_by_their_shapes_and_counts_only_long_ones():
     assert rows[3]["notes"] == ["only TileLang runs it: boom"]
     assert "| TileOPs | 2 | 1.000 | 0.500 | 2.0 | 1 |" in text
     assert "| `b` | `TileOPs/bench_a.py` | 80.0 | 40.0 | 0.500 |" in text and "short" not in text
+    assert "0.75 to 0.90    1 ###" in text and "1 of the 1 kernels" in " ".join(text.split())
