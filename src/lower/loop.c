@@ -174,6 +174,14 @@ static void bind_iteration(Lowering *lowering, Unfolding *loop, Expr *exists) {
     loop->valid = merged(loop->valid);
 }
 
+static void lower_arm(Lowering *lowering, Block arm, Expr *present, Block *out) {
+    Expr *before = present ? lowering->loop->present : NULL;
+    if (present) lowering->loop->present = present;
+    lowering->out = out;
+    lower_block(lowering, arm);
+    if (present) lowering->loop->present = before;
+}
+
 static void branch_by_lanes(Lowering *lowering, Values condition, Block body, Block otherwise) {
     const Stmt *stmt = lowering->stmt;
     Frame *outer = lowering->frame;
@@ -185,11 +193,11 @@ static void branch_by_lanes(Lowering *lowering, Values condition, Block body, Bl
             lower_block(lowering, expr_is(condition.at[lane], true) ? body : otherwise);
         } else {
             Block *out = lowering->out;
+            Expr *taking = lanes_in_arm(lowering, condition.at[lane], body);
+            Expr *passing = lanes_in_arm(lowering, ix_not(lowering->ir, condition.at[lane]), otherwise);
             Stmt *branch = block_if(lowering->ir, out, stmt->at, condition.at[lane]);
-            lowering->out = &branch->body;
-            lower_block(lowering, body);
-            lowering->out = &branch->otherwise;
-            lower_block(lowering, otherwise);
+            lower_arm(lowering, body, taking, &branch->body);
+            lower_arm(lowering, otherwise, passing, &branch->otherwise);
             lowering->out = out;
         }
         lowering->frame = outer;

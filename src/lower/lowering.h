@@ -60,6 +60,7 @@ typedef struct {
     Var *lane;                    // stands for any lane in `symbolic`
     Expr *symbolic[MAX_RANK];     //
     int depth;                    // of branches and loops within it
+    Expr *present;                // the lanes that take the branches so far, if a warp's reduction needs them; or NULL
     bool is_converged;            // whole warps run every lane
     Vec(Move) moves;
 } Unfolding;
@@ -266,6 +267,8 @@ void lower_tensor_map(Lowering *lowering, const Stmt *stmt);       // assembly.c
 Expr *map_argument_for(Lowering *lowering, Buffer *tensor, const TensorMapRecipe *map);
 
 Expr *emit_shuffle(Lowering *lowering, Callee which, Expr *mask, Expr *value, Expr *lane, Expr *width);
+// Within a parallel loop, those of the lanes so far for which the condition holds, if the arm has a warp's reduction.
+Expr *lanes_in_arm(Lowering *lowering, Expr *condition, Block arm);
 Expr *emit_redux(Lowering *lowering, Combine combine, Expr *value, Expr *mask); // of int32 or uint32
 void emit_group_barrier(Lowering *lowering);
 void emit_wait(Lowering *lowering, Expr *barrier, Expr *parity, bool acquires_from_peers);

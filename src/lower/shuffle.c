@@ -33,6 +33,7 @@ void lower_shuffle(Lowering *lowering, const Stmt *stmt) {
 // The lanes of this warp that exist or, in a parallel loop, that its layout uses.
 static Expr *present_lanes(Lowering *lowering) {
     Ir *ir = lowering->ir;
+    if (lowering->loop && lowering->loop->present) return lowering->loop->present;
     const Layout *layout = lowering->loop ? lowering->loop->stmt->parallel.layout : NULL;
     int64_t first = layout ? layout->origin[AXIS_THREAD] : 0;
     int64_t end = layout ? first + layout_span(layout, AXIS_THREAD) : lowering->kernel->threads;
@@ -41,6 +42,18 @@ static Expr *present_lanes(Lowering *lowering) {
     Expr *high = expr_const(ir, TYPE_U32, UINT32_MAX >> (WARP - 1 - (end - 1) % WARP));
     return expr_binary(ir, EXPR_AND, expr_select(ir, ix_is(ir, warp, first / WARP), low, all),
                        expr_select(ir, ix_is(ir, warp, (end - 1) / WARP), high, all));
+}
+
+static bool is_warp_reduction(const Stmt *stmt) {
+    return is_call(stmt, CALL_WARP_REDUCE);
+}
+
+Expr *lanes_in_arm(Lowering *lowering, Expr *condition, Block arm) {
+    if (!lowering->loop || !block_contains(arm, is_warp_reduction)) return NULL;
+    Expr *lanes = new_result(lowering, "present", TYPE_U32);
+    emit(lowering, "vote.sync.ballot.b32 %w, %r, %v", lanes, condition,
+         expr_cast(lowering->ir, TYPE_I32, present_lanes(lowering)));
+    return lanes;
 }
 
 // In a butterfly, absent lanes would have carried others' values. So runs of 1, 2, 4, ... lanes each come to agree,

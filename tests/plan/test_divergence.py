@@ -308,6 +308,22 @@ def test_a_statement_reads_before_any_thread_writes(bounded):
     same(out[2], [257 + (i // 4 * 4 if i % 8 in (5, 6) else i) for i in range(128)])
 
 
+@pytest.mark.parametrize("bound", ["a formula", "an argument"])
+def test_the_second_arm_sees_what_the_first_wrote(bound):
+    @T.prim_func
+    def main(Out: Tile, n: T.int32):
+        with T.Kernel(1, threads=128):
+            t, x = T.get_thread_binding(), T.alloc_shared((128,), T.float32)
+            if t < (64 if bound == "a formula" else n):
+                x[t] = t
+            else:
+                Out[0, t] = x[127 - t]
+
+    out = blank(4, 128)
+    run(main, out, 64)
+    same(out[0, 64:], 127 - THREADS[64:])
+
+
 def test_a_ragged_group_exchanges_values_after_some_of_it_has_returned():
     @T.prim_func
     def main(Out: Tile, n: T.int32):
@@ -397,6 +413,21 @@ def test_a_warp_reduces_the_lanes_that_are_there(threads, n, dtype):
     same(out[0, :n], [a[:n][t // 32 * 32 :][:32].sum() for t in range(n)])
     same(out[1, :n], [-a[t // 32 * 32] for t in range(n)])
     same(out[2, 1:threads:3], [2 if t < 32 else 35 for t in range(1, threads, 3)])
+
+
+def test_a_warp_reduces_the_iterations_that_get_there():
+    @T.prim_func
+    def main(A: Tile, Out: Tile, n: T.int32):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(50, loop_layout=T.Fragment((50,), lambda i: (i, 0))):
+                if i < n:
+                    Out[0, i] = T.warp_reduce_sum(A[0, i])
+                else:
+                    Out[0, i] = T.warp_reduce_max(-A[0, i])
+
+    a, out = distinct(4, 128), blank(4, 128)
+    run(main, a, out, 39)
+    same(out[0, :50], [a[0, :32].sum()] * 32 + [a[0, 32:39].sum()] * 7 + [-40] * 11)
 
 
 def test_what_is_broadcast_or_assigned_alike_is_known_to_be_uniform():

@@ -29,7 +29,8 @@ typedef struct {
     bool takes_turns;              // or roles, so that a barrier which is not needed might hang
     int role;
     Unmet unmet;
-    State jumped; // pending at the breaks and continues of the loop being walked
+    bool only_exchanges; // while probing: two writes need nothing
+    State jumped;        // pending at the breaks and continues of the loop being walked
 } Inserter;
 
 static bool is_tracked(Planner *planner, Buffer *buffer) {
@@ -183,7 +184,9 @@ static unsigned needs_of(Inserter *inserter, Stmt *stmt, State state) {
         if (takes_over(stmt, pending->access)) continue;
         if (hands_on && pending->access->kind == ACCESS_STORING && group_includes(stmt->group, pending->access->group))
             needs |= NEED_BARRIER | NEED_STORE_DONE;
-        vec_each (access, accesses) needs |= hazard_between(inserter->planner, *pending, *access);
+        vec_each (access, accesses)
+            if (!inserter->only_exchanges || pending->access->use.reads || (*access)->use.reads)
+                needs |= hazard_between(inserter->planner, *pending, *access);
     }
     return needs;
 }
@@ -308,9 +311,23 @@ static void walk_arm(Inserter *inserter, Block *arm, State incoming, State *resu
     join(inserter, result, own);
 }
 
+// Where threads part, the second arm follows the first. Those that synchronise by hand have roles, which run at once.
+static void order_arms(Inserter *inserter, Stmt *branch, State after_first) {
+    Planner *planner = inserter->planner;
+    if (!branch->otherwise.count || inserter->takes_turns ||
+        is_uniform(planner->uniformity, branch->value, branch->group))
+        return;
+    State pending = copy_of(inserter, after_first);
+    inserter->only_exchanges = true;
+    if (probe_block(inserter, branch->otherwise, &pending))
+        map_put(planner->context, &inserter->unmet.between_arms, branch, branch);
+    inserter->only_exchanges = false;
+}
+
 static void walk_branch(Inserter *inserter, Stmt *stmt, Block *out, State *state) {
     State inner = {0}, beyond[2] = {{0}, {0}};
     walk_arm(inserter, &stmt->body, *state, &inner, &beyond[0]);
+    order_arms(inserter, stmt, inner);
     walk_arm(inserter, &stmt->otherwise, *state, &inner, &beyond[1]);
     unsigned needs = probe_block(inserter, stmt->body, &beyond[0]) | probe_block(inserter, stmt->otherwise, &beyond[1]);
     *state = beyond[0];

@@ -222,22 +222,27 @@ static void find_operation(Stmt *stmt, void *data) {
 typedef struct {
     Planner *planner;
     const Map *points;
+    bool issues; // the construct has an operation that each thread there would issue
 } Review;
 
 static void refuse_if_needed(Stmt *stmt, void *data) {
     const Review *review = data;
-    if (!map_get(review->points, stmt) || !is_tile_operation(stmt)) return;
-    Profile profile = profile_of(review->planner, stmt);
+    if (!map_get(review->points, stmt) || (!is_tile_operation(stmt) && !review->issues)) return;
+    Profile profile = is_tile_operation(stmt) ? profile_of(review->planner, stmt) : (Profile){0};
     if (profile.in_memory && profile.repeatable && !profile.variable && stmt->group.divergent) return;
     fail(review->planner->context, stmt->at,
          "this operation needs all its threads, but a condition around it may hold for only some, and they also wait "
          "for barriers or asynchronous work; pass the condition through shared memory so that they agree");
 }
 
+static bool is_issued_by_each(const Stmt *stmt) {
+    return is_issued(stmt) && stmt->group.divergent && !stmt->group.members;
+}
+
 // Threads in lockstep cannot wait for one another by hand, and would not all wait for the work that they all began.
 static bool accepts_operations(Planner *planner, Block construct, const Map *points) {
     if (!(block_effects(construct) & (EFFECT_BY_HAND | EFFECT_ASYNC))) return true;
-    block_visit(construct, refuse_if_needed, &(Review){planner, points});
+    block_visit(construct, refuse_if_needed, &(Review){planner, points, block_contains(construct, is_issued_by_each)});
     return false;
 }
 
@@ -263,6 +268,21 @@ static void place_operation(Lockstep *lockstep, Planner *planner, Stmt *stmt, Ex
 
 // ---- Reductions across a warp ----
 
+static bool is_warp_reduction(const Stmt *stmt) {
+    return is_call(stmt, CALL_WARP_REDUCE);
+}
+
+// Within a parallel loop, lowering follows the lanes through branches, but not through loops that they leave one by
+// one.
+static void refuse_ragged_loop(Stmt *loop, void *data) {
+    Planner *planner = data;
+    if ((loop->kind == STMT_FOR || loop->kind == STMT_FOREVER) && stmt_contains(loop, is_warp_reduction) &&
+        variation_scope(loop_variation(planner->uniformity, loop)) < SCOPE_WARP)
+        fail(planner->context, loop->at,
+             "the threads of a warp may leave this loop at different times, and within a T.Parallel it cannot hold a "
+             "warp's reduction; index by the thread's number instead of T.Parallel");
+}
+
 static void find_warp_reductions(Finder *finder, Block block) {
     Planner *planner = finder->planner;
     vec_each (each, block) {
@@ -270,7 +290,10 @@ static void find_warp_reductions(Finder *finder, Block block) {
         if (is_call(stmt, CALL_WARP_REDUCE) &&
             variation_scope(control_variation(planner->uniformity, stmt)) < SCOPE_WARP)
             map_put(planner->context, &finder->convergence.points, stmt, stmt);
-        if (!is_tile_operation(stmt)) find_warp_reductions(finder, stmt->body);
+        if (is_tile_operation(stmt))
+            block_visit(stmt->body, refuse_ragged_loop, planner);
+        else
+            find_warp_reductions(finder, stmt->body);
         find_warp_reductions(finder, stmt->otherwise);
     }
 }
@@ -320,9 +343,34 @@ static bool accepts_exchanges(Planner *planner, Block construct, const Map *poin
     return (!orders && !block_contains(construct, spins)) || !parts_before_point(construct, points);
 }
 
+// The condition as it is now, with its formulas in the thread's number still in sight.
+static Expr *fixed_condition(Planner *planner, Block *out, Position at, Expr *condition) {
+    bool has_formula = condition->op == EXPR_AND && !(condition->args[0]->uses & USES_MEMORY);
+    return bind_condition(planner, out, at, has_formula ? condition->args[0] : expr_bool(planner->ir, true),
+                          has_formula ? condition->args[1] : condition);
+}
+
+// Makes two branches of each of these, so that a barrier can go between its arms.
+static void part_arms(Planner *planner, Block *block, const Map *branches) {
+    Block out = {0};
+    vec_each (each, *block) {
+        Stmt *stmt = *each;
+        part_arms(planner, &stmt->body, branches);
+        part_arms(planner, &stmt->otherwise, branches);
+        if (map_get(branches, stmt)) stmt->value = fixed_condition(planner, &out, stmt->at, stmt->value);
+        add_stmt(planner, &out, stmt);
+        if (!map_get(branches, stmt)) continue;
+        block_if(planner->ir, &out, stmt->at, ix_not(planner->ir, stmt->value))->body = stmt->otherwise;
+        stmt->otherwise = (Block){0};
+    }
+    *block = out;
+}
+
 bool converge_for_barriers(Planner *planner, Unmet unmet) {
-    if (!unmet.in_group.count && !unmet.in_warp.count) return false;
+    if (!unmet.in_group.count && !unmet.in_warp.count && !unmet.between_arms.count) return false;
+    if (unmet.between_arms.count) part_arms(planner, &planner->kernel->body, &unmet.between_arms);
     mark_thread_groups(planner);
+    if (unmet.between_arms.count) return true;
     return run_in_lockstep(planner, &(Convergence){SCOPE_BLOCK, unmet.in_group, accepts_exchanges, .place = NULL}) ||
            run_in_lockstep(planner, &(Convergence){SCOPE_WARP, unmet.in_warp, accepts_exchanges, .place = NULL});
 }

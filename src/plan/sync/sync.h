@@ -15,6 +15,7 @@ void plan_barrier_ids(Planner *planner);      // barrier_ids.c
 // The statements that need a barrier where none can stand.
 typedef struct {
     Map in_group, in_warp;
+    Map between_arms; // branches
 } Unmet;
 
 // Keeps threads together up to these statements, so that a barrier can go before each. Returns whether it changed
