@@ -211,13 +211,21 @@ def test_a_reference_may_work_in_place_and_has_its_own_inputs(timed):
 
 
 def test_predicted_times_order_and_cut_the_list(timed, monkeypatch):
-    def predicted(kernel):
+    def predicted(kernel, *_):
         return {32: 3.0, 64: 1.0, 128: 4.0, 256: 2.0}[kernel.plan["kernels"][0]["threads"]]
 
     monkeypatch.setattr(tilecc.tuning.search, "_predicted_us", predicted)
     assert [trial.latency for trial in tuned(max_candidates=2)(300).trials] == [None, 1 / 64, None, 1 / 256]
     assert [predicted(kernel) for kernel in timed] == [1, 2]
     assert tuned(max_candidates=1, ref_prog=lambda x: 2 * x)(300, wrong=64).config == {"block": 256}
+
+
+def test_the_prediction_is_for_the_sizes_of_the_call(timed):
+    function = tilecc.autotune(configs=CONFIGS[:1], skip_check=True)(add_to)
+    for n in (100, 10_000_000):
+        function.compile(np.zeros(n + 1, "float32"), np.zeros(n, "float32"))
+    small, large = (result.trials[0].predicted_us for result in function.results)
+    assert large > 5 * small > 0
 
 
 def troubled(kind):

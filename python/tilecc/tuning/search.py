@@ -52,9 +52,23 @@ def _in_threads(step: Callable[[Any], Any], items: Iterable[Any], count: int) ->
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _predicted_us(kernel: Kernel) -> float | None:
-    found: float | None = kernel.plan.get("predicted_us")
-    return found
+def _predicted_us(kernel: Kernel, sizes: dict[str, int]) -> float:
+    return float(kernel.plan_at(sizes)["predicted_us"])
+
+
+def _sizes(candidate: _Candidate) -> dict[str, int]:
+    """The run-time sizes and the integer arguments, which the prediction would otherwise guess."""
+    pairs = zip(candidate.kernel.inputs, candidate.inputs, strict=True)
+    integers = {each.name: value for each, value in pairs if type(value) is int and each.dtype.startswith("int")}
+    has_sizes = any(isinstance(size, str) for each in candidate.kernel.inputs for size in each.shape)
+    return integers | (candidate.kernel.sizes(*candidate.inputs) if has_sizes else {})
+
+
+def _prediction(candidate: _Candidate) -> float | None:
+    """None if the inputs do not fit, which the candidate's first launch then reports."""
+    with contextlib.suppress(TypeError, ValueError):
+        return _predicted_us(candidate.kernel, _sizes(candidate))
+    return None
 
 
 def _assemble(candidate: _Candidate, is_remote: bool) -> None:
@@ -90,7 +104,7 @@ class Search:
         step = self.settings.max_candidates or len(self.trials)
         with self._bench_for(candidates):
             for start in range(0, len(candidates), step):
-                if timed := self._time(self._check(self._prepare(candidates[start : start + step]))):
+                if timed := self._time(self._check(self._assemble(candidates[start : start + step]))):
                     return self._result(min(timed, key=timed.__getitem__), timed, candidates)
         config, error = self.failures[0]
         raise RuntimeError(f"none of the {len(self.trials)} configurations works; {config} gave: {error}") from error
@@ -139,22 +153,19 @@ class Search:
         return results
 
     def _compile(self) -> list[_Candidate]:
-        def build(number: int) -> _Candidate:
-            kernel = self.build(number)
-            self.trials[number].predicted_us = _predicted_us(kernel)
-            return _Candidate(number, kernel)
+        threads = os.cpu_count() or 1
+        kernels = self._each("compiling", range(len(self.trials)), self.build, threads)
+        inputs = self._each("making inputs", list(kernels), lambda number: self.inputs_for(kernels[number]))
+        candidates = [_Candidate(number, kernels[number], inputs[number]) for number in inputs]
+        for number, microseconds in self._each("predicting", candidates, _prediction, threads).items():
+            self.trials[number].predicted_us = microseconds
+        return sorted(candidates, key=lambda each: self.trials[each.number].predicted_us or float("inf"))
 
-        compiled = self._each("compiling", range(len(self.trials)), build, os.cpu_count() or 1)
-        return sorted(compiled.values(), key=lambda each: self.trials[each.number].predicted_us or 0)
-
-    def _prepare(self, candidates: list[_Candidate]) -> list[_Candidate]:
+    def _assemble(self, candidates: list[_Candidate]) -> list[_Candidate]:
         if gpu.gpus():
             assemble = functools.partial(_assemble, is_remote=self.bench is not self.local)
             self._each("assembling", candidates, assemble, os.cpu_count() or 1)
-        inputs = self._each("making inputs", candidates, lambda each: self.inputs_for(each.kernel))
-        return [
-            _Candidate(each.number, each.kernel, inputs[each.number]) for each in candidates if each.number in inputs
-        ]
+        return candidates
 
     def _check(self, candidates: list[_Candidate]) -> list[_Candidate]:
         if self.settings.skip_check:

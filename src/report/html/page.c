@@ -35,7 +35,7 @@ static const struct {
 } SECTIONS[] = {
     {"profile", "Measured time",
      "Where the first warp of each warpgroup spent its time. A colour is a source line, and a thin bar is a wait. An "
-     "asynchronous copy or MMA shows briefly where it is issued, and then as the wait for it. Point at a bar for more.",
+     "asynchronous copy or MMA shows where it is issued, and again as the wait for it. Point at a bar for more.",
      is_profiled, add_timeline},
     {"time", "Where the time goes",
      "Predicted from the code, for the architecture's usual card with nothing in its caches.", has_prediction,

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 enum { LABELS = 190, WIDTH = 1080, ROW = 26, AXIS = 20, MOST_LOOPS = 3, MOST_ROWS = 14, SHOWN_ITERATIONS = 2 };
+enum { MOST_BARS = 400, COLUMN = 9 }; // more intervals than that are drawn as shares, in columns of this many pixels
 
 typedef struct {
     Page *page;
@@ -32,8 +33,8 @@ static void add_role_rows(Chart *chart, const MeasuredRole *role) {
         const MeasuredLine *line = &role->lines.items[i];
         double share = 100 * line->cycles / fmax(chart->kernel->block_cycles, 1);
         if (i && share < 1) break;
-        markup(page, "<tr><td class='role'>%s</td><td class='number'>%g%%</td><td class='number'>%lld</td>",
-               i ? "" : role->name, round(10 * share) / 10, llround(line->cycles));
+        markup(page, "<tr><td class='role'>%s</td><td class='number'>%lld.%lld%%</td><td class='number'>%lld</td>",
+               i ? "" : role->name, llround(10 * share) / 10, llround(10 * share) % 10, llround(line->cycles));
         markup(page, "<td class='number'>%lld</td><td><span class='swatch c%d'></span>%s</td><td class='quoted'>",
                llround(line->count), colour_of(chart, line->probe->at), line->probe->what);
         quote_line(page, line->probe->at);
@@ -82,7 +83,7 @@ static void track_row(Chart *chart, const MeasuredTrack *track) {
              format_string(chart->page->context, "%s, warp %d", track->track->role, track->track->thread / WARP));
 }
 
-// `tip` is shown on pointing, and may be NULL.
+// `tip` is shown on pointing.
 static void add_bar(Chart *chart, double left, double right, Position at, bool is_wait, const char *tip) {
     if (right - left < 0.2) return;
     Page *page = chart->page;
@@ -90,44 +91,52 @@ static void add_bar(Chart *chart, double left, double right, Position at, bool i
            chart->y + (is_wait ? ROW / 2 - 3 : 2), right - left, is_wait ? 6 : ROW - 4);
     if (!is_wait && right - left >= 22)
         markup(page, "<text x='%g' y='%d'>%d</text>", LABELS + (left + right) / 2, chart->y + ROW / 2, at.line);
-    if (tip) markup(page, "<title>line %d: %s</title>", at.line, tip);
-    markup(page, "</g>\n");
+    markup(page, "<title>line %d: %s</title></g>\n", at.line, tip);
 }
 
 // ---- A whole block ----
 
-// The probe that has the most time in each column of pixels, or NULL.
-static const Probe **busiest_probes(const Chart *chart, const MeasuredTrack *track) {
-    Context *context = chart->page->context;
-    const Probe **busiest = NEW_ARRAY(context, const Probe *, WIDTH + 1);
-    int count = chart->kernel->plan->probes->all.count;
-    double *spent = NEW_ARRAY(context, double, count);
-    int *columns = NEW_ARRAY(context, int, count); // that each probe's time is for
+static void add_intervals(Chart *chart, const MeasuredTrack *track) {
     vec_each (interval, track->intervals) {
         double left = x_of(chart, (double)interval->start), right = x_of(chart, (double)interval->end);
-        int probe = interval->probe->number;
-        for (int column = (int)left; column < right; column++) {
-            spent[probe] = (columns[probe] == column ? spent[probe] : 0) + fmin(right, column + 1) - fmax(left, column);
-            columns[probe] = column;
-            if (!busiest[column] || spent[probe] > spent[busiest[column]->number]) busiest[column] = interval->probe;
+        if (right > left)
+            add_bar(chart, left, right, interval->probe->at, interval->probe->is_wait,
+                    format_string(chart->page->context, "%s, %lld %s", interval->probe->what,
+                                  (long long)(interval->end - interval->start), chart->unit));
+    }
+}
+
+// Intervals too thin to draw would alias. Each column stacks the shares of the colours that work in it, and what is
+// left empty is waiting.
+static void add_shares(Chart *chart, const MeasuredTrack *track) {
+    double(*shares)[COLOURS] = allocate(chart->page->context, (WIDTH / COLUMN + 1) * sizeof *shares);
+    vec_each (interval, track->intervals) {
+        double left = x_of(chart, (double)interval->start) / COLUMN,
+               right = x_of(chart, (double)interval->end) / COLUMN;
+        for (int column = (int)left; column < right && !interval->probe->is_wait; column++)
+            shares[column][colour_of(chart, interval->probe->at)] += fmin(right, column + 1) - fmax(left, column);
+    }
+    for (int column = 0; column < WIDTH / COLUMN; column++) {
+        double top = chart->y + ROW - 2;
+        for (int colour = 0; colour < COLOURS; colour++) {
+            double height = shares[column][colour] * (ROW - 4);
+            top -= height;
+            if (height >= 0.3)
+                markup(chart->page, "<rect class='c%d' x='%d' y='%g' width='%d' height='%g'/>\n", colour,
+                       LABELS + column * COLUMN, top, COLUMN, height);
         }
     }
-    return busiest;
 }
 
 static void add_block(Chart *chart, const MeasuredBlock *block) {
-    markup(chart->page, "<figure><figcaption><p><b>Block %lld, from start to end</b></p></figcaption>\n",
-           (long long)block->number);
+    bool is_dense = false;
+    vec_each (track, block->tracks) is_dense |= track->intervals.count > MOST_BARS;
+    markup(chart->page, "<figure><figcaption><p><b>Block %lld, from start to end</b>%s</p></figcaption>\n",
+           (long long)block->number, is_dense ? ": the share of each line's work, with the waits left empty" : "");
     open_chart(chart, block->tracks.count, 0, (double)block->cycles, "The measured timeline of one block");
     vec_each (track, block->tracks) {
         track_row(chart, track);
-        const Probe **busiest = busiest_probes(chart, track);
-        for (int left = 0, right = 1; right <= WIDTH; right++) {
-            if (right < WIDTH && busiest[right] == busiest[left]) continue;
-            if (busiest[left])
-                add_bar(chart, left, right, busiest[left]->at, busiest[left]->is_wait, busiest[left]->what);
-            left = right;
-        }
+        (is_dense ? add_shares : add_intervals)(chart, track);
     }
     markup(chart->page, "</svg></figure>\n");
 }
@@ -198,13 +207,7 @@ static void add_iterations(Chart *chart, const MeasuredBlock *block, Iteration i
                (double)(SHOWN_ITERATIONS * iteration.cycles), "Two iterations of a loop");
     vec_each (track, block->tracks) {
         track_row(chart, track);
-        vec_each (interval, track->intervals) {
-            double left = x_of(chart, (double)interval->start), right = x_of(chart, (double)interval->end);
-            if (right > left)
-                add_bar(chart, left, right, interval->probe->at, interval->probe->is_wait,
-                        format_string(page->context, "%s, %lld %s", interval->probe->what,
-                                      (long long)(interval->end - interval->start), chart->unit));
-        }
+        add_intervals(chart, track);
     }
     for (int row = 0; loop && row < 2; row++) add_predicted_row(chart, loop, row == 1);
     markup(page, "</svg></figure>\n");
