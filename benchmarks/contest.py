@@ -33,10 +33,9 @@ def gpu_is_usable():
 
 @dataclasses.dataclass
 class Contest:
-    """`tensors()` makes the arguments, and `reference(*tensors)` lists the outputs: the last arguments, or `outputs`.
+    """`tensors()` makes the arguments, and `reference(*tensors)` lists the outputs: the last arguments.
 
-    `amount` is the operations or bytes that `unit` counts; without it, the figures are microseconds. `accumulated` has
-    the outputs, by number, that must start at zero, and `canonical` removes differences that do not matter.
+    `amount` is the operations or bytes that `unit` counts; without it, the figures are microseconds.
     """
 
     work: str
@@ -46,9 +45,6 @@ class Contest:
     amount: float | None = None
     unit: str = "µs"
     tolerance: float = 1e-2
-    outputs: tuple = ()
-    accumulated: tuple = ()
-    canonical: Callable = lambda output, tensors: output
     rounds: int = ROUNDS
     seconds_allowed: float = 45
 
@@ -62,12 +58,12 @@ class Contest:
 
     def check(self, run, tensors, wanted):
         """Runs once on poisoned outputs. `run` may instead return an output of its own."""
-        outputs = [tensors[place] for place in self.outputs] or tensors[-len(wanted) :]
-        for number, output in enumerate(outputs):
-            output.view(torch.uint8).fill_(0 if number in self.accumulated else 0xFF)  # NaN in every float format
+        outputs = tensors[-len(wanted) :]
+        for output in outputs:
+            output.view(torch.uint8).fill_(0xFF)  # NaN in every float format
         returned = run()
         for output, want in zip([returned] if torch.is_tensor(returned) else outputs, wanted, strict=True):
-            got, want = self.canonical(output, tensors).float().flatten(), want.float().flatten()
+            got, want = output.float().flatten(), want.float().flatten()
             error = float((got - want).norm() / want.norm())
             if not error <= self.tolerance:
                 raise AssertionError(f"wrong result, with a relative error of {error:.3g}")
