@@ -31,6 +31,12 @@ static bool has_whole_warps(const Layout *layout) {
            layout_span(layout, AXIS_THREAD) % WARP == 0;
 }
 
+static bool suits_every_replica(Planner *planner, Uses uses) {
+    vec_each (use, uses)
+        if (use->writes && use->buffer->space == SPACE_FRAGMENT && !is_local(planner, use)) return false;
+    return has_repeatable_effects(planner, uses);
+}
+
 static bool may_shuffle(Planner *planner, const Use *use) {
     const Buffer *fragment = buffer_governor(use->buffer);
     const Parallel *loop = use->loop ? &use->loop->parallel : NULL;
@@ -42,7 +48,7 @@ static bool may_shuffle(Planner *planner, const Use *use) {
     for (int dim = 0; dim < loop->rank; dim++)
         if (!expr_is(loop->extents[dim], layout_padded(loop->layout, dim))) return false;
     Uses uses = stmt_uses(planner->ir, use->loop);
-    if (layout_replicas_along(loop->layout, AXIS_THREAD) > 1 && !has_repeatable_effects(planner, uses))
+    if (layout_replicas_along(loop->layout, AXIS_THREAD) > 1 && !suits_every_replica(planner, uses))
         return false; // a shuffle needs every replica, and only the first may run
     return !block_contains(use->loop->body, is_jump) && !any_writes(planner, uses, use->buffer);
 }

@@ -29,6 +29,7 @@ typedef struct {
     bool takes_turns;              // or roles, so that a barrier which is not needed might hang
     int role;
     Unmet unmet;
+    Map *inserted;       // the barriers
     bool only_exchanges; // while probing: two writes need nothing
     State jumped;        // pending at the breaks and continues of the loop being walked
 } Inserter;
@@ -243,6 +244,7 @@ static void satisfy(Inserter *inserter, unsigned needs, const Stmt *before, Bloc
                 before, planner);
     for (int i = start; i < out->count; i++) {
         out->items[i]->group = before->group;
+        if (!is_call(out->items[i], CALL_STORE_WAIT)) map_put(planner->context, inserter->inserted, out->items[i], out);
         pass(inserter, out->items[i], state);
     }
 }
@@ -404,9 +406,12 @@ static void wait_before_return(Planner *planner, Stmt *stmt, Block *out) {
 }
 
 // Gives the statements that still need a barrier, and leaves in `state` what is pending at the end.
-static Unmet insert_barriers(Planner *planner, Block *body, State *state) {
-    Inserter inserter = {
-        .planner = planner, .next_waits = NEW(planner->context, Uses), .takes_turns = planner->by_hand, .role = -1};
+static Unmet insert_barriers(Planner *planner, Block *body, State *state, Map *inserted) {
+    Inserter inserter = {.planner = planner,
+                         .inserted = inserted,
+                         .next_waits = NEW(planner->context, Uses),
+                         .takes_turns = planner->by_hand,
+                         .role = -1};
     for (int dim = 0; dim < MAX_RANK; dim++) inserter.canonical[dim] = var_new(planner->ir, "i", VAR_BOUND, TYPE_I32);
     block_visit(*body, collect_asynchronous, &inserter);
     *state = (State){0};
@@ -414,10 +419,22 @@ static Unmet insert_barriers(Planner *planner, Block *body, State *state) {
     return inserter.unmet;
 }
 
+static void remove_statements(Block *block, const Map *unwanted) {
+    int kept = 0;
+    vec_each (stmt, *block) {
+        remove_statements(&(*stmt)->body, unwanted);
+        remove_statements(&(*stmt)->otherwise, unwanted);
+        if (!map_get(unwanted, *stmt)) block->items[kept++] = *stmt;
+    }
+    block->count = kept;
+}
+
 void plan_barriers(Planner *planner) {
     Block *body = planner->specialized ? &vec_last(planner->kernel->body)->body : &planner->kernel->body;
     State state;
-    while (converge_for_barriers(planner, insert_barriers(planner, body, &state))) continue;
+    Map inserted = {0};
+    while (converge_for_barriers(planner, insert_barriers(planner, body, &state, &inserted)))
+        remove_statements(body, &inserted); // their thread groups may not have survived the conversion
 
     // A block's shared memory must outlast the stores that read it.
     if (block_contains(*body, starts_store)) replace_each(planner, body, wait_before_return);
