@@ -1,6 +1,6 @@
 """Every section, in the page's order."""
 
-from sections import bandwidth, compiling, flash_attention, host, other_projects, products
+from sections import bandwidth, compiling, flash_attention, host, other_projects, products, workloads
 
 SECTIONS = [
     other_projects.SECTION,
@@ -9,6 +9,7 @@ SECTIONS = [
     products.FP8,
     flash_attention.SECTION,
     bandwidth.SECTION,
+    workloads.SECTION,
     host.LAUNCH,
     host.IMPORT,
     compiling.PTX,

@@ -75,6 +75,12 @@ def test_only_right_results_qualify_and_a_failure_costs_one_case():
     assert notes[2].startswith("TileLang was skipped")
 
 
+def test_the_workloads_are_right_in_the_simulator():
+    """But for `varlen`, whose reference takes seconds to import. Its kernels are an example's, and tested as such."""
+    code = "from sections.workloads import FAMILIES; print(sum(f.rehearse() for f in FAMILIES if f.work != 'varlen'))"
+    assert python(["-c", code]) == "23\n"
+
+
 DUEL = """
 import json
 from sections import other_projects

@@ -14,8 +14,8 @@ compile_for_host = tilecc.compile
 def compile_for_gpu(*arguments, **keywords):
     kernel = compile_for_host(*arguments, **keywords)
 
-    def launch(*arrays):
-        result = kernel(*(torch.from_numpy(array).cuda() for array in arrays))
+    def launch(*given):
+        result = kernel(*(each if isinstance(each, int) else torch.from_numpy(each).cuda() for each in given))
         return result.cpu().numpy() if torch.is_tensor(result) else [each.cpu().numpy() for each in result]
 
     return launch
