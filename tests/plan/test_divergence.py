@@ -515,3 +515,18 @@ def test_updates_in_steps_that_one_thread_makes_follow_one_another():
     x, out = distinct(4, 128), blank(128)
     run(main, x, out)
     same(out, x.reshape(128, 4).sum(1))
+
+
+@pytest.mark.parametrize("keep", [lambda t: t, held], ids=["a formula", "a variable"])
+def test_each_thread_stores_to_an_element_that_another_holds(keep):
+    @T.prim_func
+    def main(Out: T.Tensor((128,), T.int32)):
+        with T.Kernel(1, threads=128):
+            t, f = T.get_thread_binding(), T.alloc_fragment((128,), T.int32)
+            T.annotate_layout({f: T.Fragment((128,), forward_fn=lambda k: (k, 0))})
+            f[127 - keep(t)] = t
+            T.copy(f, Out)
+
+    out = np.zeros(128, np.int32)
+    run(main, out)
+    same(out, THREADS[::-1])

@@ -120,6 +120,12 @@ static bool writes_every_replica(const Use *use, const Layout *held, const Layou
     return layout_replicas_along(held, AXIS_THREAD) == layout_replicas_along(runs, AXIS_THREAD);
 }
 
+static bool all_name_one_element(Planner *planner, const Use *use) {
+    for (int dim = 0; dim < use->element->count; dim++)
+        if (!is_uniform(planner->uniformity, use->element->args[dim], use->stmt->group)) return false;
+    return true;
+}
+
 bool is_local(Planner *planner, const Use *use) {
     const Layout *held = buffer_governor(use->buffer)->layout, *runs = use->loop ? use->loop->parallel.layout : NULL;
     if (!keeps_units(held, use->buffer)) return false;
@@ -139,7 +145,7 @@ bool is_local(Planner *planner, const Use *use) {
     // Outside a loop, a store is left to whichever threads hold its element.
     bool reaches_holders =
         !group.divergent && group_covers(group, holders.first, holders.count) && use->stmt->kind == STMT_STORE;
-    if (held_here || (!runs && use->writes && reaches_holders && !(use->element->uses & USES_THREAD))) return true;
+    if (held_here || (!runs && use->writes && reaches_holders && all_name_one_element(planner, use))) return true;
     refuse_other_blocks(planner, use, first, threads);
     return false;
 }

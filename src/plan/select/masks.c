@@ -43,6 +43,13 @@ static bool fold_clear(Planner *planner, Block block, int from, Buffer *buffer, 
     return false;
 }
 
+// Whether all the loop's threads can tell beforehand, and alike, what the choice in `value` hides.
+static bool is_mask(Planner *planner, const Stmt *loop, const Expr *value) {
+    return value->op == EXPR_SELECT && !(value->args[0]->uses & USES_MEMORY) &&
+           !varies_by_thread(value_variation(planner->uniformity, value->args[0]), loop->group) &&
+           !planner->options->disable_loop_splitting;
+}
+
 // The condition under which the loop at block.items[index] can be skipped.
 static Expr *skip_condition(Planner *planner, Block block, int index) {
     Ir *ir = planner->ir;
@@ -50,8 +57,7 @@ static Expr *skip_condition(Planner *planner, Block block, int index) {
     Expr *never = expr_bool(ir, false);
     if (!store || store->store.target->buffer->space != SPACE_FRAGMENT) return never;
     Expr *value = store->value, *plain = expr_bool(ir, true);
-    if (value->op == EXPR_SELECT && !(value->args[0]->uses & (USES_MEMORY | USES_THREAD)) &&
-        !planner->options->disable_loop_splitting) {
+    if (is_mask(planner, loop, value)) {
         bool shows = expr_is_const(value->args[2]) && !is_zero(value->args[2]);
         plain = holds_throughout(ir, &loop->parallel, value->args[0], shows);
         value = value->args[shows ? 1 : 2];
@@ -102,8 +108,7 @@ static bool add_both_forms(Planner *planner, Stmt *loop, Block *out) {
     const Stmt *store = only_store(loop);
     const Expr *value = store ? store->value : NULL;
     if (value && value->op == EXPR_CAST) value = value->args[0];
-    if (!value || value->op != EXPR_SELECT || store->store.target->buffer->space != SPACE_FRAGMENT ||
-        value->args[0]->uses & (USES_MEMORY | USES_THREAD) || planner->options->disable_loop_splitting ||
+    if (!value || !is_mask(planner, loop, value) || store->store.target->buffer->space != SPACE_FRAGMENT ||
         expr_is_const(value->args[1]) == expr_is_const(value->args[2]) || !loop->parallel.layout ||
         layout_span(loop->parallel.layout, AXIS_REG) < FEWEST_MASKED_REGISTERS)
         return false;
