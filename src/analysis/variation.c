@@ -43,28 +43,32 @@ Variation variation_by_iteration(Context *context) {
 }
 
 typedef struct {
-    Sampler sampler;
-    int first;
+    const Column *column;
+    int threads;
 } Enumeration;
 
-static void count_threads(Expr *expr, void *data) {
-    Enumeration *enumeration = data;
-    if (expr->op == EXPR_VAR) sampler_count_threads(&enumeration->sampler, expr, enumeration->first);
+static void count_threads(Expr *expr, void *sampler) {
+    if (expr->op == EXPR_VAR) sampler_count_threads(sampler, expr, 0);
 }
 
-// The formula's value in each of these threads, or NULL if it depends on anything else.
-static const Column *enumerate(Ir *ir, Expr *formula, int first, int count) {
+// The formula's value in at least the first `count` threads, or NULL if it depends on anything else. The analysis runs
+// after every pass, so the values are kept.
+static const Column *enumerate(Ir *ir, Expr *formula, int count) {
     if (formula->uses != USES_THREAD || dtype_is_float(formula->type)) return NULL;
-    Enumeration enumeration = {{.ir = ir, .threads = count}, first};
-    expr_visit(ir, formula, USES_THREAD, count_threads, &enumeration);
-    const Column *column = sampler_add(&enumeration.sampler, formula);
-    if (sampler_choose(&enumeration.sampler, 0)) return NULL;
-    sampler_run(&enumeration.sampler);
-    return column;
+    Enumeration *known = map_get(&ir->enumerated, formula);
+    if (known && known->threads >= count) return known->column;
+    Sampler sampler = {.ir = ir, .threads = count};
+    expr_visit(ir, formula, USES_THREAD, count_threads, &sampler);
+    known = NEW(ir->context, Enumeration);
+    *known = (Enumeration){sampler_add(&sampler, formula), count};
+    if (sampler_choose(&sampler, 0)) return NULL;
+    sampler_run(&sampler);
+    map_put(ir->context, &ir->enumerated, formula, known);
+    return known->column;
 }
 
 bool formula_variation(Ir *ir, Expr *formula, int threads, Variation *variation) {
-    const Column *column = enumerate(ir, formula, 0, threads);
+    const Column *column = enumerate(ir, formula, threads);
     if (!column) return false;
     Edges edges = {0};
     for (int thread = 1; thread < threads; thread++)
@@ -74,11 +78,11 @@ bool formula_variation(Ir *ir, Expr *formula, int threads, Variation *variation)
 }
 
 bool threads_where(Ir *ir, ThreadGroup group, Expr *formula, bool wanted, ThreadGroup *threads) {
-    const Column *column = enumerate(ir, formula, group.first, group.count);
+    const Column *column = enumerate(ir, formula, group.first + group.count);
     if (!column) return false;
     int first = 0, end = 0, count = 0, run = 0;
     for (int thread = 0; thread < group.count; thread++) {
-        if (column_at(column, thread) != wanted) continue;
+        if (column_at(column, group.first + thread) != wanted) continue;
         if (!count++) first = thread;
         end = thread + 1;
         if (count == end - first) run = count;

@@ -27,6 +27,7 @@ typedef struct Ir {
     int next_id;
     int statement_count;
     bool is_unbounded; // the ranges of int32 arithmetic go on past the ends of the type: see widen.h
+    Map enumerated;    // formulas in the thread number, with their values: see analysis/variation.c
 } Ir;
 
 typedef enum {
