@@ -6,14 +6,14 @@ typedef struct {
     bool failed;
 } Symbolic;
 
-// A variable bound within the loop may differ between threads in ways that its uses do not show.
+// A lane gives the address of a row that others hold, so a name must mean the same to all of them.
 static Expr *symbolic_leaf(Rewriter *rewriter, Expr *expr, Expr **args) {
     (void)args;
     Symbolic *symbolic = rewriter->data;
     Lowering *lowering = symbolic->lowering;
     if (expr->op != EXPR_VAR) return NULL;
     const Values *values = bound_values(lowering, lowering->loop->frame->outer, expr);
-    symbolic->failed |= !values;
+    symbolic->failed |= !values || uniform_scope(lowering->kernel->plan->uniformity, expr) < SCOPE_WARP;
     return values ? values->at[0] : expr;
 }
 

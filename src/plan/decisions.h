@@ -2,6 +2,7 @@
 #ifndef TILECC_PLAN_DECISIONS_H
 #define TILECC_PLAN_DECISIONS_H
 
+#include "analysis/uniformity.h"
 #include "ir/module.h"
 #include "plan/plan.h"
 
@@ -208,6 +209,7 @@ typedef struct KernelPlan {
     BufferPlan *tensors;          // by parameter: its plan in this kernel, since the next kernel plans it anew
     Var *resident;                // persistent kernels: the number of blocks launched
     Stmt *tile_loop;              // ... and the consumers' loop over the blocks that the user asked for
+    Uniformity *uniformity;       // of the kernel as it is to be lowered
     int64_t shared_bytes;
     Buffers shared, fragments;
     Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one

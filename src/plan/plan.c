@@ -129,6 +129,7 @@ static bool plan_kernel(Compilation *compilation, Kernel *kernel, Restraint *res
         return false;
     }
     keep_tensor_plans(&planner);
+    kernel->plan->uniformity = planner.uniformity;
     return true;
 }
 

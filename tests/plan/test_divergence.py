@@ -530,3 +530,27 @@ def test_each_thread_stores_to_an_element_that_another_holds(keep):
     out = np.zeros(128, np.int32)
     run(main, out)
     same(out, THREADS[::-1])
+
+
+@pytest.mark.parametrize("keep", [lambda t: t, held], ids=["a formula", "a variable"])
+def test_lanes_that_name_different_rows_do_not_share_a_matrix_instruction(keep):
+    Halves, Square = T.Tensor((2, 64, 64), T.float16), T.Tensor((64, 64), T.float16)
+
+    @T.prim_func
+    def main(A: Halves, B: Square, Out: Halves):
+        with T.Kernel(1, threads=128):
+            s, b = T.alloc_shared((2, 64, 64), T.float16), T.alloc_shared((64, 64), T.float16)
+            f, c = T.alloc_fragment((64, 64), T.float16), T.alloc_fragment((64, 64), T.float32)
+            half = keep(T.get_thread_binding()) % 2
+            T.copy(A, s)
+            T.copy(B, b)
+            for i, j in T.Parallel(64, 64):
+                f[i, j] = s[half, i, j]
+            T.gemm(f, b, c, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                s[1 - half, i, j] = c[i, j]
+            T.copy(s, Out)
+
+    a, out = small(2, 64, 64, dtype="float16"), np.zeros((2, 64, 64), np.float16)
+    run(main, a, np.eye(64, dtype=np.float16), out, target="sm_90a")
+    same(out, np.stack([np.where(np.arange(64) // 2 % 2, a[1], a[0])] * 2))
