@@ -126,7 +126,10 @@ static void explain_cost(const Subject *subject, int bound, Finding *finding) {
         finding->cause = format_string(
             context, "warps wait on it with too little else to run: the grid has %lld blocks, and an SM holds %lld",
             (long long)prediction->blocks, (long long)prediction->resident_blocks);
-        finding->remedy = "launch more and smaller blocks, or give a block more warps";
+        finding->remedy =
+            prediction->fills_card
+                ? "give a block more warps, or fewer registers and less shared memory so that more blocks fit"
+                : "launch more and smaller blocks, or give a block more warps";
     }
 }
 

@@ -137,6 +137,7 @@ static void find_times(const Walk *walk, Latency latency, double read_bytes) {
     double waves = ceil(per_sm / (double)prediction->resident_blocks);
     double rate =
         walk->conditions->memory_bytes_per_ns > 0 ? walk->conditions->memory_bytes_per_ns : costs->memory_bytes_per_ns;
+    prediction->fills_card = per_sm >= (double)prediction->resident_blocks && prediction->blocks >= costs->sms;
     vec_each (line, prediction->lines) stalls += (*line)->stall;
     vec_each (each, prediction->lines) {
         LineCost *line = *each;

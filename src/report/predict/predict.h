@@ -59,6 +59,7 @@ typedef struct Prediction {
     double us, bounds_us[BOUND_COUNT];
     int bound;
     int64_t blocks, resident_blocks; // the second: on one SM
+    bool fills_card;
     double l2_bytes, memory_bytes;
     bool depends_on_data;   // some loop's length does, and was guessed
     Vec(NamedSize) assumed; // the sizes that were not given
