@@ -64,7 +64,7 @@ def walk_of_tiles(chased):
     return main
 
 
-def gemm(size, tile=128):
+def gemm(size, tile=128, stages=3):
     @T.prim_func
     def main(
         A: T.Tensor((size, size), "float16"), B: T.Tensor((size, size), "float16"), C: T.Tensor((size, size), "float16")
@@ -73,7 +73,7 @@ def gemm(size, tile=128):
             a, b = T.alloc_shared((tile, 64), "float16"), T.alloc_shared((64, 2 * tile), "float16")
             c = T.alloc_fragment((tile, 2 * tile), "float32")
             T.clear(c)
-            for k in T.Pipelined(size // 64, num_stages=3):
+            for k in T.Pipelined(size // 64, num_stages=stages):
                 T.copy(A[y * tile, k * 64], a)
                 T.copy(B[k * 64, x * 2 * tile], b)
                 T.gemm(a, b, c)  # product
@@ -95,6 +95,11 @@ def test_the_first_finding_names_the_line_that_was_slowed(maker, marker, cause):
     assert slow["findings"][0]["line"] == line_of(marker, maker) and cause in slow["findings"][0]["cause"]
     assert not any(cause[:12] in finding["cause"] for finding in fast["findings"])
     assert slow["predicted_us"] > 1.2 * fast["predicted_us"]
+
+
+def test_a_product_with_no_pipeline_is_told_to_add_stages():
+    finding = kernel_plan(gemm(4096, stages=0))["findings"][0]
+    assert "each iteration waits for this load" in finding["cause"] and "num_stages" in finding["remedy"]
 
 
 def test_a_copy_is_bound_by_the_bytes_that_it_moves():

@@ -62,6 +62,20 @@ static double find_bad_access(const Subject *subject, Finding *finding) {
     return waste_of(subject, worst);
 }
 
+static double wait_for_loads_us(const LineCost *line) {
+    return line->stall_each_time ? line->us[BOUND_LATENCY] * line->stall_each_time / line->stall : 0;
+}
+
+// One remedy cures all the waits, so the longest answers for them together.
+static double waits_charged_to(const Subject *subject) {
+    double own = wait_for_loads_us(subject->line), all = 0;
+    vec_each (line, subject->prediction->lines) {
+        if (wait_for_loads_us(*line) > own) return own;
+        all += wait_for_loads_us(*line);
+    }
+    return all;
+}
+
 // Other warps hide a wait, so it counts by how near the latency comes to being the bound.
 static double find_exposed_load(const Subject *subject, Finding *finding) {
     const LineCost *line = subject->line;
@@ -70,10 +84,9 @@ static double find_exposed_load(const Subject *subject, Finding *finding) {
     const char *refusal = reason_given(subject, "this load is not issued early");
     finding->cause = format_string(subject->context, "each iteration waits for this load from global memory%s%s",
                                    refusal ? "; " : "", refusal ? refusal : "");
-    finding->remedy = "load a tile ahead in a T.Pipelined loop with more stages, from an address that the loop's "
-                      "results do not decide, or launch more blocks";
-    return line->us[BOUND_LATENCY] * line->stall_each_time / line->stall *
-           pow(prediction->bounds_us[BOUND_LATENCY] / prediction->us, 2);
+    finding->remedy = "use a T.Pipelined loop with num_stages of 2 or more and an address that the loop's results do "
+                      "not decide, or launch more blocks";
+    return waits_charged_to(subject) * pow(prediction->bounds_us[BOUND_LATENCY] / prediction->us, 2);
 }
 
 // ---- Plain costs ----

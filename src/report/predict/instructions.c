@@ -254,11 +254,13 @@ static void wait_for_group(Issued *issued) {
     }
 }
 
-// A warp that waits for its own last load has issued nothing ahead.
+// A warp that waits for its own last load has issued nothing ahead, and the other warps wait there as long.
 static void wait_for_barrier(Issued *issued) {
     Walk *walk = issued->walk;
     stall_until(walk, walk->now + walk->costs->shared_latency, walk->line, false);
-    if (issued->address_count && lane_value(issued->addresses[0], 0) == walk->own_barrier) {
+    bool is_own = issued->address_count && lane_value(issued->addresses[0], 0) == walk->own_barrier;
+    if (is_own) map_put(walk->context, &walk->exposed_waits, issued->instruction, walk);
+    if (map_get(&walk->exposed_waits, issued->instruction)) {
         wait_for_own_load(walk, walk->line, walk->now + walk->costs->memory_latency);
         walk->own_barrier = -1;
     } else if (walk->iteration) {
