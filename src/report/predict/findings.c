@@ -97,8 +97,8 @@ static const char *megabytes(Context *context, double bytes) {
 
 static void explain_tensor_cores(const Subject *subject, Finding *finding) {
     const char *refusal = reason_given(subject, "not wgmma");
-    finding->cause = refusal ? format_string(subject->context, "this product runs by mma.sync; %s", refusal)
-                             : "this product keeps the tensor cores busy";
+    finding->cause = refusal ? format_string(subject->context, "this GEMM runs by mma.sync; %s", refusal)
+                             : "this GEMM keeps the tensor cores busy";
     finding->remedy = refusal ? "give it tiles and threads that wgmma takes"
                               : "only narrower operands, or less padding in the tiles, would shorten it";
 }
