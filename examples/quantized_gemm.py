@@ -14,9 +14,9 @@ TILE = 64  # rows of W in a tile
 
 
 def stored_at(k, bits):
-    """A thread takes neighbouring pairs, eight apart. Where the width allows, a pair is stored 16 bits apart."""
+    """A thread takes neighbouring pairs, eight apart. A pair that is stored whole bytes apart converts fastest."""
     thread, pair, half = k // 2 % 4, k // 8, k % 2
-    apart = 16 // bits if 16 % bits == 0 else 1
+    apart = 16 // bits if 16 % bits == 0 else 8 if bits % 2 else 1
     return thread * 32 + pair // apart * 2 * apart + half * apart + pair % apart
 
 
