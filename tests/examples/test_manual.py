@@ -1,5 +1,6 @@
-"""Runs the code of the README and the tutorial, and each example's own check."""
+"""Runs the code of the README and the manual's worked pages, and each example's own check."""
 
+import importlib.util
 import pathlib
 import re
 import shlex
@@ -22,9 +23,11 @@ def run(*command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/optimizing.md"])
 def test_the_python_on_a_page_runs(page, tmp_path):
     program = "\n\n".join(blocks(page, "python"))
+    if "import torch" in program and not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch")
     assert "assert" in program
     (tmp_path / "page.py").write_text(program)
     run(sys.executable, "page.py", folder=tmp_path)
