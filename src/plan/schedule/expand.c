@@ -237,7 +237,9 @@ void expand_loop(const Graph *graph, const Schedule *schedule, Block *block, int
     Stmt whole = {STMT_IF, loop->at, loop->group, .value = expr_bool(ir, true)};
     prepare(&expander, &whole.body);
     if (graph->can_peel) {
-        if (is_peeled(graph, schedule->late)) whole.value = ix_binary(ir, EXPR_LT, expr_int(ir, 0), loop->value);
+        // Without the branch, ptxas may serialise the MMAs over what a loop of no iterations leaves in their registers.
+        if (is_peeled(graph, schedule->late) || schedule->in_flight.count)
+            whole.value = ix_binary(ir, EXPR_LT, expr_int(ir, 0), loop->value);
         add_counted_passes(&expander, loop, &whole.body);
     } else {
         replace_in_place(&expander, block, first, count);
