@@ -34,6 +34,7 @@ static inline Program *program_new(Context *context) {
     Program *program = NEW(context, Program);
     program->ir = duplicate(context, &(Ir){.context = context}, sizeof(Ir));
     program->entry = duplicate(context, &(Entry){.name = "test", .threads = THREADS}, sizeof(Entry));
+    for (int axis = 0; axis < 3; axis++) program->entry->grid[axis] = expr_int(program->ir, 1);
     program->out = &program->entry->body;
     vec_push(context, &program->module.entries, program->entry);
     Expr *thread = var_in_range(program->ir, "%tid.x", VAR_SPECIAL, TYPE_I32, 0, THREADS - 1, 1)->expr;
