@@ -237,7 +237,8 @@ def test_a_variant_is_made_once_for_each_thing_that_holds():
 
     assert [variants_after(8, 64), variants_after(3, 96)] == [1, 1]
     assert [variants_after(8, 7), variants_after(9, 65)] == [2, 2]
-    assert [variants_after(8, 64, offset=1), variants_after(8, 64, offset=3)] == [3, 3]
+    assert [variants_after(8, 64, offset=1), variants_after(8, 64, offset=3)] == [2, 2]  # the same scalar code
+    assert [variants_after(8, 64, offset=2), variants_after(8, 64, offset=6)] == [3, 3]
     assert [variants_after(8, 64, in_place=True), variants_after(8, 64)] == [4, 4]
 
 

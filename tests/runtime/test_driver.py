@@ -29,7 +29,7 @@ def test_an_assertion_that_nothing_has_raised_is_printed_when_the_process_ends(m
     script = (
         "import numpy as np, tilecc, launch_kernels as k; x = np.zeros(4, np.int32);"
         "tilecc.compile(k.assert_positive())._launcher.launch("
-        "((x.ctypes.data, 'int32', 0, False, (1,), (1,)),), None, 0, 0, None, 0, ()); print('returned')"
+        "((x.ctypes.data, 'int32', 0, False, (1,), (1,)),), None, 0, 0, None, 0, (), None); print('returned')"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=HERE, env=mock_gpu, capture_output=True, text=True)
     assert done.stdout == "returned\n"
