@@ -261,7 +261,7 @@ def second_kernel(kernel, result):
 
 def generate(choices, target):
     kernel = Kernel(choices, target)
-    size = choices.pick(["small"] * 14 + ["crowded"] * 3 + ["deep"] * 2 + ["crowded and deep"])
+    size = choices.pick(["small"] * 48 + ["crowded"] * 7 + ["deep"] * 8 + ["crowded and deep"])
     crowds = [(17, 16), (12, 12), (15, 19), (140, 1)] if size == "crowded" else [(12, 12), (17, 9)]
     grid = choices.pick(crowds if "crowded" in size else [(1, 1), (2, 1), (3, 1), (2, 2), (4, 2)])
     kernel.blocks, kernel.is_mixed = math.prod(grid), choices.chance(85 if size == "small" else 35)
