@@ -175,10 +175,11 @@ static const char *why_blocks_keep_their_places(Planner *planner) {
         return "a call speaks of the block that was launched";
     SpinSearch search = {.slice = slice_kernel(planner, NULL)};
     block_visit(kernel->body, find_spin, &search);
-    if (search.found) return "a block may wait for another";
-    bool fills_sm =
-        2 * estimate_shared_bytes(planner) > planner->target->shared_limit || planner->plan->min_blocks == 1;
-    return fills_sm ? NULL : "several fit an SM, and hide each other's start and end";
+    return search.found ? "a block may wait for another" : NULL;
+}
+
+static bool fills_sm(Planner *planner) {
+    return 2 * estimate_shared_bytes(planner) > planner->target->shared_limit || planner->plan->min_blocks == 1;
 }
 
 static Stmt *only_loop(Loads loads) {
@@ -218,12 +219,13 @@ void plan_grid(Scheduler *scheduler, Loads loads, GridPlan *grid) {
     const Kernel *kernel = planner->kernel;
     double blocks = (double)kernel->grid[0]->max * (double)kernel->grid[1]->max * (double)kernel->grid[2]->max;
     const char *refusal = why_blocks_keep_their_places(planner);
+    AxisSharing along[3] = {0};
+    for (int axis = 0; !refusal && axis < 3; axis++)
+        along[axis] = sharing_along(planner, loads, kernel->block[axis], kernel->grid[axis]);
+    mark_streams(scheduler, loads, along);
+    if (!refusal && !fills_sm(planner)) refusal = "several fit an SM, and hide each other's start and end";
     if (!refusal) {
-        AxisSharing along[3];
-        for (int axis = 0; axis < 3; axis++)
-            along[axis] = sharing_along(planner, loads, kernel->block[axis], kernel->grid[axis]);
         if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
-        mark_streams(scheduler, loads, along);
         choose_pairs(scheduler, loads, along, blocks, grid);
         refusal = choose_order(scheduler, loads, along[0].runs_alike && along[1].runs_alike && along[2].runs_alike,
                                blocks, grid);

@@ -35,8 +35,21 @@ bool suits_wgmma(const Product *product) {
     return !why_not_these_operands(product) && (gemm->transpose_b || dtype_bits(gemm->b.buffer->type) == 16);
 }
 
+static bool is_in_loop_with_stages(Block block, const Stmt *wanted, bool is_inside) {
+    vec_each (each, block) {
+        const Stmt *stmt = *each;
+        bool has_stages = is_inside || (stmt->kind == STMT_FOR && stmt->loop.stages > 1);
+        if (stmt == wanted) return is_inside;
+        if (is_in_loop_with_stages(stmt->body, wanted, has_stages) ||
+            is_in_loop_with_stages(stmt->otherwise, wanted, is_inside))
+            return true;
+    }
+    return false;
+}
+
 // Warpgroups side by side each read all of A. Where that outlasts their MMAs by more than the conversions cost that
-// follow from leaving one idle, fewer and wider ones are faster.
+// follow from leaving one idle, fewer and wider ones are faster. That takes a producer, so that the idle one can go on
+// with other MMAs meanwhile.
 static bool starves_on_a(const Product *product, int columns) {
     const Gemm *gemm = &product->stmt->gemm;
     const Costs *costs = target_costs(product->planner->target);
@@ -46,7 +59,8 @@ static bool starves_on_a(const Product *product, int columns) {
     double reading = (m * columns + n * m / WGMMA_M) * halves * 2 / costs->shared_bytes;
     double by_fewer = fmax((m * (columns >> 1) + n * m / WGMMA_M) * halves * 2 / costs->shared_bytes,
                            m * n * halves / costs->mma_terms);
-    return reading - by_fewer > IDLING_CYCLES;
+    return reading - by_fewer > IDLING_CYCLES && !product->planner->options->disable_warp_specialization &&
+           is_in_loop_with_stages(product->planner->kernel->body, product->stmt, false);
 }
 
 // Splitting along m comes first: each warpgroup then reads less of shared memory, and holds whole rows.
