@@ -20,8 +20,8 @@ This is how the kernels of `examples/` are timed.
 - Inputs are random normal values. Each candidate first runs on outputs filled with NaN, and its result must be within
   1% of PyTorch's in norm (2% for fp8; a copy and a transpose must be exact). One that fails is listed, and is
   not timed.
-- Where a compiler has several candidates, each is timed once and the fastest goes on. The tables name ours, and
-  `performance.json` names every compiler's.
+- A candidate is one choice of tile sizes and options. Where a compiler has several, each is timed once and the fastest
+  is kept. The tables name tilecc's choice, and `performance.json` names every compiler's.
 - The contenders then take turns for five rounds (three for the other shapes and the memory-bound kernels). A turn is a
   0.1 s pause, as a hot card lowers its clock, and about 16 ms of launches. Each launch follows a 256 MB write that
   empties the L2 cache, and is timed with CUDA events. The figure is the median of the turns' medians.

@@ -85,8 +85,10 @@ MAKERS = {"transpose": transpose, "RMSNorm": rms_norm, "softmax": softmax}
 SECTION = Section(
     "bandwidth",
     "Transpose, RMSNorm and softmax",
-    """The kernels of `examples/` on bf16, counting one read and one write of the matrix. The copy is `Tensor.copy_` on
-    the same tensors. Rows of 131072 are spread over a cluster.""",
+    """The kernels of `examples/` run on bf16 matrices, and the rate counts one read and one write of the matrix.
+    The copy is `Tensor.copy_` on
+    the same tensors. A row of 131072 elements is
+    spread over a cluster of blocks.""",
     lambda settings: [MAKERS[name](shape, *choices) for (name, shape), choices in CANDIDATES.items()],
     [
         Headline("copy", rows="transpose"),

@@ -76,9 +76,10 @@ def cold_cases(settings):
 PTX = Section(
     "ptx",
     "Source to PTX",
-    """Wall time from calling the example's function to holding its PTX, so Python's staging is included, against
-    `ptxas` on that PTX. Each is the median of five processes. Ours has imported `tilecc` and `tilecc.language` and
-    compiled nothing, so it also pays for the modules that load on first use.""",
+    """This is the wall time from calling the example's function to holding its PTX, which includes running its Python.
+    It is compared with the time that `ptxas` takes on that PTX.
+    Each is the median of five processes. tilecc's process has imported `tilecc` and
+    `tilecc.language` but compiled nothing, so it also pays for the modules that load on first use.""",
     lambda settings: [Measurement(kernel, "ms", functools.partial(ptx_times, kernel)) for kernel in KERNELS],
     [Headline("ptxas", rows="GEMM")],
     needs_gpu=False,
@@ -87,7 +88,7 @@ PTX = Section(
 MEMORY = Section(
     "memory",
     "Memory of the command",
-    """The peak resident size of `tilecc build examples/gemm.tile --emit ptx`.""",
+    """This is the peak resident size of `tilecc build examples/gemm.tile --emit ptx`.""",
     lambda settings: [Measurement("GEMM", "MB", peak_memory)],
     [Headline(None)],
     needs_gpu=False,
@@ -96,7 +97,8 @@ MEMORY = Section(
 COLD = Section(
     "cold",
     "Cold compile to machine code",
-    """From source to a cubin for sm_90a with empty caches, `ptxas` or `nvcc` included: the 4096³ GEMM, attention
+    """Each compiler goes from source to a cubin for sm_90a with empty caches, and `ptxas` or `nvcc` is included.
+    The kernels are the 4096³ GEMM, attention
     without a mask, and RMSNorm on rows of 5120, as above. It is the processor time of the compiler and the programs it
     runs, as the median of three processes. Each has first compiled one small kernel, which takes start-up costs out.
     Building Triton's and TileLang's host-side launchers is not counted.""",

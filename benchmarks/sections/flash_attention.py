@@ -47,7 +47,8 @@ def attention(shape, causal):
 SECTION = Section(
     "attention",
     "Attention forward",
-    """fp16, at batch x heads x length x width. A causal run counts half the operations. tilecc and TileLang both
+    """The inputs are fp16, and a row gives batch x heads x sequence length x head size. A causal run counts half the
+    operations. tilecc and TileLang both
     compile `examples/attention.py` with fast math. Triton's kernel uses tensor descriptors and masks only the
     diagonal.""",
     lambda settings: [attention(SHAPE, causal) for causal in (False, True)],

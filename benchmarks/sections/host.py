@@ -30,7 +30,8 @@ def import_times(statement):
 LAUNCH = Section(
     "launch",
     "Host time of a launch",
-    """Wall time for a call from Python with three PyTorch tensors, against `torch.add(a, b, out=c)`. It is the median
+    """This is the wall time of a call from Python with three PyTorch tensors, compared with
+    `torch.add(a, b, out=c)`. It is the median
     of 41 alternating rounds of 500 calls, which are too few to fill the stream's queue.""",
     lambda settings: [
         Measurement(work, "µs", functools.partial(launch_times, is_eager)) for work, is_eager in CALLS.items()
@@ -41,7 +42,8 @@ LAUNCH = Section(
 IMPORT = Section(
     "import",
     "Import time",
-    """Wall time against `import numpy`, as the median of five fresh processes each. The package loads its parts on
+    """This is the wall time of the import, compared with `import numpy`.
+    Each figure is the median of five fresh processes. The package loads its parts on
     first use, so the second row is what a program with a kernel pays.""",
     lambda settings: [Measurement(work, "ms", functools.partial(import_times, code)) for work, code in IMPORTS.items()],
     [Headline("NumPy")],

@@ -104,18 +104,19 @@ def product(shape, candidates, dtype="bfloat16", at_run_time=False, **more):
 BF16 = Section(
     "gemm",
     "bf16 GEMM",
-    """C = A Bᵀ at M x N x K, summed in float32. tilecc compiles the plain loop of `examples/gemm.py`. TileLang gets
-    that loop with `T.use_swizzle` and a store through shared memory. Triton's kernel is persistent, uses tensor
-    descriptors, and takes its sizes at run time.""",
+    """Each row computes C = A Bᵀ at the sizes M x N x K, and accumulates in float32. tilecc compiles the plain loop of
+    `examples/gemm.py`. TileLang gets that loop with `T.use_swizzle` and a store through shared memory. Triton's kernel
+    is persistent, uses tensor descriptors, and takes its sizes at run time.""",
     lambda settings: [product(shape, candidates) for shape, candidates in SHAPES.items()],
     [Headline("cuBLAS", mean=True), Headline("cuBLAS")],
 )
 OTHER_SHAPES = Section(
     "shapes",
     "bf16 GEMM at other shapes",
-    """The same kernels and candidates on a small product, a tall one, one that no tile divides, and one whose three
-    sizes are `T.dynamic`. The last five take the tile that the example's `tiling_for` works out: four would leave many
-    multiprocessors idle in a last round of 128 x 256 tiles, and one has rows that are no multiple of 32 bytes.""",
+    """The first four rows run the same kernels on a small GEMM, a tall one, one that no tile divides, and one whose
+    three sizes are `T.dynamic`. The last five use the tile size that `tiling_for` in the example chooses. With tiles of
+    128 x 256, four of them would leave many SMs idle in the last wave; the fifth has rows whose length is not a
+    multiple of 32 bytes.""",
     lambda settings: [
         *(product(shape, candidates, rounds=3) for shape, candidates in MORE_SHAPES.items()),
         product(RUN_TIME_SHAPE, LARGE, at_run_time=True, rounds=3),
@@ -126,8 +127,8 @@ OTHER_SHAPES = Section(
 FP8 = Section(
     "fp8",
     "fp8 GEMM",
-    """The same kernels with e4m3 inputs and a bf16 result. All four leave the whole sum in the tensor cores'
-    accumulator, which for cuBLASLt is `torch._scaled_mm(use_fast_accum=True)`.""",
+    """These are the same kernels with e4m3 inputs and a bf16 result. All four contenders keep the whole sum in the
+    tensor cores' accumulator; cuBLASLt is called as `torch._scaled_mm(use_fast_accum=True)`.""",
     lambda settings: [product((8192, 8192, 8192), EIGHT_BIT, "float8_e4m3fn", tolerance=2e-2)],
     [Headline("cuBLASLt")],
 )

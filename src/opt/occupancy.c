@@ -11,6 +11,8 @@ enum {
     REGISTER_FILE = 65536,
     MOST_REGISTERS = 255,
     REGISTER_STEP = 8,
+    SCHEDULERS = 4,
+    ENOUGH_BLOCKS = 4,
     RESERVED_SHARED_BYTES = 1024, // for each block
     TEMPORARIES = 16,             // for addresses and the like, which the estimate does not see
     FEW_THREADS = 512,            // on an SM
@@ -107,12 +109,17 @@ static int peak_pressure(const Unit *unit) {
     return peak;
 }
 
+// What each thread may use if that many blocks are to be resident. Each of an SM's schedulers has its own registers.
+static int64_t registers_for(const Entry *entry, int64_t blocks) {
+    int64_t warps = round_up(ceil_div(entry->threads, 32) * blocks, SCHEDULERS);
+    return min64(REGISTER_FILE / (32 * warps) / REGISTER_STEP * REGISTER_STEP, MOST_REGISTERS);
+}
+
 int spare_registers(const Unit *unit) {
     int64_t threads = round_up(unit->entry->threads, 32), needed = peak_pressure(unit) + TEMPORARIES;
     int64_t blocks = min64(resident_blocks(unit), REGISTER_FILE / (threads * max64(needed, CHEAP_REGISTERS)));
     blocks = max64(blocks, max64(unit->entry->min_blocks, 1));
-    int64_t allowed = min64(REGISTER_FILE / (threads * blocks) / REGISTER_STEP * REGISTER_STEP, MOST_REGISTERS);
-    return (int)max64(allowed - needed, 0);
+    return (int)max64(registers_for(unit->entry, blocks) - needed, 0);
 }
 
 static bool takes_whole_tiles(const Stmt *stmt) {
@@ -121,11 +128,14 @@ static bool takes_whole_tiles(const Stmt *stmt) {
 }
 
 // Told nothing, ptxas gives up parallelism within a thread to fit more blocks. That is a loss if no more could come, or
-// if the kernel's data comes by the threads' own loads, of which it then keeps fewer in flight.
+// if the kernel's data comes by the threads' own loads, of which it then keeps fewer in flight. It is told to keep room
+// for a few blocks, which cover each other's waits, unless that might make it spill.
 void set_launch_bounds(const Unit *unit) {
     Entry *entry = unit->entry;
-    if (entry->min_blocks) return;
-    entry->min_blocks =
-        resident_blocks(unit) * entry->threads <= FEW_THREADS ||
-        (block_contains(entry->body, is_global_load) && !block_contains(entry->body, takes_whole_tiles));
+    int resident = resident_blocks(unit), blocks = (int)min64(resident, ENOUGH_BLOCKS);
+    bool gains = resident * entry->threads <= FEW_THREADS ||
+                 (block_contains(entry->body, is_global_load) && !block_contains(entry->body, takes_whole_tiles));
+    if (entry->min_blocks || !gains) return;
+    int64_t allowed = registers_for(entry, blocks);
+    if (allowed == registers_for(entry, 1) || peak_pressure(unit) + TEMPORARIES <= allowed) entry->min_blocks = blocks;
 }

@@ -239,3 +239,18 @@ def test_small_and_finely_cut_copies_leave_tma_and_the_smallest_are_loaded_ahead
     a, out = small(2, columns, dtype="float16"), blank(2, columns, dtype="float16")
     assert run(main, a, out).plan["copies"][0]["kind"] == path
     same(out, a[:, ::-1])
+
+
+@pytest.mark.parametrize(("blocks", "threads", "bound"), [(1, 256, "1"), (5000, 256, "4"), (5000, 1024, None)])
+def test_ptxas_may_spend_the_registers_that_leave_a_few_blocks_resident(blocks, threads, bound):
+    @T.prim_func
+    def main(A: T.Tensor((blocks, threads * 32), T.float32)):
+        with T.Kernel(blocks, threads=threads) as block:
+            row, total = T.alloc_fragment((threads * 32,), T.float32), T.alloc_fragment((1,), T.float32)
+            T.copy(A[block, :], row)
+            T.reduce_sum(row, total, dim=0)
+            for j in T.Parallel(threads * 32):
+                A[block, j] = row[j] / total[0]
+
+    ptx = tilecc.compile(main, target="sm_90a").get_kernel_source()
+    assert re.findall(r"minnctapersm (\d+)", ptx) == ([bound] if bound else [])
