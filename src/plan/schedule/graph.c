@@ -157,10 +157,13 @@ static bool only_mmas_touch_sums(const Graph *graph, const Node *mma) {
     return true;
 }
 
+// A pipeline of one stage ties them together too: it is refilled only when the last of them has let go.
 static int count_warpgroups(const Graph *graph, Block stmts) {
     const Planner *planner = graph->scheduler->planner;
     vec_each (node, graph->nodes)
-        if (writes_memory(node) || keeps_its_place(node->footprint.effects)) return 1;
+        if (writes_memory(node) || keeps_its_place(node->footprint.effects) ||
+            (graph->loop && node->pipeline && node->pipeline->stages == 1))
+            return 1;
     bool is_of_all =
         stmts.items[0]->group.count == planner->kernel->threads && !planner->by_hand && !planner->plan->team;
     return is_of_all ? (int)max64(planner->kernel->threads / WARPGROUP, 1) : 1;

@@ -7,7 +7,7 @@
 #include "plan/schedule/pipeline.h"
 #include "plan/select/select.h"
 
-enum { SPARE_REGISTERS = 48, FEWEST_SPARE = 24, INSTRUCTION_SPARE = 26, MOST_REGISTERS = 240 };
+enum { SPARE_REGISTERS = 48, TIGHT_SPARE = 32, FEWEST_SPARE = 24, INSTRUCTION_SPARE = 26, MOST_REGISTERS = 240 };
 enum { GATHER_REGISTERS = 40, ROOMY_GATHER_REGISTERS = 56 };
 enum { BYTES_FOR_ONE_WARP = 2048 }; // by cp.async, in each iteration
 
@@ -16,6 +16,7 @@ typedef struct {
     int min_blocks;
     int consumer_registers, producer_registers; // 0 without setmaxnreg
     const char *refusal;
+    bool is_tight; // the consumers have hardly a register to spare
 } Budget;
 
 typedef struct {
@@ -149,7 +150,7 @@ static Budget plan_budget(Planner *planner, Loads loads) {
         return (Budget){.refusal = format_string(planner->context,
                                                  "%d threads with about %d registers each leave no room for one", users,
                                                  needs.at_once + SPARE_REGISTERS)};
-    return (Budget){WARPGROUP, loaders, blocks, granted, kept, NULL};
+    return (Budget){WARPGROUP, loaders, blocks, granted, kept, NULL, needs.at_once + TIGHT_SPARE >= granted};
 }
 
 // ---- Whether at all ----
@@ -390,10 +391,10 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
         return false;
     }
     if (splitter.budget.min_blocks) planner->plan->min_blocks = splitter.budget.min_blocks;
-    plan_grid(scheduler, loads, grid);
+    plan_grid(scheduler, loads, splitter.budget.is_tight, grid);
     if (grid->order == TILES_BY_TEAMS) {
-        splitter.budget =
-            (Budget){WARPGROUP, 0, planner->plan->min_blocks = 1, team_registers(planner), TMA_REGISTERS, NULL};
+        splitter.budget = (Budget){
+            WARPGROUP, 0, planner->plan->min_blocks = 1, team_registers(planner), TMA_REGISTERS, .refusal = NULL};
         planner->plan->team = var_in_range(planner->ir, "team", VAR_BLOCK, TYPE_I32, 0, 1, 1);
     }
     describe_producer(planner, loop->at, splitter.budget);

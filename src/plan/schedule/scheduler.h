@@ -109,7 +109,7 @@ typedef enum { ROLE_CONSUMER, ROLE_PRODUCER } Role;
 
 // Chooses the order of blocks, their pairing and persistence, and rewrites the kernel's body for them. The loads are
 // then to be found again, and shared.
-void plan_grid(Scheduler *scheduler, Loads loads, GridPlan *grid);
+void plan_grid(Scheduler *scheduler, Loads loads, bool lacks_registers, GridPlan *grid);
 void share_loads(Scheduler *scheduler, Loads loads, const GridPlan *grid);
 
 // Gives the kernel a one-dimensional grid, if the plan needs one.

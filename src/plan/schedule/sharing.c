@@ -214,7 +214,7 @@ static const char *choose_order(Scheduler *scheduler, Loads loads, bool is_even,
     return NULL;
 }
 
-void plan_grid(Scheduler *scheduler, Loads loads, GridPlan *grid) {
+void plan_grid(Scheduler *scheduler, Loads loads, bool lacks_registers, GridPlan *grid) {
     Planner *planner = scheduler->planner;
     const Kernel *kernel = planner->kernel;
     double blocks = (double)kernel->grid[0]->max * (double)kernel->grid[1]->max * (double)kernel->grid[2]->max;
@@ -227,8 +227,10 @@ void plan_grid(Scheduler *scheduler, Loads loads, GridPlan *grid) {
     if (!refusal) {
         if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
         choose_pairs(scheduler, loads, along, blocks, grid);
-        refusal = choose_order(scheduler, loads, along[0].runs_alike && along[1].runs_alike && along[2].runs_alike,
-                               blocks, grid);
+        bool is_even = along[0].runs_alike && along[1].runs_alike && along[2].runs_alike;
+        // ptxas keeps what the tiles have in common in registers. Only uneven work gains enough to risk a spill.
+        refusal = is_even && lacks_registers ? "a loop over tiles would need more registers than are left"
+                                             : choose_order(scheduler, loads, is_even, blocks, grid);
     }
     if (refusal && blocks > scheduler->costs->sms)
         note(planner, "schedule", kernel->at, "each block takes one tile: %s", refusal);
