@@ -38,7 +38,7 @@ static void match_positional(Builder *b, Args *args, Value *const *values, int c
     for (int i = 0; i < named; i++) {
         if (args->slots[i].spelling[0] == '*') {
             int taken = (int)min64(i, count);
-            args->slots[i].value = value_sequence(b, TILECC_TUPLE, values + taken, count - taken);
+            args->slots[i].value = value_sequence(b, TILECC_TUPLE, count ? values + taken : NULL, count - taken);
             return;
         }
         if (i < count) args->slots[i].value = values[i];
