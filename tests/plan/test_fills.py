@@ -179,3 +179,24 @@ def test_a_load_that_cannot_run_ahead_has_its_reason_in_the_report():
         want[k + 1] += want[k, ::-1]
     assert "not issued early: it depends on what the loop writes" in run(kernel, x).explain()
     same(x, want)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_a_pipeline_that_skips_its_first_load_still_waits_for_the_readers_of_its_last_run(target):
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((ROWS, DEPTH), "float16"), Keep: T.Tensor((2, 5), "int32"), C: T.Tensor((ROWS, ROWS), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((ROWS, STEP), "float16"), T.alloc_fragment((ROWS, ROWS), "float32")
+            T.clear(c)
+            for turn in T.serial(2):
+                for k in T.Pipelined(5, num_stages=3):
+                    if Keep[turn, k] != 0:
+                        T.copy(A[0, k * STEP], a)
+                        T.gemm(a, a, c, transpose_B=True)
+            T.copy(c, C)
+
+    a, c = small(ROWS, DEPTH, dtype="float16"), blank(ROWS, ROWS)
+    run(kernel, a, np.array([[1, 1, 1, 1, 1], [0, 1, 1, 1, 1]], np.int32), c, target=target)
+    same(c, product(a, a.T) + product(a[:, STEP:], a[:, STEP:].T))

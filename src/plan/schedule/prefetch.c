@@ -106,10 +106,12 @@ static Expr *stage_of(const Prefetch *prefetch, Expr *trip) {
 typedef struct {
     const Prefetch *prefetch;
     Expr *trip;
-    bool is_first, has_arrived;
+    bool is_prologue, has_arrived;
 } Issuing;
 
-static void direct_loads(Issuing *issuing, Block originals, Block copies) {
+// Only a load that may be the first into its ring has to look out for that memory's earlier users. Under a branch, that
+// is any of those before the loop.
+static void direct_loads(Issuing *issuing, Block originals, Block copies, bool always_runs) {
     const Prefetch *prefetch = issuing->prefetch;
     Planner *planner = prefetch->planner;
     Expr *stage = stage_of(prefetch, issuing->trip);
@@ -117,14 +119,14 @@ static void direct_loads(Issuing *issuing, Block originals, Block copies) {
         const Stmt *original = originals.items[i];
         Stmt *load = copies.items[i];
         if (load->kind == STMT_IF) {
-            direct_loads(issuing, original->body, load->body);
-            direct_loads(issuing, original->otherwise, load->otherwise);
+            direct_loads(issuing, original->body, load->body, false);
+            direct_loads(issuing, original->otherwise, load->otherwise, false);
         }
         if (load->kind != STMT_COPY) continue;
         CopyPlan *plan = load->copy.plan = duplicate(planner->context, original->copy.plan, sizeof *plan);
         plan->reported = expr_is_const(issuing->trip) ? NULL : original->copy.plan;
         plan->scheduled = true;
-        plan->ordered = !issuing->is_first;
+        plan->ordered = !issuing->is_prologue || (always_runs && !expr_is(issuing->trip, 0));
         use_stage(planner, load, original->copy.target.buffer, map_get(&prefetch->rings, original), stage);
         if (!uses_tma(load)) continue;
         signal_through(load, expr_address(planner->ir, prefetch->full, &stage), !issuing->has_arrived, prefetch->bytes);
@@ -132,7 +134,7 @@ static void direct_loads(Issuing *issuing, Block originals, Block copies) {
     }
 }
 
-static void issue(const Prefetch *prefetch, Block *out, Expr *trip, bool is_first) {
+static void issue(const Prefetch *prefetch, Block *out, Expr *trip, bool is_prologue) {
     Planner *planner = prefetch->planner;
     Ir *ir = planner->ir;
     const Stmt *loop = prefetch->loop;
@@ -144,7 +146,7 @@ static void issue(const Prefetch *prefetch, Block *out, Expr *trip, bool is_firs
                       expr_is_const(trip) ? trip
                                           : add_let(planner, block, var_like(ir, "ahead", loop->var->expr), trip));
         Block copies = rewrite_block(&rewriter, prefetch->early);
-        direct_loads(&(Issuing){prefetch, trip, .is_first = is_first}, prefetch->early, copies);
+        direct_loads(&(Issuing){prefetch, trip, .is_prologue = is_prologue}, prefetch->early, copies, true);
         block_append(ir, block, copies);
     }
     if (prefetch->has_cp_async) add_call(planner, out, loop->at, CALL_ASYNC_COMMIT, NULL, NULL);
@@ -197,7 +199,7 @@ static void pipeline(Prefetch *prefetch, Block *out) {
         counter = add_counter(planner, &planner->opening, loop->at, "trips", 0);
         prefetch->start = read_counter(planner, out, loop->at, counter, INT64_C(2) * prefetch->stages);
     }
-    for (int trip = 0; trip < prefetch->stages - 1; trip++) issue(prefetch, out, expr_int(ir, trip), !trip);
+    for (int trip = 0; trip < prefetch->stages - 1; trip++) issue(prefetch, out, expr_int(ir, trip), true);
     rewrite_body(prefetch);
     add_stmt(planner, out, loop);
     if (counter)
