@@ -100,3 +100,24 @@ def test_uneven_tiles_are_drawn_by_ticket_and_ragged_rows_leave_as_vectors():
     launch(compiled, a, b, starts, c := blank(*want.shape, dtype="float16"))
     same(c, want)
     assert "work is uneven" in decisions(compiled) and "ragged ones as vectors" in decisions(compiled)
+
+
+def test_a_clear_in_an_inner_loop_happens_only_in_the_tile_s_first_piece():
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((64, 2560), "float16"), B: T.Tensor((64, 2560), "float16"), C: T.Tensor((64, 64), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.fill(c, 5)
+            for k in T.Pipelined(40, num_stages=8):
+                T.copy(A[0, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                for _ in T.serial(2):
+                    T.gemm(a, b, c, transpose_B=True, clear_accum=k == 0)
+            T.copy(c, C)
+
+    a, b, c = small(64, 2560, dtype="float16"), small(64, 2560, dtype="float16"), blank(64, 64)
+    assert "share out" in decisions(run(kernel, a, b, c))
+    same(c, 2 * product(a, b.T) - product(a[:, :64], b.T[:64]))

@@ -301,16 +301,18 @@ static void add_fix_up(Planner *planner, const Split *split, Stmt *finishes) {
         ->call.order = ORDER_RELEASE;
 }
 
-// A piece that does not begin its tile starts its sums from zero.
+// A piece that does not begin its tile starts its sums from zero. A product can clear them only if it is sure to run
+// once in each iteration.
 static void start_sum(Planner *planner, const Split *split, Buffer *sum, Expr *is_first, Block *out) {
     Ir *ir = planner->ir;
     const Stmt *loop = split->loop;
-    Uses uses = block_uses(ir, loop->body);
-    vec_each (use, uses) {
-        if (use->buffer != sum || use->stmt->kind != STMT_GEMM || expr_is(use->stmt->gemm.clear, false)) continue;
-        use->stmt->gemm.clear = is_first;
-        vec_each (stmt, loop->body)
-            if (*stmt == use->stmt) return;
+    vec_each (each, loop->body) {
+        Gemm *gemm = &(*each)->gemm;
+        if ((*each)->kind != STMT_GEMM || gemm->c.buffer != sum || expr_is(gemm->clear, false) ||
+            !region_is_whole(&gemm->c))
+            continue;
+        gemm->clear = is_first;
+        return;
     }
     Expr *indices[MAX_RANK];
     Block *later = &block_if(ir, out, loop->at, ix_not(ir, ix_is(ir, split->first->expr, 0)))->body;
