@@ -121,3 +121,61 @@ def test_a_clear_in_an_inner_loop_happens_only_in_the_tile_s_first_piece():
     a, b, c = small(64, 2560, dtype="float16"), small(64, 2560, dtype="float16"), blank(64, 64)
     assert "share out" in decisions(run(kernel, a, b, c))
     same(c, 2 * product(a, b.T) - product(a[:, :64], b.T[:64]))
+
+
+def test_a_spare_block_works_out_the_indices_that_its_partner_stores():
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((17 * 64, 128), "float16"),
+        B: T.Tensor((9 * 32, 128), "float16"),
+        Order: T.Tensor((18, 9, 64), "int32"),
+        C: T.Tensor((17 * 64, 9 * 32), "float32"),
+    ):
+        with T.Kernel(9, 17, threads=128) as (x, y):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((32, 64), "float16")
+            c, tile = T.alloc_fragment((64, 32), "float32"), T.alloc_shared((64, 32), "float32")
+            order = T.alloc_shared((64,), "int32")
+            T.clear(c)
+            T.fill(order, 1 << 20)
+            for k in T.Pipelined(2, num_stages=12):
+                T.copy(A[y * 64, k * 64], a)
+                T.copy(B[x * 32, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, tile)
+            for i in T.Parallel(64):
+                order[i] = 63 - i
+                Order[y, x, i] = 63 - i
+            for i, j in T.Parallel(64, 32):
+                C[y * 64 + i, x * 32 + j] = tile[order[i], j]
+
+    a, b = small(17 * 64, 128, dtype="float16"), small(9 * 32, 128, dtype="float16")
+    order, c = np.full((18, 9, 64), -1, np.int32), blank(17 * 64, 9 * 32)
+    assert "multicasting" in decisions(run(kernel, a, b, order, c))
+    same(c, product(a, b.T).reshape(17, 64, -1)[:, ::-1].reshape(c.shape))
+    same(order[:17], np.broadcast_to(np.arange(63, -1, -1), (17, 9, 64)))
+    same(order[17], -1)
+
+
+@pytest.mark.parametrize("waits_first", [True, False])
+def test_sums_are_handed_over_only_once_the_kernel_before_has_ended(waits_first):
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((64, 2560), "float16"), B: T.Tensor((64, 2560), "float16"), C: T.Tensor((64, 64), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            if waits_first:
+                T.pdl_sync()
+            for k in T.Pipelined(40, num_stages=8):
+                T.copy(A[0, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            if not waits_first:
+                T.pdl_sync()
+            T.copy(c, C)
+
+    a, b, c = small(64, 2560, dtype="float16"), small(64, 2560, dtype="float16"), blank(64, 64)
+    assert ("share out" in decisions(run(kernel, a, b, c))) == waits_first
+    same(c, product(a, b.T))

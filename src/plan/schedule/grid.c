@@ -42,23 +42,36 @@ static bool writes_global(Ir *ir, Stmt *stmt) {
     return false;
 }
 
-static void guard_writes(Planner *planner, Block block, Expr *condition) {
+// Whether a tile operation leaves something on chip that is read later, perhaps as an index, so that a ghost needs it.
+static bool leaves_values(Ir *ir, const Liveness *liveness, Stmt *stmt) {
+    Uses uses = stmt_uses(ir, stmt);
+    vec_each (use, uses)
+        if (use->writes && is_live_after(liveness, stmt, use->buffer)) return true;
+    return false;
+}
+
+// Inside a tile operation there is no liveness, and each store is guarded by itself.
+static void guard_writes(Planner *planner, const Liveness *liveness, Block block, Expr *condition) {
     vec_each (each, block) {
         Stmt *stmt = *each;
-        if (writes_global(planner->ir, stmt)) {
+        bool is_tile = is_tile_operation(stmt), writes = writes_global(planner->ir, stmt);
+        bool is_opened =
+            stmt->kind == STMT_PARALLEL && writes && (!liveness || leaves_values(planner->ir, liveness, stmt));
+        if (writes && !is_opened) {
             *each = block_if(planner->ir, &(Block){0}, stmt->at, condition);
             (*each)->group = stmt->group;
             add_stmt(planner, &(*each)->body, stmt);
-        } else if (!is_tile_operation(stmt)) {
-            guard_writes(planner, stmt->body, condition);
-            guard_writes(planner, stmt->otherwise, condition);
+        } else if (!is_tile || is_opened) {
+            guard_writes(planner, is_tile ? NULL : liveness, stmt->body, condition);
+            guard_writes(planner, liveness, stmt->otherwise, condition);
         }
     }
 }
 
 void silence_ghosts(Planner *planner, GridPlan *grid) {
+    Block body = planner->kernel->body;
     grid->is_real = var_new(planner->ir, "is_real", VAR_BOUND, TYPE_BOOL);
-    guard_writes(planner, planner->kernel->body, grid->is_real->expr);
+    guard_writes(planner, analyze_liveness(planner->ir, body), body, grid->is_real->expr);
 }
 
 static Expr *quotient(Ir *ir, Expr *a, Expr *b) {

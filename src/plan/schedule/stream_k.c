@@ -91,8 +91,10 @@ static const char *why_not_repeatable(Planner *planner, const Stmt *loop) {
     Block body = planner->kernel->body;
     if (loop->value->uses) return "the loop's length is not known before a tile is chosen";
     if (block_effects(loop->body) & EFFECT_JUMPS) return "the loop has a jump";
+    bool is_alone = !planner->plan->overlaps || !planner->plan->waits_by_hand;
     for (int i = 0; !i || body.items[i - 1] != loop; i++) {
         Stmt *stmt = body.items[i];
+        is_alone |= is_call(stmt, CALL_WAIT_PREVIOUS);
         Effects effects = is_call(stmt, CALL_WAIT_PREVIOUS) ? 0 : stmt_effects(stmt);
         if (effects & (EFFECT_OUTPUT | EFFECT_ATOMIC | EFFECT_ASYNC | EFFECT_ACQUIRES)) return "it would repeat a call";
         Uses uses = stmt_uses(planner->ir, stmt);
@@ -101,7 +103,7 @@ static const char *why_not_repeatable(Planner *planner, const Stmt *loop) {
                 return format_string(planner->context, "`%s` is written, and is used before the loop's end",
                                      use->buffer->name);
     }
-    return NULL;
+    return is_alone ? NULL : "the kernel before it may still be using the memory where sums are handed over";
 }
 
 // ---- The cut ----
