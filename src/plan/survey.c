@@ -69,6 +69,24 @@ static bool mark_acquired(Planner *planner, Block block, bool has_acquired) {
     return has_acquired;
 }
 
+typedef struct {
+    const Stmt *latest, *before_pipeline;
+} Releases;
+
+static void find_releases(Stmt *stmt, void *data) {
+    Releases *found = data;
+    if (releases(stmt)) found->latest = stmt;
+    if (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED) found->before_pipeline = found->latest;
+}
+
+// They may also write what was read before a release. So a later loop's producer must not read that again for itself.
+static void mark_released(Planner *planner, Uses uses) {
+    Releases found = {0};
+    block_visit(planner->kernel->body, find_releases, &found);
+    for (const Use *use = uses.items; found.before_pipeline && use->stmt != found.before_pipeline; use++)
+        if (use->reads && use->buffer->space == SPACE_GLOBAL) buffer_root(use->buffer)->plan->written = true;
+}
+
 void plan_survey(Planner *planner) {
     const Kernel *kernel = planner->kernel;
     if (kernel_cluster_size(kernel) > 1 && !planner->target->has_tma)
@@ -107,4 +125,5 @@ void plan_survey(Planner *planner) {
         }
     planner->publishes = block_contains(kernel->body, releases);
     mark_acquired(planner, kernel->body, false);
+    mark_released(planner, uses);
 }

@@ -88,3 +88,31 @@ def test_a_release_waits_until_a_store_by_tma_is_complete():
 
     ptx = tilecc.compile(kernel, target="sm_90a").get_kernel_source()
     assert re.search(r"bulk\.commit_group.*bulk\.wait_group 0.*bar(rier)?\.sync.*(red|atom)\.release", ptx, re.S)
+
+
+def test_an_index_that_was_given_back_by_a_release_is_not_read_again():
+    @T.prim_func
+    def kernel(
+        X: T.Tensor((128, 128), "float16"),
+        Row: T.Tensor((1,), "int32"),
+        Z: T.Tensor((64, 64), "float32"),
+        Flags: T.Tensor((1,), "int32"),
+    ):
+        with T.Kernel(2, threads=128) as block:
+            x, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            row = Row[0]
+            T.sync_threads()
+            if T.get_thread_binding() == 0:
+                T.atomic_add(Flags[0], 1, memory_order="release")
+            T.clear(c)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(X[row, k * 64], x)
+                T.gemm(x, x, c, transpose_B=True)
+            if block == 0:
+                T.copy(c, Z)
+
+    x, z = small(128, 128, dtype="float16"), blank(64, 64)
+    compiled = run(kernel, x, np.array([64], np.int32), z, np.zeros(1, np.int32))
+    same(z, product(x[64:], x[64:].T))
+    ptx = compiled.get_kernel_source()
+    assert not re.search(r"ld\.global", ptx[re.search(r"(red|atom)\.release", ptx).start() :])
