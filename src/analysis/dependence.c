@@ -43,7 +43,8 @@ static void note_mention(Expr *expr, void *data) {
 
 static void note_mentions_in(Expr **slot, void *data) {
     Mentions *mentions = data;
-    expr_visit(mentions->ir, *slot, USES_BOUND, note_mention, mentions);
+    // A renumbered grid gives the user's block indices their values by lets.
+    expr_visit(mentions->ir, *slot, USES_BOUND | USES_BLOCK, note_mention, mentions);
 }
 
 static void note_statement(Stmt *stmt, void *data) {

@@ -83,8 +83,10 @@ static void find_releases(Stmt *stmt, void *data) {
 static void mark_released(Planner *planner, Uses uses) {
     Releases found = {0};
     block_visit(planner->kernel->body, find_releases, &found);
-    for (const Use *use = uses.items; found.before_pipeline && use->stmt != found.before_pipeline; use++)
+    vec_each (use, uses) {
+        if (!found.before_pipeline || use->stmt == found.before_pipeline) return;
         if (use->reads && use->buffer->space == SPACE_GLOBAL) buffer_root(use->buffer)->plan->written = true;
+    }
 }
 
 void plan_survey(Planner *planner) {
