@@ -55,7 +55,9 @@ def test_a_repeated_call_takes_the_direct_path(monkeypatch):
     kernel, a = tilecc.compile(add(), out_idx=2), small(8, 64)
     kernel(a, a)
     monkeypatch.setattr(kernel, "_launch", None)
-    assert torch.equal(kernel(a, torch.nn.Parameter(a)), a + a)
+    assert torch.equal(kernel(a, torch.nn.Parameter(a, requires_grad=False)), a + a)
+    with torch.no_grad():
+        assert torch.equal(kernel(a, torch.nn.Parameter(2 * a)), 3 * a)
 
 
 def test_the_current_stream():

@@ -402,6 +402,15 @@ def test_a_repeated_call_of_a_kernel_runs_no_python():
     assert len(calls("launch")) == 2
 
 
+@pytest.mark.parametrize(("requires_grad", "grad_enabled"), [(False, True), (True, False)])
+def test_a_parameter_that_needs_no_gradient_runs_no_python(requires_grad, grad_enabled):
+    torch, kernel = taking_torch(tilecc.compile(add()))
+    a, c = torch.arange(512.0).reshape(8, 64), torch.zeros(8, 64)
+    with torch.set_grad_enabled(grad_enabled):
+        assert python_calls(kernel, a, torch.nn.Parameter(2 * a, requires_grad), c) == []
+    assert torch.equal(c, 3 * a)
+
+
 @pytest.fixture
 def affine(monkeypatch):
     """An eager function whose kernels take PyTorch's host tensors for tensors on GPU 0."""
