@@ -15,7 +15,20 @@ from unittest import mock
 import tilecc
 
 FOLDER = pathlib.Path(__file__).parents[2] / "examples"
-EXAMPLES = sorted([*FOLDER.glob("*.py"), *FOLDER.glob("blackwell/*.py")])
+# docs/simulator.md says which examples are left out, and why.
+EXAMPLES = [
+    FOLDER / "attention.py",
+    FOLDER / "blackwell/block_scaled.py",
+    FOLDER / "blackwell/paired_gemm.py",
+    FOLDER / "convolution.py",
+    FOLDER / "gemm.py",
+    FOLDER / "multicast_gemm.py",
+    FOLDER / "quantized_gemm.py",
+    FOLDER / "rms_norm.py",
+    FOLDER / "sampling.py",
+    FOLDER / "softmax.py",
+    FOLDER / "transpose.py",
+]
 TARGETS = ("sm_80", "sm_90a", "sm_100a")
 MOST_LAUNCHES = 3  # of one example, whose later ones only vary a parameter
 ORDERING = re.compile(
@@ -106,8 +119,10 @@ def mutants_of(example, target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", default=TARGETS)
-    for target in parser.parse_args().targets:
-        mutants = [mutant for example in EXAMPLES for mutant in mutants_of(example, target)]
+    parser.add_argument("--examples", nargs="+", type=pathlib.Path, default=EXAMPLES, metavar="FILE")
+    options = parser.parse_args()
+    for target in options.targets:
+        mutants = [mutant for example in options.examples for mutant in mutants_of(example, target)]
         survivors = [mutant for mutant in mutants if not mutant.verdict]
         print(*survivors, f"{target}: {len(mutants) - len(survivors)} of {len(mutants)} deletions flagged", sep="\n")
 

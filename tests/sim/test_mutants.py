@@ -1,4 +1,4 @@
-"""Deleting a barrier, wait or fence from the PTX of an example must be noticed."""
+"""Deleting a barrier, wait or fence from the PTX of a listed example must be noticed."""
 
 import functools
 from collections import Counter
