@@ -25,6 +25,26 @@ def test_fp8_pairs_are_never_decoded_from_an_upper_half_which_ptxas_gets_wrong(d
     assert len(pairs) == width // 2 and all(f"cvt.u16.u32 {pair}," in ptx for pair in pairs)
 
 
+@pytest.mark.parametrize("extreme, expected", [(T.max, np.maximum), (T.min, np.minimum)], ids=["max", "min"])
+def test_a_float16_extreme_is_never_moved_beside_its_operand_which_ptxas_gets_wrong(extreme, expected):
+    @T.prim_func
+    def main(A: T.Tensor((32, 8), T.float16), Out: T.Tensor((32, 8), T.float16)):
+        with T.Kernel(1, threads=32):
+            thread, row = T.get_thread_binding(), T.alloc_local((8,), T.float16)
+            for i in T.vectorized(8):
+                row[i] = A[thread, i]
+            for i in T.unroll(7):
+                row[6 - i] = extreme(row[7 - i], row[6 - i])
+            for i in T.vectorized(8):
+                Out[thread, i] = row[i]
+
+    a, out = small(32, 8, dtype="float16"), blank(32, 8, dtype="float16")
+    ptx = run(main, a, out).get_kernel_source()
+    same(out, expected.accumulate(a[:, ::-1], axis=1)[:, ::-1])
+    packs = re.findall(r"mov.b32 %r\d+, \{(%h\d+), (%h\d+)\}", ptx)
+    assert packs and all(low == high for low, high in packs)
+
+
 def test_bytes_are_transposed_by_permutes_and_picked_a_word_at_a_time():
     @T.prim_func
     def main(A: T.Tensor((32, 4, 4), T.int8), Out: T.Tensor((32, 4), T.int8)):

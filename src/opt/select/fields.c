@@ -98,8 +98,17 @@ static Expr *unsigned_bits(Selector *selector, Expr *value) {
     return value->type == TYPE_BOOL ? expr_cast(selector->ir, TYPE_U8, value) : bits_of(selector, value);
 }
 
+// ptxas 13.0 fuses max.f16x2({max.f16(a, b), a}, c) into one maximum of three, and loses the upper half's `a` or
+// crashes; min likewise. It finds that pattern through variables, which hide it from us, but not through a prmt.
+static Expr *permuted_pack(Selector *selector, DType type, Expr *low, Expr *high) {
+    Expr *halves[] = {in_register(selector, low), in_register(selector, high)};
+    for (int i = 0; i < 2; i++) halves[i] = apply2(selector, TYPE_U32, "mov.b32 $0, {$1, $2}", halves[i], halves[i]);
+    return apply3(selector, type, "prmt.b32", halves[0], halves[1], word(selector, 0x5410));
+}
+
 static Expr *plain_pack(Selector *selector, DType type, Expr *low, Expr *high) {
     int bits = dtype_bits(low->type);
+    if (bits == 16 && low != high && selector->has_half_extremes) return permuted_pack(selector, type, low, high);
     if (bits >= 16)
         return apply2(selector, type, bits == 16 ? "mov.b32 $0, {$1, $2}" : "mov.b64 $0, {$1, $2}",
                       in_register(selector, low), in_register(selector, high));

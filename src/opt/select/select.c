@@ -118,9 +118,11 @@ static Expr *select_address(Selector *selector, Expr *address) {
 // ---- Statements ----
 
 static void count_uses(Expr **slot, void *data) {
+    Selector *selector = data;
     Expr *expr = *slot;
-    if (note_of(data, expr)->uses.all++) return;
-    if (expr->op == EXPR_DIV) note_of(data, expr->args[1])->uses.as_divisor++;
+    if (note_of(selector, expr)->uses.all++) return;
+    if (expr->op == EXPR_DIV) note_of(selector, expr->args[1])->uses.as_divisor++;
+    selector->has_half_extremes |= (expr->op == EXPR_MIN || expr->op == EXPR_MAX) && expr->type == TYPE_F16;
     for (int i = 0; i < expr->count; i++) count_uses(&expr->args[i], data);
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     Ir *ir;
     const Target *target;
     bool fast_math, disable_fma;
+    bool has_half_extremes; // the kernel takes a minimum or maximum in float16
     SideTable notes;
     Map spellings; // stem -> suffix -> the two joined
 } Selector;
