@@ -36,6 +36,7 @@ void keep_accumulators_live(const Unit *unit);
 void select_instructions(const Unit *unit);
 
 void share_common_values(const Unit *unit);
+void keep_operand_moves(const Unit *unit); // (operands.c)
 
 void hoist_invariants(const Unit *unit);
 

@@ -151,3 +151,37 @@ def test_accumulators_that_are_only_scaled_need_no_such_read():
     a, out = small(64, 64, dtype="float16"), np.zeros((64, 64), np.float32)
     assert "st.volatile" not in run(main, a, out).get_kernel_source()
     same(out, 6 * product(a, a))
+
+
+@pytest.mark.parametrize("how", ["copied", "loaded early"])
+def test_a_move_into_an_operand_that_was_in_use_is_one_that_ptxas_cannot_remove(how):
+    """Without the move, the load would overwrite the registers that the last iteration's wgmma is reading."""
+    depth = 64 if how == "copied" else 128
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((120, 1024), T.float16), B: T.Tensor((256, 1024), T.float16), C: T.Tensor((120, 256), T.float32)
+    ):
+        with T.Kernel(1, threads=256):
+            a, loaded = (T.alloc_fragment((128, depth), T.float16) for _ in range(2))
+            b, e, staged = (T.alloc_shared((128, depth), T.float16) for _ in range(3))
+            c, d = (T.alloc_fragment((128, 128), T.float32) for _ in range(2))
+            T.clear(c)
+            T.clear(d)
+            for k in T.Pipelined(1024 // depth, num_stages=3 if how == "copied" else 1):
+                T.copy(A[0, k * depth], staged if how == "copied" else a)
+                if how == "copied":
+                    T.copy(staged, loaded)
+                    T.copy(loaded, a)
+                T.copy(B[0, k * depth], b)
+                T.gemm(a, b, c, transpose_B=True)
+                T.copy(B[128, k * depth], e)
+                T.gemm(a, e, d, transpose_B=True)
+            T.copy(c, C[0, 0])
+            T.copy(d, C[0, 128])
+
+    a, b, out = small(120, 1024, dtype="float16"), small(256, 1024, dtype="float16"), np.zeros((120, 256), np.float32)
+    ptx = run(main, a, b, out, pass_configs={"tl.disable_warp_specialized": how != "copied"}).get_kernel_source()
+    same(out, product(a, b.T))
+    zero = re.search(r"mov.b32 (%r\d+), %dynamic_smem_size;.*?shr.u32 (%r\d+), \1, 31;", ptx, re.DOTALL)[2]
+    assert len(re.findall(rf"xor.b32 %r\d+, %r\d+, {zero};", ptx)) >= 16
