@@ -17,6 +17,14 @@ static Expr *exclusive_or(Selector *selector, Expr *a, Expr *b) {
     return apply2(selector, a->type, with_width(selector, "xor", a->type), a, b);
 }
 
+// ptxas 13.0 fuses a 32-bit mul.hi with an addition. Where s += hi(a * b) then comes several times in a row, as in a
+// loop that it unrolls, it drops all but two. It leaves a widening product alone.
+Expr *upper_product(Selector *selector, Expr *a, Expr *b) {
+    if (dtype_bits(a->type) == 64) return typed2(selector, "mul.hi", a, b);
+    Expr *whole = apply2(selector, TYPE_U64, with_type(selector, "mul.wide", a->type), a, b);
+    return apply1(selector, a->type, "mov.b64 {_, $0}, $1", whole);
+}
+
 // value / divisor for 0 <= value <= greatest, which leaves the top bit clear. With m = ceil(2^k / divisor), the
 // quotient is value * m >> k so long as value * (m * divisor - 2^k) < 2^k.
 static Expr *multiply_by_inverse(Selector *selector, Expr *value, int64_t greatest, int64_t divisor) {
@@ -26,7 +34,8 @@ static Expr *multiply_by_inverse(Selector *selector, Expr *value, int64_t greate
     for (int shift = 0;; shift++) {
         unsigned __int128 power = (unsigned __int128)1 << (bits + shift), inverse = power / (uint64_t)divisor + 1;
         if ((inverse * (uint64_t)divisor - power) * (uint64_t)greatest >= power) continue;
-        Expr *high = typed2(selector, "mul.hi", expr_cast(ir, type, value), expr_const(ir, type, (int64_t)inverse));
+        Expr *a = expr_cast(ir, type, value), *b = expr_const(ir, type, (int64_t)inverse);
+        Expr *high = shift ? typed2(selector, "mul.hi", a, b) : upper_product(selector, a, b);
         return expr_cast(ir, value->type, shift_right(selector, high, shift));
     }
 }

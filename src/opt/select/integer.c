@@ -180,7 +180,7 @@ Expr *expand_integer_math(Selector *selector, Expr *expr) {
     case MATH_POPCOUNT: return count_bits(selector, "popc", value);
     case MATH_CLZ: return count_bits(selector, "clz", value);
     case MATH_BREV: return apply1(selector, type, with_width(selector, "brev", type), value);
-    case MATH_MULHI: return typed2(selector, "mul.hi", value, expr->args[1]);
+    case MATH_MULHI: return upper_product(selector, value, expr->args[1]);
     case MATH_FNS: return apply3(selector, type, "fns.b32", value, expr->args[1], expr->args[2]);
     case MATH_FFS: {
         Expr *lowest = expr_binary(ir, EXPR_AND, value, expr_unary(ir, EXPR_NEG, value));

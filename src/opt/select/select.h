@@ -43,6 +43,9 @@ Expr *dequantize_pair(Selector *selector, Expr *low, Expr *high);
 // a * b + c, in c's type, as one instruction. (integer.c)
 Expr *multiply_add(Selector *selector, Expr *a, Expr *b, Expr *c);
 
+// The upper half of a * b, in a form that is safe to add to something. (division.c)
+Expr *upper_product(Selector *selector, Expr *a, Expr *b);
+
 // What is left of an address without the constant that an instruction can add to it. (address.c)
 Expr *address_base(Selector *selector, Expr *address, int32_t *constant);
 
