@@ -243,6 +243,19 @@ static bool is_hoarded(const Layout *layout, const Layout *loop) {
            layout_replicas(layout) > layout_replicas(loop);
 }
 
+// A loop over a small part of a fragment, run by a few threads, would crowd all the rest of it into those threads.
+// The choice is then left to a larger loop, if one is still to come.
+static bool is_crowded(const Inference *inference, const LoopNode *node, const Use *use, const Layout *layout) {
+    int64_t own = layout_span(node->stmt->parallel.layout, AXIS_REG);
+    if (layout_span(layout, AXIS_REG) <= max64(4 * own, SMALL_FRAGMENT) || layout_spans_blocks(layout) ||
+        4 * layout_span(layout, AXIS_THREAD) > node->stmt->group.count)
+        return false;
+    const LoopNodes *users = map_get(&inference->users, buffer_root(use->buffer));
+    vec_each (user, *users)
+        if (!(*user)->settled && (*user)->size > 4 * node->size) return true;
+    return false;
+}
+
 // Partial results take their layout from the loop that accumulates into them, and from no other.
 static void hand_on(Inference *inference, const LoopNode *node) {
     Planner *planner = inference->planner;
@@ -252,7 +265,9 @@ static void hand_on(Inference *inference, const LoopNode *node) {
             bool accumulates =
                 is_folded_by(inference, node, use->buffer) || (use->writes && use->stmt->store.accumulates);
             const Layout *layout = use->buffer->partial && !accumulates ? NULL : pushed_forward(planner, node, use);
-            if (layout && (use->buffer->partial || !is_hoarded(layout, node->stmt->parallel.layout)))
+            if (!layout) continue;
+            if (use->buffer->partial ||
+                !(is_hoarded(layout, node->stmt->parallel.layout) || is_crowded(inference, node, use, layout)))
                 assign(inference, use->buffer, layout,
                        format_string(planner->context, "follows the loop on line %d", node->stmt->at.line));
         }
