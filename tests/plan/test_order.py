@@ -59,6 +59,16 @@ def test_the_place_of_the_first_extreme(shape, dim, dtype, largest, nan):
     same(values, np.take_along_axis(x, np.expand_dims(want, dim), dim).ravel())
 
 
+@pytest.mark.parametrize("dtype", ["int16", "int8"])
+def test_narrow_maxima_are_taken_in_32_bits(dtype):
+    """ptxas would pair 16-bit maxima, and mistake which operand is then compared with them."""
+    func = with_results((2, 256), (256,), dtype, lambda x, values, places: T.reduce_argmax(x, places, 0, values=values))
+    x, places = awkward((2, 256), dtype), blank(256, dtype="int32")
+    ptx = run(func, x, blank(256, dtype=dtype), places).get_kernel_source()
+    same(places, x.argmax(0))
+    assert "max.s16" not in ptx
+
+
 def test_a_line_of_nan_gives_a_place_within_it():
     places = blank(2, dtype="int32")
     func = with_results((2, 8), (2,), "float32", lambda x, values, places: T.reduce_argmax(x, places, values=values))
@@ -123,6 +133,18 @@ def test_a_sort_is_stable(shape, dim, dtype, descending, threads, space):
     run(with_results(shape, shape, dtype, sort, threads, space), x, values, places)
     same(places, stable_order(x, dim, descending))
     identical(values, np.take_along_axis(x, places, dim))
+
+
+def test_results_in_a_few_threads_leave_the_sort_to_all():
+    def least(x, values, places):
+        T.annotate_layout({values: T.Fragment((12, 1), lambda i, j: (i // 3, i % 3))})
+        T.topk(x, values, places, largest=False)
+
+    x, values, places = awkward((12, 64), "int64"), blank(12, 1, dtype="int64"), blank(12, 1, dtype="int32")
+    ptx = run(with_results((12, 64), (12, 1), "int64", least), x, values, places).get_kernel_source()
+    same(places.ravel(), x.argmin(1))
+    same(values.ravel(), x.min(1))
+    assert ptx.count("\n") < 10_000
 
 
 def test_a_row_in_a_warp_is_sorted_by_shuffles_alone():

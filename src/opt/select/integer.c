@@ -3,13 +3,14 @@
 #include "ir/linear.h"
 #include "opt/select/select.h"
 
-// `any_width` operators keep a narrow value properly extended; the others are done in 32 bits.
+// `any_width` operators keep a narrow value properly extended; the others are done in 32 bits. So are min and max:
+// ptxas pairs those of 16 bits, and then takes `max(x, 3) == 3` for `max(x, 3) == x`.
 static const struct {
     const char *stem;
     bool untyped, any_width;
 } OPERATORS[] = {
-    [EXPR_ADD] = {"add", false, false},   [EXPR_MUL] = {"mul.lo", false, false}, [EXPR_MIN] = {"min", false, true},
-    [EXPR_MAX] = {"max", false, true},    [EXPR_AND] = {"and", true, true},      [EXPR_OR] = {"or", true, true},
+    [EXPR_ADD] = {"add", false, false},   [EXPR_MUL] = {"mul.lo", false, false}, [EXPR_MIN] = {"min", false, false},
+    [EXPR_MAX] = {"max", false, false},   [EXPR_AND] = {"and", true, true},      [EXPR_OR] = {"or", true, true},
     [EXPR_XOR] = {"xor", true, true},     [EXPR_NOT] = {"not", true, false},     [EXPR_SHL] = {"shl", true, false},
     [EXPR_SHR] = {"shr", false, false},   [EXPR_EQ] = {"setp.eq", false, true},  [EXPR_NE] = {"setp.ne", false, true},
     [EXPR_LT] = {"setp.lt", false, true}, [EXPR_LE] = {"setp.le", false, true},
