@@ -198,7 +198,8 @@ static const char *dtype_in_file(const char *path, const tilecc_parameter_info *
 tilecc_argument load_tensor(const char *path, const tilecc_parameter_info *parameter) {
     NpyArray array = read_npy(path, parameter->name);
     const char *dtype = dtype_in_file(path, parameter, &array);
-    if (!array.dtype && parameter->rank && parameter->bits < 8 && !pack_bits(&array, (unsigned)parameter->bits)) die_of_dtype(path, parameter, NULL);
+    if (!array.dtype && parameter->rank && parameter->bits < 8 && !pack_bits(&array, (unsigned)parameter->bits))
+        die_of_dtype(path, parameter, NULL);
     if (!array.rank) array.shape[array.rank++] = 1;
     tilecc_argument given = tilecc_tensor(array.data, dtype, TILECC_HOST, array.rank, array.shape);
     if (!parameter->rank || dtype == parameter->dtype) return given;

@@ -158,7 +158,7 @@ const Reading *walk_value(Walk *walk, Expr *expr) {
     if (is_new && expr->op == EXPR_VAR) read_unbound(walk, expr->var, renewed(walk, value));
     if (is_new && expr->op != EXPR_VAR && !expr->count)
         renewed(walk, value)->common = expr_is_const(expr) && !dtype_is_float(expr->type) ? expr->value.integer : 0;
-    if (!expr->count) return used(walk, value);
+    if (expr->count < 1) return used(walk, value);
     if (!is_new && value->visited == walk->step) return value;
     const Reading *args[MAX_EXPR_ARGS];
     int64_t sources = 0;
