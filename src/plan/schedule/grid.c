@@ -74,10 +74,6 @@ void silence_ghosts(Planner *planner, GridPlan *grid) {
     guard_writes(planner, analyze_liveness(planner->ir, body), body, grid->is_real->expr);
 }
 
-static Expr *quotient(Ir *ir, Expr *a, Expr *b) {
-    return ix_binary(ir, EXPR_FLOORDIV, a, ix_binary(ir, EXPR_MAX, b, expr_int(ir, 1)));
-}
-
 static Expr *rest(Ir *ir, Expr *a, Expr *b) {
     return ix_binary(ir, EXPR_FLOORMOD, a, ix_binary(ir, EXPR_MAX, b, expr_int(ir, 1)));
 }

@@ -121,6 +121,11 @@ Expr *tiles_in_turn(Planner *planner, Expr *tiles);        // how many of them f
 Var *new_tile_number(Planner *planner, const GridPlan *grid);
 Expr *add_let(Planner *planner, Block *out, Var *var, Expr *value);
 
+// By a count that may be zero, which is then taken as one.
+static inline Expr *quotient(Ir *ir, Expr *a, Expr *b) {
+    return ix_binary(ir, EXPR_FLOORDIV, a, ix_binary(ir, EXPR_MAX, b, expr_int(ir, 1)));
+}
+
 static inline Expr *own_cluster(Planner *planner) {
     return ix_div(planner->ir, planner->kernel->block[0]->expr, planner->kernel->cluster[0]);
 }

@@ -116,12 +116,8 @@ static Expr *at_least(Ir *ir, Expr *a, int64_t b) {
     return ix_binary(ir, EXPR_MAX, a, expr_int(ir, b));
 }
 
-static Expr *over(Ir *ir, Expr *a, Expr *b) {
-    return ix_binary(ir, EXPR_FLOORDIV, a, at_least(ir, b, 1));
-}
-
-static Expr *over_up(Ir *ir, Expr *a, Expr *b) {
-    return over(ir, ix_plus(ir, ix_add(ir, a, b), -1), b);
+static Expr *quotient_up(Ir *ir, Expr *a, Expr *b) {
+    return quotient(ir, ix_plus(ir, ix_add(ir, a, b), -1), b);
 }
 
 // One more piece is worth its toll while it shortens the others by more.
@@ -143,16 +139,17 @@ static Cut cut_for(Planner *planner, const Split *split, Expr *all, Expr *blocks
     all = expr_cast(ir, TYPE_I32, all);
     Expr *is_one_wave = ix_binary(ir, EXPR_LT, all, blocks), *rest = ix_binary(ir, EXPR_FLOORMOD, all, blocks);
     Expr *tiles = expr_select(ir, is_one_wave, rest, ix_add(ir, rest, blocks));
-    Expr *pieces = at_least(ir, least(ir, over(ir, blocks, tiles), most_pieces(ir, split, iterations)), 1);
+    Expr *pieces = at_least(ir, least(ir, quotient(ir, blocks, tiles), most_pieces(ir, split, iterations)), 1);
     Expr *is_even = ix_not(ir, ix_below(ir, pieces, 2));
     Expr *head_start = ix_times(ir, expr_cast(ir, TYPE_I32, is_even), split->toll / 2);
-    Expr *pitch = ix_mul(ir, over_up(ir, ix_add(ir, iterations, head_start), pieces), pieces);
-    Expr *share = expr_select(ir, is_even, over(ir, pitch, pieces), over_up(ir, ix_mul(ir, tiles, iterations), blocks));
+    Expr *pitch = ix_mul(ir, quotient_up(ir, ix_add(ir, iterations, head_start), pieces), pieces);
+    Expr *share =
+        expr_select(ir, is_even, quotient(ir, pitch, pieces), quotient_up(ir, ix_mul(ir, tiles, iterations), blocks));
     Expr *with = ix_add(ir, share, ix_times(ir, expr_select(ir, is_even, pieces, expr_int(ir, 3)), split->toll));
     Expr *without = expr_select(ir, is_one_wave, iterations, ix_times(ir, iterations, 2));
     Expr *pays = ix_and(ir, ix_and(ir, fits, ix_not(ir, ix_is(ir, rest, 0))),
                         ix_binary(ir, EXPR_LT, ix_times(ir, with, 10), ix_times(ir, without, 9)));
-    Expr *waves = least(ir, over_up(ir, all, blocks), expr_int(ir, 100));
+    Expr *waves = least(ir, quotient_up(ir, all, blocks), expr_int(ir, 100));
     pays = ix_and(
         ir, pays,
         ix_binary(ir, EXPR_LT, ix_mul(ir, waves, iterations), ix_times(ir, ix_sub(ir, without, with), LEAST_GAIN_IN)));
@@ -209,8 +206,8 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
     Expr *low =
         name(planner, out, "low", least(ir, ix_mul(ir, least(ir, own, expr_int(ir, MOST_BLOCKS)), share), total));
     Expr *high = name(planner, out, "high", least(ir, ix_add(ir, low, share), total));
-    Expr *end = name(planner, out, "end_tile", over_up(ir, high, pitch));
-    Expr *pieces = expr_select(ir, ix_binary(ir, EXPR_LT, low, high), ix_sub(ir, end, over(ir, low, pitch)), zero);
+    Expr *end = name(planner, out, "end_tile", quotient_up(ir, high, pitch));
+    Expr *pieces = expr_select(ir, ix_binary(ir, EXPR_LT, low, high), ix_sub(ir, end, quotient(ir, low, pitch)), zero);
     Expr *uncut = ix_sub(ir, expr_cast(ir, TYPE_I32, grid->tiles), tiles);
     Expr *whole = name(planner, out, "whole_tiles", tiles_in_turn(planner, uncut));
     Expr *items = name(planner, out, "items", ix_add(ir, whole, pieces));
@@ -228,7 +225,7 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
     add_let(planner, body, split->count,
             expr_select(ir, is_whole, iterations, expr_cast(ir, iterations->type, ix_sub(ir, stop, first))));
     add_let(planner, body, split->peers,
-            expr_select(ir, ix_is(ir, first, 0), zero, ix_sub(ir, own, over(ir, edge, share))));
+            expr_select(ir, ix_is(ir, first, 0), zero, ix_sub(ir, own, quotient(ir, edge, share))));
     *number = add_let(planner, body, new_tile_number(planner, grid),
                       expr_select(ir, is_whole, ix_add(ir, own, ix_mul(ir, item, blocks)), ix_add(ir, uncut, tile)));
     return body;
