@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import os
 import re
 import warnings
@@ -54,6 +53,8 @@ def _parse(target: Any) -> str | None:
         return _of_kind(target.get("kind", "cuda"), target.get("arch"))
     text = str(target).strip()  # a TVM target prints in one of these forms
     if text.startswith("{"):
+        import json
+
         try:
             return _parse(json.loads(text))
         except json.JSONDecodeError:
