@@ -1,6 +1,6 @@
 // Gathers what holds for the whole kernel: which tensors it reads and writes, which others may change under it, and the
 // user's layouts.
-#include "plan/planner.h"
+#include "plan/schedule/schedule.h"
 
 static int alignment_of(const Planner *planner, const Buffer *tensor) {
     const Compilation *compilation = planner->compilation;
@@ -76,7 +76,7 @@ typedef struct {
 static void find_releases(Stmt *stmt, void *data) {
     Releases *found = data;
     if (releases(stmt)) found->latest = stmt;
-    if (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED) found->before_pipeline = found->latest;
+    if (is_pipelined(stmt)) found->before_pipeline = found->latest;
 }
 
 // They may also write what was read before a release. So a later loop's producer must not read that again for itself.

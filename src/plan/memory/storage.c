@@ -24,9 +24,7 @@ static void add_stages(Planner *planner, Block block, int stages, Map *counts) {
                                                : NULL;
         if (filled && stages > 1)
             map_put(planner->context, counts, buffer_root(filled), duplicate(planner->context, &stages, sizeof stages));
-        bool is_pipelined = stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED;
-        add_stages(planner, stmt->body, is_pipelined ? stmt->loop.stages - planner->restraint.fewer_stages : stages,
-                   counts);
+        add_stages(planner, stmt->body, is_pipelined(stmt) ? stages_of(planner, stmt) : stages, counts);
         add_stages(planner, stmt->otherwise, stages, counts);
     }
 }

@@ -1,6 +1,7 @@
 // Chooses how each copy moves: by TMA, by cp.async, or by its loop. Each path passed over leaves its
 // reason.
 #include "plan/layout/layouts.h"
+#include "plan/schedule/schedule.h"
 #include "plan/select/select.h"
 #include "plan/select/vectors.h"
 
@@ -147,8 +148,7 @@ static void choose_in(Planner *planner, Block block, bool in_pipeline, bool in_l
             choose_copy(planner, stmt);
             vec_push(planner->context, &planner->plan->copies, stmt->copy.plan);
         }
-        choose_in(planner, stmt->body,
-                  stmt->kind == STMT_FOR ? stmt->loop.kind == LOOP_PIPELINED && stmt->loop.stages : in_pipeline,
+        choose_in(planner, stmt->body, stmt->kind == STMT_FOR ? is_pipelined(stmt) : in_pipeline,
                   in_loop || (stmt->kind == STMT_FOR && stmt->value->max > 1));
         choose_in(planner, stmt->otherwise, in_pipeline, in_loop);
     }

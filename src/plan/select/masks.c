@@ -102,7 +102,7 @@ static void turn_clears(Planner *planner, Block block, int index) {
     block.items[at] = clear;
 }
 
-// A mask around other work in a pipelined loop: the tiles in which it hides nothing get a loop without it.
+// A mask around other work in a loop: the tiles in which it hides nothing get a loop without it.
 static bool add_both_forms(Planner *planner, Stmt *loop, Block *out) {
     Ir *ir = planner->ir;
     const Stmt *store = only_store(loop);
@@ -138,7 +138,7 @@ static void trim_block(Planner *planner, Block *block, bool repeats) {
             add_stmt(planner, &out, stmt);
         }
         if (is_tile_operation(stmt)) continue;
-        trim_block(planner, &stmt->body, repeats || (stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED));
+        trim_block(planner, &stmt->body, repeats || stmt->kind != STMT_IF);
         trim_block(planner, &stmt->otherwise, repeats);
     }
     *block = out;

@@ -1,5 +1,6 @@
 // Plans a product on wgmma: how the warpgroups share it, and the widest instruction that its operands' layouts allow.
 #include "plan/memory/memory.h"
+#include "plan/schedule/schedule.h"
 #include "plan/select/gemm.h"
 #include "target/costs.h"
 
@@ -38,7 +39,7 @@ bool suits_wgmma(const Product *product) {
 static bool is_in_loop_with_stages(Block block, const Stmt *wanted, bool is_inside) {
     vec_each (each, block) {
         const Stmt *stmt = *each;
-        bool has_stages = is_inside || (stmt->kind == STMT_FOR && stmt->loop.stages > 1);
+        bool has_stages = is_inside || (is_pipelined(stmt) && stmt->loop.stages > 1);
         if (stmt == wanted) return is_inside;
         if (is_in_loop_with_stages(stmt->body, wanted, has_stages) ||
             is_in_loop_with_stages(stmt->otherwise, wanted, is_inside))
