@@ -86,19 +86,18 @@ typedef struct {
     bool is_cold;   // few threads take the path that is being emitted
     bool pins;      // a value read from a register is bound to a variable, so that sums of it compare equal
 
-    Expr *thread, *shared;        // the hardware's thread number, and the address of shared memory
-    Expr *launched_thread;        // the same, unless there are teams, whose threads it tells apart
-    Buffer *trace_cursor;         // in a profiled kernel
-    Expr *trace_run, *trace_room; // ... the address of the present run of probes, and whether it is recorded
-    Expr *warp;                   // made on first use
-    Map made;                     // what has been made for a buffer or variable: registers, pointers, arguments
-    Map sources;                  // a bit field's expression -> the words that it was cut from
-    Map uses;                     // the kernel's, by buffer; made on first use
-    Map bounds;                   // a block's or a loop's index -> the extent that it is below
-    int64_t announced;            // bytes that a barrier has been told of, and that no load has yet brought
-    bool stored_at_once;          // a cp.async load has had lanes too narrow for it, since the last that told a barrier
-    bool reaches_peers;           // it writes to another block's shared memory
-    bool has_waited;              // a wait for the kernel before has been emitted
+    Expr *thread, *shared; // the hardware's thread number, and the address of shared memory
+    Expr *launched_thread; // the same, unless there are teams, whose threads it tells apart
+    struct Tracer *tracer; // in a profiled kernel
+    Expr *warp;            // made on first use
+    Map made;              // what has been made for a buffer or variable: registers, pointers, arguments
+    Map sources;           // a bit field's expression -> the words that it was cut from
+    Map uses;              // the kernel's, by buffer; made on first use
+    Map bounds;            // a block's or a loop's index -> the extent that it is below
+    int64_t announced;     // bytes that a barrier has been told of, and that no load has yet brought
+    bool stored_at_once;   // a cp.async load has had lanes too narrow for it, since the last that told a barrier
+    bool reaches_peers;    // it writes to another block's shared memory
+    bool has_waited;       // a wait for the kernel before has been emitted
 } Lowering;
 
 // ---- Emitting (emit.c) ----

@@ -1,15 +1,27 @@
 // The clock reads of a profiled kernel, which base/trace.h describes.
 //
-// Each thread keeps the offset of its next event in one register. The first probe of a run tests that offset, makes an
-// address of it and moves it on for the whole run, so that the rest are a clock read and a store. A thread that does
-// not record has the offset of a track's last place, so the one test serves for that too. Probes are predicated and
-// have no branch, so that ptxas still sees the basic blocks that it would without them.
+// Each thread keeps the offset of its next record in one register. A probe only reads the clock, and the readings wait
+// in registers until there are enough to store: a store for each would make the next probe wait until the memory pipe
+// had taken it. The first store of a run tests the offset, makes an address of it and moves it on for the whole run. A
+// thread that does not record has the offset of a track's last vector, so the one test serves for that too. Stores are
+// predicated and have no branch, so that ptxas still sees the basic blocks that it would without them.
 #include "plan/probes.h"
 
 #include "base/trace.h"
 #include "lower/lowering.h"
 
-enum { EVENT_BYTES = sizeof(TraceEvent), END_OFFSET = TRACK_END * EVENT_BYTES, NO_TRACK = -EVENT_BYTES };
+enum { WORD_BYTES = sizeof(TraceWord), END_OFFSET = TRACK_END * WORD_BYTES, NO_TRACK = -TRACE_VECTOR * WORD_BYTES };
+enum { HELD_WORDS = 4 * TRACE_VECTOR }; // the most that wait in registers
+
+typedef struct Tracer {
+    Buffer *cursor;
+
+    // The present run.
+    const Probe *first;
+    Expr *record, *has_room; // its address, and whether it is recorded
+    Expr *words[LONGEST_RUN + 1];
+    int stored;
+} Tracer;
 
 static Expr *read_register(Lowering *lowering, const char *name) {
     Expr *value = new_result(lowering, "special", TYPE_U32);
@@ -24,12 +36,12 @@ static Expr *read_nanoseconds(Lowering *lowering) {
 }
 
 static Expr *cursor_place(Lowering *lowering) {
-    return expr_address(lowering->ir, lowering->trace_cursor, (Expr *[]){expr_int(lowering->ir, 0)});
+    return expr_address(lowering->ir, lowering->tracer->cursor, (Expr *[]){expr_int(lowering->ir, 0)});
 }
 
 static Expr *read_cursor(Lowering *lowering) {
     Ir *ir = lowering->ir;
-    return emit_let(lowering, "event", expr_load(ir, lowering->trace_cursor, (Expr *[]){expr_int(ir, 0)}));
+    return emit_let(lowering, "cursor", expr_load(ir, lowering->tracer->cursor, (Expr *[]){expr_int(ir, 0)}));
 }
 
 static Expr *bits_of(Ir *ir, ExprOp op, Expr *value, int64_t mask) {
@@ -39,14 +51,18 @@ static Expr *bits_of(Ir *ir, ExprOp op, Expr *value, int64_t mask) {
 static Expr *address_of(Lowering *lowering, Expr *offset) {
     Ir *ir = lowering->ir;
     Expr *trace = argument_for(lowering, (Argument){.kind = ARGUMENT_TRACE}, TYPE_I64);
-    return emit_let(lowering, "events", ix_add(ir, trace, expr_cast(ir, TYPE_I64, expr_cast(ir, TYPE_U32, offset))));
+    return emit_let(lowering, "record", ix_add(ir, trace, expr_cast(ir, TYPE_I64, expr_cast(ir, TYPE_U32, offset))));
 }
 
-static void write_event(Lowering *lowering, Expr *events, int place, Expr *value, Expr *guard) {
+static void write_vector(Lowering *lowering, Expr *address, Expr **words, Expr *guard) {
+    emit(lowering, "st.global.v4.u32 %m, %R", address, TRACE_VECTOR, words)->guard = guard;
+}
+
+static void write_mark(Lowering *lowering, Expr *offset, Expr *block) {
     Ir *ir = lowering->ir;
-    Expr *words[] = {read_register(lowering, "%clock"), expr_cast(ir, TYPE_U32, value)};
-    emit(lowering, "st.global.v2.u32 %m, %R", ix_plus(ir, events, (int64_t)place * EVENT_BYTES), 2, words)->guard =
-        guard;
+    Expr *time = read_nanoseconds(lowering), *clock = read_register(lowering, "%clock");
+    Expr *words[TRACE_VECTOR] = {[MARK_CLOCK] = clock, [MARK_TIME] = time, [MARK_BLOCK] = block, block};
+    write_vector(lowering, address_of(lowering, offset), words, ix_not(ir, ix_below(ir, offset, 0)));
 }
 
 // The block's number in the grid, and the number of blocks.
@@ -89,43 +105,52 @@ void start_trace(Lowering *lowering) {
     Block *outer = lowering->out;
     lowering->out = &lowering->opening;
     Expr *blocks, *number = block_number(lowering, &blocks), *start = track_offset(lowering, number, blocks);
-    Expr *records = ix_not(ir, ix_below(ir, start, 0));
-    Expr *events = address_of(lowering, start);
-    write_event(lowering, events, TRACK_BLOCK, ix_plus(ir, number, 1), records);
-    write_event(lowering, events, TRACK_START, read_nanoseconds(lowering), records);
-    lowering->trace_cursor = buffer_new(ir, "event", lowering->kernel->at, SPACE_LOCAL, TYPE_I32, 1, &(int64_t){1});
+    write_mark(lowering, start, expr_cast(ir, TYPE_U32, ix_plus(ir, number, 1)));
+    lowering->tracer = NEW(lowering->context, Tracer);
+    lowering->tracer->cursor = buffer_new(ir, "cursor", lowering->kernel->at, SPACE_LOCAL, TYPE_I32, 1, &(int64_t){1});
     block_store(ir, lowering->out, lowering->kernel->at, cursor_place(lowering),
-                expr_select(ir, records, ix_plus(ir, start, (int64_t)TRACK_PROBES * EVENT_BYTES), start));
+                expr_select(ir, ix_below(ir, start, 0), start, ix_plus(ir, start, (int64_t)TRACK_RUNS * WORD_BYTES)));
     lowering->out = outer;
     lowering->module->trace_bytes += (int64_t)TRACED_BLOCKS * probes->tracks.count * TRACK_BYTES;
     if (lowering->module->trace_bytes > INT32_MAX)
         fail(lowering->context, lowering->kernel->at, "this function has too many kernels to profile at once");
 }
 
-static void start_run(Lowering *lowering, const Probe *probe) {
+static void make_room(Lowering *lowering) {
     Ir *ir = lowering->ir;
+    Tracer *tracer = lowering->tracer;
     Expr *offset = read_cursor(lowering), *within = bits_of(ir, EXPR_AND, offset, TRACK_BYTES - 1);
-    lowering->trace_room = emit_let(lowering, "has_room", ix_below(ir, within, (int64_t)TRACK_FULL * EVENT_BYTES));
-    lowering->trace_run = address_of(lowering, offset);
-    Expr *after = ix_plus(ir, offset, (int64_t)probe->run_length * EVENT_BYTES);
-    block_store(ir, lowering->out, probe->at, cursor_place(lowering),
-                expr_select(ir, lowering->trace_room, after, offset));
+    tracer->has_room = emit_let(lowering, "has_room", ix_below(ir, within, (int64_t)TRACK_FULL * WORD_BYTES));
+    tracer->record = address_of(lowering, offset);
+    Expr *after = ix_plus(ir, offset, (int64_t)record_words(tracer->first->run_length) * WORD_BYTES);
+    block_store(ir, lowering->out, tracer->first->at, cursor_place(lowering),
+                expr_select(ir, tracer->has_room, after, offset));
+}
+
+static void store_words(Lowering *lowering, int count) {
+    Tracer *tracer = lowering->tracer;
+    if (!tracer->stored) make_room(lowering);
+    for (; count % TRACE_VECTOR; count++) tracer->words[count] = tracer->words[count - 1];
+    for (; tracer->stored < count; tracer->stored += TRACE_VECTOR)
+        write_vector(lowering, ix_plus(lowering->ir, tracer->record, (int64_t)tracer->stored * WORD_BYTES),
+                     tracer->words + tracer->stored, tracer->has_room);
 }
 
 void lower_probe(Lowering *lowering, const Stmt *stmt) {
-    if (!lowering->trace_cursor) return;
+    Tracer *tracer = lowering->tracer;
+    if (!tracer) return;
     if (ends_thread(stmt)) end_trace(lowering);
     const Probe *probe = map_get(&lowering->kernel->plan->probes->before, stmt);
     if (!probe) return;
-    if (!probe->place_in_run) start_run(lowering, probe);
-    write_event(lowering, lowering->trace_run, probe->place_in_run, expr_int(lowering->ir, probe->number + 1),
-                lowering->trace_room);
+    if (!probe->place_in_run)
+        *tracer = (Tracer){tracer->cursor, probe, .words = {expr_const(lowering->ir, TYPE_U32, probe->number + 1)}};
+    int count = probe->place_in_run + 2;
+    tracer->words[count - 1] = read_register(lowering, "%clock");
+    if (count > tracer->first->run_length || count % HELD_WORDS == 0) store_words(lowering, count);
 }
 
 void end_trace(Lowering *lowering) {
-    if (!lowering->trace_cursor) return;
+    if (!lowering->tracer) return;
     Ir *ir = lowering->ir;
-    Expr *offset = read_cursor(lowering);
-    write_event(lowering, address_of(lowering, bits_of(ir, EXPR_OR, offset, END_OFFSET)), 0, read_nanoseconds(lowering),
-                ix_not(ir, ix_below(ir, offset, 0)));
+    write_mark(lowering, bits_of(ir, EXPR_OR, read_cursor(lowering), END_OFFSET), expr_const(ir, TYPE_U32, 1));
 }

@@ -12,7 +12,7 @@ typedef struct {
     bool opens_iteration; // it is that loop's first
     int number;
 
-    // A run is probes that always follow one another, so that only its first needs to look for room in the track.
+    // A run is probes that always follow one another. Their numbers are consecutive.
     int place_in_run;
     int run_length; // in the first
 } Probe;

@@ -11,37 +11,43 @@
 enum { LEAST_NANOSECONDS = 20000 };
 
 // The counter wraps round every few seconds, which no single interval is taken to last.
-static MeasuredTrack read_track(Context *context, const Probes *probes, const TraceEvent *events, int64_t start) {
-    MeasuredTrack track = {.start = start, .is_full = events[TRACK_FULL - 1].value != 0};
+static MeasuredTrack read_track(Context *context, const Probes *probes, const TraceWord *words, int64_t start) {
+    MeasuredTrack track = {.start = start};
     const Probe *probe = probes->all.items[0];
-    uint32_t clock = events[TRACK_START].clock;
-    for (int i = TRACK_PROBES; i < TRACK_END && events[i].value; i++) {
-        if (events[i].value > (uint32_t)probes->all.count)
+    uint32_t clock = words[TRACK_START + MARK_CLOCK];
+    int at = TRACK_RUNS;
+    while (at < TRACK_FULL && words[at]) {
+        Probe *const *run = words[at] <= (uint32_t)probes->all.count ? &probes->all.items[words[at] - 1] : NULL;
+        if (!run || !run[0]->run_length)
             fail_as(context, FAULT_VALUE, NOWHERE, "the trace is damaged: the kernel writes outside its tensors");
-        int64_t end = start + (uint32_t)(events[i].clock - clock);
-        vec_push(context, &track.intervals, (Interval){probe, start, end});
-        probe = probes->all.items[events[i].value - 1];
-        clock = events[i].clock;
-        start = end;
+        for (int i = 0; i < run[0]->run_length; i++) {
+            int64_t end = start + (uint32_t)(words[at + 1 + i] - clock);
+            vec_push(context, &track.intervals, (Interval){probe, start, end});
+            probe = run[i];
+            clock = words[at + 1 + i];
+            start = end;
+        }
+        at += record_words(run[0]->run_length);
     }
-    bool has_ended = events[TRACK_END].clock || events[TRACK_END].value; // a thread may exit in the user's own PTX
-    track.end = start + (has_ended ? (uint32_t)(events[TRACK_END].clock - clock) : 0);
+    track.is_full = at >= TRACK_FULL;
+    bool has_ended = words[TRACK_END + MARK_BLOCK]; // a thread may exit in the user's own PTX
+    track.end = start + (has_ended ? (uint32_t)(words[TRACK_END + MARK_CLOCK] - clock) : 0);
     if (!track.is_full) vec_push(context, &track.intervals, (Interval){probe, start, track.end});
     return track;
 }
 
-static MeasuredBlock read_block(Context *context, const Probes *probes, const TraceEvent *events) {
-    const TraceEvent *first = events;
-    for (int i = 0; i < probes->tracks.count; i++)
-        if ((int32_t)(events[i * TRACK_EVENTS].clock - first->clock) < 0) first = &events[i * TRACK_EVENTS];
-    MeasuredBlock block = {.number = events[TRACK_BLOCK].value - 1, .start_time = first->value};
-    for (int i = 0; i < probes->tracks.count; i++, events += TRACK_EVENTS) {
-        MeasuredTrack track = read_track(context, probes, events, (uint32_t)(events->clock - first->clock));
+static MeasuredBlock read_block(Context *context, const Probes *probes, const TraceWord *words) {
+    const TraceWord *first = words;
+    for (ptrdiff_t i = 0; i < probes->tracks.count; i++)
+        if ((int32_t)(words[i * TRACK_WORDS + MARK_CLOCK] - first[MARK_CLOCK]) < 0) first = &words[i * TRACK_WORDS];
+    MeasuredBlock block = {.number = words[MARK_BLOCK] - 1, .start_time = first[MARK_TIME]};
+    for (int i = 0; i < probes->tracks.count; i++, words += TRACK_WORDS) {
+        MeasuredTrack track = read_track(context, probes, words, (uint32_t)(words[MARK_CLOCK] - first[MARK_CLOCK]));
         track.track = &probes->tracks.items[i];
         vec_push(context, &block.tracks, track);
         if (track.end <= block.cycles) continue;
         block.cycles = track.end;
-        block.nanoseconds = (uint32_t)(events[TRACK_END].value - first->value);
+        block.nanoseconds = (uint32_t)(words[TRACK_END + MARK_TIME] - first[MARK_TIME]);
     }
     return block;
 }
@@ -74,7 +80,8 @@ static void add_track(Context *context, MeasuredKernel *kernel, const MeasuredTr
     }
     MeasuredRole *role = role_named(context, kernel, track->track->role);
     role->tracks++;
-    kernel->is_full |= track->is_full;
+    if (track->is_full && (!kernel->cut_at || track->intervals.count < kernel->cut_at))
+        kernel->cut_at = track->intervals.count;
     for (int i = 0; i < count; i++) {
         if (!by_probe[i].count) continue;
         MeasuredLine *line = line_of(context, role, kernel->plan->probes->all.items[i]);
@@ -119,13 +126,12 @@ const Measured *measure(const Compilation *compilation, const Module *module, co
     Context *context = compilation->ir->context;
     Measured *measured = NEW(context, Measured);
     *measured = (Measured){.compilation = compilation, .is_simulated = is_simulated};
-    const TraceEvent *events = trace;
+    const TraceWord *words = trace;
     for (int i = 0; i < module->entries.count; i++) {
         MeasuredKernel kernel = {module->entries.items[i], .plan = compilation->function->kernels.items[i]->plan};
-        for (int block = 0; events && block < TRACED_BLOCKS; block++) {
-            if (events[TRACK_BLOCK].value)
-                vec_push(context, &kernel.blocks, read_block(context, kernel.plan->probes, events));
-            events += (ptrdiff_t)kernel.plan->probes->tracks.count * TRACK_EVENTS;
+        for (int block = 0; words && block < TRACED_BLOCKS; block++) {
+            if (words[MARK_BLOCK]) vec_push(context, &kernel.blocks, read_block(context, kernel.plan->probes, words));
+            words += (ptrdiff_t)kernel.plan->probes->tracks.count * TRACK_WORDS;
         }
         add_up(context, &kernel);
         vec_push(context, &measured->kernels, kernel);

@@ -45,7 +45,7 @@ typedef struct {
     Vec(MeasuredBlock) blocks; // none if the grid was empty
     Vec(MeasuredRole) roles;
     double block_cycles; // the mean
-    bool is_full;        // some track is
+    int cut_at;          // the fewest intervals of any full track, or 0
 } MeasuredKernel;
 
 typedef struct Measured {

@@ -1,8 +1,6 @@
 // A profile as text, as JSON, and as a trace for Perfetto.
 #include "report/measured.h"
 
-#include "base/trace.h"
-
 #include <math.h>
 
 // With a point whatever the locale.
@@ -43,8 +41,9 @@ static void print_kernel(Text *text, const Measured *measured, const MeasuredKer
                     decimal(text->context, microseconds(measured, kernel->block_cycles), 2),
                     decimal(text->context, measured->ghz, 2));
     text_printf(text, " (the mean of %d)\n", kernel->blocks.count);
-    if (kernel->is_full)
-        text_printf(text, "only the first %d or so statements of each warp were recorded\n", TRACK_FULL / 1000 * 1000);
+    if (kernel->cut_at)
+        text_printf(text, "only the first %d or so statements of some warps were recorded\n",
+                    kernel->cut_at / 1000 * 1000);
     vec_each (role, kernel->roles) print_role(text, kernel, role, measured_unit(measured));
 }
 
@@ -72,7 +71,7 @@ static void add_line_object(Text *text, const MeasuredKernel *kernel, const Meas
 static void add_kernel_object(Text *text, const MeasuredKernel *kernel) {
     text_printf(text, "{\"name\": %s, \"block_cycles\": %s, \"is_truncated\": %s, \"blocks\": [",
                 json_string(text->context, kernel->entry->name), decimal(text->context, kernel->block_cycles, 1),
-                kernel->is_full ? "true" : "false");
+                kernel->cut_at ? "true" : "false");
     vec_each (block, kernel->blocks)
         text_printf(text, "%s{\"number\": %lld, \"cycles\": %lld}", block == kernel->blocks.items ? "" : ", ",
                     (long long)block->number, (long long)block->cycles);

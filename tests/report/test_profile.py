@@ -51,32 +51,32 @@ def test_the_producer_and_the_consumers_are_told_apart():
 @tilecc.jit
 def uneven(X, rounds: T.int32):
     blocks = T.dynamic("blocks")
-    X: T.Tensor((blocks, 64), T.float32)
+    X: T.Tensor((blocks, 512), T.float32)
     with T.Kernel(blocks, threads=64) as block:
         if X[block, 0] < 0:
             return
         T.sync_threads()
         for _ in T.serial(rounds):
-            for i in T.Parallel(64):
+            for i in T.Parallel(512):
                 X[block, i] += 1
             T.sync_threads()
-        for i in T.Parallel(64):
+        for i in T.Parallel(512):
             X[block, i] *= 2
 
 
 def test_time_goes_to_the_line_that_takes_it_in_blocks_from_all_over_the_grid():
-    x = np.zeros((40, 64), np.float32)
+    x = np.zeros((40, 512), np.float32)
     x[15] = -1
     profile = uneven.profile(x, 100)
     same(x[14:16, 0], [200, -1])
     work = [line for line in profile.lines if not line.is_wait]
-    assert (source_of(work[0]), work[0].times) == ("for i in T.Parallel(64):", 75) and work[0].share > 0.3
+    assert (source_of(work[0]), work[0].times) == ("for i in T.Parallel(512):", 75) and work[0].share > 0.3
     blocks = {block["number"]: block["cycles"] for block in profile.data["kernels"][0]["blocks"]}
     assert list(blocks) == [5, 15, 25, 35] and blocks[5] == blocks[35] > 10 * blocks[15] > 0
 
 
 def test_a_trace_that_fills_up_says_so_and_harms_nothing():
-    x = np.zeros((1, 64), np.float32)
+    x = np.zeros((1, 512), np.float32)
     profile = uneven.profile(x, 40_000)
     same(x, 80_000)
     assert profile.data["kernels"][0]["is_truncated"] and "only the first 65000" in str(profile)

@@ -238,7 +238,7 @@ void add_timeline(Page *page) {
         markup(page, " in the simulator, which counts each warp's instructions and says nothing of time.</p>\n");
     else
         markup(page, ", or %g µs at %g GHz.</p>\n", chart.kernel->block_cycles / measured->ghz / 1000, measured->ghz);
-    if (chart.kernel->is_full) markup(page, "<p class='bad'>The trace filled up before the block ended.</p>\n");
+    if (chart.kernel->cut_at) markup(page, "<p class='bad'>The trace filled up before the block ended.</p>\n");
     add_table(&chart);
     const MeasuredBlock *block = &chart.kernel->blocks.items[chart.kernel->blocks.count / 2];
     add_block(&chart, block);
