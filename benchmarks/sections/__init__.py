@@ -1,6 +1,6 @@
 """Every section, in the page's order."""
 
-from sections import bandwidth, compiling, flash_attention, host, other_projects, products, workloads
+from sections import bandwidth, compiling, flash_attention, host, inference, other_projects, products, workloads
 
 SECTIONS = [
     other_projects.SECTION,
@@ -10,6 +10,7 @@ SECTIONS = [
     flash_attention.SECTION,
     bandwidth.SECTION,
     workloads.SECTION,
+    inference.SECTION,
     host.LAUNCH,
     host.IMPORT,
     compiling.PTX,

@@ -81,6 +81,11 @@ def test_the_workloads_are_right_in_the_simulator():
     assert python(["-c", code]) == "23\n"
 
 
+def test_the_inference_kernels_are_right_in_the_simulator():
+    code = "from sections.inference import FAMILIES; print(sum(f.rehearse() for f in FAMILIES))"
+    assert python(["-c", code]) == "3\n"
+
+
 DUEL = """
 import json
 from sections import other_projects
