@@ -133,6 +133,8 @@ static void try_stages(Search *search, const Order *order, Bits late, int double
     Schedule schedule = {order, late, .doubled = doubled};
     list_schedule(search, &schedule);
     consider(search, &schedule);
+    schedule.drains = schedule.registers > search->budget && schedule.in_flight.count;
+    if (schedule.drains) consider(search, &schedule);
 }
 
 // The seeds, what depends on them, and the takes that only those need.

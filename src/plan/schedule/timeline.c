@@ -45,7 +45,8 @@ static void place_waits(const Graph *graph, Schedule *schedule) {
         }
         schedule->closing = (int)max64(older, 0);
         for (int i = 0; i < in_flight.count; i++)
-            if (schedule->is_synchronous || !graph->nodes.items[in_flight.at[i].node].may_outlast_pass)
+            if (schedule->is_synchronous || schedule->drains ||
+ !graph->nodes.items[in_flight.at[i].node].may_outlast_pass)
                 schedule->closing = i + 1;
         finish_mmas(&in_flight, schedule->closing);
         for (int i = 0; i < in_flight.count; i++)
@@ -184,6 +185,17 @@ static int registers_of(const Graph *graph, const Schedule *schedule, Bits fragm
     return total;
 }
 
+// ptxas needs room for a second copy of an A operand that is in flight as a pass ends, or it serialises every MMA.
+static int carried_operands(const Graph *graph, const Schedule *schedule) {
+    int registers = 0;
+    for (const Slot *mma = schedule->in_flight.at; mma < schedule->in_flight.at + schedule->in_flight.count; mma++) {
+        Buffer *a = graph->nodes.items[mma->node].stmts.items[0]->gemm.a.buffer;
+        if (schedule->doubled < 0 || a != graph->fragments.items[schedule->doubled].buffer)
+            registers += fragment_registers(buffer_governor(a));
+    }
+    return registers;
+}
+
 // An MMA holds its operands until it is waited for.
 static int peak_registers(const Graph *graph, const Schedule *schedule) {
     const Slots *pass = &schedule->pass;
@@ -207,7 +219,7 @@ static int peak_registers(const Graph *graph, const Schedule *schedule) {
             held |= in_iteration(schedule, graph->nodes.items[mma->node].touches, mma->iteration);
         peak = (int)max64(peak, registers_of(graph, schedule, held));
     }
-    return peak;
+    return peak + carried_operands(graph, schedule);
 }
 
 void time_schedule(const Graph *graph, Schedule *schedule) {
