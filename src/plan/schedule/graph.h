@@ -103,7 +103,7 @@ typedef struct {
     Slots in_flight; // as a pass begins
     int closing;     // the MMAs that are waited for as it ends
     bool is_synchronous, takes_turns;
-    bool drains; // no MMA outlasts a pass, though one could
+    bool drains;         // no MMA outlasts a pass, though one could
     double cycles, cost; // of one iteration; and with what counts against the schedule added
     int registers;
     const char *limit; // why a faster one was passed over, or NULL

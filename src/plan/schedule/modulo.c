@@ -176,19 +176,19 @@ static bool is_operand(const Graph *graph, int fragment) {
     return false;
 }
 
-// Makes an MMA follow a later statement that does not depend on it.
+// Makes a statement follow a later one that does not depend on it.
 static void hold_back(Search *search, const Schedule *start, int index) {
     const Graph *graph = search->graph;
-    Slot mma = start->pass.at[index];
+    Slot held = start->pass.at[index];
     bool depends[MOST_SLOTS] = {false};
     depends[index] = true;
     for (int i = index + 1; i < start->pass.count; i++) {
         Slot other = start->pass.at[i];
         for (int j = index; j < i; j++) depends[i] |= depends[j] && follows(start->order, other, start->pass.at[j]);
-        if (depends[i] || other.iteration != mma.iteration || !is_worth_moving(graph, &graph->nodes.items[other.node]))
+        if (depends[i] || other.iteration != held.iteration || !is_worth_moving(graph, &graph->nodes.items[other.node]))
             continue;
         Order *order = duplicate(graph->scheduler->planner->context, start->order, sizeof *order);
-        order->after[0][mma.node] |= bit(other.node);
+        order->after[0][held.node] |= bit(other.node);
         try_stages(search, order, start->late, start->doubled);
     }
 }
@@ -200,6 +200,17 @@ static void refine(Search *search) {
             if (search->graph->mmas & bit(start.pass.at[i].node)) hold_back(search, &start, i);
         if (search->best.order == start.order) return;
     }
+}
+
+// Where the written order is short of registers already, another may fit that writes some fragment later.
+static const Order *relieve(Search *search, const Schedule *as_written, int room) {
+    Search trial = *search;
+    trial.budget = room;
+    trial.best = (Schedule){as_written->order, .cost = 1e300};
+    for (int node = 0; node < search->graph->nodes.count; node++)
+        if (search->graph->nodes.items[node].kills) hold_back(&trial, as_written, node);
+    if (trial.best.pass.count) *search = trial;
+    return trial.best.order;
 }
 
 static void measure_heights(Search *search, const Order *order) {
@@ -228,6 +239,7 @@ Schedule schedule_graph(const Graph *graph, int registers) {
     consider(&search, &as_written);
     if (planner->by_hand) return search.best;
     measure_heights(&search, order);
+    if (search.budget > registers - SPARE_REGISTERS) order = relieve(&search, &as_written, registers - SPARE_REGISTERS);
     try_all_stages(&search, order, -1);
     for (int i = 0; i < graph->fragments.count; i++)
         if (graph->fragments.items[i].is_private && is_operand(graph, i) &&

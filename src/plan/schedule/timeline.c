@@ -46,7 +46,7 @@ static void place_waits(const Graph *graph, Schedule *schedule) {
         schedule->closing = (int)max64(older, 0);
         for (int i = 0; i < in_flight.count; i++)
             if (schedule->is_synchronous || schedule->drains ||
- !graph->nodes.items[in_flight.at[i].node].may_outlast_pass)
+                !graph->nodes.items[in_flight.at[i].node].may_outlast_pass)
                 schedule->closing = i + 1;
         finish_mmas(&in_flight, schedule->closing);
         for (int i = 0; i < in_flight.count; i++)
