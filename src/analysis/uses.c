@@ -19,6 +19,11 @@ static bool is_operand_of_call(const Stmt *stmt, const Expr *address) {
     return stmt->kind == STMT_CALL && stmt->call.args.count && stmt->call.args.items[0] == address;
 }
 
+static Region *whole_of(const Collector *collector, Buffer *buffer) {
+    Region whole = region_whole(collector->ir, buffer);
+    return duplicate(collector->ir->context, &whole, sizeof whole);
+}
+
 static void collect_element(Expr *expr, void *data) {
     Collector *collector = data;
     if ((expr->op != EXPR_LOAD && expr->op != EXPR_ADDRESS) || expr->buffer->arrivals) return;
@@ -32,6 +37,10 @@ static void collect_element(Expr *expr, void *data) {
         use.escapes = !is_target && !use.atomic;
         use.reads = !is_target;
         use.writes = !(effects & (is_operand ? EFFECT_KEEPS_FIRST : EFFECT_KEEPS_OTHERS));
+    }
+    if (use.escapes && expr->buffer->space == SPACE_FRAGMENT && is_call(stmt, CALL_EXTERN)) { // each thread's own part
+        use.element = NULL;
+        use.region = whole_of(collector, expr->buffer);
     }
     add_use(collector, use);
 }
@@ -56,9 +65,8 @@ static void collect_region(Region *region, bool written, void *data) {
 }
 
 static void add_whole(Collector *collector, Buffer *buffer, bool writes) {
-    Region whole = region_whole(collector->ir, buffer);
     add_use(collector, (Use){.buffer = buffer,
-                             .region = duplicate(collector->ir->context, &whole, sizeof whole),
+                             .region = whole_of(collector, buffer),
                              .reads = !writes,
                              .writes = writes});
 }

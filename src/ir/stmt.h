@@ -162,7 +162,7 @@ typedef enum {
     CALL_STORE_COMMIT,   // for bulk stores
     CALL_STORE_WAIT,     // groups left in flight (constant), only until their sources are read (bool constant)
     CALL_WGMMA_WAIT,     // groups left in flight (constant)
-    CALL_PROXY_FENCE,    //
+    CALL_PROXY_FENCE,    // none; or true, if it is needed only where the kernel's C++ uses the asynchronous proxy
     CALL_SET_REGISTERS,  // count (constant), increase (bool constant)
     CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value.
                          // With a third, it exchanges only if the old value has those bits.
@@ -187,7 +187,7 @@ typedef enum {
     CALL_PREFETCH,       // place, and optionally a PrefetchKind (constant): brings its line into a cache
     CALL_PRINT,          // the values for `text`, which is written as base/log.h says
     CALL_FAIL,           // likewise, and then ends the launch
-    CALL_EXTERN,         // the arguments of the C++ function that `text` names
+    CALL_EXTERN,         // the arguments of the C++ function that `text` names; a barrier's load is a reference
     CALL_MMA,            // places of A, B and C in local buffers: one warp's mma.sync, of 16 x 8 x 256 bits
     CALL_LOAD_MATRICES,  // local place, shared place, matrices (constant), transposed (bool constant): ldmatrix
     CALL_ASM,            // the operands of the PTX in `text`, after any result; a local place is read and written

@@ -141,15 +141,30 @@ static Value *call_builtin(Builder *b, const char *name, Value *const *given, in
     return NULL;
 }
 
+// A fragment stands for the calling thread's registers, among which an element's indices mean nothing.
+static void check_fragment(Builder *b, const char *name, const Expr *place) {
+    if (scope_in_parallel(b))
+        builder_refuse(b, "%s can be passed to %s only outside T.Parallel", describe_buffer(b, place->buffer), name);
+    for (int dim = 0; dim < place->count; dim++)
+        if (!expr_is(place->args[dim], 0))
+            builder_refuse(b, "%s can be passed to %s only whole", describe_buffer(b, place->buffer), name);
+}
+
+static Expr *want_argument(Builder *b, const char *name, const Value *given) {
+    Expr *place = value_place(given);
+    if (place && place->buffer->arrivals) return given->expr == place ? place : expr_load(&b->ir, place->buffer, place->args);
+    if (given->kind == TILECC_BUFFER && given->buffer->arrivals) return want_barrier(b, given, "each argument");
+    bool is_tile = given->kind == TILECC_BUFFER || given->kind == TILECC_REGION;
+    Expr *operand = is_tile ? want_place(b, given, "each argument") : want_scalar(b, given, "each argument");
+    Space space = operand->op == EXPR_ADDRESS ? operand->buffer->space : SPACE_GLOBAL;
+    if (space == SPACE_TMEM) builder_refuse(b, "%s has no address to pass to %s", describe_buffer(b, operand->buffer), name);
+    if (space == SPACE_FRAGMENT) check_fragment(b, name, operand);
+    return operand;
+}
+
 static Value *call_source(Builder *b, const char *name, Value *const *given, int count, DType type) {
     Expr **operands = NEW_ARRAY(&b->context, Expr *, count);
-    for (int i = 0; i < count; i++) {
-        bool is_tile = given[i]->kind == TILECC_BUFFER || given[i]->kind == TILECC_REGION;
-        operands[i] = is_tile ? want_place(b, given[i], "each argument") : want_scalar(b, given[i], "each argument");
-        Space space = operands[i]->op == EXPR_ADDRESS ? operands[i]->buffer->space : SPACE_GLOBAL;
-        if (space == SPACE_FRAGMENT || space == SPACE_TMEM)
-            builder_refuse(b, "%s has no address to pass to %s", describe_buffer(b, operands[i]->buffer), name);
-    }
+    for (int i = 0; i < count; i++) operands[i] = want_argument(b, name, given[i]);
     Stmt *call = scope_call(b, CALL_EXTERN, count, operands);
     call->call.text = name;
     return type ? value_expr(b, scope_result(b, call, "result", type)) : b->none;

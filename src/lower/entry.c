@@ -1,4 +1,5 @@
 // A kernel's entry: its name and geometry, the hardware's numbers, and the barriers' initialisation.
+#include "lower/extern.h"
 #include "lower/lowering.h"
 #include "plan/select/tmem.h"
 
@@ -158,6 +159,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
     bind_hardware(&lowering);
     start_trace(&lowering);
     lower_body(&lowering);
+    finish_externs(&lowering);
     end_trace(&lowering);
     verify_announcement(&lowering, NULL);
     initialize_barriers(&lowering);

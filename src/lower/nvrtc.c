@@ -1,14 +1,16 @@
-// Finds NVRTC and CUDA's headers, and compiles one translation unit with them.
+// Finds NVRTC and CUDA's headers, and compiles one translation unit with them, unless the disk cache has it.
 #define _GNU_SOURCE // for dladdr
 #include "lower/nvrtc.h"
 
-#include "base/text.h"
-#include "base/vec.h"
+#include "runtime/cache.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#define OPENING "tilecc_opening.h"
 
 typedef struct NvrtcProgram *Program;
 
@@ -19,6 +21,7 @@ typedef struct {
     int (*ptx_size)(Program, size_t *), (*ptx)(Program, char *);
     int (*log_size)(Program, size_t *), (*log)(Program, char *);
     int (*destroy)(Program *);
+    int (*version)(int *, int *);
 } Nvrtc;
 
 static void *open_in(Context *context, const char *folder) {
@@ -52,7 +55,7 @@ static void *open_library(Context *context) {
 static bool bind_functions(void *library, Nvrtc *nvrtc) {
     static const char *const NAMES[] = {"nvrtcCreateProgram", "nvrtcCompileProgram",    "nvrtcGetPTXSize",
                                         "nvrtcGetPTX",        "nvrtcGetProgramLogSize", "nvrtcGetProgramLog",
-                                        "nvrtcDestroyProgram"};
+                                        "nvrtcDestroyProgram", "nvrtcVersion"};
     void *functions[COUNT_OF(NAMES)];
     _Static_assert(sizeof functions == sizeof *nvrtc, "one name for each function");
     for (int i = 0; i < COUNT_OF(NAMES); i++)
@@ -61,112 +64,96 @@ static bool bind_functions(void *library, Nvrtc *nvrtc) {
     return true;
 }
 
-// The toolkit's headers lie beside its libraries.
-static const char *include_option(Context *context, void *library) {
-    Dl_info found;
-    const char *slash = dladdr(dlsym(library, "nvrtcCreateProgram"), &found) ? strrchr(found.dli_fname, '/') : NULL;
-    return slash ? format_string(context, "-I%.*s/../include", (int)(slash - found.dli_fname), found.dli_fname) : "-I.";
-}
-
-// ---- The user's flags ----
-
-typedef Vec(const char *) Words;
-
-// Splits as a shell does.
-static Words split_words(Context *context, const char *text) {
-    Words words = {0};
-    while (*(text += strspn(text, " \t\n"))) {
-        Text word = {.context = context};
-        for (char quote = 0; *text && (quote || !strchr(" \t\n", *text)); text++) {
-            if (*text == quote || (!quote && strchr("'\"", *text))) {
-                quote = quote ? '\0' : *text;
-                continue;
-            }
-            text += *text == '\\' && quote != '\'' && text[1];
-            text_append(&word, text, 1);
-        }
-        vec_push(context, &words, text_string(&word));
-    }
-    return words;
-}
-
-// nvcc takes a list, such as A=1,B=2. TileLang's own headers are left out, since tilecc supplies their functions.
-static void add_values(Context *context, Words *options, const char *option, const char *list) {
-    for (int length; *list; list += length + (list[length] == ',')) {
-        int depth = 0;
-        for (length = 0; list[length] && (depth || list[length] != ','); length++)
-            depth += (list[length] == '(') - (list[length] == ')');
-        if (strncmp(list, "tl_templates/", strlen("tl_templates/")) != 0)
-            vec_push(context, options, format_string(context, "%s=%.*s", option, length, list));
-    }
-}
-
-static void add_preprocessor_flags(Context *context, Words *options, const char *flags) {
-    static const struct {
-        const char *brief, *whole;
-    } KNOWN[] = {{"-D", "--define-macro"},
-                 {"-U", "--undefine-macro"},
-                 {"-I", "--include-path"},
-                 {"-isystem", "--include-path"},
-                 {"-include", "--pre-include"}};
-    Words words = split_words(context, flags);
-    for (int i = 0; i < words.count; i++) {
-        const char *word = words.items[i];
-        i += !strcmp(word, "-Xcompiler") || !strcmp(word, "--compiler-options"); // the next is for host code
-        for (int k = 0; k < COUNT_OF(KNOWN); k++) {
-            const char *name = word[0] && word[1] == '-' ? KNOWN[k].whole : KNOWN[k].brief;
-            if (strncmp(word, name, strlen(name)) != 0) continue;
-            const char *value = word + strlen(name);
-            if (!*value && i + 1 < words.count) value = words.items[++i];
-            add_values(context, options, KNOWN[k].whole, value + (*value == '='));
-            break;
-        }
-    }
-}
-
 // ---- Compiling ----
 
 typedef struct {
     Context *context;
     Nvrtc nvrtc;
     Program program;
-    bool succeeded;
-    char *text; // the PTX, or else the log
-} Compilation;
+    NvrtcResult result;
+} Job;
 
 static void fetch_text(void *data) {
-    Compilation *job = data;
+    Job *job = data;
     size_t size = 0;
-    (job->succeeded ? job->nvrtc.ptx_size : job->nvrtc.log_size)(job->program, &size);
-    job->text = allocate(job->context, size + 1);
-    (job->succeeded ? job->nvrtc.ptx : job->nvrtc.log)(job->program, job->text);
+    (job->result.succeeded ? job->nvrtc.ptx_size : job->nvrtc.log_size)(job->program, &size);
+    char *text = allocate(job->context, size + 1);
+    (job->result.succeeded ? job->nvrtc.ptx : job->nvrtc.log)(job->program, text);
+    job->result.text = text;
 }
 
-const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function, const char *source,
-                          bool fuses, const char *flags) {
-    Compilation job = {.context = context};
-    void *library = open_library(context);
-    if (!library || !bind_functions(library, &job.nvrtc))
-        fail(context, at,
-             "calling the C++ function %s needs NVRTC, which was not found; install the CUDA toolkit, or set "
-             "TILECC_NVRTC to libnvrtc's path",
-             function);
-    const char *fixed[] = {format_string(context, "--gpu-architecture=compute_%s", target->name + strlen("sm_")),
-                           "--std=c++17",
-                           "--device-as-default-execution-space",
-                           "--disable-warnings",
-                           fuses ? "--fmad=true" : "--fmad=false",
-                           include_option(context, library)};
+// Those that say what is compiled and how, but not where its headers are.
+static Words options_of(Context *context, const CxxUnit *unit) {
+    const char *fixed[] = {format_string(context, "--gpu-architecture=compute_%s", unit->target->name + strlen("sm_")),
+                           "--std=c++17", "--device-as-default-execution-space", "--disable-warnings"};
     Words options = {0};
     for (int i = 0; i < COUNT_OF(fixed); i++) vec_push(context, &options, fixed[i]);
-    if (flags) add_preprocessor_flags(context, &options, flags);
-    if (job.nvrtc.create(&job.program, source, "source.cu", 0, NULL, NULL))
-        fail_as(context, FAULT_SYSTEM, at, "NVRTC could not start on %s", function);
-    job.succeeded = !job.nvrtc.compile(job.program, options.count, options.items);
-    bool fetched = context_protect(context, fetch_text, &job);
-    job.nvrtc.destroy(&job.program);
-    dlclose(library);
+    if (unit->options->fast_math) vec_push(context, &options, "--use_fast_math");
+    vec_push(context, &options, unit->options->disable_fma ? "--fmad=false" : "--fmad=true");
+    vec_each (macro, unit->preprocessing.macros) vec_push(context, &options, *macro);
+    return options;
+}
+
+// The library's size and version stand for the toolkit's headers too.
+static Digest key_of(const Job *job, const char *library, const CxxUnit *unit, Words options) {
+    struct stat status = {0};
+    int major = 0, minor = 0;
+    job->nvrtc.version(&major, &minor);
+    if (stat(library, &status)) status.st_size = 0;
+    Text key = {.context = job->context};
+    text_printf(&key, "NVRTC %d.%d %lld %d %s\n", major, minor, (long long)status.st_size,
+                unit->preprocessing.firsts.count, text_string(&unit->reached.digests));
+    const Words *lists[] = {&options, &unit->reached.names, &unit->reached.texts};
+    for (int i = 0; i < COUNT_OF(lists); i++)
+        vec_each (word, *lists[i]) text_append(&key, *word, strlen(*word) + 1);
+    text_append(&key, unit->opening, strlen(unit->opening) + 1);
+    text_add(&key, unit->source);
+    return digest_of(key.data, key.length);
+}
+
+// The toolkit's headers lie beside its libraries.
+static void add_paths(Context *context, Words *options, const char *library, const Preprocessing *preprocessing) {
+    const char *slash = strrchr(library, '/');
+    int length = slash ? (int)(slash + 1 - library) : 0;
+    vec_push(context, options, format_string(context, "-I%.*s../include", length, library));
+    vec_each (folder, preprocessing->folders) vec_push(context, options, format_string(context, "-I%s", *folder));
+    vec_push(context, options, format_string(context, "-I%.*s../include/cccl", length, library));
+    vec_push(context, options, "--pre-include=" OPENING);
+    vec_each (name, preprocessing->firsts)
+        vec_push(context, options, format_string(context, "--pre-include=%s", *name));
+}
+
+static void run(Job *job, const CxxUnit *unit, Words options) {
+    Context *context = job->context;
+    Words names = unit->reached.names, texts = unit->reached.texts;
+    vec_push(context, &names, OPENING);
+    vec_push(context, &texts, unit->opening);
+    if (job->nvrtc.create(&job->program, unit->source, "source.cu", names.count, texts.items, names.items))
+        fail_as(context, FAULT_SYSTEM, unit->at, "NVRTC could not start on %s", unit->function);
+    job->result.succeeded = !job->nvrtc.compile(job->program, options.count, options.items);
+    bool fetched = context_protect(context, fetch_text, job);
+    job->nvrtc.destroy(&job->program);
     if (!fetched) fail_again(context);
-    if (!job.succeeded) fail(context, at, "the call of the C++ function %s does not compile:\n%s", function, job.text);
-    return job.text;
+}
+
+NvrtcResult nvrtc_compile(Context *context, const CxxUnit *unit) {
+    Job job = {.context = context};
+    void *library = open_library(context);
+    Dl_info found;
+    if (!library || !bind_functions(library, &job.nvrtc) || !dladdr(dlsym(library, "nvrtcVersion"), &found))
+        fail(context, unit->at,
+             "calling the C++ function %s needs NVRTC, which was not found; install the CUDA toolkit, or set "
+             "TILECC_NVRTC to libnvrtc's path",
+             unit->function);
+    dlclose(library); // it stays loaded
+    Words options = options_of(context, unit);
+    Digest key = key_of(&job, found.dli_fname, unit, options);
+    size_t bytes;
+    const char *known = unit->reached.is_incomplete ? NULL : cache_get(context, &key, &bytes);
+    if (known) return (NvrtcResult){true, known};
+    add_paths(context, &options, found.dli_fname, &unit->preprocessing);
+    run(&job, unit, options);
+    if (job.result.succeeded && !unit->reached.is_incomplete)
+        cache_put(context, &key, job.result.text, strlen(job.result.text));
+    return job.result;
 }

@@ -2,13 +2,25 @@
 #ifndef TILECC_LOWER_NVRTC_H
 #define TILECC_LOWER_NVRTC_H
 
-#include "base/context.h"
+#include "ir/function.h"
+#include "lower/headers.h"
 #include "target/target.h"
 
-// Gives the PTX, or fails at `at` with the compiler's own messages. `function` is what the kernel wanted to call,
-// and `fuses` lets a product and a sum become one instruction. `flags` are nvcc's, or NULL: those for the preprocessor
-// are passed on.
-const char *nvrtc_compile(Context *context, Position at, const Target *target, const char *function, const char *source,
-                          bool fuses, const char *flags);
+typedef struct {
+    Position at;
+    const char *function; // what the kernel wanted to call there
+    const Target *target;
+    const Options *options;
+    Preprocessing preprocessing;
+    const char *opening, *source; // before the headers that are included first, and after them
+    Reached reached;
+} CxxUnit;
+
+typedef struct {
+    bool succeeded;
+    const char *text; // the PTX, or else the compiler's messages
+} NvrtcResult;
+
+NvrtcResult nvrtc_compile(Context *context, const CxxUnit *unit);
 
 #endif

@@ -5,11 +5,13 @@
 //     asm("mov.b32 %0, TILECC_IN_3;" : "=r"(x));  y = f(x);  asm volatile("mov.b32 TILECC_OUT_4, %0;" :: "r"(y));
 //
 // NVRTC inlines and optimises it, and that kernel's body, with our operands in place of the marks, is the instruction.
-// A local array goes in and out whole, word by word, so it stays in registers on both sides.
+// A local array or a thread's part of a fragment goes in and out whole, word by word, so it stays in registers on both
+// sides. NVRTC sees which memory each pointer is in and how it is aligned, so it compiles the function as nvcc would.
 #include "lower/snippet.h"
 
+#include "base/integer.h"
 #include "base/text.h"
-#include "lower/nvrtc.h"
+#include "lower/cxx.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -17,35 +19,6 @@
 #include <string.h>
 
 enum { MAX_LOCAL_WORDS = 1024 };
-
-struct CompiledSnippet {
-    const char *source, *ptx;
-};
-
-// The names that TileLang gives its snippets.
-static const char PRELUDE[] =
-    "typedef unsigned char uchar, uint8_t; typedef unsigned short ushort, uint16_t; typedef unsigned uint, uint32_t;\n"
-    "typedef signed char int8_t; typedef short int16_t; typedef int int32_t;\n"
-    "typedef long long int64_t; typedef unsigned long long uint64_t;\n"
-    "#define TL_DEVICE __forceinline__ __device__\n"
-    "struct tilecc_map { const void *at; template <class M> TL_DEVICE operator const M &() { return *(const M *)at; } "
-    "};\n"
-    "template <class To, class From> TL_DEVICE To tilecc_bits(From from) {\n"
-    "    To to{}; memcpy(&to, &from, sizeof to < sizeof from ? sizeof to : sizeof from); return to;\n"
-    "}\n";
-
-// Each is slow to read, so it is included only if the text has one of its words.
-static const struct {
-    const char *words[2], *text;
-} HEADERS[] = {
-    {{"half", "fp16"},
-     "#include <cuda_fp16.h>\ntypedef __half half_t;\n"
-     "TL_DEVICE unsigned __pack_half2(half_t a, half_t b) { return __half_as_ushort(a) | __half_as_ushort(b) << 16; "
-     "}\n"},
-    {{"bfloat", "bf16"}, "#include <cuda_bf16.h>\ntypedef __nv_bfloat16 bfloat16_t;\n"},
-    {{"CUtensorMap", "CUtensorMap"}, "typedef struct CUtensorMap_st CUtensorMap;\n"},
-    {{"fp8", "fp8"}, "#include <cuda_fp8.h>\ntypedef __nv_fp8_e4m3 fp8_e4_t;\ntypedef __nv_fp8_e5m2 fp8_e5_t;\n"},
-};
 
 static const char *c_type(DType type) {
     static const char *const NAMES[TYPE_COUNT] = {
@@ -62,7 +35,7 @@ static const char *c_type(DType type) {
 typedef struct {
     Ir *ir;
     Module *module;
-    Text before, arguments, after;
+    Text before, after;
     Vec(Operand) operands; // by the number in a mark
 } Wrapper;
 
@@ -102,7 +75,7 @@ static void pass_array(Wrapper *wrapper, const Snippet *snippet, int number) {
     Buffer *local = snippet->arguments.items[number].local;
     int64_t words = buffer_elements(local);
     if (words > MAX_LOCAL_WORDS)
-        fail(ir->context, snippet->at, "'%s' is too large to pass to %s: the limit is %d words", local->name,
+        fail(ir->context, snippet->stmt->at, "'%s' is too large to pass to %s: the limit is %d words", local->name,
              snippet->name, MAX_LOCAL_WORDS);
     text_printf(&wrapper->before, "alignas(16) %s array%d[%d];\n", c_type(local->type), number, (int)words);
     for (int i = 0; i < words; i++) {
@@ -114,47 +87,50 @@ static void pass_array(Wrapper *wrapper, const Snippet *snippet, int number) {
     }
 }
 
-static void pass_argument(Wrapper *wrapper, const Snippet *snippet, int number) {
+static const char *pass_registers(Wrapper *wrapper, const Snippet *snippet, int number) {
     const SnippetArgument *all = snippet->arguments.items, *argument = &all[number];
-    const char *type = argument->is_map ? "tilecc_map" : c_type(argument->type);
-    if (number) text_add(&wrapper->arguments, ", ");
-    if (!argument->local) {
-        if (argument->is_pointer) type = format_string(wrapper->ir->context, "%s *", type);
-        text_add(&wrapper->arguments, pass_in(wrapper, argument->value, type));
-        return;
-    }
     int first = 0; // to point into this array
     while (!all[first].local || buffer_root(all[first].local) != buffer_root(argument->local)) first++;
     if (first == number) pass_array(wrapper, snippet, number);
-    const char *offset = pass_in(wrapper, expr_cast(wrapper->ir, TYPE_I32, argument->value), "int");
-    text_printf(&wrapper->arguments, "(%s *)((char *)array%d + %s)", type, first, offset);
+    return format_string(wrapper->ir->context, "((char *)array%d + %s)", first,
+                         pass_in(wrapper, expr_cast(wrapper->ir, TYPE_I32, argument->value), "int"));
 }
 
-static const char *wrapper_source(Wrapper *wrapper, const Function *function, const Snippet *snippet) {
+static const char *pass_shared(Wrapper *wrapper, Expr *bytes) {
+    return format_string(wrapper->ir->context, "(" SHARED_SYMBOL " + (%s & ~%du))", pass_in(wrapper, bytes, "uint32_t"),
+                         (int)gcd64(bytes->divisor, 1024) - 1);
+}
+
+static const char *pass_argument(Wrapper *wrapper, const Snippet *snippet, int number) {
     Context *context = wrapper->ir->context;
-    Text text = {.context = context}, whole = {.context = context};
-    for (int i = 0; i < snippet->arguments.count; i++) pass_argument(wrapper, snippet, i);
+    const SnippetArgument *argument = &snippet->arguments.items[number];
+    const char *type = c_type(argument->type);
+    Expr *value = argument->value;
+    switch (argument->passing) {
+    case PASS_SCALAR: return pass_in(wrapper, value, type);
+    case PASS_MAP: return pass_in(wrapper, value, "tilecc_map");
+    case PASS_GLOBAL:
+        return format_string(context, "(%s *)__cvta_global_to_generic(%s)", type, pass_in(wrapper, value, "uint64_t"));
+    case PASS_SHARED: return format_string(context, "(%s *)%s", type, pass_shared(wrapper, value));
+    case PASS_BARRIERS: return format_string(context, "(tilecc_barrier *)%s", pass_shared(wrapper, value));
+    case PASS_BARRIER: return format_string(context, "*(tilecc_barrier *)%s", pass_shared(wrapper, value));
+    default: return format_string(context, "(%s *)%s", type, pass_registers(wrapper, snippet, number));
+    }
+}
+
+static const char *wrapper_body(Wrapper *wrapper, const Snippet *snippet) {
+    Context *context = wrapper->ir->context;
+    Text arguments = {.context = context};
+    for (int i = 0; i < snippet->arguments.count; i++)
+        text_printf(&arguments, "%s%s", i ? ", " : "", pass_argument(wrapper, snippet, i));
     DType type = snippet->result ? snippet->result->expr->type : TYPE_VOID;
     if (type) pass_out(wrapper, snippet->result->expr, type, "result");
-    vec_each (source, function->sources) text_printf(&text, "#line 1 \"source.cu\"\n%s\n", *source);
-    const char *call = format_string(context, "%s(%s)", snippet->name, text_string(&wrapper->arguments));
+    const char *call = format_string(context, "%s(%s)", snippet->name, text_string(&arguments));
     // Programs give a dtype to functions that return nothing, too.
     if (type)
         call = format_string(context, "%s result = tilecc_result<%s>([&] { return %s; }, 0)", c_type(type),
                              c_type(type), call);
-    text_printf(
-        &text,
-        "#line 1 \"the call\"\n"
-        "template <class T, class F> TL_DEVICE auto tilecc_result(F f, int) -> decltype(T(f())) { return T(f()); }\n"
-        "template <class T, class F> TL_DEVICE T tilecc_result(F f, long) { f(); return T(); }\n"
-        "extern \"C\" __global__ void tilecc_snippet() {\n%s%s;\n%s}\n",
-        text_string(&wrapper->before), call, text_string(&wrapper->after));
-    text_add(&whole, PRELUDE);
-    for (int i = 0; i < COUNT_OF(HEADERS); i++)
-        if (strstr(text.data, HEADERS[i].words[0]) || strstr(text.data, HEADERS[i].words[1]))
-            text_add(&whole, HEADERS[i].text);
-    text_add(&whole, text.data);
-    return text_string(&whole);
+    return format_string(context, "%s%s;\n%s", text_string(&wrapper->before), call, text_string(&wrapper->after));
 }
 
 // ---- From the wrapper's PTX to an instruction ----
@@ -200,48 +176,54 @@ static void add_table(const Wrapper *wrapper, const char *line, const char *end)
     vec_push(table.context, &wrapper->module->tables, table.data);
 }
 
-// Only tables may stand beside the wrapper.
-static void splice(const Wrapper *wrapper, const Snippet *snippet, const char *ptx, Text *code,
-                   Instruction *instruction) {
-    const char *entry = strstr(ptx, ".entry tilecc_snippet"), *body = entry ? strchr(entry, '{') : NULL;
-    ENSURE(code->context, body);
-    if (strstr(ptx, ".func") || strstr(ptx, ".shared .align"))
-        fail(code->context, snippet->at,
-             "%s must inline whole, so it cannot recurse, call printf or declare shared memory", snippet->name);
-    const char *last = strrchr(body, '}');
-    for (const char *line = ptx, *end; line < last; line = end + 1) {
-        end = line + strcspn(line, "\n");
+static const char *line_end(const char *line) {
+    return line + strcspn(line, "\n");
+}
+
+// Headers declare many constants that no code reads.
+static bool is_read(Context *context, const char *line, const char *ptx) {
+    const char *end = line + strcspn(line, "[=;\n"), *name;
+    while (end[-1] == ' ') end--;
+    for (name = end; name > line && name[-1] != ' ';) name--;
+    const char *word = format_string(context, "%.*s", (int)(end - name), name);
+    return strstr(strstr(ptx, word) + 1, word) != NULL;
+}
+
+static void add_tables(const Wrapper *wrapper, const char *ptx) {
+    for (const char *line = ptx; *line; line = line_end(line) + (*line_end(line) == '\n')) {
         line += strspn(line, " \t");
-        bool is_table = starts_with(line, ".global") || starts_with(line, ".const");
-        bool is_code = line > body && line < last && line < end && !starts_with(line, "//");
-        if (is_table)
-            add_table(wrapper, line, end);
-        else if (is_code)
-            splice_line(wrapper, line, end, code, instruction);
+        if ((starts_with(line, ".global") || starts_with(line, ".const")) && is_read(wrapper->ir->context, line, ptx))
+            add_table(wrapper, line, line_end(line));
     }
 }
 
-static const char *compiled(Context *context, const Target *target, const Snippet *snippet, const char *source,
-                            SnippetCache *cache) {
-    vec_each (known, *cache)
-        if (!strcmp(known->source, source)) return known->ptx;
-    vec_push(context, cache,
-             (struct CompiledSnippet){source, nvrtc_compile(context, snippet->at, target, snippet->name, source,
-                                                            snippet->fuses, snippet->flags)});
-    return vec_last(*cache).ptx;
+// Inline PTX has braces of its own.
+static const char *closing_brace(Context *context, const char *at) {
+    for (int depth = 0;; at++) {
+        if (starts_with(at, "//")) at = line_end(at);
+        ENSURE(context, *at);
+        depth += (*at == '{') - (*at == '}');
+        if (!depth) return at;
+    }
 }
 
-Instruction snippet_instruction(Ir *ir, Module *module, const Target *target, const Snippet *snippet,
-                                SnippetCache *cache) {
-    Text code = {.context = ir->context}, results = code;
-    Wrapper wrapper = {ir, module, code, code, code, {0}};
-    const char *ptx =
-        compiled(ir->context, target, snippet, wrapper_source(&wrapper, module->function, snippet), cache);
+static void splice(const Wrapper *wrapper, const char *opening, Text *code, Instruction *instruction) {
+    const char *last = closing_brace(code->context, opening);
+    for (const char *line = line_end(opening) + 1; line < last; line = line_end(line) + 1) {
+        line += strspn(line, " \t");
+        if (line < last && *line != '\n' && !starts_with(line, "//"))
+            splice_line(wrapper, line, line_end(line), code, instruction);
+    }
+}
+
+static Instruction instruction_of(const Wrapper *wrapper, const Wrapped *call) {
+    Context *context = wrapper->ir->context;
+    Text code = {.context = context}, results = code;
     Instruction instruction = {0};
     text_add(&code, "{\n");
-    for (int mark = 0; mark < wrapper.operands.count; mark++) {
-        const Expr *target_of = wrapper.operands.items[mark].expr;
-        if (wrapper.operands.items[mark].role != OPERAND_WRITTEN) continue;
+    for (int mark = 0; mark < wrapper->operands.count; mark++) {
+        const Expr *target_of = wrapper->operands.items[mark].expr;
+        if (wrapper->operands.items[mark].role != OPERAND_WRITTEN) continue;
         DType type = target_of->op == EXPR_ADDRESS ? target_of->buffer->type : target_of->type;
         text_printf(&code, ".reg .b%d TILECC_OUT_%d;\n", register_bits(type), mark);
         if (type == TYPE_BOOL)
@@ -249,10 +231,25 @@ Instruction snippet_instruction(Ir *ir, Module *module, const Target *target, co
         else
             text_printf(&results, "mov.b%d $, TILECC_OUT_%d;\n", register_bits(type), mark);
     }
-    splice(&wrapper, snippet, ptx, &code, &instruction);
-    vec_each (operand, wrapper.operands)
-        if (operand->role == OPERAND_WRITTEN) vec_push(ir->context, &instruction.operands, *operand);
+    splice(wrapper, call->code, &code, &instruction);
+    vec_each (operand, wrapper->operands)
+        if (operand->role == OPERAND_WRITTEN) vec_push(context, &instruction.operands, *operand);
     text_printf(&code, "TILECC_DONE:\n%s}", text_string(&results));
     instruction.text = text_string(&code);
     return instruction;
+}
+
+void splice_snippets(Ir *ir, Module *module, const Target *target, Snippets snippets) {
+    Wrapper *wrappers = NEW_ARRAY(ir->context, Wrapper, snippets.count);
+    Wrapped *calls = NEW_ARRAY(ir->context, Wrapped, snippets.count);
+    for (int i = 0; i < snippets.count; i++) {
+        const Snippet *snippet = &snippets.items[i];
+        wrappers[i] = (Wrapper){ir, module, .before.context = ir->context, .after.context = ir->context};
+        calls[i] = (Wrapped){snippet->stmt->at, snippet->name, .body = wrapper_body(&wrappers[i], snippet)};
+    }
+    compile_wrapped(ir->context, module->function, target, calls, snippets.count);
+    for (int i = 0; i < snippets.count; i++) {
+        if (!i || calls[i].ptx != calls[i - 1].ptx) add_tables(&wrappers[i], calls[i].ptx);
+        snippets.items[i].stmt->instruction = instruction_of(&wrappers[i], &calls[i]);
+    }
 }

@@ -5,28 +5,33 @@
 #include "ir/module.h"
 #include "target/target.h"
 
+typedef enum {
+    PASS_SCALAR,
+    PASS_MAP,       // `value` is the address of a tensor map, which C++ takes by reference
+    PASS_GLOBAL,    // a pointer: `value` is its address
+    PASS_SHARED,    // a pointer: `value` counts bytes from the start of the block's shared memory
+    PASS_BARRIERS,  // likewise, to mbarriers
+    PASS_BARRIER,   // likewise, but a reference
+    PASS_REGISTERS, // a pointer: `value` counts bytes into `local`
+} Passing;
+
 typedef struct {
-    DType type;      // of the value, or of the elements pointed to
-    bool is_pointer; // if so, `value` is a generic address, or else a number of bytes into `local`
+    Passing passing;
+    DType type; // of the value, or of the elements pointed to
     Expr *value;
-    Buffer *local; // a whole local array of rank 1, seen as unsigned integers of up to 32 bits; or NULL
-    bool is_map;   // `value` is the address of a tensor map, which C++ takes by reference
+    Buffer *local; // a whole array of rank 1, seen as unsigned integers of up to 32 bits
 } SnippetArgument;
 
-// Calls that differ only in their operands are compiled once. A zeroed one is empty.
-typedef Vec(struct CompiledSnippet) SnippetCache;
-
 typedef struct {
-    Position at;
+    Stmt *stmt; // the instruction that it is to become
     const char *name;
     Vec(SnippetArgument) arguments;
-    Var *result;       // or NULL
-    bool fuses;        // its products and sums may be contracted
-    const char *flags; // nvcc's, or NULL
+    Var *result; // or NULL
 } Snippet;
 
-// Adds to the module the tables that the instruction reads.
-Instruction snippet_instruction(Ir *ir, Module *module, const Target *target, const Snippet *snippet,
-                                SnippetCache *cache);
+typedef Vec(Snippet) Snippets;
+
+// Fills in their instructions, and adds to the module the tables that those read.
+void splice_snippets(Ir *ir, Module *module, const Target *target, Snippets snippets);
 
 #endif

@@ -1,4 +1,5 @@
 // Barriers, mbarriers, commits, waits and fences.
+#include "lower/extern.h"
 #include "lower/lowering.h"
 
 static const GroupBarrier *planned_barrier(Lowering *lowering) {
@@ -104,9 +105,10 @@ static void fence_proxy(Lowering *lowering) {
     vec_each (parameter, lowering->compilation->function->parameters)
         reaches_global |= parameter->buffer && parameter->buffer->plan && parameter->buffer->plan->async_access &&
                           parameter->buffer->plan->scattered;
-    if (lowering->target->has_tma)
-        emit(lowering,
-             reaches_global || lowering->reaches_peers ? "fence.proxy.async" : "fence.proxy.async.shared::cta");
+    if (!lowering->target->has_tma) return;
+    Block *outer = lowering->stmt->call.args.count ? enter_if_externs_are_async(lowering) : lowering->out;
+    emit(lowering, reaches_global || lowering->reaches_peers ? "fence.proxy.async" : "fence.proxy.async.shared::cta");
+    leave(lowering, outer);
 }
 
 void lower_sync(Lowering *lowering, const Stmt *stmt) {

@@ -38,6 +38,7 @@ typedef struct BufferPlan {
     bool filled_ahead;       // by a producer or a peer, at any time from the kernel's start on
     bool paces_loads;        // barriers of the scheduler's, which tell only that a tile has landed or may be replaced
     bool async_access;       // TMA or the tensor cores reach it
+    bool is_handed_out;      // the user's C++ or PTX has its address
 
     // Tensor memory.
     int allocation, column;

@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -76,10 +77,21 @@ class Finder:
             sys.modules[module.__name__] = importlib.import_module(SAME[module.__name__])
 
 
+def _find_headers() -> None:
+    """Says where an installed TileLang keeps its C++ headers, in the variables that importing it would have set."""
+    spec = PathFinder.find_spec("tilelang")
+    for package in (spec and spec.submodule_search_locations) or ():
+        for root in (package, os.path.dirname(package)):  # of a wheel, or of a checkout
+            if os.path.isdir(os.path.join(root, "src", "tl_templates")):
+                os.environ.setdefault("TL_TEMPLATE_PATH", os.path.join(root, "src"))
+                os.environ.setdefault("TL_CUTLASS_PATH", os.path.join(root, "3rdparty", "cutlass", "include"))
+
+
 def _install() -> None:
     present = sys.modules.get("tilelang")
     if present is not None and not isinstance(present, Facade):
         raise ImportError("tilecc.compat must be imported before anything imports tilelang")
+    _find_headers()
     sys.meta_path.insert(0, Finder("tilelang"))
     sys.meta_path.append(Finder("tvm"))
 

@@ -67,7 +67,7 @@ static void touch(Timeline *timeline, Buffer *buffer, int first, int last) {
 }
 
 static void touch_barrier(Expr *expr, void *timeline) {
-    if (expr->op == EXPR_ADDRESS && expr->buffer->arrivals) touch(timeline, expr->buffer, 0, INT32_MAX);
+    if ((expr->op == EXPR_ADDRESS || expr->op == EXPR_LOAD) && expr->buffer->arrivals) touch(timeline, expr->buffer, 0, INT32_MAX);
 }
 
 static void touch_barriers(Expr **slot, void *data) {
@@ -149,7 +149,8 @@ static void time_block(Timeline *timeline, Block block) {
         Uses uses = is_whole ? stmt_uses(planner->ir, stmt) : own_uses(planner->ir, stmt);
         vec_each (use, uses) {
             if (use->buffer->space != SPACE_SHARED) continue;
-            const BufferPlan *plan = buffer_plan(planner->ir, use->buffer);
+            BufferPlan *plan = buffer_plan(planner->ir, use->buffer);
+            plan->is_handed_out |= use->escapes && has_effect(use->stmt, EFFECT_OPAQUE);
             Use whole = *use;
             if (stmt->kind == STMT_COPY) whole.stmt = stmt;
             if (is_unbounded(planner, &whole))
@@ -161,10 +162,12 @@ static void time_block(Timeline *timeline, Block block) {
     }
 }
 
+// The user's own code may swizzle a buffer, in as many whole patterns as it has room for.
 static int64_t alignment_of(Buffer *buffer) {
     Swizzle swizzle = buffer_governor(buffer)->layout->swizzle;
     if (buffer->arrivals) return 8;
-    return swizzle.bits ? 1024 : buffer->plan->async_access ? 128 : 16;
+    int64_t least = swizzle.bits ? 1024 : buffer->plan->async_access ? 128 : 16;
+    return buffer->plan->is_handed_out ? max64(least, gcd64(buffer->plan->bytes, 1024)) : least;
 }
 
 static int larger_first(const void *left, const void *right) {

@@ -3,6 +3,9 @@
 //
 // Reads of memory that TMA or cluster launch control fills again need the same. A load can queue behind other warps'
 // bank conflicts while its warp's arrival on an mbarrier overtakes it, and it then reads the next tile.
+//
+// The user's C++ may use the asynchronous proxy too, which shows only when it is compiled. So the kernel is gone through
+// again as if it did, and lowering keeps the fences that this adds only if it does.
 #include "plan/select/select.h"
 #include "plan/sync/sync.h"
 
@@ -14,17 +17,20 @@ typedef struct {
     bool is_unannounced;       // one has been issued since the last that told a barrier, as far as the survey has come
     Buffers met;               // the shared buffers that threads read or TMA fills, as far as the survey has come
     Buffers refilled;          // TMA may fill these after threads have read their memory
+    bool suspects_externs; // of reaching by the asynchronous proxy the shared buffers that they are given
 } Fencer;
 
 enum { WRITES = 1, READS = 2 }; // a set of the threads' accesses
 
-static bool meets_async_proxy(const Planner *planner, Buffer *buffer) {
+static bool meets_async_proxy(const Fencer *fencer, Buffer *buffer) {
+    const Planner *planner = fencer->planner;
     const BufferPlan *own = buffer_root(buffer)->plan;
     if (buffer->space == SPACE_GLOBAL) return own->async_access;
     vec_each (other, planner->plan->shared) {
         const BufferPlan *plan = (*other)->plan;
         bool comes_later = plan == own || planner->tight || plan->first_use > own->first_use;
-        if (plan->async_access && may_share_memory(planner, buffer, *other) && comes_later) return true;
+        bool is_async = plan->async_access || (fencer->suspects_externs && plan->is_handed_out);
+        if (is_async && may_share_memory(planner, buffer, *other) && comes_later) return true;
     }
     return false;
 }
@@ -49,7 +55,16 @@ static bool hands_over_writes(const Stmt *stmt) {
     return is_async_product(stmt) || hands_over_reads(stmt);
 }
 
-static int handed_over(Stmt *stmt) {
+static bool gives_out_shared_memory(const Stmt *stmt) {
+    for (int i = 0; is_call(stmt, CALL_EXTERN) && i < stmt->call.args.count; i++) {
+        const Expr *argument = stmt->call.args.items[i];
+        if (argument->op == EXPR_ADDRESS && argument->buffer->space == SPACE_SHARED) return true;
+    }
+    return false;
+}
+
+static int handed_over(const Fencer *fencer, Stmt *stmt) {
+    if (fencer->suspects_externs && stmt_contains(stmt, gives_out_shared_memory)) return WRITES | READS;
     if (is_tile_operation(stmt)) return hands_over_writes(stmt) * WRITES | hands_over_reads(stmt) * READS;
     return stmt_contains(stmt, hands_over_writes) * WRITES | stmt_contains(stmt, hands_over_reads) * READS;
 }
@@ -81,7 +96,7 @@ static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
     Uses uses = threads_uses(planner, stmt);
     int accesses = 0;
     vec_each (use, uses) {
-        if (use->writes && use->buffer->space <= SPACE_SHARED && meets_async_proxy(planner, use->buffer))
+        if (use->writes && use->buffer->space <= SPACE_SHARED && meets_async_proxy(fencer, use->buffer))
             accesses |= WRITES;
         if (is_read_from_shared(use) && shares_with_any(planner, use->buffer, fencer->refilled)) accesses |= READS;
     }
@@ -92,12 +107,13 @@ static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
 static int fence_block(const Fencer *fencer, Block *block, int unfenced, bool is_last) {
     Planner *planner = fencer->planner;
     Block result = {0};
+    Expr *if_async = fencer->suspects_externs ? expr_bool(planner->ir, true) : NULL;
     int handed_in_block = 0;
     vec_each (each, *block) {
         Stmt *stmt = *each;
-        int handed = handed_over(stmt);
+        int handed = handed_over(fencer, stmt);
         handed_in_block |= handed;
-        if (unfenced & handed) add_call(planner, &result, stmt->at, CALL_PROXY_FENCE, NULL, NULL);
+        if (unfenced & handed) add_call(planner, &result, stmt->at, CALL_PROXY_FENCE, if_async, NULL);
         if (unfenced & handed || is_call(stmt, CALL_PROXY_FENCE)) unfenced = 0;
         add_stmt(planner, &result, stmt);
         int own = left_unfenced(fencer, stmt); // for a branch or a loop, what its condition or trip count reads
@@ -108,7 +124,7 @@ static int fence_block(const Fencer *fencer, Block *block, int unfenced, bool is
         unfenced |= fence_block(fencer, &stmt->otherwise, own, ends_kernel);
     }
     bool is_due = unfenced & handed_in_block;
-    if (is_due && !is_last) add_call(planner, &result, vec_last(result)->at, CALL_PROXY_FENCE, NULL, NULL);
+    if (is_due && !is_last) add_call(planner, &result, vec_last(result)->at, CALL_PROXY_FENCE, if_async, NULL);
     *block = result;
     return is_due ? 0 : unfenced;
 }
@@ -139,13 +155,13 @@ static void survey(Stmt *stmt, void *data) {
     if (stmt->kind == STMT_COPY && stmt->copy.plan->kind == MOVE_CP_ASYNC) {
         bool is_producers = stmt->group.first >= fencer->planner->kernel->threads;
         *(is_producers ? &fencer->is_unannounced : &fencer->waits_land_writes) |=
-            meets_async_proxy(fencer->planner, stmt->copy.target.buffer);
+            meets_async_proxy(fencer, stmt->copy.target.buffer);
     }
     if (stmt->kind == STMT_CALL) {
         Uses uses = own_uses(fencer->planner->ir, stmt);
         vec_each (use, uses)
             if (use->escapes && use->buffer->space == SPACE_SHARED)
-                fencer->waits_land_writes |= meets_async_proxy(fencer->planner, use->buffer);
+                fencer->waits_land_writes |= meets_async_proxy(fencer, use->buffer);
     }
     if (!is_call(stmt, CALL_ASYNC_ARRIVE)) return;
     Buffer *barriers = stmt->call.args.items[0]->buffer;
@@ -154,11 +170,18 @@ static void survey(Stmt *stmt, void *data) {
     fencer->is_unannounced = false;
 }
 
-void plan_fences(Planner *planner) {
-    Fencer fencer = {.planner = planner};
+static void add_fences(Planner *planner, bool suspects_externs) {
+    Fencer fencer = {.planner = planner, .suspects_externs = suspects_externs};
+    vec_each (buffer, planner->plan->shared)
+        if (suspects_externs && (*buffer)->plan->is_handed_out) vec_push(planner->context, &fencer.refilled, *buffer);
     block_visit(planner->kernel->body, survey, &fencer);
     fencer.barriers_land_writes &= fencer.waits_land_writes;
-    if (!planner->target->has_tma) return;
     find_refills(&fencer, planner->kernel->body, false);
     fence_block(&fencer, &planner->kernel->body, 0, true);
+}
+
+void plan_fences(Planner *planner) {
+    if (!planner->target->has_tma) return;
+    add_fences(planner, false);
+    if (block_contains(planner->kernel->body, gives_out_shared_memory)) add_fences(planner, true);
 }
