@@ -65,10 +65,8 @@ static void collect_region(Region *region, bool written, void *data) {
 }
 
 static void add_whole(Collector *collector, Buffer *buffer, bool writes) {
-    add_use(collector, (Use){.buffer = buffer,
-                             .region = whole_of(collector, buffer),
-                             .reads = !writes,
-                             .writes = writes});
+    add_use(collector,
+            (Use){.buffer = buffer, .region = whole_of(collector, buffer), .reads = !writes, .writes = writes});
 }
 
 static void collect_own(Collector *collector, Stmt *stmt) {

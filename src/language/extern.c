@@ -152,12 +152,14 @@ static void check_fragment(Builder *b, const char *name, const Expr *place) {
 
 static Expr *want_argument(Builder *b, const char *name, const Value *given) {
     Expr *place = value_place(given);
-    if (place && place->buffer->arrivals) return given->expr == place ? place : expr_load(&b->ir, place->buffer, place->args);
+    if (place && place->buffer->arrivals)
+        return given->expr == place ? place : expr_load(&b->ir, place->buffer, place->args);
     if (given->kind == TILECC_BUFFER && given->buffer->arrivals) return want_barrier(b, given, "each argument");
     bool is_tile = given->kind == TILECC_BUFFER || given->kind == TILECC_REGION;
     Expr *operand = is_tile ? want_place(b, given, "each argument") : want_scalar(b, given, "each argument");
     Space space = operand->op == EXPR_ADDRESS ? operand->buffer->space : SPACE_GLOBAL;
-    if (space == SPACE_TMEM) builder_refuse(b, "%s has no address to pass to %s", describe_buffer(b, operand->buffer), name);
+    if (space == SPACE_TMEM)
+        builder_refuse(b, "%s has no address to pass to %s", describe_buffer(b, operand->buffer), name);
     if (space == SPACE_FRAGMENT) check_fragment(b, name, operand);
     return operand;
 }

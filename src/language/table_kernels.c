@@ -186,10 +186,7 @@ const Entry KERNEL_NAMES[] = {
     SECTION("Debugging and C++",
             "`call_extern` knows CUDA's float32 maths (`expf`, `__expf`, `__fadd_rz`, ...), conversions "
             "(`__float2half_rz`, `__float_as_uint`, ...), bit counts (`__popc`, `__clz`, ...), votes and shuffles. "
-            "These need no C++ compiler.\n\nAny other function is compiled by NVRTC and inlined, so it cannot recurse, "
-            "call `printf` or declare shared memory. It takes scalars and pointers into global, shared and local "
-            "buffers; a local buffer of up to 4 KB stays in registers. NVRTC is looked for at `TILECC_NVRTC`, then in "
-            "the toolkit of `CUDA_HOME` or of the `ptxas` on `PATH`, then where the system keeps libraries."),
+            "These need no C++ compiler. Any other function is compiled by NVRTC and inlined; see [cxx.md](cxx.md)."),
     ROW("print", ROLE_DEVICE, build_print, "obj? msg? warp_group_id=0 warp_id=0",
         "Prints a scalar, a message, or each element of a buffer."),
     VARIANT("print_format", ROLE_DEVICE, build_formatted, "text *values", CALL_PRINT, 0,

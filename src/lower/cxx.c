@@ -43,10 +43,21 @@ static const char BEFORE_TILELANG[] = INTEGERS "#include <cuda.h>\n#include <tup
 static const struct {
     const char *name, *word;
 } TILELANG_HEADERS[] = {
-    {"common", ""},          {"cuda_fp8", ""},  {"cuda_fp4", "fp4"},  {"intrin", ""},
-    {"atomic", "Atomic"},    {"math", ""},      {"barrier", ""},      {"copy", ""},
-    {"copy_sm90", ""},       {"cluster", ""},   {"reduce", ""},       {"scan", ""},
-    {"ldsm", ""},            {"instruction/mma", "mma_sync"},         {"instruction/wgmma", "wgmma_"},
+    {"common", ""},
+    {"cuda_fp8", ""},
+    {"cuda_fp4", "fp4"},
+    {"intrin", ""},
+    {"atomic", "Atomic"},
+    {"math", ""},
+    {"barrier", ""},
+    {"copy", ""},
+    {"copy_sm90", ""},
+    {"cluster", ""},
+    {"reduce", ""},
+    {"scan", ""},
+    {"ldsm", ""},
+    {"instruction/mma", "mma_sync"},
+    {"instruction/wgmma", "wgmma_"},
 };
 
 static const char FOR_WRAPPERS[] =
@@ -86,7 +97,8 @@ static void use_tilelangs_names(Context *context, CxxUnit *unit, const char *tex
         const char *header = find_tilelangs(context, unit, TILELANG_HEADERS[i].name);
         if (header && strstr(text, TILELANG_HEADERS[i].word)) text_printf(&names, "#include <%s>\n", header);
     }
-    text_printf(&names, "typedef %s tilecc_barrier;\n", find_tilelangs(context, unit, "barrier") ? "Barrier" : "uint64_t");
+    text_printf(&names, "typedef %s tilecc_barrier;\n",
+                find_tilelangs(context, unit, "barrier") ? "Barrier" : "uint64_t");
     set_source(context, unit, BEFORE_TILELANG, &names, text);
 }
 

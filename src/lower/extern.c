@@ -13,7 +13,8 @@ typedef struct {
 
 static Externs *externs_of(Lowering *lowering) {
     const void *key = lowering->compilation->function;
-    if (!map_get(&lowering->made, key)) map_put(lowering->context, &lowering->made, key, NEW(lowering->context, Externs));
+    if (!map_get(&lowering->made, key))
+        map_put(lowering->context, &lowering->made, key, NEW(lowering->context, Externs));
     return map_get(&lowering->made, key);
 }
 

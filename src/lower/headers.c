@@ -95,7 +95,7 @@ Preprocessing read_flags(Context *context, const char *flags) {
 // The toolkit has these as cuda/std/NAME. The others declare only what NVRTC has built in, or what only a host can use.
 static const char *const IN_LIBCUDACXX[] = {"array",   "cassert", "cfloat", "climits",     "cmath",  "cstddef",
                                             "cstdint", "limits",  "tuple",  "type_traits", "utility"};
-static const char *const EMPTY[] = {"assert.h", "cstdio",  "cstdlib",  "cstring", "math.h",
+static const char *const EMPTY[] = {"assert.h", "cstdio",   "cstdlib", "cstring",  "math.h",
                                     "stddef.h", "stdint.h", "stdio.h", "stdlib.h", "string.h"};
 
 typedef struct {

@@ -53,9 +53,9 @@ static void *open_library(Context *context) {
 }
 
 static bool bind_functions(void *library, Nvrtc *nvrtc) {
-    static const char *const NAMES[] = {"nvrtcCreateProgram", "nvrtcCompileProgram",    "nvrtcGetPTXSize",
-                                        "nvrtcGetPTX",        "nvrtcGetProgramLogSize", "nvrtcGetProgramLog",
-                                        "nvrtcDestroyProgram", "nvrtcVersion"};
+    static const char *const NAMES[] = {
+        "nvrtcCreateProgram",     "nvrtcCompileProgram", "nvrtcGetPTXSize",     "nvrtcGetPTX",
+        "nvrtcGetProgramLogSize", "nvrtcGetProgramLog",  "nvrtcDestroyProgram", "nvrtcVersion"};
     void *functions[COUNT_OF(NAMES)];
     _Static_assert(sizeof functions == sizeof *nvrtc, "one name for each function");
     for (int i = 0; i < COUNT_OF(NAMES); i++)

@@ -534,4 +534,5 @@ void plan_fragments(Planner *planner) {
     vec_each (use, uses)
         if (use->buffer->space == SPACE_FRAGMENT && !layout_of(use->buffer))
             replicate(&inference, use->buffer, "no loop's layout carries over to it");
+    check_passed_fragments(planner, uses);
 }

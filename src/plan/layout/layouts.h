@@ -64,6 +64,9 @@ bool keeps_units(const Layout *layout, Buffer *view);
 const Layout *ordered_for_views(Planner *planner, const Layout *layout, Buffer *fragment);
 void require_units(Planner *planner, const Use *use);
 
+// Fails if the user's C++ is given a fragment in a layout that it cannot count on. (passed.c)
+void check_passed_fragments(Planner *planner, Uses uses);
+
 // Reads of elements that other threads hold. The first has one take shuffles, if they can serve it and are cheaper than
 // shared memory; the second prices the cheaper way. (shuffles.c)
 bool read_by_shuffles(Planner *planner, const Use *use);

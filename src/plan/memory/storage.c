@@ -67,7 +67,8 @@ static void touch(Timeline *timeline, Buffer *buffer, int first, int last) {
 }
 
 static void touch_barrier(Expr *expr, void *timeline) {
-    if ((expr->op == EXPR_ADDRESS || expr->op == EXPR_LOAD) && expr->buffer->arrivals) touch(timeline, expr->buffer, 0, INT32_MAX);
+    if ((expr->op == EXPR_ADDRESS || expr->op == EXPR_LOAD) && expr->buffer->arrivals)
+        touch(timeline, expr->buffer, 0, INT32_MAX);
 }
 
 static void touch_barriers(Expr **slot, void *data) {

@@ -72,6 +72,7 @@ static void add_steps(const Product *product, Block *out, MmaGrid grid, const DT
                        grid.groups_m, grid.groups_n, grid.tiles_m, .tiles_n = grid.tiles_n};
     Gemm step = {region_whole(ir, a),      region_whole(ir, b),           region_whole(ir, c),
                  .transpose_c = is_turned, .clear = expr_bool(ir, false), .plan = plan};
+    step.policy = whole->policy;
     if (whole->metadata.buffer) step.metadata = load_metadata(product, &steps->body, grid, bits, 1, steps->var->expr);
     if (whole->scale_a.buffer && mma_scale_block(product)) {
         step.scale_a = load_scales(product, &steps->body, grid, false, k, depth);

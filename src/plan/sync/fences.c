@@ -4,8 +4,8 @@
 // Reads of memory that TMA or cluster launch control fills again need the same. A load can queue behind other warps'
 // bank conflicts while its warp's arrival on an mbarrier overtakes it, and it then reads the next tile.
 //
-// The user's C++ may use the asynchronous proxy too, which shows only when it is compiled. So the kernel is gone through
-// again as if it did, and lowering keeps the fences that this adds only if it does.
+// The user's C++ may use the asynchronous proxy too, which shows only when it is compiled. So the kernel is gone
+// through again as if it did, and lowering keeps the fences that this adds only if it does.
 #include "plan/select/select.h"
 #include "plan/sync/sync.h"
 
@@ -17,7 +17,7 @@ typedef struct {
     bool is_unannounced;       // one has been issued since the last that told a barrier, as far as the survey has come
     Buffers met;               // the shared buffers that threads read or TMA fills, as far as the survey has come
     Buffers refilled;          // TMA may fill these after threads have read their memory
-    bool suspects_externs; // of reaching by the asynchronous proxy the shared buffers that they are given
+    bool suspects_externs;     // of reaching by the asynchronous proxy the shared buffers that they are given
 } Fencer;
 
 enum { WRITES = 1, READS = 2 }; // a set of the threads' accesses
