@@ -44,6 +44,13 @@ typedef struct {
     bool in_parallel;
 } Control;
 
+// All that the analysis reads of a kernel, word by word. Expressions never change, so their addresses stand for them.
+typedef struct {
+    Vec(uintptr_t) words;
+    int at;
+    bool differs;
+} Outline;
+
 struct Uniformity {
     Ir *ir;
     const Kernel *kernel;
@@ -57,6 +64,9 @@ struct Uniformity {
     bool grew;
 
     Map variables; // buffer -> Variable
+    Map is_listed;
+    Vec(Buffer *) buffers; // whose elements the kernel names
+    Outline outline;
 
     // Of one walk.
     Map values;
@@ -221,8 +231,12 @@ static Assignments wind_back(Uniformity *self, int start) {
 
 static void note_read(Expr *expr, void *data) {
     Uniformity *self = data;
-    if ((expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS) && is_in_registers(expr->buffer))
-        record(self, &self->facts, expr, variable_of(self, expr->buffer)->now);
+    if (expr->op != EXPR_LOAD && expr->op != EXPR_ADDRESS) return;
+    if (!map_get(&self->is_listed, expr->buffer)) {
+        map_put(self->ir->context, &self->is_listed, expr->buffer, self);
+        vec_push(self->ir->context, &self->buffers, expr->buffer);
+    }
+    if (is_in_registers(expr->buffer)) record(self, &self->facts, expr, variable_of(self, expr->buffer)->now);
 }
 
 static void note_reads(Expr **slot, void *data) {
@@ -406,7 +420,58 @@ static Variation walk_block(Uniformity *self, Block block, Control control) {
     return jumped;
 }
 
-Uniformity *analyze_uniformity(Ir *ir, const Kernel *kernel, int threads, bool (*is_written)(const Buffer *tensor)) {
+// ---- Whether the kernel has changed ----
+
+static void outline_word(Uniformity *self, uintptr_t word) {
+    Outline *outline = &self->outline;
+    if (outline->at == outline->words.count) vec_push(self->ir->context, &outline->words, ~word);
+    outline->differs |= outline->words.items[outline->at] != word;
+    outline->words.items[outline->at++] = word;
+}
+
+static void outline_buffer(Uniformity *self, Buffer *buffer) {
+    Buffer *root = buffer_root(buffer);
+    bool is_written = root->space == SPACE_GLOBAL && self->is_written(root);
+    uintptr_t size = buffer->space == SPACE_LOCAL ? (uintptr_t)buffer_elements(buffer) : 0;
+    outline_word(self, (uintptr_t)root);
+    outline_word(self, (uintptr_t)root->pointer);
+    outline_word(self, size << 16 | buffer->space << 12 | root->space << 8 | buffer->partial << 4 | is_written);
+}
+
+static void outline_slot(Expr **slot, void *self) {
+    outline_word(self, (uintptr_t)*slot);
+}
+
+static void outline_region(Region *region, bool written, void *self) {
+    (void)written;
+    outline_buffer(self, region->buffer);
+}
+
+static void outline_stmt(Stmt *stmt, void *self) {
+    uintptr_t kind = stmt->kind | (stmt->kind == STMT_CALL ? stmt->call.callee << 8 : 0);
+    outline_word(self, (uintptr_t)stmt);
+    outline_word(self, (uintptr_t)stmt->var);
+    outline_word(self, (uintptr_t)stmt->body.count << 40 | (uintptr_t)stmt->otherwise.count << 16 | kind);
+    for (int dim = 0; stmt->kind == STMT_PARALLEL && dim < stmt->parallel.rank; dim++)
+        outline_word(self, (uintptr_t)stmt->parallel.vars[dim]);
+    stmt_each_expr(stmt, outline_slot, self);
+    stmt_each_region(stmt, outline_region, self);
+}
+
+// Brings the outline up to date, and says whether it was not.
+static bool redraw_outline(Uniformity *self, int threads) {
+    self->outline.at = 0, self->outline.differs = false;
+    outline_word(self, (uintptr_t)threads);
+    outline_word(self, (uintptr_t)self->kernel->body.count);
+    for (int axis = 0; axis < 3; axis++) outline_word(self, (uintptr_t)self->kernel->block[axis]);
+    vec_each (buffer, self->buffers) outline_buffer(self, *buffer);
+    block_visit(self->kernel->body, outline_stmt, self);
+    return self->outline.differs;
+}
+
+Uniformity *analyze_uniformity(Ir *ir, const Kernel *kernel, int threads, bool (*is_written)(const Buffer *tensor),
+                               Uniformity *earlier) {
+    if (earlier && !redraw_outline(earlier, threads)) return earlier;
     Context *context = ir->context;
     Uniformity *self = NEW(context, Uniformity);
     *self = (Uniformity){ir,
@@ -425,6 +490,8 @@ Uniformity *analyze_uniformity(Ir *ir, const Kernel *kernel, int threads, bool (
         wind_back(self, 0);
         walk_block(self, kernel->body, (Control){.group = {.count = threads}});
     } while (self->grew);
+    if (earlier) self->outline = earlier->outline;
+    redraw_outline(self, threads);
     return self;
 }
 

@@ -23,7 +23,9 @@
 typedef struct Uniformity Uniformity;
 
 // `threads` may exceed the kernel's own. `is_written` says whether a tensor may change while the kernel runs.
-Uniformity *analyze_uniformity(Ir *ir, const Kernel *kernel, int threads, bool (*is_written)(const Buffer *tensor));
+// `earlier` is the last analysis of this kernel, or NULL. It is given back if the kernel has not changed since.
+Uniformity *analyze_uniformity(Ir *ir, const Kernel *kernel, int threads, bool (*is_written)(const Buffer *tensor),
+                               Uniformity *earlier);
 
 // Of an expression where the kernel evaluates it. It may also be a new one, made of the kernel's.
 Variation value_variation(Uniformity *uniformity, Expr *value);

@@ -69,6 +69,9 @@ static int64_t sample_value(const Expr *leaf, int sample, bool extreme) {
 static bool choose_leaves(Sampler *sampler, int sample, bool extreme) {
     bool any = false;
     vec_each (column, sampler->order) {
+        (*column)->is_sampled = (*column)->is_leaf && !(*column)->is_set;
+        for (int i = 0; !(*column)->is_leaf && i < (*column)->expr->count; i++)
+            (*column)->is_sampled |= (*column)->args[i]->is_sampled;
         if (!(*column)->is_leaf || (*column)->is_set) continue;
         assign(*column, sample_value((*column)->expr, sample, extreme));
         any = true;

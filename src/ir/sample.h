@@ -13,6 +13,7 @@ typedef struct Column {
     int64_t *values;
     int mask; // 0 if all threads share values[0], else all ones
     bool changed, is_leaf, is_set;
+    bool is_sampled; // it depends on a leaf that `sampler_choose` gave its value
     struct Column *args[3];
 } Column;
 

@@ -63,10 +63,13 @@ static bool locate_through_view(const Locator *locator, const int64_t *index, in
     return true;
 }
 
+static bool has_own_layout(const Locator *locator) {
+    return !locator->buffer || (locator->buffer->layout && locator->buffer->layout == locator->layout);
+}
+
 bool locate(const Locator *locator, const int64_t *index, int64_t *offset) {
     Buffer *buffer = locator->buffer;
-    if (!buffer || (buffer->layout && buffer->layout == locator->layout))
-        return locate_in_layout(locator, index, offset);
+    if (has_own_layout(locator)) return locate_in_layout(locator, index, offset);
     if (buffer->space != SPACE_GLOBAL) return locate_through_view(locator, index, offset);
     uint64_t sum = 0;
     for (int dim = 0; dim < buffer->rank; dim++) {
@@ -75,6 +78,41 @@ bool locate(const Locator *locator, const int64_t *index, int64_t *offset) {
     }
     *offset = (int64_t)sum;
     return true;
+}
+
+// A dimension at a time, as most of a compilation's arithmetic is done here.
+static void locate_each_by_steps(const Locator *locator, const Column *const *indices, int threads, int64_t *offsets) {
+    const Layout *layout = locator->layout;
+    int64_t origin = layout->origin[locator->axis];
+    for (int thread = 0; thread < threads; thread++) offsets[thread] = origin;
+    for (int dim = 0; dim < layout->rank; dim++) {
+        Column column = *indices[dim];
+        const int32_t *steps = locator->steps[dim];
+        uint64_t size = (uint64_t)layout->shape[dim];
+        for (int thread = 0; thread < threads; thread++) {
+            uint64_t index = (uint64_t)column_at(&column, thread);
+            if (index >= size)
+                offsets[thread] = NO_ELEMENT;
+            else if (offsets[thread] != NO_ELEMENT)
+                offsets[thread] += steps[index];
+        }
+    }
+    Swizzle swizzle = layout->swizzle;
+    for (int thread = 0; locator->axis == AXIS_MEM && swizzle.bits && thread < threads; thread++)
+        if (offsets[thread] != NO_ELEMENT) offsets[thread] = swizzle_apply(swizzle, offsets[thread]);
+}
+
+void locate_each(const Locator *locator, const Column *const *indices, int threads, int64_t *offsets) {
+    if (has_own_layout(locator) && locator->steps[0]) {
+        locate_each_by_steps(locator, indices, threads, offsets);
+        return;
+    }
+    int rank = locator->buffer ? locator->buffer->rank : locator->layout->rank;
+    for (int thread = 0; thread < threads; thread++) {
+        int64_t index[MAX_RANK];
+        for (int dim = 0; dim < rank; dim++) index[dim] = column_at(indices[dim], thread);
+        if (!locate(locator, index, &offsets[thread])) offsets[thread] = NO_ELEMENT;
+    }
 }
 
 int64_t bit_of(const Buffer *buffer, int64_t offset) {

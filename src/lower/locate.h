@@ -20,6 +20,10 @@ Locator locator_of_layout(Lowering *lowering, const Layout *layout, Axis axis);
 // False if the element does not exist.
 bool locate(const Locator *locator, const int64_t *index, int64_t *offset);
 
+// The same for the element that each thread's indices name. One that does not exist gets NO_ELEMENT.
+#define NO_ELEMENT INT64_MIN
+void locate_each(const Locator *locator, const Column *const *indices, int threads, int64_t *offsets);
+
 // Where an element's first bit is, from the start of its buffer.
 int64_t bit_of(const Buffer *buffer, int64_t offset);
 

@@ -28,7 +28,10 @@ typedef struct {
     Locator thread;
     int *home;
     Vec(Check) checks;
-    int64_t run; // iterations in the first replica
+    int64_t run;                // iterations in the first replica
+    int64_t *offsets, *holders; // scratch, by thread
+    Column rests[MAX_RANK];     // scratch, by dimension
+    bool is_second_sample;
 } Verifier;
 
 static const Column **add_columns(Verifier *verifier, const Values *values, int count) {
@@ -81,8 +84,25 @@ static void add_check(Verifier *verifier, const Move *move) {
     vec_push(lowering->context, &verifier->checks, check);
 }
 
-static void read_index(const Column *const *columns, int rank, int lane, int thread, int64_t *index) {
-    for (int dim = 0; dim < rank; dim++) index[dim] = column_at(columns[lane * rank + dim], thread);
+static bool any_sampled(const Column *const *columns, int count) {
+    for (int i = 0; i < count; i++)
+        if (columns[i]->is_sampled) return true;
+    return false;
+}
+
+// Whether the second sample would only repeat the first, as it does for most places in registers and shared memory.
+static bool is_repeat(const Verifier *verifier, const Check *check, int lane) {
+    const Buffer *buffer = check->move->reach->buffer;
+    return verifier->is_second_sample && buffer->space != SPACE_GLOBAL && !verifier->valid[lane]->is_sampled &&
+           !check->conditions[lane]->is_sampled &&
+           !any_sampled(&check->indices[(ptrdiff_t)lane * buffer->rank], buffer->rank) &&
+           !(check->address ? check->address : check->registers[lane])->is_sampled;
+}
+
+static void locate_lane(const Verifier *verifier, const Check *check, const Locator *locator, int lane,
+                        int64_t *offsets) {
+    locate_each(locator, &check->indices[(ptrdiff_t)lane * check->move->reach->buffer->rank], verifier->threads,
+                offsets);
 }
 
 // Where the instruction puts, or finds, the element of a thread's i-th lane; and the address that says so.
@@ -110,11 +130,11 @@ static void check_memory(const Verifier *verifier, const Check *check, int i) {
     int64_t size = check->move->matrix.matrices ? 16 : piece_bytes(check);
     const BufferPlan *storage = buffer->space == SPACE_SHARED ? buffer_root(buffer)->plan : NULL;
     int64_t base = storage ? storage->offset : 0;
+    locate_lane(verifier, check, &check->where, lane, verifier->offsets);
     for (int thread = 0; thread < verifier->threads; thread++) {
-        int64_t index[MAX_RANK], offset, address;
+        int64_t offset = verifier->offsets[thread], address;
         if (!column_at(verifier->valid[lane], thread) || !column_at(check->conditions[lane], thread)) continue;
-        read_index(check->indices, buffer->rank, lane, thread, index);
-        bool exists = locate(&check->where, index, &offset);
+        bool exists = offset != NO_ELEMENT;
         if (buffer->space == SPACE_GLOBAL && exists != column_at(check->guard, thread))
             fail_verification(verifier->lowering, "thread %d's guard on `%s` is wrong", thread, buffer->name);
         if (!exists) continue;
@@ -133,12 +153,13 @@ static void check_memory(const Verifier *verifier, const Check *check, int i) {
 
 static void check_register(const Verifier *verifier, const Check *check, int lane) {
     const Buffer *buffer = check->move->reach->buffer;
+    locate_lane(verifier, check, &check->where, lane, verifier->offsets);
+    locate_lane(verifier, check, &check->thread, lane, verifier->holders);
     for (int thread = 0; thread < verifier->threads; thread++) {
-        int64_t index[MAX_RANK], number, holder;
-        if (!column_at(verifier->valid[lane], thread) || !column_at(check->conditions[lane], thread)) continue;
-        read_index(check->indices, buffer->rank, lane, thread, index);
-        if (!locate(&check->where, index, &number) || !locate(&check->thread, index, &holder)) continue;
-        if (holder != check->home[thread] || number != column_at(check->registers[lane], thread))
+        int64_t number = verifier->offsets[thread], holder = verifier->holders[thread];
+        if (holder == check->home[thread] && number == column_at(check->registers[lane], thread)) continue;
+        if (column_at(verifier->valid[lane], thread) && column_at(check->conditions[lane], thread) &&
+            number != NO_ELEMENT && holder != NO_ELEMENT)
             fail_verification(verifier->lowering,
                               "thread %d takes an element of `%s` to be in its register %lld, but it is in register "
                               "%lld of thread %lld",
@@ -147,17 +168,28 @@ static void check_register(const Verifier *verifier, const Check *check, int lan
     }
 }
 
+static const Column *within_round(Verifier *verifier, const Column *index, int dim) {
+    Column *rest = &verifier->rests[dim];
+    if (!rest->values)
+        *rest = (Column){.values = NEW_ARRAY(verifier->lowering->context, int64_t, verifier->threads), .mask = -1};
+    for (int thread = 0; thread < verifier->threads; thread++)
+        rest->values[thread] = column_at(index, thread) % verifier->layout->shape[dim];
+    return rest;
+}
+
 static void check_iterations(Verifier *verifier, int lane) {
     const Layout *layout = verifier->layout;
+    const Column *indices[MAX_RANK];
+    for (int dim = 0; dim < layout->rank; dim++) {
+        indices[dim] = verifier->iteration[lane * layout->rank + dim];
+        if (verifier->loop->rounds[dim]) indices[dim] = within_round(verifier, indices[dim], dim);
+    }
+    locate_each(&verifier->thread, indices, verifier->threads, verifier->holders);
     for (int thread = 0; thread < verifier->threads; thread++) {
-        int64_t index[MAX_RANK], runner;
         if (!column_at(verifier->valid[lane], thread)) continue;
-        read_index(verifier->iteration, layout->rank, lane, thread, index);
-        for (int dim = 0; dim < layout->rank; dim++)
-            if (verifier->loop->rounds[dim]) index[dim] %= layout->shape[dim];
-        if (!locate(&verifier->thread, index, &runner) || runner != verifier->home[thread])
+        if (verifier->holders[thread] != verifier->home[thread])
             fail_verification(verifier->lowering, "thread %d runs an iteration that is not its own", thread);
-        verifier->run += runner == thread + layout->origin[AXIS_THREAD];
+        verifier->run += verifier->home[thread] == thread + layout->origin[AXIS_THREAD];
     }
 }
 
@@ -176,7 +208,9 @@ static void check_slot(Verifier *verifier, int64_t number) {
     sampler_run(&verifier->sampler);
     for (int lane = 0; !verifier->layout->table && lane < verifier->lanes; lane++) check_iterations(verifier, lane);
     vec_each (check, verifier->checks)
-        for (int i = 0; i < check->count; i++) (check->address ? check_memory : check_register)(verifier, check, i);
+        for (int i = 0; i < check->count; i++)
+            if (!is_repeat(verifier, check, check->lanes[i]))
+                (check->address ? check_memory : check_register)(verifier, check, i);
 }
 
 static void check_sample(Verifier *verifier) {
@@ -249,12 +283,16 @@ void verify_loop(Lowering *lowering, const Unfolding *loop) {
     verifier.valid = add_columns(&verifier, &loop->valid, 1);
     verifier.thread = locator_of_layout(lowering, layout, AXIS_THREAD);
     verifier.home = homes_in(&verifier, layout);
+    verifier.offsets = NEW_ARRAY(lowering->context, int64_t, 2 * verifier.threads);
+    verifier.holders = verifier.offsets + verifier.threads;
     vec_each (move, loop->moves)
         if (move->address || (!buffer_governor(move->reach->buffer)->layout->table &&
                               !(move->reach->element->uses & (USES_THREAD | USES_BLOCK))))
             add_check(&verifier, move);
     set_slots(&verifier, 0);
-    for (int sample = 0; (sampler_choose(&verifier.sampler, sample) && sample < 2) || !sample; sample++)
+    for (int sample = 0; (sampler_choose(&verifier.sampler, sample) && sample < 2) || !sample; sample++) {
+        verifier.is_second_sample = sample;
         check_sample(&verifier);
+    }
     if (!lowering->is_repeat) report_traffic(&verifier);
 }

@@ -14,8 +14,9 @@ typedef struct {
     const Column *near_origin[MAX_RANK], *far_origin[MAX_RANK];
     const Column *near_address, *far_address, *coordinates[TENSOR_MAP_RANK];
     int unit, unit_bytes; // the fewest elements that fill a multiple of 16 bytes of shared memory
-    int64_t
-        *elements; // by unit of the shared buffer: 1 + the region's row-major number of the element there; 0 once moved
+    // By unit of the shared buffer: 1 + the region's row-major number of the element there, or 0 once it has been
+    // moved.
+    int32_t *elements;
     int64_t units, base, moved;
 } Verifier;
 
@@ -56,7 +57,7 @@ static bool map_units(Verifier *verifier, int64_t *step) {
             int64_t index[MAX_RANK], offset;
             nth_element(near, verifier->near_origin, n, index);
             if (!locate(&verifier->near_locator, index, &offset)) return false;
-            if (offset % verifier->unit == 0) verifier->elements[offset / verifier->unit] = n + 1;
+            if (offset % verifier->unit == 0) verifier->elements[offset / verifier->unit] = (int32_t)n + 1;
         }
     return true;
 }
@@ -167,7 +168,8 @@ void verify_tma_copy(Lowering *lowering, const Stmt *stmt, const Region *near, c
     verifier.unit_bytes = verifier.unit * dtype_bits(near->buffer->type) / 8;
     verifier.base = storage->offset;
     verifier.units = ceil_div(storage->bytes, 16);
-    verifier.elements = NEW_ARRAY(lowering->context, int64_t, verifier.units);
+    int32_t elements[verifier.units + 1]; // under 64 KB, as the buffer fits shared memory
+    verifier.elements = elements;
     verifier.near_locator = locator_for(lowering, sampler, near->buffer, AXIS_MEM);
     verifier.far_locator = locator_for(lowering, sampler, far->buffer, AXIS_MEM);
     for (int dim = 0; dim < near->buffer->rank; dim++)

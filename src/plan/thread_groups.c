@@ -55,7 +55,7 @@ static bool is_written(const Buffer *tensor) {
 
 void mark_thread_groups(Planner *planner) {
     int threads = planner->plan->threads;
-    planner->uniformity = analyze_uniformity(planner->ir, planner->kernel, threads, is_written);
+    planner->uniformity = analyze_uniformity(planner->ir, planner->kernel, threads, is_written, planner->uniformity);
     mark_block(planner, planner->kernel->body, (Route){expr_bool(planner->ir, true), .group = {.count = threads}});
 }
 
