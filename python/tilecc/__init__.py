@@ -6,11 +6,13 @@ Submodules load on first use, so importing the package costs next to nothing.
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
 from tilecc.errors import CompileError, KernelError
 
+TYPE_CHECKING = False  # as in `typing`, which takes ten times as long to import as this package
 if TYPE_CHECKING:  # for editors
+    from typing import Any
+
     from tilecc.autotuner import autotune as autotune
     from tilecc.compiling import compile as compile
     from tilecc.compiling import jit as jit

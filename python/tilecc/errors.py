@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
-
 
 class CompileError(Exception):
     """A kernel that cannot be compiled. The text starts with the user's `file:line:column`.
@@ -21,6 +19,8 @@ class CompileError(Exception):
     def __str__(self) -> str:
         if self.file is None:
             return self.message
+        import linecache
+
         source = linecache.getline(self.file, self.line).rstrip()
         column = self.column or len(source) - len(source.lstrip()) + 1
         heading = f"{self.file}:{self.line}:{column}: error: {self.message}"

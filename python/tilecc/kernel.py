@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import linecache
 import operator
 import os
 import re
@@ -114,6 +113,8 @@ def _advance_in_time(advance: Callable[[int, int], None], done: int, total: int)
 
 def source_of(file: bytes) -> bytes:
     """The text of a file or a notebook cell; empty if it is gone."""
+    import linecache
+
     return "".join(linecache.getlines(os.fsdecode(file))).encode(errors="replace")
 
 

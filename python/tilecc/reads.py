@@ -7,18 +7,21 @@ Functions that are defined inside it count as part of it.
 from __future__ import annotations
 import __future__
 
-import dis
 import functools
 import re
 from collections.abc import Iterator
 from types import CodeType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import dis
 
 GLOBAL, CELL, OWNER, IMPORT = range(4)  # OWNER is the first parameter, which matters if the function is a method
 
 Path = tuple[str, ...]
 
 _POSTPONED = __future__.annotations.compiler_flag
-_DOTTED = re.compile(r"(?<![\w.'\"])[^\W\d][\w.]*")
+_DOTTED = r"(?<![\w.'\"])[^\W\d][\w.]*"
 
 
 @functools.lru_cache(4096)
@@ -39,6 +42,8 @@ def reads(code: CodeType) -> tuple[tuple[int, Path], ...]:
 
 
 def _loads(code: CodeType) -> Iterator[tuple[str, Path]]:
+    import dis
+
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     for index, instruction in enumerate(instructions):
         opname, operand = instruction.opname, instruction.argval
@@ -54,7 +59,7 @@ def _loads(code: CodeType) -> Iterator[tuple[str, Path]]:
             yield from _loads(constant)
         elif code.co_flags & _POSTPONED and isinstance(constant, tuple):  # parameters and their annotations, as text
             for annotation in constant[1::2]:
-                names = _DOTTED.findall(annotation) if isinstance(annotation, str) else ()
+                names = re.findall(_DOTTED, annotation) if isinstance(annotation, str) else ()
                 yield from (("ANNOTATION", tuple(name.split("."))) for name in names)
 
 

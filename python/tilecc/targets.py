@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilecc import _native
-from tilecc.gpu import gpus
 
 _VARIABLE = "TILELANG_DEFAULT_TARGET"
 
@@ -75,6 +74,8 @@ def _of_kind(kind: Any, arch: Any) -> str | None:
 
 @functools.cache
 def _warn_of_unknown_cards() -> None:
+    from tilecc.gpu import gpus
+
     for gpu in gpus():
         if gpu.arch and not gpu.is_known:
             warnings.warn(

@@ -5,7 +5,6 @@ import __future__
 
 import ast
 import contextlib
-import linecache
 import os
 import time
 from collections.abc import Iterator
@@ -19,6 +18,8 @@ _STARTED = time.time() - 1  # a file's times may be coarser than the clock
 
 def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[str]:
     """The lines of the file, or notebook cell, that defines `code`."""
+    import linecache
+
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, namespace)
     if len(lines) < code.co_firstlineno:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import linecache
+import _thread
 import os
 import sys
-import threading
 from types import CellType, CodeType, FrameType, TracebackType
 from typing import Any, TypeVar
 
@@ -84,7 +83,7 @@ class Trace:
         return self.builder
 
 
-class _Active(threading.local):
+class _Active(_thread._local):  # which is `threading.local`, without that module's import
     trace: Trace | None = None
 
 
@@ -141,5 +140,7 @@ def _place(frame: FrameType, positions: list[Any]) -> Place:
     line, _, offset, _ = positions[frame.f_lasti >> 1] if positions else (None, None, None, None)
     if line is None or offset is None:
         return file, frame.f_lineno, 0
+    import linecache
+
     text = linecache.getline(file, line)
     return file, line, 1 + (offset if text.isascii() else len(text.encode()[:offset].decode(errors="ignore")))
