@@ -34,7 +34,8 @@ target_link_libraries(tilecc_core PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 file(GLOB_RECURSE simulator_sources src/sim/*.c)
 list(FILTER simulator_sources EXCLUDE REGEX "/src/sim/read/")
 if(NOT TILECC_SANITIZE)
-  set_property(SOURCE ${simulator_sources} PROPERTY COMPILE_OPTIONS -O2 -ftree-vectorize -fno-math-errno -fno-trapping-math)
+  set_property(SOURCE ${simulator_sources} PROPERTY COMPILE_OPTIONS
+               -O2 -ftree-vectorize -fno-math-errno -fno-trapping-math -ffunction-sections)
 endif()
 
 # Exported kernels carry the text of these two headers.
@@ -51,7 +52,12 @@ set_property(SOURCE src/runtime/export.c PROPERTY INCLUDE_DIRECTORIES ${PROJECT_
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
   add_executable(tilecc_command ${command_sources})
-  target_link_libraries(tilecc_command PRIVATE tilecc_core)
+  # Code that a job does not run should stay on disk, so the objects go in the order of their folders.
+  target_link_libraries(tilecc_command PRIVATE $<TARGET_OBJECTS:tilecc_core> tilecc_core)
+  include(CheckLinkerFlag)
+  set(group_resolvers LINKER:-T,${PROJECT_SOURCE_DIR}/cmake/resolvers.ld)
+  check_linker_flag(C ${group_resolvers} linker_takes_script)
+  target_link_options(tilecc_command PRIVATE $<$<BOOL:${linker_takes_script}>:${group_resolvers}>)
   set_target_properties(tilecc_command PROPERTIES OUTPUT_NAME tilecc)
 endif()
 

@@ -30,14 +30,26 @@ static const char *find_ptxas(Context *context) {
     return NULL;
 }
 
-static bool run_to_end(char *const *command, const char *log_path) {
+// Page faults take up to a quarter of ptxas's time, so it is asked to keep its heap in huge pages. A user's own
+// tunables stand, and a system without such pages ignores the request.
+static char *const *environment_for_ptxas(Context *context) {
+    if (getenv("GLIBC_TUNABLES")) return environ;
+    int count = 0;
+    while (environ && environ[count]) count++;
+    char **variables = NEW_ARRAY(context, char *, count + 2);
+    for (int i = 0; i < count; i++) variables[i] = environ[i];
+    variables[count] = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=8388608";
+    return variables;
+}
+
+static bool run_to_end(char *const *command, char *const *environment, const char *log_path) {
     posix_spawn_file_actions_t actions;
     pid_t child;
     int status = 1;
     if (posix_spawn_file_actions_init(&actions)) return false;
     bool started = !posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log_path, O_WRONLY | O_CREAT, 0600) &&
                    !posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO) &&
-                   !posix_spawn(&child, command[0], &actions, NULL, command, environ);
+                   !posix_spawn(&child, command[0], &actions, NULL, command, environment);
     posix_spawn_file_actions_destroy(&actions);
     while (started && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
     return status == 0;
@@ -75,7 +87,8 @@ static bool run_ptxas(Context *context, const char *ptxas, const char *ptx, cons
                *output = format_string(context, "%s/kernel.cubin", folder);
     const char *log = format_string(context, "%s/log", folder);
     const char *command[] = {ptxas, "-v", "-lineinfo", "-arch", arch, input, "-o", output, NULL};
-    bool succeeded = file_write(context, input, ptx, strlen(ptx)) && run_to_end((char *const *)command, log);
+    bool succeeded = file_write(context, input, ptx, strlen(ptx)) &&
+                     run_to_end((char *const *)command, environment_for_ptxas(context), log);
     size_t length;
     assembly->cubin = succeeded ? file_read(context, output, &assembly->bytes) : NULL;
     assembly->log = file_read(context, log, &length);
