@@ -26,6 +26,19 @@ static void append(Lowering *lowering, Instruction *instruction, const char *tex
     vec_push(lowering->context, &instruction->operands, (Operand){OPERAND_REGISTER, operand});
 }
 
+// Where the tensor cores have no mma.sync for fp8, ptxas decodes each half of an operand's word to float16. If it finds
+// the word to be constant, ptxas 13.0 takes the upper half for zero. An xor with a zero that it cannot know hides that.
+static Expr **factor_words(Lowering *lowering, Buffer *fragment, Expr *first, int count) {
+    Ir *ir = lowering->ir;
+    Expr **words = words_from(lowering, fragment, first, count, false);
+    bool is_fp8 = dtype_is_float(fragment->type) && dtype_bits(fragment->type) == 8;
+    if (!is_fp8 || !(lowering->target->has_wgmma || lowering->target->has_tmem)) return words;
+    Expr *size = expr_reinterpret(ir, TYPE_I32, var_new(ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
+    Expr *zero = expr_reinterpret(ir, TYPE_U32, expr_binary(ir, EXPR_SHR, size, expr_int(ir, 31)));
+    for (int i = 0; i < count; i++) words[i] = expr_binary(ir, EXPR_XOR, words[i], zero);
+    return words;
+}
+
 // `firsts` has the first register of each of A, B and C. `kind` is the modifiers for block scaling.
 static Instruction *emit_mma_sync(Lowering *lowering, Buffer *const *operands, Expr *const *firsts, bool is_sparse,
                                   const char *kind) {
@@ -35,9 +48,8 @@ static Instruction *emit_mma_sync(Lowering *lowering, Buffer *const *operands, E
     return emit(lowering, "mma%s.sync.aligned.m16n8k%d.row.col%s.%s.%s.%s.%s%s %U, %R, %R, %R",
                 is_sparse ? ".sp::ordered_metadata" : "", b_words * 128 / dtype_bits(a->type), kind, sum,
                 operand_name(a->type), operand_name(b->type), sum, scales, words,
-                words_from(lowering, c, firsts[2], words, true), 4, words_from(lowering, a, firsts[0], 4, false),
-                b_words, words_from(lowering, b, firsts[1], b_words, false), words,
-                words_from(lowering, c, firsts[2], words, false));
+                words_from(lowering, c, firsts[2], words, true), 4, factor_words(lowering, a, firsts[0], 4), b_words,
+                factor_words(lowering, b, firsts[1], b_words), words, words_from(lowering, c, firsts[2], words, false));
 }
 
 void lower_mma_step(Lowering *lowering, const Stmt *stmt) {

@@ -106,8 +106,19 @@ static Expr *permuted_pack(Selector *selector, DType type, Expr *low, Expr *high
     return apply3(selector, type, "prmt.b32", halves[0], halves[1], word(selector, 0x5410));
 }
 
+// ptxas 13.0 lets the instruction that encodes the lower pair of small floats merge the upper pair in, and may then
+// give the upper pair's other readers an undefined register. It leaves the two apart if a shift joins them.
+static Expr *shifted_pack(Selector *selector, DType type, Expr *low, Expr *high) {
+    Expr *halves[] = {in_register(selector, low), in_register(selector, high)};
+    for (int i = 0; i < 2; i++) halves[i] = apply1(selector, TYPE_U32, "cvt.u32.u16", halves[i]);
+    return apply2(selector, type, "or.b32", halves[0],
+                  apply2(selector, TYPE_U32, "shl.b32", halves[1], word(selector, 16)));
+}
+
 static Expr *plain_pack(Selector *selector, DType type, Expr *low, Expr *high) {
     int bits = dtype_bits(low->type);
+    if (bits == 16 && !is_half(low->type) && selector->encodes_small_floats)
+        return shifted_pack(selector, type, low, high);
     if (bits == 16 && low != high && selector->has_half_extremes) return permuted_pack(selector, type, low, high);
     if (bits >= 16)
         return apply2(selector, type, bits == 16 ? "mov.b32 $0, {$1, $2}" : "mov.b64 $0, {$1, $2}",

@@ -117,12 +117,18 @@ static Expr *select_address(Selector *selector, Expr *address) {
 
 // ---- Statements ----
 
+static bool is_computed(const Expr *expr) {
+    return expr->count && expr->op != EXPR_LOAD && expr->op != EXPR_ADDRESS && expr->op != EXPR_EXTRACT &&
+           expr->op != EXPR_REINTERPRET && expr->op != EXPR_SELECT;
+}
+
 static void count_uses(Expr **slot, void *data) {
     Selector *selector = data;
     Expr *expr = *slot;
     if (note_of(selector, expr)->uses.all++) return;
     if (expr->op == EXPR_DIV) note_of(selector, expr->args[1])->uses.as_divisor++;
     selector->has_half_extremes |= (expr->op == EXPR_MIN || expr->op == EXPR_MAX) && expr->type == TYPE_F16;
+    selector->encodes_small_floats |= dtype_is_float(expr->type) && dtype_bits(expr->type) <= 8 && is_computed(expr);
     for (int i = 0; i < expr->count; i++) count_uses(&expr->args[i], data);
 }
 

@@ -15,7 +15,8 @@ typedef struct {
     Ir *ir;
     const Target *target;
     bool fast_math, disable_fma;
-    bool has_half_extremes; // the kernel takes a minimum or maximum in float16
+    bool has_half_extremes;    // the kernel takes a minimum or maximum in float16
+    bool encodes_small_floats; // it converts to a float of 8 bits or fewer
     SideTable notes;
     Map spellings; // stem -> suffix -> the two joined
 } Selector;
