@@ -52,8 +52,8 @@ class _Undifferentiable(torch.autograd.Function):  # type: ignore[misc]
 
 def mark(tensor: Any, inputs: Sequence[Any], name: str) -> None:
     """Records that the kernel of that name computed the tensor from the inputs."""
-    if _takes_history(tensor):
-        with contextlib.suppress(RuntimeError):  # PyTorch gives no history to some views, such as those of a leaf
+    with contextlib.suppress(RuntimeError):  # PyTorch gives no history to some views, such as those of a leaf
+        if _takes_history(tensor):
             _Undifferentiable.apply(tensor, name, *[each for each in inputs if each is not tensor])
 
 

@@ -151,6 +151,17 @@ def test_a_kernel_may_update_a_parameter_and_may_be_given_a_gradient(device):
     assert weight.grad.tolist() == [5] * 4
 
 
+def test_a_kernel_may_write_again_to_a_view_that_was_made_without_gradients(device):
+    x, kernel = torch.ones(4, device=device, requires_grad=True), tilecc.compile(scale())
+    whole = torch.zeros(8, device=device)
+    with torch.no_grad():
+        part = whole[:4]
+    kernel(x, 2.0, whole[4:])
+    for factor in (3.0, 5.0):
+        kernel(x, factor, part)
+    assert whole.tolist() == [5] * 4 + [2] * 4
+
+
 # ---- Tracers ----
 
 
