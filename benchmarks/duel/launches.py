@@ -51,6 +51,7 @@ class Launch:
             "outputs": [sample(tensor) for tensor in outputs],
         }
 
+    @torch.no_grad()
     def time_once(self, ballast: torch.Tensor) -> float:
         for tensor, was in self.changed:
             tensor.data.copy_(was)

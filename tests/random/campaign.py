@@ -128,6 +128,7 @@ def main(description=__doc__, generate=generate, judge=run_case, missed=missed):
             paths.update(verdict.paths)
             if verdict.kind:
                 failures[verdict.kind].append(seed)
+                tqdm.tqdm.write(f"seed {seed}: {verdict.kind}")
         for path, count in sorted(paths.items()):
             print(f"{count:7} {path}")
         untaken = missed(paths, settings.targets) if len(seeds) >= LONG_RUN else []
