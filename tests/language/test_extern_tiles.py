@@ -21,7 +21,9 @@ template <int N> TL_DEVICE void add_places(float *sums) {
 TL_DEVICE void number(int *own) { for (int i = 0; i < 4; i++) own[i] += 10 * threadIdx.x + i; }
 TL_DEVICE void store(int *own, int *out) { for (int i = 0; i < 4; i++) out[4 * threadIdx.x + i] = own[i]; }
 
-TL_DEVICE void arrive(uint64_t &barrier) { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(shared(&barrier))); }
+TL_DEVICE void arrive(uint64_t &barrier) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(shared(&barrier)));
+}
 TL_DEVICE void arrive_at(uint64_t *barriers, int which) { arrive(barriers[which]); }
 template <class Barrier> TL_DEVICE void load(const CUtensorMap &map, Barrier &barrier, void *tile) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, 0}], [%2];"
