@@ -3,12 +3,18 @@
 
 #include "lower/locate.h"
 #include "lower/snippet.h"
+#include "plan/sync/sync.h"
 
 #include <string.h>
 
 typedef struct {
+    Stmt *branch;
+    unsigned uses;
+} OpenBranch;
+
+typedef struct {
     Snippets snippets;
-    Block if_async; // the branches whose condition is still open
+    Vec(OpenBranch) branches;
 } Externs;
 
 static Externs *externs_of(Lowering *lowering) {
@@ -66,27 +72,34 @@ void lower_extern(Lowering *lowering, const Stmt *stmt) {
     if (stmt->var) bind_values(lowering, stmt->var, same_in_all(lowering, snippet.result->expr));
 }
 
-Block *enter_if_externs_are_async(Lowering *lowering) {
-    Block *outer = lowering->out, *branches = &externs_of(lowering)->if_async;
-    vec_push(lowering->context, branches,
-             block_if(lowering->ir, outer, lowering->stmt->at, expr_bool(lowering->ir, false)));
-    lowering->out = &vec_last(*branches)->body;
-    return outer;
+Stmt *branch_on_externs(Lowering *lowering, unsigned uses) {
+    Externs *externs = externs_of(lowering);
+    Stmt *branch = block_if(lowering->ir, lowering->out, lowering->stmt->at, expr_bool(lowering->ir, false));
+    vec_push(lowering->context, &externs->branches, (OpenBranch){branch, uses});
+    return branch;
 }
 
-static bool uses_async_proxy(const char *ptx) {
-    static const char *const OPCODES[] = {"wgmma.mma_async", "cp.async.bulk", "cp.reduce.async.bulk", "tcgen05.mma",
-                                          "tcgen05.cp"};
-    for (int i = 0; i < COUNT_OF(OPCODES); i++)
-        if (strstr(ptx, OPCODES[i])) return true;
-    return false;
+static unsigned used_by(const char *ptx) {
+    static const char *const ASYNCHRONOUS[] = {"wgmma.mma_async", "cp.async.bulk", "cp.reduce.async.bulk",
+                                               "tcgen05.mma", "tcgen05.cp"};
+    unsigned used = barriers_named_in(ptx);
+    for (int i = 0; i < COUNT_OF(ASYNCHRONOUS); i++)
+        if (strstr(ptx, ASYNCHRONOUS[i])) used |= EXTERNS_USE_ASYNC_PROXY;
+    return used;
 }
 
 void finish_externs(Lowering *lowering) {
     const Externs *externs = externs_of(lowering);
     if (!externs->snippets.count) return;
     splice_snippets(lowering->ir, lowering->module, lowering->target, externs->snippets);
-    bool is_async = false;
-    vec_each (snippet, externs->snippets) is_async |= uses_async_proxy(snippet->stmt->instruction.text);
-    vec_each (branch, externs->if_async) (*branch)->value = expr_bool(lowering->ir, is_async);
+    unsigned used = 0, fixed = lowering->kernel->plan->fixed_barriers;
+    vec_each (snippet, externs->snippets) {
+        used |= used_by(snippet->stmt->instruction.text);
+        if (used & fixed)
+            fail(lowering->context, snippet->stmt->at,
+                 "%s may use named barrier %d, which the kernel needs for a vote or for ping-pong; give it a higher, "
+                 "constant number",
+                 snippet->name, __builtin_ctz(used & fixed));
+    }
+    vec_each (open, externs->branches) open->branch->value = expr_bool(lowering->ir, (used & open->uses) != 0);
 }

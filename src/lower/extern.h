@@ -4,8 +4,11 @@
 
 #include "lower/lowering.h"
 
-// Like enter_if, for what is needed only if that C++ proves to use TMA or the tensor cores' reads of shared memory.
-Block *enter_if_externs_are_async(Lowering *lowering);
+// What that C++ may prove to use. The lower bits are the named barriers.
+enum { EXTERNS_USE_ASYNC_PROXY = 1 << 16 };
+
+// Appends a branch whose condition will be whether it uses any of them.
+Stmt *branch_on_externs(Lowering *lowering, unsigned uses);
 
 void finish_externs(Lowering *lowering);
 

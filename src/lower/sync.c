@@ -20,6 +20,18 @@ static Expr *teams_own(Lowering *lowering, int id) {
     return team ? ix_plus(lowering->ir, lower_scalar(lowering, team->expr), id) : expr_int(lowering->ir, id);
 }
 
+static void meet_by_name(Lowering *lowering, const GroupBarrier *barrier) {
+    Block *outer = lowering->out;
+    if (barrier->mbarrier) {
+        Stmt *is_taken = branch_on_externs(lowering, 1U << barrier->id);
+        lowering->out = &is_taken->body;
+        meet_at(lowering, address_in(lowering, barrier->mbarrier, expr_int(lowering->ir, 0)));
+        lowering->out = &is_taken->otherwise;
+    }
+    emit(lowering, "bar.sync %v, %d", teams_own(lowering, barrier->id), lowering->stmt->group.count);
+    leave(lowering, outer);
+}
+
 void emit_group_barrier(Lowering *lowering) {
     ThreadGroup group = lowering->stmt->group;
     const GroupBarrier *barrier = planned_barrier(lowering);
@@ -28,7 +40,7 @@ void emit_group_barrier(Lowering *lowering) {
     case BARRIER_WARP:
         emit(lowering, "bar.warp.sync %d", (int)(UINT32_MAX >> (WARP - group.count) << group.first % WARP));
         break;
-    case BARRIER_NAMED: emit(lowering, "bar.sync %v, %d", teams_own(lowering, barrier->id), group.count); break;
+    case BARRIER_NAMED: meet_by_name(lowering, barrier); break;
     case BARRIER_IN_MEMORY: meet_at(lowering, address_in(lowering, barrier->mbarrier, expr_int(lowering->ir, 0)));
     }
 }
@@ -106,7 +118,8 @@ static void fence_proxy(Lowering *lowering) {
         reaches_global |= parameter->buffer && parameter->buffer->plan && parameter->buffer->plan->async_access &&
                           parameter->buffer->plan->scattered;
     if (!lowering->target->has_tma) return;
-    Block *outer = lowering->stmt->call.args.count ? enter_if_externs_are_async(lowering) : lowering->out;
+    Block *outer = lowering->out;
+    if (lowering->stmt->call.args.count) lowering->out = &branch_on_externs(lowering, EXTERNS_USE_ASYNC_PROXY)->body;
     emit(lowering, reaches_global || lowering->reaches_peers ? "fence.proxy.async" : "fence.proxy.async.shared::cta");
     leave(lowering, outer);
 }

@@ -162,7 +162,7 @@ typedef struct ReducePlan {
 typedef struct {
     enum { BARRIER_BLOCK, BARRIER_WARP, BARRIER_NAMED, BARRIER_IN_MEMORY } kind;
     int id;           // if it is named
-    Buffer *mbarrier; // if it is in memory
+    Buffer *mbarrier; // if it is in memory, or has to be if the kernel's C++ proves to use `id`
 } GroupBarrier;
 
 typedef struct {
@@ -215,6 +215,7 @@ typedef struct KernelPlan {
     Buffers shared, fragments;
     Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one
     Map barriers;             // statement -> the GroupBarrier at which its threads meet
+    unsigned fixed_barriers;  // a bit for each named barrier of ours that no mbarrier can replace
     struct Probes *probes;    // NULL unless it is profiled
     struct TmemPlan *tmem;
     Vec(CopyPlan *) copies;

@@ -1,5 +1,7 @@
 """Fragments, barriers, tensor maps and swizzled shared memory, passed to the user's C++."""
 
+import re
+
 import numpy as np
 import pytest
 from snippets import build, counting, run, same, zeros
@@ -167,3 +169,44 @@ def test_proxy_fences_are_added_only_for_source_that_uses_the_asynchronous_proxy
     kernel = run("sm_90a", body, before=IMPORT, Out=out)
     same(out, 3 * np.arange(32))
     assert ("fence.proxy.async" in kernel.get_kernel_source()) == is_fenced
+
+
+# Warps 0 and 1 need a barrier of the compiler's, while warps 2 to 4 meet at one that they name themselves.
+NAMED = """
+    s = T.alloc_shared((64,), T.int32)
+    if tx < 64:
+        s[tx] = tx
+        Out[tx] = s[63 - tx]{vote}
+    else:
+        {call}
+"""
+
+
+def compile_named(tmp_path, call, vote=""):
+    header = tmp_path / "meet.h"
+    header.write_text(
+        '__device__ void meet(int id) { asm volatile("barrier.sync %0, 96;" :: "r"(id)); }\n'
+        'template <int ID> __device__ void meet() { asm volatile("bar.sync %0, 96;" :: "n"(ID)); }\n'
+    )
+    func = build(NAMED.format(call=call, vote=vote), "Out: T.Tensor((64,), T.int32)", "1, threads=160")
+    return tilecc.compile(func, out_idx=0, target="sm_90a", compile_flags=["-include", str(header)])
+
+
+@pytest.mark.parametrize(
+    "call, ours",
+    [
+        ('T.call_extern("handle", "meet<1>")', None),
+        ('T.call_extern("handle", "meet", bx + 1)', None),
+        ('T.call_extern("handle", "meet<9>")', "1"),
+        ('T.asm(None, "bar.cta.sync 1, 96;")', "2"),
+    ],
+)
+def test_the_compilers_barriers_avoid_those_that_the_users_code_names(tmp_path, call, ours):
+    kernel = compile_named(tmp_path, call)
+    same(kernel(), np.arange(64)[::-1])
+    assert re.findall(r"bar\.sync (\d+), 64", kernel.get_kernel_source()) == ([ours] if ours else [])
+
+
+def test_a_vote_cannot_give_up_its_named_barrier(tmp_path):
+    with pytest.raises(tilecc.CompileError, match="meet<1> may use named barrier 1, which the kernel needs for a vote"):
+        compile_named(tmp_path, 'T.call_extern("handle", "meet<1>")', " + T.syncthreads_count(tx < 3)")

@@ -3,12 +3,15 @@
 // The whole block meets at barrier 0, and a part of one warp at bar.warp.sync. Whole warps side by side get a named
 // barrier. An SM sets aside every number up to the highest that a block uses, and has few, so these are dealt upward
 // from the lowest that the author has left free. Any other group meets at an mbarrier in shared memory, as do all when
-// the numbers run out, or when it cannot be known which the author's are.
+// the numbers run out, or when it cannot be known which the author's are. Which numbers the author's C++ uses
+// shows only when it is compiled, so a kernel that calls any has an mbarrier in reserve for each named barrier.
 //
 // Requires that no later pass adds a barrier. Ensures that no symbolic number is left.
 #include "plan/select/select.h"
 #include "plan/sync/sync.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { HARDWARE_BARRIERS = 16, ALL_TAKEN = (1 << HARDWARE_BARRIERS) - 1, FIRST_SYMBOLIC = 1000 };
@@ -22,6 +25,7 @@ typedef struct {
         int id;
     } named[HARDWARE_BARRIERS];
     int named_count;
+    bool calls_externs;
 } Numbering;
 
 Expr *new_named_barriers(Planner *planner, int count) {
@@ -38,20 +42,38 @@ static bool is_symbolic(const Planner *planner, const Expr *id) {
     return id->min >= FIRST_SYMBOLIC && id->max < FIRST_SYMBOLIC + planner->symbolic_barriers;
 }
 
+static bool skip(const char **text, const char *word) {
+    bool is_there = !strncmp(*text, word, strlen(word));
+    if (is_there) *text += strlen(word);
+    return is_there;
+}
+
+unsigned barriers_named_in(const char *ptx) {
+    unsigned named = 0;
+    for (const char *at = ptx; (at = strstr(at, "bar"));) {
+        bool starts_word = at == ptx || !(isalnum((unsigned char)at[-1]) || strchr("._%", at[-1]));
+        at += strlen("bar");
+        skip(&at, "rier");
+        skip(&at, ".cta");
+        bool has_result = skip(&at, ".red");
+        if (!starts_word || !(has_result || skip(&at, ".sync") || skip(&at, ".arrive"))) continue;
+        at += strcspn(at, has_result ? "," : " \t\n");
+        char *end;
+        long id = strtol(at + (*at == ','), &end, 0);
+        bool is_number = end > at + 1 && strchr(",;\n", end[strspn(end, " \t")]);
+        named |= is_number && id >= 0 && id < HARDWARE_BARRIERS ? 1U << id : ALL_TAKEN;
+    }
+    return named;
+}
+
 static void note_authors_ids(Stmt *stmt, void *data) {
     Numbering *numbering = data;
     Expr **id = named_id(stmt);
+    numbering->calls_externs |= is_call(stmt, CALL_EXTERN);
+    if (is_call(stmt, CALL_ASM)) numbering->taken |= barriers_named_in(stmt->call.text);
     if (!id || is_symbolic(numbering->planner, *id)) return;
     for (int64_t number = max64((*id)->min, 0); number <= min64((*id)->max, HARDWARE_BARRIERS - 1); number++)
         numbering->taken |= 1U << number;
-}
-
-static bool extern_code_names_barriers(const Function *function) {
-    vec_each (source, function->sources)
-        if (strstr(*source, "bar.sync") || strstr(*source, "bar.arrive") || strstr(*source, "bar.red") ||
-            strstr(*source, "bar.cta") || strstr(*source, "barrier.sync") || strstr(*source, "barrier.cta"))
-            return true;
-    return false;
 }
 
 // The first of the lowest `count` free numbers in a row, which are then taken; or 0.
@@ -77,6 +99,7 @@ static void resolve_symbolic(Stmt *stmt, void *data) {
     if (!id || !is_symbolic(planner, *id)) return;
     if (!numbering->first_symbolic) numbering->first_symbolic = take_ids(numbering, planner->symbolic_barriers);
     if (!numbering->first_symbolic) refuse_for_ids(planner, stmt);
+    planner->plan->fixed_barriers |= ((1U << planner->symbolic_barriers) - 1) << numbering->first_symbolic;
     *id = ix_plus(planner->ir, *id, numbering->first_symbolic - FIRST_SYMBOLIC);
 }
 
@@ -123,7 +146,10 @@ static GroupBarrier barrier_for(Numbering *numbering, const Stmt *stmt) {
         return (GroupBarrier){.kind = BARRIER_WARP};
     bool is_whole_warps = !group.members && group.first % WARP == 0 && group.count % WARP == 0;
     int id = is_whole_warps ? id_of_group(numbering, (ThreadGroup){.first = group.first, .count = group.count}) : 0;
-    if (id) return (GroupBarrier){BARRIER_NAMED, .id = id};
+    if (id && votes) planner->plan->fixed_barriers |= 1U << id;
+    if (id)
+        return (GroupBarrier){BARRIER_NAMED, id,
+                              numbering->calls_externs && !votes ? new_mbarrier(planner, stmt) : NULL};
     if (votes) refuse_for_ids(planner, stmt);
     return (GroupBarrier){BARRIER_IN_MEMORY, .mbarrier = new_mbarrier(planner, stmt)};
 }
@@ -140,6 +166,5 @@ void plan_barrier_ids(Planner *planner) {
     Numbering numbering = {.planner = planner};
     block_visit(planner->kernel->body, note_authors_ids, &numbering);
     block_visit(planner->kernel->body, resolve_symbolic, &numbering);
-    if (extern_code_names_barriers(planner->compilation->function)) numbering.taken = ALL_TAKEN;
     block_visit(planner->kernel->body, choose_barrier, &numbering);
 }

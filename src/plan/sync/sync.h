@@ -26,4 +26,7 @@ bool converge_for_barriers(Planner *planner, Unmet unmet);
 // it plus any expression whose range lies below `count`; plan_barrier_ids puts the hardware's numbers in their place.
 Expr *new_named_barriers(Planner *planner, int count);
 
+// A bit for each named barrier that this PTX may use.
+unsigned barriers_named_in(const char *ptx);
+
 #endif
