@@ -215,6 +215,10 @@ tilecc_value *tilecc_parameter(tilecc_builder *builder, const char *name, tilecc
 // Moves the input of that name to an earlier place, for a front end that declares its inputs out of order.
 bool tilecc_move_parameter(tilecc_builder *builder, const char *name, int place);
 
+// Makes a tensor parameter an output, as `out_idx` does. Call it once they are all declared: a negative index counts
+// from the end.
+bool tilecc_list_output(tilecc_builder *builder, int index);
+
 // `name = value`: returns what the name stands for from now on. Call it for every target of an assignment, a loop or a
 // `with`, and for a macro's parameters. It names buffers and variables, and captures what an expression reads.
 // `previous` is what an assigned name stood for, else NULL: if it is a variable and value a scalar, this is a store.

@@ -224,7 +224,7 @@ static void describe_parameters(Describer *describer, Program *program) {
         const Parameter *parameter = &function->parameters.items[i];
         Slot *slot = &program->slots[i];
         *slot = parameter->buffer ? tensor_slot(describer, parameter->buffer, &touched) : scalar_slot(parameter->var);
-        slot->is_output = parameter->is_output;
+        slot->is_output = parameter->is_output || parameter->is_listed;
         if (!parameter->is_workspace) slot->argument = program->argument_count++;
     }
 }

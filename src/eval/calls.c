@@ -178,7 +178,8 @@ static void check_assumption(Machine *machine, const Stmt *stmt, Workers workers
         machine->worker = workers.items[i];
         if (machine_integer(machine, stmt->call.args.items[0])) continue;
         machine->evaluation->has_failed_assertion = true;
-        fail_as(machine->context, FAULT_KERNEL, machine->at, "the condition of this T.assume is false");
+        fail_as(machine->context, FAULT_KERNEL, machine->at, "%s",
+                stmt->call.text ? stmt->call.text : "the condition of this T.assume is false");
     }
 }
 

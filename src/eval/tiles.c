@@ -102,6 +102,16 @@ static Box row_of(Machine *machine, Box whole, const Expr *row) {
     return whole;
 }
 
+static uint64_t *transposed(Machine *machine, const Box *box, const uint64_t *bits) {
+    uint64_t *turned = machine_scratch(machine, ROOM_TARGET, box->count, sizeof *turned);
+    int64_t rows = box->extent[box->rank - 2], columns = box->extent[box->rank - 1];
+    for (int64_t i = 0; i < box->count; i++) {
+        int64_t within = i % (rows * columns);
+        turned[i - within + within % columns * rows + within / columns] = bits[i];
+    }
+    return turned;
+}
+
 static void execute_copy(Machine *machine, const Copy *copy) {
     Box source = box_of(machine, &copy->source), target = box_of(machine, &copy->target);
     bool gathers = copy->rows[0] && copy->source.buffer->space == SPACE_GLOBAL, scatters = copy->rows[0] && !gathers;
@@ -112,6 +122,7 @@ static void execute_copy(Machine *machine, const Copy *copy) {
     uint64_t *bits = machine_scratch(machine, ROOM_SOURCE, count, sizeof *bits);
     if (copy->im2col.kernel) read_im2col(machine, &copy->im2col, &source, &target, bits);
     if (!copy->im2col.kernel && !gathers) read_into(machine, &source, bits);
+    if (copy->transposes) bits = transposed(machine, &source, bits);
     for (int r = 0; gathers && r < 4; r++) {
         Box row = row_of(machine, source, copy->rows[r]);
         ENSURE(machine->context, row.count * 4 == count);

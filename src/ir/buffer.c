@@ -39,6 +39,15 @@ int region_squeeze(const Region *region, int dims[MAX_RANK]) {
     return count;
 }
 
+Region region_transposed(const Region *region) {
+    Region turned = *region;
+    for (int last = region->buffer->rank - 1, i = 0; i < 2; i++) {
+        turned.origin[last - i] = region->origin[last - !i];
+        turned.extent[last - i] = region->extent[last - !i];
+    }
+    return turned;
+}
+
 bool region_is_whole(const Region *region) {
     for (int dim = 0; dim < region->buffer->rank; dim++) {
         const Expr *extent = region->extent[dim], *size = region->buffer->shape[dim];

@@ -49,6 +49,7 @@ struct Buffer {
     const int *arrivals;     // mbarriers (shared, uint64, rank 1): the count that each is initialised with
     bool cluster_visible;    // mbarriers that other blocks arrive on
     bool is_variable;        // a local that the user declared as a scalar, in which a thread gathers its iterations
+    bool is_name;            // an int32 variable that stands for a carried name, and has 64 bits in the wide variant
     bool is_constant;        // a tensor that, by the user's word, no kernel which may still be running writes
     Combine partial;         // a reducer: each thread holding an element has its own partial result
     Duplication duplication; // tensor memory
@@ -80,6 +81,7 @@ int64_t buffer_elements(const Buffer *buffer);
 const char *space_name(Space space);
 
 Region region_whole(Ir *ir, Buffer *buffer);
+Region region_transposed(const Region *region); // swaps the last two origins and extents, and keeps the buffer
 bool region_is_whole(const Region *region);
 int region_squeeze(const Region *region, int dims[MAX_RANK]); // lists the dimensions whose extent is not 1
 

@@ -11,6 +11,7 @@ static Buffer *clone_buffer(Rewriter *rewriter, Buffer *original) {
     if (buffer) return buffer;
     buffer = duplicate(context, original, sizeof *original);
     map_put(context, &rewriter->done, original, buffer);
+    buffer->type = rewrite_element_type(rewriter, original);
     for (int dim = 0; dim < buffer->rank; dim++) {
         buffer->shape[dim] = rewrite_index(rewriter, buffer->shape[dim]);
         if (buffer->strides[dim]) buffer->strides[dim] = rewrite_index(rewriter, buffer->strides[dim]);
@@ -80,9 +81,10 @@ Function *function_clone(Ir *ir, const Function *function, const Assumptions *as
         if (parameter->var)
             vec_last(clone->parameters).var = clone_var(&rewriter, facts_about(facts, parameter->var->expr));
     }
-    vec_each (requirement, function->requirements)
-        vec_push(context, &clone->requirements,
-                 (Requirement){rewrite_expr(&rewriter, requirement->condition), requirement->at, requirement->message});
+    vec_each (requirement, function->requirements) {
+        vec_push(context, &clone->requirements, *requirement);
+        vec_last(clone->requirements).condition = rewrite_expr(&rewriter, requirement->condition);
+    }
     vec_each (parameter, clone->parameters)
         if (parameter->buffer) parameter->buffer = clone_buffer(&rewriter, parameter->buffer);
     vec_each (source, function->sources) vec_push(context, &clone->sources, *source);

@@ -31,6 +31,7 @@ typedef struct {
     Buffer *buffer;
     Var *var;
     bool is_output;    // made by T.empty
+    bool is_listed;    // a tensor in the signature that `out_idx` makes an output
     bool is_workspace; // made by T.alloc_global: the launcher provides it, and callers never see it
 } Parameter;
 
@@ -53,7 +54,8 @@ typedef struct {
 typedef struct {
     Expr *condition;
     Position at;
-    const char *message; // for a rule of the language instead, which the text of the function implies; else NULL
+    const char *message; // for a rule of the language instead, or NULL
+    bool is_implied;     // by the text of the function
 } Requirement;
 
 typedef struct Function {

@@ -55,7 +55,7 @@ static void print_allocation(Printer *printer, const Buffer *buffer) {
         printer_add(printer, ", strides=");
         print_tuple(printer, buffer->strides, buffer->rank);
     }
-    if (buffer->is_variable) printer_add(printer, ", scope=\"local.var\"");
+    if (buffer->is_variable) printer_add(printer, ", scope=%q", buffer->is_name ? "local.name" : "local.var");
     if (buffer->partial) printer_add(printer, ", op=%q, replication=\"all\"", combine_name(buffer->partial));
     if (buffer->duplication) printer_add(printer, ", duplication=%q", duplication_name(buffer->duplication));
 }
@@ -231,7 +231,12 @@ static void print_tensors_at_pointers(Printer *printer, const Function *function
 static void print_signature(Printer *printer, const Function *function) {
     vec_each (symbol, function->symbols)
         printer_add(printer, "%v = T.dynamic(%q, %t)\n", *symbol, (*symbol)->name, (*symbol)->expr->type);
-    printer_add(printer, "%s@T.prim_func\ndef %s(\n", function->symbols.count ? "\n\n" : "",
+    if (function->symbols.count) printer_add(printer, "\n\n");
+    int outputs = 0;
+    for (int i = 0; i < function->parameters.count; i++)
+        if (function->parameters.items[i].is_listed)
+            printer_add(printer, outputs++ ? ", %d" : "@tilecc.jit(out_idx=[%d", i);
+    printer_add(printer, "%s\ndef %s(\n", outputs ? "])" : "@T.prim_func",
                 printer_name(printer, function, function->name));
     vec_each (parameter, function->parameters) {
         if (is_made_inside(parameter)) continue;
@@ -257,7 +262,7 @@ const char *function_text(Ir *ir, const Function *function) {
             printer_add(&printer, "    T.annotate_pass_configs({%q: True})\n",
                         options_switch(&function->options, i, &is_on));
     vec_each (requirement, function->requirements)
-        if (!requirement->message) printer_add(&printer, "    T.assume(%e)\n", requirement->condition);
+        if (!requirement->is_implied) printer_add(&printer, "    T.assume(%e)\n", requirement->condition);
     if (function->options.compile_flags)
         printer_add(&printer, "    T.annotate_pass_configs({\"tl.device_compile_flags\": %q})\n",
                     function->options.compile_flags);

@@ -224,6 +224,7 @@ static void print_atom(Printer *printer, Expr *expr) {
 // Turns what was printed since `start` into `(name := ...)`.
 static void name_printed(Printer *printer, Expr *expr, size_t start) {
     const char *opening = format_string(printer->ir->context, "(%s := ", printer_name(printer, expr, "t"));
+    vec_push(printer->ir->context, &printer->named, expr);
     size_t added = strlen(opening), length = printer->text.length - start;
     text_add(&printer->text, opening);
     memmove(printer->text.data + start + added, printer->text.data + start, length);

@@ -64,7 +64,7 @@ static void print_loop_options(Printer *printer, int coalesced_width, const Layo
 static void print_parallel(Printer *printer, const Stmt *stmt) {
     const Parallel *loop = &stmt->parallel;
     const Stmt *only = stmt->body.count == 1 ? stmt->body.items[0] : NULL;
-    if (only && only->kind == STMT_STORE && only->store.target->buffer->partial && !only->store.accumulates) {
+    if (loop->over_region && only && only->kind == STMT_STORE && only->store.target->buffer->partial) {
         printer_add(printer, "T.reducer_init(%n, %e)\n", only->store.target->buffer, only->value);
         return;
     }
@@ -108,7 +108,8 @@ static void print_copy_operands(Printer *printer, const Copy *copy) {
         printer_add(printer, "%e, ", global->origin[1]);
         print_tuple(printer, copy->rows, 4);
     } else {
-        printer_add(printer, "T.%s(%r, %r", MODES[copy->mode], &copy->source, &copy->target);
+        printer_add(printer, "T.%s(%r, %r", copy->transposes ? "transpose" : MODES[copy->mode], &copy->source,
+                    &copy->target);
     }
 }
 
@@ -218,11 +219,13 @@ static void print_statement(Printer *printer, const Stmt *stmt) {
 }
 
 void print_statements(Printer *printer, Block block) {
-    int outer = printer->scope.count;
+    int outer = printer->scope.count, named = printer->named.count;
     vec_each (stmt, block) {
         print_declarations_for(printer, *stmt);
         print_statement(printer, *stmt);
     }
+    while (printer->named.count > named)
+        map_put(printer->ir->context, &printer->names, printer->named.items[--printer->named.count], NULL);
     while (printer->scope.count > outer)
         map_put(printer->ir->context, &printer->declared, printer->scope.items[--printer->scope.count], NULL);
 }

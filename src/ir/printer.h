@@ -17,6 +17,7 @@ typedef struct {
     Map references;       // Expr -> how many operands and statements hold it
     Map declared;         // Buffer -> itself, while its declaration is in scope
     Vec(Buffer *) scope;  // the buffers declared by the open blocks
+    Exprs named;          // by the open blocks
 } Printer;
 
 // ---- Names and expressions (print_expr.c) ----

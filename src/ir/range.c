@@ -1,5 +1,6 @@
 // The range and the divisor of an integer node, from those of its operands.
 #include "base/integer.h"
+#include "ir/buffer.h"
 #include "ir/node.h"
 
 typedef __int128 Wide;
@@ -128,6 +129,7 @@ static Range exact_range(const Expr *expr, Range unknown, DType limit) {
 
 // What is left to say of a result that no rule covers.
 static Range unknown_range(const Expr *expr, DType limit) {
+    if (expr->op == EXPR_LOAD) return type_range(limit);
     bool is_bitwise = (expr->op >= EXPR_FLOORDIV && expr->op <= EXPR_SHR) || expr->op == EXPR_MATH;
     for (int i = 0; is_bitwise && i < expr->count; i++)
         if (expr->args[i]->min < INT32_MIN || expr->args[i]->max > INT32_MAX) return type_range(limit);
@@ -135,7 +137,9 @@ static Range unknown_range(const Expr *expr, DType limit) {
 }
 
 void node_bound(const Ir *ir, Expr *expr) {
-    bool is_unbounded = ir->is_unbounded && expr->type == TYPE_I32 && expr->op >= EXPR_ADD && expr->op <= EXPR_MATH;
+    bool is_name = expr->op == EXPR_LOAD && expr->buffer->is_name;
+    bool is_unbounded =
+        ir->is_unbounded && expr->type == TYPE_I32 && (is_name || (expr->op >= EXPR_ADD && expr->op <= EXPR_MATH));
     DType limit = is_unbounded ? TYPE_I64 : expr->type;
     Range whole = type_range(limit), range = whole;
     if (expr->op == EXPR_CONST && !dtype_is_float(expr->type)) {

@@ -79,6 +79,7 @@ typedef struct {
     Combine combine; // a tile-wide atomic, unless COMBINE_NONE
     Preference prefer;
     bool disable_tma;
+    bool transposes; // between tensors: the source's last two dimensions change places. Planning clears it first.
     Eviction eviction;
     int coalesced_width;       // 0 if not given
     const Layout *loop_layout; // or NULL
@@ -167,7 +168,7 @@ typedef enum {
     CALL_ATOMIC,         // place, value of the buffer's type; merges by `combine`, and gives the old value.
                          // With a third, it exchanges only if the old value has those bits.
     CALL_ATOMIC_LOAD,    // place
-    CALL_ASSUME,         // condition: ends the launch where it is false
+    CALL_ASSUME,         // condition: ends the launch where it is false. `text` names a rule of the language, if any.
     CALL_SHUFFLE,        // mask, value, lane, width
     CALL_SHUFFLE_XOR,    // mask, value, lane mask, width
     CALL_SHUFFLE_UP,     // mask, value, distance, width

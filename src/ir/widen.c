@@ -22,6 +22,11 @@ static Expr *widen_node(Rewriter *rewriter, Expr *expr, Expr **args) {
     Ir *ir = rewriter->ir;
     bool is_access = expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS, is_wide = may_outgrow(expr);
     for (int i = 0; is_access && i < expr->count; i++) args[i] = in_full(rewriter, expr->args[i]);
+    if (expr->op == EXPR_LOAD && is_wide) { // a carried name
+        Expr *load = expr_load(ir, rewriter->buffer(rewriter, expr->buffer), args);
+        set_twin(rewriter, expr, load);
+        return expr_cast(ir, expr->type, load);
+    }
     if (!can_be_wide(expr)) return NULL;
     for (int i = 0; i < expr->count; i++) is_wide |= may_outgrow(expr->args[i]);
     if (!is_wide) return NULL;
@@ -40,6 +45,10 @@ Expr *rewrite_index(Rewriter *rewriter, Expr *original) {
     if (!widens(rewriter)) return rewrite_expr(rewriter, original);
     Expr *index = in_full(rewriter, original);
     return index->max > LONGEST_NARROW_EXTENT ? expr_cast(rewriter->ir, TYPE_I64, index) : index;
+}
+
+DType rewrite_element_type(const Rewriter *rewriter, const Buffer *original) {
+    return widens(rewriter) && original->is_name ? TYPE_I64 : original->type;
 }
 
 static Var *replace_var(Rewriter *rewriter, const Var *original, Var *wide) {
@@ -65,6 +74,8 @@ static void widen_stmt(Rewriter *rewriter, const Stmt *original, Stmt *stmt) {
         Var *wide = (stmt->kind == STMT_LET ? var_like : var_counting)(ir, stmt->var->name, stmt->value);
         stmt->var = replace_var(rewriter, original->var, wide);
     }
+    if (stmt->kind == STMT_STORE && stmt->store.target->buffer->is_name)
+        stmt->value = expr_cast(ir, TYPE_I64, in_full(rewriter, original->value));
     for (int dim = 0; stmt->kind == STMT_PARALLEL && dim < stmt->parallel.rank; dim++) {
         const Var *var = original->parallel.vars[dim];
         Expr *extent = stmt->parallel.extents[dim] = rewrite_index(rewriter, original->parallel.extents[dim]);

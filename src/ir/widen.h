@@ -7,6 +7,7 @@
 // and keeps the builder from folding anything that holds only if it does not. From those nodes comes one test on the
 // launch's sizes, such as `m * n > 2^31 - 1 or (ceildiv(m * n, 1024) - 1) * 1024 + 1023 > 2^31 - 1`. If it is false,
 // the function is copied as it is, with ranges that stop at int32. If it is true, the marked nodes become int64.
+// A carried name may hold any such value, so its loads are marked too, and its variable becomes int64 with them.
 #ifndef TILECC_IR_WIDEN_H
 #define TILECC_IR_WIDEN_H
 
@@ -30,5 +31,6 @@ void widen_with(Rewriter *rewriter);
 
 // An index, an extent or a size, as int64 if it needs that. For a rewriter that does not widen, the usual rewrite.
 Expr *rewrite_index(Rewriter *rewriter, Expr *original);
+DType rewrite_element_type(const Rewriter *rewriter, const Buffer *original);
 
 #endif

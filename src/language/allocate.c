@@ -26,14 +26,16 @@ Buffer *tile_new(Builder *b, Space space, DType type, int rank, Expr *const *sha
 Value *build_tile(Builder *b, const Args *args) {
     Expr *shape[MAX_RANK];
     int rank = want_shape(b, arg(args, "shape"), "the shape", shape);
-    int scope = arg_choice(b, args, "scope", "shared|shared.dyn local.fragment local|local.var shared.tmem", -1);
+    int scope =
+        arg_choice(b, args, "scope", "shared|shared.dyn local.fragment local|local.var|local.name shared.tmem", -1);
     Space space = scope < 0 ? (Space)args->row->variant : (Space)(SPACE_SHARED + scope);
     DType half = TYPE_VOID, type = arg(args, "dtype") ? want_storage(b, arg(args, "dtype"), "dtype", &half) : TYPE_F32;
     bool is_empty = false;
     for (int d = 0; d < rank; d++) is_empty |= expr_is(shape[d], 0);
     for (int d = 0; d < rank && is_empty; d++) shape[d] = expr_int(&b->ir, 1);
     Buffer *buffer = tile_new(b, space, type, rank, shape);
-    buffer->is_variable = scope >= 0 && !strcmp(arg(args, "scope")->text, "local.var");
+    buffer->is_name = scope >= 0 && !strcmp(arg(args, "scope")->text, "local.name") && type == TYPE_I32;
+    buffer->is_variable = buffer->is_name || (scope >= 0 && !strcmp(arg(args, "scope")->text, "local.var"));
     notes_of(b, buffer)->is_empty = is_empty;
     notes_of(b, buffer)->is_iterations = scope_in_parallel(b);
     notes_of(b, buffer)->half = half;
@@ -227,14 +229,13 @@ static void fill_tensor_memory(Builder *b, const Region *region, Expr *value) {
 Value *build_fill(Builder *b, const Args *args) {
     Window window = want_window(b, arg(args, "buffer"), "the buffer");
     Region region = window.region;
-    clip_to_slice(b, &region, NULL, window.slice);
     Buffer *reducer = notes_of(b, region.buffer)->partial;
     Expr *value = arg_typed(b, args, "value", region.buffer->type, 0);
     if (reducer && region_is_whole(&region)) {
         reducer_start(b, reducer, value);
         return NULL;
     }
-    region = want_tile(b, value_window(b, &(Window){.region = region}), "the buffer");
+    region = want_clipped(b, value_window(b, &window), "the buffer");
     if (region.buffer->space == SPACE_TMEM)
         fill_tensor_memory(b, &region, value);
     else
@@ -261,6 +262,8 @@ Value *build_safe_values(Builder *b, const Args *args) {
         Buffer *buffer = want_buffer(b, map->items[i], "each key");
         if (buffer->space != SPACE_GLOBAL)
             builder_refuse(b, "only a tensor has an outside to read, and this is %s", describe_buffer(b, buffer));
+        if (notes_of(b, buffer)->padded_in == scope_kernel(b)->kernel)
+            builder_refuse(b, "it must come before the reads through slices of '%s'", buffer->name);
         Expr *value = want_typed(b, map->items[i + 1], "the safe value", buffer->type);
         if (value->uses) builder_refuse(b, "the safe value of '%s' must be known at launch", buffer->name);
         map_put(&b->context, &scope_kernel(b)->safe_values, buffer, value);

@@ -12,16 +12,22 @@ static int launcher_can_test(const Expr *expr, int nodes) {
     return nodes;
 }
 
-static bool required(Builder *b, Expr *condition, Position at, const char *message) {
-    if (launcher_can_test(condition, LONGEST_REQUIREMENT) < 0) return false;
-    vec_push(&b->context, &b->function->requirements, (Requirement){condition, at, message});
+static bool required(Builder *b, Requirement requirement) {
+    if (launcher_can_test(requirement.condition, LONGEST_REQUIREMENT) < 0) return false;
+    vec_push(&b->context, &b->function->requirements, requirement);
     return true;
 }
 
 void require_at_launch(Builder *b, Expr *condition, const char *message) {
     bool always_runs = b->scope->kind == SCOPE_FUNCTION || b->scope->kind == SCOPE_KERNEL;
-    if (expr_is(condition, true) || b->skippable || (always_runs && required(b, condition, b->at, message))) return;
+    if (expr_is(condition, true) || b->skippable ||
+        (always_runs && required(b, (Requirement){condition, b->at, message, true})))
+        return;
     assert_at_run_time(b, condition, message);
+}
+
+void assume_rule(Builder *b, Expr *condition, const char *message) {
+    if (!expr_is(condition, true)) scope_call(b, CALL_ASSUME, 1, &condition)->call.text = message;
 }
 
 Value *build_assume(Builder *b, const Args *args) {
@@ -29,7 +35,8 @@ Value *build_assume(Builder *b, const Args *args) {
     Expr *condition = want_condition(b, given, "the condition");
     bool always_runs = b->scope->kind == SCOPE_FUNCTION || b->scope->kind == SCOPE_KERNEL;
     if (expr_is(condition, false) && value_is_number(given) && always_runs) builder_refuse(b, "the condition is false");
-    if (expr_is(condition, true) || (!b->scope->kernel && required(b, condition, b->at, NULL))) return NULL;
+    if (expr_is(condition, true) || (!b->scope->kernel && required(b, (Requirement){condition, b->at, NULL, false})))
+        return NULL;
     block_call(&b->ir, b->scope->kernel ? scope_block(b) : &b->prologue, b->at, CALL_ASSUME, 1, &condition);
     return NULL;
 }
@@ -41,7 +48,9 @@ void assumptions_to_launcher(Builder *b) {
     bool is_reached = true;
     vec_each (item, *body) {
         Stmt *stmt = *item;
-        if (is_reached && is_call(stmt, CALL_ASSUME) && required(b, stmt->call.args.items[0], stmt->at, NULL)) continue;
+        if (is_reached && is_call(stmt, CALL_ASSUME) &&
+            required(b, (Requirement){stmt->call.args.items[0], stmt->at, stmt->call.text, false}))
+            continue;
         is_reached &= !stmt_contains(stmt, ends_thread);
         vec_push(&b->context, &kept, stmt);
     }

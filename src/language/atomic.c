@@ -30,15 +30,15 @@ static Value *result_of(Builder *b, Stmt *call) {
 
 static void add_to_tile(Builder *b, Value *target, Value *value, Combine combine, MemoryOrder order) {
     if (value_is_scalar(value)) {
-        Region region = want_tile(b, target, "dst");
+        Region region = want_clipped(b, target, "dst");
         Expr *place, *scalar = capture_expr(b, want_typed(b, value, "the value", region.buffer->type), "value");
         Stmt *loop = parallel_over(b, &region, &place);
         add_atomic(b, &loop->body, place, scalar, combine, order);
         return;
     }
-    Stmt *stmt = copy_add(b, value, target, combine);
-    require_atomic(b, stmt->copy.target.buffer, combine);
     if (!combine) builder_refuse(b, "it works on single elements");
+    Stmt *stmt = copy_add(b, value, target, combine, NULL);
+    require_atomic(b, stmt->copy.target.buffer, combine);
     if (order == ORDER_RELAXED) {
         copy_finish(b, stmt);
         return;
@@ -54,8 +54,8 @@ Value *build_atomic(Builder *b, const Args *args) {
     MemoryOrder order = read_order(b, args, ORDER_RELAXED);
     Value *target = arg(args, "dst"), *value = arg(args, "value");
     bool returns = arg_flag(b, args, "return_prev", combine == COMBINE_NONE);
-    Expr *place = value_place(target);
-    if (place && value_is_scalar(value)) {
+    if (value_place(target) && value_is_scalar(value)) {
+        Expr *place = want_element(b, target, "dst");
         Stmt *call = add_atomic(b, scope_block(b), place, want_typed(b, value, "the value", place->buffer->type),
                                 combine, order);
         return returns ? result_of(b, call) : NULL;
@@ -71,9 +71,9 @@ Value *build_atomic_vector(Builder *b, const Args *args) {
     Expr *source = capture_place(b, want_place(b, arg(args, "value"), "value"));
     Stmt *loop =
         block_for(&b->ir, scope_block(b), b->at, "lane", expr_int(&b->ir, args->row->variant), LOOP_VECTORIZED);
-    Expr *value = load_element(b, place_offset(b, source, loop->var->expr));
-    Stmt *call =
-        add_atomic(b, &loop->body, place_offset(b, target, loop->var->expr), value, COMBINE_SUM, ORDER_RELAXED);
+    source = place_within(b, slice_of(arg(args, "value")), place_offset(b, source, loop->var->expr));
+    target = place_within(b, slice_of(arg(args, "dst")), place_offset(b, target, loop->var->expr));
+    Stmt *call = add_atomic(b, &loop->body, target, load_element(b, source), COMBINE_SUM, ORDER_RELAXED);
     if (!arg_flag(b, args, "return_prev", false)) return NULL;
     Buffer *old = vector_new(b, target->buffer->type, args->row->variant);
     block_store(&b->ir, &loop->body, b->at, expr_address(&b->ir, old, &loop->var->expr),
@@ -82,7 +82,7 @@ Value *build_atomic_vector(Builder *b, const Args *args) {
 }
 
 Value *build_compare_and_swap(Builder *b, const Args *args) {
-    Expr *place = want_place(b, arg(args, "dst"), "dst");
+    Expr *place = want_element(b, arg(args, "dst"), "dst");
     DType type = place->buffer->type;
     if (dtype_bits(type) < 16)
         builder_refuse(b, "it needs elements of 16, 32 or 64 bits, not %s", describe_buffer(b, place->buffer));
@@ -94,7 +94,7 @@ Value *build_compare_and_swap(Builder *b, const Args *args) {
 }
 
 Value *build_atomic_load(Builder *b, const Args *args) {
-    Expr *place = want_place(b, arg(args, "src"), "src");
+    Expr *place = want_element(b, arg(args, "src"), "src");
     MemoryOrder order = read_order(b, args, ORDER_SEQ_CST);
     require_atomic(b, place->buffer, COMBINE_NONE);
     if (order == ORDER_RELEASE || order == ORDER_ACQ_REL) builder_refuse(b, "a load cannot release");
@@ -104,7 +104,7 @@ Value *build_atomic_load(Builder *b, const Args *args) {
 }
 
 Value *build_atomic_store(Builder *b, const Args *args) {
-    Expr *place = want_place(b, arg(args, "dst"), "dst");
+    Expr *place = want_element(b, arg(args, "dst"), "dst");
     MemoryOrder order = read_order(b, args, ORDER_SEQ_CST);
     require_atomic(b, place->buffer, COMBINE_NONE);
     if (order == ORDER_ACQUIRE || order == ORDER_ACQ_REL) builder_refuse(b, "a store cannot acquire");

@@ -41,6 +41,7 @@ static Value *captured(Builder *b, const Value *value, const char *name) {
     if (value->kind == TILECC_EXPRESSION) {
         bool is_corner = value->place && has_fixed_indices(value->place) && !value->assignable;
         result->place = is_corner ? value->place : NULL;
+        result->slice = value->slice;
         if (result->expr == value->expr) result->condition = value->condition;
         if (value->unwrapped && dtype_is_float(expr->type)) result->unwrapped = capture_expr(b, value->unwrapped, name);
         result->signs = signs_of(value);
@@ -127,7 +128,7 @@ Value *value_reference(Builder *b, Value *value) {
     if (!value_place(value))
         builder_refuse(b, "a T.Ref needs a variable, an element or a region, not %s", describe_value(b, value));
     Value *alias = value_new(b, TILECC_VARIABLE);
-    alias->place = capture_place(b, value->place);
+    alias->place = capture_place(b, want_element(b, value, "a T.Ref"));
     alias->scope = scope_of_names(b->scope);
     alias->half = value->half;
     return alias;

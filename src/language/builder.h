@@ -80,14 +80,20 @@ typedef struct {
     int statements; // how many had been made
 } Point;
 
+// A part of a buffer that has been indexed again. Nothing that was taken from it reaches outside it: see slices.c.
+typedef struct Slice {
+    Region region;
+    const struct Slice *outer; // that it was taken from in turn, or NULL
+} Slice;
+
 // A region, as the user sees it.
 typedef struct {
     Region region;
-    const Region *slice; // of a tensor, that this was taken from and that no store may leave; else NULL
-    unsigned indexed;    // by dimension: given by an index, not a slice
-    int hidden;          // leading dimensions that the user never named: 1 for a stage of a ring
-    Block *named_in;     // where a name was bound to it, or NULL,
-    Stmt *named_after;   // and the statement before that, or NULL
+    const Slice *slice; // that this was taken from, or NULL
+    unsigned indexed;   // by dimension: given by an index, not a slice
+    int hidden;         // leading dimensions that the user never named: 1 for a stage of a ring
+    Block *named_in;    // where a name was bound to it, or NULL,
+    Stmt *named_after;  // and the statement before that, or NULL
 } Window;
 
 typedef struct {
@@ -137,19 +143,19 @@ struct tilecc_value {
             bool is_run_time;   // it holds a run-time scalar, at any depth
             const Value *equal; // another that it was found equal to, or NULL
         };
-        struct {                 // expressions and variables
-            Expr *expr;          // NULL for a variable
-            Expr *place;         // the EXPR_ADDRESS of the element that it was read from, or NULL
-            Expr *unwrapped;     // the exact value, if `expr` is narrow integers' sum or product, or a power; else NULL
-            Expr *condition;     // its truth, if that is simpler than a comparison with zero; else NULL
-            Point read_at;       // where it was written
-            bool assignable;     // a read of a variable, which `v[0] = x` stores to
-            unsigned signs;      // that its form allows, or 0 if its form says nothing: see signs.c
-            const Region *slice; // of a tensor, that `place` was taken from and that no store may leave; else NULL
-            Var *unnamed;        // takes the name that the value is bound to
-            bool fresh;          // a variable that has not been bound yet
-            bool literal;        // written as a number with a type
-            bool iterable;       // T.thread_binding, which also serves as a loop
+        struct {                // expressions and variables
+            Expr *expr;         // NULL for a variable
+            Expr *place;        // the EXPR_ADDRESS of the element that it was read from, or NULL
+            Expr *unwrapped;    // the exact value, if `expr` is narrow integers' sum or product, or a power; else NULL
+            Expr *condition;    // its truth, if that is simpler than a comparison with zero; else NULL
+            Point read_at;      // where it was written
+            bool assignable;    // a read of a variable, which `v[0] = x` stores to
+            unsigned signs;     // that its form allows, or 0 if its form says nothing: see signs.c
+            const Slice *slice; // that `place` was taken from, or NULL
+            Var *unnamed;       // takes the name that the value is bound to
+            bool fresh;         // a variable that has not been bound yet
+            bool literal;       // written as a number with a type
+            bool iterable;      // T.thread_binding, which also serves as a loop
         };
         Buffer *buffer;
         const Window *window;
@@ -182,6 +188,7 @@ typedef struct {
     bool is_carried;    // a variable that keeps its value round the loop that declares it, and has not been set yet
     DType half;         // its elements are pairs of these
     Buffer *annotated;  // the one among a base and its views that has a layout
+    const Kernel *padded_in; // the latest kernel to have used its safe value for what lies outside a slice
 
     struct Ring *ring; // that it is merged into, as this stage
     int stage;
@@ -212,7 +219,7 @@ typedef struct {
     int threads[3];
     const Mesh *mesh;
     Vec(struct Ring *) rings;
-    Vec(Buffer *) views;
+    Vec(Buffer *) views, reducers;
     Vec(Reordering) reorderings; // global tensors that have a layout
     Map safe_values;             // tensor -> Expr
     Value *barriers;             // from T.create_list_of_mbarrier
@@ -417,10 +424,28 @@ Expr *place_in_row_major(Builder *b, Expr *place, Expr *offset); // ... and on i
 
 // A buffer, a region, or an element as a region of extent 1.
 Window want_window(Builder *b, const Value *value, const char *what);
-Region want_tile(Builder *b, const Value *value, const char *what); // ... whose contents a tile operation may use
-Expr *want_place(Builder *b, const Value *value, const char *what); // the address of its first element
+Region want_tile(Builder *b, const Value *value, const char *what);    // ... whose contents a tile operation may use
+Region want_clipped(Builder *b, const Value *value, const char *what); // ... less what lies outside its slice
+Expr *want_place(Builder *b, const Value *value, const char *what);    // the address of its first element
 Expr *want_room(Builder *b, const Value *value, const char *what, int64_t count); // ... of at least that many
 Expr *want_barrier(Builder *b, const Value *value, const char *what);
+
+// ---- The edges of slices (slices.c). Each takes NULL for no slice. ----
+
+const Slice *slice_around(Builder *b, const Window *window); // for what is about to be taken from the window
+const Slice *slice_of(const Value *value);
+Expr *slice_holds(Builder *b, const Slice *slice, const Expr *place);
+Expr *value_outside(Builder *b, const Buffer *buffer); // what a read there gives
+
+Value *element_within(Builder *b, const Slice *slice, Expr *place);
+void store_within(Builder *b, const Slice *slice, Expr *place, Value *value);
+Expr *place_within(Builder *b, const Slice *slice, Expr *place); // of a tensor: outside that too, if outside the slice
+Expr *want_element(Builder *b, const Value *value, const char *what); // likewise; on chip, it ends the launch there
+
+// The partner, which may be NULL, has the same extents apart from those of 1, and loses the same elements.
+void clip_to_slice(Builder *b, const Slice *slice, Region *region, Region *partner);
+void require_within(Builder *b, const Slice *slice, const Region *region); // or else ends the launch
+Expr *extent_that_fits(Builder *b, const Region *region, int dim, Expr *wanted);
 
 // ---- Statements (scope.c) ----
 
@@ -481,13 +506,15 @@ void parallel_to_serial(Builder *b, Stmt *stmt, LoopKind innermost);
 
 Value *function_parameter(Builder *b, const char *name, Value *annotation); // signature.c
 void function_move_parameter(Builder *b, const char *name, int place);
+void function_declare_output(Builder *b, int index);
 void function_return(Builder *b, Value *value);
 void function_finish(Builder *b);
 Buffer *tensor_new(Builder *b, const char *name, const TensorType *type);
 void tensor_set_strides(Builder *b, TensorType *type, Value *strides); // row-major for NULL
 
-void kernel_close(Builder *b, KernelNotes *notes);  // kernel.c
-void mend_overruns(Builder *b, KernelNotes *notes); // overrun.c
+void kernel_close(Builder *b, KernelNotes *notes);          // kernel.c
+void mend_overruns(Builder *b, KernelNotes *notes);         // overrun.c
+void follow_reducers(Builder *b, const KernelNotes *notes); // reducer_flow.c
 
 Buffer *tile_new(Builder *b, Space space, DType type, int rank, Expr *const *shape); // allocate.c
 Expr *variable_new(Builder *b, const char *name, Expr *initial);                     // gives its address
@@ -496,11 +523,11 @@ Buffer *view_new(Builder *b, Buffer *buffer, DType type, int rank, Expr *const *
 void safe_values_apply(Builder *b, KernelNotes *notes);
 void region_fill(Builder *b, const Region *region, Expr *value);
 
-Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine); // copy.c
+// What must follow the copy goes to `after`, which may be NULL for an atomic or a new target. (copy.c)
+Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine, Block *after);
 void copy_to_parallel(Builder *b, Stmt *stmt);
 void copy_in_each_thread(Builder *b, Stmt *stmt);
 void copy_finish(Builder *b, Stmt *stmt);
-void clip_to_slice(Builder *b, Region *target, Region *source, const Region *slice); // the last two may be NULL
 bool regions_may_overlap(Builder *b, const Region *source, const Region *target);
 Region region_saved(Builder *b, const Region *source, Space space); // copies it to a new buffer
 bool region_names_thread(const Region *region);
@@ -519,6 +546,7 @@ Value *vector_convert(Builder *b, Value *value, const Value *dtype);
 Value *vector_as_pair(Builder *b, Value *value); // any value but a vector of two floats is kept
 
 void reducer_start(Builder *b, Buffer *reducer, Expr *start);         // reduce.c
+void reducer_start_in(Builder *b, Buffer *reducer, Block *block);     // from its identity
 bool reducer_is_updated(Builder *b, const Expr *place, Expr *stored); // as opposed to started afresh
 Region want_reducible(Builder *b, const Value *value, const char *what, bool may_be_local);
 int read_dim(Builder *b, const Args *args, const Value *source, int absent); // of the source's buffer
@@ -551,6 +579,7 @@ Value *scheduler_attribute(Builder *b, Value *scheduler, const char *name); // s
 void assertion_add(Builder *b, Value *condition, Value *message); // debug.c
 void assert_at_run_time(Builder *b, Expr *condition, const char *message);
 void require_at_launch(Builder *b, Expr *condition, const char *message); // assume.c: or else at run time
+void assume_rule(Builder *b, Expr *condition, const char *message);       // likewise, but it needs no log
 void assumptions_to_launcher(Builder *b);                                 // assume.c
 
 #endif

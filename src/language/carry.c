@@ -133,6 +133,7 @@ static Expr *variable_of(Builder *b, Local *local, DType type) {
     if (!variable) {
         variable = buffer_new(&b->ir, local->name, local->binding->at, SPACE_LOCAL, type, 1, (int64_t[]){1});
         variable->is_variable = true;
+        variable->is_name = type == TYPE_I32;
         vec_push(&b->context, &local->variables, variable);
     }
     return expr_address(&b->ir, variable, (Expr *[]){expr_int(&b->ir, 0)});

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+enum { MOST_HELD = 1 << 16 }; // elements that a transposition reads before it writes any
+
 static bool is_point(const Window *window) {
     return window->indexed == (1u << window->region.buffer->rank) - 1;
 }
@@ -36,27 +38,6 @@ static int nearness(Space space) {
     return space == SPACE_GLOBAL ? 0 : space == SPACE_SHARED ? 1 : space == SPACE_TMEM ? 2 : 3;
 }
 
-static bool reaches_the_end(Builder *b, const Region *region, int dim, Expr *stop) {
-    return region->buffer->space == SPACE_GLOBAL && ix_sub(&b->ir, stop, region->buffer->shape[dim])->min >= 0;
-}
-
-// As much of `wanted` as the region has room for. Where it ends with its tensor, the usual bounds check sees to that,
-// and the copy can keep its constant extent: Y[first : T.min(first + 64, M)] takes 64.
-static Expr *clipped(Builder *b, const Region *region, int dim, Expr *wanted) {
-    Ir *ir = &b->ir;
-    Expr *origin = region->origin[dim], *room = region->extent[dim], *stop = ix_add(ir, origin, room);
-    if (reaches_the_end(b, region, dim, stop)) return wanted;
-    for (int side = 0; side < 2; side++) {
-        if (stop->op == EXPR_MIN && reaches_the_end(b, region, dim, stop->args[side]))
-            room = ix_sub(ir, stop->args[!side], origin);
-        else if (room->op == EXPR_MIN && reaches_the_end(b, region, dim, ix_add(ir, origin, room->args[side])))
-            room = room->args[!side];
-    }
-    if (ix_sub(ir, room, wanted)->min >= 0) return wanted;
-    Expr *extent = ix_binary(ir, EXPR_MIN, room, wanted);
-    return expr_is_const(extent) ? expr_int(ir, extent->value.integer) : extent;
-}
-
 // An extent that is known only at run time is overruled by an extent of 1, as by any other, unless it is 0.
 static void follow_ones(Builder *b, Region *follower, Region *leader) {
     int dims[MAX_RANK], surplus = -region_squeeze(leader, dims), count = region_squeeze(follower, dims);
@@ -64,7 +45,7 @@ static void follow_ones(Builder *b, Region *follower, Region *leader) {
     for (int i = 0; i < count && surplus > 0; i++) {
         int dim = dims[i];
         if (expr_is_const(follower->extent[dim])) continue;
-        Expr *one = expr_int(&b->ir, 1), *extent = clipped(b, follower, dim, one);
+        Expr *one = expr_int(&b->ir, 1), *extent = extent_that_fits(b, follower, dim, one);
         if (extent != one && !expr_is(leader->extent[dim], 1)) continue;
         if (extent != one) leader->extent[dim] = extent;
         follower->extent[dim] = extent;
@@ -91,27 +72,28 @@ static void agree_on_extents(Builder *b, Region *source, Region *target, bool so
                      describe_region(b, target),
                      source_leads ? "what they have in common is copied" : "the rest of the target gets zeros");
     for (int i = 0; i < count; i++)
-        leader->extent[own[i]] = follower->extent[other[i]] = clipped(b, follower, other[i], leader->extent[own[i]]);
+        leader->extent[own[i]] = follower->extent[other[i]] =
+            extent_that_fits(b, follower, other[i], leader->extent[own[i]]);
 }
 
-// What lies beyond a source that is too short reads as it would beyond a tensor.
-static void pad(Builder *b, const Region *whole, const Region *copied, const Buffer *source) {
+// What lies beyond a source that is too short reads as it would beyond a tensor. The whole target is filled first,
+// unless that might overwrite the source.
+static void pad(Builder *b, const Region *whole, const Region *copied, const Region *source, Block *after) {
+    Ir *ir = &b->ir;
     if (!memcmp(whole->extent, copied->extent, sizeof(Expr *) * (size_t)whole->buffer->rank)) return;
     if (whole->buffer->space == SPACE_TMEM) builder_refuse(b, "the source may be shorter than the target");
-    Expr *safe = map_get(&scope_kernel(b)->safe_values, source);
-    region_fill(b, whole, expr_cast(&b->ir, whole->buffer->type, safe ? safe : expr_int(&b->ir, 0)));
-}
-
-void clip_to_slice(Builder *b, Region *target, Region *source, const Region *slice) {
-    int from[MAX_RANK], to[MAX_RANK], count = slice ? region_squeeze(target, to) : 0;
-    if (source) region_squeeze(source, from);
-    for (int i = 0; i < count; i++) {
-        int d = to[i];
-        Region rest = *target;
-        rest.extent[d] = ix_sub(&b->ir, ix_add(&b->ir, slice->origin[d], slice->extent[d]), target->origin[d]);
-        target->extent[d] = clipped(b, &rest, d, target->extent[d]);
-        if (source) source->extent[from[i]] = target->extent[d];
+    Expr *place, *filler = expr_cast(ir, whole->buffer->type, value_outside(b, source->buffer));
+    if (!regions_may_overlap(b, source, whole)) {
+        region_fill(b, whole, filler);
+        return;
     }
+    Stmt *loop = parallel_over(b, whole, &place);
+    loop->parallel.over_region = false;
+    Expr *is_left = ix_not(ir, slice_holds(b, &(Slice){*copied, NULL}, place));
+    block_store(ir, &block_if(ir, &loop->body, b->at, is_left)->body, b->at, place, filler);
+    scope_block(b)->count--;
+    if (scope_in_parallel(b) || region_names_thread(whole)) parallel_to_serial(b, loop, LOOP_SERIAL);
+    vec_push(&b->context, after, loop);
 }
 
 static void require_inside(Builder *b, const Region *region) {
@@ -125,7 +107,7 @@ static void require_inside(Builder *b, const Region *region) {
 
 static Window tile_window(Builder *b, const Value *value, const char *what) {
     Window window = want_window(b, value, what);
-    want_tile(b, value_window(b, &window), what);
+    want_tile(b, value_window(b, &(Window){.region = window.region}), what);
     return window;
 }
 
@@ -138,7 +120,7 @@ static Stmt *add_regions(Builder *b, const Region *source, const Region *target)
     return stmt;
 }
 
-Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine) {
+Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine, Block *after) {
     Window from = tile_window(b, source, "the source"), to = tile_window(b, target, "the target");
     int dims[MAX_RANK], surplus = region_squeeze(&from.region, dims) - region_squeeze(&to.region, dims);
     if (surplus < 0) spread_corner(&from, &to.region);
@@ -147,8 +129,11 @@ Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine) {
     bool source_leads = nearness(from.region.buffer->space) >= nearness(whole.buffer->space);
     agree_on_extents(b, &from.region, &to.region, source_leads,
                      source->kind == TILECC_BUFFER && target->kind == TILECC_BUFFER);
-    if (!source_leads && !combine) pad(b, &whole, &to.region, from.region.buffer);
-    clip_to_slice(b, &to.region, &from.region, to.slice);
+    if (source_leads) whole = to.region;
+    clip_to_slice(b, to.slice, &whole, NULL);
+    clip_to_slice(b, to.slice, &to.region, &from.region);
+    clip_to_slice(b, from.slice, &from.region, &to.region);
+    if (!combine) pad(b, &whole, &to.region, &from.region, after);
     Stmt *stmt = add_regions(b, &from.region, &to.region);
     stmt->copy.combine = combine;
     return stmt;
@@ -157,6 +142,7 @@ Stmt *copy_add(Builder *b, Value *source, Value *target, Combine combine) {
 void copy_to_parallel(Builder *b, Stmt *stmt) {
     Ir *ir = &b->ir;
     Copy copy = stmt->copy;
+    if (copy.transposes) copy.source = region_transposed(&copy.source);
     int from[MAX_RANK], to[MAX_RANK], rank = region_squeeze(&copy.source, from);
     region_squeeze(&copy.target, to);
     *stmt = (Stmt){.kind = STMT_PARALLEL, .at = stmt->at, .parallel.rank = (int)max64(rank, 1)};
@@ -167,6 +153,7 @@ void copy_to_parallel(Builder *b, Stmt *stmt) {
         copy.source.origin[from[i]] = ix_add(ir, copy.source.origin[from[i]], var->expr);
         copy.target.origin[to[i]] = ix_add(ir, copy.target.origin[to[i]], var->expr);
     }
+    if (copy.transposes) copy.source = region_transposed(&copy.source);
     Expr *place = expr_address(ir, copy.target.buffer, copy.target.origin);
     Expr *value = expr_cast(ir, copy.target.buffer->type, expr_load(ir, copy.source.buffer, copy.source.origin));
     if (copy.combine)
@@ -278,6 +265,8 @@ static Stmt *copy_to_peer(Builder *b, Value *source, Value *target) {
     if (is_point(&to)) spread_corner(&to, &from.region);
     if (constant_elements(b, &from.region) != constant_elements(b, &to.region))
         refuse_mismatch(b, &from.region, &to.region);
+    require_within(b, from.slice, &from.region);
+    require_within(b, to.slice, &to.region);
     return add_regions(b, &from.region, &to.region);
 }
 
@@ -322,7 +311,7 @@ Value *build_copy(Builder *b, const Args *args) {
     Value *source = arg(args, "src"), *target = arg(args, "dst");
     CopyMode mode = (CopyMode)args->row->variant;
     if (mode == COPY_PLAIN && value_place(source) && value_place(target)) {
-        store_element(b, target->place, value_element(b, source->place));
+        store_within(b, target->slice, target->place, element_within(b, source->slice, source->place));
         return NULL;
     }
     int blocks = kernel_cluster_size(scope_kernel(b)->kernel);
@@ -331,7 +320,8 @@ Value *build_copy(Builder *b, const Args *args) {
     if (peer && (peer->min >= blocks || peer->max < 0))
         builder_refuse(b, "dst_block is %s, but the cluster has %d block%s", describe_extents(b, 1, &peer), blocks,
                        blocks == 1 ? "" : "s");
-    Stmt *stmt = peer ? copy_to_peer(b, source, target) : copy_add(b, source, target, COMBINE_NONE);
+    Block after = {0};
+    Stmt *stmt = peer ? copy_to_peer(b, source, target) : copy_add(b, source, target, COMBINE_NONE, &after);
     Copy *copy = &stmt->copy;
     copy->mode = mode;
     copy->barrier = copy->target.buffer->space == SPACE_GLOBAL ? NULL : barrier;
@@ -340,6 +330,7 @@ Value *build_copy(Builder *b, const Args *args) {
     read_hints(b, args, copy);
     check_mode(b, copy);
     copy_finish(b, stmt);
+    block_append(&b->ir, scope_block(b), after);
     return NULL;
 }
 
@@ -405,45 +396,55 @@ Value *build_four_rows_bytes(Builder *b, const Args *args) {
     return value_int(b, ceil_div(4 * arg_int(b, args, "K_box", 1, 1, MAX_TILE_ELEMENTS) * bits, 8));
 }
 
-// Where a transposition reads from, so that it reads everything before it writes.
-static Region saved_if_need_be(Builder *b, const Region *source, const Region *target) {
-    enum { MOST_HELD = 1 << 16 };
-    if (!regions_may_overlap(b, source, target)) return *source;
+static bool is_too_long_to_hold(const Region *region) {
     double elements = 1;
-    for (int d = 0; d < source->buffer->rank; d++) elements *= (double)source->extent[d]->max;
-    if (source->buffer->space != SPACE_GLOBAL || elements <= MOST_HELD)
-        return region_saved(b, source, source->buffer->space == SPACE_LOCAL ? SPACE_LOCAL : SPACE_FRAGMENT);
-    if (buffer_root(source->buffer) == buffer_root(target->buffer))
-        builder_refuse(b, "its sides may overlap, and have over %d elements; go through another tensor", MOST_HELD);
-    return *source;
+    for (int d = 0; d < region->buffer->rank; d++) elements *= (double)region->extent[d]->max;
+    return region->buffer->space == SPACE_GLOBAL && elements > MOST_HELD;
 }
 
+static void require_transposed(Builder *b, const Region *source, const Region *target) {
+    int rank = source->buffer->rank, shift = target->buffer->rank - rank;
+    if (rank < 2 || target->buffer->rank < 2) builder_refuse(b, "it needs at least 2 dimensions on each side");
+    Region turned = region_transposed(source);
+    Expr *one = expr_int(&b->ir, 1);
+    for (int d = (int)min64(-shift, 0); d < rank; d++)
+        if ((d < 0 ? one : turned.extent[d]) != (d + shift < 0 ? one : target->extent[d + shift]))
+            refuse_mismatch(b, source, target);
+}
+
+// It reads everything before it writes. If that is too much, it is left to planning, which knows whether two tensors
+// overlap.
 Value *build_transpose(Builder *b, const Args *args) {
     Region source = want_tile(b, arg(args, "src"), "the source"), target = want_tile(b, arg(args, "dst"), "the target");
-    int rank = source.buffer->rank, shift = target.buffer->rank - rank;
-    if (rank < 2 || target.buffer->rank < 2) builder_refuse(b, "it needs at least 2 dimensions on each side");
-    source = saved_if_need_be(b, &source, &target);
-    Expr *place, *indices[MAX_RANK];
-    Stmt *loop = parallel_over(b, &target, &place);
-    for (int d = min64(-shift, 0); d < rank; d++) {
-        int other = (d < rank - 2 ? d : 2 * rank - 3 - d) + shift;
-        Expr *one = expr_int(&b->ir, 1);
-        if ((d < 0 ? one : source.extent[d]) != (other < 0 ? one : target.extent[other]))
-            refuse_mismatch(b, &source, &target);
-        if (d >= 0) indices[d] = source.origin[d];
-        if (d >= 0 && other >= 0)
-            indices[d] = ix_add(&b->ir, indices[d], ix_sub(&b->ir, place->args[other], target.origin[other]));
+    require_transposed(b, &source, &target);
+    bool may_overlap = regions_may_overlap(b, &source, &target);
+    if (may_overlap && is_too_long_to_hold(&source)) {
+        if (buffer_root(source.buffer) == buffer_root(target.buffer))
+            builder_refuse(b, "its sides may overlap, and have over %d elements; go through another tensor", MOST_HELD);
+        scope_add(b, STMT_COPY)->copy = (Copy){.source = source, .target = target, .transposes = true};
+        return NULL;
     }
-    Expr *value = load_element(b, expr_address(&b->ir, source.buffer, indices));
+    if (may_overlap)
+        source = region_saved(b, &source, source.buffer->space == SPACE_LOCAL ? SPACE_LOCAL : SPACE_FRAGMENT);
+    int rank = source.buffer->rank, shift = target.buffer->rank - rank;
+    Expr *place;
+    Stmt *loop = parallel_over(b, &target, &place);
+    for (int d = 0; d < rank; d++) {
+        int other = (d < rank - 2 ? d : 2 * rank - 3 - d) + shift;
+        if (other >= 0)
+            source.origin[d] =
+                ix_add(&b->ir, source.origin[d], ix_sub(&b->ir, place->args[other], target.origin[other]));
+    }
+    Expr *value = load_element(b, expr_address(&b->ir, source.buffer, source.origin));
     block_store(&b->ir, &loop->body, b->at, place, expr_cast(&b->ir, target.buffer->type, value));
     return NULL;
 }
 
-// For the sizes that cp.async lacks.
-static void copy_at_once(Builder *b, Expr *target, Expr *source, int64_t count, Expr *wanted) {
+// For the sizes that cp.async lacks, and for slices, whose edges it might cross.
+static void copy_at_once(Builder *b, const Slice *slice, Expr *target, Expr *source, int64_t count, Expr *wanted) {
     Ir *ir = &b->ir;
     Stmt *loop = block_for(ir, scope_block(b), b->at, "i", expr_int(ir, count), LOOP_VECTORIZED);
-    Expr *value = load_element(b, place_offset(b, source, loop->var->expr));
+    Expr *value = load_element(b, place_within(b, slice, place_offset(b, source, loop->var->expr)));
     value = expr_select(ir, wanted, value, expr_const(ir, value->type, 0));
     block_store(ir, &loop->body, b->at, place_offset(b, target, loop->var->expr), value);
 }
@@ -469,9 +470,12 @@ Value *build_async_vector(Builder *b, const Args *args) {
     want_room(b, arg(args, "dst"), "the target", count);
     Expr *wanted =
         arg(args, "predicate") ? want_condition(b, arg(args, "predicate"), "predicate") : expr_bool(&b->ir, true);
-    if (count * bits >= 32 && is_power_of_two(count))
+    const Slice *slice = slice_of(arg(args, "src"));
+    bool stays_inside = expr_is(slice_holds(b, slice, source), true) &&
+                        expr_is(slice_holds(b, slice, place_offset(b, source, expr_int(&b->ir, count - 1))), true);
+    if (count * bits >= 32 && is_power_of_two(count) && stays_inside)
         scope_call(b, CALL_ASYNC_COPY, 4, (Expr *[]){target, source, expr_int(&b->ir, count * bits / 8), wanted});
     else
-        copy_at_once(b, target, source, count, wanted);
+        copy_at_once(b, slice, target, source, count, wanted);
     return NULL;
 }

@@ -267,6 +267,10 @@ bool tilecc_move_parameter(tilecc_builder *b, const char *name, int place) {
     RETURN_GUARDED(b, function_move_parameter(b, name, place), true);
 }
 
+bool tilecc_list_output(tilecc_builder *b, int index) {
+    RETURN_GUARDED(b, function_declare_output(b, index), true);
+}
+
 tilecc_value *tilecc_bind(tilecc_builder *b, const char *name, tilecc_value *value, tilecc_value *previous) {
     RETURN_GUARDED(b, value_bind(b, copy_string(&b->context, name), checked(b, value), previous));
 }

@@ -116,6 +116,7 @@ void kernel_close(Builder *b, KernelNotes *notes) {
     block_visit(notes->kernel->body, rename_barrier, &names);
     drop_empty_branches(&notes->kernel->body);
     drop_idle_starts(b, &notes->kernel->body);
+    follow_reducers(b, notes);
     mend_overruns(b, notes);
     if (notes->rings.count) rings_merge(b, notes);
     if (notes->reorderings.count) reorder_accesses(b, notes);

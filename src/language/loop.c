@@ -15,12 +15,21 @@ static Var *open_loop(Builder *b, Scope *scope, Expr *trips, LoopKind kind) {
     return scope->stmt->var;
 }
 
+// An empty range needs no step. That is left out where the launcher could not test it but can test the step.
+static void require_progress(Builder *b, Expr *distance, Expr *step) {
+    Ir *ir = &b->ir;
+    Expr *moves = ix_not(ir, ix_is(ir, step, 0));
+    if (step->uses || !distance->uses) moves = expr_binary(ir, EXPR_OR, moves, ix_is(ir, distance, 0));
+    assume_rule(b, moves, format_string(&b->context, "the step of the loop at line %d cannot be zero", b->at.line));
+}
+
 // The distance between two int32 may be no int32, although the loop is short or empty.
 static Expr *trip_count(Builder *b, Expr *start, Expr *stop, Expr *step) {
     Ir *ir = &b->ir;
     if (expr_is(step, 0)) builder_refuse(b, "the step cannot be zero");
     if (step->max < 0) return trip_count(b, stop, start, ix_times(ir, step, -1));
     Expr *distance = ix_sub(ir, stop, start);
+    if (step->min <= 0) require_progress(b, distance, step);
     bool may_pass_below = distance->min < INT32_MIN && start->max > 0;
     bool may_pass_above = distance->max > INT32_MAX && start->min < 0 && !expr_is(step, 1);
     if (distance->type != TYPE_I32 || (!may_pass_below && !may_pass_above)) return ix_ceil_div(ir, distance, step);

@@ -148,6 +148,7 @@ Value *build_reducer(Builder *b, const Args *args) {
     buffer->partial = combine;
     arg_choice(b, args, "replication", "all none", 0);
     notes_of(b, buffer)->partial = buffer;
+    vec_push(&b->context, &scope_kernel(b)->reducers, buffer);
     return value_buffer(b, buffer);
 }
 
@@ -243,6 +244,21 @@ void reducer_start(Builder *b, Buffer *reducer, Expr *start) {
     notes->started_in = b->scope;
 }
 
+void reducer_start_in(Builder *b, Buffer *reducer, Block *block) {
+    Ir *ir = &b->ir;
+    Expr *identity = identity_of(b, reducer->partial, reducer->type), *start = notes_of(b, reducer)->start;
+    Expr *indices[MAX_RANK];
+    if (start && notes_of(b, reducer)->has_start) block_store(ir, block, reducer->at, start, identity);
+    Stmt *loop = block_add(ir, block, STMT_PARALLEL, reducer->at);
+    loop->parallel = (Parallel){.rank = reducer->rank, .over_region = true};
+    for (int d = 0; d < reducer->rank; d++) {
+        loop->parallel.extents[d] = reducer->shape[d];
+        loop->parallel.vars[d] = var_counting(ir, "i", reducer->shape[d]);
+        indices[d] = loop->parallel.vars[d]->expr;
+    }
+    block_store(ir, &loop->body, reducer->at, expr_address(ir, reducer, indices), identity);
+}
+
 // Whether a starting value may have been set aside. Within a loop, it may be one that is written further down.
 static bool may_have_start(const Builder *b, const BufferNotes *notes) {
     if (!notes->start || notes->has_start) return notes->has_start;
@@ -302,7 +318,7 @@ Value *build_reducer_finish(Builder *b, const Args *args) {
     Buffer *reducer = want_reducer(b, arg(args, "reducer"));
     require_started(b, reducer);
     Expr *start = may_have_start(b, notes_of(b, reducer)) ? notes_of(b, reducer)->start : NULL;
-    bool clears = arg_flag(b, args, "clear", true);
+    bool clears = arg_flag(b, args, "clear", true) || !arg(args, "dst");
     Reduce reduce = {.source = region_whole(&b->ir, reducer),
                      .dim = ACROSS_PARTIALS,
                      .combine = reducer->partial,

@@ -137,6 +137,20 @@ void function_move_parameter(Builder *b, const char *name, int place) {
     builder_refuse(b, "no input called '%s' can move to place %d", name, place);
 }
 
+void function_declare_output(Builder *b, int index) {
+    Parameter *parameters = b->function->parameters.items;
+    int count = 0;
+    for (; count < b->function->parameters.count && !parameters[count].is_workspace; count++)
+        if (parameters[count].is_output)
+            builder_refuse(b, "a function that returns the tensors that it makes with T.empty takes no out_idx");
+    if (index < -count || index >= count)
+        builder_refuse(b, "out_idx has %d, but the function has %d parameters", index, count);
+    Parameter *parameter = &parameters[index < 0 ? index + count : index];
+    if (!parameter->buffer) builder_refuse(b, "out_idx lists '%s', which is not a tensor", parameter->var->name);
+    if (parameter->is_listed) builder_refuse(b, "out_idx lists '%s' twice", parameter->buffer->name);
+    parameter->is_listed = true;
+}
+
 int tilecc_parameter_index(const tilecc_builder *b, const tilecc_value *value) {
     tilecc_kind kind = tilecc_kind_of(value);
     for (int i = 0; i < b->function->parameters.count; i++) {

@@ -137,8 +137,7 @@ static int subscripted_dims(Builder *b, const Window *window, int count, int dim
 static Value *subscript_window(Builder *b, Window window, Value *index) {
     Region *region = &window.region;
     window.named_in = NULL;
-    if (region->buffer->space == SPACE_GLOBAL && !region_is_whole(region) && !window.slice)
-        window.slice = duplicate(&b->context, region, sizeof *region);
+    window.slice = slice_around(b, &window);
     const Value *subscripts = value_as_tuple(b, index);
     if (!subscripts->count && region->buffer->rank == 1 && expr_is(region->extent[0], 1))
         subscripts = value_as_tuple(b, value_int(b, 0)); // A[()], for a tensor of no dimensions
@@ -154,11 +153,7 @@ static Value *subscript_window(Builder *b, Window window, Value *index) {
         else
             narrow_to_index(b, &window, dims[i], subscript);
     }
-    if (!sliced) {
-        Value *element = value_element(b, expr_address(&b->ir, region->buffer, region->origin));
-        element->slice = window.slice;
-        return element;
-    }
+    if (!sliced) return element_within(b, window.slice, expr_address(&b->ir, region->buffer, region->origin));
     for (int d = 0; d < region->buffer->rank; d++) region->origin[d] = capture_expr(b, region->origin[d], "origin");
     return value_window(b, &window);
 }
@@ -181,7 +176,9 @@ Window want_window(Builder *b, const Value *value, const char *what) {
 }
 
 Region want_tile(Builder *b, const Value *value, const char *what) {
-    Region region = want_window(b, value, what).region;
+    Window window = want_window(b, value, what);
+    Region region = window.region;
+    require_within(b, window.slice, &region);
     if (region.buffer->arrivals) builder_refuse(b, "%s cannot be %s", what, describe_buffer(b, region.buffer));
     if (half_in(b, region.buffer))
         builder_refuse(b, "%s, '%s', holds pairs; use a T.view of it as %s", what, region.buffer->name,
@@ -190,6 +187,12 @@ Region want_tile(Builder *b, const Value *value, const char *what) {
         builder_refuse(b, "%s is %s, which holds only partial results until T.finalize_reducer", what,
                        describe_buffer(b, region.buffer));
     return region;
+}
+
+Region want_clipped(Builder *b, const Value *value, const char *what) {
+    Window window = want_window(b, value, what);
+    clip_to_slice(b, window.slice, &window.region, NULL);
+    return want_tile(b, value_window(b, &(Window){.region = window.region}), what);
 }
 
 Expr *want_place(Builder *b, const Value *value, const char *what) {
@@ -323,32 +326,18 @@ Value *value_index(Builder *b, Value *value, Value *index) {
 static void store_slice(Builder *b, Value *target, Value *value) {
     value = as_vector(b, value);
     if (!value_is_scalar(value)) {
-        copy_in_each_thread(b, copy_add(b, value, target, COMBINE_NONE));
+        Block after = {0};
+        copy_in_each_thread(b, copy_add(b, value, target, COMBINE_NONE, &after));
+        vec_each (padding, after)
+            if ((*padding)->kind == STMT_PARALLEL) parallel_to_serial(b, *padding, LOOP_SERIAL);
+        block_append(&b->ir, scope_block(b), after);
         return;
     }
-    Region region = want_tile(b, target, "the target");
-    clip_to_slice(b, &region, NULL, target->window->slice);
+    Region region = want_clipped(b, target, "the target");
     Expr *place, *filler = capture_expr(b, want_typed(b, value, "the stored value", region.buffer->type), "value");
     Stmt *loop = parallel_over(b, &region, &place);
     block_store(&b->ir, &loop->body, b->at, place, filler);
     parallel_to_serial(b, loop, LOOP_VECTORIZED);
-}
-
-// Outside a slice of a tensor, as outside the tensor, a store does nothing.
-static void store_within(Builder *b, const Value *element, Value *value) {
-    Ir *ir = &b->ir;
-    const Region *slice = element->slice;
-    Expr *place = capture_place(b, element->place), *is_inside = expr_bool(ir, true);
-    for (int d = 0; d < place->count; d++)
-        if (!expr_is(slice->origin[d], 0) || slice->extent[d] != place->buffer->shape[d])
-            is_inside =
-                ix_and(ir, is_inside, ix_within(ir, ix_sub(ir, place->args[d], slice->origin[d]), slice->extent[d]));
-    store_element(b, place, value);
-    if (expr_is(is_inside, true)) return;
-    Block *block = scope_block(b);
-    Stmt *store = block->items[--block->count];
-    Stmt *branch = block_if(ir, block, b->at, is_inside);
-    vec_push(&b->context, &branch->body, store);
 }
 
 void value_store(Builder *b, Value *target, Value *index, Value *value) {
@@ -361,8 +350,6 @@ void value_store(Builder *b, Value *target, Value *index, Value *value) {
     Value *part = value_index(b, target, index);
     if (part->kind == TILECC_REGION)
         store_slice(b, part, value);
-    else if (part->slice)
-        store_within(b, part, value);
     else
-        store_element(b, part->place, value);
+        store_within(b, part->slice, part->place, value);
 }

@@ -48,15 +48,13 @@ static int64_t lanes_in(const Region *region) {
     return rank <= 1 && is_short ? lanes->max : 0;
 }
 
-// Moves the statement that was added last back to where the slice got its name.
-static void move_to_naming(Builder *b, const Window *slice) {
-    Block *current = scope_block(b), *block = slice->named_in;
-    Stmt *stmt = current->items[--current->count];
-    vec_push(&b->context, block, stmt);
-    int place = block->count - 1;
-    for (; place > 0 && block->items[place - 1] != slice->named_after; place--)
-        block->items[place] = block->items[place - 1];
-    block->items[place] = stmt;
+// Moves the statements from `first` on back to where the slice got its name.
+static void move_to_naming(Builder *b, const Window *slice, int first) {
+    Block *current = scope_block(b), moved = {0};
+    block_append(&b->ir, &moved, (Block){current->items + first, current->count - first, 0});
+    current->count = first;
+    Point point = {slice->named_in, slice->named_after, 0};
+    vec_each (stmt, moved) point_insert(b, &point, *stmt);
 }
 
 // A copy of what a scalar, a pair or a short slice holds.
@@ -67,13 +65,14 @@ static Buffer *vector_of(Builder *b, Value *value) {
         block_store(&b->ir, scope_block(b), b->at, lane_of(b, vector, expr_int(&b->ir, 0)), bits);
         return value->half ? seen_as(b, vector, value->half) : vector;
     }
-    Region region = want_tile(b, value, "the value");
+    Region region = want_window(b, value, "the value").region;
     if (!lanes_in(&region))
         builder_refuse(b, "a vector is one row of up to %d bits, and this is %s", MAX_VECTOR_BITS,
                        describe_value(b, value));
     Buffer *vector = vector_new(b, region.buffer->type, lanes_in(&region));
-    copy_in_each_thread(b, copy_add(b, value, value_buffer(b, vector), COMBINE_NONE));
-    if (value->kind == TILECC_REGION && value->window->named_in) move_to_naming(b, value->window);
+    int first = scope_block(b)->count;
+    copy_in_each_thread(b, copy_add(b, value, value_buffer(b, vector), COMBINE_NONE, NULL));
+    if (value->kind == TILECC_REGION && value->window->named_in) move_to_naming(b, value->window, first);
     return vector;
 }
 
@@ -84,7 +83,7 @@ Value *as_vector(Builder *b, Value *value) {
 
 Value *vector_as_pair(Builder *b, Value *value) {
     if (value->kind != TILECC_BUFFER && value->kind != TILECC_REGION) return value;
-    Region region = want_tile(b, value, "each operand");
+    Region region = want_window(b, value, "each operand").region;
     DType half = region.buffer->type;
     if (lanes_in(&region) != 2 || (half != TYPE_F16 && half != TYPE_BF16 && half != TYPE_F32)) return value;
     Value *vector = value_buffer(b, vector_of(b, value));
@@ -149,9 +148,10 @@ static Expr *want_start(Builder *b, const Args *args) {
 }
 
 // A vector is aligned, so it can run on into the next row only if rows are not whole vectors.
-static Expr *element_for(Builder *b, Expr *start, const Stmt *loop) {
+static Expr *element_for(Builder *b, const Args *args, Expr *start, const Stmt *loop) {
     const Expr *row = start->buffer->shape[start->count - 1];
-    return (row->divisor % loop->value->max ? place_in_row_major : place_offset)(b, start, loop->var->expr);
+    Expr *place = (row->divisor % loop->value->max ? place_in_row_major : place_offset)(b, start, loop->var->expr);
+    return place_within(b, slice_of(args->slots[0].value), place);
 }
 
 static Expr *read_predicate(Builder *b, const Args *args) {
@@ -172,7 +172,7 @@ Value *build_vector_load(Builder *b, const Args *args) {
     if (!expr_is(wanted, true)) region_fill(b, &all, expr_const(&b->ir, TYPE_U32, 0));
     Stmt *loop = add_lanes(b, vector, wanted);
     block_store(&b->ir, &loop->body, b->at, lane_of(b, vector, loop->var->expr),
-                load_element(b, element_for(b, start, loop)));
+                load_element(b, element_for(b, args, start, loop)));
     if (args->row->variant > WORD_BITS) return value_buffer(b, words);
     return value_expr(b, load_element(b, lane_of(b, words, expr_int(&b->ir, 0))));
 }
@@ -185,7 +185,7 @@ Value *build_vector_store(Builder *b, const Args *args) {
     vector = seen_as(b, vector, start->buffer->type);
     want_room(b, args->slots[0].value, "dst", vector->shape[0]->max);
     Stmt *loop = add_lanes(b, vector, wanted);
-    block_store(&b->ir, &loop->body, b->at, element_for(b, start, loop),
+    block_store(&b->ir, &loop->body, b->at, element_for(b, args, start, loop),
                 load_element(b, lane_of(b, vector, loop->var->expr)));
     return NULL;
 }

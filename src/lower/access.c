@@ -94,9 +94,10 @@ void load_piece(Lowering *lowering, const Reach *reach, Grouping grouping, int f
     Words words = words_for(reach, bits);
     Buffer *buffer = reach->buffer;
     bool is_constant = buffer->space == SPACE_GLOBAL && !buffer_root(buffer)->plan->written;
-    // ptxas moves ld.global.nc across the wait for the kernel before, both up and down.
+    // ptxas moves ld.global.nc across a release, and across the wait for the kernel before, both up and down.
+    const KernelPlan *plan = lowering->kernel->plan;
     bool is_pinned =
-        lowering->kernel->plan->overlaps && !(buffer_root(buffer)->plan->is_settled && lowering->has_waited);
+        plan->hands_back || (plan->overlaps && !(buffer_root(buffer)->plan->is_settled && lowering->has_waited));
     bool meets_atomics = !is_constant && grouping_width(grouping) * stored_bits(reach) % 8; // in the same byte
     const char *stem = format_string(lowering->context, "ld.%s%s%s", meets_atomics ? "volatile." : "",
                                      space_reached(reach), is_constant && !is_pinned ? ".nc" : "");

@@ -6,6 +6,7 @@
 //     T.asm("uint32", "not.b32 $0, $1;", x)     =>     { .reg .b32 tilecc_asm_0;  not.b32 tilecc_asm_0, x;
 //                                                        mov.b32 result, tilecc_asm_0; }
 #include "lower/lowering.h"
+#include "lower/upper_products.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +28,7 @@ static void add_operand(Lowering *lowering, Instruction *instruction, OperandRol
 // Comments are left out, and the last statement needs no semicolon.
 static void add_text(Lowering *lowering, Instruction *instruction, Text *code, const AsmOperand *operands) {
     char last = ';';
-    for (const char *at = lowering->stmt->call.text; *at; at++) {
+    for (const char *at = without_upper_products(lowering->context, lowering->stmt->call.text); *at; at++) {
         if (!strncmp(at, "//", 2)) {
             at += strcspn(at, "\n") - 1;
             continue;

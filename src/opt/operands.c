@@ -1,4 +1,4 @@
-// Keeps ptxas from writing a wgmma's A registers before the wait that frees them.
+// Keeps ptxas from writing a wgmma's A registers, or a sparse one's metadata, before the wait that frees them.
 //
 // ptxas removes a move by giving its source and its target one register. It does so even where a wgmma of the last
 // iteration still reads the target when the source is written. Such a move becomes an operation that it cannot remove:

@@ -148,8 +148,10 @@ Value *stage_parameter(Stager *stager, Position at, const char *name, Value *typ
 // Runs the function that describes the kernel, or makes it.
 void stage_entry(Stager *stager, const Object *function);
 
-// Sets the options that the arguments of the function's decorator give. (stage_options.c)
-void stage_options(Stager *stager, const Object *function);
+// Sets the options that the arguments of the function's decorator give. Returns its `out_idx`, or NULL, which applies
+// once the parameters are known. (stage_options.c)
+Value *stage_options(Stager *stager, const Object *function);
+void stage_outputs(Stager *stager, Position at, Value *given);
 
 // ---- Python's own names (builtins.c) ----
 

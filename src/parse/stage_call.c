@@ -246,7 +246,7 @@ void stage_entry(Stager *stager, const Object *function) {
     Frame frame = frame_for(stager, function), *caller = stager->frame;
     frame.is_staged = frame.is_entry = true;
     stager->frame = &frame;
-    if (node->b) stage_options(stager, function);
+    Value *outputs = node->b ? stage_options(stager, function) : NULL;
     for (int i = 0; i < node->items.count; i++)
         stage_set(stager, node->items.items[i]->text, entry_parameter(stager, function, i));
     if (stage_execute(stager, node->a) != FLOW_RETURN) stage_builder(stager, node->at);
@@ -257,4 +257,5 @@ void stage_entry(Stager *stager, const Object *function) {
         stage_entry(stager, inner);
     else
         stage_check(stager, tilecc_return(stager->builder, frame.result ? frame.result : tilecc_none(stager->builder)));
+    if (outputs) stage_outputs(stager, node->b->at, outputs);
 }

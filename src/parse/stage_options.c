@@ -40,14 +40,26 @@ static void set_pass_configs(Stager *stager, Position at, Text *flags, Value *co
 
 // These say how Python calls the kernel, and mean nothing to the kernel itself.
 static bool is_for_python(const char *keyword) {
-    static const char *const KEYWORDS[] = {"out_idx", "target",          "target_host", "execution_backend",
-                                           "verbose", "debug_root_path", "private",     "check_well_formed"};
+    static const char *const KEYWORDS[] = {"target",          "target_host", "execution_backend", "verbose",
+                                           "debug_root_path", "private",     "check_well_formed"};
     for (int i = 0; i < COUNT_OF(KEYWORDS); i++)
         if (!strcmp(keyword, KEYWORDS[i])) return true;
     return false;
 }
 
-void stage_options(Stager *stager, const Object *function) {
+void stage_outputs(Stager *stager, Position at, Value *given) {
+    if (tilecc_kind_of(given) == TILECC_NONE) return;
+    Values indices = tilecc_kind_of(given) == TILECC_INT ? (Values){&given, 1, 1} : stage_items(stager, at, given);
+    vec_each (item, indices) {
+        int64_t index;
+        if (!tilecc_as_int(*item, &index) || index != (int)index)
+            fail(stager->context, at, "out_idx lists the numbers of parameters, not %s", stage_describe(stager, *item));
+        stage_check(stager, tilecc_list_output(stage_builder(stager, at), (int)index));
+    }
+}
+
+Value *stage_options(Stager *stager, const Object *function) {
+    Value *outputs = NULL;
     const Node *call = function->node->b;
     Text flags = {.context = stager->context};
     vec_each (slot, call->items) {
@@ -58,10 +70,13 @@ void stage_options(Stager *stager, const Object *function) {
             set_pass_configs(stager, argument->at, &flags, stage_evaluate(stager, argument->a));
         else if (!strcmp(argument->text, "compile_flags"))
             add_flags(stager, argument->at, &flags, stage_evaluate(stager, argument->a));
+        else if (!strcmp(argument->text, "out_idx"))
+            outputs = stage_evaluate(stager, argument->a);
         else if (!is_for_python(argument->text))
             fail(stager->context, argument->at, "the decorator has no option '%s'", argument->text);
     }
     if (flags.length)
         set_option(stager, call->at, "tl.device_compile_flags",
                    tilecc_string(stager->builder, text_string(&flags) + 1));
+    return outputs;
 }

@@ -207,6 +207,7 @@ typedef struct KernelPlan {
     bool fills_card;                      // a persistent kernel that has use for every block that fits
     int64_t counter_bytes, scratch_bytes; // of the launch's scratch memory
     bool overlaps, waits_by_hand; // it may start before the kernel before it has ended; the user has placed that wait
+    bool hands_back;              // it may tell others that they can overwrite what it has read
     BufferPlan *tensors;          // by parameter: its plan in this kernel, since the next kernel plans it anew
     Var *resident;                // persistent kernels: the number of blocks launched
     Stmt *tile_loop;              // ... and the consumers' loop over the blocks that the user asked for

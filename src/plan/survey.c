@@ -45,6 +45,23 @@ static void widen_sync(Stmt *stmt, void *data) {
             add_call(planner, &(Block){0}, stmt->at, CALL_SYNC_THREADS, expr_int(planner->ir, 0), NULL)->call.args;
 }
 
+// A transposition is a copy from a view whose last two strides have changed places.
+static void turn_source(Stmt *stmt, void *data) {
+    const Planner *planner = data;
+    if (stmt->kind != STMT_COPY || !stmt->copy.transposes) return;
+    Buffer *tensor = stmt->copy.source.buffer, *view = duplicate(planner->context, tensor, sizeof *tensor);
+    for (int last = tensor->rank - 1, i = 0; i < 2; i++) {
+        view->shape[last - i] = tensor->shape[last - !i];
+        view->strides[last - i] = tensor->strides[last - !i];
+    }
+    view->base = buffer_root(tensor);
+    view->pointer = NULL;
+    view->plan = NULL;
+    stmt->copy.source = region_transposed(&stmt->copy.source);
+    stmt->copy.source.buffer = view;
+    stmt->copy.transposes = false;
+}
+
 static bool releases(const Stmt *stmt) {
     return has_effect(stmt, EFFECT_ATOMIC) && has_effect(stmt, EFFECT_RELEASES);
 }
@@ -94,6 +111,7 @@ void plan_survey(Planner *planner) {
     if (kernel_cluster_size(kernel) > 1 && !planner->target->has_tma)
         fail(planner->context, kernel->at, "clusters need sm_90a or later, and the target is %s",
              planner->target->name);
+    block_visit(kernel->body, turn_source, planner);
     mark_thread_groups(planner);
     if (planner->options->block_wide_sync) block_visit(kernel->body, widen_sync, planner);
     planner->by_hand = block_contains(kernel->body, synchronizes_by_hand);
@@ -126,6 +144,8 @@ void plan_survey(Planner *planner) {
             tensors.items[i]->plan->scattered |= use->writes && buffer_root(use->buffer) != tensors.items[i];
         }
     planner->publishes = block_contains(kernel->body, releases);
+    Effects effects = block_effects(kernel->body); // the user's own code may hold a fence, or the release itself
+    planner->plan->hands_back = planner->publishes || (effects & EFFECT_OPAQUE && effects & EFFECT_ATOMIC);
     mark_acquired(planner, kernel->body, false);
     mark_released(planner, uses);
 }

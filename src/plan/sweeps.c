@@ -28,35 +28,63 @@ bool swept_region(Ir *ir, const Parallel *loop, const Expr *element, Region *reg
     return next == loop->rank;
 }
 
-// The least or greatest value over the loop's iterations; NULL if it is not linear in them.
-static Expr *extreme(Ir *ir, const Parallel *loop, Expr *value, bool greatest) {
+// Whether the atom is a digit of a counter that no other term has, so that some iteration gives it each end of its
+// range.
+static bool reaches_its_ends(const Parallel *loop, int dim, Expr *atom, unsigned *taken) {
+    bool is_first = !(*taken >> dim & 1);
+    *taken |= 1u << dim;
+    return is_first && piece_of(atom).whole == loop->vars[dim]->expr && expr_is_const(loop->extents[dim]);
+}
+
+// The least or greatest value over the loop's iterations; NULL if it is not linear in them. The program promises only
+// that what it works out fits int32, so an extreme that it may never work out is int64 unless its range fits.
+static Expr *extreme(Ir *ir, const Parallel *loop, Expr *value, bool greatest, bool is_worked_out) {
     Linear sum;
     linear_of(&sum, value);
+    unsigned taken = 0;
     for (int i = sum.count - 1; i >= 0; i--)
         for (int dim = 0; dim < loop->rank; dim++) {
             Term term = sum.terms[i];
             if (!expr_mentions(ir, term.atom, loop->vars[dim])) continue;
             if (term.atom->newest > loop->vars[loop->rank - 1]->expr->id || term.atom->max - term.atom->min > INT32_MAX)
                 return NULL;
+            is_worked_out &= reaches_its_ends(loop, dim, term.atom, &taken);
             sum.constant += term.factor * ((term.factor > 0) == greatest ? term.atom->max : term.atom->min);
             sum.terms[i] = sum.terms[--sum.count];
             break;
         }
-    return linear_build(ir, &sum);
+    int64_t min, max;
+    linear_range(&sum, &min, &max);
+    if (!taken || is_worked_out || (min >= INT32_MIN && max <= INT32_MAX)) return linear_build(ir, &sum);
+    if (sum.is_modular) return NULL;
+    Expr *wide = expr_const(ir, TYPE_I64, sum.constant);
+    for (const Term *term = sum.terms; term < sum.terms + sum.count; term++)
+        wide = ix_add(ir, wide, ix_times(ir, expr_cast(ir, TYPE_I64, term->atom), term->factor));
+    return wide;
 }
 
-Expr *holds_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted) {
+// Where one operand of `and` or `or` is enough, the other may be skipped. Where both are needed, either they are both
+// worked out in every iteration or the first fails the test.
+static Expr *test_for(Ir *ir, const Parallel *loop, Expr *condition, bool wanted, bool is_worked_out) {
     Expr *const *args = condition->args;
     if (!(condition->uses & USES_MEMORY) && !mentions_loop(ir, condition, loop))
         return wanted ? condition : ix_not(ir, condition);
-    if (condition->op == EXPR_NOT) return holds_throughout(ir, loop, args[0], !wanted);
-    if (condition->op == EXPR_AND || condition->op == EXPR_OR)
-        return expr_binary(ir, (condition->op == EXPR_AND) == wanted ? EXPR_AND : EXPR_OR,
-                           holds_throughout(ir, loop, args[0], wanted), holds_throughout(ir, loop, args[1], wanted));
+    if (condition->op == EXPR_NOT) return test_for(ir, loop, args[0], !wanted, is_worked_out);
+    if (condition->op == EXPR_AND || condition->op == EXPR_OR) {
+        bool needs_both = (condition->op == EXPR_AND) == wanted;
+        Expr *first = test_for(ir, loop, args[0], wanted, is_worked_out && needs_both);
+        return expr_binary(ir, needs_both ? EXPR_AND : EXPR_OR, first,
+                           test_for(ir, loop, args[1], wanted, is_worked_out && needs_both));
+    }
     if ((condition->op != EXPR_LT && condition->op != EXPR_LE) || args[0]->type != TYPE_I32)
         return expr_bool(ir, false);
-    Expr *left = extreme(ir, loop, args[0], wanted), *right = extreme(ir, loop, args[1], !wanted);
+    Expr *left = extreme(ir, loop, args[0], wanted, is_worked_out);
+    Expr *right = extreme(ir, loop, args[1], !wanted, is_worked_out);
     if (!left || !right) return expr_bool(ir, false);
-    Expr *test = expr_binary(ir, condition->op, left, right);
+    Expr *test = ix_binary(ir, condition->op, left, right);
     return wanted ? test : ix_not(ir, test);
+}
+
+Expr *holds_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted) {
+    return test_for(ir, loop, condition, wanted, true);
 }

@@ -217,6 +217,25 @@ def test_a_long_transposition_in_place_is_an_error(strided_copy):
     same(square, counting(40, 40))
 
 
+@pytest.fixture(scope="module")
+def transposition():
+    func = build("T.transpose(A, B)", "A: T.Tensor((2, 150, 220), T.int32), B: T.Tensor((2, 220, 150), T.int32)", "1")
+    return reference.parse(func.script())
+
+
+def test_a_long_transposition_between_tensors(machine, transposition):
+    a, b = counting(2, 150, 220), zeros(2, 220, 150)
+    launch(machine, transposition, a, b)
+    same(b, a.swapaxes(1, 2))
+
+
+def test_a_long_transposition_between_tensors_that_overlap_is_an_error(transposition):
+    a = counting(2, 150, 220)
+    with pytest.raises(tilecc.KernelError, match="overlap, run through memory in different orders"):
+        launch("sm_90a", transposition, a, a.reshape(2, 220, 150))
+    same(a, counting(2, 150, 220))
+
+
 @pytest.mark.parametrize("target, source", [("A[:, 7]", "A[5, :]"), ("A[5, :]", "A[:, 7]")])
 def test_a_long_row_and_column_of_one_tensor_cross(target, source):
     a, want = counting(700, 700), counting(700, 700)

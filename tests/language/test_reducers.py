@@ -75,3 +75,43 @@ def test_every_thread_adds_a_value_of_its_own(update, want):
 def test_what_partial_results_cannot_do_is_refused(lines, op, says):
     with pytest.raises(tilecc.CompileError, match=says):
         reduced("sm_90a", lines, op)
+
+
+IN_PLACE, HALVE, KEEP = "T.finalize_reducer(acc)\n", "acc[0] /= 2\n", "T.copy(acc, result)\n"
+
+
+@pytest.mark.parametrize("machine", ["evaluator", "sm_90a"])
+@pytest.mark.parametrize(
+    "lines, want",
+    [
+        ([under("if A[0] > 5", FROM_FIVE), UPDATE, FINISH], 36),
+        ([under("if A[0] < 5", FROM_FIVE), UPDATE, FINISH], 41),
+        ([under("for k in range(T.int32(A[0]) - 1)", START), UPDATE, FINISH], 36),
+        ([under("for k in range(3)", under("if k == 0", FROM_FIVE), UPDATE), FINISH], 113),
+        ([START, under("for k in range(3)", UPDATE, IN_PLACE), KEEP], 108),
+        ([under("for k in range(T.int32(A[2]))", "T.fill(acc, 4)\n", UPDATE, IN_PLACE, HALVE), KEEP], 20),
+        ([under("for k in range(3)", "acc[0] = 0\n", UPDATE, IN_PLACE, HALVE), KEEP], 18),
+        ([FROM_FIVE, UPDATE, "T.finalize_reducer(acc, clear=False)\n", KEEP], 41),
+    ],
+)
+def test_a_reducer_is_followed_along_every_path(machine, lines, want):
+    same(reduced(machine, lines), [want])
+
+
+@pytest.mark.parametrize(
+    "lines, says",
+    [
+        ([START, under("for k in range(3)", UPDATE, IN_PLACE, HALVE), KEEP], "changed since"),
+        (
+            [START, under("while A[0] < 5", UPDATE, IN_PLACE, under("if A[1] > 0", HALVE, "continue\n"))],
+            "changed since",
+        ),
+        ([START, IN_PLACE, HALVE, under("if A[0] > 5", "T.clear(acc)\n"), UPDATE, FINISH], "changed since"),
+        ([START, UPDATE, under("if A[0] > 5", IN_PLACE), KEEP], "has not been finalised"),
+        ([START, under("for k in range(3)", UPDATE, under("if k == 1", "break\n"), IN_PLACE), KEEP], "not been final"),
+        ([START, IN_PLACE, under("for k in range(3)", KEEP, "T.clear(acc)\n", UPDATE)], "has not been finalised"),
+    ],
+)
+def test_a_reducer_whose_name_may_stand_for_an_old_value_is_refused(lines, says):
+    with pytest.raises(tilecc.CompileError, match=says):
+        reduced("sm_90a", lines)

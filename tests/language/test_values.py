@@ -73,6 +73,47 @@ def test_a_loop_between_distant_bounds(machine, start, stop, step, step_is_plain
     assert out[: out[7]].tolist() == list(range(start, stop, step))
 
 
+LOOPS = ["range(0, 8, {})", "T.serial(bx, 8, {})", "T.Persistent([8], {}, bx)"]
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_step_of_zero_ends_the_launch(machine, loop):
+    with pytest.raises((ValueError, tilecc.KernelError), match="step of the loop at line 6 cannot be zero"):
+        run(machine, f"for i in {loop.format('step')}: Out[i] = 1", Out=zeros(8), step=0)
+    with pytest.raises((ValueError, tilecc.KernelError)):
+        run(machine, f"for i in {loop.format('Steps[0]')}: Out[i] = 1", Out=zeros(8), Steps=zeros(1))
+
+
+def test_a_step_of_zero_is_harmless_where_no_loop_would_run(machine):
+    out = zeros(2)
+    body = "for i in range(0, n, n // 4): Out[0] = 1\nif n > 0:\n    for i in range(0, 8, n): Out[0] = 1\nOut[1] = 2"
+    run(machine, body, Out=out, n=0)
+    same(out, [0, 2])
+
+
+@pytest.mark.parametrize(
+    "mask, rows",
+    [
+        ("j >= count or first + j < limit", 128),
+        ("not (j < count and first + j >= limit)", 128),
+        ("first + j < limit", "count"),
+        ("first + (j - j // 2) < limit - 1", 128),
+    ],
+)
+def test_a_mask_within_a_tile_of_the_largest_integer(mask, rows):
+    body = f"""
+        first, limit, count = R[0], R[1], T.min(R[2], 128)
+        tile = T.alloc_fragment((128,), T.int32)
+        T.fill(tile, 1)
+        for j in T.Parallel({rows}):
+            tile[j] = T.if_then_else({mask}, tile[j], -1)
+        T.copy(tile, Out)
+    """
+    out, names = zeros(128), {"first": MOST - 70, "limit": MOST - 65, "count": 10}
+    run("sm_90a", body, R=np.array(list(names.values()), np.int32), Out=out)
+    same(out, [1 if j >= eval(str(rows), names) or eval(mask, {**names, "j": j}) else -1 for j in range(128)])
+
+
 def test_a_power_of_integers_stays_exact_under_a_name(machine):
     x, y = pairs([3, 7, 10, -5], range(9), np.int32)
     same(applied(machine, "x ** y + 1", "float32", x, y), (x.astype(np.int64) ** y).astype(np.float32) + 1)

@@ -196,7 +196,7 @@ def test_a_dimension_past_the_copy_engines_coordinates(length):
     assert ("bulk.tensor" in compiled.variants[0]) == (length is not HUGE)
 
 
-@pytest.mark.parametrize("how", ["element", "copy", "shift", "loop", "loaded"])
+@pytest.mark.parametrize("how", ["element", "copy", "shift", "loop", "loaded", "carried"])
 @pytest.mark.parametrize("machine", ["evaluator", "sm_90a"])
 def test_a_product_of_int32_sizes_indexes_a_flat_view(machine, how):
     m, n = T.dynamic("m, n")
@@ -207,6 +207,11 @@ def test_a_product_of_int32_sizes_indexes_a_flat_view(machine, how):
             flat = T.reshape(X, (m * n,))
             if how == "copy":
                 T.copy(flat[m * n - 64], Y)
+            elif how == "carried":
+                place = m * n - 64
+                for k in T.serial(64):
+                    Y[k] = flat[place] if place // n == m - 1 else 0
+                    place += 1
             elif how == "loop":
                 for k in T.serial(m * n - 64, m * n):
                     Y[k - m * n + 64] = flat[k]
@@ -215,6 +220,7 @@ def test_a_product_of_int32_sizes_indexes_a_flat_view(machine, how):
                     row = Row[0] if how == "loaded" else m - 1
                     Y[i] = flat[(m << 15) - 64 + i if how == "shift" else row * n + n - 64 + i]
 
+    main = reference.parse(main.script()) if how == "carried" else main  # as a pickled kernel is
     run = (
         functools.partial(reference.evaluate, main) if machine == "evaluator" else tilecc.compile(main, target=machine)
     )

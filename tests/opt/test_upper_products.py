@@ -6,9 +6,21 @@ import pytest
 import tilecc.language as T
 from harness import blank, run, same
 
+GUARDED = "mov.b32 $0, $1; // no mul.hi.u32 yet\nhere: @!$2 mad.hi.?32 $0, $0,\n$1, 7;"
+
+
+def letter(x):
+    return "u" if x.dtype == T.uint32 else "s"
+
+
 TERMS = {
     "quotient": (lambda x: (x & 0xFFFF) // 3, lambda x: (x & 0xFFFF) // 3),
     "mulhi": (lambda x: T.mulhi(x, x ^ 0x7654321), lambda x: x * (x ^ 0x7654321) >> 32),
+    "asm": (lambda x: T.asm(x.dtype, f"mul.hi.{letter(x)}32 $0, $1, 1234567", x), lambda x: x * 1234567 >> 32),
+    "guarded asm": (
+        lambda x: T.asm(x.dtype, GUARDED.replace("?", letter(x)), x, x % 2 == 0, pure=True),
+        lambda x: (x * x >> 32) + 7 if x % 2 else x,
+    ),
 }
 
 
@@ -32,4 +44,4 @@ def test_a_loop_adds_the_same_upper_half_every_time(term, dtype):
     a, out = (np.arange(32) * 0x9E3779B9).astype(dtype), blank(32, dtype="uint32")
     ptx = run(main, a, out, 23).get_kernel_source()
     same(out, np.array([(i + 28 * exact(int(x))) % 2**32 for i, x in enumerate(a)], np.uint32))
-    assert "mul.hi" not in ptx
+    assert "mul.hi" not in ptx and "mad.hi" not in ptx

@@ -35,6 +35,18 @@ def test_nothing_is_left_out():
     assert [detail for detail in details if detail not in text] == []
 
 
+def test_a_name_for_what_is_shared_ends_with_its_block():
+    long = "T.sin(T.float32(b) * 1.5) + T.cos(T.float32(b) * 2.5) + T.exp(T.float32(b) * 3.5)"
+    text = reference.parse(kernel("if A[0] > 0:", f"    A[1] = {long}", f"A[2] = {long}")).script()
+    assert reference.parse(text).script() == text
+
+
+def test_a_loop_that_starts_part_of_a_reducer_stays_a_loop():
+    lines = "r = T.alloc_reducer((4,), T.float32, op='max')", "for i in T.Parallel(4): r[i] = A[i]"
+    text = reference.parse(kernel(*lines)).script()
+    assert "reducer_init" not in text and reference.parse(text).script() == text
+
+
 def test_what_is_shared_is_written_once():
     def size(steps):
         doubling = "lambda x, n: x if n == 0 else double(T.exp(x) * T.sin(x), n - 1)"

@@ -252,6 +252,31 @@ def test_the_options_of_a_decorator_apply():
         ptx("pass_config={}")
 
 
+SUM = """
+def total(n=4):
+    @T.prim_func
+    def main(X: T.Tensor((n,), T.float32), scale: T.float32, Sum: T.Tensor((1,), T.float32)):
+        with T.Kernel(n, threads=1) as i:
+            T.atomic_add(Sum[0], X[i] * scale)
+"""
+
+
+@pytest.mark.parametrize("out_idx, clears", [("-1", True), ("[2]", True), ("None", False)])
+def test_exported_c_clears_an_output_that_the_decorator_lists(out_idx, clears, tmp_path):
+    func = reference.parse(f"@tilecc.jit(out_idx={out_idx}){SUM}")
+    for each in (func, reference.parse(func.script())):
+        tilecc.compile(each, target="sm_90a").export(tmp_path / "total.c")
+        assert ("cleared first" in (tmp_path / "total.h").read_text()) == clears
+
+
+@pytest.mark.parametrize(
+    "out_idx, says", [("3", "has 3 parameters"), ("[1]", "not a tensor"), ("[2, -1]", "twice"), ("[0.5]", "numbers")]
+)
+def test_a_decorator_lists_only_tensors_as_outputs(out_idx, says):
+    with pytest.raises(tilecc.CompileError, match=says):
+        reference.parse(f"@tilecc.jit(out_idx={out_idx}){SUM}")
+
+
 def test_a_long_sum_is_not_deep():
     assert value_of("X = " + " + ".join(["1"] * 50_000)) == 50_000
 

@@ -116,3 +116,19 @@ def test_an_index_that_was_given_back_by_a_release_is_not_read_again():
     same(z, product(x[64:], x[64:].T))
     ptx = compiled.get_kernel_source()
     assert not re.search(r"ld\.global", ptx[re.search(r"(red|atom)\.release", ptx).start() :])
+
+
+def test_a_load_cannot_sink_past_a_release():
+    """ptxas moves ld.global.nc down to its use, by when the flag's reader may have overwritten X."""
+
+    @T.prim_func
+    def kernel(X: T.Tensor((128,), "float32"), Y: T.Tensor((128,), "float32"), Flags: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=128):
+            value = X[T.get_thread_binding()]
+            T.atomic_add(Flags[0], 1, memory_order="release")
+            if Flags[1] == 0:
+                Y[T.get_thread_binding()] = value
+
+    x, y = small(128), blank(128)
+    assert "ld.global.nc" not in run(kernel, x, y, np.zeros(2, np.int32)).get_kernel_source()
+    same(y, x)
