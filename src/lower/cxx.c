@@ -6,6 +6,7 @@
 
 #include "ir/module.h"
 #include "lower/nvrtc.h"
+#include "lower/upper_products.h"
 
 #include <string.h>
 
@@ -147,7 +148,7 @@ static const char *compile_together(Context *context, const Function *function, 
         result = nvrtc_compile(context, &unit);
     }
     if (!result.succeeded) refuse(context, calls, count, result.text, has_tilelang);
-    return result.text;
+    return without_upper_products(context, result.text);
 }
 
 static bool declares_shared_memory(const char *ptx) {

@@ -19,6 +19,7 @@ template <typename From, typename To> __device__ void split_nibbles(From *packed
     for (int i = 0; i < count; i++) values[i] = To(float(word >> 4 * i & 15));
 }
 __device__ void swap(int *x, int *y) { int kept = *x; *x = *y; *y = kept; }
+__device__ unsigned upper(unsigned x) { return __umulhi(x, x); }
 __device__ bool is_negative(signed char x) { return x < 0; }
 __device__ int prime(int n) { static const int PRIMES[] = {2, 3, 5, 7, 11, 13, 17, 19}; return PRIMES[n % 8]; }
 """
@@ -112,3 +113,10 @@ def test_the_preprocessors_flags_reach_the_source(tmp_path, flags, wanted):
     )
     flags = flags if isinstance(flags, str) else [flag.format(folder=tmp_path) for flag in flags]
     same(tilecc.compile(func, out_idx=0, compile_flags=flags)(), wanted)
+
+
+def test_an_upper_product_is_kept_from_the_fault_of_ptxas():
+    x, y = counting(32, dtype="uint32") << 20, zeros(32, dtype="uint32")
+    kernel = run_with_source("Y[tx] = T.call_extern('uint32', 'upper', X[tx])", X=x, Y=y)
+    same(y, counting(32) ** 2 << 8)
+    assert "mul.hi" not in kernel.get_kernel_source()
