@@ -61,12 +61,6 @@ static void read_ahead(Mover *mover, Expr *index) {
     map_put(planner->context, &mover->rewriter.done, index, expr_load(ir, held, indices));
 }
 
-static bool is_same_read(const Expr *a, const Expr *b) {
-    for (int dim = 0; a->buffer == b->buffer && dim < a->count; dim++)
-        if (a->args[dim] != b->args[dim]) return false;
-    return a->buffer == b->buffer;
-}
-
 static void find_indices(Mover *mover, Expr *expr, const Expr *moved, Exprs *found) {
     if (!(expr->uses & USES_MEMORY) || map_get(&mover->rewriter.done, expr)) return;
     if (expr->op != EXPR_LOAD || expr == moved || expr->buffer->space != SPACE_GLOBAL) {
@@ -74,7 +68,7 @@ static void find_indices(Mover *mover, Expr *expr, const Expr *moved, Exprs *fou
         return;
     }
     vec_each (earlier, *found)
-        if (is_same_read(*earlier, expr)) {
+        if (is_same_element(*earlier, expr)) {
             map_put(mover->planner->context, &mover->rewriter.done, expr, map_get(&mover->rewriter.done, *earlier));
             return;
         }

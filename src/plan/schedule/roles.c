@@ -181,20 +181,6 @@ static const char *why_no_producer(Planner *planner) {
     return NULL;
 }
 
-// `if done: return` at the top becomes a branch around the rest, which both roles and a persistent block can take.
-static void nest_after_returns(Planner *planner, Block *block) {
-    for (int i = 0; i < block->count; i++) {
-        Stmt *stmt = block->items[i];
-        if (stmt->kind != STMT_IF || !stmt->body.count || vec_last(stmt->body)->kind != STMT_RETURN ||
-            !is_uniform(planner->uniformity, stmt->value, stmt->group))
-            continue;
-        stmt->body.count--;
-        block_append(planner->ir, &stmt->otherwise, (Block){block->items + i + 1, block->count - i - 1, 0});
-        block->count = i + 1;
-        nest_after_returns(planner, &stmt->otherwise);
-    }
-}
-
 // ---- The split ----
 
 static bool does_work(const Stmt *stmt) {
@@ -376,7 +362,8 @@ static void describe_producer(Planner *planner, Position at, Budget budget) {
 bool specialize(Scheduler *scheduler, GridPlan *grid) {
     Planner *planner = scheduler->planner;
     if (!planner->target->has_tma || !block_contains(planner->kernel->body, is_pipelined)) return false;
-    nest_after_returns(planner, &planner->kernel->body);
+    nest_after_jumps(planner, &planner->kernel->body,
+                     STMT_RETURN); // both roles and persistent blocks can take a branch
     Splitter splitter = {scheduler, planner, .grid = grid};
     Loads loads = find_producer_loads(&splitter);
     const Stmt *loop = NULL;

@@ -4,11 +4,14 @@
 
 #include "plan/planner.h"
 
-void plan_fills(Planner *planner);    // fills.c, before any layout is chosen
-void plan_schedule(Planner *planner); // schedule.c, once the instructions are
+void plan_loop_forms(Planner *planner); // forms.c
+void plan_fills(Planner *planner);      // fills.c, before any layout is chosen
+void plan_schedule(Planner *planner);   // schedule.c, once the instructions are
 
 // The global element that a parallel loop moves into shared memory, unchanged or masked to zero; NULL if it does more.
 Expr *moved_element(const Stmt *loop);
+
+bool is_same_element(const Expr *a, const Expr *b); // of loads or addresses
 
 static inline bool is_pipelined(const Stmt *stmt) {
     return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_PIPELINED && stmt->loop.stages > 0;

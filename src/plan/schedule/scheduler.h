@@ -1,5 +1,6 @@
 // What the parts of the scheduler share.
 //
+//     forms.c      rewrites other spellings of a pipelined loop
 //     fills.c      makes every filling of a tile from global memory a plain move
 //     loads.c      finds those moves, and the live range of what each brings
 //     slice.c      what a producer can work out for itself
@@ -25,6 +26,9 @@ typedef struct {
     int blocks;    // that share an SM
     int registers; // that a consumer may use, if a producer has settled it; else 0
 } Scheduler;
+
+// `if c: jump` becomes a branch around the rest of a block after whose end that jump would lead. (forms.c)
+void nest_after_jumps(Planner *planner, Block *block, StmtKind jump);
 
 // ---- Loads (loads.c) ----
 
@@ -75,7 +79,6 @@ typedef struct {
 
 // The part of the kernel that follows from the arguments, the block's place and tensors that never change.
 Slice slice_kernel(Planner *planner, const Var *without);
-void slice_extend(Slice *slice, Block lets); // to new statements, which store to no variable
 bool slice_has_value(Slice *slice, Expr *value);
 bool slice_has_operands(Slice *slice, Stmt *stmt); // and those of the statements within it
 bool slice_has(Slice *slice, Stmt *stmt);          // for a loop or a branch: its control

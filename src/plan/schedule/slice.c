@@ -90,10 +90,6 @@ static void spread(Slice *slice, Block block, bool is_lost, Stmt *loop) {
     }
 }
 
-void slice_extend(Slice *slice, Block lets) {
-    spread(slice, lets, false, NULL);
-}
-
 Slice slice_kernel(Planner *planner, const Var *without) {
     Slice slice = {.planner = planner, .without = without ? without->expr : NULL};
     do {

@@ -3,22 +3,21 @@
 // A mask such as `s[i, j] = -inf if step * 128 + j > row + i else 0` does nothing in most trips. Its condition is
 // linear in i and j, so their extremes give a test, the same for all threads, of whether it hides anything. Where it
 // does not, the loop is a plain clear, or nothing at all; and a clear costs nothing once the product does it.
+#include "plan/schedule/schedule.h"
 #include "plan/select/select.h"
 #include "plan/sweeps.h"
 
 #include <string.h>
 
 enum { FEWEST_MASKED_REGISTERS = 16 }; // for which a second form of a loop is worth its code
+enum { DEEPEST_MASK = 3 };             // in operators below a stored value
 
 static bool is_zero(const Expr *value) {
     return expr_is_const(value) && value->value.integer == 0;
 }
 
 static bool stores_what_is_there(const Expr *target, const Expr *value) {
-    if (value->op != EXPR_LOAD || value->buffer != target->buffer) return false;
-    for (int dim = 0; dim < target->count; dim++)
-        if (value->args[dim] != target->args[dim]) return false;
-    return true;
+    return value->op == EXPR_LOAD && is_same_element(target, value);
 }
 
 static bool accumulates_into(Planner *planner, Stmt *stmt, Buffer *buffer) {
@@ -43,29 +42,63 @@ static bool fold_clear(Planner *planner, Block block, int from, Buffer *buffer, 
     return false;
 }
 
-// Whether all the loop's threads can tell beforehand, and alike, what the choice in `value` hides.
-static bool is_mask(Planner *planner, const Stmt *loop, const Expr *value) {
-    return value->op == EXPR_SELECT && !(value->args[0]->uses & USES_MEMORY) &&
-           !varies_by_thread(value_variation(planner->uniformity, value->args[0]), loop->group) &&
+// Whether all the loop's threads can tell beforehand, and alike, where the condition holds.
+static bool is_foreseen(Planner *planner, const Stmt *loop, Expr *condition) {
+    return !(condition->uses & USES_MEMORY) &&
+           !varies_by_thread(value_variation(planner->uniformity, condition), loop->group) &&
            !planner->options->disable_loop_splitting;
+}
+
+static bool is_mask(Planner *planner, const Stmt *loop, const Expr *value) {
+    return value->op == EXPR_SELECT && is_foreseen(planner, loop, value->args[0]);
+}
+
+// `if c: s[i, j] = x`, with or without another arm, as a store of a choice; else the loop's only store, or NULL.
+static Stmt *store_of_choice(Ir *ir, const Stmt *loop) {
+    const Stmt *branch = loop->kind == STMT_PARALLEL && loop->body.count == 1 ? loop->body.items[0] : NULL;
+    if (!branch || branch->kind != STMT_IF) return only_store(loop);
+    if (branch->body.count != 1 || branch->otherwise.count > 1) return NULL;
+    const Stmt *a = branch->body.items[0], *b = branch->otherwise.count ? branch->otherwise.items[0] : a;
+    if (a->kind != STMT_STORE || b->kind != STMT_STORE || !is_same_element(a->store.target, b->store.target) ||
+        a->store.target->buffer->space != SPACE_FRAGMENT || a->store.target->buffer->partial)
+        return NULL;
+    Expr *other = b == a ? expr_load(ir, a->store.target->buffer, a->store.target->args) : b->value;
+    return block_store(ir, &(Block){0}, a->at, a->store.target, expr_select(ir, branch->value, a->value, other));
+}
+
+// The first choice in a value of which one arm is a constant that hides the other; or NULL.
+static Expr *find_mask(Planner *planner, const Stmt *loop, Expr *value, int depth) {
+    if (is_mask(planner, loop, value) && (expr_is_const(value->args[1]) || expr_is_const(value->args[2]))) return value;
+    Expr *found = NULL;
+    for (int i = 0; depth && dtype_is_float(value->type) && value->op != EXPR_LOAD && i < value->count && !found; i++)
+        found = find_mask(planner, loop, value->args[i], depth - 1);
+    return found;
+}
+
+// A store's value in the tiles where its mask hides nothing, and the condition for those.
+static Expr *unmasked(Planner *planner, const Stmt *loop, const Stmt *store, Expr **is_plain) {
+    Expr *mask = find_mask(planner, loop, store->value, DEEPEST_MASK);
+    *is_plain = expr_bool(planner->ir, true);
+    if (!mask) return store->value;
+    bool shows = expr_is_const(mask->args[2]) && (!expr_is_const(mask->args[1]) || !is_zero(mask->args[2]));
+    *is_plain = holds_throughout(planner->ir, &loop->parallel, mask->args[0], shows);
+    Rewriter rewriter = {.ir = planner->ir};
+    map_put(planner->context, &rewriter.done, mask, mask->args[shows ? 1 : 2]);
+    return rewrite_expr(&rewriter, store->value);
 }
 
 // The condition under which the loop at block.items[index] can be skipped.
 static Expr *skip_condition(Planner *planner, Block block, int index) {
     Ir *ir = planner->ir;
-    Stmt *loop = block.items[index], *store = only_store(loop);
-    Expr *never = expr_bool(ir, false);
+    Stmt *loop = block.items[index], *store = store_of_choice(ir, loop);
+    Expr *never = expr_bool(ir, false), *plain;
     if (!store || store->store.target->buffer->space != SPACE_FRAGMENT) return never;
-    Expr *value = store->value, *plain = expr_bool(ir, true);
-    if (is_mask(planner, loop, value)) {
-        bool shows = expr_is_const(value->args[2]) && !is_zero(value->args[2]);
-        plain = holds_throughout(ir, &loop->parallel, value->args[0], shows);
-        value = value->args[shows ? 1 : 2];
-    }
+    Expr *value = unmasked(planner, loop, store, &plain);
     Buffer *buffer = store->store.target->buffer;
     if (plain == never || stores_what_is_there(store->store.target, value)) return plain;
-    return is_zero(value) && overwrites(planner->ir, loop, buffer) &&
-                   fold_clear(planner, block, index + 1, buffer, plain)
+    Stmt as_one = *loop;
+    as_one.body = (Block){&store, 1, 1};
+    return is_zero(value) && overwrites(ir, &as_one, buffer) && fold_clear(planner, block, index + 1, buffer, plain)
                ? plain
                : never;
 }
@@ -105,20 +138,15 @@ static void turn_clears(Planner *planner, Block block, int index) {
 // A mask around other work in a loop: the tiles in which it hides nothing get a loop without it.
 static bool add_both_forms(Planner *planner, Stmt *loop, Block *out) {
     Ir *ir = planner->ir;
-    const Stmt *store = only_store(loop);
-    const Expr *value = store ? store->value : NULL;
-    if (value && value->op == EXPR_CAST) value = value->args[0];
-    if (!value || !is_mask(planner, loop, value) || store->store.target->buffer->space != SPACE_FRAGMENT ||
-        expr_is_const(value->args[1]) == expr_is_const(value->args[2]) || !loop->parallel.layout ||
+    const Stmt *store = store_of_choice(ir, loop);
+    if (!store || store->store.target->buffer->space != SPACE_FRAGMENT || !loop->parallel.layout ||
         layout_span(loop->parallel.layout, AXIS_REG) < FEWEST_MASKED_REGISTERS)
         return false;
-    bool shows = expr_is_const(value->args[2]);
-    Expr *is_plain = holds_throughout(ir, &loop->parallel, value->args[0], shows);
-    if (expr_is_const(is_plain)) return false;
+    Expr *is_plain, *value = unmasked(planner, loop, store, &is_plain);
+    if (expr_is_const(is_plain) || expr_is_const(value)) return false;
     Stmt *branch = block_if(ir, out, loop->at, is_plain), plain = *loop;
     plain.body = (Block){0};
-    block_store(ir, &plain.body, store->at, store->store.target,
-                expr_cast(ir, store->value->type, value->args[shows ? 1 : 2]));
+    block_store(ir, &plain.body, store->at, store->store.target, value)->store.accumulates = store->store.accumulates;
     add_stmt(planner, &branch->body, rewrite_stmt(&(Rewriter){.ir = ir}, &plain));
     add_stmt(planner, &branch->otherwise, loop);
     note(planner, "mask", loop->at, "applied only to the tiles in which it hides something");

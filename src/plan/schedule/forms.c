@@ -1,0 +1,153 @@
+// Rewrites other spellings of a pipelined loop into those that the scheduler can do the most with.
+//
+//     if c: continue; rest               ->  if not c: rest
+//     work; if c: break; rest            ->  work; if not c: rest; if c: break
+//     for h in T.serial(2): T.gemm(...)  ->  T.gemm(...); T.gemm(...)
+//
+// So no jump lies between a load and its last use, and each MMA is a statement of the body. An inner loop that loads
+// tiles for MMAs takes the stages of the loop around it. A result that only passes through a shared buffer on its way
+// out goes straight to its tensor where the buffer would not fit beside the stages; `epilogues` then stages it in
+// parts.
+#include "plan/memory/memory.h"
+#include "plan/schedule/fills.h"
+
+enum { MOST_UNROLLED = 16, MOST_UNROLLED_WORK = 32 }; // iterations; and statements, in a loop with MMAs
+
+static bool ends_in(const Planner *planner, const Stmt *stmt, StmtKind jump) {
+    return stmt->kind == STMT_IF && stmt->body.count && vec_last(stmt->body)->kind == jump &&
+           is_uniform(planner->uniformity, stmt->value, stmt->group);
+}
+
+void nest_after_jumps(Planner *planner, Block *block, StmtKind jump) {
+    for (int i = 0; i < block->count; i++) {
+        Stmt *stmt = block->items[i];
+        if (!ends_in(planner, stmt, jump)) continue;
+        stmt->body.count--;
+        block_append(planner->ir, &stmt->otherwise, (Block){block->items + i + 1, block->count - i - 1, 0});
+        block->count = i + 1;
+        if (!stmt->body.count)
+            *stmt = (Stmt){STMT_IF, stmt->at, stmt->group, .value = ix_not(planner->ir, stmt->value),
+                           .body = stmt->otherwise};
+    }
+    if (!block->count || vec_last(*block)->kind != STMT_IF) return;
+    nest_after_jumps(planner, &vec_last(*block)->body, jump);
+    nest_after_jumps(planner, &vec_last(*block)->otherwise, jump);
+}
+
+static void put_off_break(Planner *planner, Block *body) {
+    Ir *ir = planner->ir;
+    for (int i = 1; i < body->count; i++) {
+        Stmt *stmt = body->items[i];
+        Block before = {body->items, i, 0}, rest = {body->items + i + 1, body->count - i - 1, 0}, out = {0};
+        if (!ends_in(planner, stmt, STMT_BREAK) || stmt->body.count > 1 || stmt->otherwise.count ||
+            !block_contains(before, is_plain_load) || !block_contains(rest, is_tile_operation))
+            continue;
+        block_append(ir, &out, before);
+        if (stmt->value->uses & USES_MEMORY) stmt->value = block_let(ir, &out, stmt->at, "is_last", stmt->value);
+        block_append(ir, &block_if(ir, &out, stmt->at, ix_not(ir, stmt->value))->body, rest);
+        add_stmt(planner, &out, stmt);
+        *body = out;
+        return;
+    }
+}
+
+// ---- Inner loops ----
+
+static bool loads_a_tile(const Stmt *stmt) {
+    return (is_plain_load(stmt) && stmt->copy.target.buffer->space == SPACE_SHARED) || moved_element(stmt);
+}
+
+static bool is_worth_unrolling(const Stmt *loop) {
+    if (loop->kind != STMT_FOR || !expr_is_const(loop->value) || loop->value->max > MOST_UNROLLED) return false;
+    int copies = 0, gemms = 0, others = 0;
+    vec_each (inner, loop->body) {
+        const Stmt *stmt = *inner;
+        if (stmt->kind != STMT_LET && !is_tile_operation(stmt)) return false;
+        copies += stmt->kind == STMT_COPY && loads_a_tile(stmt);
+        gemms += is_gemm(stmt) && stmt->gemm.mode == GEMM_PLAIN;
+        others += stmt->kind != STMT_LET;
+    }
+    if (copies) return copies == others;
+    return gemms && !is_pipelined(loop) && !block_contains(loop->body, loads_a_tile) &&
+           loop->value->max * loop->body.count <= MOST_UNROLLED_WORK;
+}
+
+static void unroll(Ir *ir, const Stmt *loop, Block *out) {
+    for (int64_t trip = 0; trip < loop->value->max; trip++) {
+        Rewriter rewriter = {.ir = ir};
+        rewriter_bind(&rewriter, loop->var, expr_int(ir, trip));
+        block_append(ir, out, rewrite_block(&rewriter, loop->body));
+    }
+}
+
+static void reform_loops(Planner *planner, Block *block, int stages) {
+    Block out = {0};
+    vec_each (each, *block) {
+        Stmt *stmt = *each;
+        bool may_change = stages > 1 && is_of_all_threads(planner, stmt);
+        if (may_change && is_worth_unrolling(stmt)) {
+            unroll(planner->ir, stmt, &out);
+            continue;
+        }
+        add_stmt(planner, &out, stmt);
+        if (is_tile_operation(stmt)) continue;
+        if (may_change && stmt->kind == STMT_FOR && stmt->loop.kind <= LOOP_UNROLLED && !planner->by_hand &&
+            stmt_contains(stmt, is_gemm) && stmt_contains(stmt, loads_a_tile) &&
+            estimate_shared_bytes(planner) < planner->target->shared_limit)
+            stmt->loop = (Loop){.kind = LOOP_PIPELINED, .stages = stages + planner->restraint.fewer_stages};
+        reform_loops(planner, &stmt->body, stmt_is_loop(stmt) ? stages_of(planner, stmt) : stages);
+        reform_loops(planner, &stmt->otherwise, stages);
+        if (!is_pipelined(stmt)) continue;
+        nest_after_jumps(planner, &stmt->body, STMT_CONTINUE);
+        put_off_break(planner, &stmt->body);
+    }
+    *block = out;
+}
+
+// ---- Results ----
+
+static bool is_plain_copy(const Stmt *stmt, Space source, Space target) {
+    const Copy *copy = &stmt->copy;
+    return stmt->kind == STMT_COPY && copy->mode == COPY_PLAIN && copy->source.buffer->space == source &&
+           copy->target.buffer->space == target && !copy->rows[0] && !copy->loop_layout && !copy->prefer;
+}
+
+static bool only_passes_through(Planner *planner, const Map *uses, Stmt *in, Stmt *out) {
+    if (!is_plain_copy(in, SPACE_FRAGMENT, SPACE_SHARED) || !is_plain_copy(out, SPACE_SHARED, SPACE_GLOBAL))
+        return false;
+    Buffer *buffer = in->copy.target.buffer;
+    return out->copy.source.buffer == buffer && !buffer->base && !buffer->layout && !in->copy.combine &&
+           ((const Uses *)map_get(uses, buffer))->count == 2 && region_is_whole(&in->copy.target) &&
+           region_is_whole(&out->copy.source) && buffer->type == out->copy.target.buffer->type &&
+           (!out->copy.combine || buffer->type == in->copy.source.buffer->type) && !is_personal(planner, in) &&
+           !is_personal(planner, out);
+}
+
+static void bypass_buffers(Planner *planner, const Map *uses, Block *block) {
+    int kept = 0;
+    vec_each (each, *block) {
+        Stmt *stmt = *each, *before = kept ? block->items[kept - 1] : NULL;
+        if (!is_tile_operation(stmt)) {
+            bypass_buffers(planner, uses, &stmt->body);
+            bypass_buffers(planner, uses, &stmt->otherwise);
+        } else if (before && only_passes_through(planner, uses, before, stmt)) {
+            note(planner, "epilogue", before->at, "`%s` does not fit beside the stages, so `%s` goes past it",
+                 stmt->copy.source.buffer->name, before->copy.source.buffer->name);
+            stmt->copy.source = before->copy.source;
+            kept--;
+        }
+        block->items[kept++] = stmt;
+    }
+    block->count = kept;
+}
+
+void plan_loop_forms(Planner *planner) {
+    Block *body = &planner->kernel->body;
+    if (planner->kernel->mesh.count || !block_contains(*body, is_pipelined)) return;
+    if (planner->target->has_tma && !planner->by_hand && !planner->restraint.no_persistence &&
+        estimate_shared_bytes(planner) > planner->target->shared_limit) {
+        Map uses = uses_by_buffer(planner->ir, block_uses(planner->ir, *body));
+        bypass_buffers(planner, &uses, body);
+    }
+    reform_loops(planner, body, 0);
+}
