@@ -114,13 +114,13 @@ def test_a_clear_in_an_inner_loop_happens_only_in_the_tile_s_first_piece():
             for k in T.Pipelined(40, num_stages=8):
                 T.copy(A[0, k * 64], a)
                 T.copy(B[0, k * 64], b)
-                for _ in T.serial(2):
+                for _ in T.serial(20):  # too many to be unrolled
                     T.gemm(a, b, c, transpose_B=True, clear_accum=k == 0)
             T.copy(c, C)
 
     a, b, c = small(64, 2560, dtype="float16"), small(64, 2560, dtype="float16"), blank(64, 64)
     assert "share out" in decisions(run(kernel, a, b, c))
-    same(c, 2 * product(a, b.T) - product(a[:, :64], b.T[:64]))
+    same(c, 20 * product(a, b.T) - 19 * product(a[:, :64], b.T[:64]))
 
 
 def test_a_spare_block_works_out_the_indices_that_its_partner_stores():

@@ -263,6 +263,7 @@ static bool reads_what_it_writes(Planner *planner, Stmt *flat) {
 bool list_moves(Definitions *definitions, Stmt *stmt, Block *moves) {
     Planner *planner = definitions->planner;
     Ir *ir = planner->ir;
+    forget_writes(definitions, stmt);
     if (stmt->kind == STMT_IF) return !moves->count && list_moves_of_branch(definitions, stmt, moves);
     Stmt flat = {.kind = STMT_PARALLEL, .at = stmt->at, .group = stmt->group};
     Rewriter rewriter = forwarder(definitions);
