@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mpmath as mp
 
@@ -29,7 +29,7 @@ class Fit:
     weight: Curve
     start: float
     end: float
-    wide_end: float | None = None
+    wide: Fit | None = None  # what float64 takes instead
     extra_bits: tuple[int, int] = (0, 0)
 
 
@@ -48,6 +48,11 @@ def near_identity(function: Curve, start: float, end: float) -> Fit:
     return Fit(lambda x: (function(x) - x) / x**2, lambda x: x**2 / abs(function(x)), start, end)
 
 
+def near_erf(end: float) -> Fit:
+    """erf(x) = x + x P(x^2)."""
+    return Fit(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: mp.sqrt(z) / mp.erf(mp.sqrt(z)), 0, end**2)
+
+
 POLYNOMIALS = {
     "EXPM1": near_identity(mp.expm1, -0.347, 0.347),
     "LOG1P": near_identity(mp.log1p, -0.2929, 0.4143),
@@ -64,8 +69,14 @@ POLYNOMIALS = {
     "ATAN": odd(mp.atan, 1),
     "SINH": odd(mp.sinh, 1),
     "TANH": odd(mp.tanh, 0.625),
-    "ERF": Fit(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: mp.sqrt(z) / mp.erf(mp.sqrt(z)), 0, 1),
-    "LOG_ERFC": Fit(lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t), 0, 3, wide_end=5),
+    "ERF": replace(near_erf(0.9), wide=near_erf(1)),
+    "LOG_ERFC": Fit(
+        lambda x: mp.log(mp.erfc(x), 2),
+        lambda x: mp.log(2) * mp.erfc(x) / mp.erf(x),
+        0.9,
+        4,
+        wide=Fit(lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t), 0, 5),
+    ),
 }
 
 # Each is split into this many numbers, which add up to it.
@@ -112,9 +123,9 @@ def remez(samples: list[tuple[mp.mpf, mp.mpf, mp.mpf]], terms: int) -> tuple[lis
 
 def polynomial(fit: Fit, wide: int) -> list[float]:
     bits = SIGNIFICAND_BITS[wide]
-    end = fit.wide_end if wide and fit.wide_end else fit.end
+    fit = fit.wide if wide and fit.wide else fit
     angles = (mp.pi * (i + 0.5) / GRID_POINTS for i in range(GRID_POINTS))
-    points = (fit.start + (end - fit.start) * (1 - mp.cos(angle)) / 2 for angle in angles)
+    points = (fit.start + (fit.end - fit.start) * (1 - mp.cos(angle)) / 2 for angle in angles)
     samples = [(x, fit.curve(x), fit.weight(x)) for x in points]
     terms = 2
     while True:

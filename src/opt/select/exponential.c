@@ -143,10 +143,18 @@ Expr *formula_sigmoid(Selector *selector, Expr *x) {
     return choose(selector, below(selector, x, 0), times(selector, small, upper), upper);
 }
 
+// In float32 the polynomial is short enough to take x as it is, and gives ex2 its argument directly.
+static Expr *far_erfc(Selector *selector, Expr *x) {
+    if (!is_double(x))
+        return typed1(selector, "ex2.approx.ftz",
+                      polynomial(selector, LOG_ERFC, typed2(selector, "min", x, number(selector, x, 4))));
+    Expr *past_one = typed2(selector, "min", minus(selector, x, number(selector, x, 1)), number(selector, x, 5));
+    return formula_exp(selector, polynomial(selector, LOG_ERFC, past_one));
+}
+
 Expr *formula_erf(Selector *selector, Expr *x) {
-    Expr *size = magnitude(selector, x), *one = number(selector, x, 1);
+    Expr *size = magnitude(selector, x);
     Expr *near = fused(selector, polynomial(selector, ERF, times(selector, x, x)), size, size);
-    Expr *past_one = typed2(selector, "min", minus(selector, size, one), number(selector, x, is_double(x) ? 5 : 3));
-    Expr *far = minus(selector, one, rough_exp(selector, polynomial(selector, LOG_ERFC, past_one), 1));
-    return with_sign_of(selector, choose(selector, above(selector, size, 1), far, near), x);
+    Expr *far = minus(selector, number(selector, x, 1), far_erfc(selector, size));
+    return with_sign_of(selector, choose(selector, above(selector, size, is_double(x) ? 1 : 0.9), far, near), x);
 }

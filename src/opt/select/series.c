@@ -60,7 +60,7 @@ const Series TANH[2] = {{5, {-0x1.555532p-2, 0x1.110726p-3, -0x1.b83c58p-5, 0x1.
                           -0x1.df555f5fa2d2cp-13, 0x1.4390e8aad3af1p-14, -0x1.0da6bee204ddap-16}}};
 
 const Series ERF[2] = {
-    {7, {0x1.06eba8p-3, -0x1.81273ep-2, 0x1.ce2cf8p-4, -0x1.b7f90ep-6, 0x1.5405b6p-8, -0x1.a3f71ap-11, 0x1.496a74p-14}},
+    {6, {0x1.06eba6p-3, -0x1.8126fap-2, 0x1.ce1dd2p-4, -0x1.b6bee4p-6, 0x1.4876ccp-8, -0x1.3f4f7ap-11}},
     {12,
      {0x1.06eba8214db68p-3, -0x1.812746b0379bdp-2, 0x1.ce2f21a040d17p-4, -0x1.b82ce311fa96bp-6, 0x1.565bccf92b942p-8,
       -0x1.c02db03de6dd9p-11, 0x1.f9a2baaa803b8p-14, -0x1.f4ca4d8676f27p-17, 0x1.b97fd4bc47adcp-20,
@@ -68,7 +68,7 @@ const Series ERF[2] = {
 
 const Series LOG_ERFC[2] = {
     {7,
-     {-0x1.d97fc0p+0, -0x1.51c9aap+1, -0x1.afad34p-1, -0x1.53f93ep-5, 0x1.441ac0p-7, -0x1.deb754p-10, 0x1.852c6cp-13}},
+     {-0x1.f7a8d2p-13, -0x1.a0877cp+0, -0x1.d68240p-1, -0x1.339e32p-3, 0x1.07bb96p-5, -0x1.21d5e6p-8, 0x1.2bdbd0p-12}},
     {18,
      {-0x1.d97fbf27aa2a1p+0, -0x1.51c9b0006c21ap+1, -0x1.afabc11a2afdcp-1, -0x1.5477f099b6975p-5, 0x1.48c9d37fba86bp-7,
       -0x1.033f5a1245abep-9, 0x1.f1b04a614d3acp-13, 0x1.b92ddd72e8e61p-16, -0x1.c852b1ddf429dp-16,

@@ -19,8 +19,8 @@ extern const Series ASIN[2];       // these four as SIN: for |x| <= 0.5
 extern const Series ATAN[2];       // 1
 extern const Series SINH[2];       // 1
 extern const Series TANH[2];       // 0.625
-extern const Series ERF[2];        // erf(x) = x + x P(x^2), for |x| <= 1
-extern const Series LOG_ERFC[2];   // log(1 - erf(1 + x)) = P(x), for x from 0 to 3, or to 5 in float64
+extern const Series ERF[2];        // erf(x) = x + x P(x^2), for |x| <= 0.9, or 1 in float64
+extern const Series LOG_ERFC[2];   // log2(erfc(x)) = P(x), from 0.9 to 4; in float64 log(erfc(1 + x)), from 0 to 5
 
 // Constants, as sums of ever smaller terms.
 extern const Series LN_2[2], LOG10_2[2], LOG2_E[2], LOG10_E[2], TWO_THIRDS[2], HALF_PI[2];
