@@ -14,22 +14,29 @@ typedef struct {
     Context *keep;
     const Function *function;
     Position at;
-    Map formulas; // by expression
+    Map formulas;                 // by expression
+    const Derivation *derivation; // of the entry at hand
 } Describer;
 
 // ---- Formulas ----
 
-static int slot_of(const Function *function, const Var *var) {
+static int slot_of(const Describer *describer, const Var *var) {
+    const Function *function = describer->function;
+    const Derivation *derivation = describer->derivation;
     for (int i = 0; i < function->parameters.count; i++)
         if (function->parameters.items[i].var == var) return i;
     for (int i = 0; i < function->symbols.count; i++)
         if (function->symbols.items[i] == var) return function->parameters.count + i;
-    return -1;
+    int offered = function->parameters.count + function->symbols.count;
+    for (int i = 0; derivation && i < derivation->values.count; i++)
+        if (derivation->values.items[i].var == var) return offered + 1 + i;
+    return derivation && derivation->offered == var ? offered : -1;
 }
 
 static const Formula *leaf(Describer *describer, FormulaOp op, int64_t value) {
     int64_t symbol = op == FORMULA_SLOT ? value - describer->function->parameters.count : -1;
-    Formula formula = {.op = op, .value = value, .symbols = symbol < 0 ? 0 : UINT64_C(1) << symbol};
+    bool is_symbol = symbol >= 0 && symbol < describer->function->symbols.count;
+    Formula formula = {.op = op, .value = value, .symbols = is_symbol ? UINT64_C(1) << symbol : 0};
     return duplicate(describer->keep, &formula, sizeof formula);
 }
 
@@ -91,7 +98,7 @@ static const Formula *translate(Describer *describer, Expr *expr) {
     if (dtype_is_float(expr->type) || expr->uses & USES_MEMORY || expr->count > 3) return NULL;
     if (expr_is_const(expr)) return leaf(describer, FORMULA_CONSTANT, expr->value.integer);
     if (expr->op == EXPR_VAR) {
-        int slot = slot_of(describer->function, expr->var);
+        int slot = slot_of(describer, expr->var);
         return slot < 0 ? NULL : leaf(describer, FORMULA_SLOT, slot);
     }
     const Formula *args[3] = {0};
@@ -298,9 +305,18 @@ static Passed describe_argument(Describer *describer, const Argument *argument, 
     case ARGUMENT_MESSAGES: return (Passed){PASS_MESSAGES, 0, 8};
     default: break;
     }
-    int slot = slot_of(describer->function, argument->var);
+    int slot = slot_of(describer, argument->var);
     ENSURE(describer->ir->context, slot >= 0);
     return (Passed){PASS_SLOT, slot, (int)ceil_div(dtype_bits(argument->var->expr->type), 8)};
+}
+
+static void describe_derivation(Describer *describer, const Derivation *derivation, Stage *stage) {
+    ENSURE(describer->ir->context, derivation->values.count < DERIVED_SLOTS);
+    const Formula **formulas = NEW_ARRAY(describer->keep, const Formula *, derivation->values.count);
+    describer->derivation = derivation;
+    vec_each (each, derivation->values) formulas[stage->derived_count++] = formula_of(describer, each->value);
+    stage->derived = formulas;
+    if (derivation->blocks) stage->blocks = formula_of(describer, derivation->blocks);
 }
 
 static Stage describe_entry(Describer *describer, const Entry *entry, MapRecipes *maps) {
@@ -317,6 +333,7 @@ static Stage describe_entry(Describer *describer, const Entry *entry, MapRecipes
                    .passed = passed,
                    .passed_count = entry->arguments.count};
     describer->at = entry->at;
+    describe_derivation(describer, &entry->derivation, &stage);
     for (int axis = 0; axis < 3; axis++) {
         stage.grid[axis] = formula_of(describer, entry->grid[axis]);
         stage.cluster[axis] = (int)max64(entry->cluster[axis], 1);

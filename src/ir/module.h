@@ -23,7 +23,7 @@ typedef struct {
 TensorMapRecipe recipe_of_call(Expr *const *args);
 
 typedef enum {
-    ARGUMENT_SCALAR,     // var is one of the function's scalar parameters or symbols
+    ARGUMENT_SCALAR,     // var is one of the function's scalar parameters or symbols, or is derived
     ARGUMENT_POINTER,    // var holds the global address of tensor `parameter`
     ARGUMENT_TENSOR_MAP, // var holds the generic address of a map of tensor `parameter`, passed by value
     ARGUMENT_COUNTERS,   // var holds the address of COUNTER_BYTES that are zero, but for a grid barrier's first word
@@ -57,6 +57,18 @@ typedef struct {
     int64_t bytes;
 } LocalArray;
 
+// An int32 that is the same for a whole launch, and that the launcher works out, so that no block has to divide for it.
+typedef struct {
+    Var *var;
+    Expr *value; // of the function's scalars and symbols, of `offered`, and of earlier ones
+} Derived;
+
+typedef struct {
+    Var *offered; // the blocks that the launcher would start
+    Vec(Derived) values;
+    Expr *blocks; // those that it is to start instead, which are no more; or NULL
+} Derivation;
+
 typedef struct {
     const char *name; // a PTX identifier
     Position at;
@@ -73,6 +85,7 @@ typedef struct {
     bool overlaps;      // it may start before the kernel before it in the stream has ended
     bool waits_by_hand; // ... and the user has placed the wait
     bool fills_card;    // a persistent one that is launched on every SM, even if fewer would need no more waves
+    Derivation derivation;
     int64_t scratch_bytes;
     Block body;
 } Entry;

@@ -110,12 +110,17 @@ Expr *is_among(Lowering *lowering, int64_t first, int64_t count) {
     return among;
 }
 
+Expr *elect_in_warp(Lowering *lowering) {
+    Expr *elected = new_result(lowering, "elected", TYPE_BOOL);
+    emit(lowering, "elect.sync _|%w, -1", elected);
+    return elected;
+}
+
 Expr *is_leader(Lowering *lowering) {
     Ir *ir = lowering->ir;
     ThreadGroup group = lowering->stmt->group;
     if (group.divergent || group.count == 1) return expr_bool(ir, true);
     if (!group_is_aligned(group, WARP) || !lowering->target->has_tma) return ix_is(ir, lowering->thread, group.first);
-    Expr *elected = new_result(lowering, "elected", TYPE_BOOL);
-    emit(lowering, "elect.sync _|%w, -1", elected);
+    Expr *elected = elect_in_warp(lowering);
     return group.count == WARP ? elected : ix_and(ir, ix_is(ir, uniform_warp(lowering), group.first / WARP), elected);
 }

@@ -58,9 +58,6 @@ static void bind_hardware(Lowering *lowering) {
         bind_values(lowering, kernel->block[axis], same_in_all(lowering, index));
         note_bound(lowering, index, kernel->grid[axis]);
     }
-    if (plan->resident)
-        bind_values(lowering, plan->resident,
-                    same_in_all(lowering, read_special(lowering, "%nctaid.x", plan->resident)));
     if (!plan->shared_bytes) return;
     Stmt *let = block_add(ir, &lowering->opening, STMT_LET, kernel->at);
     let->var = var_in_range(ir, "shared", VAR_BOUND, TYPE_I32, 0, 1 << 30, 1024);
@@ -138,6 +135,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
                      .min_blocks = plan->min_blocks,
                      .persistent = plan->persistent,
                      .fills_card = plan->fills_card,
+                     .derivation = plan->derivation,
                      .scratch_bytes = plan->scratch_bytes,
                      .cooperative = plan->cooperative,
                      .overlaps = plan->overlaps,

@@ -125,6 +125,7 @@ Expr *is_among(Lowering *lowering, int64_t first, int64_t count);
 
 // True in one thread of the statement's thread group.
 Expr *is_leader(Lowering *lowering);
+Expr *elect_in_warp(Lowering *lowering);
 
 // ---- Expressions and statements (values.c, lower.c, loop.c) ----
 

@@ -210,17 +210,21 @@ static void issue_multicast(Engine *engine) {
         issue_all(engine, ix_is(ir, ix_mod(ir, ix_binary(ir, EXPR_SHR, expr_int(ir, mask), rank), 2), 0), false);
 }
 
+static Expr *is_issuer(Lowering *lowering, const Stmt *stmt) {
+    Ir *ir = lowering->ir;
+    int threads = stmt->copy.leader_threads;
+    if (stmt->copy.plan->by_each_warp) return elect_in_warp(lowering);
+    if (!threads || threads >= stmt->group.count) return is_leader(lowering);
+    return ix_is(ir, ix_mod(ir, ix_plus(ir, lowering->thread, -stmt->group.first), threads), 0);
+}
+
 void lower_tma_copy(Lowering *lowering, const Stmt *stmt) {
     Ir *ir = lowering->ir;
     const Copy *copy = &stmt->copy;
     Engine engine = {lowering, copy, copy->plan, .is_load = copy->source.buffer->space == SPACE_GLOBAL};
     engine.near = lower_region(lowering, engine.is_load ? &copy->target : &copy->source);
     engine.far = lower_region(lowering, engine.is_load ? &copy->source : &copy->target);
-    bool in_groups = copy->leader_threads && copy->leader_threads < stmt->group.count;
-    Block *outer = enter_if(
-        lowering,
-        in_groups ? ix_is(ir, ix_mod(ir, ix_plus(ir, lowering->thread, -stmt->group.first), copy->leader_threads), 0)
-                  : is_leader(lowering));
+    Block *outer = enter_if(lowering, is_issuer(lowering, stmt));
     if (copy->eviction && !copy->peer) {
         engine.policy = new_result(lowering, "policy", TYPE_U64);
         emit(lowering, "createpolicy.fractional.L2::evict_%s.b64 %w, 1.0",

@@ -37,6 +37,7 @@ typedef struct BufferPlan {
     bool is_ring;            // its first dimension counts stages
     bool filled_ahead;       // by a producer or a peer, at any time from the kernel's start on
     bool paces_loads;        // barriers of the scheduler's, which tell only that a tile has landed or may be replaced
+    bool is_kept_in_order;   // the scheduler has placed all the waits and barriers that its accesses need
     bool async_access;       // TMA or the tensor cores reach it
     bool is_handed_out;      // the user's C++ or PTX has its address
 
@@ -123,6 +124,7 @@ typedef struct CopyPlan {
     bool ordered;              // it has seen to every hazard on the shared side
     bool arrives;              // the issuing thread arrives on the barrier; if not, another load does so for this one
     int64_t announced;         // the bytes that it announces in arriving
+    bool by_each_warp;         // a store: every warp issues its own, which the regions name
     bool split;                // multicast: every block of the mask issues a part, which the regions name
     struct CopyPlan *reported; // where to record the traffic, when a load is issued from several places
 } CopyPlan;
@@ -209,9 +211,9 @@ typedef struct KernelPlan {
     bool overlaps, waits_by_hand; // it may start before the kernel before it has ended; the user has placed that wait
     bool hands_back;              // it may tell others that they can overwrite what it has read
     BufferPlan *tensors;          // by parameter: its plan in this kernel, since the next kernel plans it anew
-    Var *resident;                // persistent kernels: the number of blocks launched
-    Stmt *tile_loop;              // ... and the consumers' loop over the blocks that the user asked for
-    Uniformity *uniformity;       // of the kernel as it is to be lowered
+    Derivation derivation;
+    Stmt *tile_loop;        // persistent kernels: the consumers' loop over the blocks that the user asked for
+    Uniformity *uniformity; // of the kernel as it is to be lowered
     int64_t shared_bytes;
     Buffers shared, fragments;
     Vec(MeshAxis) block_axes; // the mesh's, cut wherever a loop splits along only a part of one

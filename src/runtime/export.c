@@ -200,8 +200,17 @@ static void write_map(Exporter *exporter, const MapRecipe *recipe, int index) {
 
 static void write_stage(Exporter *exporter, const Variant *variant, int number, int index) {
     const Stage *stage = &variant->stages[index];
-    EMIT("    tcc_launch(call, &tcc_variant_%d, %d, ", number, index);
+    int offered = exporter->program->slot_count;
+    EMIT("    v[%d] = tcc_offer(call, &tcc_variant_%d, %d, ", offered, number, index);
     write_formulas(exporter, "", stage->grid, 3);
+    EMIT(");\n");
+    for (int i = 0; i < stage->derived_count; i++)
+        EMIT("    v[%d] = %s;\n", offered + 1 + i, c_formula(exporter->context, stage->derived[i]));
+    if (stage->blocks)
+        EMIT("    if (v[%d] > 0 && v[%d] <= INT32_MAX) v[%d] = %s;\n", offered, offered, offered,
+             c_formula(exporter->context, stage->blocks));
+    EMIT("    tcc_launch(call, &tcc_variant_%d, %d, v[%d], ", number, index, offered);
+    write_formulas(exporter, "", stage->grid + 1, 2);
     EMIT(",\n               (void *[]){");
     for (const Passed *passed = stage->passed; passed < stage->passed + stage->passed_count; passed++) {
         if (passed->kind == PASS_SLOT || passed->kind == PASS_MAP)
@@ -306,8 +315,8 @@ static void write_function(Exporter *exporter) {
     EMIT("\nint %s(", exporter->name);
     for (int i = 0; i < program->slot_count; i++)
         if (is_passed(program, i)) EMIT("%sp%d, ", c_type(exporter->context, &program->slots[i]), i);
-    EMIT("void *stream) {\n    int64_t v[%d] = {0}, bytes[%d] = {0};\n    (void)bytes;\n", program->slot_count + 1,
-         program->slot_count + 1);
+    EMIT("void *stream) {\n    int64_t v[%d] = {0}, bytes[%d] = {0};\n    (void)bytes;\n",
+         program->slot_count + DERIVED_SLOTS, program->slot_count + 1);
     for (int i = 0; i < program->slot_count; i++)
         if (is_passed(program, i)) write_value(exporter, i);
     EMIT("    CUdeviceptr temporaries[%d];\n    TccCall call = {.stream = stream, .temporaries = temporaries};\n    "

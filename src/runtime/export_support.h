@@ -243,6 +243,14 @@ static void tcc_load(TccCall *call, TccVariant *variant) {
     pthread_mutex_unlock(&tcc_lock);
 }
 
+static int64_t tcc_offer(const TccCall *call, const TccVariant *variant, int index, int64_t x, int64_t y, int64_t z) {
+    const TccEntry *entry = &variant->entries[index];
+    if (call->status || x <= 0 || y <= 0 || z <= 0) return 0;
+    if (!entry->persistent || x > INT32_MAX) return x;
+    return tcc_min(x,
+                   tcc_max(call->loaded->entries[index].capacity / y / z / entry->cluster[0], 1) * entry->cluster[0]);
+}
+
 static void tcc_launch(TccCall *call, const TccVariant *variant, int index, int64_t x, int64_t y, int64_t z,
                        void **parameters) {
     const TccEntry *entry = &variant->entries[index];
@@ -251,9 +259,6 @@ static void tcc_launch(TccCall *call, const TccVariant *variant, int index, int6
         call->status = CUDA_ERROR_INVALID_VALUE;
         return;
     }
-    if (entry->persistent)
-        x = tcc_min(x, tcc_max(call->loaded->entries[index].capacity / (y * z) / entry->cluster[0], 1) *
-                           entry->cluster[0]);
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = tcc_configure(entry, attributes);
     if (entry->cooperative)

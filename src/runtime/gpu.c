@@ -57,8 +57,9 @@ static void fit_grid(Launch *launch, const Stage *stage, int64_t capacity, uint3
                 grid[0] * rest, launch->device, capacity);
 }
 
-static void run_stage(Launch *launch, const Stage *stage, CUfunction function, const uint32_t grid[3]) {
+static void run_stage(Launch *launch, const Stage *stage, CUfunction function, const uint32_t offered[3]) {
     CUstream stream = launch->options->stream;
+    const uint32_t grid[] = {launch_derive(launch, stage, offered[0]), offered[1], offered[2]};
     void *parameters[stage->passed_count + 1];
     for (int i = 0; i < stage->passed_count; i++) parameters[i] = launch_passed(launch, &stage->passed[i]);
     CUlaunchAttribute attributes[2];

@@ -18,6 +18,13 @@ void launch_refuse(Launch *launch, FaultKind kind, const char *format, ...) {
     fail_as(launch->context, kind, NOWHERE, "%s: %s", launch->program->name, text_string(&text));
 }
 
+uint32_t launch_derive(Launch *launch, const Stage *stage, uint32_t offered) {
+    int64_t *slots = launch->values + launch->program->slot_count;
+    slots[0] = offered;
+    for (int i = 0; i < stage->derived_count; i++) slots[1 + i] = formula_value(stage->derived[i], launch->values);
+    return stage->blocks ? (uint32_t)formula_value(stage->blocks, launch->values) : offered;
+}
+
 void *launch_passed(Launch *launch, const Passed *passed) {
     switch (passed->kind) {
     case PASS_SLOT: return &launch->values[passed->index]; // a narrower value is its low bytes
@@ -209,14 +216,14 @@ void launch_on(Launch *launch, const Machine *machine) {
 static void bind_then(Launch *launch, bool run, int64_t *symbols) {
     static const tilecc_launch_options DEFAULTS;
     const Program *program = launch->program;
-    int64_t values[program->slot_count + 1];
+    int64_t values[program->slot_count + DERIVED_SLOTS];
     Span spans[program->parameter_count + 1];
     launch->values = values;
     launch->spans = spans;
     if (!launch->options) launch->options = &DEFAULTS;
 
     if (!run || !program->repeats || !gpu_launch_again(launch)) {
-        memset(values, 0, sizeof values);
+        memset(values, 0, (size_t)program->slot_count * sizeof *values);
         memset(spans, 0, sizeof spans);
         bind_arguments(launch);
         for (int i = program->parameter_count; symbols && i < program->slot_count; i++) *symbols++ = values[i];

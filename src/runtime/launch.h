@@ -81,6 +81,9 @@ void launch_on(Launch *launch, const Machine *machine);
 // Whether the launch's values are what the variant was made for.
 bool launch_suits(const Launch *launch, const Variant *variant);
 
+// Works out a stage's derived values, and returns how many of the blocks along x to start.
+uint32_t launch_derive(Launch *launch, const Stage *stage, uint32_t offered);
+
 // Points at the value of one of an entry's parameters.
 void *launch_passed(Launch *launch, const Passed *passed);
 

@@ -21,6 +21,7 @@
 #include <stdatomic.h>
 
 enum { MAX_PARAMETERS = 256, MAX_SYMBOLS = 64, BEST_ALIGNMENT = 16, BEST_DIVISOR = 32, MAP_BYTES = 128 };
+enum { DERIVED_SLOTS = 32 }; // after the program's own, for the stage that is being launched
 
 typedef struct {
     const Formula *formula;
@@ -72,6 +73,11 @@ typedef struct {
     int cluster[3];
     int threads, shared_bytes;
     bool persistent, fills_card, cooperative;
+
+    // The first derived slot holds the blocks that are offered, and these fill the next ones in turn.
+    const Formula *const *derived;
+    int derived_count;
+    const Formula *blocks; // along x, or NULL for those that are offered
 
     bool overlaps, waits_by_hand; // as in Entry
     const Passed *passed;

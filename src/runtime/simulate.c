@@ -156,6 +156,7 @@ static void run_stage(Launch *launch, int index) {
         run.cluster[axis] = (uint32_t)stage->cluster[axis];
     }
     if (stage->persistent) run.grid[0] = (uint32_t)min64(run.grid[0], (int64_t)RESIDENT_CLUSTERS * stage->cluster[0]);
+    run.grid[0] = launch_derive(launch, stage, run.grid[0]);
     if (!launch->counters && launch->variant->counter_bytes)
         launch->counters = allocate(launch->context, (size_t)launch->variant->counter_bytes);
     add_ranges(launch, index, &run);

@@ -49,6 +49,69 @@ def test_split_sums_repeat_bit_for_bit_and_an_option_keeps_them_whole():
     np.testing.assert_allclose(first, whole, atol=0.02)
 
 
+@pytest.mark.parametrize("tiles", [4, 5, 7])
+def test_a_tile_that_is_relayed_keeps_its_bits(tiles):
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal((rows, 3072)).astype(np.float16) for rows in (64 * tiles - 9, 64))
+    relayed, whole = blank(len(a), 64), blank(len(a), 64)
+    kernel = run(dense(T.dynamic("M"), 64, 3072), a, b, relayed)
+    assert "share out" in decisions(kernel)
+    run(dense(T.dynamic("M"), 64, 3072), a, b, whole, pass_configs={"disable_stream_k": True})
+    same(relayed, whole)
+    np.testing.assert_allclose(relayed, product(a, b.T), atol=0.02)
+
+
+@pytest.mark.parametrize("tiles", [2, 4, 5])
+def test_a_loop_that_carries_more_than_sums_is_relayed(tiles):
+    M, trips = T.dynamic("M"), 40
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((M, 64), "float16"), B: T.Tensor((trips * 64, 64), "float16"), C: T.Tensor((M, 64), "float32")
+    ):
+        with T.Kernel(T.ceildiv(M, 64), threads=128) as y:
+            T.annotate_min_blocks_per_sm(1)
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            s, c = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            top = T.alloc_fragment((64,), "float32")
+            T.copy(A[y * 64, 0], a)
+            T.fill(top, -1000)
+            T.fill(c, 1)
+            for k in T.Pipelined(trips, num_stages=2):
+                T.copy(B[k * 64, 0], b)
+                T.gemm(a, b, s, transpose_B=True, clear_accum=True)
+                T.reduce_max(s, top, dim=1, clear=False)
+                for i, j in T.Parallel(64, 64):
+                    c[i, j] = s[i, j] + top[i] - c[i, j]
+            T.copy(c, C[y * 64, 0])
+
+    a, b, c = small(64 * tiles, 64, dtype="float16"), small(trips * 64, 64, dtype="float16"), blank(64 * tiles, 64)
+    assert "share out" in decisions(run(kernel, a, b, c))
+    top, want = -1000, 1
+    for s in np.split(product(a, b.T), trips, axis=1):
+        top = np.maximum(top, s.max(axis=1, keepdims=True))
+        want = s + top - want
+    same(c, want)
+
+
+@pytest.mark.parametrize("trips", [1, 5, 12])
+def test_parts_of_a_tile_leave_under_the_next_one_however_short_that_is(trips):
+    a, b = small(4 * 64 - 5, trips * 64, dtype="float16"), small(2 * 256 - 8, trips * 64, dtype="float16")
+    c = blank(len(a) + 8, len(b))
+    kernel = run(dense(T.dynamic("M"), len(b), T.dynamic("K"), columns=256, stages=5), a, b, c[: len(a)])
+    assert "wait in registers" in decisions(kernel) and "each warp sends" in decisions(kernel)
+    same(c[: len(a)], product(a, b.T))
+    same(c[len(a) :], UNTOUCHED)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (16, 2), (19, 3), (35, 1), (2, 7)])
+def test_panels_of_a_run_time_grid_reach_every_tile(rows, columns):
+    a, b = small(rows * 64, 64, dtype="float16"), small(columns * 64, 64, dtype="float16")
+    c = blank(len(a), len(b))
+    assert "panels" in decisions(run(dense(T.dynamic("M"), T.dynamic("N"), T.dynamic("K")), a, b, c))
+    same(c, product(a, b.T))
+
+
 def test_a_long_epilogue_runs_under_the_next_tile():
     M, N, K = 17 * 64, 16 * 32, 192
     a, b, c = small(M, K, dtype="float16"), small(N, K, dtype="float16"), blank(M, N)

@@ -82,8 +82,9 @@ static bool is_unbounded(const Planner *planner, const Use *use) {
     bool is_users =
         stmt->kind == STMT_COPY ? stmt->copy.mode != COPY_PLAIN && !stmt->copy.plan->scheduled : is_left_running(stmt);
     bool is_in_role = planner->by_hand && stmt->group.count < planner->kernel->threads;
-    return is_users || is_in_role || buffer_root(use->buffer)->plan->is_per_team || use->escapes ||
-           planner->options->disable_shared_reuse || (stmt->kind == STMT_REDUCE && stmt->reduce.plan->has_peers);
+    return is_users || is_in_role || buffer_root(use->buffer)->plan->is_per_team ||
+           buffer_root(use->buffer)->plan->is_kept_in_order || use->escapes || planner->options->disable_shared_reuse ||
+           (stmt->kind == STMT_REDUCE && stmt->reduce.plan->has_peers);
 }
 
 // A role has ended by the lull, and so have the loads and products that anything waits for.

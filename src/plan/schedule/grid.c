@@ -31,8 +31,8 @@ void renumber_blocks(Planner *planner, GridPlan *grid) {
     plan->persistent = grid->order != TILES_ONE_EACH;
     plan->fills_card = grid->order == TILES_BY_TICKET || grid->order == TILES_SPLIT;
     if (plan->persistent)
-        plan->resident =
-            var_in_range(ir, "resident", VAR_BLOCK, TYPE_I32, kernel->cluster[0], 1 << 20, kernel->cluster[0]);
+        plan->derivation.offered =
+            var_in_range(ir, "resident", VAR_ARGUMENT, TYPE_I32, kernel->cluster[0], 1 << 20, kernel->cluster[0]);
 }
 
 static bool writes_global(Ir *ir, Stmt *stmt) {
@@ -74,17 +74,52 @@ void silence_ghosts(Planner *planner, GridPlan *grid) {
     guard_writes(planner, analyze_liveness(planner->ir, body), body, grid->is_real->expr);
 }
 
-static Expr *rest(Ir *ir, Expr *a, Expr *b) {
-    return ix_binary(ir, EXPR_FLOORMOD, a, ix_binary(ir, EXPR_MAX, b, expr_int(ir, 1)));
+Expr *derive(Planner *planner, const char *name, Expr *value) {
+    Derivation *derivation = &planner->plan->derivation;
+    value = expr_cast(planner->ir, TYPE_I32, value);
+    if (!value->count) return value;
+    vec_each (each, derivation->values)
+        if (each->value == value) return each->var->expr;
+    Var *var = var_in_range(planner->ir, name, VAR_ARGUMENT, TYPE_I32, max64(value->min, 0),
+                            min64(value->max, INT32_MAX), value->divisor);
+    vec_push(planner->context, &derivation->values, (Derived){var, value});
+    return var->expr;
+}
+
+// A reciprocal of 31 bits gives the quotient or one less.
+Division divide(Planner *planner, Block *out, Expr *count, Expr *divisor) {
+    Ir *ir = planner->ir;
+    divisor = derive(planner, "divisor", ix_binary(ir, EXPR_MAX, divisor, expr_int(ir, 1)));
+    if (expr_is_const(divisor)) return (Division){ix_div(ir, count, divisor->max), ix_mod(ir, count, divisor->max)};
+    Expr *reciprocal = derive(planner, "reciprocal", quotient(ir, expr_int(ir, INT32_MAX), divisor));
+    int64_t most = min64(count->max, INT32_MAX);
+    Expr *guess = add_let(planner, out, var_in_range(ir, "guess", VAR_BOUND, TYPE_I32, 0, most, 1),
+                          ix_div(ir, ix_mul(ir, expr_cast(ir, TYPE_I64, count), reciprocal), INT64_C(1) << 31));
+    Expr *left = add_let(planner, out, var_in_range(ir, "left", VAR_BOUND, TYPE_I32, 0, most, 1),
+                         ix_sub(ir, count, ix_mul(ir, guess, divisor)));
+    Expr *is_short = ix_binary(ir, EXPR_LE, divisor, left);
+    return (Division){add_let(planner, out, var_in_range(ir, "quotient", VAR_BOUND, TYPE_I32, 0, most, 1),
+                              ix_add(ir, guess, expr_cast(ir, TYPE_I32, is_short))),
+                      add_let(planner, out, var_in_range(ir, "rest", VAR_BOUND, TYPE_I32, 0, most, 1),
+                              expr_select(ir, is_short, ix_sub(ir, left, divisor), left))};
 }
 
 // A panel is `height` blocks across one axis, which runs fastest, and all of the other; the last may be lower.
-static void place_in_plane(Ir *ir, Expr *number, Expr *const *sizes, int across, int64_t height, Expr **place) {
-    Expr *area = ix_times(ir, sizes[!across], height), *within = rest(ir, number, area);
-    Expr *start = ix_times(ir, quotient(ir, number, area), height), *rows = expr_int(ir, height);
-    if (sizes[across]->divisor % height) rows = ix_binary(ir, EXPR_MIN, rows, ix_sub(ir, sizes[across], start));
-    place[across] = ix_add(ir, start, rest(ir, within, rows));
-    place[!across] = quotient(ir, within, rows);
+static void place_in_plane(Planner *planner, Block *out, Expr *number, Expr *const *sizes, int across, int64_t height,
+                           Expr **place) {
+    Ir *ir = planner->ir;
+    Expr *area = ix_times(ir, expr_cast(ir, TYPE_I64, sizes[!across]), height);
+    Division panel = divide(planner, out, number, ix_binary(ir, EXPR_MIN, area, expr_int(ir, INT32_MAX)));
+    Division within = divide(planner, out, panel.rest, expr_int(ir, height));
+    Expr *start = ix_times(ir, panel.quotient, height);
+    if (sizes[across]->divisor % height) {
+        Division low = divide(planner, out, panel.rest, ix_mod(ir, sizes[across], height));
+        Expr *is_low = ix_below(ir, ix_sub(ir, sizes[across], start), height);
+        within = (Division){expr_select(ir, is_low, low.quotient, within.quotient),
+                            expr_select(ir, is_low, low.rest, within.rest)};
+    }
+    place[across] = ix_add(ir, start, within.rest);
+    place[!across] = within.quotient;
 }
 
 Expr *add_let(Planner *planner, Block *out, Var *var, Expr *value) {
@@ -98,11 +133,12 @@ static void bind_user_blocks(Planner *planner, const GridPlan *grid, Expr *numbe
     Ir *ir = planner->ir;
     Expr *sizes[3], *place[3];
     for (int axis = 0; axis < 3; axis++) sizes[axis] = size_in_pairs(ir, grid, grid->grid[axis], axis);
-    Expr *plane = ix_mul(ir, sizes[0], sizes[1]);
+    Division plane = sizes[2]->max > 1 ? divide(planner, out, number, ix_mul(ir, sizes[0], sizes[1]))
+                                       : (Division){expr_int(ir, 0), number};
     int across = grid->panel_by_column ? 0 : 1, paired = grid->paired_axis;
     int64_t height = max64(across == paired ? grid->panel / 2 : grid->panel, 1);
-    place_in_plane(ir, rest(ir, number, plane), sizes, across, min64(height, max64(sizes[across]->max, 1)), place);
-    place[2] = quotient(ir, number, plane);
+    place_in_plane(planner, out, plane.rest, sizes, across, min64(height, max64(sizes[across]->max, 1)), place);
+    place[2] = plane.quotient;
     if (paired >= 0)
         place[paired] = ix_add(ir, ix_times(ir, place[paired], 2), kernel_cluster_rank(ir, planner->kernel));
     if (grid->is_real) {
@@ -119,10 +155,9 @@ Var *new_tile_number(Planner *planner, const GridPlan *grid) {
 
 Expr *tiles_in_turn(Planner *planner, Expr *tiles) {
     Ir *ir = planner->ir;
-    Expr *left = ix_sub(ir, tiles, own_cluster(planner));
-    Expr *after_first = ix_binary(ir, EXPR_MAX, ix_plus(ir, left, -1), expr_int(ir, 0));
-    return ix_add(ir, quotient(ir, after_first, resident_clusters(planner)),
-                  expr_cast(ir, TYPE_I32, ix_binary(ir, EXPR_LT, expr_int(ir, 0), left)));
+    Expr *blocks = resident_clusters(planner), *waves = derive(planner, "waves", quotient(ir, tiles, blocks));
+    Expr *rest = derive(planner, "rest", ix_binary(ir, EXPR_FLOORMOD, tiles, blocks));
+    return ix_add(ir, waves, expr_cast(ir, TYPE_I32, ix_binary(ir, EXPR_LT, own_cluster(planner), rest)));
 }
 
 static Block *open_loop_in_turn(Planner *planner, const GridPlan *grid, Block *out, Expr **number) {

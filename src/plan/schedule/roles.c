@@ -125,10 +125,11 @@ int registers_beside_producer(int consumers, int blocks, int kept) {
                       MOST_REGISTERS);
 }
 
-static Budget plan_budget(Planner *planner, Loads loads) {
+// `held` registers are wanted beside what the loops need.
+static Budget plan_budget(Planner *planner, Loads loads, int held) {
     int users = planner->kernel->threads, loaders = loaders_for(loads), threads = (int)max64(loaders, WARP);
     RegisterNeeds needs = estimate_registers(planner, loads);
-    int wanted = needs.if_overlapped + SPARE_REGISTERS, total = users + WARPGROUP;
+    int wanted = needs.if_overlapped + SPARE_REGISTERS + held, total = users + WARPGROUP;
     bool fits_twice =
         2 * (estimate_shared_bytes(planner) + 1024) <= planner->target->shared_limit && users == WARPGROUP;
     if (users + threads > 1024) return (Budget){.refusal = "the block has no room for more threads"};
@@ -331,6 +332,7 @@ static void add_roles(Splitter *splitter) {
     set_registers(planner, &roles->body, budget.consumer_registers, true);
     set_registers(planner, &roles->otherwise, budget.producer_registers, false);
     block_append(ir, &roles->body, in_user_blocks(planner, splitter->grid, ROLE_CONSUMER, kernel->body));
+    if (splitter->scheduler->stores) finish_stores(splitter->scheduler->stores, &roles->body);
     Expr *issues = ix_below(ir, plan->hardware_thread->expr, kernel->threads + plan->issuers);
     block_if(ir, &roles->otherwise, kernel->at, issues)->body = rewrite_block(&(Rewriter){.ir = ir}, issuing);
     if (multicasts) { // no block may leave while a peer can still arrive on its barriers
@@ -359,6 +361,22 @@ static void describe_producer(Planner *planner, Position at, Budget budget) {
         note(planner, "schedule", at, "a producer %s issues the loads", kind);
 }
 
+// A producer's whole warpgroup may be worth having for the registers that it leaves to hold a tile's results.
+static void plan_stores(Splitter *splitter, Loads loads) {
+    Planner *planner = splitter->planner;
+    Budget *budget = &splitter->budget;
+    Stores *stores = splitter->scheduler->stores = find_stores(splitter->scheduler, splitter->grid, loads);
+    if (!stores) return;
+    Budget roomier = plan_budget(planner, loads, registers_to_hold(stores));
+    if (!budget->consumer_registers && registers_to_hold(stores) && !roomier.refusal && roomier.min_blocks == 1) {
+        *budget = roomier;
+        planner->plan->min_blocks = 1;
+    }
+    int registers = budget->consumer_registers ? budget->consumer_registers
+                                               : register_limit(planner->kernel->threads + budget->threads);
+    rewrite_stores(stores, registers - estimate_registers(planner, loads).if_overlapped - SPARE_REGISTERS);
+}
+
 bool specialize(Scheduler *scheduler, GridPlan *grid) {
     Planner *planner = scheduler->planner;
     if (!planner->target->has_tma || !block_contains(planner->kernel->body, is_pipelined)) return false;
@@ -371,7 +389,7 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
         if (!loop) loop = (*load)->loop;
     if (!loop) return false;
     splitter.budget.refusal = why_no_producer(planner);
-    if (!splitter.budget.refusal) splitter.budget = plan_budget(planner, loads);
+    if (!splitter.budget.refusal) splitter.budget = plan_budget(planner, loads, 0);
     block_visit(planner->kernel->body, find_stray_multicast, &splitter);
     if (splitter.budget.refusal) {
         note(planner, "schedule", loop->at, "no producer warp: %s", splitter.budget.refusal);
@@ -384,9 +402,11 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
             WARPGROUP, 0, planner->plan->min_blocks = 1, team_registers(planner), TMA_REGISTERS, .refusal = NULL};
         planner->plan->team = var_in_range(planner->ir, "team", VAR_BLOCK, TYPE_I32, 0, 1, 1);
     }
+    plan_stores(&splitter, loads);
+    if (grid->split) apply_split(planner, grid);
     describe_producer(planner, loop->at, splitter.budget);
     scheduler->registers = splitter.budget.consumer_registers;
-    if (grid->split || grid->has_ghosts) loads = find_producer_loads(&splitter);
+    if (grid->split || grid->has_ghosts || scheduler->stores) loads = find_producer_loads(&splitter);
     share_loads(scheduler, loads, grid);
     splitter.stages_across_tiles = stages_across_tiles(planner, loads, grid);
     add_roles(&splitter);

@@ -106,4 +106,5 @@ void plan_schedule(Planner *planner) {
     kernel->body = planner->opening;
     planner->opening = (Block){0};
     schedule_mmas(&scheduler);
+    if (scheduler.stores) put_stores_in_loop(scheduler.stores);
 }

@@ -8,6 +8,7 @@
 //     sharing.c    chooses how blocks are paired and ordered, and whether they persist; grid.c does it
 //     tickets.c    deals uneven tiles to persistent blocks, and teams.c hides their epilogues
 //     stream_k.c   shares out the last waves' iterations evenly
+//     stores.c     takes a tile's stores off the tensor cores' path
 //     prefetch.c   pipelines the loads that no producer took, within one role
 //     graph.c      a body's dependences and costs; modulo.c orders it, timeline.c times it, expand.c writes it out
 //     in_place.c   waits for the loads that stay where they are
@@ -21,6 +22,7 @@
 typedef struct {
     Planner *planner;
     const Costs *costs;
+    struct Stores *stores;
     Map steps;     // a consumer's statement -> the PipelineStep that it is part of
     Map refusals;  // a load's statement -> why it got no stages
     int blocks;    // that share an SM
@@ -134,8 +136,20 @@ static inline Expr *own_cluster(Planner *planner) {
 }
 
 static inline Expr *resident_clusters(Planner *planner) {
-    return ix_div(planner->ir, planner->plan->resident->expr, planner->kernel->cluster[0]);
+    const Derivation *derivation = &planner->plan->derivation;
+    return ix_div(planner->ir, derivation->blocks ? derivation->blocks : derivation->offered->expr,
+                  planner->kernel->cluster[0]);
 }
+
+// A count that is the same for the whole launch, as a value that the launcher works out.
+Expr *derive(Planner *planner, const char *name, Expr *value);
+
+typedef struct {
+    Expr *quotient, *rest;
+} Division;
+
+// Of a count by one that is the same for the whole launch. A divisor of zero is taken as one.
+Division divide(Planner *planner, Block *out, Expr *count, Expr *divisor);
 
 // The body under the user's block variables: once, or for each block that this one stands for.
 Block in_user_blocks(Planner *planner, GridPlan *grid, Role role, Block body);
@@ -165,6 +179,17 @@ void add_farewell(Planner *planner, Block *block);
 int registers_beside_producer(int consumers, int blocks, int kept);
 
 enum { TMA_REGISTERS = 24 }; // that a producer needs for TMA alone
+
+// ---- The stores that end a tile (stores.c) ----
+
+typedef struct Stores Stores;
+
+// NULL if they stay as they are.
+Stores *find_stores(Scheduler *scheduler, const GridPlan *grid, Loads loads);
+int registers_to_hold(const Stores *stores); // all that it would pay to put off
+void rewrite_stores(Stores *stores, int spare_registers);
+void finish_stores(Stores *stores, Block *consumers);
+void put_stores_in_loop(Stores *stores); // once its MMAs are scheduled
 
 // ---- The steps, in order ----
 

@@ -240,5 +240,4 @@ void plan_grid(Scheduler *scheduler, Loads loads, bool lacks_registers, GridPlan
                                             : "one tile after another");
     renumber_blocks(planner, grid);
     if (grid->has_ghosts) silence_ghosts(planner, grid);
-    if (grid->split) apply_split(planner, grid);
 }

@@ -5,33 +5,40 @@
 //     tile     3       4       5       6
 //     block    000000  001111  111122  222222
 //
-// A block does its pieces last first. So the piece that ends short of its tile's end comes first, and its sums wait in
-// global memory behind a flag. The block that has a tile's end adds the earlier blocks' sums in a fixed order, and runs
-// the epilogue. Results therefore repeat bit for bit, and a block waits only for lower ones, which wait for nothing
-// before they give. With fewer tiles than SMs, each tile is cut into equal pieces where that fills the card: split-K.
+// A block does its pieces last first. So the piece that ends short of its tile's end comes first, and what its loop
+// carries waits in global memory behind a flag. By the time that the next block comes to the rest of that tile, it is
+// there. That block loads it, and goes on where the other left off: a relay. The iterations thus run in their order,
+// whatever they compute, and the result has the same bits as if the tile had not been cut.
 //
-// Whether to cut is decided when the kernel runs, by the same formula that decides here whether it ever could.
+// With fewer tiles than SMs, a tile's pieces have to run at the same time, which only a loop that sums allows. Each
+// starts from zero, and the block that has the tile's end adds the others' sums in a fixed order. The pieces are equal
+// where that fills the card: split-K. Either way a block waits only for lower ones, which give before they wait.
+//
+// The launcher decides whether to cut, by the same formula that decides here whether it ever could.
 #include "analysis/dependence.h"
 #include "plan/schedule/scheduler.h"
 
 #include <math.h>
 
 enum { MOST_PIECES = 8, MOST_ITERATIONS = 1 << 20, MOST_BLOCKS = 160, VECTOR = 4 };
-enum { LEAST_GAIN_IN = 25 }; // a cut must save one part in so many of the whole kernel
+enum { LEAST_GAIN_IN = 25, LEAST_TOLL = 3 }; // a cut must save one part in so many of the whole kernel
+
+// The last `tiles` tiles, each of `pitch` iterations, go to `blocks` blocks `share` iterations each. Any padding is at
+// a tile's start, so that its first piece is short, and has been handed over by the time that the last is done.
+typedef struct {
+    Expr *tiles, *pitch, *share, *blocks, *is_relay;
+} Cut;
 
 typedef struct Split {
     Stmt *loop;
-    Expr *iterations; // of a whole tile
-    Buffers sums;
-    int toll;                   // in iterations: what it costs to write or to read one tile of sums
-    Var *first, *count, *peers; // of the piece at hand: its iterations, and the blocks that have earlier ones
+    Expr *iterations;          // of a whole tile
+    Buffers carried, partials; // the fragments, and where each is handed over
+    Buffer *flags;
+    bool only_sums;
+    int toll; // in iterations: what it costs to write or to read all that is carried
+    Cut cut;
+    Var *first, *count, *peers; // of the piece at hand: its iterations, and the blocks whose sums it is to add
 } Split;
-
-// The last `tiles` tiles, each of `pitch` iterations, go to the blocks `share` iterations each. Any padding is at a
-// tile's start, so that its first piece is short, and has been handed over by the time that the last is done.
-typedef struct {
-    Expr *tiles, *pitch, *share;
-} Cut;
 
 // ---- Whether the loop only adds ----
 
@@ -55,9 +62,7 @@ static Expr *is_first_iteration(Ir *ir, const Stmt *loop) {
 
 static bool is_sum(Planner *planner, const Stmt *loop, Uses uses) {
     const Buffer *buffer = uses.items[0].buffer;
-    if (buffer->space != SPACE_FRAGMENT || buffer->base || buffer->partial || dtype_bits(buffer->type) != 32 ||
-        !buffer->layout || buffer->layout->table || layout_replicas(buffer->layout) > 1)
-        return false;
+    if (dtype_bits(buffer->type) != 32 || layout_replicas(buffer->layout) > 1) return false;
     vec_each (use, uses) {
         const Expr *clear = use->stmt->kind == STMT_GEMM ? use->stmt->gemm.clear : NULL;
         bool clears_first = use == uses.items && clear == is_first_iteration(planner->ir, loop);
@@ -68,7 +73,12 @@ static bool is_sum(Planner *planner, const Stmt *loop, Uses uses) {
     return true;
 }
 
-static const char *find_sums(Planner *planner, Split *split) {
+static bool can_be_handed_over(Buffer *buffer) {
+    return buffer->space == SPACE_FRAGMENT && buffer_governor(buffer) == buffer && !buffer->partial &&
+           dtype_bits(buffer->type) >= 16 && buffer->layout && !buffer->layout->table;
+}
+
+static const char *find_carried(Planner *planner, Split *split) {
     Stmt *loop = split->loop;
     Liveness *liveness = analyze_liveness(planner->ir, planner->kernel->body);
     Footprint footprint = footprint_of(planner->ir, loop->body);
@@ -77,13 +87,13 @@ static const char *find_sums(Planner *planner, Split *split) {
         if (!touch->writes || (!is_live_before(liveness, loop->body.items[0], touch->root) &&
                                !is_live_after(liveness, loop, touch->root)))
             continue;
-        if (!is_sum(planner, loop, *(Uses *)map_get(&by_buffer, touch->root)))
-            return format_string(planner->context,
-                                 "`%s` is carried round the loop, and is no plain 32-bit sum in registers",
+        if (touch->through_view || !can_be_handed_over(touch->root))
+            return format_string(planner->context, "`%s` is carried round the loop, and is no plain fragment",
                                  touch->root->name);
-        vec_push(planner->context, &split->sums, touch->root);
+        split->only_sums &= is_sum(planner, loop, *(Uses *)map_get(&by_buffer, touch->root));
+        vec_push(planner->context, &split->carried, touch->root);
     }
-    return split->sums.count ? NULL : "the loop sums nothing";
+    return split->carried.count ? NULL : "the loop carries nothing";
 }
 
 // Every piece of a tile runs what comes before the loop.
@@ -121,48 +131,67 @@ static Expr *quotient_up(Ir *ir, Expr *a, Expr *b) {
 }
 
 // One more piece is worth its toll while it shortens the others by more.
-static Expr *most_pieces(Ir *ir, const Split *split, Expr *iterations) {
+static Expr *most_pieces(Ir *ir, int toll, Expr *iterations) {
     Expr *pieces = expr_int(ir, 1);
     for (int64_t count = 2; count <= MOST_PIECES; count++)
-        pieces =
-            ix_add(ir, pieces,
-                   expr_cast(ir, TYPE_I32, ix_not(ir, ix_below(ir, iterations, split->toll * count * (count - 1)))));
+        pieces = ix_add(ir, pieces,
+                        expr_cast(ir, TYPE_I32, ix_not(ir, ix_below(ir, iterations, toll * count * (count - 1)))));
     return pieces;
 }
 
-static Cut cut_for(Planner *planner, const Split *split, Expr *all, Expr *blocks, int cluster) {
+static Expr *as_it_is(Planner *planner, const char *name, Expr *value) {
+    (void)planner, (void)name;
+    return value;
+}
+
+// `keep` gets each value that is used more than once.
+static Cut cut_for(Planner *planner, const Split *split, Expr *all, Expr *offered, int cluster,
+                   Expr *(*keep)(Planner *, const char *, Expr *)) {
     Ir *ir = planner->ir;
+    int toll = (int)max64(split->toll, LEAST_TOLL);
     Expr *iterations =
-        at_least(ir, expr_cast(ir, TYPE_I32, least(ir, split->iterations, expr_int(ir, MOST_ITERATIONS))), 1);
-    Expr *fits = ix_and(ir, ix_below(ir, iterations, MOST_ITERATIONS), ix_below(ir, blocks, MOST_BLOCKS / cluster + 1));
-    blocks = least(ir, blocks, expr_int(ir, MOST_BLOCKS));
-    all = expr_cast(ir, TYPE_I32, all);
+        keep(planner, "iterations",
+             at_least(ir, expr_cast(ir, TYPE_I32, least(ir, split->iterations, expr_int(ir, MOST_ITERATIONS))), 1));
+    Expr *fits =
+        ix_and(ir, ix_below(ir, iterations, MOST_ITERATIONS), ix_below(ir, offered, MOST_BLOCKS / cluster + 1));
+    Expr *blocks = keep(planner, "blocks", least(ir, offered, expr_int(ir, MOST_BLOCKS)));
+    all = keep(planner, "all_tiles", expr_cast(ir, TYPE_I32, all));
     Expr *is_one_wave = ix_binary(ir, EXPR_LT, all, blocks), *rest = ix_binary(ir, EXPR_FLOORMOD, all, blocks);
-    Expr *tiles = expr_select(ir, is_one_wave, rest, ix_add(ir, rest, blocks));
-    Expr *pieces = at_least(ir, least(ir, quotient(ir, blocks, tiles), most_pieces(ir, split, iterations)), 1);
+    Expr *tiles = keep(planner, "tiles", expr_select(ir, is_one_wave, rest, ix_add(ir, rest, blocks)));
+    Expr *pieces = keep(planner, "pieces",
+                        at_least(ir, least(ir, quotient(ir, blocks, tiles), most_pieces(ir, toll, iterations)), 1));
     Expr *is_even = ix_not(ir, ix_below(ir, pieces, 2));
-    Expr *head_start = ix_times(ir, expr_cast(ir, TYPE_I32, is_even), split->toll / 2);
-    Expr *pitch = ix_mul(ir, quotient_up(ir, ix_add(ir, iterations, head_start), pieces), pieces);
-    Expr *share =
-        expr_select(ir, is_even, quotient(ir, pitch, pieces), quotient_up(ir, ix_mul(ir, tiles, iterations), blocks));
-    Expr *with = ix_add(ir, share, ix_times(ir, expr_select(ir, is_even, pieces, expr_int(ir, 3)), split->toll));
+    Expr *head_start = ix_times(ir, expr_cast(ir, TYPE_I32, is_even), toll / 2);
+    Expr *pitch =
+        keep(planner, "pitch", ix_mul(ir, quotient_up(ir, ix_add(ir, iterations, head_start), pieces), pieces));
+    Expr *share = keep(
+        planner, "share",
+        expr_select(ir, is_even, quotient(ir, pitch, pieces), quotient_up(ir, ix_mul(ir, tiles, iterations), blocks)));
+    Expr *tolls = expr_select(ir, is_one_wave, ix_times(ir, expr_select(ir, is_even, pieces, expr_int(ir, 3)), toll),
+                              expr_int(ir, 2 * split->toll));
     Expr *without = expr_select(ir, is_one_wave, iterations, ix_times(ir, iterations, 2));
-    Expr *pays = ix_and(ir, ix_and(ir, fits, ix_not(ir, ix_is(ir, rest, 0))),
-                        ix_binary(ir, EXPR_LT, ix_times(ir, with, 10), ix_times(ir, without, 9)));
-    Expr *waves = least(ir, quotient_up(ir, all, blocks), expr_int(ir, 100));
+    Expr *saved = ix_sub(ir, without, ix_add(ir, share, tolls));
+    Expr *waves = keep(planner, "waves", ix_ceil_div(ir, all, offered));
+    Expr *pays = ix_and(ir, fits, ix_not(ir, ix_is(ir, rest, 0)));
+    if (!split->only_sums) pays = ix_and(ir, pays, ix_not(ir, is_one_wave));
     pays = ix_and(
         ir, pays,
-        ix_binary(ir, EXPR_LT, ix_mul(ir, waves, iterations), ix_times(ir, ix_sub(ir, without, with), LEAST_GAIN_IN)));
-    return (Cut){expr_select(ir, pays, tiles, expr_int(ir, 0)), pitch, share};
+        ix_binary(ir, EXPR_LT, ix_mul(ir, least(ir, waves, expr_int(ir, 100)), iterations),
+                  ix_mul(ir, saved, expr_select(ir, is_one_wave, expr_int(ir, 10), expr_int(ir, LEAST_GAIN_IN)))));
+    Cut cut = {keep(planner, "cut_tiles", expr_select(ir, pays, tiles, expr_int(ir, 0))), pitch, .share = share};
+    // Without a cut, the fewest blocks that need no more waves: the SMs left idle leave their power to the rest.
+    cut.blocks = expr_select(ir, ix_is(ir, cut.tiles, 0), ix_ceil_div(ir, all, at_least(ir, waves, 1)), offered);
+    cut.is_relay = split->only_sums ? ix_not(ir, is_one_wave) : expr_bool(ir, true);
+    return cut;
 }
 
 static int toll_of(Scheduler *scheduler, const Split *split) {
     double bytes = 0;
-    vec_each (sum, split->sums) bytes += 4 * (double)buffer_elements(*sum);
+    vec_each (each, split->carried) bytes += dtype_bits((*each)->type) / 8.0 * (double)buffer_elements(*each);
     Work work = block_work(scheduler->planner, split->loop->body);
     work.cycles[UNIT_L2] *= scheduler->costs->l2_bytes / scheduler->costs->l2_common_bytes;
     double cycles = bytes / scheduler->costs->l2_bytes + 2 * scheduler->costs->l2_latency;
-    return (int)fmin(fmax(ceil(cycles / fmax(work.cycles[busiest_unit(work)], 1)), 3), 1000);
+    return (int)fmin(fmax(ceil(cycles / fmax(work.cycles[busiest_unit(work)], 1)), 1), 1000);
 }
 
 const char *plan_split(Scheduler *scheduler, Stmt *loop, GridPlan *grid) {
@@ -170,20 +199,20 @@ const char *plan_split(Scheduler *scheduler, Stmt *loop, GridPlan *grid) {
     Ir *ir = planner->ir;
     if (planner->options->disable_stream_k) return "it is disabled";
     Split *split = NEW(planner->context, Split);
-    *split = (Split){.loop = loop, .iterations = loop->value};
+    *split = (Split){.loop = loop, .iterations = loop->value, .only_sums = true};
     const char *refusal = why_not_repeatable(planner, loop);
-    if (!refusal) refusal = find_sums(planner, split);
+    if (!refusal) refusal = find_carried(planner, split);
     if (refusal) return refusal;
     split->toll = toll_of(scheduler, split);
     int cluster = grid->paired_axis < 0 ? 1 : 2;
-    Cut cut =
-        cut_for(planner, split, count_tiles(planner, grid), expr_int(ir, scheduler->costs->sms / cluster), cluster);
-    if (expr_is(cut.tiles, 0) || loop->value->max < INT64_C(4) * split->toll)
+    Cut cut = cut_for(planner, split, count_tiles(planner, grid), expr_int(ir, scheduler->costs->sms / cluster),
+                      cluster, as_it_is);
+    if (expr_is(cut.tiles, 0) || loop->value->max < 4 * max64(split->toll, LEAST_TOLL))
         return "the last wave is too full, or the loop too short, to pay for handing sums over";
     grid->split = split;
     note(planner, "schedule", loop->at,
-         "stream-K: where the last wave would idle, blocks share out its iterations, and add their sums in a fixed "
-         "order");
+         "stream-K: where the last wave would idle, blocks share out its iterations, and hand their results on in a "
+         "fixed order");
     return NULL;
 }
 
@@ -200,15 +229,15 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
     Ir *ir = planner->ir;
     const Split *split = grid->split;
     Expr *own = own_cluster(planner), *blocks = resident_clusters(planner), *zero = expr_int(ir, 0);
-    Cut cut = cut_for(planner, split, grid->tiles, blocks, planner->kernel->cluster[0]);
-    Expr *tiles = name(planner, out, "cut_tiles", cut.tiles), *pitch = name(planner, out, "pitch", cut.pitch);
-    Expr *share = name(planner, out, "share", cut.share), *total = ix_mul(ir, tiles, pitch);
+    Expr *tiles = split->cut.tiles, *pitch = split->cut.pitch, *share = split->cut.share;
+    Expr *total = ix_mul(ir, tiles, pitch);
     Expr *low =
         name(planner, out, "low", least(ir, ix_mul(ir, least(ir, own, expr_int(ir, MOST_BLOCKS)), share), total));
     Expr *high = name(planner, out, "high", least(ir, ix_add(ir, low, share), total));
-    Expr *end = name(planner, out, "end_tile", quotient_up(ir, high, pitch));
-    Expr *pieces = expr_select(ir, ix_binary(ir, EXPR_LT, low, high), ix_sub(ir, end, quotient(ir, low, pitch)), zero);
-    Expr *uncut = ix_sub(ir, expr_cast(ir, TYPE_I32, grid->tiles), tiles);
+    Expr *end = divide(planner, out, ix_plus(ir, ix_add(ir, high, pitch), -1), pitch).quotient;
+    Expr *pieces = expr_select(ir, ix_binary(ir, EXPR_LT, low, high),
+                               ix_sub(ir, end, divide(planner, out, low, pitch).quotient), zero);
+    Expr *uncut = derive(planner, "uncut", ix_sub(ir, expr_cast(ir, TYPE_I32, grid->tiles), tiles));
     Expr *whole = name(planner, out, "whole_tiles", tiles_in_turn(planner, uncut));
     Expr *items = name(planner, out, "items", ix_add(ir, whole, pieces));
 
@@ -225,7 +254,8 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
     add_let(planner, body, split->count,
             expr_select(ir, is_whole, iterations, expr_cast(ir, iterations->type, ix_sub(ir, stop, first))));
     add_let(planner, body, split->peers,
-            expr_select(ir, ix_is(ir, first, 0), zero, ix_sub(ir, own, quotient(ir, edge, share))));
+            expr_select(ir, ix_and(ir, ix_not(ir, split->cut.is_relay), ix_not(ir, ix_is(ir, first, 0))),
+                        ix_sub(ir, own, divide(planner, body, edge, share).quotient), zero));
     *number = add_let(planner, body, new_tile_number(planner, grid),
                       expr_select(ir, is_whole, ix_add(ir, own, ix_mul(ir, item, blocks)), ix_add(ir, uncut, tile)));
     return body;
@@ -250,20 +280,30 @@ static Expr *place_of_sum(Ir *ir, const Layout *layout, Expr *block, Expr *const
     return ix_add(ir, ix_times(ir, vector, VECTOR), ix_mod(ir, held, VECTOR));
 }
 
-static void hand_over(Planner *planner, Buffer *sum, Position at, Expr *own, Block *giving, Expr *peer, Block *adding) {
+static Buffer *new_partial(Planner *planner, const Buffer *carried) {
+    const Layout *layout = carried->layout;
+    return new_scratch(planner, format_string(planner->context, "%s_partial", carried->name), carried->type,
+                       MOST_BLOCKS * layout_span(layout, AXIS_THREAD) * round_up(layout_span(layout, AXIS_REG), VECTOR),
+                       false);
+}
+
+typedef enum { GIVE, TAKE, ADD } Handling;
+
+static void hand_over(Planner *planner, const Split *split, Handling how, Expr *block, Block *out) {
     Ir *ir = planner->ir;
-    const Layout *layout = sum->layout;
-    Buffer *partial = new_scratch(
-        planner, format_string(planner->context, "%s_partial", sum->name), sum->type,
-        MOST_BLOCKS * layout_span(layout, AXIS_THREAD) * round_up(layout_span(layout, AXIS_REG), VECTOR), false);
-    Expr *indices[MAX_RANK];
-    Stmt *loop = add_loop_over(planner, giving, at, sum, indices);
-    Expr *place = place_of_sum(ir, layout, own, indices);
-    block_store(ir, &loop->body, at, expr_address(ir, partial, &place), expr_load(ir, sum, indices));
-    loop = add_loop_over(planner, adding, at, sum, indices);
-    place = place_of_sum(ir, layout, peer, indices);
-    block_store(ir, &loop->body, at, expr_address(ir, sum, indices),
-                expr_binary(ir, EXPR_ADD, expr_load(ir, sum, indices), expr_load(ir, partial, &place)));
+    Position at = split->loop->at;
+    for (int i = 0; i < split->carried.count; i++) {
+        Buffer *carried = split->carried.items[i], *partial = split->partials.items[i];
+        Expr *indices[MAX_RANK];
+        Block *body = &add_loop_over(planner, out, at, carried, indices)->body;
+        Expr *place = place_of_sum(ir, carried->layout, block, indices);
+        Expr *own = expr_load(ir, carried, indices), *given = expr_load(ir, partial, &place);
+        if (how == GIVE)
+            block_store(ir, body, at, expr_address(ir, partial, &place), own);
+        else
+            block_store(ir, body, at, expr_address(ir, carried, indices),
+                        how == ADD ? expr_binary(ir, EXPR_ADD, own, given) : given);
+    }
 }
 
 static Block *in_first_thread(Planner *planner, Block *out, Position at) {
@@ -285,19 +325,31 @@ static Expr *block_number(Planner *planner, Block *out, Expr *value) {
     return add_let(planner, out, var_counting(planner->ir, "block", expr_int(planner->ir, MOST_BLOCKS)), value);
 }
 
-static void add_fix_up(Planner *planner, const Split *split, Stmt *finishes) {
+// From the block that many clusters before this one.
+static void receive(Planner *planner, const Split *split, Handling how, Expr *distance, Block *out) {
     Ir *ir = planner->ir;
+    Expr *back = ix_times(ir, distance, planner->kernel->cluster[0]);
+    Expr *peer = block_number(planner, out, ix_sub(ir, planner->kernel->block[0]->expr, back));
+    await_flag(planner, expr_address(ir, split->flags, &peer), split->loop->at, out);
+    hand_over(planner, split, how, peer, out);
+}
+
+static void give(Planner *planner, const Split *split, Block *out) {
     Position at = split->loop->at;
-    Buffer *flags = new_scratch(planner, "given", TYPE_I32, MOST_BLOCKS, true);
-    Expr *launched = planner->kernel->block[0]->expr, *own = block_number(planner, &finishes->otherwise, launched);
-    Stmt *peers = block_for(ir, &finishes->body, at, "peer", split->peers->expr, LOOP_SERIAL);
-    Expr *back = ix_times(ir, ix_plus(ir, peers->var->expr, 1), planner->kernel->cluster[0]);
-    Expr *peer = block_number(planner, &peers->body, ix_sub(ir, launched, back));
-    await_flag(planner, expr_address(ir, flags, &peer), at, &peers->body);
-    vec_each (sum, split->sums) hand_over(planner, *sum, at, own, &finishes->otherwise, peer, &peers->body);
-    add_call(planner, in_first_thread(planner, &finishes->otherwise, at), at, CALL_ATOMIC_STORE,
-             expr_address(ir, flags, &own), expr_int(ir, 1))
+    Expr *own = block_number(planner, out, planner->kernel->block[0]->expr);
+    hand_over(planner, split, GIVE, own, out);
+    add_call(planner, in_first_thread(planner, out, at), at, CALL_ATOMIC_STORE,
+             expr_address(planner->ir, split->flags, &own), expr_int(planner->ir, 1))
         ->call.order = ORDER_RELEASE;
+}
+
+static void make_cut(Planner *planner, const GridPlan *grid, Split *split) {
+    int cluster = planner->kernel->cluster[0];
+    split->cut = cut_for(planner, split, grid->tiles, resident_clusters(planner), cluster, derive);
+    planner->plan->derivation.blocks =
+        ix_times(planner->ir, derive(planner, "clusters", at_least(planner->ir, split->cut.blocks, 1)), cluster);
+    split->flags = new_scratch(planner, "given", TYPE_I32, MOST_BLOCKS, true);
+    vec_each (each, split->carried) vec_push(planner->context, &split->partials, new_partial(planner, *each));
 }
 
 // A piece that does not begin its tile starts its sums from zero. A product can clear them only if it is sure to run
@@ -330,9 +382,15 @@ void apply_split(Planner *planner, GridPlan *grid) {
     split->peers = var_counting(ir, "peers", expr_int(ir, MOST_BLOCKS));
     Var *step = var_counting(ir, "step", split->count->expr);
 
+    make_cut(planner, grid, split);
+
     int at = 0;
     while (old.items[at] != loop) add_stmt(planner, &body, old.items[at++]);
-    vec_each (sum, split->sums) start_sum(planner, split, *sum, ix_is(ir, step->expr, 0), &body);
+    Expr *resumes = ix_and(ir, split->cut.is_relay, ix_not(ir, ix_is(ir, split->first->expr, 0)));
+    for (int i = 0; split->only_sums && i < split->carried.count; i++)
+        start_sum(planner, split, split->carried.items[i], ix_and(ir, ix_is(ir, step->expr, 0), ix_not(ir, resumes)),
+                  &body);
+    receive(planner, split, TAKE, expr_int(ir, 1), &block_if(ir, &body, loop->at, resumes)->body);
     add_let(planner, &inner, loop->var, ix_add(ir, split->first->expr, step->expr));
     block_append(ir, &inner, loop->body);
     loop->body = inner;
@@ -342,7 +400,11 @@ void apply_split(Planner *planner, GridPlan *grid) {
 
     Expr *stop = ix_add(ir, split->first->expr, split->count->expr);
     Stmt *finishes = block_if(ir, &body, loop->at, ix_binary(ir, EXPR_LE, split->iterations, stop));
-    add_fix_up(planner, split, finishes);
+    give(planner, split, &finishes->otherwise);
+    if (split->only_sums) {
+        Stmt *peers = block_for(ir, &finishes->body, loop->at, "peer", split->peers->expr, LOOP_SERIAL);
+        receive(planner, split, ADD, ix_plus(ir, peers->var->expr, 1), &peers->body);
+    }
     block_append(ir, &finishes->body, (Block){old.items + at + 1, old.count - at - 1, 0});
     planner->kernel->body = body;
 }

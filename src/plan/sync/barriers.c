@@ -83,7 +83,8 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
     if (ends_loads) uses = both(planner, *(Uses *)map_get(&inserter->scheduled, stmt), uses);
     vec_each (use, uses) {
         bool is_arranged = stmt->kind == STMT_COPY && use->writes && (stmt->copy.plan->ordered || stmt->copy.peer);
-        if (!is_tracked(planner, use->buffer) || is_arranged) continue;
+        if (!is_tracked(planner, use->buffer) || is_arranged || buffer_plan(planner->ir, use->buffer)->is_kept_in_order)
+            continue;
         Access *access = NEW(planner->context, Access);
         *access = (Access){*use, ends ? ACCESS_ENDS : kind_of(planner, stmt, use), stmt->group, .role = inserter->role};
         if (stmt->kind == STMT_REDUCE) access->use.reads = true;

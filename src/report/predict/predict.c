@@ -46,6 +46,8 @@ static void find_grid(Walk *walk, const Target *target) {
         int64_t cluster = walk->entry->cluster[0], fit = walk->costs->sms * resident_blocks(walk, target);
         walk->grid[0] = min64(walk->grid[0], fit / cluster * cluster);
     }
+    walk->offered = walk->grid[0];
+    if (walk->entry->derivation.blocks) walk->grid[0] = launch_value(walk, walk->entry->derivation.blocks);
     for (int axis = 0; axis < 3; axis++) blocks *= (double)walk->grid[axis];
     walk->prediction->blocks = (int64_t)fmin(blocks, 0x1p60);
 }

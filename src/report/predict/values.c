@@ -47,7 +47,14 @@ static void read_unbound(Walk *walk, const Var *var, Reading *value) {
             value->common = (int64_t)(argument - walk->entry->arguments.items + 1) << TENSOR_SHIFT;
             return;
         }
-    if (var->kind == VAR_SPECIAL)
+    vec_each (derived, walk->entry->derivation.values)
+        if (derived->var == var) {
+            value->common = walk_value(walk, derived->value)->common;
+            return;
+        }
+    if (var == walk->entry->derivation.offered)
+        value->common = walk->offered;
+    else if (var->kind == VAR_SPECIAL)
         read_special(walk, var->name, value);
     else if (var->kind != VAR_BOUND && dtype_is_integer(var->expr->type) && var->expr->type != TYPE_U64)
         value->common = size_of(walk, var);

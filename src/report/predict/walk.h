@@ -54,6 +54,7 @@ typedef struct {
 
     // The block.
     int64_t grid[3], block[3];
+    int64_t offered;   // as in Derivation
     Map sectors;       // of global memory that it has read
     Map exposed_waits; // instructions at which one of its warps waits for the load that it has just issued
 
