@@ -11,13 +11,12 @@
 
 typedef struct {
     Planner *planner;
-    bool waits_land_writes;    // cp.async fills a buffer that the asynchronous proxy reaches
-    bool barriers_land_writes; // ... and tells barriers of the user's
-    Map landing_barriers;      // the pipelines' barriers that such a cp.async tells
-    bool is_unannounced;       // one has been issued since the last that told a barrier, as far as the survey has come
-    Buffers met;               // the shared buffers that threads read or TMA fills, as far as the survey has come
-    Buffers refilled;          // TMA may fill these after threads have read their memory
-    bool suspects_externs;     // of reaching by the asynchronous proxy the shared buffers that they are given
+    bool waits_land_writes; // cp.async fills a buffer that the asynchronous proxy reaches
+    Map landing_barriers;   // the barriers that such a cp.async tells, and all of the user's that any does
+    bool is_unannounced;    // one has been issued since the last that told a barrier, as far as the survey has come
+    Buffers met;            // the shared buffers that threads read or TMA fills, as far as the survey has come
+    Buffers refilled;       // TMA may fill these after threads have read their memory
+    bool suspects_externs;  // of reaching by the asynchronous proxy the shared buffers that they are given
 } Fencer;
 
 enum { WRITES = 1, READS = 2 }; // a set of the threads' accesses
@@ -86,7 +85,8 @@ static bool is_pipelines(Buffer *barriers) {
 }
 
 static bool lands_writes(const Fencer *fencer, Buffer *barriers) {
-    return is_pipelines(barriers) ? map_get(&fencer->landing_barriers, barriers) != NULL : fencer->barriers_land_writes;
+    return map_get(&fencer->landing_barriers, buffer_root(barriers)) &&
+           (is_pipelines(barriers) || fencer->waits_land_writes);
 }
 
 static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
@@ -96,7 +96,8 @@ static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
     Uses uses = threads_uses(planner, stmt);
     int accesses = 0;
     vec_each (use, uses) {
-        if (use->writes && use->buffer->space <= SPACE_SHARED && meets_async_proxy(fencer, use->buffer))
+        bool lands_later = is_call(use->stmt, CALL_ASYNC_COPY);
+        if (use->writes && !lands_later && use->buffer->space <= SPACE_SHARED && meets_async_proxy(fencer, use->buffer))
             accesses |= WRITES;
         if (is_read_from_shared(use) && shares_with_any(planner, use->buffer, fencer->refilled)) accesses |= READS;
     }
@@ -165,8 +166,8 @@ static void survey(Stmt *stmt, void *data) {
     }
     if (!is_call(stmt, CALL_ASYNC_ARRIVE)) return;
     Buffer *barriers = stmt->call.args.items[0]->buffer;
-    fencer->barriers_land_writes |= !is_pipelines(barriers);
-    if (fencer->is_unannounced) map_put(fencer->planner->context, &fencer->landing_barriers, barriers, stmt);
+    if (fencer->is_unannounced || !is_pipelines(barriers))
+        map_put(fencer->planner->context, &fencer->landing_barriers, buffer_root(barriers), stmt);
     fencer->is_unannounced = false;
 }
 
@@ -175,7 +176,6 @@ static void add_fences(Planner *planner, bool suspects_externs) {
     vec_each (buffer, planner->plan->shared)
         if (suspects_externs && (*buffer)->plan->is_handed_out) vec_push(planner->context, &fencer.refilled, *buffer);
     block_visit(planner->kernel->body, survey, &fencer);
-    fencer.barriers_land_writes &= fencer.waits_land_writes;
     find_refills(&fencer, planner->kernel->body, false);
     fence_block(&fencer, &planner->kernel->body, 0, true);
 }
