@@ -46,6 +46,7 @@ void add_placeholders(const Unit *unit);
 
 // `factor` says how many iterations of an inner loop will be written out together.
 typedef struct {
+    Ir *ir;
     int64_t (*factor)(void *data, const Stmt *loop);
     void *data;
 } Unrolling;

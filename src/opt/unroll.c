@@ -331,7 +331,7 @@ static void keep_loop(Unroller *unroller, Block *out, const Stmt *stmt, Expr *tr
 static int64_t factor_of(void *data, const Stmt *loop) {
     Note *note = note_of(data, loop->var->expr);
     if (wants_unrolling(data, loop, loop->value)) return loop->value->max;
-    if (!note->factor) note->factor = unroll_factor(&(Unrolling){factor_of, data}, loop);
+    if (!note->factor) note->factor = unroll_factor(&(Unrolling){((Unroller *)data)->ir, factor_of, data}, loop);
     return note->factor;
 }
 

@@ -1,9 +1,10 @@
 // How far to unroll a loop that does not have to be.
 //
 // ptxas unrolls too, but too late for our passes. Unrolling pays where it lets accesses be merged or loads be issued
-// together, and where the loop is so short that its conditions may fold. It does not where the time goes in waiting for
-// something else.
+// together, where divisors become constants, and where the loop is so short that its conditions may fold. It does not
+// where the time goes in waiting for something else.
 #include "base/integer.h"
+#include "ir/walk.h"
 #include "opt/obstacles.h"
 
 #include <string.h>
@@ -13,6 +14,7 @@ enum {
     LONGEST_BODY = 320, // statements, once unrolled
     WORDS_IN_FLIGHT = 32,
     VECTOR_BYTES = 16,
+    MOST_DIVISORS = 32,
     MOST_AT_RUN_TIME = 8, // as up to that many iterations are then left to run one by one
 };
 
@@ -27,8 +29,9 @@ static void add_instruction(Profile *profile, const Instruction *instruction, in
     const Transfer *transfer = instruction->transfer;
     const char *text = instruction->text;
     if (!transfer) {
-        profile->must_stay |= strstr(text, "async") || strstr(text, "barrier") || strstr(text, "tcgen05") ||
-                              strchr(text, '\n') || strstr(text, "wgmma");
+        bool is_vector_copy = !strncmp(text, "cp.async.ca", 11) || !strncmp(text, "cp.async.cg", 11);
+        profile->must_stay |= (strstr(text, "async") && !is_vector_copy) || strstr(text, "barrier") ||
+                              strstr(text, "tcgen05") || strchr(text, '\n') || strstr(text, "wgmma");
         profile->has_barrier |= !strncmp(text, "bar.", 4);
     } else if (!transfer->is_store && transfer->space == SPACE_GLOBAL) {
         profile->global_words += times * ceil_div(transfer->bytes, 4);
@@ -56,13 +59,44 @@ static void add_block(Profile *profile, const Unrolling *unrolling, Block block,
     }
 }
 
+typedef struct {
+    Ir *ir;
+    const Var *counter;
+    bool found;
+} DivisorSearch;
+
+static void find_divisor(Expr *expr, void *data) {
+    DivisorSearch *search = data;
+    bool divides = expr->op == EXPR_DIV || expr->op == EXPR_FLOORDIV || expr->op == EXPR_FLOORMOD ||
+                   expr->op == EXPR_TRUNCDIV || expr->op == EXPR_TRUNCMOD;
+    search->found |=
+        divides && expr->args[1]->uses == USES_BOUND && expr_mentions(search->ir, expr->args[1], search->counter);
+}
+
+static void find_in_slot(Expr **slot, void *data) {
+    expr_visit(((DivisorSearch *)data)->ir, *slot, USES_BOUND, find_divisor, data);
+}
+
+static void find_in_stmt(Stmt *stmt, void *data) {
+    stmt_each_expr(stmt, find_in_slot, data);
+}
+
+// As a butterfly or a tree does, with `i // (1 << step)`: some thirty instructions, where a constant takes one.
+static bool divides_by_counter(Ir *ir, const Stmt *loop) {
+    DivisorSearch search = {ir, loop->var, false};
+    block_visit(loop->body, find_in_stmt, &search);
+    return search.found;
+}
+
 int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
     Profile profile = {.narrowest = VECTOR_BYTES};
     add_block(&profile, unrolling, loop->body, 1);
-    if (loop->loop.kind == LOOP_ROLLED || profile.must_stay || (profile.has_barrier && !profile.has_constant_load))
-        return 1;
+    if (loop->loop.kind == LOOP_ROLLED || profile.must_stay) return 1;
     int64_t trips = loop->value->max, size = max64(profile.statements, 1);
     bool is_known = expr_is_const(loop->value);
+    if (is_known && trips <= min64(MOST_DIVISORS, LONGEST_BODY / size) && divides_by_counter(unrolling->ir, loop))
+        return trips;
+    if (profile.has_barrier && !profile.has_constant_load) return 1;
     if (is_known && trips <= SHORT_LOOP / size) return trips;
     int64_t wanted =
         max64(VECTOR_BYTES / profile.narrowest, profile.global_words ? WORDS_IN_FLIGHT / profile.global_words : 1);

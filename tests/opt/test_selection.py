@@ -60,3 +60,21 @@ def test_bytes_are_transposed_by_permutes_and_picked_a_word_at_a_time():
     ptx = run(main, a, out).get_kernel_source()
     same(out, a[np.arange(32), :, np.arange(32) % 4])
     assert (ptx.count("prmt"), ptx.count("selp"), ptx.count("bfe")) == (4, 3, 0)
+
+
+def test_a_short_loop_whose_counter_decides_a_divisor_divides_by_constants():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=32):
+            x = T.alloc_shared((64,), "int32")
+            T.copy(X, x)
+            for step in T.serial(6):
+                for i in T.Parallel(32):
+                    low = i // (1 << step) * (2 << step) + i % (1 << step)
+                    x[low + (1 << step)] += x[low]
+            T.copy(x, X)
+
+    x = np.arange(64, dtype=np.int32)
+    want = [sum(j for j in range(64) if j & i == j) for i in range(64)]
+    assert "div." not in run(main, x).get_kernel_source()
+    same(x, np.array(want, np.int32))
