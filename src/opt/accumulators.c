@@ -104,11 +104,20 @@ static void before_write(Walk *walk, Block *out, Position at, const Expr *target
     group->read = walk->scope;
 }
 
+// A mask leaves a row of these. With no read in them, ptxas makes them selects.
+static bool only_moves_constants(const Stmt *branch) {
+    vec_each (inner, branch->body)
+        if ((*inner)->kind != STMT_STORE || !expr_is_const((*inner)->value)) return false;
+    return branch->kind == STMT_IF && !branch->otherwise.count;
+}
+
 static void before_stmt(Walk *walk, Block *out, Stmt *stmt) {
     walk->now++;
     if (stmt->kind == STMT_LET)
         *NOTE_OF(walk->ir->context, &walk->bindings, Binding, stmt->var->expr) = (Binding){stmt->value, walk->now};
     if (stmt->kind == STMT_STORE) before_write(walk, out, stmt->at, stmt->store.target, stmt->value);
+    if (only_moves_constants(stmt))
+        vec_each (move, stmt->body) before_write(walk, out, stmt->at, (*move)->store.target, NULL);
     if (stmt_is_loop(stmt)) block_visit(stmt->body, note_issue, walk);
     if (is_wgmma(stmt))
         note_issue(stmt, walk);
