@@ -28,6 +28,7 @@ static const struct {
     {SWITCH(disable_turns)},
     {SWITCH(disable_loop_splitting)},
     {SWITCH(disable_stream_k)},
+    {SWITCH(disable_extra_warps)},
     {SWITCH(pdl)},
     {SWITCH(disable_pdl)},
 };

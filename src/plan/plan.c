@@ -14,7 +14,9 @@ static const struct {
     void (*run)(Planner *);
 } PASSES[] = {
     {"assumptions", plan_assumptions},
+    {"warps", plan_warps},
     {"survey", plan_survey},
+    {"dead-loads", plan_dead_loads},
     {"pdl-order", plan_launch_order},
     {"convergence", plan_convergence},
     {"thread-groups", plan_scattered_groups},
@@ -88,8 +90,11 @@ static Restraint retreat(const Planner *planner) {
                                 .window_bytes = restraint.window_bytes};
     else if (planner->borrows_memory && restraint.window_bytes != SMALLEST_WINDOW)
         restraint = (Restraint){.window_bytes = restraint.window_bytes ? restraint.window_bytes / 4 : LARGEST_WINDOW};
+    else if (planner->added_warps)
+        restraint = (Restraint){.no_extra_warps = true};
     else
         refuse_for_size(planner);
+    restraint.no_extra_warps |= planner->restraint.no_extra_warps;
     return restraint;
 }
 

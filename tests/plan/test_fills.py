@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilecc.language as T
-from harness import blank, product, run, same, small
+from harness import blank, distinct, product, run, same, small
 
 ROWS, DEPTH, STEP = 64, 320, 64
 
@@ -200,3 +200,43 @@ def test_a_pipeline_that_skips_its_first_load_still_waits_for_the_readers_of_its
     a, c = small(ROWS, DEPTH, dtype="float16"), blank(ROWS, ROWS)
     run(kernel, a, np.array([[1, 1, 1, 1, 1], [0, 1, 1, 1, 1]], np.int32), c, target=target)
     same(c, product(a, a.T) + product(a[:, STEP:], a[:, STEP:].T))
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_tile_that_is_loaded_again_before_any_read_is_loaded_once(is_read):
+    @T.prim_func
+    def main(X: T.Tensor((256, 64), "float32"), Y: T.Tensor((128, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_shared((64, 64), "float32")
+            y = T.alloc_fragment((64, 64), "float32")
+            for k in T.Pipelined(2, num_stages=2):
+                T.clear(y)
+                T.copy(X[k * 64, 0], x)
+                if is_read:
+                    T.copy(x, y)
+                T.copy(X[128 + k * 64, 0], x)
+                for i, j in T.Parallel(64, 64):
+                    Y[k * 64 + i, j] = x[i, j] + y[i, j]
+
+    x, y = distinct(256, 64), blank(128, 64)
+    kernel = run(main, x, y)
+    same(y, x[128:] + x[:128] * is_read)
+    assert ("left out" in kernel.explain()) != is_read
+
+
+@pytest.mark.parametrize("rows, is_async", [(128, True), (32, False)])
+def test_a_large_gather_in_a_loop_with_no_stages_takes_cp_async(rows, is_async):
+    @T.prim_func
+    def main(X: T.Tensor((rows, 128), "float16"), count: T.int32, Y: T.Tensor((128, rows), "float16")):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_shared((rows, 32), "float16")
+            for k in T.serial(4):
+                for i, j in T.Parallel(rows, 32):
+                    x[i, j] = T.if_then_else(i < count, X[i, k * 32 + j], 0)
+                for j, i in T.Parallel(32, rows):
+                    Y[k * 32 + j, i] = x[i, j]
+
+    x, y = small(rows, 128, dtype="float16"), blank(128, rows, dtype="float16")
+    kernel = run(main, x, 21, y)
+    same(y, (x * (np.arange(rows) < 21)[:, None]).T)
+    assert ("cp.async" in kernel.get_kernel_source()) == is_async

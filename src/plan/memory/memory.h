@@ -4,6 +4,7 @@
 
 #include "plan/planner.h"
 
+void plan_warps(Planner *planner); // warps.c
 void plan_storage(Planner *planner);
 
 // The registers that each thread may have when a block has this many.

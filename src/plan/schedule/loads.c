@@ -38,7 +38,7 @@ static const char *why_not_cp_async(Planner *planner, Stmt *loop, Expr *element)
                : NULL;
 }
 
-static void adopt_gather(Scheduler *scheduler, Stmt *stmt, Expr *element) {
+static void adopt_gather(Scheduler *scheduler, Stmt *stmt, Expr *element, bool has_stages) {
     Planner *planner = scheduler->planner;
     Ir *ir = planner->ir;
     Region target = {.buffer = stmt->body.items[0]->store.target->buffer};
@@ -55,26 +55,35 @@ static void adopt_gather(Scheduler *scheduler, Stmt *stmt, Expr *element) {
     }
     Stmt *loop = duplicate(planner->context, stmt, sizeof *stmt);
     CopyPlan *plan = NEW(planner->context, CopyPlan);
-    *plan = (CopyPlan){stmt->at,      expr_text(ir, element), region_text(ir, &target),
-                       MOVE_CP_ASYNC, .in_pipeline = true,    .reported = plan};
+    *plan = (CopyPlan){stmt->at,      expr_text(ir, element),    region_text(ir, &target),
+                       MOVE_CP_ASYNC, .in_pipeline = has_stages, .reported = plan};
     *stmt = (Stmt){STMT_COPY, loop->at, loop->group, .copy = {region_whole(ir, element->buffer), target, .plan = plan}};
     add_stmt(planner, &stmt->body, loop);
     vec_push(planner->context, &planner->plan->copies, plan);
 }
 
-static void adopt_in(Scheduler *scheduler, Block block, bool has_stages) {
+// With no stages, cp.async still keeps a whole tile in flight at no cost in registers.
+static bool is_large(const Stmt *loop, const Expr *element) {
+    double bits = dtype_bits(element->type);
+    for (int dim = 0; dim < loop->parallel.rank; dim++) bits *= (double)loop->parallel.extents[dim]->max;
+    return bits > 8.0 * MOST_HELD_BYTES * loop->group.count;
+}
+
+static void adopt_in(Scheduler *scheduler, Block block, bool has_stages, bool in_loop) {
     vec_each (each, block) {
         Stmt *stmt = *each;
-        Expr *element = has_stages && !stmt->group.divergent ? moved_element(stmt) : NULL;
-        if (element) adopt_gather(scheduler, stmt, element);
+        Expr *element = in_loop && !stmt->group.divergent ? moved_element(stmt) : NULL;
+        if (element && (has_stages || (!scheduler->planner->by_hand && is_large(stmt, element))))
+            adopt_gather(scheduler, stmt, element, has_stages);
         if (is_tile_operation(stmt)) continue;
-        adopt_in(scheduler, stmt->body, stmt->kind == STMT_IF ? has_stages : stages_of(scheduler->planner, stmt) > 1);
-        adopt_in(scheduler, stmt->otherwise, has_stages);
+        adopt_in(scheduler, stmt->body, stmt->kind == STMT_IF ? has_stages : stages_of(scheduler->planner, stmt) > 1,
+                 in_loop || stmt_is_loop(stmt));
+        adopt_in(scheduler, stmt->otherwise, has_stages, in_loop);
     }
 }
 
 void adopt_gathers(Scheduler *scheduler) {
-    if (!scheduler->planner->kernel->mesh.count) adopt_in(scheduler, scheduler->planner->kernel->body, false);
+    if (!scheduler->planner->kernel->mesh.count) adopt_in(scheduler, scheduler->planner->kernel->body, false, false);
 }
 
 // ---- Live ranges ----
@@ -86,8 +95,7 @@ static bool is_part(const Stmt *stmt) {
            (copy->mode == COPY_PLAIN || (copy->cluster_mask && !copy->barrier));
 }
 
-// Whether the statement is done with the buffer when it ends, and names it in a way that can be rewritten.
-static bool is_plain_user(Planner *planner, Stmt *stmt, Buffer *buffer) {
+bool is_plain_user(Planner *planner, Stmt *stmt, Buffer *buffer) {
     if (stmt->kind == STMT_GEMM && stmt->gemm.mode != GEMM_PLAIN) return !stmt_touches(planner->ir, stmt, buffer);
     if (stmt->kind == STMT_COPY && stmt_touches(planner->ir, stmt, buffer) &&
         (stmt->copy.mode != COPY_PLAIN || stmt->copy.source.buffer->space == SPACE_GLOBAL))

@@ -86,7 +86,9 @@ void plan_schedule(Planner *planner) {
     GridPlan grid = {.paired_axis = -1};
     if (kernel_cluster_size(kernel) == 1 && !kernel->mesh.count && kernel->grid[0]->max > 1 && kernel->grid[1]->max > 1)
         grid = (GridPlan){.paired_axis = -1, .panel = kernel->panel, .panel_by_column = kernel->panel_by_column};
+    choose_panels(&scheduler, &grid);
     adopt_gathers(&scheduler);
+    stage_handshakes(&scheduler);
     if (!specialize(&scheduler, &grid)) {
         renumber_blocks(planner, &grid);
         kernel->body = in_user_blocks(planner, &grid, ROLE_CONSUMER, kernel->body);

@@ -10,6 +10,7 @@
 //     stream_k.c   shares out the last waves' iterations evenly
 //     stores.c     takes a tile's stores off the tensor cores' path
 //     prefetch.c   pipelines the loads that no producer took, within one role
+//     handshakes.c gives stages to a producer that the user wrote
 //     graph.c      a body's dependences and costs; modulo.c orders it, timeline.c times it, expand.c writes it out
 //     in_place.c   waits for the loads that stay where they are
 #ifndef TILECC_PLAN_SCHEDULE_SCHEDULER_H
@@ -54,6 +55,9 @@ void adopt_gathers(Scheduler *scheduler);
 Loads find_loads(Scheduler *scheduler);
 void refuse_load(Scheduler *scheduler, Block parts, const char *reason);
 
+// Whether the statement is done with the buffer when it ends, and names it in a way that can be rewritten.
+bool is_plain_user(Planner *planner, Stmt *stmt, Buffer *buffer);
+
 int64_t load_bytes(const Load *load);
 int64_t tma_bytes(const Load *load); // that arrive in this block
 
@@ -86,6 +90,8 @@ bool slice_has_operands(Slice *slice, Stmt *stmt); // and those of the statement
 bool slice_has(Slice *slice, Stmt *stmt);          // for a loop or a branch: its control
 
 // ---- The grid (sharing.c, grid.c, stream_k.c) ----
+
+enum { PANEL = 16 }; // blocks across a panel of our own choosing
 
 typedef enum {
     TILES_ONE_EACH,
@@ -193,7 +199,9 @@ void put_stores_in_loop(Stores *stores); // once its MMAs are scheduled
 
 // ---- The steps, in order ----
 
-bool specialize(Scheduler *scheduler, GridPlan *grid); // whether the kernel got a producer
+void choose_panels(Scheduler *scheduler, GridPlan *grid); // panels.c
+void stage_handshakes(Scheduler *scheduler);              // handshakes.c
+bool specialize(Scheduler *scheduler, GridPlan *grid);    // whether the kernel got a producer
 void prefetch_loops(Scheduler *scheduler);
 void complete_loads(Planner *planner, Block *block);
 void schedule_mmas(Scheduler *scheduler); // bodies.c

@@ -7,7 +7,7 @@
 #include "plan/schedule/scheduler.h"
 #include "plan/select/select.h"
 
-enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_BLOCKS_BESIDE_GHOST = 15, PANEL = 16, SECTOR_BYTES = 32 };
+enum { FEWEST_PAIRED_BLOCKS = 64, FEWEST_BLOCKS_BESIDE_GHOST = 15, SECTOR_BYTES = 32 };
 
 typedef struct {
     bool runs_alike; // every load is issued as often in each block along the axis

@@ -11,7 +11,6 @@ enum {
     FEW_ISSUES = 16,
     SMALLEST_OF_MANY_BYTES = 2048, // what an SM can receive in the time that a thread takes to issue a part
     MOST_ISSUES = 1024,
-    MOST_HELD_BYTES = 32, // by each thread, of a load that goes through its registers by choice
 };
 
 static void pass_over(Planner *planner, CopyPlan *plan, const char *path, const char *reason) {

@@ -4,6 +4,8 @@
 
 #include "plan/planner.h"
 
+enum { MOST_HELD_BYTES = 32 }; // by each thread, of a load that goes through its registers by choice
+
 void plan_gemms(Planner *planner);         // gemm.c, mma_sync.c, wgmma.c
 void plan_precision(Planner *planner);     // precision.c
 void plan_masks(Planner *planner);         // masks.c
