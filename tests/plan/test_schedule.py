@@ -276,3 +276,47 @@ def test_the_tile_that_fills_the_last_round(M, N, columns):
     tiling = tiling_for(M, N)
     assert tiling["tile"] == (128, columns, 64)
     assert "fewer stages" not in decisions(check_gemm(136, 264, 328, **tiling))
+
+
+def test_only_one_a_operand_in_registers_stays_in_flight_round_the_loop():
+    """With both, ptxas remarks that it serialises the MMAs, which fails the test."""
+
+    @T.prim_func
+    def main(
+        K: T.Tensor((2, 64, 64), "float16"),
+        Q: T.Tensor((2, 256, 64), "float16"),
+        Shift: T.Tensor((2, 256), "float32"),
+        steps: T.int32,
+        Out: T.Tensor((2, 64, 64), "float32"),
+    ):
+        with T.Kernel(1, threads=128):
+            k, v, q, g = (T.alloc_shared((64, 64), "float16") for _ in range(4))
+            s, p, dv, dk = (T.alloc_fragment((64, 64), "float32") for _ in range(4))
+            s_cast, p_cast = (T.alloc_fragment((64, 64), "float16") for _ in range(2))
+            first, second = (T.alloc_shared((64,), "float32") for _ in range(2))
+            T.copy(K[0, :, :], k)
+            T.copy(K[1, :, :], v)
+            T.clear(dv)
+            T.clear(dk)
+            for step in T.Pipelined(steps, num_stages=3):
+                T.copy(Q[0, step * 64 : step * 64 + 64, :], q)
+                T.gemm(k, q, s, transpose_B=True, clear_accum=True)
+                T.copy(Shift[0, step * 64 : step * 64 + 64], first)
+                for i, j in T.Parallel(64, 64):
+                    s[i, j] = T.exp2(T.min(T.abs(s[i, j] - first[j]), 2))
+                T.copy(Q[1, step * 64 : step * 64 + 64, :], g)
+                T.gemm(v, g, p, transpose_B=True, clear_accum=True)
+                T.copy(s, s_cast)
+                T.gemm(s_cast, g, dv)
+                T.copy(Shift[1, step * 64 : step * 64 + 64], second)
+                for i, j in T.Parallel(64, 64):
+                    p_cast[i, j] = s[i, j] * (p[i, j] - second[j])
+                T.gemm(p_cast, q, dk)
+            T.copy(dv, Out[0, :, :])
+            T.copy(dk, Out[1, :, :])
+
+    k, q, out = small(2, 64, 64, dtype="float16"), small(2, 256, 64, dtype="float16"), blank(2, 64, 64)
+    shift = small(2, 256)
+    run(main, k, q, shift, 4, out)
+    s = np.exp2(np.minimum(abs(product(k[0], q[0].T) - shift[0]), 2))
+    same(out, [product(s, q[1]), product(s * (product(k[1], q[1].T) - shift[1]), q[0])])

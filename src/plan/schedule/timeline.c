@@ -29,6 +29,22 @@ void finish_mmas(Slots *in_flight, int count) {
     memmove(in_flight->at, in_flight->at + count, (size_t)in_flight->count * sizeof(Slot));
 }
 
+static Buffer *a_operand(const Graph *graph, Slot mma) {
+    return graph->nodes.items[mma.node].stmts.items[0]->gemm.a.buffer;
+}
+
+// If MMAs in flight as a pass ends read two fragments as A, ptxas serialises all. Returns how many must end first.
+static int before_last_register_operand(const Graph *graph, const Slots *in_flight) {
+    const Buffer *last = NULL;
+    for (int i = in_flight->count - 1; i >= 0; i--) {
+        const Buffer *a = a_operand(graph, in_flight->at[i]);
+        if (a->space != SPACE_FRAGMENT) continue;
+        if (last && a != last) return i + 1;
+        last = a;
+    }
+    return 0;
+}
+
 // What is in flight after a pass was issued in it, so one pass from an empty start finds the steady state.
 static void place_waits(const Graph *graph, Schedule *schedule) {
     Slots in_flight = {0};
@@ -43,11 +59,11 @@ static void place_waits(const Graph *graph, Schedule *schedule) {
             older -= slot->finishes;
             if (graph->mmas & bit(slot->node)) in_flight.at[in_flight.count++] = *slot;
         }
-        schedule->closing = (int)max64(older, 0);
+        schedule->closing = (int)max64(older, before_last_register_operand(graph, &in_flight));
         for (int i = 0; i < in_flight.count; i++)
             if (schedule->is_synchronous || schedule->drains ||
                 !graph->nodes.items[in_flight.at[i].node].may_outlast_pass)
-                schedule->closing = i + 1;
+                schedule->closing = (int)max64(schedule->closing, i + 1);
         finish_mmas(&in_flight, schedule->closing);
         for (int i = 0; i < in_flight.count; i++)
             in_flight.at[i].iteration = (signed char)(in_flight.at[i].iteration - iterations_per_pass(schedule));
@@ -189,7 +205,7 @@ static int registers_of(const Graph *graph, const Schedule *schedule, Bits fragm
 static int carried_operands(const Graph *graph, const Schedule *schedule) {
     int registers = 0;
     for (const Slot *mma = schedule->in_flight.at; mma < schedule->in_flight.at + schedule->in_flight.count; mma++) {
-        Buffer *a = graph->nodes.items[mma->node].stmts.items[0]->gemm.a.buffer;
+        Buffer *a = a_operand(graph, *mma);
         if (schedule->doubled < 0 || a != graph->fragments.items[schedule->doubled].buffer)
             registers += fragment_registers(buffer_governor(a));
     }
