@@ -178,6 +178,7 @@ Block in_user_blocks(Planner *planner, GridPlan *grid, Role role, Block body) {
         inner = open_loop_in_turn(planner, grid, &outer, &number);
     if (grid->order == TILES_BY_TICKET) inner = open_ticket_loop(planner, grid, role, &outer, &number);
     if (grid->order == TILES_SPLIT) inner = open_split_loop(planner, grid, &outer, &number);
+    if (grid->order == TILES_SPLIT && role == ROLE_PRODUCER) body = watch_flags(planner, grid, body);
     if (inner != &outer && role == ROLE_CONSUMER) planner->plan->tile_loop = vec_last(outer);
     bind_user_blocks(planner, grid, number, inner);
     block_append(planner->ir, inner, body);

@@ -167,6 +167,7 @@ int team_registers(const Planner *planner);
 // Returns why the loop's iterations cannot or should not be shared out, or NULL with grid->split made.
 const char *plan_split(Scheduler *scheduler, Stmt *loop, GridPlan *grid);
 void apply_split(Planner *planner, GridPlan *grid);
+Block watch_flags(Planner *planner, const GridPlan *grid, Block producer);
 Expr *most_split_blocks(Planner *planner, const GridPlan *grid);
 
 // Each opens the loop over a block's tiles in `out`, and returns its body; `number` becomes the tile's.

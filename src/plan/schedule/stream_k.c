@@ -33,7 +33,7 @@ typedef struct Split {
     Stmt *loop;
     Expr *iterations;          // of a whole tile
     Buffers carried, partials; // the fragments, and where each is handed over
-    Buffer *flags;
+    Buffer *flags, *handed;    // in global memory, one for each block; and the barrier at which its consumers wait
     bool only_sums;
     int toll; // in iterations: what it costs to write or to read all that is carried
     Cut cut;
@@ -282,9 +282,11 @@ static Expr *place_of_sum(Ir *ir, const Layout *layout, Expr *block, Expr *const
 
 static Buffer *new_partial(Planner *planner, const Buffer *carried) {
     const Layout *layout = carried->layout;
-    return new_scratch(planner, format_string(planner->context, "%s_partial", carried->name), carried->type,
-                       MOST_BLOCKS * layout_span(layout, AXIS_THREAD) * round_up(layout_span(layout, AXIS_REG), VECTOR),
-                       false);
+    int64_t each = layout_span(layout, AXIS_THREAD) * round_up(layout_span(layout, AXIS_REG), VECTOR);
+    Buffer *partial = new_scratch(planner, format_string(planner->context, "%s_partial", carried->name), carried->type,
+                                  MOST_BLOCKS * each, false);
+    partial->plan->is_kept_in_order = true;
+    return partial;
 }
 
 typedef enum { GIVE, TAKE, ADD } Handling;
@@ -306,41 +308,98 @@ static void hand_over(Planner *planner, const Split *split, Handling how, Expr *
     }
 }
 
-static Block *in_first_thread(Planner *planner, Block *out, Position at) {
-    return &block_if(planner->ir, out, at, ix_is(planner->ir, planner->kernel->thread->expr, 0))->body;
-}
-
-static void await_flag(Planner *planner, Expr *flag, Position at, Block *out) {
-    Ir *ir = planner->ir;
-    out = in_first_thread(planner, out, at);
-    Block *spin = &block_add(ir, out, STMT_FOREVER, at)->body;
-    Stmt *look = add_call(planner, spin, at, CALL_ATOMIC_LOAD, flag, NULL);
-    look->call.order = ORDER_ACQUIRE;
-    look->var = var_new(ir, "is_given", VAR_BOUND, TYPE_I32);
-    block_add(ir, &block_if(ir, spin, at, ix_is(ir, look->var->expr, 1))->body, STMT_BREAK, at);
-    add_call(planner, out, at, CALL_ATOMIC_STORE, flag, expr_int(ir, 0));
-}
-
 static Expr *block_number(Planner *planner, Block *out, Expr *value) {
     return add_let(planner, out, var_counting(planner->ir, "block", expr_int(planner->ir, MOST_BLOCKS)), value);
 }
 
-// From the block that many clusters before this one.
-static void receive(Planner *planner, const Split *split, Handling how, Expr *distance, Block *out) {
-    Ir *ir = planner->ir;
-    Expr *back = ix_times(ir, distance, planner->kernel->cluster[0]);
-    Expr *peer = block_number(planner, out, ix_sub(ir, planner->kernel->block[0]->expr, back));
-    await_flag(planner, expr_address(ir, split->flags, &peer), split->loop->at, out);
-    hand_over(planner, split, how, peer, out);
+static Expr *block_before(Planner *planner, Block *out, Expr *clusters) {
+    Expr *back = ix_times(planner->ir, clusters, planner->kernel->cluster[0]);
+    return block_number(planner, out, ix_sub(planner->ir, planner->kernel->block[0]->expr, back));
+}
+
+// Opens a loop over the blocks whose sums are added, and returns its body.
+static Block *for_each_peer(Planner *planner, const Split *split, Block *out, Expr **peer) {
+    Stmt *loop = block_for(planner->ir, out, split->loop->at, "peer", split->peers->expr, LOOP_SERIAL);
+    *peer = block_before(planner, &loop->body, ix_plus(planner->ir, loop->var->expr, 1));
+    return &loop->body;
+}
+
+static Expr *resumes(Ir *ir, const Split *split) {
+    return ix_and(ir, split->cut.is_relay, ix_not(ir, ix_is(ir, split->first->expr, 0)));
+}
+
+static Expr *finishes(Ir *ir, const Split *split) {
+    return ix_binary(ir, EXPR_LE, split->iterations, ix_add(ir, split->first->expr, split->count->expr));
+}
+
+static Expr *handed(Ir *ir, const Split *split) {
+    Expr *zero = expr_int(ir, 0);
+    return expr_address(ir, split->handed, &zero);
 }
 
 static void give(Planner *planner, const Split *split, Block *out) {
+    Ir *ir = planner->ir;
     Position at = split->loop->at;
     Expr *own = block_number(planner, out, planner->kernel->block[0]->expr);
     hand_over(planner, split, GIVE, own, out);
-    add_call(planner, in_first_thread(planner, out, at), at, CALL_ATOMIC_STORE,
-             expr_address(planner->ir, split->flags, &own), expr_int(planner->ir, 1))
+    add_call(planner, out, at, CALL_SYNC_THREADS, NULL, NULL);
+    Block *first_thread = &block_if(ir, out, at, ix_is(ir, planner->kernel->thread->expr, 0))->body;
+    add_call(planner, first_thread, at, CALL_ATOMIC_STORE, expr_address(ir, split->flags, &own), expr_int(ir, 1))
         ->call.order = ORDER_RELEASE;
+}
+
+static Block *once_handed(Planner *planner, const Split *split, Expr *condition, Block *out) {
+    out = &block_if(planner->ir, out, split->loop->at, condition)->body;
+    add_call(planner, out, split->loop->at, CALL_WAIT, handed(planner->ir, split), expr_int(planner->ir, 0));
+    return out;
+}
+
+static Block *in_first_lane(Planner *planner, Position at, Block *out) {
+    Expr *is_first = ix_is(planner->ir, planner->plan->hardware_thread->expr, planner->kernel->threads);
+    return &block_if(planner->ir, out, at, is_first)->body;
+}
+
+// The whole warp looks and votes, which shows ptxas that it stays together.
+static void await_flag(Planner *planner, const Split *split, Expr *peer, Block *out) {
+    Ir *ir = planner->ir;
+    Position at = split->loop->at;
+    Expr *flag = expr_address(ir, split->flags, &peer), *all = expr_const(ir, TYPE_U32, -1);
+    Block *spin = &block_add(ir, out, STMT_FOREVER, at)->body;
+    Stmt *look = add_call(planner, spin, at, CALL_ATOMIC_LOAD, flag, NULL);
+    look->call.order = ORDER_ACQUIRE;
+    look->var = var_new(ir, "flag", VAR_BOUND, TYPE_I32);
+    Stmt *vote = add_call(planner, spin, at, CALL_VOTE_ALL, all, ix_is(ir, look->var->expr, 1));
+    vote->var = var_new(ir, "is_given", VAR_BOUND, TYPE_BOOL);
+    block_add(ir, &block_if(ir, spin, at, vote->var->expr)->body, STMT_BREAK, at);
+    add_call(planner, in_first_lane(planner, at, out), at, CALL_ATOMIC_STORE, flag, expr_int(ir, 0));
+}
+
+static void watch(Planner *planner, const Split *split, Handling how, Block *out) {
+    Ir *ir = planner->ir;
+    Position at = split->loop->at;
+    Expr *peer, *is_due = how == TAKE ? resumes(ir, split)
+                                      : ix_and(ir, finishes(ir, split), ix_not(ir, ix_is(ir, split->peers->expr, 0)));
+    if (planner->plan->issuers > WARP)
+        is_due =
+            ix_and(ir, is_due, ix_below(ir, planner->plan->hardware_thread->expr, planner->kernel->threads + WARP));
+    out = &block_if(ir, out, at, is_due)->body;
+    Block *each = how == TAKE ? out : for_each_peer(planner, split, out, &peer);
+    await_flag(planner, split, how == TAKE ? block_before(planner, out, expr_int(ir, 1)) : peer, each);
+    add_call(planner, in_first_lane(planner, at, out), at, CALL_ARRIVE, handed(ir, split), NULL);
+}
+
+// The producer runs some iterations ahead, so it can wait for the flags at no cost to the consumers. A block receives
+// at most once, for its last piece, and one phase of a barrier passes the news on.
+Block watch_flags(Planner *planner, const GridPlan *grid, Block producer) {
+    const Split *split = grid->split;
+    Block out = {0};
+    vec_each (stmt, producer) {
+        bool is_loop = (*stmt)->var == split->loop->var;
+        if (is_loop) watch(planner, split, TAKE, &out);
+        add_stmt(planner, &out, *stmt);
+        if (is_loop && split->only_sums) watch(planner, split, ADD, &out);
+    }
+    return out;
 }
 
 static void make_cut(Planner *planner, const GridPlan *grid, Split *split) {
@@ -349,6 +408,7 @@ static void make_cut(Planner *planner, const GridPlan *grid, Split *split) {
     planner->plan->derivation.blocks =
         ix_times(planner->ir, derive(planner, "clusters", at_least(planner->ir, split->cut.blocks, 1)), cluster);
     split->flags = new_scratch(planner, "given", TYPE_I32, MOST_BLOCKS, true);
+    split->handed = new_barriers(planner, split->loop->at, "handed", 1, 1);
     vec_each (each, split->carried) vec_push(planner->context, &split->partials, new_partial(planner, *each));
 }
 
@@ -386,11 +446,11 @@ void apply_split(Planner *planner, GridPlan *grid) {
 
     int at = 0;
     while (old.items[at] != loop) add_stmt(planner, &body, old.items[at++]);
-    Expr *resumes = ix_and(ir, split->cut.is_relay, ix_not(ir, ix_is(ir, split->first->expr, 0)));
+    Expr *starts = ix_and(ir, ix_is(ir, step->expr, 0), ix_not(ir, resumes(ir, split)));
     for (int i = 0; split->only_sums && i < split->carried.count; i++)
-        start_sum(planner, split, split->carried.items[i], ix_and(ir, ix_is(ir, step->expr, 0), ix_not(ir, resumes)),
-                  &body);
-    receive(planner, split, TAKE, expr_int(ir, 1), &block_if(ir, &body, loop->at, resumes)->body);
+        start_sum(planner, split, split->carried.items[i], starts, &body);
+    Block *taking = once_handed(planner, split, resumes(ir, split), &body);
+    hand_over(planner, split, TAKE, block_before(planner, taking, expr_int(ir, 1)), taking);
     add_let(planner, &inner, loop->var, ix_add(ir, split->first->expr, step->expr));
     block_append(ir, &inner, loop->body);
     loop->body = inner;
@@ -398,13 +458,13 @@ void apply_split(Planner *planner, GridPlan *grid) {
     loop->value = split->count->expr;
     add_stmt(planner, &body, loop);
 
-    Expr *stop = ix_add(ir, split->first->expr, split->count->expr);
-    Stmt *finishes = block_if(ir, &body, loop->at, ix_binary(ir, EXPR_LE, split->iterations, stop));
-    give(planner, split, &finishes->otherwise);
+    Stmt *end = block_if(ir, &body, loop->at, finishes(ir, split));
+    give(planner, split, &end->otherwise);
     if (split->only_sums) {
-        Stmt *peers = block_for(ir, &finishes->body, loop->at, "peer", split->peers->expr, LOOP_SERIAL);
-        receive(planner, split, ADD, ix_plus(ir, peers->var->expr, 1), &peers->body);
+        Expr *peer, *has_peers = ix_not(ir, ix_is(ir, split->peers->expr, 0));
+        Block *adding = for_each_peer(planner, split, once_handed(planner, split, has_peers, &end->body), &peer);
+        hand_over(planner, split, ADD, peer, adding);
     }
-    block_append(ir, &finishes->body, (Block){old.items + at + 1, old.count - at - 1, 0});
+    block_append(ir, &end->body, (Block){old.items + at + 1, old.count - at - 1, 0});
     planner->kernel->body = body;
 }
