@@ -1,7 +1,8 @@
 // Writes a schedule out as statements: the prologue, the passes and the epilogue, with their waits.
 //
 // If only releases are late, the first pass skips them under a flag, and that works in any loop. Otherwise the first
-// iteration's early stage is written out before the loop. Values go from one stage to the next in local variables.
+// iteration's early stage is written out before the loop; where iterations may be skipped, that is a copy of the loop
+// which ends at the first that is not. Values go from one stage to the next in local variables.
 #include "plan/schedule/graph.h"
 #include "plan/sync/sync.h"
 
@@ -144,15 +145,30 @@ static bool is_needed_late(const Expander *expander, const Expr *variable) {
     return false;
 }
 
+static void carry(Expander *expander, Expr *variable, Block *out) {
+    if (!is_needed_late(expander, variable)) return;
+    vec_push(expander->planner->context, &expander->carried,
+             (Carried){variable, new_local(expander, out, variable->var->name, variable->type)});
+}
+
+// The variables that the loop binds on the way to the nodes. Returns whether the block leads to them.
+static bool carry_outer(Expander *expander, Block block, Stmt *const *core, Block *out) {
+    for (int i = 0; i < block.count; i++) {
+        if (block.items + i != core && !carry_outer(expander, block.items[i]->body, core, out)) continue;
+        for (int earlier = 0; earlier < i; earlier++)
+            if (block.items[earlier]->var) carry(expander, block.items[earlier]->var->expr, out);
+        return true;
+    }
+    return false;
+}
+
 static void prepare(Expander *expander, Block *out) {
     Planner *planner = expander->planner;
     const Graph *graph = expander->graph;
     const Schedule *schedule = expander->schedule;
     for (int node = 0; node < graph->nodes.count; node++)
         vec_each (bound, graph->nodes.items[node].footprint.binds)
-            if (!(schedule->late & bit(node)) && is_needed_late(expander, *bound))
-                vec_push(planner->context, &expander->carried,
-                         (Carried){*bound, new_local(expander, out, (*bound)->var->name, (*bound)->type)});
+            if (!(schedule->late & bit(node))) carry(expander, *bound, out);
     if (schedule->late && !is_peeled(graph, schedule->late))
         expander->pending = new_local(expander, out, "pending", TYPE_BOOL);
     if (schedule->takes_turns) expander->turns = new_named_barriers(planner, graph->warpgroups);
@@ -172,14 +188,15 @@ static void add_odd_iteration(Expander *expander, Block *out) {
     add_wait(&writer, writer.in_flight.count);
 }
 
-// The passes count on finding no more in flight than they leave each other.
+// The passes count on finding no more in flight than they leave each other. Without a number, the statements
+// themselves are used, and nothing is left in flight.
 static void add_prologue(Expander *expander, Expr *number, Block *out) {
     const Schedule *schedule = expander->schedule;
-    Writer writer = {expander, {NULL, at_iteration(expander, number, true)}, .out = out};
+    Writer writer = {expander, {NULL, number ? at_iteration(expander, number, true) : NULL}, .out = out};
     for (const Slot *slot = schedule->pass.at; slot < schedule->pass.at + schedule->pass.count; slot++)
         if (!slot->iteration && !(schedule->late & bit(slot->node))) add_slot(&writer, *slot, false);
     int alike = 0;
-    for (; alike < writer.in_flight.count && alike < schedule->in_flight.count; alike++) {
+    for (; number && alike < writer.in_flight.count && alike < schedule->in_flight.count; alike++) {
         Slot steady = schedule->in_flight.at[schedule->in_flight.count - 1 - alike];
         if (steady.iteration != -1 || steady.node != writer.in_flight.at[writer.in_flight.count - 1 - alike].node)
             break;
@@ -218,15 +235,68 @@ static void add_counted_passes(Expander *expander, const Stmt *loop, Block *out)
     add_epilogue(expander, ix_plus(ir, loop->value, -1), out);
 }
 
-static void replace_in_place(Expander *expander, Block *block, int first, int count) {
-    Ir *ir = expander->planner->ir;
-    Block body = {0};
-    block_append(ir, &body, (Block){block->items, first, 0});
-    Writer writer = {expander, {in_late_stage(expander, NULL, &body)}, expander->schedule->in_flight, &body};
+// ---- Loops whose iterations may be skipped ----
+
+// The nodes' statements, within their block.
+typedef struct {
+    Block *block, written;
+    int first, count;
+} Core;
+
+static void replace_core(Ir *ir, const Core *core, Block stmts) {
+    int end = core->first + core->count;
+    *core->block = (Block){0};
+    block_append(ir, core->block, (Block){core->written.items, core->first, 0});
+    block_append(ir, core->block, stmts);
+    block_append(ir, core->block, (Block){core->written.items + end, core->written.count - end, 0});
+}
+
+// Runs the loop until an iteration has run the early stage. Returns the block for what follows if one has, and
+// gives the number of iterations that remain.
+static Block *add_search(Expander *expander, const Core *core, const Stmt *loop, Expr **remaining, Block *out) {
+    Planner *planner = expander->planner;
+    Ir *ir = planner->ir;
+    Buffer *has_begun = new_local(expander, out, "has_begun", TYPE_BOOL);
+    Buffer *left = new_local(expander, out, "left", loop->value->type);
+    Block prologue = {0}, body = {0};
+    add_prologue(expander, NULL, &prologue);
+    write_local(expander, &prologue, has_begun, expr_bool(ir, true));
+    replace_core(ir, core, prologue);
+    Stmt *search = rewrite_stmt(&(Rewriter){.ir = ir}, loop);
+    Block *stop = &block_if(ir, &body, loop->at, read_local(ir, has_begun))->body;
+    write_local(expander, stop, left, ix_sub(ir, loop->value, search->var->expr));
+    block_add(ir, stop, STMT_BREAK, loop->at);
+    block_append(ir, &body, search->body);
+    search->body = body;
+    search->loop = (Loop){.kind = LOOP_ROLLED};
+    add_stmt(planner, out, search);
+
+    out = &block_if(ir, out, loop->at, read_local(ir, has_begun))->body;
+    Var *count = var_in_range(ir, "left", VAR_BOUND, loop->value->type, 0, loop->value->max, 1);
+    *remaining = add_let(planner, out, count, read_local(ir, left));
+    return out;
+}
+
+static void add_passes_in_place(Expander *expander, const Core *core, Stmt *loop, Block *out) {
+    Planner *planner = expander->planner;
+    Ir *ir = planner->ir;
+    Expr *left = NULL;
+    if (is_peeled(expander->graph, expander->schedule->late)) out = add_search(expander, core, loop, &left, out);
+    Block pass = {0};
+    Writer writer = {expander, {in_late_stage(expander, NULL, &pass)}, expander->schedule->in_flight, &pass};
     add_pass(&writer);
-    carry_on(expander, NULL, &body);
-    block_append(ir, &body, (Block){block->items + first + count, block->count - first - count, 0});
-    *block = body;
+    carry_on(expander, NULL, &pass);
+    replace_core(ir, core, pass);
+    add_turn(expander, out, CALL_NAMED_ARRIVE, expander->graph->warpgroups - 1);
+    if (left) {
+        Stmt *rest = block_for(ir, out, loop->at, "step", left, LOOP_SERIAL);
+        add_let(planner, &rest->body, loop->var, ix_add(ir, ix_sub(ir, loop->value, left), rest->var->expr));
+        block_append(ir, &rest->body, loop->body);
+    } else {
+        add_stmt(planner, out, duplicate(planner->context, loop, sizeof *loop));
+    }
+    add_turn(expander, out, CALL_SYNC_THREADS, 0);
+    add_epilogue(expander, NULL, out);
 }
 
 void expand_loop(const Graph *graph, const Schedule *schedule, Block *block, int first, int count) {
@@ -236,15 +306,15 @@ void expand_loop(const Graph *graph, const Schedule *schedule, Block *block, int
     Expander expander = {planner, graph, schedule, .at = loop->at};
     Stmt whole = {STMT_IF, loop->at, loop->group, .value = expr_bool(ir, true)};
     prepare(&expander, &whole.body);
-    if (graph->can_peel) {
+    if (graph->is_counted) {
         // Without the branch, ptxas may serialise the MMAs over what a loop of no iterations leaves in their registers.
         if (is_peeled(graph, schedule->late) || schedule->in_flight.count)
             whole.value = ix_binary(ir, EXPR_LT, expr_int(ir, 0), loop->value);
         add_counted_passes(&expander, loop, &whole.body);
     } else {
-        replace_in_place(&expander, block, first, count);
-        add_stmt(planner, &whole.body, duplicate(planner->context, loop, sizeof *loop));
-        add_epilogue(&expander, NULL, &whole.body);
+        carry(&expander, loop->var->expr, &whole.body);
+        carry_outer(&expander, loop->body, block->items + first, &whole.body);
+        add_passes_in_place(&expander, &(Core){block, *block, first, count}, loop, &whole.body);
     }
     *loop = whole;
 }

@@ -117,6 +117,26 @@ static void add_pipeline_edges(Graph *graph, int from, int to) {
     if (distance <= FARTHEST) add_edge(graph, (Edge){from, to, distance, NULL, false});
 }
 
+// The scalar statements and the branches around the nodes stay in their iteration, and so must what they depend on.
+static void pin_nodes(Graph *graph, Block block, Block core) {
+    Planner *planner = graph->scheduler->planner;
+    for (int i = 0; i < block.count; i += block.items + i == core.items ? core.count : 1) {
+        if (block.items + i == core.items) continue;
+        Stmt *stmt = block.items[i];
+        if (stmt->kind == STMT_IF) {
+            pin_nodes(graph, stmt->body, core);
+            pin_nodes(graph, stmt->otherwise, core);
+            stmt = duplicate(planner->context, &(Stmt){STMT_IF, .value = stmt->value}, sizeof *stmt);
+        }
+        Footprint other = footprint_of(planner->ir, (Block){&stmt, 1, 1});
+        for (int node = 0; node < graph->nodes.count; node++) {
+            Dependences found = dependences_between(planner->ir, &graph->nodes.items[node].footprint, &other, 0,
+                                                    planner->compilation->assumptions.overlapping);
+            vec_each (each, found) graph->pinned |= each->kind == DEPENDENCE_ORDER ? 0 : bit(node);
+        }
+    }
+}
+
 // ---- Fragments ----
 
 static int fragment_number(Graph *graph, Buffer *root) {
@@ -124,7 +144,7 @@ static int fragment_number(Graph *graph, Buffer *root) {
         if (graph->fragments.items[i].buffer == root) return i;
     if (root->space != SPACE_FRAGMENT || graph->fragments.count == MOST_FRAGMENTS) return -1;
     vec_push(graph->scheduler->planner->context, &graph->fragments,
-             (Fragment){root, fragment_registers(buffer_governor(root)), .is_private = graph->can_peel});
+             (Fragment){root, fragment_registers(buffer_governor(root)), .is_private = graph->is_counted});
     return graph->fragments.count - 1;
 }
 
@@ -171,9 +191,8 @@ static int count_warpgroups(const Graph *graph, Block stmts) {
 
 Graph build_graph(Scheduler *scheduler, const Liveness *liveness, Block stmts, Stmt *loop) {
     Graph graph = {scheduler, loop,
-                   .can_peel = loop && loop->kind == STMT_FOR && stmts.items == loop->body.items &&
-                               stmts.count == loop->body.count && !block_contains(stmts, is_jump) &&
-                               !scheduler->planner->by_hand};
+                   .can_peel = loop && !block_contains(stmts, is_jump) && !scheduler->planner->by_hand};
+    graph.is_counted = graph.can_peel && stmts.items == loop->body.items && stmts.count == loop->body.count;
     for (int first = 0, end; first < stmts.count; first = end) {
         end = node_end(scheduler, stmts, first);
         Node node = new_node(scheduler, (Block){stmts.items + first, end - first, 0});
@@ -189,6 +208,7 @@ Graph build_graph(Scheduler *scheduler, const Liveness *liveness, Block stmts, S
         }
     vec_each (node, graph.nodes)
         node->may_outlast_pass = loop && node->kind == NODE_MMA && only_mmas_touch_sums(&graph, node);
+    if (graph.can_peel && !graph.is_counted) pin_nodes(&graph, loop->body, stmts);
     survey_fragments(&graph, liveness, stmts);
     graph.warpgroups = count_warpgroups(&graph, stmts);
     return graph;

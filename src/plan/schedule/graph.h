@@ -59,8 +59,10 @@ typedef struct {
 
 typedef struct {
     Scheduler *scheduler;
-    Stmt *loop;    // whose iterations run the nodes; NULL if they run once
-    bool can_peel; // they are all of its body, and it counts its iterations
+    Stmt *loop;      // whose iterations run the nodes; NULL if they run once
+    bool can_peel;   // the first iteration that runs them can be written out
+    bool is_counted; // ... and they are all of the loop's body, so that every iteration does
+    Bits pinned;     // to the early stage, by the rest of the body
     Vec(Node) nodes;
     Vec(Edge) edges;
     Vec(Fragment) fragments;

@@ -130,6 +130,7 @@ static void consider(Search *search, Schedule *schedule) {
 }
 
 static void try_stages(Search *search, const Order *order, Bits late, int doubled) {
+    if (late & search->graph->pinned) return;
     Schedule schedule = {order, late, .doubled = doubled};
     list_schedule(search, &schedule);
     consider(search, &schedule);

@@ -132,7 +132,7 @@ static bool can_run_on(const Pipeline *pipeline, Stmt *mma) {
     Planner *planner = pipeline->planner;
     const Load *load = pipeline->loads.items[0];
     if (planner->options->disable_overlap || !load->loop || load->block != &load->loop->body ||
-        pipeline->first_use != pipeline->last_use || pipeline->blocks > 2 || pipeline->loaders ||
+        pipeline->first_use != pipeline->last_use || pipeline->blocks > 2 || pipeline->loaders || pipeline->is_shared ||
         mma->kind != STMT_GEMM || !runs_on_tensor_memory(mma) || mma->gemm.mode != GEMM_PLAIN || mma->gemm.barrier ||
         mma->group.count != planner->kernel->threads)
         return false;

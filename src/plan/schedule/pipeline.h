@@ -30,6 +30,8 @@ typedef struct Pipeline {
     Buffers rings;
     int loaders; // the producer's threads that issue cp.async into it, or 0
     int position, first_use, last_use;
+    struct Pipeline *owner; // of its stages, barriers and counters: itself, or an earlier one
+    bool is_shared, is_refilled;
 } Pipeline;
 
 // The statements of one take or release, which the scheduler moves as one.
@@ -37,6 +39,9 @@ typedef struct {
     Pipeline *pipeline;
     bool is_release;
 } PipelineStep;
+
+// Fills grid->pipelines, and opens them. (assign.c)
+void assign_pipelines(Planner *planner, Loads loads, int loaders, GridPlan *grid, Block *producer_opening);
 
 // Makes the barriers, and starts the counters in each role's opening.
 void open_pipeline(Pipeline *pipeline, Block *producer_opening);

@@ -2,6 +2,9 @@
 //
 //     issue iterations 0 .. S-2
 //     for k:  wait for cp.async group k;  barrier;  issue k+S-1 into the stage that k-1 has left;  body
+//
+// A loop with a jump loads for iterations that it may never run, which is harmless since reads of a tensor are checked
+// against its bounds. A last wait, after the loop, ends whatever is still under way and frees the stages' memory.
 #include "analysis/dependence.h"
 #include "plan/schedule/scheduler.h"
 #include "plan/select/select.h"
@@ -19,7 +22,7 @@ typedef struct {
     Map late;    // the variables that it cannot work out
     Buffer *full;
     int64_t bytes; // of each iteration's TMA loads
-    bool has_cp_async;
+    bool has_cp_async, has_jump;
     Expr *start; // iterations made on earlier runs of the loop, modulo twice the stages
 } Prefetch;
 
@@ -33,24 +36,52 @@ static bool can_run_early(Prefetch *prefetch, Stmt *stmt) {
     vec_each (touch, footprint.touches) {
         bool is_shared = touch->root->space == SPACE_SHARED ||
                          (touch->root->space == SPACE_GLOBAL && buffer_plan(planner->ir, touch->root)->written);
-        if (touch->reads && (any_writes(planner, prefetch->in_loop, touch->root) ||
-                             (touch->root->space == SPACE_GLOBAL && effects & EFFECT_ACQUIRES) ||
-                             (is_shared && effects & (EFFECT_BY_HAND | EFFECT_WITH_PEERS | EFFECT_OPAQUE))))
+        bool is_harmless =
+            touch->root->space == SPACE_GLOBAL ? !is_shared && !touch->root->pointer : touch->root->is_variable;
+        if (touch->reads &&
+            ((prefetch->has_jump && !is_harmless) || any_writes(planner, prefetch->in_loop, touch->root) ||
+             (touch->root->space == SPACE_GLOBAL && effects & EFFECT_ACQUIRES) ||
+             (is_shared && effects & (EFFECT_BY_HAND | EFFECT_WITH_PEERS | EFFECT_OPAQUE))))
             return false;
     }
     return true;
 }
 
-// A stage that no TMA load fills would leave its barrier a phase behind.
+static bool may_end_thread(const Stmt *stmt) {
+    return ends_thread(stmt) || is_call(stmt, CALL_ASSUME); // whose promise a bounds check may have been dropped for
+}
+
+// A stage that no TMA load fills, or that nobody waits for, would leave its barrier a phase behind. cp.async has none.
+static bool do_without_tma(Planner *planner, Block parts) {
+    Vec(CopyPlan) plans = {0};
+    vec_each (part, parts) {
+        Stmt trial = **part;
+        CopyPlan plan = {trial.at, trial.copy.plan->source, trial.copy.plan->target, .in_pipeline = true,
+                         .reported = trial.copy.plan};
+        trial.copy.plan = &plan;
+        trial.copy.disable_tma = true;
+        if (uses_tma(*part) && trial.body.count) choose_copy(planner, &trial);
+        if (uses_tma(*part) && plan.kind != MOVE_CP_ASYNC) return false;
+        vec_push(planner->context, &plans, uses_tma(*part) ? plan : *(*part)->copy.plan);
+        if (uses_tma(*part)) plan.passed_over.items[0].reason = "it may be skipped, and no producer takes it";
+    }
+    for (int i = 0; i < parts.count; i++) *parts.items[i]->copy.plan = plans.items[i];
+    return true;
+}
+
 static const char *why_not_early(Prefetch *prefetch, const Load *load) {
-    if (stmt_contains(prefetch->loop, is_jump)) return "its loop has a jump, and no producer takes it";
+    if (prefetch->has_jump && stmt_contains(prefetch->loop, may_end_thread))
+        return "its loop has a return, or a jump and an assumption, and no producer takes it";
     vec_each (part, load->parts) {
         if ((*part)->copy.cluster_mask) return "it depends on other blocks";
-        if (!can_run_early(prefetch, *part)) return "it depends on what the loop writes or waits for";
-        if (uses_tma(*part) && load->block != &prefetch->loop->body)
-            return "it is under a branch, and no producer takes it";
+        if (!can_run_early(prefetch, *part))
+            return prefetch->has_jump ? "it could do harm in an iteration that a jump skips"
+                                      : "it depends on what the loop writes or waits for";
     }
-    return NULL;
+    bool may_be_skipped = prefetch->has_jump || load->block != &prefetch->loop->body;
+    return may_be_skipped && !do_without_tma(prefetch->planner, load->parts)
+               ? "it may be skipped, which only a producer or cp.async can allow for"
+               : NULL;
 }
 
 static void take_load(Prefetch *prefetch, Load *load, Block *early) {
@@ -202,6 +233,7 @@ static void pipeline(Prefetch *prefetch, Block *out) {
     for (int trip = 0; trip < prefetch->stages - 1; trip++) issue(prefetch, out, expr_int(ir, trip), true);
     rewrite_body(prefetch);
     add_stmt(planner, out, loop);
+    if (prefetch->has_cp_async) add_call(planner, out, loop->at, CALL_ASYNC_WAIT, expr_int(ir, 0), NULL);
     if (counter)
         set_counter(planner, out, loop->at, counter,
                     ix_mod(ir, ix_add(ir, prefetch->start, ix_binary(ir, EXPR_MAX, loop->value, expr_int(ir, 0))),
@@ -221,6 +253,7 @@ static void prefetch_in(Scheduler *scheduler, Block *block, const Map *candidate
         Stmt *stmt = *each;
         Prefetch prefetch = {scheduler, planner, candidates, stmt, .stages = stages_of(planner, stmt)};
         if (prefetch.stages > 1 && !stmt->group.divergent) {
+            prefetch.has_jump = block_contains(stmt->body, is_jump);
             prefetch.in_loop = block_uses(planner->ir, stmt->body);
             prefetch.early = early_part(&prefetch, stmt->body);
         }

@@ -26,7 +26,6 @@ typedef struct {
     Slice slice;
     Budget budget;
     Map loads; // by each of their parts
-    int stages_across_tiles;
     Block producer_opening;
 } Splitter;
 
@@ -61,6 +60,16 @@ static const char *why_not_the_producers(Splitter *splitter, const Load *load) {
     return NULL;
 }
 
+// The producer's buffers are in use from the start, so one that is filled after the loops could not share their memory.
+static bool crowds_the_stages(Planner *planner, Loads earlier, const Load *load) {
+    bool follows_loop = false;
+    vec_each (other, earlier) {
+        if ((*other)->buffer == load->buffer) return false;
+        follows_loop |= (*other)->loop != NULL;
+    }
+    return follows_loop && !load->repeats && estimate_shared_bytes(planner) > planner->target->shared_limit;
+}
+
 static Loads find_producer_loads(Splitter *splitter) {
     Planner *planner = splitter->planner;
     Loads all = find_loads(splitter->scheduler), loads = {0};
@@ -68,6 +77,7 @@ static Loads find_producer_loads(Splitter *splitter) {
     splitter->loads = (Map){0};
     vec_each (load, all) {
         const char *refusal = why_not_the_producers(splitter, *load);
+        if (!refusal && crowds_the_stages(planner, loads, *load)) refusal = "it needs the stages' shared memory";
         if (refusal) {
             refuse_load(splitter->scheduler, (*load)->parts, refusal);
             continue;
@@ -188,72 +198,6 @@ static bool does_work(const Stmt *stmt) {
     return stmt->kind == STMT_STORE || stmt->kind == STMT_COPY || stmt->kind == STMT_CALL;
 }
 
-// MMAs in a row are issued together, so they count as one user.
-static int end_of_run(Block block, int index, int step) {
-    while (block.items[index]->kind == STMT_GEMM && index + step >= 0 && index + step < block.count &&
-           block.items[index + step]->kind == STMT_GEMM)
-        index += step;
-    return index;
-}
-
-// A small load rides with a large one that lives at least as long, to save its barriers.
-static bool can_join(const Pipeline *pipeline, const Load *load) {
-    Block block = *load->block;
-    int first = end_of_run(block, load->first_use, -1) - end_of_run(block, pipeline->first_use, -1);
-    int last = end_of_run(block, load->last_use, 1) - end_of_run(block, pipeline->last_use, 1);
-    bool is_small = 8 * load_bytes(load) <= load_bytes(pipeline->loads.items[0]);
-    return load->position < pipeline->first_use && ((!first && !last) || (is_small && first >= 0 && last <= 0));
-}
-
-typedef Vec(Pipeline *) Pipelines;
-
-static Pipelines group_loads(Splitter *splitter, Block block) {
-    Planner *planner = splitter->planner;
-    Pipelines pipelines = {0};
-    int open_from = 0; // a load may be put off to a later one's place, past lets and other loads
-    for (int i = 0; i < block.count; i++) {
-        Load *load = map_get(&splitter->loads, block.items[i]);
-        if (!load && block.items[i]->kind != STMT_LET) open_from = pipelines.count;
-        if (!load || load->position != i) continue;
-        int which = open_from;
-        while (which < pipelines.count && !can_join(pipelines.items[which], load)) which++;
-        if (which == pipelines.count) {
-            Pipeline fresh = {planner, load->parts.items[0]->at, load->buffer->name, .blocks = 1,
-                              .first_use = load->first_use};
-            vec_push(planner->context, &pipelines, duplicate(planner->context, &fresh, sizeof fresh));
-        }
-        Pipeline *pipeline = pipelines.items[which];
-        vec_push(planner->context, &pipeline->loads, load);
-        pipeline->position = i;
-        pipeline->first_use = (int)min64(pipeline->first_use, load->first_use);
-        pipeline->last_use = (int)max64(pipeline->last_use, load->last_use);
-    }
-    return pipelines;
-}
-
-static void equip(Splitter *splitter, Pipeline *pipeline) {
-    Planner *planner = splitter->planner;
-    const Load *first = pipeline->loads.items[0];
-    bool persists = splitter->grid->order != TILES_ONE_EACH, has_boxes = false;
-    pipeline->stages = first->loop      ? stages_of(planner, first->loop)
-                       : first->repeats ? 1
-                                        : splitter->stages_across_tiles;
-    vec_each (load, pipeline->loads) {
-        vec_each (part, (*load)->parts) {
-            if ((*part)->copy.cluster_mask) pipeline->blocks = kernel_cluster_size(planner->kernel);
-            if (!uses_tma(*part)) pipeline->loaders = splitter->budget.loaders;
-            has_boxes |= uses_tma(*part);
-        }
-        vec_push(planner->context, &pipeline->rings, new_ring(planner, (*load)->buffer, pipeline->stages));
-        vec_last(pipeline->rings)->plan->filled_ahead = true;
-        report_load(planner, *load, "producer");
-    }
-    pipeline->fillers = has_boxes + pipeline->loaders;
-    pipeline->readers = persists || first->repeats ? planner->kernel->threads / WARP * pipeline->blocks : 0;
-    open_pipeline(pipeline, &splitter->producer_opening);
-    vec_push(planner->context, &splitter->grid->pipelines, pipeline);
-}
-
 // Where the innermost loop's roles put what goes outside it.
 typedef struct {
     Block *before_producers, *after_consumers;
@@ -277,12 +221,10 @@ static Block split_block(Splitter *splitter, Block *block, Outside outside) {
     Block producer = {0}, consumer = {0};
     Block *before = NEW_ARRAY(planner->context, Block, block->count + 1),
           *after = NEW_ARRAY(planner->context, Block, block->count + 1);
-    Pipelines pipelines = group_loads(splitter, *block);
     Map issued_at = {0};
-    vec_each (pipeline, pipelines) {
-        equip(splitter, *pipeline);
-        map_put(planner->context, &issued_at, block->items[(*pipeline)->position], *pipeline);
-    }
+    vec_each (pipeline, splitter->grid->pipelines)
+        if ((*pipeline)->loads.items[0]->block == block)
+            map_put(planner->context, &issued_at, block->items[(*pipeline)->position], *pipeline);
     for (int i = 0; i < block->count; i++) {
         Stmt *stmt = block->items[i];
         Pipeline *pipeline = map_get(&issued_at, stmt);
@@ -293,9 +235,10 @@ static Block split_block(Splitter *splitter, Block *block, Outside outside) {
         else if (slice_has(&splitter->slice, stmt))
             add_stmt(planner, &producer, stmt);
     }
-    vec_each (each, pipelines)
-        receive_loads(splitter->scheduler, *each, &before[(*each)->first_use], &after[(*each)->last_use],
-                      outside.after_consumers);
+    vec_each (each, splitter->grid->pipelines)
+        if ((*each)->loads.items[0]->block == block)
+            receive_loads(splitter->scheduler, *each, &before[(*each)->first_use], &after[(*each)->last_use],
+                          outside.after_consumers);
     for (int i = 0; i < block->count; i++) {
         block_append(planner->ir, &consumer, before[i]);
         if (!map_get(&splitter->loads, block->items[i])) add_stmt(planner, &consumer, block->items[i]);
@@ -342,15 +285,6 @@ static void add_roles(Splitter *splitter) {
     kernel->body = body;
 }
 
-// A load outside all loops is held to near the end of its tile, so the next tile's gets a stage of its own if it fits.
-static int stages_across_tiles(Planner *planner, Loads loads, const GridPlan *grid) {
-    int64_t more = 0;
-    vec_each (load, loads) more += (*load)->repeats ? 0 : shared_bytes_of((*load)->buffer);
-    return grid->order != TILES_ONE_EACH && estimate_shared_bytes(planner) + more + 512 < planner->target->shared_limit
-               ? 2
-               : 1;
-}
-
 static void describe_producer(Planner *planner, Position at, Budget budget) {
     const char *kind = budget.threads == WARP ? "warp" : "warpgroup";
     if (budget.consumer_registers)
@@ -380,8 +314,7 @@ static void plan_stores(Splitter *splitter, Loads loads) {
 bool specialize(Scheduler *scheduler, GridPlan *grid) {
     Planner *planner = scheduler->planner;
     if (!planner->target->has_tma || !block_contains(planner->kernel->body, is_pipelined)) return false;
-    nest_after_jumps(planner, &planner->kernel->body,
-                     STMT_RETURN); // both roles and persistent blocks can take a branch
+    nest_after_jumps(planner, &planner->kernel->body, STMT_RETURN); // persistent blocks cannot return
     Splitter splitter = {scheduler, planner, .grid = grid};
     Loads loads = find_producer_loads(&splitter);
     const Stmt *loop = NULL;
@@ -408,7 +341,7 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
     scheduler->registers = splitter.budget.consumer_registers;
     if (grid->split || grid->has_ghosts || scheduler->stores) loads = find_producer_loads(&splitter);
     share_loads(scheduler, loads, grid);
-    splitter.stages_across_tiles = stages_across_tiles(planner, loads, grid);
+    assign_pipelines(planner, loads, splitter.budget.loaders, grid, &splitter.producer_opening);
     add_roles(&splitter);
     return planner->specialized = true;
 }

@@ -1,0 +1,368 @@
+"""Other ways to write a pipelined loop keep its stages and its overlap, and give the loop's sequential result."""
+
+import numpy as np
+import pytest
+
+import tilecc
+import tilecc.language as T
+from harness import blank, product, run, same, small
+
+ROW = T.GemmWarpPolicy.FullRow
+TARGETS = ["sm_80", "sm_90a", "sm_100a"]
+STEPS = 6
+
+
+def decisions(kernel):
+    return " | ".join(each["text"] for each in kernel.plan["decisions"])
+
+
+def loads(kernel):
+    steps = [step for loop in kernel.plan["loops"] for step in loop["steps"]]
+    return {(step["what"], step["role"]) for step in steps if step["what"].startswith("load")}
+
+
+def shared_bytes_of(kernel, name):
+    return sum(2 * np.prod(buffer["shape"]) for buffer in kernel.plan["buffers"] if buffer["name"] == name)
+
+
+# ---- Loops ----
+
+
+def looped_product(form, stages=3):
+    @T.macro
+    def load(A, B, a, b, k):
+        T.copy(A[0, k * 64], a)
+        T.copy(B[0, k * 64], b)
+
+    @T.macro
+    def step(A, B, a, b, c, k):
+        load(A, B, a, b, k)
+        T.gemm(a, b, c, transpose_B=True)
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((64, 64 * STEPS), "float16"),
+        B: T.Tensor((32, 64 * STEPS), "float16"),
+        Keep: T.Tensor((2, STEPS), "int32"),
+        C: T.Tensor((2, 64, 32), "float32"),
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((32, 64), "float16")
+            c = T.alloc_fragment((64, 32), "float32")
+            keep = getattr(T, f"alloc_{form.split()[-1]}" if "mask" in form else "alloc_shared")((STEPS,), "int32")
+            for turn in T.serial(2):
+                T.clear(c)
+                if form == "mask in local":
+                    for n in T.serial(STEPS):
+                        keep[n] = Keep[turn, n]
+                elif "mask" in form:
+                    T.copy(Keep[turn, :], keep)
+                if form == "inner loop":
+                    for k in T.Pipelined(STEPS // 2, num_stages=stages):
+                        for half in T.serial(2):
+                            step(A, B, a, b, c, 2 * k + half)
+                elif form == "three places":
+                    step(A, B, a, b, c, 0)
+                    for k in T.Pipelined(1, 3, num_stages=stages):
+                        step(A, B, a, b, c, k)
+                    for k in T.Pipelined(3, STEPS, num_stages=stages - 1):
+                        step(A, B, a, b, c, k)
+                else:
+                    for k in T.Pipelined(STEPS, num_stages=stages):
+                        if "mask" in form and keep[k] == 0:
+                            continue
+                        if form == "break before" and Keep[turn, k] == 0:
+                            break
+                        load(A, B, a, b, k)
+                        if form == "continue between" and Keep[turn, k] == 0:
+                            continue
+                        if form == "break between" and Keep[turn, k] == 0:
+                            break
+                        for half in T.serial(2):
+                            part = slice(half * 32, (half + 1) * 32)
+                            T.gemm(a[:, part], b[:, part], c, transpose_B=True)
+                T.copy(c, C[turn, :, :])
+
+    return kernel
+
+
+def check_looped_product(form, keep, **options):
+    a, b, c = small(64, 64 * STEPS, dtype="float16"), small(32, 64 * STEPS, dtype="float16"), blank(2, 64, 32)
+    keep = np.array(keep, np.int32)
+    kernel = run(looped_product(form), a, b, keep, c, **options)
+    kept = np.repeat(keep.cumprod(1) if "break" in form else keep, 64, axis=1)
+    same(c, [product(a * row, b.T) for row in kept])
+    return kernel
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("form", ["break before", "break between", "continue between"])
+@pytest.mark.parametrize("has_producer", [False, True])
+def test_a_loop_with_a_jump_keeps_its_stages(form, has_producer, target):
+    options = {"target": target, "pass_configs": {"disable_warp_specialization": not has_producer}}
+    kernel = check_looped_product(form, [[1, 1, 0, 1, 0, 1], [1, 1, 1, 1, 1, 0]], **options)
+    check_looped_product(form, [[0, 1, 1, 1, 1, 1], [1] * STEPS], **options)
+    role = "producer" if has_producer and target != "sm_80" else "all threads"
+    assert [each for _, each in loads(kernel)] == [role, role]
+
+
+@pytest.mark.parametrize("space", ["shared", "fragment", "local"])
+def test_a_producer_follows_a_mask_that_was_copied_on_chip(space):
+    kernel = check_looped_product(f"mask in {space}", [[0, 1, 1, 0, 1, 1], [1, 0, 0, 0, 1, 0]])
+    assert loads(kernel) == {("load `a` by TMA", "producer"), ("load `b` by TMA", "producer")}
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("form", ["inner loop", "three places"])
+def test_a_buffer_that_is_loaded_in_several_places_has_one_set_of_stages(form, target):
+    kernel = check_looped_product(form, np.ones((2, STEPS)), target=target)
+    assert loads(kernel) == {("load `a` by TMA", "producer"), ("load `b` by TMA", "producer")}
+    assert shared_bytes_of(kernel, "a") == 3 * 64 * 64 * 2
+
+
+# ---- Fills ----
+
+HEIGHT, DEPTH = 50, 168  # of a tensor that tiles of 64 x 64 overhang
+
+
+@T.macro
+def by_flat_loop(X, x, k, n):
+    for i in T.Parallel(64 * 64):
+        x[i // 64, i % 64] = X[i // 64, k * 64 + i % 64]
+
+
+@T.macro
+def by_columns_first(X, x, k, n):
+    for j, i in T.Parallel(64, 64):
+        x[i, j] = X[i, k * 64 + j]
+
+
+@T.macro
+def by_each_thread(X, x, k, n):
+    for turn in T.serial(4):
+        for lane in T.vectorized(8):
+            i = (turn * 128 + T.get_thread_binding()) * 8 + lane
+            x[i // 64, i % 64] = X[i // 64, k * 64 + i % 64]
+
+
+@T.macro
+def within_bounds(X, x, k, n):
+    for i, j in T.Parallel(64, 64):
+        if i < HEIGHT and k * 64 + j < DEPTH:
+            x[i, j] = X[i, k * 64 + j]
+        else:
+            x[i, j] = 0
+
+
+@T.macro
+def short_of_bounds(X, x, k, n):
+    for i, j in T.Parallel(64, 64):
+        x[i, j] = T.if_then_else(i < HEIGHT - 1, X[i, k * 64 + j], 0)
+
+
+@T.macro
+def to_a_column(X, x, k, n):
+    for i, j in T.Parallel(64, 64):
+        x[i, j] = T.if_then_else(k * 64 + j < n, X[i, k * 64 + j], 0)
+
+
+@T.macro
+def by_either_arm(X, x, k, n):
+    if k * 64 < n:
+        T.copy(X[0, k * 64], x)
+    else:
+        T.copy(X[8, k * 64], x)
+
+
+@T.macro
+def masked_in_one_arm(X, x, k, n):
+    if k * 64 < n:
+        T.copy(X[0, k * 64], x)
+    else:
+        for i, j in T.Parallel(64, 64):
+            x[i, j] = T.if_then_else(i < 7, X[i, k * 64 + j], 0)
+
+
+@T.macro
+def transposed(X, x, k, n):
+    for i, j in T.Parallel(64, 64):
+        x[i, j] = X[j, k * 64 + i]
+
+
+i, j = np.ogrid[:64, :192]
+FILLS = {  # what is loaded, and the elements that it gives where `n` is 101
+    by_flat_loop: ("`x` by TMA", lambda x: x[:64]),
+    by_columns_first: ("`x` by TMA", lambda x: x[:64]),
+    by_each_thread: ("`x` by TMA", lambda x: x[:64]),
+    within_bounds: ("`x` by TMA", lambda x: x[:64]),
+    short_of_bounds: ("`x` by cp.async", lambda x: x[:64] * (i < HEIGHT - 1)),
+    to_a_column: ("`X_tile` by TMA", lambda x: x[:64] * (j < 101)),
+    by_either_arm: ("`x` by TMA", lambda x: np.where(j < 128, x[:64], x[8:72])),
+    masked_in_one_arm: ("`x` by cp.async", lambda x: x[:64] * ((j < 128) | (i < 7))),
+    transposed: ("`X_tile` by TMA", lambda x: x[j % 64, j // 64 * 64 + i]),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize("fill", FILLS, ids=lambda fill: fill.__name__)
+def test_a_fill_takes_the_fastest_path_that_means_the_same(fill, target):
+    @T.prim_func
+    def kernel(
+        X: T.Tensor((HEIGHT, DEPTH), "float16"), W: T.Tensor((32, 192), "float16"), C: T.Tensor((64, 32)), n: T.int32
+    ):
+        with T.Kernel(1, threads=128):
+            x, w = T.alloc_shared((64, 64), "float16"), T.alloc_shared((32, 64), "float16")
+            c = T.alloc_fragment((64, 32), "float32")
+            T.clear(c)
+            for k in T.Pipelined(3, num_stages=2):
+                fill(X, x, k, n)
+                T.copy(W[0, k * 64], w)
+                T.gemm(x, w, c, transpose_B=True)
+            T.copy(c, C)
+
+    x, w, c = small(HEIGHT, DEPTH, dtype="float16"), small(32, 192, dtype="float16"), blank(64, 32)
+    compiled = run(kernel, x, w, c, 101, target=target)
+    path, elements = FILLS[fill]
+    same(c, product(elements(np.pad(x, ((0, 72 - HEIGHT), (0, 192 - DEPTH)))), w.T))
+    assert "load " + (path if target == "sm_90a" else path.replace("TMA", "cp.async")) in dict(loads(compiled))
+
+
+def test_an_index_is_not_taken_from_what_its_buffer_held_before_the_same_loop_changed_it():
+    @T.prim_func
+    def kernel(X: T.Tensor((8, 256), "int32"), Rows: T.Tensor((3, 256), "int32"), Y: T.Tensor((2, 256), "int32")):
+        with T.Kernel(1, threads=128):
+            rows, x = T.alloc_shared((256,), "int32"), T.alloc_shared((256,), "int32")
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(Rows[2, :], rows)
+                for n in T.Parallel(256):
+                    rows[n] = Rows[k, n]
+                    x[n] = X[rows[n], n]
+                T.copy(x, Y[k, :])
+
+    x, rows, y = small(8, 256, dtype="int32"), small(3, 256, dtype="int32") + 3, blank(2, 256, dtype="int32")
+    run(kernel, x, rows, y)
+    same(y, x[rows[:2], np.arange(256)])
+
+
+def test_a_result_goes_past_a_shared_buffer_that_would_cost_the_blocks_their_persistence():
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def kernel(A: T.Tensor((rows, 128), "float16"), B: T.Tensor((256, 128), "float16"), C: T.Tensor((rows, 256))):
+        with T.Kernel(T.ceildiv(rows, 128), threads=256) as x:
+            a, b = T.alloc_shared((128, 64), "float16"), T.alloc_shared((256, 64), "float16")
+            c, out = T.alloc_fragment((128, 256), "float32"), T.alloc_shared((128, 256), "float32")
+            T.clear(c)
+            for k in T.Pipelined(2, num_stages=4):
+                T.copy(A[x * 128, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, out)
+            T.copy(out, C[x * 128, 0])
+
+    a, b, c = small(600, 128, dtype="float16"), small(256, 128, dtype="float16"), blank(600, 256)
+    assert "blocks persist" in decisions(run(kernel, a, b, c))
+    same(c, product(a, b.T))
+
+
+# ---- Attention ----
+
+
+def sparse_attention(skip, mask):
+    """Row i sees the keys up to 3 i of the tiles that are kept, and `tiles` counts those."""
+    length = 128 * STEPS
+
+    @T.prim_func
+    def kernel(
+        Q: T.Tensor((128, 64), "float16"),
+        K: T.Tensor((length, 64), "float16"),
+        V: T.Tensor((length, 64), "float16"),
+        Keep: T.Tensor((4, STEPS), "int32"),
+        Out: T.Tensor((4, 128, 64), "float32"),
+    ):
+        with T.Kernel(4, threads=256) as x:
+            q, k, v = (T.alloc_shared((128, 64), "float16") for _ in range(3))
+            s, p = T.alloc_fragment((128, 128), "float32"), T.alloc_fragment((128, 128), "float16")
+            o, tiles = T.alloc_fragment((128, 64), "float32"), T.alloc_var("int32", 0)
+            T.copy(Q, q)
+            T.clear(o)
+            for t in T.Pipelined(STEPS, num_stages=2):
+                weight = Keep[x, t]
+                if skip == "break" and weight == 0:
+                    break
+                if weight != 0:
+                    T.copy(K[t * 128, 0], k)
+                    T.gemm(q, k, s, transpose_B=True, clear_accum=True, policy=ROW)
+                    for m, n in T.Parallel(128, 128):
+                        if mask == "if":
+                            if t * 128 + n > 3 * m + 200:
+                                s[m, n] = -T.infinity("float32")
+                        else:
+                            s[m, n] += T.if_then_else(t * 128 + n > 3 * m + 200, -T.infinity("float32"), 0)
+                    for m, n in T.Parallel(128, 128):
+                        s[m, n] = T.exp2(s[m, n] / 64)
+                    T.copy(s, p)
+                    T.copy(V[t * 128, 0], v)
+                    T.gemm(p, v, o, policy=ROW)
+                    for m, n in T.Parallel(128, 64):
+                        o[m, n] += weight * t
+                    tiles += 1
+                if skip == "third" and tiles == 3:
+                    break
+            T.copy(o, Out[x, :, :])
+
+    return kernel
+
+
+@pytest.mark.parametrize("skip, mask", [("branch", "if"), ("break", "added"), ("third", "if")])
+def test_attention_that_skips_tiles_still_overlaps_its_products(skip, mask):
+    q, k, v = (small(rows, 64, dtype="float16") for rows in (128, 128 * STEPS, 128 * STEPS))
+    keep = np.array([[0, 0, 1, 2, 0, 3], [0] * STEPS, [0, 0, 0, 0, 0, 2], [1, 2, 3, 4, 0, 1]], np.int32)
+    out = blank(4, 128, 64)
+    text = decisions(run(sparse_attention(skip, mask), q, k, v, keep, out))
+    keep *= {"branch": 1, "break": keep.cumprod(1) > 0, "third": (keep > 0).cumsum(1) <= 3}[skip]
+    p = np.exp2(product(q, k.T) / 64) * (np.arange(128 * STEPS) <= 3 * np.arange(128)[:, None] + 200)
+    for got, weights in zip(out, keep):
+        want = product(p * np.repeat(weights > 0, 128), v) + weights @ np.arange(STEPS)
+        np.testing.assert_allclose(got, want, atol=0.2)
+    assert "an iteration late" in text and "hides something" in text
+
+
+@pytest.mark.parametrize("width, queries", [(128, 64), (64, 128)])
+def test_a_backward_pass_with_few_registers_to_spare_is_not_serialised(width, queries):
+    """The harness assembles the kernel, and fails on a remark from ptxas."""
+    tensor, sums = T.Tensor((2, 4096, width), "float16"), T.Tensor((2, 4096, width), "float32")
+
+    @T.prim_func
+    def kernel(Q: tensor, K: tensor, V: tensor, DO: tensor, L: T.Tensor((4096,)), DQ: sums, DK: tensor, DV: tensor):
+        with T.Kernel(2, 32, threads=256) as (h, x):
+            k, v = (T.alloc_shared((128, width), "float16") for _ in range(2))
+            q, do = (T.alloc_shared((queries, width), "float16") for _ in range(2))
+            s, dp = (T.alloc_fragment((128, queries), "float32") for _ in range(2))
+            p, ds = (T.alloc_fragment((128, queries), "float16") for _ in range(2))
+            dk, dv = (T.alloc_fragment((128, width), "float32") for _ in range(2))
+            dq, dss = T.alloc_fragment((queries, width), "float32"), T.alloc_shared((128, queries), "float16")
+            T.copy(K[h, x * 128, 0], k)
+            T.copy(V[h, x * 128, 0], v)
+            T.clear(dk)
+            T.clear(dv)
+            for t in T.Pipelined(4096 // queries, num_stages=2):
+                T.copy(Q[h, t * queries, 0], q)
+                T.copy(DO[h, t * queries, 0], do)
+                T.gemm(k, q, s, transpose_B=True, clear_accum=True, policy=ROW)
+                T.gemm(v, do, dp, transpose_B=True, clear_accum=True, policy=ROW)
+                for m, n in T.Parallel(128, queries):
+                    s[m, n] = T.exp2(s[m, n] - L[t * queries + n])
+                T.copy(s, p)
+                T.gemm(p, do, dv, policy=ROW)
+                for m, n in T.Parallel(128, queries):
+                    ds[m, n] = s[m, n] * dp[m, n]
+                T.gemm(ds, q, dk, policy=ROW)
+                T.copy(ds, dss)
+                T.gemm(dss, k, dq, transpose_A=True, clear_accum=True)
+                T.atomic_add(DQ[h, t * queries, 0], dq)
+            T.copy(dk, DK[h, x * 128, 0])
+            T.copy(dv, DV[h, x * 128, 0])
+
+    source = tilecc.compile(kernel, target="sm_90a", pass_configs={"fast_math": True}).get_kernel_source()
+    assert "wgmma.wait_group.sync.aligned 1" in source
