@@ -4,9 +4,8 @@ import torch
 from contest import normal
 from section import Headline, Section
 
-from sections.workloads import BASELINE, Family, Trial, blank, copy_moving, example, launch, sizes
-
 import tilecc
+from sections.workloads import BASELINE, Family, Trial, blank, copy_moving, example, launch, sizes
 
 
 def quantized(m, n, k, widths):
