@@ -63,6 +63,28 @@ def test_weights_that_are_only_multiplied_stay_in_registers(m, n, threads, targe
     assert not re.search(r"cvt\.rn\.b?f16(x2)?\.|bfe\.", ptx)
 
 
+def test_an_operand_is_refilled_as_a_pass_begins_without_serialising_the_products():
+    """`run` fails on that remark of ptxas."""
+
+    @T.prim_func
+    def main(A: T.Tensor((16, 128), "float16"), W: T.Tensor((64, 1024), "uint8"), C: T.Tensor((64, 16), "float32")):
+        with T.Kernel(1):
+            a, w = T.alloc_shared((16, 128), "float16"), T.alloc_shared((64, 64), "uint8")
+            d, c = T.alloc_fragment((64, 128), "float16"), T.alloc_fragment((64, 16), "float32")
+            T.clear(c)
+            T.copy(A, a)
+            for k in T.Pipelined(16, num_stages=8):
+                T.copy(W[0, k * 64], w)
+                for i, j in T.Parallel(64, 128):
+                    d[i, j] = T.cast(w[i, j // 2] >> j % 2 * 4 & 15, "float16")
+                T.gemm(d, a, c, transpose_B=True)
+            T.copy(c, C)
+
+    a, w, c = small(16, 128), np.random.default_rng(0).integers(0, 256, (64, 1024), np.uint8), blank(64, 16)
+    assert "wgmma.wait_group.sync.aligned 1" in run(main, a.astype(np.float16), w, c).get_kernel_source()
+    same(c, product(np.stack([w & 15, w >> 4], -1).reshape(64, -1), np.tile(a, 16).T))
+
+
 def test_a_tile_with_another_reader_stays_in_shared_memory():
     assert "stays in registers" not in check_dequantizing(64, 64, 128, "sm_90a", read_again=True).explain()
 

@@ -33,14 +33,17 @@ static Buffer *a_operand(const Graph *graph, Slot mma) {
     return graph->nodes.items[mma.node].stmts.items[0]->gemm.a.buffer;
 }
 
-// If MMAs in flight as a pass ends read two fragments as A, ptxas serialises all. Returns how many must end first.
-static int before_last_register_operand(const Graph *graph, const Slots *in_flight) {
-    const Buffer *last = NULL;
+// If MMAs in flight as a pass ends read two fragments as A, or both copies of one, ptxas serialises all. Returns how
+// many must end first.
+static int before_last_register_operand(const Graph *graph, const Schedule *schedule, const Slots *in_flight) {
+    const Buffer *doubled = schedule->doubled < 0 ? NULL : graph->fragments.items[schedule->doubled].buffer;
+    const Slot *last = NULL;
     for (int i = in_flight->count - 1; i >= 0; i--) {
-        const Buffer *a = a_operand(graph, in_flight->at[i]);
+        const Slot *mma = &in_flight->at[i];
+        const Buffer *a = a_operand(graph, *mma);
         if (a->space != SPACE_FRAGMENT) continue;
-        if (last && a != last) return i + 1;
-        last = a;
+        if (last && (a != a_operand(graph, *last) || (a == doubled && mma->iteration != last->iteration))) return i + 1;
+        last = mma;
     }
     return 0;
 }
@@ -59,7 +62,7 @@ static void place_waits(const Graph *graph, Schedule *schedule) {
             older -= slot->finishes;
             if (graph->mmas & bit(slot->node)) in_flight.at[in_flight.count++] = *slot;
         }
-        schedule->closing = (int)max64(older, before_last_register_operand(graph, &in_flight));
+        schedule->closing = (int)max64(older, before_last_register_operand(graph, schedule, &in_flight));
         for (int i = 0; i < in_flight.count; i++)
             if (schedule->is_synchronous || schedule->drains ||
                 !graph->nodes.items[in_flight.at[i].node].may_outlast_pass)
