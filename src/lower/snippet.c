@@ -180,19 +180,42 @@ static const char *line_end(const char *line) {
     return line + strcspn(line, "\n");
 }
 
-// Headers declare many constants that no code reads.
-static bool is_read(Context *context, const char *line, const char *ptx) {
-    const char *end = line + strcspn(line, "[=;\n"), *name;
-    while (end[-1] == ' ') end--;
-    for (name = end; name > line && name[-1] != ' ';) name--;
-    const char *word = format_string(context, "%.*s", (int)(end - name), name);
-    return strstr(strstr(ptx, word) + 1, word) != NULL;
+static bool is_table(const char *line) {
+    return starts_with(line, ".global") || starts_with(line, ".const");
 }
 
+static const char *next_line(const char *line) {
+    return line_end(line) + strspn(line_end(line), " \t\n");
+}
+
+// The names in operands and in tables' values, each once and between spaces.
+static const char *names_read(Context *context, const char *ptx) {
+    Text names = {.context = context};
+    text_add(&names, " ");
+    for (const char *line = ptx; *line; line = next_line(line)) {
+        const char *end = line_end(line);
+        for (const char *at = line + strcspn(line, is_table(line) ? "=\n" : " \t\n"); at < end; at++) {
+            int length = (int)strcspn(at, " \t\n,;+=()[]{}");
+            const char *name = isalpha((unsigned char)*at) || *at == '_' || *at == '$'
+                                   ? format_string(context, " %.*s ", length, at)
+                                   : NULL;
+            if (name && !strstr(names.data, name)) text_add(&names, name + 1);
+            at += length;
+        }
+    }
+    return names.data;
+}
+
+// CuTe's headers declare thousands of constants that nothing reads.
 static void add_tables(const Wrapper *wrapper, const char *ptx) {
-    for (const char *line = ptx; *line; line = line_end(line) + (*line_end(line) == '\n')) {
-        line += strspn(line, " \t");
-        if ((starts_with(line, ".global") || starts_with(line, ".const")) && is_read(wrapper->ir->context, line, ptx))
+    Context *context = wrapper->ir->context;
+    const char *read = names_read(context, ptx);
+    for (const char *line = ptx; *line; line = next_line(line)) {
+        if (!is_table(line)) continue;
+        const char *end = line + strcspn(line, "[=;\n"), *name;
+        while (end[-1] == ' ') end--;
+        for (name = end; name > line && name[-1] != ' ';) name--;
+        if (strstr(read, format_string(context, " %.*s ", (int)(end - name), name)))
             add_table(wrapper, line, line_end(line));
     }
 }

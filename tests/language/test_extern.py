@@ -53,6 +53,20 @@ def test_a_table_comes_along():
     same(out, [2, 3, 5, 7, 11, 13, 17, 19] * 4)
 
 
+def test_a_table_that_only_another_table_names_comes_along():
+    source = """
+        __device__ int ODD[] = {1, 3}, EVEN[] = {2, 4}, UNUSED[] = {5, 6};
+        __device__ int *ROWS[] = {ODD, EVEN};
+        __device__ int look_up(int n) { return ROWS[n % 2][n / 2 % 2]; }
+    """
+    func = build(
+        "Out[tx] = T.call_extern('int32', 'look_up', tx)",
+        "Out: T.Tensor((32,), T.int32)",
+        before=f"T.import_source({source!r})",
+    )
+    assert re.findall(r"\.global .* (\w+)\[", tilecc.compile(func).get_kernel_source()) == ["ODD", "EVEN", "ROWS"]
+
+
 def test_local_buffers_stay_in_registers():
     a, out = counting(32, 4, dtype="uint8"), zeros(32, 8, dtype="float16")
     body = """
