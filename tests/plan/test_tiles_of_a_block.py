@@ -112,6 +112,28 @@ def test_panels_of_a_run_time_grid_reach_every_tile(rows, columns):
     same(c, product(a, b.T))
 
 
+def test_warpgroups_keep_their_turns_from_tile_to_tile_with_no_barrier_between():
+    M = 144 * 128
+
+    @T.prim_func
+    def kernel(A: T.Tensor((M, 96), "float16"), B: T.Tensor((96, 32), "float16"), C: T.Tensor((M, 32), "float32")):
+        with T.Kernel(M // 128, threads=256) as y:
+            T.annotate_min_blocks_per_sm(1)
+            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            c = T.alloc_fragment((128, 32), "float32")
+            T.clear(c)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(A[y * 128, k * 32], a)
+                T.copy(B[k * 32, 0], b)
+                T.gemm(a, b, c, policy=T.GemmWarpPolicy.FullRow)
+            T.copy(c, C[y * 128, 0])
+
+    a, b, c = small(M, 96, dtype="float16"), small(96, 32, dtype="float16"), blank(M, 32)
+    text = decisions(run(kernel, a, b, c))
+    assert "warpgroups take turns" in text and "each warp sends" in text
+    same(c, product(a, b))
+
+
 def test_a_long_epilogue_runs_under_the_next_tile():
     M, N, K = 17 * 64, 16 * 32, 192
     a, b, c = small(M, K, dtype="float16"), small(N, K, dtype="float16"), blank(M, N)

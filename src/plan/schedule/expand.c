@@ -49,16 +49,26 @@ static void add_wait(Writer *writer, int count) {
     finish_mmas(in_flight, count);
 }
 
-// Waits for this warpgroup's turn, or passes the turn on; in every warpgroup, or only in the one given.
-static void add_turn(const Expander *expander, Block *out, Callee callee, int only) {
+typedef enum { IN_ALL, IN_LAST, IN_OTHERS } Warpgroups;
+
+// Waits for this warpgroup's turn, or passes the turn on.
+static void add_turn(const Expander *expander, Block *out, Callee callee, Warpgroups which) {
     Planner *planner = expander->planner;
     Ir *ir = planner->ir;
     if (!expander->turns) return;
     Expr *own = ix_div(ir, planner->kernel->thread->expr, WARPGROUP);
     Expr *whose = ix_mod(ir, ix_plus(ir, own, callee == CALL_NAMED_ARRIVE), expander->graph->warpgroups);
-    if (only >= 0) out = &block_if(ir, out, expander->at, ix_is(ir, own, only))->body;
+    Expr *is_last = ix_is(ir, own, expander->graph->warpgroups - 1);
+    if (which != IN_ALL) out = &block_if(ir, out, expander->at, which == IN_LAST ? is_last : ix_not(ir, is_last))->body;
     add_call(planner, out, expander->at, callee, ix_add(ir, expander->turns, whose),
              expr_int(ir, INT64_C(2) * WARPGROUP));
+}
+
+// The turn goes round once more and stays with the last warpgroup, which could otherwise start the next loop's round
+// before the first had taken up this one's.
+static void close_turns(const Expander *expander, Block *out) {
+    add_turn(expander, out, CALL_SYNC_THREADS, IN_ALL);
+    add_turn(expander, out, CALL_NAMED_ARRIVE, IN_OTHERS);
 }
 
 static Expr *read_local(Ir *ir, Buffer *local) {
@@ -77,7 +87,7 @@ static void add_slot(Writer *writer, Slot slot, bool in_turns) {
     const Node *node = &expander->graph->nodes.items[slot.node];
     Rewriter *rewriter = writer->iterations[slot.iteration + 1];
     add_wait(writer, finished_before(expander->schedule->order, &writer->in_flight, slot));
-    if (in_turns && slot.opens_turn) add_turn(expander, writer->out, CALL_SYNC_THREADS, -1);
+    if (in_turns && slot.opens_turn) add_turn(expander, writer->out, CALL_SYNC_THREADS, IN_ALL);
     Block *out = writer->out;
     if (slot.iteration < 0 && expander->pending)
         out = &block_if(ir, out, expander->at, read_local(ir, expander->pending))->body;
@@ -86,7 +96,7 @@ static void add_slot(Writer *writer, Slot slot, bool in_turns) {
         vec_last(*out)->gemm.mode = GEMM_WGMMA;
         writer->in_flight.at[writer->in_flight.count++] = slot;
     }
-    if (in_turns && slot.closes_turn) add_turn(expander, writer->out, CALL_NAMED_ARRIVE, -1);
+    if (in_turns && slot.closes_turn) add_turn(expander, writer->out, CALL_NAMED_ARRIVE, IN_ALL);
 }
 
 static void add_pass(Writer *writer) {
@@ -221,7 +231,7 @@ static void add_counted_passes(Expander *expander, const Stmt *loop, Block *out)
          *first = ix_mod(ir, count, step);
     if (!expr_is(first, 0)) add_odd_iteration(expander, &block_if(ir, out, loop->at, ix_is(ir, first, 1))->body);
     if (peeled) add_prologue(expander, first, out);
-    add_turn(expander, out, CALL_NAMED_ARRIVE, expander->graph->warpgroups - 1);
+    add_turn(expander, out, CALL_NAMED_ARRIVE, IN_LAST);
     Stmt *passes = block_for(ir, out, loop->at, loop->var->name, ix_div(ir, count, step), LOOP_SERIAL);
     Expr *number = ix_plus(ir, ix_add(ir, first, ix_times(ir, passes->var->expr, step)), peeled);
     Writer writer = {expander,
@@ -231,7 +241,7 @@ static void add_counted_passes(Expander *expander, const Stmt *loop, Block *out)
                      &passes->body};
     add_pass(&writer);
     carry_on(expander, writer.iterations[step], &passes->body);
-    add_turn(expander, out, CALL_SYNC_THREADS, 0);
+    close_turns(expander, out);
     add_epilogue(expander, ix_plus(ir, loop->value, -1), out);
 }
 
@@ -287,7 +297,7 @@ static void add_passes_in_place(Expander *expander, const Core *core, Stmt *loop
     add_pass(&writer);
     carry_on(expander, NULL, &pass);
     replace_core(ir, core, pass);
-    add_turn(expander, out, CALL_NAMED_ARRIVE, expander->graph->warpgroups - 1);
+    add_turn(expander, out, CALL_NAMED_ARRIVE, IN_LAST);
     if (left) {
         Stmt *rest = block_for(ir, out, loop->at, "step", left, LOOP_SERIAL);
         add_let(planner, &rest->body, loop->var, ix_add(ir, ix_sub(ir, loop->value, left), rest->var->expr));
@@ -295,7 +305,7 @@ static void add_passes_in_place(Expander *expander, const Core *core, Stmt *loop
     } else {
         add_stmt(planner, out, duplicate(planner->context, loop, sizeof *loop));
     }
-    add_turn(expander, out, CALL_SYNC_THREADS, 0);
+    close_turns(expander, out);
     add_epilogue(expander, NULL, out);
 }
 
