@@ -64,16 +64,48 @@ def walk_of_tiles(chased):
     return main
 
 
-def gemm(size, tile=128, stages=3):
+def column_sums(gathers):
+    @T.prim_func
+    def main(X: T.Tensor((ROWS * 64, 8), "float32"), Y: T.Tensor((8,), "float32")):
+        with T.Kernel(ROWS // 4) as block:
+            tile, total = T.alloc_fragment((256, 8), "float32"), T.alloc_fragment((8,), "float32")
+            T.copy(X[block * 256, 0], tile)
+            if gathers:
+                T.reduce_sum(tile, total, dim=0)
+            for i, j in T.Parallel(1 if gathers else 256, 8):  # atomic
+                T.atomic_add(Y[j], total[j] if gathers else tile[i, j])
+
+    return main
+
+
+def scatter(copies, checked=False):
+    @T.prim_func
+    def main(
+        X: T.Tensor((ROWS, 1024), "float32"),
+        Places: T.Tensor((ROWS, copies), "int32"),
+        Y: T.Tensor((ROWS, 1024), "float32"),
+    ):
+        with T.Kernel(ROWS) as row:
+            for k in T.serial(copies):
+                if checked:
+                    T.device_assert(Places[row, k] < ROWS)
+                if Places[row, k] >= 0:
+                    for i in T.Parallel(1024):
+                        Y[Places[row, k], i] = X[row, i]
+
+    return main
+
+
+def gemm(size, tile=128, stages=3, threads=256):
     @T.prim_func
     def main(
         A: T.Tensor((size, size), "float16"), B: T.Tensor((size, size), "float16"), C: T.Tensor((size, size), "float16")
     ):
-        with T.Kernel(size // (2 * tile), size // tile, threads=2 * tile) as (x, y):
+        with T.Kernel(size // (2 * tile), size // tile, threads=threads) as (x, y):
             a, b = T.alloc_shared((tile, 64), "float16"), T.alloc_shared((64, 2 * tile), "float16")
             c = T.alloc_fragment((tile, 2 * tile), "float32")
             T.clear(c)
-            for k in T.Pipelined(size // 64, num_stages=stages):
+            for k in T.Pipelined(size // 64, num_stages=stages):  # loop
                 T.copy(A[y * tile, k * 64], a)
                 T.copy(B[k * 64, x * 2 * tile], b)
                 T.gemm(a, b, c)  # product
@@ -100,6 +132,26 @@ def test_the_first_finding_names_the_line_that_was_slowed(maker, marker, cause):
 def test_a_product_with_no_pipeline_is_told_to_add_stages():
     finding = kernel_plan(gemm(4096, stages=0))["findings"][0]
     assert "each iteration waits for this load" in finding["cause"] and "num_stages" in finding["remedy"]
+
+
+def test_atomics_on_a_few_addresses_are_told_to_add_up_first():
+    slow, fast = (kernel_plan(column_sums(gathers)) for gathers in (False, True))
+    assert (
+        slow["findings"][0]["line"] == line_of("atomic", column_sums) and "take turns" in slow["findings"][0]["cause"]
+    )
+    assert slow["predicted_us"] > 10 * fast["predicted_us"]
+
+
+@pytest.mark.assembler_notes
+def test_a_loop_with_more_values_than_registers_is_said_to_spill():
+    slow = kernel_plan(gemm(4096, threads=128))
+    assert slow["findings"][0]["line"] == line_of("loop", gemm) and "spill" in slow["findings"][0]["cause"]
+    assert not any("spill" in finding["cause"] for finding in kernel_plan(gemm(4096))["findings"])
+
+
+def test_neither_an_assertion_nor_a_choice_of_places_adds_to_the_bytes_stored():
+    plain, *others = (kernel_plan(program)["bounds_us"]["L2"] for program in (scatter(1), scatter(1, True), scatter(4)))
+    assert others == pytest.approx([plain, plain], rel=0.05)
 
 
 def test_a_copy_is_bound_by_the_bytes_that_it_moves():

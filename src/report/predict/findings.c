@@ -89,6 +89,24 @@ static double find_exposed_load(const Subject *subject, Finding *finding) {
     return waits_charged_to(subject) * pow(prediction->bounds_us[BOUND_LATENCY] / prediction->us, 2);
 }
 
+static double find_spills(const Subject *subject, Finding *finding) {
+    const LineCost *line = subject->line;
+    if (!line->spill_stall) return 0;
+    finding->cause = format_string(
+        subject->context, "each thread has about %d more values in this loop than registers, so ptxas will spill",
+        line->spilled_words);
+    finding->remedy = "give the block more threads, or use smaller tiles";
+    return line->us[BOUND_LATENCY] * line->spill_stall / line->stall;
+}
+
+static double find_queued_atomics(const Subject *subject, Finding *finding) {
+    if (!subject->line->is_queued) return 0;
+    finding->cause = "its atomics meet at a few addresses, where they take turns";
+    finding->remedy =
+        "add up within the block first, with a reduction or in shared memory, and make one atomic of the result";
+    return subject->line->us[UNIT_L2];
+}
+
 // ---- Plain costs ----
 
 static const char *megabytes(Context *context, double bytes) {
@@ -161,7 +179,8 @@ static bool is_found(const Prediction *prediction, const LineCost *line) {
 }
 
 static Finding worst_fault(Subject subject) {
-    static double (*const FINDERS[])(const Subject *, Finding *) = {find_bad_access, find_exposed_load};
+    static double (*const FINDERS[])(const Subject *, Finding *) = {find_spills, find_queued_atomics, find_bad_access,
+                                                                    find_exposed_load};
     Finding worst = {0};
     double most = 2 * LEAST_SHARE * subject.prediction->us;
     vec_each (line, subject.prediction->lines) {

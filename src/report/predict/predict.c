@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SM_REGISTERS = 65536, MOST_REGISTERS = 255, INDEX_REGISTERS = 24, RESERVED_SHARED = 1024 };
+enum { RESERVED_SHARED = 1024, BLOCK_CYCLES = 1 };
 enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 15, SHORT_WALK = 2000 }; // blocks, and the statements of one
 
 // Units overlap imperfectly: the time is this norm of theirs.
@@ -27,7 +27,8 @@ static int64_t resident_blocks(const Walk *walk, const Target *target) {
     const Entry *entry = walk->entry;
     int64_t warps = ceil_div(entry->threads, LANES);
     int64_t registers = round_up(min64(walk->peak_words + INDEX_REGISTERS, MOST_REGISTERS), 8);
-    int64_t by_registers = max64(SM_REGISTERS / (registers * LANES * warps), entry->min_blocks);
+    int64_t by_registers =
+        max64(SM_REGISTERS / SCHEDULERS / (registers * LANES) * SCHEDULERS / warps, entry->min_blocks);
     int64_t by_shared = (target->shared_limit + RESERVED_SHARED) / (entry->shared_bytes + RESERVED_SHARED);
     int64_t by_threads = min64(target->resident_warps / warps, target->resident_blocks);
     return max64(min64(min64(by_registers, by_shared), by_threads), 1);
@@ -73,7 +74,8 @@ static void scale_lines(const Walk *walk, double factor) {
         LineCost *line = *each;
         for (Unit unit = 0; unit < UNIT_COUNT; unit++) line->cycles[unit] *= factor;
         for (int i = 0; i <= walk->function->parameters.count; i++) line->l2_bytes[i] *= factor;
-        line->stall *= factor, line->stall_each_time *= factor;
+        line->stall *= factor, line->stall_each_time *= factor, line->spill_stall *= factor,
+            line->queued_cycles *= factor;
         vec_each (access, line->accesses) scale_access(*access, factor);
     }
 }
@@ -89,16 +91,46 @@ static double walk_block_at(Walk *walk, double fraction, double weight) {
 
 // The middle block, and if blocks take different ways, others at even steps along the grid's diagonal.
 static Latency sample_blocks(Walk *walk) {
+    int start = walk->step;
     double middle = walk_block_at(walk, 0.5, 1);
     if (!(walk->control_from & FROM_BLOCK) || walk->prediction->blocks == 1) return (Latency){middle, middle};
-    int count = walk->step < SHORT_WALK ? MOST_SAMPLES : FEWEST_SAMPLES;
+    int count = walk->step - start < SHORT_WALK ? MOST_SAMPLES : FEWEST_SAMPLES;
     Latency latency = {middle / count, middle};
     scale_lines(walk, 1.0 / count);
+    for (int i = 0; i <= walk->function->parameters.count; i++) walk->tensors[i].guessed_bytes /= count;
     for (int i = 0; i < count; i++) {
         double own = i == count / 2 ? 0 : walk_block_at(walk, (i + 0.5) / count, 1.0 / count);
         latency = (Latency){latency.mean + own / count, fmax(latency.longest, own)};
     }
     return latency;
+}
+
+static double l2_bytes_of(const Walk *walk, int parameter) {
+    double bytes = 0;
+    vec_each (line, walk->prediction->lines) bytes += (*line)->l2_bytes[parameter];
+    return bytes * (double)walk->prediction->blocks;
+}
+
+// A first walk, whose costs are thrown away. Blocks of one wave wait together for bytes that they share, and those of
+// later waves find them in L2.
+static void scout(Walk *walk, const Target *target) {
+    Prediction *prediction = walk->prediction;
+    int count = walk->function->parameters.count + 1;
+    for (int i = 0; i < count; i++)
+        walk->tensors[i] = (TensorFacts){.bytes = tensor_bytes(walk, i), .guessed_share = 1};
+    walk->line = NULL;
+    walk->is_scouting = true;
+    sample_blocks(walk);
+    walk->is_scouting = false;
+    double blocks = (double)prediction->blocks, at_once = (double)(walk->costs->sms * resident_blocks(walk, target));
+    for (int i = 0; i < count; i++) {
+        TensorFacts *tensor = &walk->tensors[i];
+        double bytes = tensor->bytes, moved = l2_bytes_of(walk, i);
+        tensor->missing = fmin(fmax(bytes / fmax(moved, 1), at_once / blocks), 1);
+        tensor->guessed_share = fmin(bytes / fmax(tensor->guessed_bytes * blocks, 1), 1);
+    }
+    prediction->lines.count = 0;
+    walk->line = NULL;
 }
 
 // Each byte of a tensor is taken to cross from memory once, as L2 keeps it for any other block that wants it.
@@ -107,9 +139,8 @@ static double count_memory(Walk *walk) {
     double read_bytes = 0;
     Prediction *prediction = walk->prediction;
     for (int i = 0; i <= walk->function->parameters.count; i++) {
-        double moved = 0;
-        vec_each (line, prediction->lines) moved += (*line)->l2_bytes[i] * (double)prediction->blocks;
-        double crossing = moved ? fmin(moved, tensor_bytes(walk, i)) : 0;
+        double moved = l2_bytes_of(walk, i);
+        double crossing = moved ? fmin(moved, walk->tensors[i].bytes) : 0;
         prediction->l2_bytes += moved;
         prediction->memory_bytes += crossing;
         if (i < walk->function->parameters.count && !walk->kernel->plan->tensors[i].written) read_bytes += crossing;
@@ -122,7 +153,7 @@ static double count_memory(Walk *walk) {
 // L2 serves an SM faster where few SMs ask, or where they ask for the same bytes.
 static double l2_speedup(const Prediction *prediction, const Costs *costs) {
     double own = prediction->l2_bytes ? prediction->memory_bytes / prediction->l2_bytes : 1;
-    own *= fmin((double)prediction->blocks / costs->sms, 1);
+    own *= (double)prediction->blocks / (double)round_up(max64(prediction->blocks, 1), costs->sms);
     return 1 / (own + (1 - own) * costs->l2_bytes / costs->l2_common_bytes);
 }
 
@@ -137,6 +168,8 @@ static void find_times(const Walk *walk, Latency latency, double read_bytes) {
     const Costs *costs = walk->costs;
     double per_sm = (double)ceil_div(prediction->blocks, costs->sms), cycle_us = 1e-3 / costs->ghz, stalls = 0;
     double waves = ceil(per_sm / (double)prediction->resident_blocks);
+    double latency_cycles =
+        fmax(fmax(waves * latency.mean, latency.longest), (double)prediction->blocks * BLOCK_CYCLES);
     double rate =
         walk->conditions->memory_bytes_per_ns > 0 ? walk->conditions->memory_bytes_per_ns : costs->memory_bytes_per_ns;
     prediction->fills_card = per_sm >= (double)prediction->resident_blocks && prediction->blocks >= costs->sms;
@@ -145,9 +178,11 @@ static void find_times(const Walk *walk, Latency latency, double read_bytes) {
         LineCost *line = *each;
         for (Unit unit = 0; unit < UNIT_COUNT; unit++) line->us[unit] = line->cycles[unit] * per_sm * cycle_us;
         line->us[UNIT_L2] /= l2_speedup(prediction, costs);
+        double queued_us = line->queued_cycles * (double)prediction->blocks * cycle_us;
+        line->is_queued = queued_us > line->us[UNIT_L2];
+        if (line->is_queued) line->us[UNIT_L2] = queued_us;
         line->us[BOUND_MEMORY] = line->memory_bytes * memory_slowdown(walk, read_bytes) / rate * 1e-3;
-        line->us[BOUND_LATENCY] =
-            stalls ? fmax(waves * latency.mean, latency.longest) * cycle_us * line->stall / stalls : 0;
+        line->us[BOUND_LATENCY] = stalls ? latency_cycles * cycle_us * line->stall / stalls : 0;
         for (int bound = 0; bound < BOUND_COUNT; bound++) prediction->bounds_us[bound] += line->us[bound];
     }
 }
@@ -157,17 +192,23 @@ static int by_share(const void *left, const void *right) {
     return a->share != b->share ? (a->share < b->share) - (a->share > b->share) : a->at.line - b->at.line;
 }
 
+// L2 and memory are two stages of one path, whose queues let the faster hide wholly behind the slower.
+static double counted_us(const Prediction *prediction, int bound) {
+    const double *us = prediction->bounds_us;
+    return bound == (us[UNIT_L2] > us[BOUND_MEMORY] ? BOUND_MEMORY : UNIT_L2) ? 0 : us[bound];
+}
+
 // A line's share is its part of each bound's term in the norm, so the shares add up to 1.
 static void combine(Prediction *prediction, const Costs *costs) {
     double sum = 0;
     for (int bound = 0; bound < BOUND_COUNT; bound++) {
-        sum += pow(prediction->bounds_us[bound], NORM);
+        sum += pow(counted_us(prediction, bound), NORM);
         if (prediction->bounds_us[bound] > prediction->bounds_us[prediction->bound]) prediction->bound = bound;
     }
     prediction->us = costs->launch_us + pow(sum, 1 / NORM);
     vec_each (line, prediction->lines)
         for (int bound = 0; sum && bound < BOUND_COUNT; bound++)
-            (*line)->share += (*line)->us[bound] * pow(prediction->bounds_us[bound], NORM - 1) / sum;
+            (*line)->share += (*line)->us[bound] * pow(counted_us(prediction, bound), NORM - 1) / sum;
     if (prediction->lines.count)
         qsort((void *)prediction->lines.items, (size_t)prediction->lines.count, sizeof(LineCost *), by_share);
 }
@@ -178,9 +219,9 @@ Prediction *predict_entry(const Compilation *compilation, const Kernel *kernel, 
     Prediction *prediction = NEW(context, Prediction);
     Walk walk = {context,    kernel,     entry,    compilation->function,         target_costs(compilation->target),
                  conditions, prediction, .run = 1, .line = NEW(context, LineCost)};
-    vec_push(context, &walk.word_changes, 0);
     find_grid(&walk, compilation->target);
-    walk.line = NULL;
+    walk.tensors = NEW_ARRAY(context, TensorFacts, walk.function->parameters.count + 1);
+    if (prediction->blocks) scout(&walk, compilation->target);
     Latency latency = prediction->blocks ? sample_blocks(&walk) : (Latency){0};
     prediction->resident_blocks = resident_blocks(&walk, compilation->target);
     walk.line = NEW(context, LineCost);

@@ -3,7 +3,8 @@
 // A few warps of a few blocks walk through the per-thread code with real addresses and no data. They count what each
 // line asks of each unit of the SM, and how long a warp would take if it had the SM to itself: its *latency*. Each
 // unit, the card's memory and that latency then give a time for the whole grid, and the prediction is a little above
-// the greatest of them. For 1024 blocks that each copy 32 KB, 8 at a time on each of 132 SMs:
+// the greatest of them. A first walk finds out what depends on the whole kernel, such as which loops spill. For 1024
+// blocks that each copy 32 KB, 8 at a time on each of 132 SMs:
 //
 //     memory    64 MB at 3.1 TB/s                    21.7 us     <- the bound
 //     L2        8 blocks x 64 KB at 29 B a cycle     10.3 us
@@ -43,10 +44,14 @@ typedef struct {
     double *l2_bytes;       // by parameter, and last for any other memory
     double stall;           // cycles that warps spend on it, or waiting for it
     double stall_each_time; // those of them that are waits for global memory in a loop
+    double queued_cycles;   // for which its atomics hold the average sector that they reach
+    double spill_stall;     // and those that go to the spills of a loop
+    int spilled_words;      // by each thread, in each of its iterations
     Vec(AccessCost *) accesses;
 
     // Worked out from those, for the grid.
     double us[BOUND_COUNT], share, memory_bytes;
+    bool is_queued; // its time in L2 is that of its atomics' turns
 } LineCost;
 
 typedef struct {

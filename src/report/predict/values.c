@@ -13,7 +13,7 @@ int64_t *vary_reading(Walk *walk, Reading *value) {
 }
 
 static Reading *renewed(const Walk *walk, Reading *value) {
-    *value = (Reading){.lanes = value->lanes, .run = walk->run, .live_until = walk->step};
+    *value = (Reading){.lanes = value->lanes, .run = walk->run};
     return value;
 }
 
@@ -68,7 +68,7 @@ Reading *written_reading(Walk *walk, const Expr *target) {
     if (!value) map_put(walk->context, &walk->registers, target->buffer, value = NEW(walk->context, Reading));
     if (value->run != walk->run) renewed(walk, value)->from = FROM_DATA;
     DType type = target->op == EXPR_VAR ? target->type : target->buffer->type;
-    value->words = type == TYPE_BOOL ? 0 : 1 + (dtype_bits(type) > 32);
+    value->halves = type == TYPE_BOOL ? 0 : (int)ceil_div(dtype_bits(type), 16);
     return value;
 }
 
@@ -77,7 +77,11 @@ void assign_reading(Walk *walk, Reading *target, const Reading *value) {
     Reading old = *target, fresh = *value;
     bool is_partial = walk->active != UINT32_MAX && !((old.from | fresh.from) & FROM_DATA);
     *target = fresh;
-    target->lanes = old.lanes, target->words = old.words, target->live_until = walk->step;
+    target->lanes = old.lanes, target->halves = old.halves;
+    if (!fresh.life && fresh.from & FROM_DATA && old.halves) {
+        target->life = walk->lives.count;
+        vec_push(walk->context, &walk->lives, (Life){old.halves, walk->step, walk->step});
+    }
     if (!fresh.varies && (!is_partial || (!old.varies && old.common == fresh.common))) return;
     int64_t *lanes = vary_reading(walk, target);
     for (int lane = 0; lane < LANES; lane++)
@@ -85,11 +89,7 @@ void assign_reading(Walk *walk, Reading *target, const Reading *value) {
 }
 
 static const Reading *used(Walk *walk, Reading *value) {
-    if (value->from & FROM_DATA && value->live_until >= walk->first_step) {
-        walk->word_changes.items[value->live_until - walk->first_step] += value->words;
-        walk->word_changes.items[walk->step - walk->first_step] -= value->words;
-    }
-    value->live_until = walk->step;
+    if (value->life) walk->lives.items[value->life].last = walk->step;
     return value;
 }
 

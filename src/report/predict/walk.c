@@ -3,6 +3,7 @@
 #include "report/predict/walk.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     FEW_STEPS = 20000, // of one warp, after which loops are sampled once
@@ -11,6 +12,7 @@ enum {
     LONG_SAMPLE = 8,
     SHORT_SAMPLE = 2,
     LIKELY_ITERATIONS = 8,
+    FEWEST_INDICES = 8,     // registers. ptxas works the others out again before it spills.
     MANY_ITERATIONS = 4096, // a loop with more and a `break` is taken to end by that
     REORDERED_CYCLES = 100, // of arithmetic, within which ptxas finds other work
 };
@@ -66,12 +68,12 @@ static uint32_t lanes_above(const Reading *value, int64_t least) {
     return lanes;
 }
 
-static bool traps(const Stmt *stmt) {
-    return stmt->kind == STMT_INSTRUCTION && stmt->instruction.text[0] == 't' && stmt->instruction.text[1] == 'r';
+static bool always_traps(const Stmt *stmt) {
+    return stmt->kind == STMT_INSTRUCTION && !stmt->instruction.guard && !strcmp(stmt->instruction.text, "brkpt");
 }
 
 static bool leaves(Block block) {
-    return block.count && (is_jump(vec_last(block)) || block_contains(block, traps));
+    return block.count && (is_jump(vec_last(block)) || always_traps(vec_last(block)));
 }
 
 // As `index < 0`, which marks padding.
@@ -80,24 +82,30 @@ static bool asks_if_negative(const Expr *condition) {
            expr_is_const(condition->args[1]) && !condition->args[1]->min;
 }
 
-// An arm that leaves or is for padding is taken to be rare, and otherwise both are walked.
-static void walk_branch_on_data(Walk *walk, const Stmt *stmt) {
+// An arm that leaves or is for padding is taken to be rare, and otherwise both are walked. A warp takes one
+// of the two, unless its lanes have data of their own.
+static void walk_branch_on_data(Walk *walk, const Stmt *stmt, bool diverges) {
     Block arms[] = {asks_if_negative(stmt->value) && !leaves(stmt->body) ? (Block){0} : stmt->body, stmt->otherwise};
     double repeats = walk->repeats;
-    if (arms[0].count && arms[1].count && !leaves(arms[0]) && !leaves(arms[1])) walk->repeats /= 2;
+    if (!diverges && arms[0].count && arms[1].count && !leaves(arms[0]) && !leaves(arms[1])) walk->repeats /= 2;
+    walk->guesses++;
     for (int i = 0; i < COUNT_OF(arms); i++) {
         if (!leaves(arms[i]))
             walk_block(walk, arms[i]);
         else if (walk->iteration && vec_last(arms[i])->kind == STMT_BREAK)
             walk->iteration->ends_on_data = true;
     }
+    walk->guesses--;
     walk->repeats = repeats;
 }
 
 static void walk_branch(Walk *walk, const Stmt *stmt) {
+    double fence = walk->fence;
     const Reading *condition = control_value(walk, stmt->value);
+    if (stmt->body.count == 1 && !stmt->otherwise.count && !stmt->body.items[0]->body.count)
+        walk->fence = fence; // ptxas predicates it
     if (condition->from & FROM_DATA) {
-        walk_branch_on_data(walk, stmt);
+        walk_branch_on_data(walk, stmt, condition->from & FROM_THREAD);
         return;
     }
     uint32_t taken = walk->active & lanes_above(condition, 0), others = walk->active & ~taken;
@@ -109,19 +117,39 @@ static void walk_branch(Walk *walk, const Stmt *stmt) {
     walk->active |= taken;
 }
 
+// A spilled word goes out and comes back once in an iteration. The kernels that spill leave little of L1, so it goes
+// to L2, and the warps of a block take turns on the way there.
+static void pay_for_spills(Walk *walk, const Stmt *loop, int steps) {
+    const int *spilled = map_get(&walk->spills, loop);
+    if (!spilled) return;
+    int words = (int)min64(*spilled, steps);
+    double cycles = 2.0 * words * LANES * sizeof(int32_t) / walk->costs->l2_bytes, before = walk->line->stall;
+    occupy(walk, UNIT_L2, cycles);
+    issue_instructions(walk, 2.0 * words);
+    stall_until(walk, walk->now + cycles * SCHEDULERS, walk->line, false);
+    walk->line->spill_stall += walk->line->stall - before;
+    walk->line->spilled_words = (int)max64(walk->line->spilled_words, words);
+}
+
 // With loads issued d iterations ahead, d iterations take at least a load's latency and the work that uses it.
 static void walk_iteration(Walk *walk, Iteration *iteration, double repeats, bool is_first) {
     Iteration *outer = walk->iteration;
-    double outer_repeats = walk->repeats, start = walk->now, latency = walk->costs->memory_latency;
+    double outer_repeats = walk->repeats, start = walk->now;
+    Span span = {iteration->loop, .first = walk->step - walk->first_step};
+    walk->round++;
     walk->iteration = iteration;
     walk->repeats *= repeats;
-    iteration->waiting_line = NULL, iteration->waits = 0;
+    iteration->waiting_line = NULL, iteration->waits = 0, iteration->load_cycles = 0;
     walk->load_line = NULL;
     walk_block(walk, iteration->loop->body);
     walk->active |= iteration->continued;
     iteration->continued = 0;
     walk->line = line_at(walk, iteration->loop->at);
     issue_instructions(walk, 2);
+    span.end = walk->step - walk->first_step;
+    vec_push(walk->context, &walk->spans, span);
+    pay_for_spills(walk, iteration->loop, span.end - span.first);
+    double latency = iteration->load_cycles;
     if (iteration->waiting_line && !is_first)
         stall_until(walk, start + (latency + (walk->now - start) / iteration->waits) / iteration->depth,
                     iteration->waiting_line, true);
@@ -199,6 +227,7 @@ static void walk_assignment(Walk *walk, const Expr *target, Expr *expr) {
     if (target->op == EXPR_VAR) written->from = FROM_DATA; // no lane keeps an earlier value
     if (written != value) assign_reading(walk, written, value);
     if (target->op != EXPR_VAR) written->changed = ++walk->changes;
+    if (target->op != EXPR_VAR && walk->guesses) written->from |= FROM_DATA;
     if (!written->from_memory) stall_until(walk, written->ready - REORDERED_CYCLES, written->late_line, false);
 }
 
@@ -213,7 +242,6 @@ static void walk_block(Walk *walk, Block block) {
         const Stmt *stmt = block.items[i];
         if (is_note(stmt)) continue;
         walk->step++;
-        vec_push(walk->context, &walk->word_changes, 0);
         walk->line = line_at(walk, stmt->at);
         if (stmt_is_loop(stmt) && !walk->iteration && walk->entry->persistent) walk->tile_loop = stmt;
         switch (stmt->kind) {
@@ -228,19 +256,41 @@ static void walk_block(Walk *walk, Block block) {
     }
 }
 
+static void count_registers(Walk *walk) {
+    int steps = walk->step - walk->first_step + 1, *live = NEW_ARRAY(walk->context, int, steps);
+    for (int i = 1; i < walk->lives.count; i++) {
+        Life life = walk->lives.items[i];
+        live[life.first - walk->first_step] += life.halves;
+        live[life.last - walk->first_step] -= life.halves;
+    }
+    for (int step = 1; step < steps; step++) {
+        live[step] += live[step - 1];
+        walk->peak_words = (int)max64(walk->peak_words, live[step] / 2);
+    }
+    vec_each (span, walk->spans) {
+        int most = 0, *known = map_get(&walk->spills, span->loop);
+        for (int step = span->first; step <= span->end; step++) most = (int)max64(most, live[step] / 2);
+        int spilled = most + FEWEST_INDICES - walk->registers_allowed;
+        if (spilled > (known ? *known : 0))
+            map_put(walk->context, &walk->spills, span->loop, duplicate(walk->context, &spilled, sizeof spilled));
+    }
+}
+
 static double walk_warp(Walk *walk, int warp, double copies) {
-    int threads = (int)min64(walk->entry->threads - warp * LANES, LANES), words = 0;
-    walk->run++;
+    int threads = (int)min64(walk->entry->threads - warp * LANES, LANES);
+    int64_t resident_threads = round_up(walk->entry->threads, SCHEDULERS * LANES) * max64(walk->entry->min_blocks, 1);
+    walk->registers_allowed = (int)min64(SM_REGISTERS / resident_threads, MOST_REGISTERS);
+    walk->run++, walk->round++;
     walk->first_step = ++walk->step;
-    walk->word_changes.count = 0;
-    vec_push(walk->context, &walk->word_changes, 0);
+    walk->lives.count = walk->spans.count = 0;
+    vec_push(walk->context, &walk->lives, (Life){0});
     walk->warp = warp, walk->copies = copies, walk->repeats = 1, walk->own_barrier = -1;
     walk->active = (uint32_t)((UINT64_C(1) << threads) - 1);
-    walk->now = walk->latency = walk->fence = walk->copies_end = walk->mma_end = 0;
+    walk->now = walk->latency = walk->fence = walk->copies_end = walk->stores_end = walk->mma_end = walk->mma_stall = 0;
     for (int i = 0; i < MMA_GROUPS; i++) walk->mma_commits[i] = 0;
     walk->mma_line = walk->load_line = NULL;
     walk_block(walk, walk->entry->body);
-    vec_each (change, walk->word_changes) walk->peak_words = (int)max64(walk->peak_words, words += *change);
+    if (walk->is_scouting) count_registers(walk);
     return walk->latency;
 }
 

@@ -9,6 +9,7 @@
 #include "report/predict/predict.h"
 
 enum { LANES = 32, SECTOR_BYTES = 32, SCHEDULERS = 4, TENSOR_SHIFT = 44, MMA_GROUPS = 4 };
+enum { SM_REGISTERS = 65536, MOST_REGISTERS = 255, INDEX_REGISTERS = 24 };
 enum { FROM_DATA = 1, FROM_BLOCK = 2, FROM_THREAD = 4 };
 
 typedef struct {
@@ -20,8 +21,14 @@ typedef struct {
     double ready;             // the cycle from which it can be used
     LineCost *late_line;      // ... and the line that makes it so late
     bool from_memory;         // ... by a load from global memory
-    int words, live_until;    // registers that it takes if it is data, and its last use so far
+    int halves;               // of registers, that a variable or a register takes
+    int life;                 // its place in the run's `lives`, which its copies share; or 0
 } Reading;
+
+// Data in registers, from the step that makes it to its last use so far.
+typedef struct {
+    int halves, first, last;
+} Life;
 
 static inline int64_t lane_value(const Reading *value, int lane) {
     return value->varies ? value->lanes[lane] : value->common;
@@ -34,7 +41,26 @@ typedef struct {
     bool ends_on_data, polls;
     LineCost *waiting_line; // waits for loads that were issued ahead
     int depth, waits;       // ... by this many iterations, at so many places
+    double load_cycles;     // ... the slowest of which takes this long
 } Iteration;
+
+// The steps of one walked iteration.
+typedef struct {
+    const Stmt *loop;
+    int first, end;
+} Span;
+
+// The grid is walked twice. These are what the first walk finds out for the second.
+typedef struct {
+    double bytes;
+    double missing;                      // the share of its loads that wait for memory, and not just for L2
+    double guessed_bytes, guessed_share; // stored under branches on data, and how much of that it has room for
+} TensorFacts;
+
+typedef struct {
+    double bytes, latency; // of the loads that complete one phase of an mbarrier
+    int64_t round;         // in which they were issued
+} Delivery;
 
 typedef struct {
     Context *context;
@@ -49,8 +75,14 @@ typedef struct {
     int run, step, first_step; // runs count warps, and steps statements
     int64_t changes;
     unsigned control_from; // what branches and loops have depended on
+    bool is_scouting;      // this is the first walk
     int peak_words;
-    Vec(int) word_changes; // by step of this run
+    Vec(Life) lives;      // of this run
+    Vec(Span) spans;      // of this run
+    int64_t round;        // counts iterations, and runs
+    TensorFacts *tensors; // by parameter, and last for any other memory
+    Map deliveries;       // an mbarrier's address -> Delivery
+    Map spills;           // loop -> int, the words that a thread has no registers for
 
     // The block.
     int64_t grid[3], block[3];
@@ -59,7 +91,8 @@ typedef struct {
     Map exposed_waits; // instructions at which one of its warps waits for the load that it has just issued
 
     // The warp.
-    int warp;
+    int warp, registers_allowed;
+    int guesses; // the branches on data that it is under
     uint32_t active;
     double copies;  // the warps of a block that it stands for
     double repeats; // the times that the statement at hand stands for
@@ -69,7 +102,9 @@ typedef struct {
     double now, latency;   // `now` counts walked statements once, and `latency` with their repeats
     double fence;          // nothing later in the program starts before it
     double copies_end;     // when its copies by `cp.async` have all arrived
+    double stores_end;     // when TMA has read all that it stores
     double mma_end, mma_commits[MMA_GROUPS];
+    double mma_fence, mma_stall; // when its last wait for MMAs ended, and how long that took
     LineCost *mma_line, *load_line;
     int64_t own_barrier; // that its last asynchronous load signals
 } Walk;
