@@ -66,6 +66,9 @@ class Report:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.figures_path.write_text(json.dumps(self.figures, indent=1, ensure_ascii=False) + "\n")
         self.path.write_text(page.render(SECTIONS, self.figures, old))
+        for section in SECTIONS:
+            for name, picture in section.pictures(self.figures.get(section.name, {}).get("rows", [])).items():
+                self.path.with_name(name).write_text(picture)
 
 
 def list_cases(sections, settings, lacking_gpu=None):

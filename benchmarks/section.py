@@ -44,6 +44,7 @@ class Section:
     flags: str = ""  # that `make bench` needs for it
     is_counted: Callable = lambda row: True  # in its headlines
     tables: Callable | None = None  # makes text of its rows, if there are too many to list
+    pictures: Callable = lambda rows: {}  # the SVG files that this text shows, by name
 
 
 @dataclasses.dataclass

@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.metadata
 import importlib.util
-import itertools
 import json
 import math
 import os
@@ -11,12 +10,14 @@ import pathlib
 import re
 import statistics
 import subprocess
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 from fresh import PYTHON
 from page import number, paragraph, table, times
 from programs import HERE, ROOT
+from scatter import Point, scatter
 from section import OURS, Headline, Section, Settings, Skipped
 
 Row = dict[str, Any]
@@ -26,7 +27,9 @@ PROJECTS = {"tilelang": "TileLang's examples", "TileKernels": "TileKernels", "Ti
 SHORTEST = 12  # microseconds
 SLOWEST_SHOWN = 12
 SHORTEST_PREDICTED = 20  # microseconds
-RATIO_STEPS = (0, 0.5, 0.75, 0.9, 1.1, 1.25, 2, math.inf)
+EVENTS_BEYOND_A_LAUNCH = 2  # microseconds
+TOLERANCE = 0.25
+PLOT = "predicted_times.svg"
 
 
 def difference(theirs: Row, ours: Row) -> float | None:
@@ -106,21 +109,41 @@ def summary(name: str, rows: list[Row]) -> list[str]:
     return [name, str(len(speeds)), *figures, str(sum(each < 0.9 for each in speeds))]
 
 
-def prediction_plot(rows: list[Row]) -> list[str]:
-    """A sentence and a histogram, if any row has a predicted time."""
-    rows = [row for row in rows if row["figures"][OURS] >= SHORTEST_PREDICTED and not row.get("depends_on_data", True)]
-    ratios = [row["predicted_us"] / row["figures"][OURS] for row in rows]
-    if not ratios:
+def predictions(rows: list[Row]) -> list[tuple[Row, Point]]:
+    def point(row: Row) -> Point:
+        project = PROJECTS[row["program"].partition("/")[0]]
+        return Point(project, row["work"], row["figures"][OURS], row["predicted_us"] + EVENTS_BEYOND_A_LAUNCH)
+
+    rows = [row for row in rows if not row.get("depends_on_data", True)]
+    return [(row, point(row)) for row in rows if row["figures"][OURS] >= SHORTEST_PREDICTED]
+
+
+def is_held_out(row: Row) -> bool:
+    """Whoever improves the model must not look at these programs' kernels."""
+    return zlib.crc32(file_of(row["program"]).encode()) % 3 == 0
+
+
+def count_close(points: list[Point]) -> str:
+    close = sum(abs(point.predicted / point.measured - 1) <= TOLERANCE for point in points)
+    return f"{close} of {len(points)} ({close / len(points):.0%})" if points else "none"
+
+
+def prediction_text(rows: list[Row]) -> list[str]:
+    if not (found := predictions(rows)):
         return []
-    bars = []
-    for low, high in itertools.pairwise(RATIO_STEPS):
-        count = sum(low <= ratio < high for ratio in ratios)
-        label = f"{low:.2f} to {high:.2f}" if high < math.inf else f"{low:.2f} or more"
-        bars.append(f"{label} {count:4} {'#' * math.ceil(100 * count / len(ratios))}".rstrip())
-    sentence = f"""The [predicted time](report.md#the-predicted-time) is within 25% of the measured one for
-        {sum(0.75 <= ratio < 1.25 for ratio in ratios)} of the {len(ratios)} kernels that take {SHORTEST_PREDICTED} µs
-        or more and have no loop whose length depends on data. This counts them by predicted over measured time."""
-    return [paragraph(sentence), "\n".join(["```", *bars, "```"])]
+    held_out = [point for row, point in found if is_held_out(row)]
+    text = f"""The plot has the kernels that take {SHORTEST_PREDICTED} µs or more and have no loop whose length depends
+        on data. The [predicted time](report.md#the-predicted-time) is within {TOLERANCE:.0%} of the measured one for
+        {count_close([point for _, point in found])}. A third of the programs, chosen by a checksum of their names, are
+        held out from work on the model; among their kernels it is {count_close(held_out)}. The model assumes a cold L2
+        cache, as here, and is given the card's memory bandwidth. Of the 4 µs that CUDA events measure around an empty
+        kernel it counts only the launch's 2, so {EVENTS_BEYOND_A_LAUNCH} µs is added to each prediction."""
+    return [paragraph(text), f"![Predicted against measured time, with a band of {TOLERANCE:.0%} either way]({PLOT})"]
+
+
+def pictures(rows: list[Row]) -> dict[str, str]:
+    points = [point for _, point in predictions(rows)]
+    return {PLOT: scatter(points, TOLERANCE)} if points else {}
 
 
 def tables(rows: list[Row]) -> str:
@@ -135,7 +158,7 @@ def tables(rows: list[Row]) -> str:
         [
             table(["", "Kernels", "Speed against TileLang: geometric mean", "Worst", "Best", "Under 0.9"], totals),
             table(["The slowest", "Program", "tilecc, µs", PEER, "Speed against TileLang"], slowest),
-            *prediction_plot(rows),
+            *prediction_text(rows),
         ]
     )
 
@@ -155,4 +178,5 @@ SECTION = Section(
     flags="--checkouts FOLDER",
     is_counted=is_counted,
     tables=tables,
+    pictures=pictures,
 )

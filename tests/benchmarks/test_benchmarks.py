@@ -5,6 +5,7 @@ import os
 import pathlib
 import subprocess
 import sys
+import xml.etree.ElementTree
 
 import pytest
 
@@ -100,14 +101,16 @@ result = {
 }
 result["tilecc"]["kernels"][0]["forecast"] = {"predicted_us": 64, "depends_on_data": False}
 rows = list(other_projects.rows_of(result))
-print(json.dumps([rows, other_projects.tables(rows)]))
+print(json.dumps([rows, other_projects.tables(rows), other_projects.pictures(rows)]))
 """
 
 
 def test_a_duel_pairs_kernels_by_their_shapes_and_counts_only_long_ones():
-    rows, text = json.loads(python(["-c", DUEL]))
+    rows, text, pictures = json.loads(python(["-c", DUEL]))
     assert [(row["work"], row["difference"]) for row in rows[:3]] == [("a", 0), ("b", 0.5), ("short", 0)]
     assert rows[3]["notes"] == ["only TileLang runs it: boom"]
     assert "| TileOPs | 2 | 1.000 | 0.500 | 2.0 | 1 |" in text
     assert "| `b` | `TileOPs/bench_a.py` | 80.0 | 40.0 | 0.500 |" in text and "short" not in text
-    assert "0.75 to 0.90    1 ###" in text and "1 of the 1 kernels" in " ".join(text.split())
+    assert "for 1 of 1 (100%)" in " ".join(text.split()) and "](predicted_times.svg)" in text
+    (point,) = xml.etree.ElementTree.fromstring(pictures["predicted_times.svg"]).findall("{*}circle")
+    assert point[0].text == "b: 80.0 µs measured, 66.0 predicted"
