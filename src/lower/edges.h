@@ -8,9 +8,6 @@
 Values load_at_edges(Lowering *lowering, const Reach *reach);
 void store_at_edges(Lowering *lowering, const Reach *reach, Values values);
 
-// The condition that holds just when all of these do, if they are one test against a bound; else NULL.
-Expr *holds_in_all(Ir *ir, Expr *const *conditions, int count);
-
 // Where lanes differ on a branch, makes the global loads with which it begins before it, under its condition and for
 // all the lanes at once. Their values stand until they are forgotten.
 Exprs load_ahead(Lowering *lowering, Block arm, Values condition);

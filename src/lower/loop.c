@@ -1,5 +1,6 @@
 // Unfolds a parallel loop into what one thread does: its thread digits come from the thread's number, the lowest
 // values of its register digits are lanes, and the rest are loops.
+#include "ir/conditions.h"
 #include "layout/transport.h"
 #include "lower/edges.h"
 

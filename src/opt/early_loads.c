@@ -88,6 +88,7 @@ static void note_let(Mover *mover, const Stmt *let, const Obstacles *obstacles, 
     int ready = value->op == EXPR_LOAD
                     ? (int)max64((intptr_t)map_get(&mover->written, value->buffer), obstacles->stops_written)
                     : ready_at(mover, value);
+    if (let_narrows(let)) ready = (int)max64(ready, obstacles->checked);
     int depth = note_of(mover, value)->depth + 1;
     if (depth > DEEPEST)
         note_result(mover, let->var->expr, time);

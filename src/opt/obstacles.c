@@ -1,6 +1,7 @@
 // What keeps a load from moving back.
 #include "opt/obstacles.h"
 
+#include "base/integer.h"
 #include "ir/linear.h"
 
 #include <string.h>
@@ -23,6 +24,10 @@ bool stops_every_load(const Instruction *instruction) {
            strstr(instruction->text, "griddepcontrol.wait");
 }
 
+bool is_check(const Stmt *stmt) {
+    return stmt->kind == STMT_INSTRUCTION && stmt->instruction.guard && !strcmp(stmt->instruction.text, "brkpt");
+}
+
 static void add_instruction(Obstacles *obstacles, const Instruction *instruction, int time) {
     const Transfer *transfer = instruction->transfer;
     if (transfer && !transfer->is_store) return;
@@ -37,7 +42,10 @@ static void add_instruction(Obstacles *obstacles, const Instruction *instruction
 }
 
 void obstacles_add(Obstacles *obstacles, const Stmt *stmt, int time) {
-    if (stmt->kind == STMT_INSTRUCTION && !is_note(stmt)) add_instruction(obstacles, &stmt->instruction, time);
+    if (is_check(stmt))
+        obstacles->checked = time;
+    else if (stmt->kind == STMT_INSTRUCTION && !is_note(stmt))
+        add_instruction(obstacles, &stmt->instruction, time);
     if (stmt_is_loop(stmt) || is_jump(stmt)) obstacles->stops_all = time;
     if (stmt->kind != STMT_IF) return;
     vec_each (inner, stmt->body) obstacles_add(obstacles, *inner, time);
@@ -55,8 +63,9 @@ bool may_overlap(const Instruction *one, const Instruction *other) {
 }
 
 int last_obstacle(const Obstacles *obstacles, const Instruction *load) {
-    if (load->transfer->is_constant) return obstacles->stops_all;
-    int time = obstacles->stops_all > obstacles->stops_written ? obstacles->stops_all : obstacles->stops_written;
+    int time = (int)max64(obstacles->stops_all, load->transfer->tensor ? 0 : obstacles->checked);
+    if (load->transfer->is_constant) return time;
+    time = (int)max64(time, obstacles->stops_written);
     for (int i = obstacles->store_count - 1; i >= 0 && obstacles->stores[i].time > time; i--)
         if (may_overlap(load, obstacles->stores[i].instruction)) return obstacles->stores[i].time;
     return time;

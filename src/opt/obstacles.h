@@ -3,6 +3,9 @@
 // A walk gives each statement a time, and adds it to the Obstacles. They are what a later load must not
 // pass: a loop, a jump or a trap stops every load; a barrier or any unknown instruction stops those of memory that the
 // kernel writes; and a plain store stops those that may overlap it.
+//
+// The check of a T.assume stops only what counts on it. A load tests its own bounds, unless it goes through a pointer
+// or its index is a variable that the assumption has narrowed.
 #ifndef TILECC_OPT_OBSTACLES_H
 #define TILECC_OPT_OBSTACLES_H
 
@@ -12,7 +15,7 @@ enum { REMEMBERED_STORES = 32 };
 
 // A zeroed one is that at a block's start.
 typedef struct {
-    int stops_all, stops_written;
+    int stops_all, stops_written, checked;
     int store_count;
     struct {
         const Instruction *instruction;
@@ -39,6 +42,9 @@ bool has_global_load(Block block); // not counting the blocks within it
 
 // Before such an instruction a load might fault, lose its registers, or read what an earlier kernel has yet to write.
 bool stops_every_load(const Instruction *instruction);
+
+// Whether it ends the launch where an assumption is false, which is where its guard holds.
+bool is_check(const Stmt *stmt);
 
 // Of plain loads and stores.
 Expr *transfer_address(const Instruction *instruction);

@@ -10,11 +10,21 @@ static const struct {
     const char *name;
     void (*run)(const Unit *unit);
 } PASSES[] = {
-    {"unroll", unroll_loops},           {"registers", assign_registers},      {"dead", remove_dead_code},
-    {"merge", merge_accesses},          {"predicate-loads", predicate_loads}, {"early-loads", issue_loads_early},
-    {"prefetch-loads", prefetch_loads}, {"launch-bounds", set_launch_bounds}, {"accumulators", keep_accumulators_live},
-    {"select", select_instructions},    {"common", share_common_values},      {"operands", keep_operand_moves},
-    {"hoist", hoist_invariants},        {"placeholders", add_placeholders},
+    {"unroll", unroll_loops},
+    {"registers", assign_registers},
+    {"dead", remove_dead_code},
+    {"checks", join_checks},
+    {"merge", merge_accesses},
+    {"predicate-loads", predicate_loads},
+    {"early-loads", issue_loads_early},
+    {"prefetch-loads", prefetch_loads},
+    {"launch-bounds", set_launch_bounds},
+    {"accumulators", keep_accumulators_live},
+    {"select", select_instructions},
+    {"common", share_common_values},
+    {"operands", keep_operand_moves},
+    {"hoist", hoist_invariants},
+    {"placeholders", add_placeholders},
 };
 
 const char *opt_pass_name(int index) {

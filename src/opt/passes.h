@@ -20,6 +20,8 @@ void assign_registers(const Unit *unit);
 
 void remove_dead_code(const Unit *unit);
 
+void join_checks(const Unit *unit);
+
 void merge_accesses(const Unit *unit);
 
 void predicate_loads(const Unit *unit);
@@ -54,6 +56,9 @@ typedef struct {
 // How many iterations of a loop are worth writing out together. (unroll_factor.c)
 int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop);
 
+// Whether the same goes for the iterations that a run-time count leaves over. (unroll_factor.c)
+bool unrolls_remainder(const Unrolling *unrolling, const Stmt *loop, int64_t factor);
+
 // How many more registers each thread could use without losing blocks that matter. (occupancy.c)
 int spare_registers(const Unit *unit);
 
@@ -70,6 +75,13 @@ bool expr_is_within(const Expr *expr, int nodes);
 
 // Whether control never passes the block's end.
 bool block_jumps_away(Block block);
+
+// Whether more is known of a let's variable than of its value, as after an assumption.
+static inline bool let_narrows(const Stmt *let) {
+    const Expr *var = let->var->expr, *value = let->value;
+    return dtype_is_integer(var->type) &&
+           (var->min > value->min || var->max < value->max || var->divisor > value->divisor);
+}
 
 static inline bool operand_is_written(const Operand *operand) {
     return operand->role == OPERAND_WRITTEN || operand->role == OPERAND_UPDATED;

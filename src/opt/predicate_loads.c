@@ -4,12 +4,13 @@
 //     if j < n: y = ld [X + j]; st [Y + j], y     =>     @(j < n) y = ld [X + j]; if j < n: st [Y + j], y
 //
 // Threads that skip the branch then pay for the load's address, so a branch with no other load near it keeps its own.
+// What follows `if c: return` is a branch too, under `not c`.
 #include "base/integer.h"
 #include "ir/side_table.h"
 #include "ir/walk.h"
 #include "opt/obstacles.h"
 
-enum { MOST_WORDS = 16, LONGEST_ARM = 96 };
+enum { MOST_WORDS = 16, MOST_WORDS_AFTER_EXIT = 32, LONGEST_ARM = 96, MOST_EXITS = 4 };
 
 // Each field holds the number of the last arm for which it was true.
 typedef struct {
@@ -64,16 +65,18 @@ static void add_guard(Converter *converter, Instruction *load, Expr *condition) 
     load->guard = load->guard ? ix_and(ir, condition, load->guard) : condition;
 }
 
-static void guard_loads(Converter *converter, Block arm, Expr *condition) {
+static void guard_loads(Converter *converter, Block arm, Expr *condition, int most_words) {
     Obstacles obstacles = {0};
     int64_t words = 0;
     vec_each (item, arm) {
         Stmt *stmt = *item;
-        if (stmt->kind == STMT_LET)
+        if (stmt->kind == STMT_LET) {
+            bool is_tied = stays(converter, stmt->value) || (obstacles.checked && let_narrows(stmt));
             *note_of(converter, stmt->var->expr) =
-                (Note){converter->arm, stays(converter, stmt->value) ? converter->arm : 0, .value = stmt->value};
+                (Note){converter->arm, is_tied ? converter->arm : 0, .value = stmt->value};
+        }
         if (can_leave(converter, stmt, &obstacles) &&
-            (words += ceil_div(stmt->instruction.transfer->bytes, 4)) <= MOST_WORDS)
+            (words += ceil_div(stmt->instruction.transfer->bytes, 4)) <= most_words)
             add_guard(converter, &stmt->instruction, condition);
         else if (stmt->kind == STMT_INSTRUCTION)
             vec_each (operand, stmt->instruction.operands)
@@ -82,9 +85,9 @@ static void guard_loads(Converter *converter, Block arm, Expr *condition) {
     }
 }
 
-static void convert_arm(Converter *converter, Block *out, Block *arm, Expr *condition) {
+static void convert_arm(Converter *converter, Block *out, Block *arm, Expr *condition, int most_words) {
     converter->arm++;
-    guard_loads(converter, *arm, condition);
+    guard_loads(converter, *arm, condition, most_words);
     int kept = 0;
     vec_each (item, *arm) {
         Stmt *stmt = *item;
@@ -116,14 +119,37 @@ static void convert_in(Converter *converter, Block *block) {
     Block out = {0};
     vec_each (item, *block) {
         Stmt *stmt = *item;
-        if (is_convertible(stmt, stmt->body)) convert_arm(converter, &out, &stmt->body, stmt->value);
+        if (is_convertible(stmt, stmt->body)) convert_arm(converter, &out, &stmt->body, stmt->value, MOST_WORDS);
         if (is_convertible(stmt, stmt->otherwise))
-            convert_arm(converter, &out, &stmt->otherwise, ix_not(converter->ir, stmt->value));
+            convert_arm(converter, &out, &stmt->otherwise, ix_not(converter->ir, stmt->value), MOST_WORDS);
         vec_push(converter->ir->context, &out, stmt);
     }
     *block = out;
 }
 
+static bool is_exit(const Stmt *stmt) {
+    return stmt->kind == STMT_IF && stmt->body.count == 1 && ends_thread(stmt->body.items[0]) && !stmt->otherwise.count;
+}
+
+// From the last exit to the first, so that a load may pass several.
+static void convert_exits(Converter *converter, Block *block) {
+    int first = 0;
+    while (first < block->count && !stmt_contains(block->items[first], is_global_load)) first++;
+    for (int i = block->count - 1, exits = 0; i > first && exits < MOST_EXITS; i--) {
+        Stmt *exit = block->items[i];
+        if (!is_exit(exit)) continue;
+        Block out = {0}, rest = {block->items + i + 1, block->count - i - 1, 0};
+        block_append(converter->ir, &out, (Block){block->items, i, 0});
+        convert_arm(converter, &out, &rest, ix_not(converter->ir, exit->value), MOST_WORDS_AFTER_EXIT);
+        vec_push(converter->ir->context, &out, exit);
+        block_append(converter->ir, &out, rest);
+        *block = out;
+        exits++;
+    }
+}
+
 void predicate_loads(const Unit *unit) {
-    convert_in(&(Converter){.ir = unit->ir}, &unit->entry->body);
+    Converter converter = {.ir = unit->ir};
+    convert_exits(&converter, &unit->entry->body);
+    convert_in(&converter, &unit->entry->body);
 }

@@ -30,7 +30,8 @@ typedef struct {
     Ir *ir;
     SideTable notes;
     int loop;
-    int spare; // registers; -1 until that is needed
+    bool has_check; // that loop has
+    int spare;      // registers; -1 until that is needed
 } Prefetcher;
 
 static Note *note_of(Prefetcher *prefetcher, const Expr *expr) {
@@ -56,6 +57,7 @@ static void note_results(Prefetcher *prefetcher, const Stmt *stmt, const Map *wr
     if (stmt->kind == STMT_LET) {
         Expr *value = stmt->value;
         bool is_known = value->op == EXPR_LOAD ? !map_get(written, value->buffer) : is_foreseeable(prefetcher, value);
+        is_known &= !(prefetcher->has_check && let_narrows(stmt));
         *note_of(prefetcher, stmt->var->expr) = (Note){.unforeseeable = is_known ? 0 : prefetcher->loop,
                                                        .depth = note_of(prefetcher, value)->depth + 1,
                                                        .value = value};
@@ -77,6 +79,7 @@ static void mark_address(Prefetcher *prefetcher, const Expr *expr, int depth) {
 static bool can_go_ahead(Prefetcher *prefetcher, const Stmt *stmt) {
     const Instruction *load = &stmt->instruction;
     if (!is_global_load(stmt) || !load->transfer->is_constant || !is_foreseeable(prefetcher, load->guard)) return false;
+    if (prefetcher->has_check && !load->transfer->tensor) return false;
     vec_each (operand, load->operands)
         if (operand->role != OPERAND_WRITTEN && !is_foreseeable(prefetcher, operand->expr)) return false;
     return true;
@@ -117,6 +120,7 @@ static Block choose_loads(Prefetcher *prefetcher, const Stmt *loop) {
     Context *context = prefetcher->ir->context;
     Written written = {.context = context};
     block_visit(loop->body, note_written, &written);
+    prefetcher->has_check = block_contains(loop->body, is_check);
     Block all = {0}, of_addresses = {0};
     vec_each (item, loop->body) {
         if (can_go_ahead(prefetcher, *item)) vec_push(context, &all, *item);
@@ -215,7 +219,7 @@ static void pipeline(Prefetcher *prefetcher, Block *before, Stmt *loop, Block lo
 }
 
 static bool may_end_early(const Stmt *stmt) {
-    return is_jump(stmt) || (stmt->kind == STMT_INSTRUCTION && stops_every_load(&stmt->instruction));
+    return is_jump(stmt) || (stmt->kind == STMT_INSTRUCTION && !is_check(stmt) && stops_every_load(&stmt->instruction));
 }
 
 static bool is_candidate(const Stmt *stmt) {

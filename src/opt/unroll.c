@@ -170,16 +170,11 @@ static Stmt *add(Unroller *unroller, Block *out, StmtKind kind, Position at) {
     return thin_add(unroller->ir, out, kind, at);
 }
 
-static bool says_more_than(const Expr *var, const Expr *value) {
-    if (!dtype_is_integer(var->type)) return false;
-    return var->min > value->min || var->max < value->max || var->divisor > value->divisor;
-}
-
 static void copy_let(Unroller *unroller, Block *out, const Stmt *stmt) {
     Expr *value = substitute(unroller, stmt->value);
     bool is_index = !dtype_is_float(value->type) && !(value->uses & USES_MEMORY);
     bool inlined = (is_index || !value->count) && expr_is_within(value, INLINED_NODES);
-    if (expr_is_const(value) || (inlined && !says_more_than(stmt->var->expr, stmt->value))) {
+    if (expr_is_const(value) || (inlined && !let_narrows(stmt))) {
         bind(unroller, stmt->var, value);
         return;
     }
@@ -357,14 +352,26 @@ static void copy_in_groups(Unroller *unroller, Block *out, const Stmt *stmt, Exp
     copy_iterations(unroller, &loop->body, stmt, ix_add(ir, first, ix_times(ir, loop->var->expr, factor)), factor);
 }
 
+// Each of fewer than `factor` iterations stands under its own test, from which later passes take its loads.
+static void copy_guarded(Unroller *unroller, Block *out, const Stmt *loop, Expr *first, Expr *trips, int64_t factor) {
+    Ir *ir = unroller->ir;
+    for (int64_t i = 0; i < min64(factor - 1, trips->max); i++) {
+        Stmt *branch = block_if(ir, out, loop->at, ix_not(ir, ix_below(ir, trips, i + 1)));
+        copy_iterations(unroller, &branch->body, loop, ix_plus(ir, first, i), 1);
+    }
+}
+
 // The loop has no jumps.
 static void unroll_in_part(Unroller *unroller, Block *out, const Stmt *loop, Expr *trips, int64_t factor) {
     Ir *ir = unroller->ir;
     Expr *zero = expr_const(ir, loop->var->expr->type, 0);
     trips = expr_binary(ir, EXPR_MAX, expr_cast(ir, zero->type, trips), zero);
-    Expr *groups = ix_div(ir, trips, factor);
+    Expr *groups = ix_div(ir, trips, factor), *done = ix_times(ir, groups, factor), *left = ix_mod(ir, trips, factor);
     copy_in_groups(unroller, out, loop, zero, groups, factor);
-    copy_in_groups(unroller, out, loop, ix_times(ir, groups, factor), ix_mod(ir, trips, factor), 1);
+    if (!expr_is_const(left) && unrolls_remainder(&(Unrolling){ir, factor_of, unroller}, loop, factor))
+        copy_guarded(unroller, out, loop, done, left, factor);
+    else
+        copy_in_groups(unroller, out, loop, done, left, 1);
 }
 
 static void copy_for(Unroller *unroller, Block *out, const Stmt *stmt) {

@@ -254,3 +254,72 @@ def test_ptxas_may_spend_the_registers_that_leave_a_few_blocks_resident(blocks, 
 
     ptx = tilecc.compile(main, target="sm_90a").get_kernel_source()
     assert re.findall(r"minnctapersm (\d+)", ptx) == ([bound] if bound else [])
+
+
+def test_loads_pass_the_checks_of_assumptions_which_become_one():
+    @T.prim_func
+    def main(A: T.Tensor((40, 32), T.float32), first: T.int32, Out: T.Tensor((8, 32), T.float32)):
+        with T.Kernel(1, threads=32):
+            for k in T.serial(8):
+                T.assume(first + k < 40)
+                Out[k, T.get_thread_binding()] = A[first + k, T.get_thread_binding()]
+
+    kernel, a = tilecc.compile(main, target="sm_90a"), distinct(40, 32)
+    assert traffic(kernel) == "l" * 8 + "s" * 8 and kernel.get_kernel_source().count("brkpt") == 1
+    launch(kernel, a, 32, out := blank(8, 32))
+    same(out, a[32:])
+    with pytest.raises(tilecc.KernelError, match="T.assume"):
+        kernel(a, 33, out)
+
+
+@pytest.mark.parametrize("count", [4, "count"])
+@pytest.mark.parametrize("bad", [0, 1, 3])
+def test_a_load_that_counts_on_an_assumption_stays_behind_its_check(count, bad):
+    is_fixed = count != "count"
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((50,), T.float32), Places: T.Tensor((4,), T.int32), n: T.int32, Out: T.Tensor((4,), T.float32)
+    ):
+        with T.Kernel(1, threads=1):
+            for k in T.serial(4 if is_fixed else n):
+                place = Ids[k]
+                T.assume(0 <= place < 50)
+                Out[k] = A[place]
+
+    kernel, a, places = tilecc.compile(main, target="sm_90a"), distinct(50), np.array([7, 49, 0, 3], np.int32)
+    launch(kernel, a, places, 4, out := blank(4))
+    same(out, a[places])
+    places[bad] = 1 << 28
+    with pytest.raises(tilecc.KernelError, match="T.assume"):
+        kernel(a, places, 4, out)
+
+
+def test_the_iterations_that_unrolling_leaves_over_load_together():
+    @T.prim_func
+    def main(A: T.Tensor((20, 32), T.float32), count: T.int32, Out: T.Tensor((20, 32), T.float32)):
+        with T.Kernel(1, threads=32):
+            for k in T.serial(count):
+                Out[k, T.get_thread_binding()] = A[k, T.get_thread_binding()] + k
+
+    kernel, a = tilecc.compile(main, target="sm_90a"), distinct(20, 32)
+    assert traffic(kernel).endswith("s" + "l" * 7 + "s" * 7)
+    for count in (-1, 0, 1, 6, 7, 8, 15):
+        launch(kernel, a, count, out := np.zeros((20, 32), np.float32))
+        same(out, (a + np.arange(20)[:, None]) * (np.arange(20) < count)[:, None])
+
+
+def test_loads_after_a_return_join_those_before_it():
+    @T.prim_func
+    def main(A: T.Tensor((3, 32), T.float32), Flags: T.Tensor((5,), T.int32), Out: T.Tensor((5, 2, 32), T.float32)):
+        with T.Kernel(5, threads=32) as block:
+            if Flags[block] > 0:
+                Out[block, 0, T.get_thread_binding()] = 1
+            if block >= 3:
+                T.thread_return()
+            Out[block, 1, T.get_thread_binding()] = A[block, T.get_thread_binding()]
+
+    a, flags, out = distinct(3, 32), np.array([1, 0, 1, 0, 1], np.int32), np.zeros((5, 2, 32), np.float32)
+    assert traffic(run(main, a, flags, out)).replace("b", "") == "llss"
+    same(out[:, 0], np.repeat(flags[:, None], 32, 1))
+    same(out[:, 1], np.pad(a, ((0, 2), (0, 0))))

@@ -266,3 +266,38 @@ def test_a_fragment_that_meets_rows_with_different_starts_is_not_peeled():
     x, y = distinct(6, 513, dtype="float16"), blank(6, 513, dtype="float16")
     run(main, x, y)
     same(y[:, :512], np.r_[np.zeros((1, 512)), x[:5, :512]])
+
+
+@pytest.mark.parametrize("rows", [4, 8])
+def test_a_store_whose_instructions_would_each_fill_half_sectors_is_staged(rows):
+    @T.prim_func
+    def main(A: T.Tensor((rows, 1024), T.float16), Out: T.Tensor((rows, 1024), T.float32)):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_fragment((rows, 1024), T.float32)
+            T.annotate_layout({x: T.Fragment((rows, 1024), forward_fn=lambda i, j: (j // 8, i * 8 + j % 8))})
+            T.copy(A, x)
+            T.copy(x, Out)
+
+    a, out = small(rows, 1024, dtype="float16"), blank(rows, 1024)
+    assert "leaves through shared memory" in run(main, a, out).explain()
+    same(out, a)
+
+
+@pytest.mark.parametrize("sees_threads, threads", [(False, 32), (True, 128)])
+def test_a_block_has_no_more_warps_than_its_tiles_can_use(sees_threads, threads):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(A: T.Tensor((n, 4, 4), T.float32), Out: T.Tensor((n, 4), T.float32), Seen: T.Tensor((n, 128), T.int32)):
+        with T.Kernel(n, threads=128) as block:
+            x, total = T.alloc_fragment((4, 4), T.float32), T.alloc_fragment((4,), T.float32)
+            T.copy(A[block, :, :], x)
+            T.reduce_sum(x, total, dim=0)
+            T.copy(total, Out[block, :])
+            if sees_threads:
+                Seen[block, T.get_thread_binding()] = 1
+
+    a, out, seen = distinct(3, 4, 4), blank(3, 4), np.zeros((3, 128), np.int32)
+    assert count(run(main, a, out, seen), rf"\.maxntid {threads},")
+    same(out, a.sum(1))
+    same(seen, np.full((3, 128), sees_threads))

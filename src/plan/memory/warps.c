@@ -1,12 +1,17 @@
-// Gives a block more warps than the kernel asked for, where its fragments would not fit their registers.
+// Gives a block more warps than the kernel asked for, where its fragments would not fit their registers, and fewer
+// where its tiles leave some with nothing to do.
 //
 // A thread has at most 255 registers, so 128 threads can use only half of an SM's. Two 128 x 128 tiles of float32 need
 // 256 in each: they spill, and ptxas then waits for every wgmma as soon as it is issued. With 256 threads they need
 // 128. A kernel that speaks only of tiles cannot tell how many threads run it, so that number is ours to choose.
 //
+// 128 threads that normalise a 4 x 4 matrix all hold copies of its 16 elements. Three of the four warps then repeat the
+// first one's instructions, and take the places of blocks that are waiting. One warp is enough.
+//
 // Requires that nothing has been planned yet. Ensures that the kernel's count of threads is final.
 #include "analysis/liveness.h"
 #include "plan/memory/memory.h"
+#include "target/costs.h"
 
 enum { SPARE_REGISTERS = 16, MOST_THREADS = 1024 }; // the first: for addresses and counters, at the very least
 
@@ -48,6 +53,35 @@ static int64_t most_live_words(const Liveness *liveness, Buffers fragments, Bloc
 // The words of fragments that so many threads can hold between them.
 static int64_t room_in(int threads) {
     return (int64_t)threads * (register_limit(threads) - SPARE_REGISTERS);
+}
+
+// ---- What the tiles can use ----
+
+static int64_t times_extents(int64_t count, Expr *const *extents, int rank) {
+    for (int dim = 0; dim < rank; dim++)
+        count = min64(count * max64(min64(extents[dim]->max, INT32_MAX), 1), INT32_MAX);
+    return count;
+}
+
+static void measure_region(Region *region, bool written, void *data) {
+    (void)written;
+    int64_t *most = data;
+    *most = max64(*most, times_extents(1, region->extent, region->buffer->rank));
+}
+
+// The most elements in any tile operation. A product uses all the warps that it is given.
+static int64_t largest_tile(Block block, int64_t iterations) {
+    int64_t most = iterations;
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        if (stmt->kind == STMT_GEMM) return INT32_MAX;
+        int64_t inner = stmt->kind == STMT_PARALLEL
+                            ? times_extents(iterations, stmt->parallel.extents, stmt->parallel.rank)
+                            : iterations;
+        stmt_each_region(stmt, measure_region, &most);
+        most = max64(most, max64(largest_tile(stmt->body, inner), largest_tile(stmt->otherwise, inner)));
+    }
+    return most;
 }
 
 // ---- Whether the kernel could tell ----
@@ -97,9 +131,17 @@ static const char *why_threads_are_fixed(Planner *planner, Uses uses) {
     return inspection.refusal;
 }
 
-void plan_warps(Planner *planner) {
+// ---- The choice ----
+
+static void set_threads(Planner *planner, int threads) {
     Kernel *kernel = planner->kernel;
-    Uses uses = block_uses(planner->ir, kernel->body);
+    kernel->threads = planner->plan->threads = threads;
+    kernel->thread = var_in_range(planner->ir, kernel->thread->name, VAR_THREAD, TYPE_I32, 0, threads - 1, 1);
+    planner->plan->hardware_thread = var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, 0, threads - 1, 1);
+}
+
+static void add_warps(Planner *planner, Uses uses) {
+    const Kernel *kernel = planner->kernel;
     Buffers fragments = find_fragments(planner, uses);
     int64_t words = 0;
     vec_each (fragment, fragments) words += words_of(*fragment);
@@ -120,7 +162,25 @@ void plan_warps(Planner *planner) {
          "a block has %d threads, since fragments would need %lld registers in each of %d", threads, each,
          kernel->threads);
     planner->added_warps = true;
-    kernel->threads = planner->plan->threads = threads;
-    kernel->thread = var_in_range(planner->ir, kernel->thread->name, VAR_THREAD, TYPE_I32, 0, threads - 1, 1);
-    planner->plan->hardware_thread = var_in_range(planner->ir, "thread", VAR_THREAD, TYPE_I32, 0, threads - 1, 1);
+    set_threads(planner, threads);
+}
+
+// Idle warps cost nothing while all the blocks are resident at once.
+static void drop_warps(Planner *planner, Uses uses) {
+    const Kernel *kernel = planner->kernel;
+    int64_t resident =
+        target_costs(planner->target)->sms * (planner->target->resident_warps / ceil_div(kernel->threads, WARP));
+    int64_t elements = largest_tile(kernel->body, 1), threads = round_up(elements, WARP);
+    if (2 * threads > kernel->threads || times_extents(1, kernel->grid, 3) <= resident ||
+        kernel_cluster_size(kernel) > 1 || why_threads_are_fixed(planner, uses))
+        return;
+    note(planner, "threads", kernel->at, "a block has %lld threads, since no tile has more than %lld elements",
+         (long long)threads, (long long)elements);
+    set_threads(planner, (int)threads);
+}
+
+void plan_warps(Planner *planner) {
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
+    add_warps(planner, uses);
+    if (!planner->added_warps) drop_warps(planner, uses);
 }

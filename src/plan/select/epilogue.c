@@ -115,7 +115,7 @@ static bool is_worth_staging(Planner *planner, const Output *output) {
     const Layout *layout = loop->layout;
     Buffer *tensor = output->target->buffer;
     int bits = dtype_bits(tensor->type), width;
-    if (tensor->space != SPACE_GLOBAL || layout->rank != 2 || layout->table || layout->shape[0] % 8 || bits < 8 ||
+    if (tensor->space != SPACE_GLOBAL || layout->rank != 2 || layout->table || bits < 8 ||
         !expr_is(loop->extents[0], layout->shape[0]) || !expr_is(loop->extents[1], layout->shape[1]) ||
         contiguous_dimension(planner, &(Use){tensor, output->target, .loop = output->loop}, &width) != 1 ||
         width * bits < 128 || expr_is(holds_throughout(planner->ir, loop, output->mask, true), false))
@@ -124,7 +124,9 @@ static bool is_worth_staging(Planner *planner, const Output *output) {
                    !(output->copy && output->copy->disable_tma);
     int64_t run = run_bytes(layout, 1, bits);
     bool has_own_rows = planner->target->has_tmem && run == own_run(layout, 1) * bits / 8; // as tcgen05.ld leaves them
-    return layout_elements(layout) * bits >= 1 << 15 && (has_own_rows || run < (has_tma ? 64 : 32));
+    bool halves_sectors = own_run(layout, 1) * bits >= 256; // in each instruction, which stores 16 bytes a thread
+    bool has_short_runs = layout->shape[0] % 8 == 0 && (has_own_rows || run < (has_tma ? 64 : 32));
+    return layout_elements(layout) * bits >= 1 << 15 && (halves_sectors || has_short_runs);
 }
 
 // Opens a loop over `width` of the columns from `first` on, and gives the rewriting of the output for it.
@@ -197,7 +199,9 @@ static bool add_parts(Planner *planner, const Output *output, int64_t width, Blo
     const int64_t *whole = output->loop->parallel.layout->shape, shape[] = {whole[0], width};
     Buffer *stage = buffer_new(planner->ir, format_string(planner->context, "%s_staged", name_of(planner->ir, output)),
                                output->loop->at, SPACE_SHARED, output->target->buffer->type, 2, shape);
-    set_layout(planner, stage, layout_swizzled(planner->context, 2, shape, dtype_bits(stage->type), 0),
+    set_layout(planner, stage,
+               shape[0] % 8 ? layout_row_major(planner->context, 2, shape)
+                            : layout_swizzled(planner->context, 2, shape, dtype_bits(stage->type), 0),
                "a staged store");
     Block parts = {0};
     for (int64_t first = 0; first < whole[1]; first += width) {
