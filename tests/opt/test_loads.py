@@ -283,7 +283,7 @@ def test_a_load_that_counts_on_an_assumption_stays_behind_its_check(count, bad):
     ):
         with T.Kernel(1, threads=1):
             for k in T.serial(4 if is_fixed else n):
-                place = Ids[k]
+                place = Places[k]
                 T.assume(0 <= place < 50)
                 Out[k] = A[place]
 
