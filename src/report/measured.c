@@ -61,11 +61,17 @@ static MeasuredRole *role_named(Context *context, MeasuredKernel *kernel, const 
     return &vec_last(kernel->roles);
 }
 
-// Peeling and unrolling give one statement several probes.
+static size_t length_before_joined_lines(const char *what) {
+    const char *joined = strstr(what, " + line ");
+    return joined ? (size_t)(joined - what) : strlen(what);
+}
+
+// Peeling and unrolling give one statement several probes, which other lines may have joined differently.
 static MeasuredLine *line_of(Context *context, MeasuredRole *role, const Probe *probe) {
+    size_t length = length_before_joined_lines(probe->what);
     vec_each (line, role->lines)
         if (line->probe->at.line == probe->at.line && line->probe->at.file == probe->at.file &&
-            !strcmp(line->probe->what, probe->what))
+            length_before_joined_lines(line->probe->what) == length && !strncmp(line->probe->what, probe->what, length))
             return line;
     vec_push(context, &role->lines, (MeasuredLine){.probe = probe});
     return &vec_last(role->lines);
@@ -85,6 +91,7 @@ static void add_track(Context *context, MeasuredKernel *kernel, const MeasuredTr
     for (int i = 0; i < count; i++) {
         if (!by_probe[i].count) continue;
         MeasuredLine *line = line_of(context, role, kernel->plan->probes->all.items[i]);
+        if (by_probe[i].count > line->count) line->probe = kernel->plan->probes->all.items[i];
         line->cycles += by_probe[i].cycles;
         line->count += by_probe[i].count;
     }

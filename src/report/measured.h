@@ -28,7 +28,7 @@ typedef struct {
 
 // One kind of work or wait of one source line, in one role. The figures are means over the role's tracks.
 typedef struct {
-    const Probe *probe; // the first of those that it adds up
+    const Probe *probe; // the most frequent of those that it adds up
     double cycles, count;
 } MeasuredLine;
 

@@ -98,6 +98,7 @@ const char *profile_json(const Measured *measured) {
 
 // ---- The trace: a process for each block, and a thread for each track ----
 
+// Perfetto writes the number right after the name, so no name ends in one of its own.
 static void add_name(Text *text, const char *kind, int process, int thread, const char *name) {
     text_printf(text, ",\n{\"ph\":\"M\",\"name\":\"%s_name\",\"pid\":%d,\"tid\":%d,\"args\":{\"name\":%s}}", kind,
                 process, thread, json_string(text->context, name));
@@ -144,10 +145,10 @@ const char *profile_trace(const Measured *measured) {
         const char **names = probe_names(context, kernel->plan->probes);
         vec_each (block, kernel->blocks) {
             add_name(&text, "process", ++process, 0,
-                     format_string(context, "%s, block %lld", kernel->entry->name, (long long)block->number));
+                     format_string(context, "block %lld (%s)", (long long)block->number, kernel->entry->name));
             vec_each (track, block->tracks) {
                 add_name(&text, "thread", process, ++thread,
-                         format_string(context, "%s, warp %d", track->track->role, track->track->thread / WARP));
+                         format_string(context, "warp %d (%s)", track->track->thread / WARP, track->track->role));
                 add_intervals(&text, measured, track, names, process, thread,
                               measured->is_simulated ? 0 : (uint32_t)(block->start_time - earliest));
             }

@@ -5,7 +5,7 @@ import html.parser
 import tilecc
 import tilecc.language as T
 
-VOID = {"meta", "col", "base"}
+VOID = {"meta", "col", "base", "wbr"}
 
 
 class Node:

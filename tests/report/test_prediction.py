@@ -96,16 +96,32 @@ def scatter(copies, checked=False):
     return main
 
 
-def gemm(size, tile=128, stages=3, threads=256):
+def running_sums(count):
+    @T.prim_func
+    def main(X: T.Tensor((132, 256, 128), "float32"), Y: T.Tensor((132, count, 128), "float32")):
+        with T.Kernel(132) as block:
+            thread, sums = T.get_thread_binding(), T.alloc_fragment((count, 128), "float32")
+            T.annotate_layout({sums: T.Fragment((count, 128), forward_fn=lambda i, j: [j, i])})
+            T.copy(Y[block, :, :], sums)
+            for step in T.serial(256):  # loop
+                x = X[block, step, thread]
+                for i, j in T.Parallel(count, 128):
+                    sums[i, j] = sums[i, j] * x + 1
+            T.copy(sums, Y[block, :, :])
+
+    return main
+
+
+def gemm(size, tile=128, stages=3):
     @T.prim_func
     def main(
         A: T.Tensor((size, size), "float16"), B: T.Tensor((size, size), "float16"), C: T.Tensor((size, size), "float16")
     ):
-        with T.Kernel(size // (2 * tile), size // tile, threads=threads) as (x, y):
+        with T.Kernel(size // (2 * tile), size // tile, threads=2 * tile) as (x, y):
             a, b = T.alloc_shared((tile, 64), "float16"), T.alloc_shared((64, 2 * tile), "float16")
             c = T.alloc_fragment((tile, 2 * tile), "float32")
             T.clear(c)
-            for k in T.Pipelined(size // 64, num_stages=stages):  # loop
+            for k in T.Pipelined(size // 64, num_stages=stages):
                 T.copy(A[y * tile, k * 64], a)
                 T.copy(B[k * 64, x * 2 * tile], b)
                 T.gemm(a, b, c)  # product
@@ -144,9 +160,9 @@ def test_atomics_on_a_few_addresses_are_told_to_add_up_first():
 
 @pytest.mark.assembler_notes
 def test_a_loop_with_more_values_than_registers_is_said_to_spill():
-    slow = kernel_plan(gemm(4096, threads=128))
-    assert slow["findings"][0]["line"] == line_of("loop", gemm) and "spill" in slow["findings"][0]["cause"]
-    assert not any("spill" in finding["cause"] for finding in kernel_plan(gemm(4096))["findings"])
+    slow, fast = (kernel_plan(running_sums(count)) for count in (320, 200))
+    assert slow["findings"][0]["line"] == line_of("loop", running_sums) and "spill" in slow["findings"][0]["cause"]
+    assert not any("spill" in finding["cause"] for finding in fast["findings"])
 
 
 def test_neither_an_assertion_nor_a_choice_of_places_adds_to_the_bytes_stored():

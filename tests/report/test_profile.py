@@ -100,7 +100,7 @@ def test_the_command_writes_a_page_and_a_trace(tmp_path):
     (kernel,) = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)["kernels"]
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     threads = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
-    assert sorted(set(threads.values())) == ["consumers, warp 0", "consumers, warp 4", "producer, warp 8"]
+    assert sorted(set(threads.values())) == ["warp 0 (consumers)", "warp 4 (consumers)", "warp 8 (producer)"]
     for thread in threads:
         spans = [
             (round(1000 * e["ts"]), round(1000 * e["dur"])) for e in events if e["ph"] == "X" and e["tid"] == thread

@@ -64,7 +64,6 @@ static const char *const STYLE[] = {
     ".source th{color:var(--faint);font:12.5px/20px ui-monospace,monospace;text-align:right;padding:0 8px 0 0}",
     ".source .text{white-space:pre-wrap;tab-size:4;font:12.5px/20px ui-monospace,monospace}",
     ".source .text{padding-left:calc(var(--hang)*1ch + 4px);text-indent:calc(var(--hang)*-1ch)}",
-    ".detail code{word-break:break-all}",
     ".source th,.source .text{background:var(--wash)}.source .decided{border-block:1px solid var(--rule)}",
     ".source p{margin:1px 0;font-size:13px}.source p.detail{margin-left:16px}",
     ".topic{color:var(--faint);font-size:11px;font-weight:600;letter-spacing:.04em;text-transform:uppercase}",
@@ -84,8 +83,9 @@ static const char *const STYLE[] = {
     ".left{text-anchor:end}.free{--c:var(--wash)}.first{--c:#a9dcb9}.extra{--c:#f5a39b}",
     ".taken{--c:var(--rule)}",
     ".costs{margin:12px 0}.costs caption{text-align:left;font-weight:600}.costs th{font-weight:400;white-space:nowrap}",
-    ".bar{width:200px;min-width:80px}.bar span{display:inline-block;height:10px;background:var(--link)}li p{margin:2px "
-    "0}",
+    ".costs p,.costs div{margin:0}.costs .number{text-align:right;white-space:nowrap}li p{margin:2px 0}",
+    ".bar{width:200px;min-width:80px}.bar div{height:10px;margin-top:6px;background:var(--rule)}",
+    ".bar span{display:block;height:10px;background:var(--link)}",
     ".c0{--c:#9ec5f4}.c1{--c:#f8c390}.c2{--c:#a9dcb9}.c3{--c:#f3aeb9}.c4{--c:#c9b8ee}.c5{--c:#efe08e}",
     ".c6{--c:#92dbdc}.c7{--c:#d9bfa8}.c8{--c:#eab4e4}.c9{--c:#c6dc90}.c10{--c:#b3bfd4}.c11{--c:#f7a68f}",
 };

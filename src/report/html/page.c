@@ -89,7 +89,7 @@ static void add_facts(Page *page, const Entry *entry) {
         const MachineUsage *usage = &page->request->usage[page->number];
         add_fact(page, "registers in a thread", format_string(context, "%d", usage->registers));
         add_fact(page, "bytes spilled", format_string(context, "%d", usage->local_bytes));
-        add_fact(page, "blocks on a multiprocessor", format_string(context, "%d", usage->resident_blocks));
+        add_fact(page, "blocks on an SM", format_string(context, "%d", usage->resident_blocks));
     }
     markup(page, "</dl>\n");
 }

@@ -3,7 +3,8 @@
 #include "report/predict/predict.h"
 
 static void add_bar(Page *page, double share) {
-    markup(page, "<td class='bar'><span style='width:%g%%'></span></td><td>%d%%</td>", 100 * share, percent(share));
+    markup(page, "<td class='number'>%d%%</td><td class='bar'><div><span style='width:%g%%'></span></div></td>",
+           percent(share), 100 * share);
 }
 
 static void add_findings(Page *page, const Prediction *prediction) {
@@ -21,11 +22,12 @@ static void add_findings(Page *page, const Prediction *prediction) {
 static void add_lines(Page *page, const Prediction *prediction) {
     markup(page, "<p>Each line's share of the time, and its accesses:</p><table class='costs'>\n");
     vec_each (line, prediction->lines) {
-        markup(page, "<tr><th>line %d</th>", (*line)->at.line);
+        markup(page, "<tr>");
         add_bar(page, (*line)->share);
         markup(page, "<td>");
+        quote_line(page, (*line)->at);
         vec_each (access, (*line)->accesses) {
-            markup(page, "<div class='faint'>");
+            markup(page, "<div>");
             add_sentence(page, report_access(page->context, *access));
             markup(page, "</div>");
         }

@@ -102,12 +102,23 @@ void add_sentence(Page *page, const char *sentence) {
     markup(page, "%s", sentence);
 }
 
+// A long one may wrap before any of its dots.
+static void add_opcode(Page *page, const char *opcode) {
+    markup(page, "<code>");
+    for (int length; *opcode; opcode += length) {
+        length = 1 + (int)strcspn(opcode + 1, ".");
+        markup(page, "%s<wbr>", format_string(page->context, "%.*s", length, opcode));
+    }
+    markup(page, "</code>");
+}
+
 static void add_copy_remark(Page *page, const CopyPlan *copy) {
     markup(page, "<p><span class='topic'>copy</span> <code>%s</code> → <code>%s</code></p>", copy->source,
            copy->target);
     vec_each (traffic, copy->traffic) {
-        markup(page, "<p class='detail'>%lld × <code>%s</code>, %d bytes each", (long long)traffic->count,
-               traffic->instruction, traffic->bytes);
+        markup(page, "<p class='detail'>%lld × ", (long long)traffic->count);
+        add_opcode(page, traffic->instruction);
+        markup(page, ", %d bytes each", traffic->bytes);
         add_verdict(page, traffic->conflicts);
         markup(page, "</p>");
     }

@@ -35,8 +35,10 @@ static void add_role_rows(Chart *chart, const MeasuredRole *role) {
         if (i && share < 1) break;
         markup(page, "<tr><td class='role'>%s</td><td class='number'>%lld.%lld%%</td><td class='number'>%lld</td>",
                i ? "" : role->name, llround(10 * share) / 10, llround(10 * share) % 10, llround(line->cycles));
-        markup(page, "<td class='number'>%lld</td><td><span class='swatch c%d'></span>%s</td><td class='quoted'>",
-               llround(line->count), colour_of(chart, line->probe->at), line->probe->what);
+        markup(page, "<td class='number'>%lld</td><td><span class='swatch c%d'></span>", llround(line->count),
+               colour_of(chart, line->probe->at));
+        add_sentence(page, line->probe->what);
+        markup(page, "</td><td class='quoted'>");
         quote_line(page, line->probe->at);
         markup(page, "</td></tr>\n");
     }
