@@ -171,7 +171,6 @@ void plan_tmem_allocation(Planner *planner) {
     const TmemPlan *plan = planner->plan->tmem;
     Ir *ir = planner->ir;
     if (!plan->buffers.count) return;
-    planner->opening = (Block){0};
     int64_t shape[] = {plan->arena.widths.count};
     Buffer *bases = buffer_new(ir, "tmem_addresses", planner->kernel->at, SPACE_SHARED, TYPE_I32, 1, shape);
     set_layout(planner, bases, layout_row_major(planner->context, 1, shape), "where tcgen05.alloc answers");

@@ -4,6 +4,7 @@
 // iteration's early stage is written out before the loop; where iterations may be skipped, that is a copy of the loop
 // which ends at the first that is not. Values go from one stage to the next in local variables.
 #include "plan/schedule/graph.h"
+#include "plan/select/tmem.h"
 #include "plan/sync/sync.h"
 
 typedef struct {
@@ -17,9 +18,10 @@ typedef struct {
     const Schedule *schedule;
     Position at;
     Vec(Carried) carried;
-    Buffer *twin;    // of the doubled fragment
-    Buffer *pending; // true once there is a late stage to run; NULL if there always is
-    Expr *turns;     // the first of the warpgroups' barriers
+    Buffer *twin;                // of the doubled fragment
+    Buffer *pending;             // true once there is a late stage to run; NULL if there always is
+    Expr *turns;                 // the first of the warpgroups' barriers
+    Commits commits[MOST_NODES]; // of each tcgen05.mma, made when it is first written out
 } Expander;
 
 // One run of slots.
@@ -30,21 +32,37 @@ typedef struct {
     Block *out;
 } Writer;
 
-static void note_operand(Planner *planner, Stmt *wait, Buffer *buffer) {
-    if (buffer->space == SPACE_SHARED) vec_push(planner->context, &wait->call.operands, buffer);
+static void note_operands(Planner *planner, Stmt *wait, const Stmt *mma) {
+    if (mma->gemm.a.buffer->space == SPACE_SHARED) vec_push(planner->context, &wait->call.operands, mma->gemm.a.buffer);
+    if (mma->gemm.b.buffer->space == SPACE_SHARED) vec_push(planner->context, &wait->call.operands, mma->gemm.b.buffer);
 }
 
+static const Commits *commits_of(Expander *expander, int node) {
+    const Slots *outlasting = &expander->schedule->in_flight;
+    int depth = 1;
+    for (int i = 0; i < outlasting->count; i++) depth += outlasting->at[i].node == node;
+    Commits *commits = &expander->commits[node];
+    if (!commits->barriers)
+        *commits = new_commits(expander->planner, expander->graph->nodes.items[node].stmts.items[0], depth);
+    return commits;
+}
+
+// One wait ends any number of wgmma, but only one tcgen05.mma.
 static void add_wait(Writer *writer, int count) {
     Planner *planner = writer->expander->planner;
     Slots *in_flight = &writer->in_flight;
-    if (!count) return;
     const Node *nodes = writer->expander->graph->nodes.items;
-    Stmt *wait = add_call(planner, writer->out, nodes[in_flight->at[count - 1].node].stmts.items[0]->at,
-                          CALL_WGMMA_WAIT, expr_int(planner->ir, in_flight->count - count), NULL);
+    Stmt *wait = NULL;
     for (int i = 0; i < count; i++) {
-        const Gemm *gemm = &nodes[in_flight->at[i].node].stmts.items[0]->gemm;
-        note_operand(planner, wait, gemm->a.buffer);
-        note_operand(planner, wait, gemm->b.buffer);
+        int node = in_flight->at[i].node, newer = 0;
+        const Stmt *mma = nodes[node].stmts.items[0];
+        for (int later = i + 1; later < in_flight->count; later++) newer += in_flight->at[later].node == node;
+        if (runs_on_tensor_memory(mma))
+            wait = await_commit(planner, commits_of(writer->expander, node), newer, mma->at, writer->out);
+        else if (!wait)
+            wait = add_call(planner, writer->out, nodes[in_flight->at[count - 1].node].stmts.items[0]->at,
+                            CALL_WGMMA_WAIT, expr_int(planner->ir, in_flight->count - count), NULL);
+        note_operands(planner, wait, mma);
     }
     finish_mmas(in_flight, count);
 }
@@ -82,7 +100,7 @@ static void write_local(const Expander *expander, Block *out, Buffer *local, Exp
 }
 
 static void add_slot(Writer *writer, Slot slot, bool in_turns) {
-    const Expander *expander = writer->expander;
+    Expander *expander = writer->expander;
     Ir *ir = expander->planner->ir;
     const Node *node = &expander->graph->nodes.items[slot.node];
     Rewriter *rewriter = writer->iterations[slot.iteration + 1];
@@ -91,9 +109,15 @@ static void add_slot(Writer *writer, Slot slot, bool in_turns) {
     Block *out = writer->out;
     if (slot.iteration < 0 && expander->pending)
         out = &block_if(ir, out, expander->at, read_local(ir, expander->pending))->body;
+    bool commits = node->kind == NODE_MMA && runs_on_tensor_memory(node->stmts.items[0]);
+    Expr *barrier =
+        commits ? next_commit(expander->planner, commits_of(expander, slot.node), node->stmts.items[0]->at, out) : NULL;
     block_append(ir, out, rewriter ? rewrite_block(rewriter, node->stmts) : node->stmts);
     if (node->kind == NODE_MMA) {
-        vec_last(*out)->gemm.mode = GEMM_WGMMA;
+        Gemm *gemm = &vec_last(*out)->gemm;
+        gemm->mode = commits ? GEMM_TCGEN05 : GEMM_WGMMA;
+        gemm->barrier = barrier;
+        if (commits) gemm->plan->tmem->is_awaited = true;
         writer->in_flight.at[writer->in_flight.count++] = slot;
     }
     if (in_turns && slot.closes_turn) add_turn(expander, writer->out, CALL_NAMED_ARRIVE, IN_ALL);

@@ -2,9 +2,12 @@
 #include "plan/schedule/graph.h"
 
 #include "plan/select/select.h"
+#include "plan/select/tmem.h"
 
 bool is_schedulable_mma(const Stmt *stmt) {
-    return is_wgmma_of_all(stmt) && stmt->gemm.mode == GEMM_PLAIN;
+    if (stmt->kind != STMT_GEMM || stmt->gemm.mode != GEMM_PLAIN) return false;
+    if (!runs_on_tensor_memory(stmt)) return is_wgmma_of_all(stmt);
+    return !stmt->value && !stmt->gemm.barrier && !stmt->gemm.paired && group_is_aligned(stmt->group, WARP);
 }
 
 static const PipelineStep *step_of(const Scheduler *scheduler, const Stmt *stmt) {
@@ -181,8 +184,8 @@ static bool only_mmas_touch_sums(const Graph *graph, const Node *mma) {
 static int count_warpgroups(const Graph *graph, Block stmts) {
     const Planner *planner = graph->scheduler->planner;
     vec_each (node, graph->nodes)
-        if (writes_memory(node) || keeps_its_place(node->footprint.effects) ||
-            (graph->loop && node->pipeline && node->pipeline->stages == 1))
+        if (writes_memory(node) || reaches_tensor_memory(node->stmts.items[0]) ||
+            keeps_its_place(node->footprint.effects) || (graph->loop && node->pipeline && node->pipeline->stages == 1))
             return 1;
     bool is_of_all =
         stmts.items[0]->group.count == planner->kernel->threads && !planner->by_hand && !planner->plan->team;

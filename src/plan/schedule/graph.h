@@ -128,7 +128,20 @@ void finish_mmas(Slots *in_flight, int count);
 void time_schedule(const Graph *graph, Schedule *schedule);
 void report_timeline(const Graph *graph, const Schedule *schedule, LoopSchedule *report);
 
-// ---- Writing out (expand.c) ----
+// ---- Writing out (expand.c, commits.c) ----
+
+// Of one tcgen05.mma, of which `depth` may be in flight.
+typedef struct {
+    Buffer *barriers;
+    int depth;
+    Buffer *made, *awaited; // counters; the first is NULL at a depth of one
+} Commits;
+
+Commits new_commits(Planner *planner, const Stmt *mma, int depth);
+Expr *next_commit(Planner *planner, const Commits *commits, Position at, Block *out); // gives its barrier
+
+// Waits for the oldest, unless no more than `newer` are in flight.
+Stmt *await_commit(Planner *planner, const Commits *commits, int newer, Position at, Block *out);
 
 void expand_once(const Graph *graph, const Schedule *schedule, Block *out);
 

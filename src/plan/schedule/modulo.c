@@ -232,7 +232,8 @@ Schedule schedule_graph(const Graph *graph, int registers) {
         search.best.pass.at[search.best.pass.count++] = (Slot){.node = (signed char)node};
     time_schedule(graph, &search.best);
     search.best.cost = search.best.cycles;
-    if (!graph->mmas || planner->options->disable_overlap) return search.best;
+    if (!graph->mmas || planner->options->disable_overlap || (planner->by_hand && planner->target->has_tmem))
+        return search.best;
 
     search.budget = (int)max64(registers - SPARE_REGISTERS, search.best.registers);
     Schedule as_written = search.best;

@@ -156,7 +156,7 @@ static void release_from_tensor_cores(const Pipeline *pipeline, Stmt *mma, Stmt 
     pipeline->empty->arrivals = arrivals;
     mma->gemm.mode = GEMM_TCGEN05;
     mma->gemm.barrier = expr_address(ir, pipeline->empty, &pipeline->cursors[ROLE_CONSUMER].stage);
-    mma->gemm.plan->tmem->releases_stage = true;
+    mma->gemm.plan->tmem->is_awaited = true;
     mma->gemm.plan->tmem->tells_pair = pipeline->blocks > 1;
 
     Stmt *own_wait = duplicate(planner->context, wait, sizeof *wait);

@@ -39,8 +39,8 @@ typedef struct TmemMove {
 
 typedef struct TmemProduct {
     TmemMma mma;
-    bool releases_stage; // the scheduler's: it commits to a ring's barrier, and is waited for after its loop
-    bool tells_pair;     // the commit reaches both blocks of a pair
+    bool is_awaited; // the scheduler has left it running, and has placed its wait
+    bool tells_pair; // the commit reaches both blocks of a pair
 } TmemProduct;
 
 typedef struct TmemPlan {

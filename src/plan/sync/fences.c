@@ -77,7 +77,7 @@ static Uses threads_uses(Planner *planner, Stmt *stmt) {
 
 static bool is_read_from_shared(const Use *use) {
     return use->reads && use->buffer->space == SPACE_SHARED && !use->buffer->arrivals && !is_async_product(use->stmt) &&
-           !has_effect(use->stmt, EFFECT_ENDS_MMAS);
+           !has_effect(use->stmt, EFFECT_ENDS_MMAS) && !is_call(use->stmt, CALL_WAIT);
 }
 
 static bool is_pipelines(Buffer *barriers) {

@@ -7,7 +7,7 @@ bool runs_on_tensor_memory(const Stmt *stmt) {
 }
 
 bool is_left_running(const Stmt *stmt) {
-    return stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_TCGEN05 && !stmt->gemm.plan->tmem->releases_stage;
+    return stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_TCGEN05 && !stmt->gemm.plan->tmem->is_awaited;
 }
 
 Expr *committed_barrier(const Stmt *stmt) {
