@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # for editors
     from typing import Any
 
     from tilecc.autotuner import autotune as autotune
-    from tilecc.compiling import compile as compile
+    from tilecc.building import compile as compile
     from tilecc.compiling import jit as jit
     from tilecc.compiling import par_compile as par_compile
     from tilecc.kernel import Kernel as Kernel
@@ -29,7 +29,7 @@ _HOMES = {
     "Kernel": "kernel",
     "TensorSupplyType": "profiler",
     "autotune": "autotuner",
-    "compile": "compiling",
+    "compile": "building",
     "jit": "compiling",
     "par_compile": "compiling",
     "Profiler": "profiler",

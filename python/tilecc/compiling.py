@@ -1,4 +1,4 @@
-"""`tilecc.compile` and `tilecc.jit`: from a Python function to a kernel, and the caches between them."""
+"""`tilecc.jit` and `tilecc.par_compile`: from a Python function to a kernel, and the caches between them."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tilecc import _native, calls
+from tilecc.building import compile as compile
 from tilecc.kernel import Kernel, enrol
 from tilecc.snapshots import Snapshot, check_arguments
 from tilecc.staging import eager
 from tilecc.staging.definition import Definition
 from tilecc.staging.function import PrimFunc, parameter_names
 from tilecc.staging.trace import OutsideFunctionError, active, without_our_frames
-from tilecc.targets import architecture
 
 if TYPE_CHECKING:
     import inspect
@@ -29,33 +29,6 @@ if TYPE_CHECKING:
 _KEYWORDS = 0x08
 _MOST_GENERATIONS = 64
 _MOST_ROUTES = 64
-
-
-def compile(
-    func: PrimFunc,
-    out_idx: int | list[int] | None = None,
-    execution_backend: str | None = None,
-    target: Any = None,
-    target_host: Any = None,
-    verbose: bool | None = None,
-    pass_configs: dict[Any, Any] | None = None,
-    compile_flags: list[str] | str | None = None,
-) -> Kernel:
-    """Compiles a `T.prim_func`. The kernel allocates and returns the parameters that `out_idx` lists.
-
-    `execution_backend`, `target_host` and `verbose` choose among TileLang's host-side machinery, and are ignored.
-    """
-    if not isinstance(func, PrimFunc):
-        raise TypeError(f"tilecc.compile takes a function decorated with T.prim_func, not {type(func).__name__}")
-    if func.out_idx and out_idx is not None:
-        raise ValueError(f"{func.name} returns the tensors that it makes with T.empty, so it takes no out_idx")
-    options = {
-        getattr(key, "value", key): value for key, value in {**func.pass_configs, **(pass_configs or {})}.items()
-    }
-    flags = [*func.compile_flags, *_words(compile_flags), *_words(options.pop("tl.device_compile_flags", None))]
-    if flags:
-        options["tl.device_compile_flags"] = " ".join(flags)
-    return Kernel(func, out_idx=func.out_idx or out_idx, target=architecture(target), pass_configs=options)
 
 
 def lower(
@@ -68,10 +41,6 @@ def lower(
 ) -> Kernel:
     """TileLang's way to see a function's code, which is the result's `kernel_source`. Only `target` matters."""
     return compile(func, target=target)
-
-
-def _words(flags: list[str] | str | None) -> list[str]:
-    return [flags] if isinstance(flags, str) else list(flags or ())
 
 
 def par_compile(
