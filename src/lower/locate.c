@@ -80,7 +80,24 @@ bool locate(const Locator *locator, const int64_t *index, int64_t *offset) {
     return true;
 }
 
-// A dimension at a time, as most of a compilation's arithmetic is done here.
+// These two go a dimension at a time, as most of a compilation's arithmetic is done here.
+static void locate_each_by_strides(const Locator *locator, const Column *const *indices, int threads,
+                                   int64_t *offsets) {
+    for (int thread = 0; thread < threads; thread++) offsets[thread] = 0;
+    for (int dim = 0; dim < locator->buffer->rank; dim++) {
+        Column column = *indices[dim];
+        uint64_t size = (uint64_t)max64(column_at(locator->shape[dim], 0), 0),
+                 stride = (uint64_t)column_at(locator->strides[dim], 0);
+        for (int thread = 0; thread < threads; thread++) {
+            uint64_t index = (uint64_t)column_at(&column, thread);
+            if (index >= size)
+                offsets[thread] = NO_ELEMENT;
+            else if (offsets[thread] != NO_ELEMENT)
+                offsets[thread] = (int64_t)((uint64_t)offsets[thread] + index * stride);
+        }
+    }
+}
+
 static void locate_each_by_steps(const Locator *locator, const Column *const *indices, int threads, int64_t *offsets) {
     const Layout *layout = locator->layout;
     int64_t origin = layout->origin[locator->axis];
@@ -105,6 +122,10 @@ static void locate_each_by_steps(const Locator *locator, const Column *const *in
 void locate_each(const Locator *locator, const Column *const *indices, int threads, int64_t *offsets) {
     if (has_own_layout(locator) && locator->steps[0]) {
         locate_each_by_steps(locator, indices, threads, offsets);
+        return;
+    }
+    if (locator->buffer && locator->buffer->space == SPACE_GLOBAL) {
+        locate_each_by_strides(locator, indices, threads, offsets);
         return;
     }
     int rank = locator->buffer ? locator->buffer->rank : locator->layout->rank;

@@ -108,9 +108,9 @@ static void locate_lane(const Verifier *verifier, const Check *check, const Loca
 // Where the instruction puts, or finds, the element of a thread's i-th lane; and the address that says so.
 static int64_t bit_reached(const Check *check, int thread, int i, int bits, int64_t *address) {
     const MatrixAccess *matrix = &check->move->matrix;
-    int word = 32 / bits, namer = thread, within = i;
+    int namer = thread, within = i;
     if (matrix->matrices) {
-        int quad = thread % WARP / 4, pair = thread % 4;
+        int word = 32 / bits, quad = thread % WARP / 4, pair = thread % 4;
         namer = thread / WARP * WARP + i / word * 8 + (matrix->transposed ? 2 * pair + i % word : quad);
         within = matrix->transposed ? quad : pair * word + i % word;
     }
@@ -130,6 +130,7 @@ static void check_memory(const Verifier *verifier, const Check *check, int i) {
     int64_t size = check->move->matrix.matrices ? 16 : piece_bytes(check);
     const BufferPlan *storage = buffer->space == SPACE_SHARED ? buffer_root(buffer)->plan : NULL;
     int64_t base = storage ? storage->offset : 0;
+    bool is_dense = buffer->type != TYPE_E2M1_UNPACKED;
     locate_lane(verifier, check, &check->where, lane, verifier->offsets);
     for (int thread = 0; thread < verifier->threads; thread++) {
         int64_t offset = verifier->offsets[thread], address;
@@ -138,7 +139,8 @@ static void check_memory(const Verifier *verifier, const Check *check, int i) {
         if (buffer->space == SPACE_GLOBAL && exists != column_at(check->guard, thread))
             fail_verification(verifier->lowering, "thread %d's guard on `%s` is wrong", thread, buffer->name);
         if (!exists) continue;
-        int64_t reached = bit_reached(check, thread, i, bits, &address), wanted = bit_of(buffer, offset);
+        int64_t reached = bit_reached(check, thread, i, bits, &address),
+                wanted = is_dense ? offset * bits : bit_of(buffer, offset);
         if (check->count * bits % 8) wanted -= (wanted - INT64_C(1) * i * bits) % 8; // the group starts within its byte
         if (storage && reached >= 8 * storage->bytes)
             fail_verification(verifier->lowering, "thread %d reaches past the end of `%s`", thread, buffer->name);
