@@ -21,6 +21,7 @@ static const struct {
     {"convergence", plan_convergence},
     {"thread-groups", plan_scattered_groups},
     {"tmem-survey", survey_tmem},
+    {"loop-forms", plan_loop_forms},
     {"fills", plan_fills},
     {"loops", plan_loops},
     {"reductions", plan_reductions},
@@ -77,10 +78,11 @@ static _Noreturn void refuse_for_size(const Planner *planner) {
 // Gives up whatever costs the least speed.
 static Restraint retreat(const Planner *planner) {
     Restraint restraint = planner->restraint;
-    if (planner->staged_reads)
-        restraint.no_staged_reads = true;
-    else if (planner->plan->persistent)
+    if (planner->plan->persistent)
         restraint.no_persistence = true;
+    else if (planner->staged_reads)
+        restraint = (Restraint){
+            .no_staged_reads = true, .fewer_stages = restraint.fewer_stages, .window_bytes = restraint.window_bytes};
     else if (planner->staged_stores)
         restraint.no_staged_stores = true;
     else if (planner->specialized)

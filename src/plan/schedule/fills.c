@@ -280,8 +280,6 @@ static void fill_in(Filler *filler, Block *block) {
 
 void plan_fills(Planner *planner) {
     if (planner->kernel->mesh.count || !block_contains(planner->kernel->body, is_pipelined)) return;
-    plan_loop_forms(planner);
-    mark_thread_groups(planner);
     Filler filler = {planner,
                      {planner, .slice = slice_kernel(planner, NULL)},
                      .room = min64(planner->target->shared_limit / 2,

@@ -140,8 +140,9 @@ static bool can_run_on(const Pipeline *pipeline, Stmt *mma) {
     vec_each (use, uses) {
         Buffer *root = buffer_root(use->buffer);
         bool is_operand = root == buffer_root(mma->gemm.a.buffer) || root == buffer_root(mma->gemm.b.buffer);
+        bool is_stage = root->plan && root->plan->is_ring; // another pipeline's would be released before the MMA ended
         if (use->stmt != mma &&
-            (root->space == SPACE_TMEM || (is_operand && use->writes && !is_ring_of(pipeline, root))))
+            (root->space == SPACE_TMEM || ((is_operand || is_stage) && use->writes && !is_ring_of(pipeline, root))))
             return false;
     }
     return true;
