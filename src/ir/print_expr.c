@@ -192,9 +192,28 @@ static void print_lookup(Printer *printer, const Expr *expr) {
     printer_add(printer, ")[%e]", expr->args[0]);
 }
 
+static bool looks_positive(const Expr *index) {
+    if (index->op == EXPR_ADD) return looks_positive(index->args[0]) || looks_positive(index->args[1]);
+    if (index->op == EXPR_MUL) return looks_positive(index->args[0]) && looks_positive(index->args[1]);
+    if (index->op == EXPR_CAST || index->op == EXPR_FLOORDIV)
+        return looks_positive(index->args[0]) && looks_positive(index->args[index->count - 1]);
+    return expr_is_const(index) ? index->min > 0
+                                : index->op == EXPR_VAR || index->op == EXPR_LOAD || index->op == EXPR_SELECT;
+}
+
+// An index that has become negative by its form, as `block - 1` does in a grid of one, must not count from the end when
+// the text is read again.
+static void print_index(Printer *printer, Expr *index) {
+    bool may_wrap = printer->names_shared && index->min < 0 && !looks_positive(index);
+    printer_add(printer, may_wrap ? "T.if_then_else(T.bool(True), %e, 0)" : "%e", index);
+}
+
 static void print_element(Printer *printer, const Expr *expr) {
     printer_add(printer, "%n[", expr->buffer);
-    print_list(printer, expr->args, expr->count);
+    for (int d = 0; d < expr->count; d++) {
+        if (d) printer_add(printer, ", ");
+        print_index(printer, expr->args[d]);
+    }
     printer_add(printer, "]");
 }
 
@@ -264,12 +283,11 @@ static void print_region(Printer *printer, const Region *region) {
     for (int d = 0; d < buffer->rank; d++) {
         Expr *origin = region->origin[d], *extent = region->extent[d];
         printer_add(printer, d ? ", " : "[");
-        if (expr_is(origin, 0) && extent == buffer->shape[d])
-            printer_add(printer, ":");
-        else if (expr_is(extent, 1) && !(is_point && d == 0))
-            printer_add(printer, "%e", origin);
-        else
-            printer_add(printer, "%e:%e", origin, ix_add(printer->ir, origin, extent));
+        bool is_whole = expr_is(origin, 0) && extent == buffer->shape[d];
+        if (!is_whole) print_index(printer, origin);
+        if (!is_whole && expr_is(extent, 1) && !(is_point && d == 0)) continue;
+        printer_add(printer, ":");
+        if (!is_whole) print_index(printer, ix_add(printer->ir, origin, extent));
     }
     printer_add(printer, "]");
 }

@@ -94,6 +94,7 @@ static Value *logical(Builder *b, tilecc_binary_operator op, Value *x, Value *y)
     if (truth != TILECC_RUN_TIME) return (truth == TILECC_TRUE) == (op == TILECC_AND) ? y : x;
     Expr *left = want_condition(b, x, "an operand"), *right = want_condition(b, y, "an operand");
     require_no_effect(b, right);
+    if (b->collectives.count) sift_collectives(b, right, op == TILECC_AND ? left : ix_not(&b->ir, left));
     Expr *condition = expr_binary(&b->ir, op == TILECC_AND ? EXPR_AND : EXPR_OR, left, right);
     if (!value_is_scalar(y) || (is_bool(b, x) && is_bool(b, y))) return value_expr(b, condition);
     Value *chosen = value_select(b, value_expr(b, left), op == TILECC_AND ? y : x, op == TILECC_AND ? x : y);
@@ -255,6 +256,8 @@ Value *value_binary(Builder *b, tilecc_binary_operator op, Value *x, Value *y) {
     if (op == TILECC_AND || op == TILECC_OR) return logical(b, op, x, y);
     bool is_container = y->kind == TILECC_TUPLE || y->kind == TILECC_DICT;
     if (op == TILECC_IN && is_container && (value_is_run_time(x) || value_is_run_time(y))) return membership(b, x, y);
+    if (op == TILECC_IS && value_is_scalar(x) && value_is_scalar(y) && value_is_number(x) != value_is_number(y))
+        builder_refuse(b, "`is` cannot compare a number with a value of the kernel; use `==`");
     bool both_plain = value_is_number(x) && value_is_number(y);
     if (op >= TILECC_IS || both_plain || !value_is_scalar(x) || !value_is_scalar(y)) return plain_binary(b, op, x, y);
 
@@ -308,6 +311,7 @@ Value *value_select(Builder *b, Value *condition, Value *x, Value *y) {
     promote_values(b, (Value *[]){x, y}, 2, arms);
     require_no_effect(b, arms[0]);
     require_no_effect(b, arms[1]);
+    for (int i = 0; i < 2 && b->collectives.count; i++) sift_collectives(b, arms[i], i ? ix_not(&b->ir, test) : test);
     Value *chosen = value_expr(b, expr_select(&b->ir, test, arms[0], arms[1]));
     chosen->signs = signs_of_choice(x, y);
     return chosen;

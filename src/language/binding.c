@@ -51,9 +51,10 @@ static Value *captured(Builder *b, const Value *value, const char *name) {
 }
 
 // A slice is read where it is named if it turns out to serve as a vector, and is otherwise only a place.
-static Value *named_slice(Builder *b, Value *slice) {
-    if (slice->window->named_in || slice->window->hidden) return slice;
+static Value *named_slice(Builder *b, Value *slice, bool is_item) {
     Window window = *slice->window;
+    window.is_item = is_item;
+    if (window.named_in || window.hidden) return value_window(b, &window);
     window.named_in = scope_block(b);
     window.named_after = window.named_in->count ? vec_last(*window.named_in) : NULL;
     return value_window(b, &window);
@@ -95,7 +96,7 @@ Value *value_bind(Builder *b, const char *name, Value *value, Value *previous) {
     bool is_new = is_new_variable(value);
     name_buffers(b, name, value);
     if (is_new || b->skippable) return value; // nothing can change what a skippable operand reads
-    if (value->kind == TILECC_REGION && b->scope->kernel) return named_slice(b, value);
+    if (value->kind == TILECC_REGION && b->scope->kernel) return named_slice(b, value, false);
     if (!is_readable(value)) return value;
     if (value->literal && value->expr->type == TYPE_I32) return value_size(b, value->expr);
 
@@ -119,7 +120,7 @@ void value_unpack(Builder *b, Value *value, Value **items, int count) {
         bool reads_memory = !b->skippable && is_readable(item) && (!item->expr || item->expr->uses & USES_MEMORY);
         settle_place(b, item);
         items[i] = reads_memory ? captured(b, item, "item") : item;
-        if (item->kind == TILECC_REGION && b->scope->kernel) items[i] = named_slice(b, item);
+        if (item->kind == TILECC_REGION && b->scope->kernel) items[i] = named_slice(b, item, !item->window->named_in);
     }
 }
 

@@ -93,6 +93,7 @@ typedef struct {
     unsigned indexed;   // by dimension: given by an index, not a slice
     int hidden;         // leading dimensions that the user never named: 1 for a stage of a ring
     Block *named_in;    // where a name was bound to it, or NULL,
+    bool is_item;       // of the right side of `a, b = ...`, and not yet given a name
     Stmt *named_after;  // and the statement before that, or NULL
 } Window;
 
@@ -275,6 +276,13 @@ typedef struct {
     const char *message;
 } Warning;
 
+// A reduction or a vote in an operand that may be skipped. It runs regardless, so those who skip it add nothing to it.
+typedef struct {
+    Stmt *call;
+    Expr *neutral; // for its last argument
+    int skippable; // the builder's; less 1 for each operand that it has been sifted for
+} Collective;
+
 struct tilecc_builder {
     Context context;
     Ir ir;
@@ -294,10 +302,11 @@ struct tilecc_builder {
     Value *none;
     Vec(Var *) symbols;
     Vec(Var *) effects; // results of the atomics in the statement being built
-    Map notes;          // Buffer -> BufferNotes
-    Point call_start;   // of the public call being made
-    int skippable;      // open operands that may be skipped, and formulas
-    int loop_count;     // opened so far
+    Vec(Collective) collectives;
+    Map notes;        // Buffer -> BufferNotes
+    Point call_start; // of the public call being made
+    int skippable;    // open operands that may be skipped, and formulas
+    int loop_count;   // opened so far
     int comparisons;
     Vec(SavedNotes) journal;
     Vec(tilecc_local *) carried; // by the next loop
@@ -409,6 +418,7 @@ Expr *typed_math(Builder *b, MathCall call, Expr *const *operands);
 unsigned signs_of(const Value *value);
 unsigned signs_of_binary(tilecc_binary_operator op, const Value *x, const Value *y);
 unsigned signs_of_choice(const Value *x, const Value *y);
+unsigned signs_of_counter(const Expr *start, const Expr *step);
 unsigned signs_of_unary(tilecc_unary_operator op, const Value *x);
 Expr *want_position(Builder *b, const Value *index, Expr *size); // counted from the start
 Expr *from_either_end(Builder *b, Expr *index, Expr *size);      // whatever its form
@@ -551,7 +561,11 @@ bool reducer_is_updated(Builder *b, const Expr *place, Expr *stored); // as oppo
 Region want_reducible(Builder *b, const Value *value, const char *what, bool may_be_local);
 int read_dim(Builder *b, const Args *args, const Value *source, int absent); // of the source's buffer
 void drop_idle_starts(Builder *b, Block *block);
+Expr *identity_of(Builder *b, Combine combine, DType type);
 Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y);
+
+// Keeps the threads for which `condition` is false out of the collectives in an operand that has just ended. (warp.c)
+void sift_collectives(Builder *b, Expr *operand, Expr *condition);
 
 // The first of that many bits of a local buffer, which an instruction takes as whole registers. (mma.c)
 Expr *want_registers(Builder *b, Expr *place, const char *what, int bits);

@@ -33,6 +33,7 @@ Binding *binding_new(Builder *b, Value *value) {
     binding->shared = binding->is_shared ? value : NULL;
     if (!binding->assigned) return binding;
     binding->type = binding->assigned->type;
+    binding->has_negative = value->kind == TILECC_INT && value->integer < 0;
     binding->home = home_of(b, binding->assigned);
     if (binding->assigned->uses & USES_MEMORY) binding->selects = NO_SELECT;
     return binding;
@@ -46,13 +47,16 @@ bool is_same_value(Builder *b, const Value *x, const Value *y) {
     return plain_equal(b, x, y);
 }
 
-// Mixed types widen to 32 bits at least, so that `total = 0` neither rounds nor wraps a sum of narrower values.
-DType type_for_both(DType x, DType y) {
+// Mixed types widen to 32 bits at least, so that `total = 0` neither rounds nor wraps a sum of narrower values. A
+// plain -1 stays negative beside a uint32.
+DType type_for_both(const Binding *first, const Binding *second) {
+    DType x = first->type, y = second->type;
     if (x == y || !x || !y) return x == y ? x : TYPE_VOID;
     if (dtype_is_float(x) || dtype_is_float(y)) return x == TYPE_F64 || y == TYPE_F64 ? TYPE_F64 : TYPE_F32;
     if (x == TYPE_U64 || y == TYPE_U64) return TYPE_U64;
     if (x == TYPE_I64 || y == TYPE_I64) return TYPE_I64;
-    return x == TYPE_U32 || y == TYPE_U32 ? TYPE_U32 : TYPE_I32;
+    if (x != TYPE_U32 && y != TYPE_U32) return TYPE_I32;
+    return first->has_negative || second->has_negative ? TYPE_I64 : TYPE_U32;
 }
 
 Binding *binding_join(Builder *b, Binding *first, Binding *second, const Scope *scope) {
@@ -60,7 +64,8 @@ Binding *binding_join(Builder *b, Binding *first, Binding *second, const Scope *
     const Binding *x = first->is_set ? first : second, *y = second->is_set ? second : first;
     Binding *joined = NEW(&b->context, Binding);
     *joined = (Binding){.value = is_same_value(b, x->value, y->value) ? x->value : NULL,
-                        .type = type_for_both(x->type, y->type),
+                        .type = type_for_both(x, y),
+                        .has_negative = x->has_negative || y->has_negative,
                         .is_set = x->is_set,
                         .is_unset = first->is_unset || second->is_unset,
                         .at = y->at,
@@ -90,6 +95,7 @@ Binding *binding_beyond(Builder *b, Binding *binding, const Scope *scope) {
     Binding *beyond = binding_new(b, lasts ? binding->value : NULL);
     beyond->value = binding->value;
     beyond->type = binding->type;
+    beyond->has_negative = binding->has_negative;
     beyond->is_set = binding->is_set;
     beyond->is_unset = binding->is_unset;
     beyond->shared = binding->shared;

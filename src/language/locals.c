@@ -55,6 +55,7 @@ static void carry_into(Builder *b, Scope *loop, Local *local) {
     note_change(b, local, loop);
     Binding *head = NEW(&b->context, Binding);
     *head = (Binding){.type = local->carried,
+                      .has_negative = local->binding->has_negative,
                       .is_set = true,
                       .is_shared = true,
                       .at = local->binding->at,
@@ -117,7 +118,7 @@ static bool is_only_hidden(const Binding *before, const Binding *back) {
 static bool is_outdated(Builder *b, const Scope *loop, const Change *change, const Binding *back) {
     const Binding *before = change->before, *head = change->head ? change->head : before;
     if (!back || back == head || head->read_in < loop->flow.loop) return false;
-    if (change->head) return type_for_both(head->type, back->type) != head->type || back->lost_in;
+    if (change->head) return type_for_both(head, back) != head->type || back->lost_in;
     if (is_only_hidden(before, back)) return false;
     return !is_same_value(b, before->is_set ? before->value : change->local->assumed, back->value);
 }
@@ -134,7 +135,7 @@ static void require_carriable(Builder *b, const Scope *loop, const Change *chang
         builder_refuse(
             b, "'%s' may come from an earlier iteration of the loop at line %d; give it a value before the loop", name,
             loop->at.line);
-    if (!type_for_both(change->before->type, back->type))
+    if (!type_for_both(change->before, back))
         builder_refuse(b,
                        "'%s' is changed here and read by the next iteration of the loop at line %d, but only a number "
                        "can be carried round a loop; choose with an index instead",
@@ -152,7 +153,7 @@ bool loop_needs_rebuilding(Builder *b) {
         local->carried = change->head ? change->head->type : TYPE_VOID;
         if (!is_outdated(b, loop, change, back)) continue;
         require_carriable(b, loop, change, back);
-        local->carried = type_for_both((change->head ? change->head : change->before)->type, back->type);
+        local->carried = type_for_both(change->head ? change->head : change->before, back);
         is_needed = true;
     }
     return is_needed;

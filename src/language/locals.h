@@ -15,11 +15,12 @@ enum { MAX_SELECTS = 8, NO_SELECT }; // for one read
 
 // The assignments that may be the latest: none, one, or those of two other bindings.
 struct Binding {
-    Value *value;  // the only one that it can have, if it is set; else NULL
-    DType type;    // that holds every value; TYPE_VOID unless all are numbers
-    bool is_set;   // on some path,
-    bool is_unset; // and not on some other
-    Value *shared; // `value` and `is_set` again, leaving out the numbers that are set within T.Parallel
+    Value *value;      // the only one that it can have, if it is set; else NULL
+    DType type;        // that holds every value; TYPE_VOID unless all are numbers
+    bool has_negative; // some value is a plain negative integer
+    bool is_set;       // on some path,
+    bool is_unset;     // and not on some other
+    Value *shared;     // `value` and `is_set` again, leaving out the numbers that are set within T.Parallel
     bool is_shared;
     int read_in; // the latest loop to have been opened when it was last read
 
@@ -73,7 +74,7 @@ Binding *binding_beyond(Builder *b, Binding *binding, const Scope *scope);      
 void binding_offer_select(Builder *b, Binding *joined, const Scope *scope);
 void binding_store(Builder *b, Local *local, Binding *binding, DType type);
 bool is_same_value(Builder *b, const Value *x, const Value *y);
-DType type_for_both(DType x, DType y);
+DType type_for_both(const Binding *x, const Binding *y);
 const char *scope_noun(const Scope *scope);
 Value *local_read(Builder *b, Local *local);
 

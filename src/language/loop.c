@@ -59,7 +59,9 @@ Value *build_loop(Builder *b, const Args *args) {
         var = open_loop(b, scope, trips, (LoopKind)args->row->variant);
         scope->stmt->loop.stages = stages;
     }
-    return counter_value(b, var, ix_add(ir, start, ix_mul(ir, var->expr, step)));
+    Value *counter = counter_value(b, var, ix_add(ir, start, ix_mul(ir, var->expr, step)));
+    counter->signs = signs_of_counter(start, step);
+    return counter;
 }
 
 static int read_extents(Builder *b, Value *given, Expr *extents[MAX_RANK]) {

@@ -12,7 +12,7 @@ Expr *combine_exprs(Builder *b, Combine combine, Expr *x, Expr *y) {
     return typed_binary(b, OPERATORS[combine], x, y);
 }
 
-static Expr *identity_of(Builder *b, Combine combine, DType type) {
+Expr *identity_of(Builder *b, Combine combine, DType type) {
     if (combine == COMBINE_AND || (combine == COMBINE_MIN && type == TYPE_U64)) return expr_const(&b->ir, type, -1);
     if (combine != COMBINE_MAX && combine != COMBINE_MIN) return expr_const(&b->ir, type, 0);
     if (dtype_is_float(type)) return expr_real(&b->ir, type, combine == COMBINE_MAX ? -INFINITY : INFINITY);

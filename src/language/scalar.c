@@ -136,7 +136,9 @@ static Value *extreme(Builder *b, ExprOp op, Value *x, Value *y) {
     }
     Expr *operands[2];
     if (promote_values(b, (Value *[]){x, y}, 2, operands) == TYPE_BOOL) op = op == EXPR_MAX ? EXPR_OR : EXPR_AND;
-    return value_expr(b, typed_binary(b, op, operands[0], operands[1]));
+    Value *result = value_expr(b, typed_binary(b, op, operands[0], operands[1]));
+    result->signs = signs_of(x) | signs_of(y);
+    return result;
 }
 
 Value *build_extreme(Builder *b, const Args *args) {

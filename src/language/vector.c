@@ -2,11 +2,12 @@
 //
 // A vector is a local buffer of its own, which is written once. It can be indexed, assigned to a slice and viewed like
 // any other, and the loops that move it become wide instructions where its address is known to allow them.
+#include "analysis/uses.h"
 #include "language/operations.h"
 
 #include <stdlib.h>
 
-enum { MAX_VECTOR_BITS = 256, WORD_BITS = 32 };
+enum { MAX_VECTOR_BITS = 256, WORD_BITS = 32, MOST_KEPT = 512 };
 
 Value *vector_dtype(Builder *b, const char *name) {
     const char *cross = strrchr(name, 'x');
@@ -76,8 +77,37 @@ static Buffer *vector_of(Builder *b, Value *value) {
     return vector;
 }
 
+static bool is_written_since_naming(Builder *b, const Window *slice) {
+    const Block *block = slice->named_in;
+    for (int i = block->count - 1; i >= 0 && block->items[i] != slice->named_after; i--) {
+        Uses uses = stmt_uses(&b->ir, block->items[i]);
+        vec_each (use, uses)
+            if (use->writes && buffer_root(use->buffer) == buffer_root(slice->region.buffer)) return true;
+    }
+    return false;
+}
+
+// In `A[i, :], A[j, :] = A[j, :], A[i, :]`, the second row is read before the first is stored.
+static Value *as_it_was(Builder *b, Value *item) {
+    const Window *slice = item->window;
+    if (!is_written_since_naming(b, slice)) return item;
+    int first = scope_block(b)->count;
+    Region region = want_tile(b, item, "the value");
+    double elements = 1;
+    for (int d = 0; d < region.buffer->rank; d++) elements *= (double)region.extent[d]->max;
+    if (elements > MOST_KEPT)
+        builder_refuse(
+            b, "%s is overwritten before it is assigned, and may have over %d elements; copy it to a fragment first",
+            describe_value(b, item), MOST_KEPT);
+    Window saved = {.region = region_saved(b, &region, SPACE_LOCAL)};
+    move_to_naming(b, slice, first);
+    return value_window(b, &saved);
+}
+
 Value *as_vector(Builder *b, Value *value) {
     bool is_named = value->kind == TILECC_REGION && value->window->named_in && lanes_in(&value->window->region);
+    if (!is_named && value->kind == TILECC_REGION && value->window->is_item && value->window->named_in)
+        return as_it_was(b, value);
     return is_named || (value->half && value_is_scalar(value)) ? value_buffer(b, vector_of(b, value)) : value;
 }
 

@@ -30,6 +30,33 @@ Value *build_shuffle(Builder *b, const Args *given) {
                       arg(args, "value")->half);
 }
 
+static void note_collective(Builder *b, Stmt *call, Expr *neutral) {
+    if (b->skippable) vec_push(&b->context, &b->collectives, (Collective){call, neutral, b->skippable});
+}
+
+static bool feeds(Builder *b, int place, Expr *operand) {
+    const Var *result = b->collectives.items[place].call->var;
+    for (int later = place + 1; later < b->collectives.count; later++)
+        if (expr_mentions(&b->ir, vec_last(b->collectives.items[later].call->call.args), result) &&
+            expr_mentions(&b->ir, operand, b->collectives.items[later].call->var))
+            return true;
+    return expr_mentions(&b->ir, operand, result);
+}
+
+void sift_collectives(Builder *b, Expr *operand, Expr *condition) {
+    int kept = 0;
+    for (int i = 0; i < b->collectives.count; i++) {
+        Collective collective = b->collectives.items[i];
+        if (collective.skippable == b->skippable + 1 && feeds(b, i, operand)) {
+            Expr **last = &vec_last(collective.call->call.args);
+            *last = expr_select(&b->ir, condition, *last, collective.neutral);
+            collective.skippable--;
+        }
+        if (collective.skippable) b->collectives.items[kept++] = collective;
+    }
+    b->collectives.count = kept;
+}
+
 Value *build_warp_reduce(Builder *b, const Args *args) {
     Combine combine = (Combine)args->row->variant;
     Expr *value = capture_expr(b, want_scalar(b, arg(args, "value"), "the value"), "partial");
@@ -38,6 +65,7 @@ Value *build_warp_reduce(Builder *b, const Args *args) {
     if (value->type == TYPE_BOOL) value = expr_cast(&b->ir, TYPE_I32, value);
     Stmt *call = scope_call(b, CALL_WARP_REDUCE, 1, &value);
     call->call.combine = combine;
+    note_collective(b, call, identity_of(b, combine, value->type));
     return value_expr(b, scope_result(b, call, "reduced", value->type));
 }
 
@@ -47,6 +75,7 @@ Value *build_vote(Builder *b, const Args *args) {
     const Value *predicate = arg(args, "predicate");
     Expr *operands[] = {read_mask(b, args), predicate ? want_condition(b, predicate, "the predicate") : NULL};
     Stmt *call = scope_call(b, callee, predicate ? 2 : 0, operands);
+    if (predicate) note_collective(b, call, expr_bool(&b->ir, callee == CALL_VOTE_ALL));
     Expr *answer =
         scope_result(b, call, "vote", callee == CALL_VOTE_ANY || callee == CALL_VOTE_ALL ? TYPE_BOOL : TYPE_U32);
     return value_expr(b, expr_cast(&b->ir, (DType)args->row->detail, answer));
@@ -66,7 +95,9 @@ Value *build_block_vote(Builder *b, const Args *args) {
     Combine combine = (Combine)args->row->variant;
     Expr *predicate = want_condition(b, arg(args, "predicate"), "the predicate");
     if (combine == COMBINE_AND) predicate = ix_not(ir, predicate);
-    Expr *count = scope_result(b, scope_call(b, CALL_SYNC_COUNT, 1, &predicate), "count", TYPE_I32);
+    Stmt *call = scope_call(b, CALL_SYNC_COUNT, 1, &predicate);
+    note_collective(b, call, expr_bool(ir, false));
+    Expr *count = scope_result(b, call, "count", TYPE_I32);
     if (combine == COMBINE_SUM) return value_expr(b, count);
     Expr *none = ix_is(ir, count, 0);
     return value_expr(b, expr_cast(ir, TYPE_I32, combine == COMBINE_AND ? none : ix_not(ir, none)));

@@ -192,13 +192,15 @@ static Node *display(Parser *parser, const char *closing) {
     Position at = parser_take(parser).at;
     if (parser_accept(parser, closing)) return parser_node(parser, *closing == '}' ? NODE_DICT : NODE_TUPLE, at);
     Node *node = starred(parser, parse_named_expression);
+    bool is_direct = parser_sees(parser, "for");
     if (*closing == '}' && parser_sees(parser, ":"))
         node = dictionary_after(parser, node);
-    else if (parser_sees(parser, "for"))
+    else if (is_direct)
         node = comprehension(parser, node, NULL);
     else
         node = list_after(parser, node, parse_named_expression, *closing != ')');
     close_list(parser, closing);
+    if (is_direct) node->integer = *closing == ')';
     if (node->kind == NODE_TUPLE || node->kind == NODE_DICT) node->at = at;
     return node;
 }

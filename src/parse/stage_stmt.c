@@ -54,8 +54,17 @@ void stage_assign(Stager *stager, const Node *target, Value *value) {
     assign_as(stager, target, value, true);
 }
 
+// Python would read a generator's items only as they are asked for, and here they are all read at once.
+static void refuse_late_reads(Stager *stager, const Node *node, const Value *items) {
+    for (int i = 0; node->kind == NODE_COMPREHENSION && node->integer && i < tilecc_length(items); i++)
+        if (tilecc_truth_of(tilecc_item(items, i)) == TILECC_RUN_TIME)
+            fail(stager->context, node->at,
+                 "in a .tile file, a generator of run-time values must be used at once; make it a list");
+}
+
 static void execute_assign(Stager *stager, const Node *node) {
     Value *value = stage_evaluate(stager, node->a);
+    if (node->items.items[0]->kind == NODE_NAME) refuse_late_reads(stager, node->a, value);
     if (node->items.count > 1 && tilecc_kind_of(value) == TILECC_EXPRESSION)
         value = stage_bind(stager, node->at, "value", value, NULL);
     vec_each (target, node->items) assign_as(stager, *target, value, false);
@@ -192,6 +201,7 @@ static Value *evaluate_loop(Stager *stager, const Node *node) {
 
 static Flow execute_for(Stager *stager, const Node *node) {
     Value *loop = evaluate_loop(stager, node->b);
+    refuse_late_reads(stager, node->b, loop);
     if (tilecc_kind_of(loop) == TILECC_TUPLE || tilecc_kind_of(loop) == TILECC_DICT) return unroll(stager, node, loop);
     do {
         Value *indices = stage_checked(stager, tilecc_begin_for(stage_builder(stager, node->b->at), loop));

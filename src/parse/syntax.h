@@ -16,7 +16,7 @@ typedef enum {
     NODE_NONE,          //
     NODE_TUPLE,         // items; lists and sets too
     NODE_DICT,          // items: keys and values in turn
-    NODE_COMPREHENSION, // a, or a: b, for the NODE_FOR and NODE_IF clauses in items
+    NODE_COMPREHENSION, // a, or a: b, for the NODE_FOR and NODE_IF clauses in items; integer is set in parentheses
     NODE_SLICE,         // a:b:c
     NODE_UNARY,         // op a
     NODE_CHAIN,         // a, then a NODE_LINK for each operator of one precedence, left to right

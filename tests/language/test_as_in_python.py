@@ -54,7 +54,7 @@ FILES = (f"<program {number}>" for number in itertools.count())
 
 
 def execute(text, language):
-    file, names = next(FILES), {"T": language}
+    file, names = next(FILES), {"T": language, "__name__": "program"}
     linecache.cache[file] = len(text), None, text.splitlines(True), file
     exec(compile(text, file, "exec"), names)
     return names["main"]
@@ -129,6 +129,16 @@ ORDER = {
         totals[0] = 5
         Out[0], Out[1], Out[2], Out[3] = a[0], b[0], c[0], sum(totals)
     """,
+    "rows of variables": """
+        rows = [[T.alloc_var(T.int32, k) for k in (1, 2)] for _ in (0, 1)]
+        old, back = [x for row in rows for x in row], list(reversed(rows[0]))
+        rows[0][0] = 7
+        Out[0], Out[1], Out[2] = old[0], back[1], rows[0][0]
+    """,
+    "an argument, a minimum or a counter that is negative by its form": """
+        for i in range(-1, -4, -1):
+            Out[i] = A[i] + 10 * A[-n] + 100 * A[min(i, -2)] + 1000 * A[-abs(A[i]) - 1]
+    """,
     "or and and": "for i in range(4):\n    Out[i], Out[4 + i] = A[i] or 7, A[i] and X[i]",
     "membership": "for i in range(8):\n    Out[i] = (i in {1, 3}) + 2 * (2 in (A[i], 9)) + 4 * (i not in {5: 0})",
     "built-ins": """
@@ -145,6 +155,15 @@ CARRIED = {
     "a total": "total = 0.0\nfor i in range(n):\n    total += X[i]\n    Out[i] = total\nOut[7] = total",
     "an integer that becomes a float": "total = 0\nfor i in range(8):\n    total = total + X[i]\nOut[0] = total",
     "a wider integer": "total = 0\nfor i in range(8):\n    total += T.int64(A[i]) * 2**40\nOut[0] = total",
+    "a negative number beside uint32": """
+        found, last = -1, -1
+        if A[1] > 0:
+            found = T.uint32(A[1])
+        for i in range(8):
+            Out[i] = last
+            last = T.uint32(A[i])
+        Out[7] = found
+    """,
     "no iterations": "v = 3\nfor i in range(n - 6):\n    v = A[i]\nOut[0] = v",
     "the last iteration": "for i in range(4):\n    v = A[i]\nOut[0], Out[1] = v, i",
     "a swap": "a, b = 0, 1\nfor i in range(8):\n    a, b = b, a + b\n    Out[i] = a",
@@ -295,6 +314,7 @@ REFUSED = {
     "Out[0] = n > 0 and T.call_extern('int32', 'launch')": "T.call_extern cannot be an arm",
     "x = 1\nOut[0] = n > 0 and (x := 2)": "changing 'x' cannot be an arm",
     "t = 0\nfor i in range(4):\n    Out[i] = t + X[1, 2]\n    t += 1": "needs 1 index",
+    "Out[0] = (n > 0) is True": "`is` cannot compare",
     "Out[0] = {1: 2}[n]": "dict",
     "Out[0] = (n, 1) == (6, 1)": "run-time",
     "acc = [0.0]\nfor i in range(4):\n    acc[0] = 1.0": "'acc' is changed inside|only the items .* T.alloc_var",
@@ -336,6 +356,14 @@ ONLY_PYTHON = {
             b.v += A[i]
             Out[i] = old * 100 + b.v
     """,
+    "a dict of variables": """
+        d = {'a': T.alloc_var(T.int32, 1)}
+        old = d.get('a'), list(d.values()), dict(d), d.copy()
+        for i in range(3):
+            d['a'] += A[i]
+        Out[0], Out[1], Out[2], Out[3], Out[4] = old[0], old[1][0], old[2]['a'], old[3]['a'], d['a']
+    """,
+    "a copy of a list": "vs = [T.alloc_var(T.int32, 1)]\nold = vs.copy()\nvs[0] = 2\nOut[0] = old[0]",
     "a starred target": "a, *rest = A[0], A[1], A[2]\nA[1] = 0\nOut[0] = a + rest[0]",
     "an attribute": "class Box: pass\nb = Box()\nb.x = [A[0]]\nA[0] = 0\nOut[0] = b.x[0]",
     "a list made in the loop": "for i in range(4):\n    xs = []\n    xs.append(A[i])\n    Out[i] = xs[0]",
@@ -355,6 +383,11 @@ REFUSED_IN_PYTHON = {
     "it = iter((1, 2))\nfor i in range(2):\n    Out[i] = next(it)": "'it' is changed inside",
     "class Box: pass\nb = Box()\nb.c = Box()\nb.c.x = 0\nif n > 0:\n    b.c.x = 1": "'b' is changed inside",
     "for i in range(4):\n    LOG.append(1)": "'LOG' is changed inside",
+    "xs = [1, 2]\nOut[0] = xs.pop() if n > 0 else 7": "'xs' is changed inside",
+    "push = [].append\nfor i in range(4):\n    push(1)": "'push' is changed inside",
+    "class Box: k = 0\nfor i in range(4):\n    Box.k += 1": "'Box' is changed inside",
+    "def f(k=[0]): k[0] += 1\nfor i in range(4):\n    f()": "is changed inside",
+    "for i in range(4):\n    try:\n        if A[i]: break\n    finally:\n        Out[i] = 1": "through a 'finally'",
     "global count\nif n > 0:\n    count = 1": "'count' lives outside the kernel",
     "Out[0] = {1: 2}.get(n, 0)": "cannot be looked up in a set or a dict",
     "def f():\n    t = 0\n    for i in T.serial(4):\n        t += A[i]\n        Out[i] = t\nf()": "cannot carry 't'",
@@ -366,3 +399,21 @@ REFUSED_IN_PYTHON = {
 def test_pythons_own_state_cannot_change_under_run_time_control(body):
     with pytest.raises(tilecc.CompileError, match=REFUSED_IN_PYTHON[body]):
         FRONT_ENDS["python"](program(body))
+
+
+@pytest.mark.parametrize("length", [2, 64])
+def test_two_slices_change_places(read, length):
+    body = f"""
+        s = T.alloc_shared((2, {length}), T.int32)
+        for i, j in T.Parallel(2, {length}):
+            s[i, j] = A[i] + j
+        s[0, :], s[1, :] = s[1, :], s[0, :]
+        Out[0], Out[1] = s[0, 1], s[1, 1]
+    """
+    assert results(tilecc.compile(read(program(body))))[2][:2] == [-2, 6]
+
+
+@pytest.mark.parametrize("body", ["g = (A[i] for i in (0, 1))", "for x in (A[i] for i in (0, 1)): A[1] = x"])
+def test_a_tile_file_refuses_a_generator_whose_reads_would_come_later(body):
+    with pytest.raises(tilecc.CompileError, match="make it a list"):
+        reference.parse(program(body))

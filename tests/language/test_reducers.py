@@ -52,7 +52,12 @@ def test_a_reducer_follows_program_order(machine, lines, want):
 
 
 @pytest.mark.parametrize(
-    "update, want", [("T.reducer_update(acc[0], tx)\n", 8128), ("if tx < 4: T.reducer_update(acc[0], A[tx])\n", 10)]
+    "update, want",
+    [
+        ("T.reducer_update(acc[0], tx)\n", 8128),
+        ("if tx < 4: T.reducer_update(acc[0], 1)\n", 4),
+        ("if tx < 4: T.reducer_update(acc[0], A[tx])\n", 10),
+    ],
 )
 def test_every_thread_adds_a_value_of_its_own(update, want):
     same(reduced("sm_90a", [START, update, FINISH]), [want])

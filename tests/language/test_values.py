@@ -11,6 +11,7 @@ from snippets import build, counting, run, same, zeros
 
 import tilecc
 import tilecc.language as T
+from tilecc import reference
 
 MOST, LEAST = 2**31 - 1, -(2**31)
 
@@ -223,12 +224,18 @@ def test_unsigned_integers_are_not_divided_by_a_slash():
         "T.min(bx, 0) - 1",
         "T.if_then_else(bx < 0, i, -1)",
         "i if bx else -1",
+        "i - i - 1",
+        "bx // 2 - i - 1",
     ],
 )
 def test_a_short_loop_or_grid_does_not_make_an_index_count_from_the_end(machine, index):
     out = counting(4)
-    run(machine, f"for i in T.Parallel(4):\n    at = {index}\n    Out[i] = X[at]", X=counting(8), Out=out)
+    body = f"for i in T.Parallel(4):\n    at = {index}\n    Out[i] = X[at]"
+    run(machine, body, X=counting(8), Out=out)
     same(out, [0] * 4)
+    text = build(body, "X: T.Tensor((8,), T.int32), Out: T.Tensor((4,), T.int32)").script()  # as a pickle holds it
+    same(tilecc.compile(reference.parse(text), 1)(counting(8)), [0] * 4)
+    assert reference.parse(text).script() == text
 
 
 @pytest.mark.parametrize("index", ["-1", "-i", "-i - 1", "-(i + 1)", "~i", "-2 * i - 1 - bx", "T.int64(-1 - i // 2)"])

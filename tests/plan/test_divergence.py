@@ -554,3 +554,18 @@ def test_lanes_that_name_different_rows_do_not_share_a_matrix_instruction(keep):
     a, out = small(2, 64, 64, dtype="float16"), np.zeros((2, 64, 64), np.float16)
     run(main, a, np.eye(64, dtype=np.float16), out, target="sm_90a")
     same(out, np.stack([np.where(np.arange(64) // 2 % 2, a[1], a[0])] * 2))
+
+
+def test_the_lanes_that_skip_an_operand_stay_out_of_its_reductions_and_votes():
+    @T.prim_func
+    def main(Out: T.Tensor((4, 32), T.int32)):
+        with T.Kernel(1, threads=32):
+            t = T.get_thread_binding()
+            Out[0, t] = T.warp_reduce_sum(t) if t % 2 else T.warp_reduce_max(T.warp_reduce_min(t) - t - 1)
+            Out[1, t] = t < 20 and (T.warp_reduce_sum(1) if t >= 15 else 0)
+            Out[2, t] = t >= 8 or T.all_sync(t < 8)
+            Out[3, t] = T.syncthreads_count(True) if t < 3 else 0
+
+    out, t = blank(4, 32, dtype="int32"), THREADS[:32]
+    run(main, out)
+    same(out, [np.where(t % 2, 256, -1), 5 * ((t >= 15) & (t < 20)), t >= 0, 3 * (t < 3)])

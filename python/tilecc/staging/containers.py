@@ -9,22 +9,32 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import SimpleNamespace
+from types import BuiltinMethodType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
-_SEQUENCES: tuple[Any, ...] = (tuple, list, set, deque)
+_SEQUENCES: tuple[Any, ...] = (tuple, list, set, deque, bytearray)
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "tilecc", "torch"} - {"builtins"}  # their objects' state is their own
 _MADE_BY_CLASS = 1 << 9  # a flag of types
+
+
+def _own_state(item: Any) -> dict[Any, Any]:
+    """The attributes of a class or a function, and a function's defaults."""
+    attributes = {name: value for name, value in vars(item).items() if not name.startswith("__")}
+    return {**attributes, 0: getattr(item, "__defaults__", None)}
 
 
 def _contents(item: Any) -> dict[Any, Any] | None:
     """None for what cannot change, or is not watched."""
     if isinstance(item, dict):
-        return dict(item)
+        return dict(dict.items(item))
     if isinstance(item, _SEQUENCES):
         return dict(enumerate(next(kind for kind in _SEQUENCES if isinstance(item, kind)).__iter__(item)))
     if isinstance(item, Iterator):
         return {0: object()}  # to name one is to move it on
+    if isinstance(item, (MethodType, BuiltinMethodType)):
+        return {0: item.__self__}
+    if isinstance(item, (type, FunctionType)):
+        return None if str(item.__module__).partition(".")[0] in {*_LIBRARIES, "builtins"} else _own_state(item)
     kind = type(item)
     if kind.__name__ == "ndarray":
         return {0: item.tobytes()}
@@ -63,6 +73,10 @@ class Containers:
     def bound(self, value: Any) -> None:
         """A name is given a value, which is new unless it was seen before."""
         self._births.setdefault(id(value), (self._opened, value))
+
+    def knows(self, value: Any) -> bool:
+        """Whether it has been seen before."""
+        return id(value) in self._births
 
     def read(self, name: str, value: Any) -> None:
         """A name is read, so whatever it leads to may be about to change."""

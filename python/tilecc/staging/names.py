@@ -14,7 +14,7 @@ from typing import Any
 from tilecc.errors import CompileError
 from tilecc.staging import values
 from tilecc.staging.trace import Trace, refusal
-from tilecc.staging.values import BUFFER, EXPRESSION, SCALARS, VARIABLE, Operand, Value
+from tilecc.staging.values import BUFFER, EXPRESSION, REGION, SCALARS, VARIABLE, Operand, Value
 
 
 class _Items:
@@ -22,7 +22,7 @@ class _Items:
 
     def __init__(self, items: Any) -> None:
         self._items = items
-        self._kind: Any = type(items).__bases__[-1] if isinstance(items, _Indexable) else type(items)
+        self._kind: Any = type(items).__bases__[-1] if isinstance(items, (_Indexable, _Dict)) else type(items)
 
     def _is_chosen_at_run_time(self, index: Any) -> bool:
         return isinstance(index, Operand) and index._number is None and not isinstance(self._items, dict)
@@ -44,8 +44,8 @@ class _Items:
         old: Any = None if is_new else self._kind.__getitem__(self._items, index)
         if _stores(old, value):
             old[0] = value
-        elif isinstance(self._items, _List):
-            list.__setitem__(self._items, index, value)
+        elif isinstance(self._items, (_List, _Dict)):
+            self._kind.__setitem__(self._items, index, value)
         else:
             self._items[index] = value
 
@@ -61,6 +61,9 @@ class _Indexable:
     def __iter__(self) -> Iterator[Any]:
         return map(_as_read, _Items(self)._held())
 
+    def __reversed__(self) -> Iterator[Any]:
+        return map(_as_read, reversed(_Items(self)._held()))
+
 
 class _Tuple(_Indexable, tuple[Any, ...]):
     pass
@@ -69,6 +72,34 @@ class _Tuple(_Indexable, tuple[Any, ...]):
 class _List(_Indexable, list[Any]):
     def __setitem__(self, index: Any, value: Any) -> None:
         _Items(self)[index] = value
+
+    def copy(self) -> list[Any]:
+        return list(self)
+
+
+class _Dict(dict[Any, Any]):
+    """Likewise for named variables in a dict."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return _Items(self)[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _Items(self)[key] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        return super().__iter__()  # so that `dict(d)` and `**d` ask for each item
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return _as_read(super().get(key, default))
+
+    def values(self) -> Any:
+        return [self[key] for key in self]
+
+    def items(self) -> Any:
+        return [(key, self[key]) for key in self]
+
+    def copy(self) -> dict[Any, Any]:
+        return dict(self)
 
 
 class _Attributes:
@@ -146,6 +177,13 @@ class Names:
         if type(value) in (tuple, list) and value and all(_is_kind(item, BUFFER, VARIABLE) for item in value):
             self.trace.here().bind(name, value, None)
             return _Tuple(value) if type(value) is tuple else _List(value)
+        if self.trace.containers.knows(value):  # by another name, so a copy will not do
+            return value
+        if type(value) is dict and any(_is_kind(item, VARIABLE) for item in value.values()):
+            self.trace.here().bind(name, tuple(item for item in value.values() if _is_kind(item, VARIABLE)), None)
+            return _Dict(value)
+        if type(value) in (tuple, list) and _holds_rows_of_variables(value):
+            return type(value)(self.named(f"{name}_{number}", row) for number, row in enumerate(value))
         return value
 
     def note(self, name: str, value: Any) -> None:
@@ -172,7 +210,7 @@ class Names:
 
     def capture(self, value: Any) -> Any:
         """The value, with what it reads in variables, for a place that is no name."""
-        if type(value) is Value and value._kind in SCALARS:
+        if type(value) is Value and (value._kind in SCALARS or value._kind == REGION):
             return self.trace.here().unpack((value,), 1)[0]
         return tuple([self.capture(item) for item in value]) if type(value) is tuple else value
 
@@ -230,6 +268,15 @@ class Names:
 
 def _is_kind(item: Any, *kinds: int) -> bool:
     return type(item) is Value and item._kind in kinds
+
+
+def _holds_rows_of_variables(rows: Any) -> bool:
+    first = rows[0] if rows else None
+    return (
+        type(first) in (tuple, list)
+        and bool(first)
+        and (_is_kind(first[0], VARIABLE) or _holds_rows_of_variables(first))
+    )
 
 
 def _is_scalar(item: Any) -> bool:

@@ -163,10 +163,10 @@ class _Expressions(_Reads):
             both = ask(first, "both", first, deferred(self._chain(middle, ops[1:], rest[1:], at)))
             return ast.Call(deferred(both, _LEFT, _MIDDLE), [left, rest[0]], [], **at)
         test = ast.Compare(left, ops, rest, **at)
-        if not isinstance(ops[0], (ast.In, ast.NotIn)):
+        if not isinstance(ops[0], (ast.In, ast.NotIn, ast.Is, ast.IsNot)):
             return test
-        found = ask(test, "contains", left, rest[0])
-        return found if isinstance(ops[0], ast.In) else ask(test, "negate", found)
+        found = ask(test, "same" if isinstance(ops[0], (ast.Is, ast.IsNot)) else "contains", left, rest[0])
+        return found if isinstance(ops[0], (ast.In, ast.Is)) else ask(test, "negate", found)
 
 
 def function_body(node: ast.FunctionDef, free: Iterable[str], cells: Iterable[str], text: str) -> list[ast.stmt]:
@@ -323,7 +323,10 @@ class Rewriter:
         for handler in node.handlers:
             handler.body = self._noted(node, [handler.name] if handler.name else []) + self.block(handler.body)
         node.body, node.orelse, node.finalbody = map(self.block, (node.body, node.orelse, node.finalbody))
-        return [node]
+        if not node.finalbody:
+            return [node]
+        node.finalbody.insert(0, ast.Expr(ask(node, "begin_finally"), **start(node)))
+        return [ast.Expr(ask(node, "begin_try"), **start(node)), node]
 
     def _match(self, node: ast.Match) -> list[ast.stmt]:
         node.subject = self._value(node.subject)

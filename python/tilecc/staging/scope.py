@@ -15,7 +15,7 @@ from typing import Any
 from tilecc.staging import values
 from tilecc.staging.names import Names
 from tilecc.staging.trace import SignatureKnown, Trace, refusal
-from tilecc.staging.values import AND, IN, LOOP, NOT, OR, SCALARS, Operand
+from tilecc.staging.values import AND, IN, IS, LOOP, NOT, OR, SCALARS, Operand
 
 _MOST_PYTHON_TRIPS = 1_000_000
 
@@ -59,6 +59,7 @@ class Scope(Names):
         self.result: Any = None
         self._is_macro = is_macro
         self._open: list[bool | str] = []
+        self._cleanups: list[int] = []  # how much was open as each `try` with a `finally` began
         self._loops: dict[str, tuple[int, int, int]] = {}  # by label: how much was open when each device loop began
 
     def declare(self, name: str, value: Any, annotation: Any) -> Any:
@@ -143,6 +144,14 @@ class Scope(Names):
             return values.apply("binary", IN, item, tuple(container))
         return item in container
 
+    @staticmethod
+    def same(left: Any, right: Any) -> Any:
+        """`left is right`, which the builder refuses between a run-time value and a number."""
+        is_mixed = any(map(_is_run_time, (left, right))) and any(
+            isinstance(each, (int, float)) for each in (left, right)
+        )
+        return values.apply("binary", IS, left, right) if is_mixed else left is right
+
     def builtin(self, named: Any) -> Any:
         """What one of Python's built-in functions means here, where its arguments may be run-time values."""
         if named is builtins.bool:
@@ -164,10 +173,12 @@ class Scope(Names):
 
     def _arm(self, evaluate: Callable[[], Any]) -> Any:
         self.trace.builder.skippable(True)
+        self.trace.containers.open()
         try:
             return evaluate()
         finally:
             self.trace.builder.skippable(False)
+            self.trace.close_containers()
 
     # ---- Loops ----
 
@@ -262,6 +273,8 @@ class Scope(Names):
         """`break` or `continue`. Returns whether Python should jump."""
         index = max(index for index, kind in enumerate(self._open) if kind in (_DEVICE_LOOP, _PYTHON_LOOP))
         if self._open[index] is _DEVICE_LOOP:
+            if self._cleanups and self._cleanups[-1] > index:
+                raise refusal("a device loop cannot be left through a 'finally'")
             builder = self.trace.here()
             (builder.break_loop if breaks else builder.continue_loop)()
             return False
@@ -273,6 +286,14 @@ class Scope(Names):
         return True
 
     # ---- Frames and returns ----
+
+    def begin_try(self) -> None:
+        """Precedes a `try` that has a `finally`."""
+        self._cleanups.append(len(self._open))
+
+    def begin_finally(self) -> None:
+        """Starts that `finally`."""
+        self._cleanups.pop()
 
     def enter(self, manager: Any) -> Any:
         """The context manager for `with manager`."""
@@ -289,5 +310,7 @@ class Scope(Names):
             raise refusal(
                 "cannot return from inside a run-time branch or loop; assign a name, and return it afterwards"
             )
+        if self._cleanups:
+            raise refusal("a thread cannot return through a 'finally'")
         values.call("thread_return", (), {})
         return False

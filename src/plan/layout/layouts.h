@@ -4,19 +4,20 @@
 
 #include "plan/planner.h"
 
-void plan_loops(Planner *planner);          // loops.c: each copy's loop, and loops that a thread runs alone
-void plan_reductions(Planner *planner);     // reduce.c, scan.c
-void plan_peeling(Planner *planner);        // peel.c
-void plan_fragments(Planner *planner);      // infer.c, spread.c
-void plan_scans(Planner *planner);          // scan.c
-void plan_owners(Planner *planner);         // owners.c
-void plan_block_axes(Planner *planner);     // replicas.c
-void plan_updates(Planner *planner);        // updates.c
-void plan_chunks(Planner *planner);         // chunks.c
-void plan_conversions(Planner *planner);    // convert.c
-void plan_merges(Planner *planner);         // reduce.c
-void plan_shared_layouts(Planner *planner); // banks.c
-void plan_replicas(Planner *planner);       // replicas.c
+void plan_loops(Planner *planner);                // loops.c: each copy's loop, and loops that a thread runs alone
+void plan_reductions(Planner *planner);           // reduce.c, scan.c
+void plan_peeling(Planner *planner);              // peel.c
+void plan_fragments(Planner *planner);            // infer.c, spread.c
+void plan_scans(Planner *planner);                // scan.c
+void plan_owners(Planner *planner);               // owners.c
+void plan_block_axes(Planner *planner);           // replicas.c
+void share_scattered_fragments(Planner *planner); // scattered.c
+void plan_updates(Planner *planner);              // updates.c
+void plan_chunks(Planner *planner);               // chunks.c
+void plan_conversions(Planner *planner);          // convert.c
+void plan_merges(Planner *planner);               // reduce.c
+void plan_shared_layouts(Planner *planner);       // banks.c
+void plan_replicas(Planner *planner);             // replicas.c
 
 void expand_scan(Planner *planner, Stmt *stmt, Block *out);
 void refuse_independent_blocks(Planner *planner, const Stmt *stmt, const Digit *digit);

@@ -287,12 +287,24 @@ void add_for_each_thread(Planner *planner, Stmt *stmt, Block *out) {
         add_serial_nest(planner, stmt, out);
 }
 
+// Whether the update is made by all the threads that use its reducer.
+static bool is_made_by_all(Planner *planner, const Stmt *update) {
+    Uses uses =
+        update->group.count == planner->kernel->threads ? (Uses){0} : block_uses(planner->ir, planner->kernel->body);
+    vec_each (use, uses)
+        if (use->buffer == update->store.target->buffer && use->stmt->kind == STMT_REDUCE &&
+            !group_includes(update->group, use->stmt->group))
+            return false;
+    return true;
+}
+
 // An update of a reducer that is the same in all threads counts once, like one iteration of a parallel loop.
 static bool is_common_update(Planner *planner, Stmt *stmt) {
     if (stmt->kind != STMT_STORE || !stmt->store.target->buffer->partial || stmt->group.divergent) return false;
     Uses uses = own_uses(planner->ir, stmt);
     vec_each (use, uses)
-        if (use->reads && use->buffer == stmt->store.target->buffer) return !is_personal(planner, stmt);
+        if (use->reads && use->buffer == stmt->store.target->buffer)
+            return !is_personal(planner, stmt) && is_made_by_all(planner, stmt);
     return false;
 }
 

@@ -308,6 +308,7 @@ static void place_reduction(Lockstep *lockstep, Planner *planner, Stmt *stmt, Ex
 
 void plan_convergence(Planner *planner) {
     Finder operations = {planner, {SCOPE_BLOCK, .accepts = accepts_operations, place_operation, .skips_if_idle = true}};
+    share_scattered_fragments(planner);
     replace_each(planner, &planner->kernel->body, settle);
     mark_thread_groups(planner);
     do { // a narrower group within a converted branch may no longer be seen to stay together

@@ -1,0 +1,57 @@
+"""A fragment is one tile, whichever threads or iterations store to its elements."""
+
+import itertools
+
+import numpy as np
+import pytest
+from snippets import counting, run, same, zeros
+
+
+def updated(body, space="fragment"):
+    x = counting(4, 64)
+    kernel = run("sm_90a", f"f = T.alloc_{space}((4, 64), T.int32)\nT.copy(X, f)\n{body}\nT.copy(f, X)", "1", X=x, n=3)
+    return x, kernel.explain()
+
+
+@pytest.mark.parametrize(
+    "space, statements, remedy",
+    [
+        ("fragment", ["f[i, j] += 1", "f[i, j + 1] -= j"], "atomic"),
+        ("shared", ["f[i, j] += 1", "f[i, j + 1] -= j"], "atomic"),
+        ("fragment", ["f[i, j] += 1", "if j > 9: f[i, j + n] += 2"], "atomic"),
+        ("fragment", ["for k in range(4): f[i, j + k] += k"], "atomic"),
+        ("shared", ["for k in range(4): f[i, j + k] += k"], "atomic"),
+        ("fragment", ["f[i, j] *= 2", "f[i, j + 1] += 3"], "one thread"),
+        ("fragment", ["f[i, j + 1] -= f[i, j]"], "one thread"),
+    ],
+)
+def test_iterations_that_meet_through_several_accesses_do_not_race(space, statements, remedy):
+    got, report = updated("for i, j in T.Parallel(4, 60):" + "".join(f"\n    {line}" for line in statements), space)
+    want = counting(4, 64)
+    for i, j, line in itertools.product(range(4), range(60), statements):
+        exec(line, {"f": want, "i": i, "j": j, "n": 3})
+    same(got, want)
+    assert remedy in report
+
+
+def test_iterations_that_each_own_two_elements_stay_parallel():
+    got, report = updated("for i, j in T.Parallel(4, 32):\n    f[i, j], f[i, 63 - j] = f[i, 63 - j], f[i, j]")
+    same(got, counting(4, 64)[:, ::-1])
+    assert "may update one element" not in report
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["f[tx % 4, tx // 4] = tx", "if tx == 5: f[1, 1] = tx", "if tx == n: f[2, 9] = 0", "if tx < n: f[0, tx] += 7"],
+)
+def test_an_element_that_one_thread_stores_is_part_of_the_tile(line):
+    want = counting(4, 64)
+    for tx in range(128):
+        exec(line, {"f": want, "tx": tx, "n": 3})
+    same(updated(line)[0], want)
+
+
+def test_threads_may_still_keep_values_of_their_own_in_a_fragment():
+    out = zeros(32)
+    run("sm_90a", "f = T.alloc_fragment((2,), T.int32)\nT.clear(f)\nif tx % 3: f[1] = tx\nOut[tx] = f[1]", Out=out)
+    same(out, np.arange(32) * (np.arange(32) % 3 > 0))
