@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tilecc.kernel import Kernel
-from tilecc.snapshots import ATOMS, Guard
+from tilecc.snapshots import ATOMS, Guard, has_attributes
 from tilecc.staging import eager
 from tilecc.staging.definition import Definition
 from tilecc.staging.function import parameter_names
@@ -19,7 +19,7 @@ _VARIADIC = 0x04
 def is_told_by_equality(value: Any) -> bool:
     """Whether an equal value of the same type is as good, which (1.0,) is not for (1,), nor -0.0 for 0.0."""
     if isinstance(value, ATOMS):
-        return not (isinstance(value, float) and value == 0)
+        return not has_attributes(value) and not (isinstance(value, float) and value == 0)
     kind: Any = type(value)
     return kind.__eq__ is object.__eq__ and kind.__hash__ is not None
 

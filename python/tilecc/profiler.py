@@ -131,6 +131,8 @@ def assert_close(
     ours, theirs = widened(got, got).reshape(-1), widened(want, got).reshape(-1)
     close = (abs(ours - theirs) <= atol + rtol * abs(theirs)) & (abs(theirs) != float("inf"))
     wrong = ~(close | (ours == theirs) | ((ours != ours) & (theirs != theirs)))
+    if not rtol and atol < 1 and "int64" in str(got.dtype) and str(got.dtype) == str(want.dtype):  # past float64
+        wrong |= (got != (want.to(got.device) if hasattr(want, "to") else want)).reshape(-1)
     count = int(wrong.sum())
     if count > max_mismatched_ratio * len(ours):
         first = int((wrong * 1).argmax())

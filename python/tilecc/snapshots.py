@@ -11,6 +11,7 @@ the guards say that the globals `sizes` and `make` are the same objects, that th
 same of whatever `make` reads. When one fails, a new snapshot's key says whether a kernel for that state exists.
 
 Code of the standard library and of installed packages is taken not to change, except in the function's own package.
+The environment, context variables and thread-local objects are watched all the same.
 """
 
 from __future__ import annotations
@@ -18,12 +19,15 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import contextvars
 import enum
 import functools
 import importlib
 import os
 import sys
-from collections.abc import Iterable
+import weakref
+from _thread import _local
+from collections.abc import Callable, Iterable, Iterator, MappingView
 from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -36,7 +40,7 @@ _ITEM, _ATTRIBUTE, _CONTENTS, _PROBE = range(4)
 _ABSENT = NotImplemented
 
 ATOMS = (int, str, float, bytes, type(None), enum.Enum)
-SEQUENCES = (list, set, collections.deque, bytearray, array.array)
+SEQUENCES: tuple[Any, ...] = (list, set, collections.deque, bytearray, array.array, memoryview, MappingView)
 _ONLY_WRITES = frozenset({"append", "extend", "insert", "add", "update", "clear"})
 _FORM = frozenset({"shape", "ndim", "dtype", "device", "size", "stride", "strides", "dim", "numel", "element_size"})
 _HOLDS_SETTINGS = frozenset({"types", "argparse", "collections", "configparser"})  # of the standard library's modules
@@ -45,6 +49,15 @@ _OURS = frozenset({"tilecc", "tilelang"})
 
 def _package(module: Any) -> str:
     return str(module).partition(".")[0]
+
+
+def has_attributes(value: Any) -> bool:
+    """Of a number, a string or a tuple: whether it is of a user's subclass, which may hold more than its value."""
+    return (
+        hasattr(value, "__dict__")
+        and not isinstance(value, enum.Enum)
+        and _package(type(value).__module__) not in _OURS
+    )
 
 
 def _attribute(value: Any, name: str) -> Any:
@@ -90,6 +103,27 @@ class _Identity:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Identity) and other.value is self.value
+
+
+class _Held:
+    """Iterates over what one of the standard library's holders has in it at the time."""
+
+    def __init__(self, read: Callable[[], Iterable[Any]]) -> None:
+        self._read = read
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._read())
+
+
+def _held_by(value: Any) -> _Held | None:
+    if value is os.environ or value is os.getenv:
+        variables = vars(os.environ)["_data"]  # far quicker than decoding them
+        return _Held(lambda: (*variables, *variables.values()))
+    if isinstance(value, contextvars.ContextVar):
+        return _Held(lambda: [value.get(_ABSENT)])
+    if isinstance(value, _local):
+        return _Held(lambda: (*vars(value), *vars(value).values()))
+    return _Held(lambda: [value()]) if isinstance(value, weakref.ref) else None
 
 
 class Snapshot:
@@ -142,19 +176,24 @@ class Snapshot:
 
     def _visit(self, value: Any) -> Key:
         kind = type(value)
-        if isinstance(value, (float, complex, range)):
-            return kind, repr(value)
-        if isinstance(value, ATOMS):
-            return kind, value
-        if isinstance(value, (tuple, frozenset)):
-            return kind, *map(self._visit, value)
+        if isinstance(value, enum.Enum):
+            return kind, value, self._again(value) or self._visit(value.value)
+        if isinstance(value, (*ATOMS, complex, range, tuple, frozenset)):
+            return kind, self._immutable(value), self._visit(vars(value)) if has_attributes(value) else None
         if issubclass(kind, getattr(sys.modules.get("numpy"), "generic", ())):
             return kind, value.tobytes()
+        if held := _held_by(value):
+            return self._again(value) or (kind, _Identity(value), self._items(held))
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, MethodType):
             return self._function(value.__func__, value.__self__)
         return self._again(value) or self._changeable(value)
+
+    def _immutable(self, value: Any) -> Key:
+        if isinstance(value, (tuple, frozenset)):
+            return tuple(map(self._visit, value))
+        return repr(value) if isinstance(value, (float, complex, range)) else value
 
     def _changeable(self, value: Any) -> Key:
         if isinstance(value, SEQUENCES):
@@ -248,9 +287,15 @@ class Snapshot:
             return None if name in _ONLY_WRITES else self._visit(value)
         if _is_tensor(value):
             return _form(value) if name in _FORM else self._visit(value)
+        if value is os and name in ("environ", "getenv"):
+            return self._visit(os.environ)
         if self._is_library(value.__name__) if isinstance(value, ModuleType) else self._is_opaque(type(value)):
             return self._visit(value)
         member = getattr(type(value), name, None)
+        if isinstance(member, (property, FunctionType)):  # which may be replaced, or hidden by the object's own
+            self._guard(_ATTRIBUTE, type(value), name, member)
+            if type(own := getattr(value, "__dict__", None)) is dict:
+                self._guard(_ITEM, own, name, own.get(name, _ABSENT))
         if isinstance(member, property):
             return self._function(member.fget, value)
         found = _attribute(value, name)

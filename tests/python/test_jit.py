@@ -1,12 +1,16 @@
 """Lazy and eager functions: what they compile, and when they compile again."""
 
+import contextvars
 import copy
 import dataclasses
 import functools
 import operator
+import os
 import pickle
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -282,6 +286,13 @@ def changing(kind, monkeypatch):
     holder, slotted, table, array, number = Holder(), Slotted(), {"a": [2]}, np.array([2]), 2
     module, space = types.ModuleType("settings"), types.SimpleNamespace(factor=2)
     module.factor = 2
+    variable, local, weak, view = (
+        contextvars.ContextVar("factor"),
+        threading.local(),
+        weakref.ref(holder),
+        table.values(),
+    )
+    methods = {2: lambda *_: 2, 3: lambda *_: 3}
     monkeypatch.setitem(sys.modules, "settings", module)
 
     def rebind(value):
@@ -312,11 +323,19 @@ def changing(kind, monkeypatch):
         "module": (lambda: module.factor, setter(module, "factor")),
         "import": (imported, setter(module, "factor")),
         "namespace": (lambda: vars(space)["factor"], setter(space, "factor")),
+        "new_method": (lambda: holder.get(), lambda value: setter(Holder, "get")(methods[value])),
+        "own_method": (lambda: holder.get(), lambda value: setter(holder, "get")(methods[value])),
+        "environment": (lambda: int(os.getenv("FACTOR")), lambda value: monkeypatch.setenv("FACTOR", str(value))),
+        "context": (lambda: variable.get(), variable.set),
+        "thread": (lambda: local.factor, functools.partial(setattr, local, "factor")),
+        "weak": (lambda: weak().factor, setter(holder, "factor")),
+        "view": (lambda: max(view)[0], functools.partial(table["a"].__setitem__, 0)),
     }[kind]
 
 
 KINDS = (
     "closure global macro container partial array attribute method property object slot class module import namespace"
+    " new_method own_method environment context thread weak view"
 )
 
 
@@ -324,6 +343,7 @@ KINDS = (
 def test_a_change_to_what_a_function_reads_gives_another_kernel(kind, monkeypatch):
     source, change = changing(kind, monkeypatch)
     lazy, scaled = make_lazy(source), make_scaled()
+    change(2)
     first = lazy()
     for value in (2, 3, 3, 2):
         change(value)

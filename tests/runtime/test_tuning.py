@@ -146,6 +146,20 @@ def test_one_wrong_or_unwritten_element_loses(timed):
         two_ways(off_by(50.0), off_by(50.0), ref_prog=lambda x: x)
 
 
+@pytest.mark.parametrize("dtype, right", [("int32", 1000), ("int64", 2**60)])
+def test_an_integer_that_is_off_by_one_loses(timed, dtype, right):
+    def function(block):
+        @T.prim_func
+        def main(Y: T.Tensor((1,), dtype)):
+            with T.Kernel(1, threads=block):
+                T.fill(Y, right + (block == 64))
+
+        return main
+
+    tuner = AutoTuner(function, CONFIGS[:2]).set_compile_args(out_idx=0)
+    assert tuner.run(ref_prog=lambda: np.array([right], dtype)).config["block"] == 32
+
+
 def test_rounding_in_a_few_elements_is_allowed_if_no_candidate_is_free_of_it(timed):
     assert two_ways(off_by(0.5), off_by(0.5), ref_prog=lambda x: x) == two_ways(plain, off_by(0.5)) == 64
     with pytest.raises(RuntimeError, match="none of the 2"):

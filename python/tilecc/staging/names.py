@@ -271,7 +271,7 @@ def _is_kind(item: Any, *kinds: int) -> bool:
 
 
 def _holds_rows_of_variables(rows: Any) -> bool:
-    first = rows[0] if rows else None
+    first: Any = rows[0] if rows else None
     return (
         type(first) in (tuple, list)
         and bool(first)

@@ -147,9 +147,7 @@ class Scope(Names):
     @staticmethod
     def same(left: Any, right: Any) -> Any:
         """`left is right`, which the builder refuses between a run-time value and a number."""
-        is_mixed = any(map(_is_run_time, (left, right))) and any(
-            isinstance(each, (int, float)) for each in (left, right)
-        )
+        is_mixed = any(_is_run_time(a) and isinstance(b, (int, float)) for a, b in ((left, right), (right, left)))
         return values.apply("binary", IS, left, right) if is_mixed else left is right
 
     def builtin(self, named: Any) -> Any:

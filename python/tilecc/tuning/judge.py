@@ -110,7 +110,7 @@ class Judge:
         for got, want in zip(outputs, wanted, strict=True):
             try:
                 if want is not None:
-                    profiler.assert_close(got, want, rtol, atol, share or 0.0)
+                    profiler.assert_close(got, want, rtol if "float" in str(got.dtype) else 0, atol, share or 0.0)
             except AssertionError as error:
                 if share is not None or not self._is_near(got, want):
                     raise
