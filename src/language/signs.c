@@ -3,18 +3,18 @@
 // `X[-1]` and `X[-i - 1]` do, as in Python. `X[block * 128 - 1]` does not: it is the element before a tile, and reads
 // zero in the first block. Ranges cannot tell the two apart, as both are negative when the grid has one block. So each
 // value carries the signs that its form allows, whatever the sizes of loops and grids. An index counts from the end if
-// its form does not allow it to be positive. A name whose form says nothing, such as an argument or a loaded value,
-// counts as positive: `X[-n]` counts from the end, and `X[n]` never does.
+// its form does not allow it to be positive.
 #include "language/builder.h"
 
-enum { ZERO = 1, POSITIVE = 2, NEGATIVE = 4 }; // ZERO is always allowed
+enum { ZERO = 1, POSITIVE = 2, NEGATIVE = 4, ANY = ZERO | POSITIVE | NEGATIVE }; // ZERO is always allowed
 
 unsigned signs_of(const Value *value) {
     int64_t number;
     bool is_expression = value->kind == TILECC_EXPRESSION;
     if ((!is_expression || value->literal) && tilecc_as_int(value, &number))
         return ZERO | (number > 0 ? POSITIVE : 0) | (number < 0 ? NEGATIVE : 0);
-    return is_expression && value->signs ? value->signs : ZERO | POSITIVE;
+    if (is_expression && value->signs) return value->signs;
+    return value->kind == TILECC_MESH_AXIS || (is_expression && value->expr->min >= 0) ? ZERO | POSITIVE : ANY;
 }
 
 static unsigned opposite(unsigned signs) {

@@ -135,9 +135,9 @@ ORDER = {
         rows[0][0] = 7
         Out[0], Out[1], Out[2] = old[0], back[1], rows[0][0]
     """,
-    "an argument, a minimum or a counter that is negative by its form": """
+    "a minimum or a counter that is negative by its form": """
         for i in range(-1, -4, -1):
-            Out[i] = A[i] + 10 * A[-n] + 100 * A[min(i, -2)] + 1000 * A[-abs(A[i]) - 1]
+            Out[i] = A[i] + 100 * A[min(i, -2)]
     """,
     "or and and": "for i in range(4):\n    Out[i], Out[4 + i] = A[i] or 7, A[i] and X[i]",
     "membership": "for i in range(8):\n    Out[i] = (i in {1, 3}) + 2 * (2 in (A[i], 9)) + 4 * (i not in {5: 0})",
