@@ -26,6 +26,7 @@ struct Liveness {
     Ir *ir;
     Map by_root, facts;
     Vec(Tracked *) tracked;
+    Set fragments; // those that take registers
     size_t words;
     int run; // counts the runs of statements with no branch or jump in them
 };
@@ -182,6 +183,8 @@ Liveness *analyze_liveness(Ir *ir, Block body) {
         if (!own->registers) own->registers = fragment_registers(use->buffer);
     }
     liveness->words = (size_t)liveness->tracked.count / 64 + 1;
+    liveness->fragments = set_copy(liveness, NULL);
+    vec_each (own, liveness->tracked) set_put(liveness->fragments, *own, (*own)->registers);
     walk_back(liveness, body, set_copy(liveness, NULL), (Exits){.records = true});
     return liveness;
 }
@@ -204,7 +207,7 @@ int registers_after(const Liveness *liveness, const Stmt *stmt) {
     const uint64_t *live = recorded(liveness, stmt)->after;
     int total = 0;
     for (size_t word = 0; word < liveness->words; word++)
-        for (uint64_t bits = live[word]; bits; bits &= bits - 1)
+        for (uint64_t bits = live[word] & liveness->fragments[word]; bits; bits &= bits - 1)
             total += liveness->tracked.items[64 * word + (size_t)__builtin_ctzll(bits)]->registers;
     return total;
 }
