@@ -49,6 +49,7 @@ typedef struct {
     int id; // from 1
     const Buffer *buffer;
     int64_t offset, bytes;
+    bool is_plain; // only the instructions that name this slot can read it
 } SharedSlot;
 
 // An array that the middle end could not keep in registers. A VAR_SPECIAL of this name holds its local address.

@@ -90,8 +90,10 @@ static Array *survey_access(Arrays *arrays, const Expr *access) {
     array->wide |= dtype_bits(buffer->type) == 64;
     array->sub_byte |= dtype_bits(buffer->type) < 8;
     Choices choices = choices_of(buffer, access->args[0]);
-    if (choices.last > choices.first && (choices.last - choices.first) / choices.step >= MAX_CHOICES)
+    if (choices.last > choices.first && (choices.last - choices.first) / choices.step >= MAX_CHOICES) {
         send_to_memory(arrays, array, "its index is known only at run time");
+        arrays->has_wide_index = true;
+    }
     return array;
 }
 
@@ -126,6 +128,10 @@ static void survey_stmt(Stmt *stmt, void *data) {
 }
 
 void arrays_plan(Arrays *arrays) {
+    block_visit(arrays->unit->entry->body, survey_stmt, arrays);
+    if (!arrays->has_wide_index) return;
+    bound_indices(arrays->ir, arrays->unit->entry->body);
+    *arrays = (Arrays){.unit = arrays->unit, .ir = arrays->ir};
     block_visit(arrays->unit->entry->body, survey_stmt, arrays);
 }
 

@@ -34,6 +34,7 @@ typedef struct {
     Ir *ir;
     Map arrays; // by root buffer
     SideTable surveyed;
+    bool has_wide_index; // one that may name too many elements for selects
 
     Block *out; // where new statements go; it has gaps until arrays_finish
     Position at;
@@ -74,6 +75,9 @@ void arrays_settle(Arrays *arrays);
 
 // Adds the stores to those registers that turned out to be read.
 void arrays_finish(Arrays *arrays, Block *body);
+
+// Spells out in each index the range of what it reads from other arrays. (index_ranges.c)
+void bound_indices(Ir *ir, Block body);
 
 // ---- Arrays in local memory (local_memory.c) ----
 

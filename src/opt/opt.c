@@ -12,6 +12,7 @@ static const struct {
 } PASSES[] = {
     {"unroll", unroll_loops},
     {"registers", assign_registers},
+    {"forward", forward_stores},
     {"dead", remove_dead_code},
     {"checks", join_checks},
     {"merge", merge_accesses},

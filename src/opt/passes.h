@@ -18,6 +18,8 @@ void unroll_loops(const Unit *unit);
 // operand, and all other expressions are pure.
 void assign_registers(const Unit *unit);
 
+void forward_stores(const Unit *unit); // (forward.c)
+
 void remove_dead_code(const Unit *unit);
 
 void join_checks(const Unit *unit);
