@@ -230,6 +230,9 @@ void lower_tma_copy(Lowering *lowering, const Stmt *stmt) {
         emit(lowering, "createpolicy.fractional.L2::evict_%s.b64 %w, 1.0",
              copy->eviction == EVICT_FIRST ? "first" : "last", engine.policy);
     }
+    if (engine.is_load && copy->mode == COPY_PLAIN && !copy->plan->ordered &&
+        buffer_root(copy->source.buffer)->plan->written)
+        emit(lowering, "fence.proxy.async.global"); // a pipeline's later loads follow its first
     if (engine.is_load || copy->peer) announce(&engine);
     if (engine.is_load && copy->plan->scheduled) verify_announcement(lowering, copy->plan);
     if (copy->cluster_mask)

@@ -66,11 +66,6 @@ static bool releases(const Stmt *stmt) {
     return has_effect(stmt, EFFECT_ATOMIC) && has_effect(stmt, EFFECT_RELEASES);
 }
 
-// A plain atomic load counts: kernels spin on one, and then fence in code of their own.
-static bool listens(const Stmt *stmt) {
-    return is_call(stmt, CALL_ATOMIC_LOAD) || (has_effect(stmt, EFFECT_ATOMIC) && has_effect(stmt, EFFECT_ACQUIRES));
-}
-
 // Another kernel or the host may write whatever is read after an acquire. Returns whether one may have been made.
 static bool mark_acquired(Planner *planner, Block block, bool has_acquired) {
     vec_each (each, block) {

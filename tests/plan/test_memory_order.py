@@ -73,6 +73,7 @@ def test_a_tensor_that_only_another_kernel_writes_is_loaded_after_the_acquire():
     before, after = compiled.get_kernel_source().split("ld.acquire", 1)
     assert not re.search(r"ld\.global|cp\.async", before) and ".nc" not in after
     assert "producer" not in compiled.explain()
+    assert 0 <= after.find("fence.proxy.async.global") < after.find("cp.async.bulk.tensor.2d.shared")
 
 
 def test_a_release_waits_until_a_store_by_tma_is_complete():

@@ -11,13 +11,13 @@ def decisions(kernel):
     return " | ".join(each["text"] for each in kernel.plan["decisions"])
 
 
-def dense(M, N, K, columns=64, stages=8, epilogue=None):
+def dense(M, N, K, columns=64, stages=8, epilogue=None, start=0):
     @T.prim_func
     def kernel(A: T.Tensor((M, K), "float16"), B: T.Tensor((N, K), "float16"), C: T.Tensor((M, N), "float32")):
         with T.Kernel(T.ceildiv(N, columns), T.ceildiv(M, 64), threads=128) as (x, y):
             a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((columns, 64), "float16")
             c = T.alloc_fragment((64, columns), "float32")
-            T.clear(c)
+            T.fill(c, start)
             for k in T.Pipelined(T.ceildiv(K, 64), num_stages=stages):
                 T.copy(A[y * 64, k * 64], a)
                 T.copy(B[x * columns, k * 64], b)
@@ -36,6 +36,15 @@ def test_few_long_tiles_are_split_along_k(M, trips):
     kernel = run(dense(M, 64, trips * 64, epilogue=lambda v: T.max(v, 0) + 1), a, b, c)
     assert "stream-K:" in decisions(kernel) and "no stream-K" not in decisions(kernel)
     same(c, np.maximum(product(a, b.T), 0) + 1)
+
+
+@pytest.mark.parametrize("tiles", [1, 2, 4, 5])
+@pytest.mark.parametrize("start", [0, 3])
+def test_sums_in_tensor_memory_are_split_and_relayed(start, tiles):
+    a, b, c = small(64 * tiles, 4096, dtype="float16"), small(64, 4096, dtype="float16"), blank(64 * tiles, 64)
+    kernel = run(dense(T.dynamic("M"), 64, 4096, start=start), a, b, c, target="sm_100a")
+    assert "share out" in decisions(kernel) and "tcgen05.mma" in kernel.get_kernel_source()
+    same(c, product(a, b.T) + start)
 
 
 def test_split_sums_repeat_bit_for_bit_and_an_option_keeps_them_whole():

@@ -16,7 +16,9 @@
 //
 // The launcher decides whether to cut, by the same formula that decides here whether it ever could.
 #include "analysis/dependence.h"
+#include "plan/memory/memory.h"
 #include "plan/schedule/scheduler.h"
+#include "plan/select/tmem.h"
 
 #include <math.h>
 
@@ -33,6 +35,7 @@ typedef struct Split {
     Stmt *loop;
     Expr *iterations;          // of a whole tile
     Buffers carried, partials; // the fragments, and where each is handed over
+    Block unloads;             // right after the loop: those of them that it carries in tensor memory are read out
     Buffer *flags, *handed;    // in global memory, one for each block; and the barrier at which its consumers wait
     bool only_sums;
     int toll; // in iterations: what it costs to write or to read all that is carried
@@ -78,21 +81,53 @@ static bool can_be_handed_over(Buffer *buffer) {
            dtype_bits(buffer->type) >= 16 && buffer->layout && !buffer->layout->table;
 }
 
+static bool is_unload(const Stmt *stmt) {
+    const Copy *copy = &stmt->copy;
+    return stmt->kind == STMT_COPY && copy->source.buffer->space == SPACE_TMEM && copy->plan->tmem &&
+           region_is_whole(&copy->source) && region_is_whole(&copy->target);
+}
+
+static Block unloads_after(Planner *planner, const Stmt *loop) {
+    Block body = planner->kernel->body, unloads = {0};
+    int at = 0;
+    while (body.items[at] != loop) at++;
+    while (++at < body.count && is_unload(body.items[at])) add_stmt(planner, &unloads, body.items[at]);
+    return unloads;
+}
+
+// The fragment that stands for a buffer in tensor memory, if it holds all of it from the loop's end on; else the
+// buffer.
+static Buffer *handed_as(Planner *planner, const Split *split, const Liveness *liveness, Buffer *buffer) {
+    vec_each (each, split->unloads) {
+        const Copy *copy = &(*each)->copy;
+        if (copy->source.buffer == buffer && !is_live_after(liveness, *each, buffer) &&
+            !stmt_touches(planner->ir, split->loop, copy->target.buffer) &&
+            match_tmem_move(planner, &copy->source, copy->target.buffer->layout, true))
+            return copy->target.buffer;
+    }
+    return buffer;
+}
+
 static const char *find_carried(Planner *planner, Split *split) {
     Stmt *loop = split->loop;
     Liveness *liveness = analyze_liveness(planner->ir, planner->kernel->body);
     Footprint footprint = footprint_of(planner->ir, loop->body);
     Map by_buffer = uses_by_buffer(planner->ir, block_uses(planner->ir, loop->body));
+    int unloaded = 0;
+    split->unloads = unloads_after(planner, loop);
     vec_each (touch, footprint.touches) {
         if (!touch->writes || (!is_live_before(liveness, loop->body.items[0], touch->root) &&
                                !is_live_after(liveness, loop, touch->root)))
             continue;
-        if (touch->through_view || !can_be_handed_over(touch->root))
+        Buffer *fragment = handed_as(planner, split, liveness, touch->root);
+        if (touch->through_view || !can_be_handed_over(fragment))
             return format_string(planner->context, "`%s` is carried round the loop, and is no plain fragment",
                                  touch->root->name);
         split->only_sums &= is_sum(planner, loop, *(Uses *)map_get(&by_buffer, touch->root));
-        vec_push(planner->context, &split->carried, touch->root);
+        vec_push(planner->context, &split->carried, fragment);
+        unloaded += fragment != touch->root;
     }
+    if (unloaded < split->unloads.count) return "something else than its results is read from tensor memory after it";
     return split->carried.count ? NULL : "the loop carries nothing";
 }
 
@@ -198,6 +233,8 @@ const char *plan_split(Scheduler *scheduler, Stmt *loop, GridPlan *grid) {
     Planner *planner = scheduler->planner;
     Ir *ir = planner->ir;
     if (planner->options->disable_stream_k) return "it is disabled";
+    if (planner->plan->tmem->buffers.count && 2 * estimate_shared_bytes(planner) <= planner->target->shared_limit)
+        return "a block might wait for one that waits for its tensor memory";
     Split *split = NEW(planner->context, Split);
     *split = (Split){.loop = loop, .iterations = loop->value, .only_sums = true};
     const char *refusal = why_not_repeatable(planner, loop);
@@ -412,14 +449,28 @@ static void make_cut(Planner *planner, const GridPlan *grid, Split *split) {
     vec_each (each, split->carried) vec_push(planner->context, &split->partials, new_partial(planner, *each));
 }
 
+// The copy that reads the fragment out of tensor memory, or NULL.
+static const Stmt *unload_of(const Split *split, const Buffer *fragment) {
+    vec_each (each, split->unloads)
+        if ((*each)->copy.target.buffer == fragment) return *each;
+    return NULL;
+}
+
+// Puts what a piece starts from where the loop carries it.
+static void reload(Planner *planner, const Split *split, const Buffer *fragment, Block *out) {
+    const Stmt *unload = unload_of(split, fragment);
+    if (unload) add_planned_copy(planner, unload, unload->copy.target, unload->copy.source, COMBINE_NONE, out);
+}
+
 // A piece that does not begin its tile starts its sums from zero. A product can clear them only if it is sure to run
 // once in each iteration.
 static void start_sum(Planner *planner, const Split *split, Buffer *sum, Expr *is_first, Block *out) {
     Ir *ir = planner->ir;
-    const Stmt *loop = split->loop;
+    const Stmt *loop = split->loop, *unload = unload_of(split, sum);
+    const Buffer *accumulator = unload ? unload->copy.source.buffer : sum;
     vec_each (each, loop->body) {
         Gemm *gemm = &(*each)->gemm;
-        if ((*each)->kind != STMT_GEMM || gemm->c.buffer != sum || expr_is(gemm->clear, false) ||
+        if ((*each)->kind != STMT_GEMM || gemm->c.buffer != accumulator || expr_is(gemm->clear, false) ||
             !region_is_whole(&gemm->c))
             continue;
         gemm->clear = is_first;
@@ -429,6 +480,7 @@ static void start_sum(Planner *planner, const Split *split, Buffer *sum, Expr *i
     Block *later = &block_if(ir, out, loop->at, ix_not(ir, ix_is(ir, split->first->expr, 0)))->body;
     Stmt *fill = add_loop_over(planner, later, loop->at, sum, indices);
     block_store(ir, &fill->body, loop->at, expr_address(ir, sum, indices), expr_const(ir, sum->type, 0));
+    reload(planner, split, sum, later);
 }
 
 void apply_split(Planner *planner, GridPlan *grid) {
@@ -451,12 +503,15 @@ void apply_split(Planner *planner, GridPlan *grid) {
         start_sum(planner, split, split->carried.items[i], starts, &body);
     Block *taking = once_handed(planner, split, resumes(ir, split), &body);
     hand_over(planner, split, TAKE, block_before(planner, taking, expr_int(ir, 1)), taking);
+    vec_each (each, split->carried) reload(planner, split, *each, taking);
     add_let(planner, &inner, loop->var, ix_add(ir, split->first->expr, step->expr));
     block_append(ir, &inner, loop->body);
     loop->body = inner;
     loop->var = step;
     loop->value = split->count->expr;
     add_stmt(planner, &body, loop);
+    block_append(ir, &body, split->unloads);
+    at += split->unloads.count;
 
     Stmt *end = block_if(ir, &body, loop->at, finishes(ir, split));
     give(planner, split, &end->otherwise);

@@ -21,13 +21,17 @@ static bool is_between(const Copy *copy, Space source, Space target) {
     return copy->source.buffer->space == source && copy->target.buffer->space == target;
 }
 
-// TMA's accesses are not ordered with the threads' own, so it is kept from tensors that they share.
+// TMA's accesses are not ordered with the threads' own, so it is kept from tensors that they share. Where tiles come
+// from other blocks or kernels after an acquire, a pipeline's loads are worth the proxy fence that orders them.
 static const char *why_tensor_is_shared(Planner *planner, const Stmt *stmt) {
     const Copy *copy = &stmt->copy;
     bool is_load = copy->source.buffer->space == SPACE_GLOBAL;
     Buffer *tensor = is_load ? copy->source.buffer : copy->target.buffer;
     const BufferPlan *facts = buffer_plan(planner->ir, tensor);
     if (is_load ? !facts->written : !facts->read && !facts->scattered) return NULL;
+    if (is_load && copy->plan->in_pipeline && copy->mode == COPY_PLAIN && !planner->by_hand &&
+        block_contains(planner->kernel->body, listens))
+        return NULL;
     return format_string(planner->context, "the kernel also %s `%s`, or a tensor that may overlap it",
                          is_load ? "writes" : "reads or writes", tensor->name);
 }

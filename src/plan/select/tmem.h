@@ -100,6 +100,9 @@ void promote_accumulators(Planner *planner);
 // How tcgen05.ld or tcgen05.st moves a region to or from a fragment of this layout; NULL if none does.
 const TmemMove *match_tmem_move(Planner *planner, const Region *region, const Layout *fragment, bool stores);
 
+// Appends a copy to or from tensor memory, with its instructions chosen, for the threads of `like`.
+void add_planned_copy(Planner *planner, const Stmt *like, Region source, Region target, Combine combine, Block *out);
+
 // A layout in which that thread group can move the region, or NULL.
 const Layout *natural_tmem_fragment(Planner *planner, const Region *region, ThreadGroup group);
 

@@ -69,8 +69,7 @@ static Region new_fragment(Planner *planner, const Region *like, const Layout *l
 
 static void plan_copy(Planner *planner, Stmt *stmt, Block *out);
 
-static void add_planned_copy(Planner *planner, const Stmt *like, Region source, Region target, Combine combine,
-                             Block *out) {
+void add_planned_copy(Planner *planner, const Stmt *like, Region source, Region target, Combine combine, Block *out) {
     Stmt *stmt = block_add(planner->ir, &(Block){0}, STMT_COPY, like->at);
     stmt->group = like->group;
     stmt->copy = (Copy){source, target, .combine = combine};
