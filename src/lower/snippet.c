@@ -12,6 +12,7 @@
 #include "base/integer.h"
 #include "base/text.h"
 #include "lower/cxx.h"
+#include "lower/in_flight.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -230,19 +231,18 @@ static const char *closing_brace(Context *context, const char *at) {
     }
 }
 
-static void splice(const Wrapper *wrapper, const char *opening, Text *code, Instruction *instruction) {
-    const char *last = closing_brace(code->context, opening);
-    for (const char *line = line_end(opening) + 1; line < last; line = line_end(line) + 1) {
-        line += strspn(line, " \t");
-        if (line < last && *line != '\n' && !starts_with(line, "//"))
-            splice_line(wrapper, line, line_end(line), code, instruction);
-    }
+static void splice(const Wrapper *wrapper, const char *body, Text *code, Instruction *instruction) {
+    for (const char *line = next_line(body); *line; line = next_line(line))
+        if (!starts_with(line, "//")) splice_line(wrapper, line, line_end(line), code, instruction);
 }
 
 static Instruction instruction_of(const Wrapper *wrapper, const Wrapped *call) {
     Context *context = wrapper->ir->context;
     Text code = {.context = context}, results = code;
     Instruction instruction = {0};
+    const char *body =
+        format_string(context, "%.*s", (int)(closing_brace(context, call->code) - call->code), call->code);
+    body = accumulate_in_place(context, body, wrapper->operands.items, wrapper->operands.count);
     text_add(&code, "{\n");
     for (int mark = 0; mark < wrapper->operands.count; mark++) {
         const Expr *target_of = wrapper->operands.items[mark].expr;
@@ -254,7 +254,7 @@ static Instruction instruction_of(const Wrapper *wrapper, const Wrapped *call) {
         else
             text_printf(&results, "mov.b%d $, TILECC_OUT_%d;\n", register_bits(type), mark);
     }
-    splice(wrapper, call->code, &code, &instruction);
+    splice(wrapper, body, &code, &instruction);
     vec_each (operand, wrapper->operands)
         if (operand->role == OPERAND_WRITTEN) vec_push(context, &instruction.operands, *operand);
     text_printf(&code, "TILECC_DONE:\n%s}", text_string(&results));

@@ -47,7 +47,7 @@ typedef struct {
 } Walk;
 
 static bool is_wgmma(const Stmt *stmt) {
-    return stmt->kind == STMT_INSTRUCTION && !strncmp(stmt->instruction.text, "wgmma.mma_async", 15);
+    return stmt->kind == STMT_INSTRUCTION && strstr(stmt->instruction.text, "wgmma.mma_async");
 }
 
 static void split_groups(Stmt *stmt, void *data) {

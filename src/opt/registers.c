@@ -97,6 +97,10 @@ static Expr *translate_output(Translator *translator, const Operand *operand, Ex
     Word *word = array_word(arrays, result.buffer, index);
     if (word && (operand->role == OPERAND_UPDATED || (guarded && !word_is_known(word))))
         return word_operand(arrays, word, true);
+    vec_each (earlier, *results) // the user's C++ may update one element several times
+        if (operand->role == OPERAND_UPDATED && earlier->word && earlier->buffer == result.buffer &&
+            earlier->index == index)
+            return word_operand(arrays, earlier->word, true);
     if (operand->role == OPERAND_UPDATED || guarded)
         result.word = word_new(arrays, array_load(arrays, result.buffer, index));
     else

@@ -210,3 +210,96 @@ def test_the_compilers_barriers_avoid_those_that_the_users_code_names(tmp_path, 
 def test_a_vote_cannot_give_up_its_named_barrier(tmp_path):
     with pytest.raises(tilecc.CompileError, match="meet<1> may use named barrier 1, which the kernel needs for a vote"):
         compile_named(tmp_path, 'T.call_extern("handle", "meet<1>")', " + T.syncthreads_count(tx < 3)")
+
+
+# Both operands are 8 x 8 core matrices, one after the other along k and then down the rows.
+WGMMA = r"""
+TL_DEVICE uint64_t describe(void *at) { return __cvta_generic_to_shared(at) >> 4 & 0x3fff | 8 << 16 | 16ull << 32; }
+TL_DEVICE void start(half_t *a, half_t *b, float *c) {
+    asm volatile("wgmma.fence.sync.aligned;" : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) :: "memory");
+    asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %5, 1, 1, 1, 0, 0;"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "l"(describe(a)), "l"(describe(b)));
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+TL_DEVICE void start_two(half_t *a, half_t *b, float *c) { start(a, b, c), start(a, b, c); }
+TL_DEVICE void finish(half_t *a, half_t *b, float *c) {
+    start(a, b, c);
+    asm volatile("wgmma.wait_group.sync.aligned 0;" : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]));
+}
+TL_DEVICE void try_first(half_t *a, half_t *b, float *c) {
+    float copy[] = {c[0], c[1], c[2], c[3]};
+    finish(a, b, copy), finish(a, b, c);
+}
+TL_DEVICE void add_old(half_t *a, half_t *b, float *c) {
+    float old[] = {c[0], c[1], c[2], c[3]};
+    finish(a, b, c);
+    for (int i = 0; i < 4; i++) c[i] += old[i];
+}
+TL_DEVICE void rotate(float *c) { float first = c[0]; c[0] = c[1], c[1] = c[2], c[2] = c[3] = first; }
+"""
+
+
+def run_wgmma(function):
+    """Calls it three times. Gives what it made of sums that were 1, and the product."""
+    a, b = (counting(64, 16) % 5).astype("float16"), (counting(8, 16) % 7).astype("float16")
+    out = zeros(64, 8, dtype="float32") + 1
+    body = f"""
+        a, b = T.alloc_shared((8, 2, 8, 8), T.float16), T.alloc_shared((2, 8, 8), T.float16)
+        c = T.alloc_fragment((64, 8), T.float32)
+        place = lambda i, j: (i // 16 * 32 + i % 8 * 4 + j // 2, i // 8 % 2 * 2 + j % 2)
+        T.annotate_layout({{c: T.Fragment((64, 8), forward_fn=place)}})
+        for i, k in T.Parallel(64, 16):
+            a[i // 8, k // 8, i % 8, k % 8] = A[i, k]
+        for j, k in T.Parallel(8, 16):
+            b[k // 8, j, k % 8] = B[j, k]
+        T.copy(Out, c)
+        for _ in T.serial(n):
+            T.call_extern("handle", "{function}", a, b, c.data)
+        T.wait_wgmma(0)
+        T.copy(c, Out)
+    """
+    run("sm_90a", body, "1, threads=128", f"T.import_source({WGMMA!r})", A=a, B=b, Out=out, n=3)
+    return out, a.astype("float32") @ b.T
+
+
+@pytest.mark.parametrize("function, times", [("start", 3), ("start_two", 6)])
+def test_a_wgmma_that_the_source_starts_stays_in_flight_across_calls(function, times):
+    """If ptxas had to add a wait, that would fail the test."""
+    out, product = run_wgmma(function)
+    same(out, 1 + times * product)
+
+
+def test_a_wgmma_on_a_copy_of_the_sums_leaves_them_alone():
+    out, product = run_wgmma("try_first")
+    same(out, 1 + 3 * product)
+
+
+def test_sums_that_are_read_again_after_a_wgmma_keep_their_old_values():
+    out, product = run_wgmma("add_old")
+    same(out, 8 + 7 * product)
+
+
+def test_registers_that_the_source_moves_among_themselves():
+    out = counting(32, 4, dtype="float32")
+    body = """
+        c = T.alloc_local((4,), T.float32)
+        T.copy(Out[tx, 0], c)
+        T.call_extern("handle", "rotate", c)
+        T.copy(c, Out[tx, 0])
+    """
+    run("sm_90a", body, before=f"T.import_source({WGMMA!r})", Out=out)
+    same(out, counting(32, 4)[:, [1, 2, 0, 0]])
+
+
+def test_wgmmas_in_the_source_accumulate_in_an_array_that_is_kept_in_wider_registers():
+    out = zeros(128, dtype="int64")
+    body = """
+        a, b = T.alloc_shared((1024,), T.float16), T.alloc_shared((128,), T.float16)
+        c = T.alloc_local((4,), T.float32)
+        T.fill(a, 1), T.fill(b, 2), T.fill(c, 5)
+        T.call_extern("handle", "finish_two", a, b, c)
+        Out[tx] = T.view(c, (2,), T.int64)[tx % 2]
+    """
+    source = WGMMA + "TL_DEVICE void finish_two(half_t *a, half_t *b, float *c) { finish(a, b, c), finish(a, b, c); }"
+    run("sm_90a", body, "1, threads=128", f"T.import_source({source!r})", Out=out)
+    same(out.view("float32"), 69)

@@ -184,3 +184,17 @@ def test_packed_fields_are_decoded(tmp_path):
         """,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_output_is_suppressed_and_comes_back(tmp_path):
+    script = """
+        import os
+        from tilelang.profiler.bench import suppress_stdout_stderr
+        print("before")
+        with suppress_stdout_stderr():
+            print("hidden")
+            os.write(2, b"hidden")
+        print("after")
+    """
+    result = run_script(tmp_path, script)
+    assert (result.stdout, result.stderr) == ("before\nafter\n", "")

@@ -117,7 +117,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.language.fp8": _FP8,
     "tilelang.math": _MATH,
     "tilelang.profiler": _PROFILER,
-    "tilelang.profiler.bench": _PROFILER,
+    "tilelang.profiler.bench": _PROFILER | _at("compat.testing", "suppress_stdout_stderr"),
     "tilelang.primitives": {},
     "tilelang.primitives.gemm": {},
     "tilelang.primitives.gemm.base": _at("language", "GemmWarpPolicy"),

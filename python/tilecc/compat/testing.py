@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import operator
+import os
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from tilecc import profiler
@@ -62,6 +64,21 @@ def main() -> NoReturn:
     import pytest
 
     sys.exit(pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
+
+
+@contextlib.contextmanager
+def suppress_stdout_stderr() -> Iterator[None]:
+    """Discards what is printed meanwhile, by native libraries too."""
+    with contextlib.ExitStack() as undo:
+        sink = undo.enter_context(open(os.devnull, "w"))
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+            kept = os.dup(stream.fileno())
+            undo.callback(os.close, kept)
+            undo.callback(os.dup2, kept, stream.fileno())
+            undo.callback(stream.flush)
+            os.dup2(sink.fileno(), stream.fileno())
+        yield
 
 
 def set_random_seed(seed: int = 42) -> None:
