@@ -5,6 +5,7 @@
 // A rate comes from a full SM of independent instructions, and a latency from one warp's chain of dependent ones.
 #include <cstdint>
 #include <cstdio>
+#include <cuda_bf16.h>
 #include <vector>
 
 constexpr int ROUNDS = 2048, CHAINS = 8;
@@ -95,6 +96,24 @@ __global__ void stream(const uint4 *data, size_t count, int passes, int sharing)
     if (!threadIdx.x && !blockIdx.x) cycles = clock64() - start;
 }
 
+// One bulk copy after another, each from bytes of its own.
+__global__ void chase_by_tma(const char *data, int bytes) {
+    __shared__ uint64_t barrier;
+    uint32_t at = __cvta_generic_to_shared(&barrier), target = __cvta_generic_to_shared(tile);
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;" ::"r"(at));
+    long long start = clock64();
+    for (int round = 0; round < 128; round++)
+        asm volatile("{ .reg .pred done; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %3;"
+                     "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
+                     "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %4; @!done bra again; }" ::"r"(at),
+                     "r"(target), "l"(data + round * 32768), "r"(bytes), "r"(round % 2));
+    cycles = (clock64() - start) / 128;
+}
+
+__global__ void add_to_one_word() {
+    for (int round = 0; round < ROUNDS; round++) atomicAdd(&sink, 1.0f);
+}
+
 __global__ void nothing() {}
 
 static double last_cycles() {
@@ -141,6 +160,12 @@ static void measure_memory(const cudaDeviceProp &card) {
         chase<<<1, 1>>>(data, 0);
         printf("%s %.0f\n", name, last_cycles() / ROUNDS);
     }
+    for (const char *source : {"memory", "L2"}) {
+        chase_by_tma<<<1, 1, 32768>>>((char *)data + large / 8, 16);
+        double least = last_cycles();
+        chase_by_tma<<<1, 1, 32768>>>((char *)data + large / 4, 32768);
+        printf("tma_bytes from %s %.1f\n", source, 32768 / (last_cycles() - least));
+    }
     microseconds([&] { stream<<<blocks, 1024>>>((uint4 *)data, small / 16, 100, 1); });
     printf("l2_bytes %.1f\n", 100.0 * small / card.multiProcessorCount / last_cycles());
     microseconds([&] { stream<<<blocks / 2, 1024>>>((uint4 *)data, small / 16, 10, blocks / 2); });
@@ -161,6 +186,8 @@ int main() {
     printf("alu_latency %.1f\nshuffle_latency %.1f\n", latency<Fma>(), latency<Shuffle>());
     printf("shared_latency %.1f\nbarrier_latency %.1f\n", latency<Shared>(), latency<Barrier>(256));
     measure_memory(card);
+    printf("atomic_cycles, in ns %.2f\n", 1000 * microseconds([] { add_to_one_word<<<256, 1>>>(); }) / 256 / ROUNDS);
+    printf("block_cycles, in ns %.2f\n", microseconds([] { nothing<<<100000, 128>>>(); }) / 100);
     printf("launch_us %.1f\n", microseconds([] { for (int i = 0; i < 100; i++) nothing<<<1, 32>>>(); }) / 100);
     return cudaDeviceSynchronize() != cudaSuccess;
 }

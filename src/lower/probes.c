@@ -1,7 +1,7 @@
 // The clock reads of a profiled kernel, which base/trace.h describes.
 //
 // Each thread keeps the offset of its next record in one register. A probe only reads the clock, and the readings wait
-// in registers until there are enough to store: a store for each would make the next probe wait until the memory pipe
+// in registers until they fill a vector: a store for each would make the next probe wait until the memory pipe
 // had taken it. The first store of a run tests the offset, makes an address of it and moves it on for the whole run. A
 // thread that does not record has the offset of a track's last vector, so the one test serves for that too. Stores are
 // predicated and have no branch, so that ptxas still sees the basic blocks that it would without them.
@@ -11,7 +11,6 @@
 #include "lower/lowering.h"
 
 enum { WORD_BYTES = sizeof(TraceWord), END_OFFSET = TRACK_END * WORD_BYTES, NO_TRACK = -TRACE_VECTOR * WORD_BYTES };
-enum { HELD_WORDS = 4 * TRACE_VECTOR }; // the most that wait in registers
 
 typedef struct Tracer {
     Buffer *cursor;
@@ -146,7 +145,7 @@ void lower_probe(Lowering *lowering, const Stmt *stmt) {
         *tracer = (Tracer){tracer->cursor, probe, .words = {expr_const(lowering->ir, TYPE_U32, probe->number + 1)}};
     int count = probe->place_in_run + 2;
     tracer->words[count - 1] = read_register(lowering, "%clock");
-    if (count > tracer->first->run_length || count % HELD_WORDS == 0) store_words(lowering, count);
+    if (count > tracer->first->run_length || count % TRACE_VECTOR == 0) store_words(lowering, count);
 }
 
 void end_trace(Lowering *lowering) {

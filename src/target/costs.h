@@ -30,6 +30,10 @@ typedef struct {
     int mma_latency; // beyond the cycles for which it occupies the tensor cores
 
     double launch_us; // of a kernel that does nothing
+
+    double tma_bytes;     // that one copy brings an SM in a cycle, once it has begun to arrive
+    double atomic_cycles; // from one atomic on a word to the next
+    double block_cycles;  // from the start of one block to that of the next, on the whole card
 } Costs;
 
 const Costs *target_costs(const Target *target);

@@ -112,20 +112,22 @@ def running_sums(count):
     return main
 
 
-def gemm(size, tile=128, stages=3):
+def gemm(size, tile=128, stages=3, widening=2):
+    width = widening * tile
+
     @T.prim_func
     def main(
         A: T.Tensor((size, size), "float16"), B: T.Tensor((size, size), "float16"), C: T.Tensor((size, size), "float16")
     ):
-        with T.Kernel(size // (2 * tile), size // tile, threads=2 * tile) as (x, y):
-            a, b = T.alloc_shared((tile, 64), "float16"), T.alloc_shared((64, 2 * tile), "float16")
-            c = T.alloc_fragment((tile, 2 * tile), "float32")
+        with T.Kernel(size // width, size // tile, threads=2 * tile) as (x, y):
+            a, b = T.alloc_shared((tile, 64), "float16"), T.alloc_shared((64, width), "float16")
+            c = T.alloc_fragment((tile, width), "float32")
             T.clear(c)
             for k in T.Pipelined(size // 64, num_stages=stages):
                 T.copy(A[y * tile, k * 64], a)
-                T.copy(B[k * 64, x * 2 * tile], b)
+                T.copy(B[k * 64, x * width], b)
                 T.gemm(a, b, c)  # product
-            T.copy(c, C[y * tile, x * 2 * tile])
+            T.copy(c, C[y * tile, x * width])
 
     return main
 
@@ -148,6 +150,10 @@ def test_the_first_finding_names_the_line_that_was_slowed(maker, marker, cause):
 def test_a_product_with_no_pipeline_is_told_to_add_stages():
     finding = kernel_plan(gemm(4096, stages=0))["findings"][0]
     assert "each iteration waits for this load" in finding["cause"] and "num_stages" in finding["remedy"]
+
+
+def test_a_product_that_is_short_of_bandwidth_is_not_told_to_add_stages():
+    assert "larger tiles" in kernel_plan(gemm(4096, tile=64, stages=0, widening=1))["findings"][0]["remedy"]
 
 
 def test_atomics_on_a_few_addresses_are_told_to_add_up_first():

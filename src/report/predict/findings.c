@@ -76,17 +76,16 @@ static double waits_charged_to(const Subject *subject) {
     return all;
 }
 
-// Other warps hide a wait, so it counts by how near the latency comes to being the bound.
+// Other warps hide a wait, so it counts by what the kernel would gain without it.
 static double find_exposed_load(const Subject *subject, Finding *finding) {
     const LineCost *line = subject->line;
-    const Prediction *prediction = subject->prediction;
     if (!line->stall_each_time) return 0;
     const char *refusal = reason_given(subject, "this load is not issued early");
     finding->cause = format_string(subject->context, "each iteration waits for this load from global memory%s%s",
                                    refusal ? "; " : "", refusal ? refusal : "");
     finding->remedy = "use a T.Pipelined loop with num_stages of 2 or more and an address that the loop's results do "
                       "not decide, or launch more blocks";
-    return waits_charged_to(subject) * pow(prediction->bounds_us[BOUND_LATENCY] / prediction->us, 2);
+    return gain_from_less_latency(subject->prediction, waits_charged_to(subject));
 }
 
 static double find_spills(const Subject *subject, Finding *finding) {

@@ -5,7 +5,7 @@
 #include <math.h>
 
 enum { LINE_BYTES = 128, GUESSED_VALUES = 1024, DEPTH_BY_HAND = 2 };
-enum { TMA_LATENCY = 170, ATOMIC_CYCLES = 4 };
+enum { SECTORS_OF_A_QUEUE = 8 }; // neighbours lie in one slice of L2, so their atomics wait for each other
 
 // From the opcode, as in "red.global.add.v4.f32".
 static int bytes_moved(const Issued *issued) {
@@ -123,11 +123,9 @@ static double load_latency(const Walk *walk, int parameter) {
 // L2 does one atomic at a time on a sector. Those of all the blocks are taken to spread evenly over the tensor.
 static void queue_atomics(const Issued *issued, const Reading *address, int parameter, int sectors) {
     Walk *walk = issued->walk;
-    double reached = address->from & (FROM_BLOCK | FROM_DATA) || address->changed
-                         ? walk->tensors[parameter].bytes / SECTOR_BYTES
-                         : sectors;
+    double reached = walk->tensors[parameter].bytes / SECTOR_BYTES;
     double turns = walk->copies * walk->repeats * sectors * most_alike(issued, address);
-    walk->line->queued_cycles += turns * ATOMIC_CYCLES / fmax(reached, 1);
+    walk->line->queued_cycles += turns * walk->costs->atomic_cycles / (1 + reached / SECTORS_OF_A_QUEUE);
 }
 
 // L1 keeps what the block has read.
@@ -246,7 +244,7 @@ static void expect_delivery(Walk *walk, int64_t barrier, double bytes, int param
     if (!delivery) map_put(walk->context, &walk->deliveries, key_of(barrier), delivery = NEW(walk->context, Delivery));
     if (delivery->round != walk->round) *delivery = (Delivery){.round = walk->round};
     delivery->bytes += bytes;
-    delivery->latency = fmax(delivery->latency, TMA_LATENCY + load_latency(walk, parameter));
+    delivery->latency = fmax(delivery->latency, load_latency(walk, parameter));
 }
 
 void predict_copy_by_tma(Issued *issued) {
@@ -263,7 +261,7 @@ void predict_copy_by_tma(Issued *issued) {
     if (strstr(issued->text, ".global")) move_through_l2(walk, parameter, copies * bytes);
     if (starts_with(issued->text, "cp.reduce")) occupy(walk, UNIT_L2, copies * bytes / walk->costs->l2_bytes);
     if (!is_load) {
-        walk->stores_end = fmax(walk->stores_end, walk->now + TMA_LATENCY) + copies * bytes / walk->costs->l2_bytes;
+        walk->stores_end = fmax(walk->stores_end, walk->now) + copies * bytes / walk->costs->l2_bytes;
         return;
     }
     walk->load_line = walk->line;
@@ -322,7 +320,7 @@ void predict_wait_for_barrier(Issued *issued) {
     const Reading *barrier = issued->addresses[0];
     const Delivery *delivery = map_get(&walk->deliveries, key_of(lane_value(barrier, 0)));
     double cycles =
-        delivery ? delivery->latency + delivery->bytes / walk->costs->l2_common_bytes : walk->costs->memory_latency;
+        delivery ? delivery->latency + delivery->bytes / walk->costs->tma_bytes : walk->costs->memory_latency;
     if (lane_value(barrier, 0) == walk->own_barrier)
         map_put(walk->context, &walk->exposed_waits, issued->instruction, walk);
     if (map_get(&walk->exposed_waits, issued->instruction)) {

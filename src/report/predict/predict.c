@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { RESERVED_SHARED = 1024, BLOCK_CYCLES = 1 };
+enum { RESERVED_SHARED = 1024 };
 enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 15, SHORT_WALK = 2000 }; // blocks, and the statements of one
 
 // Units overlap imperfectly: the time is this norm of theirs.
@@ -169,7 +169,7 @@ static void find_times(const Walk *walk, Latency latency, double read_bytes) {
     double per_sm = (double)ceil_div(prediction->blocks, costs->sms), cycle_us = 1e-3 / costs->ghz, stalls = 0;
     double waves = ceil(per_sm / (double)prediction->resident_blocks);
     double latency_cycles =
-        fmax(fmax(waves * latency.mean, latency.longest), (double)prediction->blocks * BLOCK_CYCLES);
+        fmax(fmax(waves * latency.mean, latency.longest), (double)prediction->blocks * costs->block_cycles);
     double rate =
         walk->conditions->memory_bytes_per_ns > 0 ? walk->conditions->memory_bytes_per_ns : costs->memory_bytes_per_ns;
     prediction->fills_card = per_sm >= (double)prediction->resident_blocks && prediction->blocks >= costs->sms;
@@ -198,13 +198,23 @@ static double counted_us(const Prediction *prediction, int bound) {
     return bound == (us[UNIT_L2] > us[BOUND_MEMORY] ? BOUND_MEMORY : UNIT_L2) ? 0 : us[bound];
 }
 
+static double sum_of_powers(const Prediction *prediction) {
+    double sum = 0;
+    for (int bound = 0; bound < BOUND_COUNT; bound++) sum += pow(counted_us(prediction, bound), NORM);
+    return sum;
+}
+
+double gain_from_less_latency(const Prediction *prediction, double us) {
+    Prediction faster = *prediction;
+    faster.bounds_us[BOUND_LATENCY] = fmax(faster.bounds_us[BOUND_LATENCY] - us, 0);
+    return pow(sum_of_powers(prediction), 1 / NORM) - pow(sum_of_powers(&faster), 1 / NORM);
+}
+
 // A line's share is its part of each bound's term in the norm, so the shares add up to 1.
 static void combine(Prediction *prediction, const Costs *costs) {
-    double sum = 0;
-    for (int bound = 0; bound < BOUND_COUNT; bound++) {
-        sum += pow(counted_us(prediction, bound), NORM);
+    double sum = sum_of_powers(prediction);
+    for (int bound = 0; bound < BOUND_COUNT; bound++)
         if (prediction->bounds_us[bound] > prediction->bounds_us[prediction->bound]) prediction->bound = bound;
-    }
     prediction->us = costs->launch_us + pow(sum, 1 / NORM);
     vec_each (line, prediction->lines)
         for (int bound = 0; sum && bound < BOUND_COUNT; bound++)

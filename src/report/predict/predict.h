@@ -78,6 +78,9 @@ Prediction *predict_entry(const Compilation *compilation, const Kernel *kernel, 
 
 const char *bound_name(int bound);
 
+// By how much the predicted time would fall, if the latency were that much less.
+double gain_from_less_latency(const Prediction *prediction, double us);
+
 // How many times the fewest passes or sectors an access takes.
 int bank_conflicts_of(const AccessCost *access);
 double sector_waste_of(const AccessCost *access);
