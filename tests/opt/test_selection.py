@@ -25,6 +25,21 @@ def test_fp8_pairs_are_never_decoded_from_an_upper_half_which_ptxas_gets_wrong(d
     assert len(pairs) == width // 2 and all(f"cvt.u16.u32 {pair}," in ptx for pair in pairs)
 
 
+def test_a_negation_is_never_shifted_with_its_sign_which_ptxas_gets_wrong():
+    @T.prim_func
+    def main(X: T.Tensor((64,), T.int64), Out: T.Tensor((3, 64), T.int32)):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(64):
+                x = T.cast(X[i], T.int32)
+                Out[0, i] = -x // 4 + i
+                Out[1, i] = (-x >> 3) + 1
+                Out[2, i] = (-x >> i) + 1
+
+    x, out, i = np.arange(-32, 32) * 67108859, np.zeros((3, 64), np.int32), np.arange(64)
+    assert "shr.s32" not in run(main, x, out).get_kernel_source()
+    same(out, [-x // 4 + i, (-x >> 3) + 1, (-x >> i) + 1])
+
+
 @pytest.mark.parametrize("extreme, expected", [(T.max, np.maximum), (T.min, np.minimum)], ids=["max", "min"])
 def test_a_float16_extreme_is_never_moved_beside_its_operand_which_ptxas_gets_wrong(extreme, expected):
     @T.prim_func

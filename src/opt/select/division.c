@@ -13,6 +13,20 @@ static Expr *shift_right(Selector *selector, Expr *value, int amount) {
     return amount ? typed2(selector, "shr", value, word(selector, amount)) : value;
 }
 
+// ptxas 13.0 may take (-x >> k) + y for y - (x >> k), and it finds negations that variables hide from us. So a 32-bit
+// shift is unsigned, with a bias where the value may be negative. A multiple of two or more is no bare negation.
+Expr *floor_shift(Selector *selector, Expr *value, Expr *amount) {
+    Ir *ir = selector->ir;
+    bool is_multiple = (value->op == EXPR_SHL && value->args[1]->min > 0) ||
+                       (value->op == EXPR_MUL && expr_is_const(value->args[1]) && value->args[1]->min > 1);
+    if (value->type != TYPE_I32 || is_multiple) return typed2(selector, "shr", value, amount);
+    if (!may_be_negative(value)) return apply2(selector, TYPE_I32, "shr.u32", value, amount);
+    amount = by_constant(selector, EXPR_MIN, amount, 31);
+    Expr *bias = word(selector, INT64_C(1) << 31), *biased = apply2(selector, TYPE_U32, "add.u32", value, bias);
+    return apply2(selector, TYPE_I32, "sub.u32", typed2(selector, "shr", biased, amount),
+                  expr_binary(ir, EXPR_SHR, bias, amount));
+}
+
 static Expr *exclusive_or(Selector *selector, Expr *a, Expr *b) {
     return apply2(selector, a->type, with_width(selector, "xor", a->type), a, b);
 }
@@ -42,7 +56,7 @@ static Expr *multiply_by_inverse(Selector *selector, Expr *value, int64_t greate
 
 static Expr *floor_by_constant(Selector *selector, Expr *value, int64_t divisor) {
     int bits = dtype_bits(value->type);
-    if (is_power_of_two(divisor)) return shift_right(selector, value, floor_log2(divisor));
+    if (is_power_of_two(divisor)) return floor_shift(selector, value, word(selector, floor_log2(divisor)));
     if (may_be_negative(value)) {
         Expr *sign = shift_right(selector, value, bits - 1); // floor(a / d) is ~(~a / d)
         Expr *size = exclusive_or(selector, value, sign);

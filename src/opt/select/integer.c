@@ -106,7 +106,9 @@ static Expr *expand_shift(Selector *selector, Expr *expr) {
     Expr *amount = expr->args[1];
     if (dtype_bits(amount->type) == 64 && (amount->min < 0 || amount->max > UINT32_MAX))
         amount = by_constant(selector, EXPR_MIN, expr_cast(ir, TYPE_U64, amount), 64);
-    return from_table(selector, expr, (Expr *[]){expr->args[0], expr_cast(ir, TYPE_U32, amount)});
+    amount = expr_cast(ir, TYPE_U32, amount);
+    return expr->op == EXPR_SHR ? floor_shift(selector, expr->args[0], amount)
+                                : from_table(selector, expr, (Expr *[]){expr->args[0], amount});
 }
 
 // a + x < b + y is a - b < y - x, so that all the elements of a mask share one subtraction.

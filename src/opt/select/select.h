@@ -47,6 +47,9 @@ Expr *multiply_add(Selector *selector, Expr *a, Expr *b, Expr *c);
 // The upper half of a * b, in a form that is safe to add to something. (division.c)
 Expr *upper_product(Selector *selector, Expr *a, Expr *b);
 
+// value >> amount, likewise safe to add to something. The amount is a uint32. (division.c)
+Expr *floor_shift(Selector *selector, Expr *value, Expr *amount);
+
 // What is left of an address without the constant that an instruction can add to it. (address.c)
 Expr *address_base(Selector *selector, Expr *address, int32_t *constant);
 
