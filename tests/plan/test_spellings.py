@@ -74,6 +74,8 @@ def looped_product(form, stages=3):
                         if form == "break before" and Keep[turn, k] == 0:
                             break
                         load(A, B, a, b, k)
+                        if form == "barriers":
+                            T.sync_threads()
                         if form == "continue between" and Keep[turn, k] == 0:
                             continue
                         if form == "break between" and Keep[turn, k] == 0:
@@ -118,6 +120,11 @@ def test_a_buffer_that_is_loaded_in_several_places_has_one_set_of_stages(form, t
     kernel = check_looped_product(form, np.ones((2, STEPS)), target=target)
     assert loads(kernel) == {("load `a` by TMA", "producer"), ("load `b` by TMA", "producer")}
     assert shared_bytes_of(kernel, "a") == 3 * 64 * 64 * 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_barrier_that_program_order_implies_is_dropped(target):
+    assert "gives way" in decisions(check_looped_product("barriers", np.ones((2, STEPS)), target=target))
 
 
 # ---- Fills ----
@@ -263,6 +270,27 @@ def test_a_result_goes_past_a_shared_buffer_that_would_cost_the_blocks_their_per
     a, b, c = small(600, 128, dtype="float16"), small(256, 128, dtype="float16"), blank(600, 256)
     assert "blocks persist" in decisions(run(kernel, a, b, c))
     same(c, product(a, b.T))
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+def test_a_column_of_scales_is_loaded_ahead_and_a_loop_of_atomics_leaves_by_tma(target):
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 256), "float16"), Scales: T.Tensor((60, 4)), C: T.Tensor((64, 64))):
+        with T.Kernel(2, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(A[0, k * 64], a)
+                T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+                for m, n in T.Parallel(64, 64):
+                    c[m, n] *= Scales[m, k]
+                for m, n in T.Parallel(64, 64):
+                    T.atomic_add(C[m, n], c[m, n])
+
+    a, scales, c = small(64, 256, dtype="float16"), small(60, 4), np.ones((64, 64), np.float32)
+    compiled = run(kernel, a, scales, c, target=target)
+    same(c, 1 + 2 * product(a * np.pad(scales, ((0, 4), (0, 0))).repeat(64, axis=1), a.T))
+    assert "load `Scales_tile` by cp.async" in dict(loads(compiled))
+    assert ("cp.reduce.async.bulk" in compiled.get_kernel_source()) == (target == "sm_90a")
 
 
 # ---- Attention ----

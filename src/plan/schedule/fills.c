@@ -19,6 +19,7 @@
 #include <stdlib.h>
 
 enum { PREFETCHED_BYTES = 128, MOST_TILE_DIMENSIONS = 3, LONGEST_TILE_SIDE = 1 << 17 };
+enum { LONGEST_COLUMN = 2048 }; // in bytes, of elements that are no neighbours, and take a cp.async each
 
 typedef struct {
     Planner *planner;
@@ -129,12 +130,14 @@ static bool is_worth_staging(Filler *filler, Stmt *move) {
     Planner *planner = filler->planner;
     Expr *element = moved_element(move);
     int64_t bytes = shared_bytes_of(only_store(move)->store.target->buffer);
-    int width, stages = stages_of(planner, filler->pipeline);
+    int width = 1, stages = stages_of(planner, filler->pipeline);
+    bool is_column = move->parallel.rank == 1 && dtype_bits(element->type) >= 32 && bytes <= LONGEST_COLUMN &&
+                     buffer_plan(planner->ir, element->buffer)->alignment >= 4;
     if (planner->restraint.no_staged_reads || planner->options->disable_async_copy || bytes * stages > filler->room ||
         filler->pipeline->value->max < 2 || element->buffer->safe_value ||
         (bytes <= (int64_t)PREFETCHED_BYTES * planner->kernel->threads && !stmt_contains(filler->pipeline, is_gemm)) ||
-        contiguous_dimension(planner, &(Use){element->buffer, element, .loop = move}, &width) !=
-            move->parallel.rank - 1 ||
+        (!is_column && contiguous_dimension(planner, &(Use){element->buffer, element, .loop = move}, &width) !=
+                           move->parallel.rank - 1) ||
         width * dtype_bits(element->type) < 32)
         return false;
     filler->room -= bytes * stages;

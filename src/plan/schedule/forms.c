@@ -5,9 +5,9 @@
 //     for h in T.serial(2): T.gemm(...)  ->  T.gemm(...); T.gemm(...)
 //
 // So no jump lies between a load and its last use, and each MMA is a statement of the body. An inner loop that loads
-// tiles for MMAs takes the stages of the loop around it. A result that only passes through a shared buffer on its way
-// out goes straight to its tensor where the buffer would not fit beside the stages; `epilogues` then stages it in
-// parts.
+// tiles for MMAs takes the stages of the loop around it, and barriers that program order implies are dropped. Where
+// shared memory is short, a result that only passes through a buffer on its way out goes straight to its tensor, and
+// `epilogues` then stages it in parts that fit.
 #include "plan/memory/memory.h"
 #include "plan/schedule/fills.h"
 
@@ -112,42 +112,94 @@ static bool is_plain_copy(const Stmt *stmt, Space source, Space target) {
            copy->target.buffer->space == target && !copy->rows[0] && !copy->loop_layout && !copy->prefer;
 }
 
-static bool only_passes_through(Planner *planner, const Map *uses, Stmt *in, Stmt *out) {
-    if (!is_plain_copy(in, SPACE_FRAGMENT, SPACE_SHARED) || !is_plain_copy(out, SPACE_SHARED, SPACE_GLOBAL))
-        return false;
+// The copy that takes a buffer to its tensor, if that and this one, which fills it, are all that use it; or NULL.
+static Stmt *way_out(Planner *planner, const Map *uses, Stmt *in) {
+    if (!is_plain_copy(in, SPACE_FRAGMENT, SPACE_SHARED)) return NULL;
     Buffer *buffer = in->copy.target.buffer;
-    return out->copy.source.buffer == buffer && !buffer->base && !buffer->layout && !in->copy.combine &&
-           ((const Uses *)map_get(uses, buffer))->count == 2 && region_is_whole(&in->copy.target) &&
-           region_is_whole(&out->copy.source) && buffer->type == out->copy.target.buffer->type &&
-           (!out->copy.combine || buffer->type == in->copy.source.buffer->type) && !is_personal(planner, in) &&
-           !is_personal(planner, out);
+    const Uses *all = map_get(uses, buffer_root(buffer));
+    Stmt *out = vec_last(*all).stmt;
+    bool only_passes = all->count == 2 && is_plain_copy(out, SPACE_SHARED, SPACE_GLOBAL) &&
+                       out->copy.source.buffer == buffer && !buffer->base && !buffer->layout && !in->copy.combine &&
+                       region_is_whole(&in->copy.target) && region_is_whole(&out->copy.source) &&
+                       buffer->type == out->copy.target.buffer->type &&
+                       (!out->copy.combine || buffer->type == in->copy.source.buffer->type);
+    return only_passes && !is_personal(planner, in) && !is_personal(planner, out) ? out : NULL;
+}
+
+// Whether the block gets to that statement from this one without changing the fragment that this one copies.
+static bool reaches_unchanged(Planner *planner, Block block, int from, const Stmt *wanted) {
+    const Region *source = &block.items[from]->copy.source;
+    for (int i = from + 1; i < block.count && block.items[i]->kind == STMT_COPY; i++) {
+        if (block.items[i] == wanted) return true;
+        if (any_writes(planner, stmt_uses(planner->ir, block.items[i]), source->buffer)) break;
+    }
+    return false;
 }
 
 static void bypass_buffers(Planner *planner, const Map *uses, Block *block) {
     int kept = 0;
-    vec_each (each, *block) {
-        Stmt *stmt = *each, *before = kept ? block->items[kept - 1] : NULL;
+    for (int i = 0; i < block->count; i++) {
+        Stmt *stmt = block->items[i], *out = way_out(planner, uses, stmt);
+        if (out && reaches_unchanged(planner, *block, i, out)) {
+            note(planner, "epilogue", stmt->at, "`%s` would take room that the stages can use, so `%s` goes past it",
+                 out->copy.source.buffer->name, stmt->copy.source.buffer->name);
+            out->copy.source = stmt->copy.source;
+            continue;
+        }
         if (!is_tile_operation(stmt)) {
             bypass_buffers(planner, uses, &stmt->body);
             bypass_buffers(planner, uses, &stmt->otherwise);
-        } else if (before && only_passes_through(planner, uses, before, stmt)) {
-            note(planner, "epilogue", before->at, "`%s` does not fit beside the stages, so `%s` goes past it",
-                 stmt->copy.source.buffer->name, before->copy.source.buffer->name);
-            stmt->copy.source = before->copy.source;
-            kept--;
         }
         block->items[kept++] = stmt;
     }
     block->count = kept;
 }
 
+// ---- Barriers ----
+
+static bool is_plain_barrier(const Stmt *stmt) {
+    return is_call(stmt, CALL_SYNC_THREADS) && !stmt->call.args.count;
+}
+
+// The pass `barriers` keeps all else in program order by itself.
+static bool may_need_users_barrier(const Stmt *stmt) {
+    if (stmt->kind == STMT_COPY) return stmt->copy.combine || stmt->copy.mode != COPY_PLAIN;
+    if (stmt->kind == STMT_GEMM) return stmt->gemm.mode != GEMM_PLAIN;
+    return stmt->kind == STMT_CALL && !is_plain_barrier(stmt);
+}
+
+static bool orders_itself(Planner *planner) {
+    if (block_contains(planner->kernel->body, may_need_users_barrier)) return false;
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
+    vec_each (use, uses)
+        if (use->escapes || (use->writes && use->element && !use->loop && use->buffer->space == SPACE_GLOBAL))
+            return false;
+    return true;
+}
+
+static void drop_barriers(Stmt *loop, void *data) {
+    Planner *planner = data;
+    if (!is_pipelined(loop) || !is_of_all_threads(planner, loop) || !block_contains(loop->body, is_plain_barrier) ||
+        !block_contains(loop->body, is_gemm) || !orders_itself(planner))
+        return;
+    int kept = 0;
+    vec_each (stmt, loop->body) {
+        if (is_plain_barrier(*stmt))
+            note(planner, "schedule", (*stmt)->at, "this barrier gives way to those that the loop's accesses need");
+        else
+            loop->body.items[kept++] = *stmt;
+    }
+    loop->body.count = kept;
+}
+
 void plan_loop_forms(Planner *planner) {
     Block *body = &planner->kernel->body;
     if (planner->kernel->mesh.count || !block_contains(*body, is_pipelined)) return;
     if (planner->target->has_tma && !planner->by_hand && !planner->restraint.no_persistence &&
-        estimate_shared_bytes(planner) > planner->target->shared_limit) {
+        2 * estimate_shared_bytes(planner) > planner->target->shared_limit) {
         Map uses = uses_by_buffer(planner->ir, block_uses(planner->ir, *body));
         bypass_buffers(planner, &uses, body);
     }
+    block_visit(*body, drop_barriers, planner);
     reform_loops(planner, body, 0);
 }

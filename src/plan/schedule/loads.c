@@ -29,6 +29,8 @@ static const char *why_not_cp_async(Planner *planner, Stmt *loop, Expr *element)
     if (element->buffer->safe_value) return "cp.async would fill with zero, not with the tensor's safe value";
     int width, room, dim = contiguous_dimension(planner, &(Use){element->buffer, element, .loop = loop}, &width);
     Use target = {store->store.target->buffer, store->store.target, .loop = loop};
+    if (dim < 0 && dtype_bits(element->type) >= 32 && buffer_plan(planner->ir, element->buffer)->alignment >= 4)
+        return NULL;
     if (dim < 0 || contiguous_dimension(planner, &target, &room) != dim) return "its elements are not neighbours";
     if (store->value != element && expr_mentions(planner->ir, store->value->args[0], loop->parallel.vars[dim]))
         return "its mask may cut a vector";

@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { PASSES = 8, MEASURED_PASSES = 6, MMA_ISSUE_CYCLES = 16, STEP_CYCLES = 12, TURN_BARRIERS = 2 };
+enum { REGISTERS_PER_MMA = 4 }; // for the second iteration's descriptors, in a pass of two
 
 // The share of the gaps that stays unfilled.
 static const double GAPS_IN_TURN = 0.25, GAPS_ADRIFT = 0.5;
@@ -238,6 +239,7 @@ static int peak_registers(const Graph *graph, const Schedule *schedule) {
             held |= in_iteration(schedule, graph->nodes.items[mma->node].touches, mma->iteration);
         peak = (int)max64(peak, registers_of(graph, schedule, held));
     }
+    if (schedule->doubled >= 0) peak += REGISTERS_PER_MMA * (__builtin_popcountll(graph->mmas) - 1);
     return peak + carried_operands(graph, schedule);
 }
 

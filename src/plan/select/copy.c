@@ -21,6 +21,19 @@ static bool is_between(const Copy *copy, Space source, Space target) {
     return copy->source.buffer->space == source && copy->target.buffer->space == target;
 }
 
+// Whether all that the kernel does to the tensor is to merge values into it, in this way and in any order.
+static bool is_only_merged_into(Planner *planner, Buffer *tensor, Combine combine) {
+    Uses uses = block_uses(planner->ir, planner->kernel->body);
+    vec_each (use, uses) {
+        const Stmt *stmt = use->stmt;
+        bool merges = stmt->kind == STMT_COPY ? stmt->copy.combine == combine
+                                              : is_call(stmt, CALL_ATOMIC) && stmt->call.combine == combine &&
+                                                    !stmt->var && stmt->call.order == ORDER_RELAXED;
+        if (may_share_memory(planner, use->buffer, tensor) && !(use->atomic && merges)) return false;
+    }
+    return !(block_effects(planner->kernel->body) & (EFFECT_ACQUIRES | EFFECT_OPAQUE));
+}
+
 // TMA's accesses are not ordered with the threads' own, so it is kept from tensors that they share. Where tiles come
 // from other blocks or kernels after an acquire, a pipeline's loads are worth the proxy fence that orders them.
 static const char *why_tensor_is_shared(Planner *planner, const Stmt *stmt) {
@@ -29,6 +42,8 @@ static const char *why_tensor_is_shared(Planner *planner, const Stmt *stmt) {
     Buffer *tensor = is_load ? copy->source.buffer : copy->target.buffer;
     const BufferPlan *facts = buffer_plan(planner->ir, tensor);
     if (is_load ? !facts->written : !facts->read && !facts->scattered) return NULL;
+    if (copy->combine && !is_load && !facts->scattered && is_only_merged_into(planner, tensor, copy->combine))
+        return NULL;
     if (is_load && copy->plan->in_pipeline && copy->mode == COPY_PLAIN && !planner->by_hand &&
         block_contains(planner->kernel->body, listens))
         return NULL;
