@@ -105,9 +105,11 @@ static void pass_lull(Timeline *timeline) {
     timeline->lull = NULL;
 }
 
-// A load's target is in use until the wait for it, even if nothing reads what it brings.
+// A load's target is in use until the wait for it, even if nothing reads what it brings. A pipeline's later loads
+// end with its loop.
 static void follow_loads(Timeline *timeline, Stmt *stmt) {
-    if (stmt->kind == STMT_COPY && stmt->copy.plan->scheduled) add_stmt(timeline->planner, &timeline->in_flight, stmt);
+    if (stmt->kind == STMT_COPY && stmt->copy.plan->scheduled && !stmt->copy.plan->ordered)
+        add_stmt(timeline->planner, &timeline->in_flight, stmt);
     if (!is_call(stmt, CALL_WAIT) && !is_call(stmt, CALL_ASYNC_WAIT)) return;
     const Buffer *barriers = is_call(stmt, CALL_WAIT) ? stmt->call.args.items[0]->buffer : NULL;
     int kept = 0;

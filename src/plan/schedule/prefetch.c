@@ -4,7 +4,7 @@
 //     for k:  wait for cp.async group k;  barrier;  issue k+S-1 into the stage that k-1 has left;  body
 //
 // A loop with a jump loads for iterations that it may never run, which is harmless since reads of a tensor are checked
-// against its bounds. A last wait, after the loop, ends whatever is still under way and frees the stages' memory.
+// against its bounds. What a break leaves under way is waited for after the loop.
 #include "analysis/dependence.h"
 #include "plan/schedule/scheduler.h"
 #include "plan/select/select.h"
@@ -233,7 +233,7 @@ static void pipeline(Prefetch *prefetch, Block *out) {
     for (int trip = 0; trip < prefetch->stages - 1; trip++) issue(prefetch, out, expr_int(ir, trip), true);
     rewrite_body(prefetch);
     add_stmt(planner, out, loop);
-    if (prefetch->has_cp_async) add_call(planner, out, loop->at, CALL_ASYNC_WAIT, expr_int(ir, 0), NULL);
+    if (prefetch->has_jump) add_call(planner, out, loop->at, CALL_ASYNC_WAIT, expr_int(ir, 0), NULL);
     if (counter)
         set_counter(planner, out, loop->at, counter,
                     ix_mod(ir, ix_add(ir, prefetch->start, ix_binary(ir, EXPR_MAX, loop->value, expr_int(ir, 0))),
