@@ -43,7 +43,7 @@ typedef struct {
     bool disable_tma, disable_tma_store, disable_async_copy, disable_wgmma, disable_vectorize;
     bool disable_warp_specialization, disable_shared_reuse;
     bool disable_persistence, disable_multicast, disable_overlap, disable_turns, disable_loop_splitting;
-    bool disable_stream_k, disable_extra_warps;
+    bool disable_stream_k, disable_extra_warps, disable_extra_stages;
     bool pdl;                  // every kernel overlaps the one before it, and lets the next one start
     bool disable_pdl;          // none does, not even within a function or with T.pdl_sync
     bool is_profiled;          // it records a trace; no switch of the user's sets this

@@ -29,6 +29,7 @@ static const struct {
     {SWITCH(disable_loop_splitting)},
     {SWITCH(disable_stream_k)},
     {SWITCH(disable_extra_warps)},
+    {SWITCH(disable_extra_stages)},
     {SWITCH(pdl)},
     {SWITCH(disable_pdl)},
 };

@@ -78,7 +78,9 @@ static _Noreturn void refuse_for_size(const Planner *planner) {
 // Gives up whatever costs the least speed.
 static Restraint retreat(const Planner *planner) {
     Restraint restraint = planner->restraint;
-    if (planner->plan->persistent)
+    if (planner->added_stages)
+        restraint.no_extra_stages = true;
+    else if (planner->plan->persistent)
         restraint.no_persistence = true;
     else if (planner->staged_reads)
         restraint = (Restraint){
@@ -97,6 +99,7 @@ static Restraint retreat(const Planner *planner) {
     else
         refuse_for_size(planner);
     restraint.no_extra_warps |= planner->restraint.no_extra_warps;
+    restraint.no_extra_stages |= planner->restraint.no_extra_stages;
     return restraint;
 }
 

@@ -13,7 +13,7 @@ enum { WARP = 32, WARPGROUP = 128 };
 
 // What a kernel gives up, step by step, until its buffers fit shared memory.
 typedef struct {
-    bool no_staged_reads, no_staged_stores, no_persistence, no_producer, no_extra_warps;
+    bool no_staged_reads, no_staged_stores, no_persistence, no_producer, no_extra_warps, no_extra_stages;
     int fewer_stages;
     int window_bytes; // conversions, reductions and scans borrow about this much at a time; 0 for no limit
 } Restraint;
@@ -32,6 +32,7 @@ typedef struct {
     bool staged_stores;     // some store goes through a shared buffer of ours
     bool borrows_memory;    // for a conversion, a reduction or a scan
     bool added_warps;       // a block has more threads than the kernel asked for
+    bool added_stages;      // some loop has more than it asked for
     bool specialized;       // a producer was added
     bool schedules_mmas;    // the waits for wgmma are ours, and name the operands that they end
     bool publishes;         // an atomic of the user's releases

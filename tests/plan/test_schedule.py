@@ -320,3 +320,20 @@ def test_only_one_a_operand_in_registers_stays_in_flight_round_the_loop():
     run(main, k, q, shift, 4, out)
     s = np.exp2(np.minimum(abs(product(k[0], q[0].T) - shift[0]), 2))
     same(out, [product(s, q[1]), product(s * (product(k[1], q[1].T) - shift[1]), q[0])])
+
+
+@pytest.mark.parametrize(
+    "size, tile, options, stages",
+    [
+        (128, (64, 64, 32), {}, 8),  # alone on its SM
+        (128, (64, 64, 32), {"disable_extra_stages": True}, 2),
+        (8192, (128, 128, 64), {}, 2),  # a third stage would cost the second block
+    ],
+)
+def test_spare_shared_memory_becomes_stages(size, tile, options, stages):
+    schedule = {"tile": tile, "stages": 2, "threads": 128}
+    if size == 128:
+        kernel = check_gemm(size, size, 1056, options=options, **schedule)
+    else:
+        kernel = tilecc.compile(gemm(size, size, size, **schedule), target="sm_90a")
+    assert f": {stages} stages, about" in kernel.explain()

@@ -164,6 +164,17 @@ static Budget plan_budget(Planner *planner, Loads loads, int held) {
     return (Budget){WARPGROUP, loaders, blocks, granted, kept, NULL, needs.at_once + TIGHT_SPARE >= granted};
 }
 
+// That an SM's threads and registers could allow.
+static int most_blocks(Planner *planner, Loads loads, Budget budget) {
+    if (budget.min_blocks) return budget.min_blocks;
+    int threads = planner->kernel->threads + budget.threads, blocks = 1;
+    int needed = estimate_registers(planner, loads).at_once + FEWEST_SPARE;
+    while ((blocks + 1) * threads <= planner->target->resident_warps * WARP &&
+           register_limit((blocks + 1) * threads) >= needed)
+        blocks++;
+    return blocks;
+}
+
 // ---- Whether at all ----
 
 static bool needs_every_thread_of_block(const Stmt *stmt) {
@@ -340,6 +351,7 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
     describe_producer(planner, loop->at, splitter.budget);
     scheduler->registers = splitter.budget.consumer_registers;
     if (grid->split || grid->has_ghosts || scheduler->stores) loads = find_producer_loads(&splitter);
+    if (grid->order != TILES_BY_TEAMS) deepen_pipelines(scheduler, loads, most_blocks(planner, loads, splitter.budget));
     share_loads(scheduler, loads, grid);
     assign_pipelines(planner, loads, splitter.budget.loaders, grid, &splitter.producer_opening);
     add_roles(&splitter);

@@ -5,6 +5,7 @@
 //     loads.c      finds those moves, and the live range of what each brings
 //     slice.c      what a producer can work out for itself
 //     roles.c      gives the loads to a producer, which hands tiles to the consumers through a pipeline.c
+//     depth.c      adds stages to those pipelines where shared memory is left over
 //     sharing.c    chooses how blocks are paired and ordered, and whether they persist; grid.c does it
 //     tickets.c    deals uneven tiles to persistent blocks, and teams.c hides their epilogues
 //     stream_k.c   shares out the last waves' iterations evenly
@@ -181,6 +182,9 @@ Buffer *new_scratch(Planner *planner, const char *name, DType type, int64_t elem
 
 // A cluster barrier that orders no memory, and only keeps each block until its peers are done with it.
 void add_farewell(Planner *planner, Block *block);
+
+// `blocks_by_registers` is the most that an SM could hold, whatever their shared memory. (depth.c)
+void deepen_pipelines(Scheduler *scheduler, Loads loads, int blocks_by_registers);
 
 // What setmaxnreg can give each of that many consumers, where the producer's warpgroup keeps `kept`. (roles.c)
 int registers_beside_producer(int consumers, int blocks, int kept);

@@ -1,0 +1,76 @@
+// Gives a producer's loops more stages than they asked for, where too few cover a load's latency and shared memory
+// would otherwise stay empty.
+//
+// A 128 x 128 x 64 step in fp8 takes 256 cycles, and its 16 KB arrive some 1,250 after they are asked for. A block that
+// is alone on its SM then needs five loads in flight beside the stage in use. Two blocks need three each. No stage is
+// added at the cost of a resident block.
+#include "plan/memory/memory.h"
+#include "plan/schedule/scheduler.h"
+
+#include <math.h>
+
+enum { MOST_STAGES = 8, STAGE_ALIGNMENT = 1024, BYTES_FOR_EACH_BLOCK = 1024, SPARE_BYTES = 2048 };
+enum { FEWEST_ROUNDS = 4 }; // through the stages: a shorter loop has little latency to hide
+enum { LEAST_CYCLES = 64 }; // of an iteration, for its waits and releases
+
+static int64_t stage_bytes(Loads loads, const Stmt *loop) {
+    int64_t bytes = 0;
+    vec_each (load, loads)
+        bytes += (*load)->loop == loop ? round_up(shared_bytes_of((*load)->buffer), STAGE_ALIGNMENT) : 0;
+    return bytes;
+}
+
+static Block loops_of(Planner *planner, Loads loads) {
+    Block loops = {0};
+    Map seen = {0};
+    vec_each (load, loads) {
+        Stmt *loop = (*load)->loop;
+        if (!loop || map_get(&seen, loop)) continue;
+        map_put(planner->context, &seen, loop, loop);
+        add_stmt(planner, &loops, loop);
+    }
+    return loops;
+}
+
+// It errs towards more, by counting no shared memory but the stages.
+static int64_t resident_blocks(const Scheduler *scheduler, Loads loads, Block loops, int by_registers) {
+    Planner *planner = scheduler->planner;
+    double blocks = 1;
+    for (int axis = 0; axis < 3; axis++) blocks *= (double)planner->kernel->grid[axis]->max;
+    int64_t bytes = 0;
+    vec_each (loop, loops) bytes = max64(bytes, stage_bytes(loads, *loop) * stages_of(planner, *loop));
+    int64_t by_memory = (planner->target->shared_limit + BYTES_FOR_EACH_BLOCK) / (bytes + BYTES_FOR_EACH_BLOCK);
+    return max64((int64_t)fmin((double)min64(by_registers, by_memory), ceil(blocks / scheduler->costs->sms)), 1);
+}
+
+static int64_t stages_wanted(const Scheduler *scheduler, Stmt *loop, int64_t bytes, int64_t blocks) {
+    const Costs *costs = scheduler->costs;
+    Work work = block_work(scheduler->planner, loop->body);
+    double transfer = (double)bytes / costs->l2_bytes;
+    double cycles = fmax(fmax(work.cycles[UNIT_TENSOR], work.cycles[UNIT_ISSUE]), LEAST_CYCLES);
+    int64_t in_flight = (int64_t)ceil((costs->memory_latency + transfer) / (cycles * (double)blocks));
+    return min64(min64(in_flight + 1, MOST_STAGES), loop->value->max / FEWEST_ROUNDS);
+}
+
+void deepen_pipelines(Scheduler *scheduler, Loads loads, int blocks_by_registers) {
+    Planner *planner = scheduler->planner;
+    if (!scheduler->costs->is_measured || planner->options->disable_extra_stages || planner->restraint.fewer_stages ||
+        planner->restraint.no_extra_stages)
+        return;
+    Block loops = loops_of(planner, loads);
+    int64_t blocks = resident_blocks(scheduler, loads, loops, blocks_by_registers);
+    int64_t room = (planner->target->shared_limit + BYTES_FOR_EACH_BLOCK) / blocks - BYTES_FOR_EACH_BLOCK -
+                   estimate_shared_bytes(planner) - SPARE_BYTES;
+    vec_each (each, loops) {
+        Stmt *loop = *each;
+        int64_t bytes = stage_bytes(loads, loop), asked = loop->loop.stages;
+        int64_t more = min64(stages_wanted(scheduler, loop, bytes, blocks) - asked, room / bytes);
+        if (more <= 0) continue;
+        room -= more * bytes;
+        loop->loop.stages += (int)more;
+        planner->added_stages = true;
+        note(planner, "schedule", loop->at,
+             "%d stages instead of %d, to cover the loads' latency in spare shared memory", loop->loop.stages,
+             (int)asked);
+    }
+}
