@@ -134,3 +134,15 @@ def test_an_upper_product_is_kept_from_the_fault_of_ptxas():
     kernel = run_with_source("Y[tx] = T.call_extern('uint32', 'upper', X[tx])", X=x, Y=y)
     same(y, counting(32) ** 2 << 8)
     assert "mul.hi" not in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize("fast_math, division", [(False, "div.rn.f32"), (True, "div.approx.ftz.f32")])
+def test_fast_math_reaches_the_source(fast_math, division):
+    func = build(
+        "Out[tx] = T.call_extern('float32', 'third', tx + 1)",
+        "Out: T.Tensor((32,), T.float32)",
+        before="T.import_source('__device__ float third(int n) { return 3.0f / n; }')",
+    )
+    kernel = tilecc.compile(func, out_idx=0, pass_configs={"fast_math": fast_math})
+    assert division in kernel.get_kernel_source()
+    np.testing.assert_allclose(kernel(), 3 / np.arange(1, 33), rtol=1e-6)
