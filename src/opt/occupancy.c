@@ -127,6 +127,15 @@ static bool takes_whole_tiles(const Stmt *stmt) {
     return strstr(text, "cp.async.bulk") || strstr(text, "wgmma") || strstr(text, "tcgen05");
 }
 
+static bool multiplies_matrices(const Stmt *stmt) {
+    return stmt->kind == STMT_INSTRUCTION && strstr(stmt->instruction.text, "mma");
+}
+
+bool has_lonely_threads(const Unit *unit) {
+    return registers_for(unit->entry, resident_blocks(unit)) == MOST_REGISTERS &&
+           !block_contains(unit->entry->body, multiplies_matrices);
+}
+
 // Told nothing, ptxas gives up parallelism within a thread to fit more blocks. That is a loss if no more could come, or
 // if the kernel's data comes by the threads' own loads, of which it then keeps fewer in flight. It is told to keep room
 // for a few blocks, which cover each other's waits, unless that might make it spill.

@@ -18,6 +18,7 @@ static const struct {
     {"merge", merge_accesses},
     {"predicate-loads", predicate_loads},
     {"early-loads", issue_loads_early},
+    {"whole-lines", fetch_whole_lines},
     {"prefetch-loads", prefetch_loads},
     {"launch-bounds", set_launch_bounds},
     {"accumulators", keep_accumulators_live},

@@ -30,6 +30,8 @@ void predicate_loads(const Unit *unit);
 
 void issue_loads_early(const Unit *unit);
 
+void fetch_whole_lines(const Unit *unit);
+
 void prefetch_loads(const Unit *unit);
 
 void set_launch_bounds(const Unit *unit); // (occupancy.c)
@@ -53,6 +55,7 @@ typedef struct {
     Ir *ir;
     int64_t (*factor)(void *data, const Stmt *loop);
     void *data;
+    bool is_lonely; // few threads share an SM, so each has registers to spare and must hide its own waits
 } Unrolling;
 
 // How many iterations of a loop are worth writing out together. (unroll_factor.c)
@@ -60,6 +63,9 @@ int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop);
 
 // Whether the same goes for the iterations that a run-time count leaves over. (unroll_factor.c)
 bool unrolls_remainder(const Unrolling *unrolling, const Stmt *loop, int64_t factor);
+
+// Whether an SM holds so few threads that each may have all the registers, with no MMA to need them. (occupancy.c)
+bool has_lonely_threads(const Unit *unit);
 
 // How many more registers each thread could use without losing blocks that matter. (occupancy.c)
 int spare_registers(const Unit *unit);

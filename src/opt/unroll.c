@@ -45,6 +45,7 @@ typedef struct {
     Vec(Binding) bindings; // those that no binding of an older variable has followed, so ids and times both rise
     int now, statements;
     const Exits *exits;
+    Unrolling unrolling;
 } Unroller;
 
 static Note *note_of(Unroller *unroller, const Expr *expr) {
@@ -326,7 +327,7 @@ static void keep_loop(Unroller *unroller, Block *out, const Stmt *stmt, Expr *tr
 static int64_t factor_of(void *data, const Stmt *loop) {
     Note *note = note_of(data, loop->var->expr);
     if (wants_unrolling(data, loop, loop->value)) return loop->value->max;
-    if (!note->factor) note->factor = unroll_factor(&(Unrolling){((Unroller *)data)->ir, factor_of, data}, loop);
+    if (!note->factor) note->factor = unroll_factor(&((Unroller *)data)->unrolling, loop);
     return note->factor;
 }
 
@@ -368,7 +369,7 @@ static void unroll_in_part(Unroller *unroller, Block *out, const Stmt *loop, Exp
     trips = expr_binary(ir, EXPR_MAX, expr_cast(ir, zero->type, trips), zero);
     Expr *groups = ix_div(ir, trips, factor), *done = ix_times(ir, groups, factor), *left = ix_mod(ir, trips, factor);
     copy_in_groups(unroller, out, loop, zero, groups, factor);
-    if (!expr_is_const(left) && unrolls_remainder(&(Unrolling){ir, factor_of, unroller}, loop, factor))
+    if (!expr_is_const(left) && unrolls_remainder(&unroller->unrolling, loop, factor))
         copy_guarded(unroller, out, loop, done, left, factor);
     else
         copy_in_groups(unroller, out, loop, done, left, 1);
@@ -420,6 +421,7 @@ static void copy_block(Unroller *unroller, Block *out, Block block) {
 
 void unroll_loops(const Unit *unit) {
     Unroller unroller = {.unit = unit, .ir = unit->ir};
+    unroller.unrolling = (Unrolling){unit->ir, factor_of, &unroller, has_lonely_threads(unit)};
     mark_block(&unroller, unit->entry->body);
     Block body = {0};
     copy_block(&unroller, &body, unit->entry->body);

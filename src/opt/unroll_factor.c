@@ -98,8 +98,8 @@ int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
         return trips;
     if (profile.has_barrier && !profile.has_constant_load) return 1;
     if (is_known && trips <= SHORT_LOOP / size) return trips;
-    int64_t wanted =
-        max64(VECTOR_BYTES / profile.narrowest, profile.global_words ? WORDS_IN_FLIGHT / profile.global_words : 1);
+    int64_t words = unrolling->is_lonely ? 2 * WORDS_IN_FLIGHT : WORDS_IN_FLIGHT;
+    int64_t wanted = max64(VECTOR_BYTES / profile.narrowest, profile.global_words ? words / profile.global_words : 1);
     int64_t most = max64(1, min64(wanted, LONGEST_BODY / size));
     if (is_known && trips <= most) return trips;
     return INT64_C(1) << floor_log2(is_known ? most : max64(1, min64(most, min64(trips / 2, MOST_AT_RUN_TIME))));
@@ -110,6 +110,6 @@ int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
 bool unrolls_remainder(const Unrolling *unrolling, const Stmt *loop, int64_t factor) {
     Profile profile = {0};
     add_block(&profile, unrolling, loop->body, 1);
-    return factor > 2 && profile.global_words && !profile.has_barrier &&
-           profile.statements * factor <= LONGEST_BODY / 2;
+    return factor > 2 && profile.global_words && (!profile.has_barrier || unrolling->is_lonely) &&
+           profile.statements * factor <= (unrolling->is_lonely ? LONGEST_BODY : LONGEST_BODY / 2);
 }

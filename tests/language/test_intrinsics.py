@@ -69,6 +69,16 @@ def test_conversion_toward_zero():
     same(got, [1, -1, 65504, -np.inf, 0, 0.5])
 
 
+@pytest.mark.parametrize("name, dtype, step", [("half", "float16", 2**-10), ("bfloat16", "bfloat16", 2**-7)])
+def test_a_conversion_toward_zero_is_one_instruction(name, dtype, step):
+    x, out = np.array([1 + 1.9 * step, -1 - 0.9 * step], np.float32), np.zeros(2, np.float32)
+    kernel = run(
+        TARGET, f"Out[tx] = T.call_extern(T.{dtype}, '__float2{name}_rz', X[tx])", "1, threads=2", X=x, Out=out
+    )
+    assert "cvt.rz" in kernel.get_kernel_source() and "cvt.rn" not in kernel.get_kernel_source()
+    same(out, [1 + step, -1])
+
+
 @pytest.mark.parametrize(
     "name, want",
     [("add", 5 + 528), ("max", 32), ("min", 1), ("or", 63), ("and", 0), ("xor", 5 ^ 32)],

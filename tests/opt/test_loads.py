@@ -323,3 +323,16 @@ def test_loads_after_a_return_join_those_before_it():
     assert traffic(run(main, a, flags, out)).replace("b", "") == "llss"
     same(out[:, 0], np.repeat(flags[:, None], 32, 1))
     same(out[:, 1], np.pad(a, ((0, 2), (0, 0))))
+
+
+@pytest.mark.parametrize("width, takes_lines", [(16, True), (64, False)])
+def test_a_load_brings_its_whole_line_only_if_the_rest_is_read_next(width, takes_lines):
+    @T.prim_func
+    def main(A: T.Tensor((8, 128), T.float32), Out: T.Tensor((8, width), T.float32)):
+        with T.Kernel(1, threads=2 * width):
+            for i, j in T.Parallel(8, width):
+                Out[i, j] = A[i, j] + A[i, width + j]
+
+    a, out = distinct(8, 128), blank(8, width)
+    assert ("L2::128B" in run(main, a, out).get_kernel_source()) == takes_lines
+    same(out, a[:, :width] + a[:, width : 2 * width])

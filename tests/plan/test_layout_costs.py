@@ -301,3 +301,22 @@ def test_a_block_has_no_more_warps_than_its_tiles_can_use(sees_threads, threads)
     assert count(run(main, a, out, seen), rf"\.maxntid {threads},")
     same(out, a.sum(1))
     same(seen, np.full((3, 128), sees_threads))
+
+
+@pytest.mark.parametrize("blocks, threads", [(3, 512), (None, 128)])
+def test_many_blocks_that_merge_in_a_loop_have_fewer_warps(blocks, threads):
+    n = blocks or T.dynamic("n")
+
+    @T.prim_func
+    def main(A: T.Tensor((n, 9001), T.float16), Out: T.Tensor((n, 3), T.float32)):
+        with T.Kernel(n, threads=512) as row:
+            x, total = T.alloc_fragment((4096,), T.float32), T.alloc_fragment((1,), T.float32)
+            for k in T.serial(3):
+                for j in T.Parallel(4096):
+                    x[j] = A[row, k * 4096 + j] * T.float32(j % 5)
+                T.reduce_sum(x, total, dim=0)
+                Out[row, k] = total[0]
+
+    a, out = small(3, 9001, dtype="float16"), blank(3, 3)
+    assert count(run(main, a, out), rf"\.maxntid {threads},")
+    same(out, np.pad(a.astype(np.float64), ((0, 0), (0, 3 * 4096 - 9001))).reshape(3, 3, 4096) @ (np.arange(4096) % 5))

@@ -87,6 +87,27 @@ static Expr *float_to_float(Selector *selector, DType to, Expr *value) {
     return to_bits == from_bits ? value : convert(selector, to_bits < from_bits ? "cvt.rn" : "cvt", to, value);
 }
 
+// Whether the sum takes 1 from the bits of the nearest half where that is further from zero than the float32 was.
+static bool steps_back(Ir *ir, const Expr *sum, Expr *bits) {
+    Expr *nearest = bits->op == EXPR_REINTERPRET ? bits->args[0] : NULL;
+    if (!nearest || nearest->op != EXPR_CAST || !is_half(nearest->type) || nearest->args[0]->type != TYPE_F32)
+        return false;
+    MathCall magnitude = {MATH_ABS, ROUND_DEFAULT};
+    Expr *widened = expr_cast(ir, TYPE_F32, nearest);
+    Expr *went_past =
+        expr_binary(ir, EXPR_LT, expr_math(ir, magnitude, nearest->args), expr_math(ir, magnitude, &widened));
+    return sum == expr_binary(ir, EXPR_SUB, bits, expr_cast(ir, TYPE_U16, went_past));
+}
+
+Expr *expand_truncation(Selector *selector, Expr *sum) {
+    for (int side = 0; side < 2 && sum->op == EXPR_ADD && sum->type == TYPE_U16; side++) {
+        if (!steps_back(selector->ir, sum, sum->args[side])) continue;
+        Expr *nearest = sum->args[side]->args[0];
+        return expr_reinterpret(selector->ir, TYPE_U16, convert(selector, "cvt.rz", nearest->type, nearest->args[0]));
+    }
+    return NULL;
+}
+
 Expr *expand_cast(Selector *selector, Expr *expr) {
     Ir *ir = selector->ir;
     Expr *value = expr->args[0];

@@ -67,6 +67,8 @@ static Expr *expand_select(Selector *selector, Expr *expr) {
 }
 
 Expr *expand(Selector *selector, Expr *expr) {
+    Expr *truncated = expand_truncation(selector, expr);
+    if (truncated) return truncated;
     switch (expr->op) {
     case EXPR_CONST:
     case EXPR_VAR:

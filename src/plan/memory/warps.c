@@ -1,5 +1,5 @@
 // Gives a block more warps than the kernel asked for, where its fragments would not fit their registers, and fewer
-// where its tiles leave some with nothing to do.
+// where some would add little but instructions.
 //
 // A thread has at most 255 registers, so 128 threads can use only half of an SM's. Two 128 x 128 tiles of float32 need
 // 256 in each: they spill, and ptxas then waits for every wgmma as soon as it is issued. With 256 threads they need
@@ -14,6 +14,7 @@
 #include "target/costs.h"
 
 enum { SPARE_REGISTERS = 16, MOST_THREADS = 1024 }; // the first: for addresses and counters, at the very least
+enum { ROOMY_WORDS = 64, ENOUGH_THREADS = 512 };    // of fragments in a thread, and on an SM
 
 // ---- What the fragments need ----
 
@@ -165,18 +166,50 @@ static void add_warps(Planner *planner, Uses uses) {
     set_threads(planner, threads);
 }
 
-// Idle warps cost nothing while all the blocks are resident at once.
+static bool fills_card(const Planner *planner) {
+    const Kernel *kernel = planner->kernel;
+    int64_t each = planner->target->resident_warps / ceil_div(kernel->threads, WARP);
+    return times_extents(1, kernel->grid, 3) > target_costs(planner->target)->sms * each;
+}
+
+// Whether it has fewer results than there are warps, so that each must be merged through shared memory.
+static bool merges_across_warps(const Stmt *stmt) {
+    if (stmt->kind != STMT_REDUCE || stmt->reduce.dim == ACROSS_PARTIALS) return false;
+    const Region *source = &stmt->reduce.source, *target = &stmt->reduce.target;
+    return source->extent[stmt->reduce.dim]->max >= stmt->group.count &&
+           times_extents(1, target->extent, target->buffer->rank) < stmt->group.count / WARP;
+}
+
+static bool repeats_merge(const Stmt *stmt) {
+    return stmt_is_loop(stmt) && block_contains(stmt->body, merges_across_warps);
+}
+
+// Every warp spends the same instructions on a merge, however few elements it brings. Blocks of fewer warps, with as
+// many bytes in flight between them, spend less. One warp for each scheduler keeps a lone block as fast as it was.
+static int threads_for_merges(Planner *planner, Uses uses) {
+    const Kernel *kernel = planner->kernel;
+    int threads = kernel->threads;
+    if (!block_contains(kernel->body, repeats_merge)) return threads;
+    int64_t words =
+        most_live_words(analyze_liveness(planner->ir, kernel->body), find_fragments(planner, uses), kernel->body);
+    int64_t blocks = planner->target->shared_limit / max64(estimate_shared_bytes(planner), 1);
+    while (threads % (2 * WARPGROUP) == 0 && words / (threads / 2) <= ROOMY_WORDS &&
+           blocks * (threads / 2) >= ENOUGH_THREADS)
+        threads /= 2;
+    return threads;
+}
+
+// Spare warps cost nothing while all the blocks are resident at once.
 static void drop_warps(Planner *planner, Uses uses) {
     const Kernel *kernel = planner->kernel;
-    int64_t resident =
-        target_costs(planner->target)->sms * (planner->target->resident_warps / ceil_div(kernel->threads, WARP));
-    int64_t elements = largest_tile(kernel->body, 1), threads = round_up(elements, WARP);
-    if (2 * threads > kernel->threads || times_extents(1, kernel->grid, 3) <= resident ||
-        kernel_cluster_size(kernel) > 1 || why_threads_are_fixed(planner, uses))
-        return;
-    note(planner, "threads", kernel->at, "a block has %lld threads, since no tile has more than %lld elements",
-         (long long)threads, (long long)elements);
-    set_threads(planner, (int)threads);
+    int64_t elements = largest_tile(kernel->body, 1);
+    if (elements == INT32_MAX || !fills_card(planner) || kernel_cluster_size(kernel) > 1) return;
+    bool is_tiny = 2 * round_up(elements, WARP) <= kernel->threads;
+    int threads = is_tiny ? (int)round_up(elements, WARP) : threads_for_merges(planner, uses);
+    if (threads == kernel->threads || why_threads_are_fixed(planner, uses)) return;
+    note(planner, "threads", kernel->at, "a block has %d threads, since %s", threads,
+         is_tiny ? "no tile has more elements" : "more would spend their time on merging partial results");
+    set_threads(planner, threads);
 }
 
 void plan_warps(Planner *planner) {

@@ -9,8 +9,9 @@
 //         y = x[n - 1 - t]                 (a barrier can go here)
 //                                          if active: y = x[n - 1 - t]
 //
-// A divergent loop goes on until a vote finds no thread left in it. A jump notes in a variable how far it leads, and
-// its thread is inactive until there. Only the branches and loops around a point are opened; all else stays as it is.
+// A divergent loop goes on until a vote finds no thread left in it, or for as long as the longest count. A jump notes
+// in a variable how far it leads, and its thread is inactive until there. Only the branches and loops around a point
+// are opened; all else stays as it is.
 #include "plan/sync/lockstep.h"
 
 // What `jumped` holds. A break from a loop at depth d leaves 2d there, and a continue 2d + 1.
@@ -220,6 +221,19 @@ static Mask begin_iteration(Lockstep *self, Stmt *loop, Mask mask, bool has_jump
     return (Mask){active, true};
 }
 
+// With no jump in it, a warp's loop is as long as its longest lane's. It is then a counted loop, which can be unrolled.
+static Mask count_to_longest(Planner *planner, Stmt *loop, Mask mask, Block *out) {
+    Ir *ir = planner->ir;
+    Expr *own = where_active(ir, mask.active, loop->value);
+    Stmt *longest = add_call(planner, out, loop->at, CALL_WARP_REDUCE, own, NULL);
+    longest->call.combine = COMBINE_MAX;
+    longest->var = var_like(ir, "longest", own);
+    Expr *goes_on = ix_binary(ir, EXPR_LT, loop->var->expr, loop->value);
+    loop->value = longest->var->expr;
+    loop->loop = (Loop){.kind = LOOP_SERIAL};
+    return (Mask){bind_condition(planner, &loop->body, loop->at, mask.active, goes_on), true};
+}
+
 static void convert_loop(Lockstep *self, Stmt *loop, Mask mask, Block *out) {
     Ir *ir = self->planner->ir;
     Block body = loop->body;
@@ -227,10 +241,13 @@ static void convert_loop(Lockstep *self, Stmt *loop, Mask mask, Block *out) {
     vec_each (stmt, body) has_jumps |= jumps_out(*stmt);
     loop->body = (Block){0};
     if (loop->loop.kind == LOOP_VECTORIZED) loop->loop.kind = LOOP_SERIAL;
-    add_stmt(self->planner, out, loop);
     self->depth++;
-    if (has_jumps || loop->kind != STMT_FOR || !is_common(self, loop->value))
-        mask = begin_iteration(self, loop, mask, has_jumps);
+    bool is_counted = !has_jumps && loop->kind == STMT_FOR;
+    if (!is_counted || !is_common(self, loop->value))
+        mask = is_counted && self->convergence->scope == SCOPE_WARP && loop->value->type == TYPE_I32
+                   ? count_to_longest(self->planner, loop, mask, out)
+                   : begin_iteration(self, loop, mask, has_jumps);
+    add_stmt(self->planner, out, loop);
     convert_block(self, body, mask, &loop->body);
     if (has_jumps)
         resume_if(self, out, loop->at, ix_is(ir, ix_div(ir, scalar(ir, self->jumped, expr_load), 2), self->depth));
