@@ -24,6 +24,12 @@ static Words words_for(const Reach *reach, int total) {
                    word < 32 ? SUFFIXES[0][word / 8] : SUFFIXES[word / 32][total / word]};
 }
 
+const Uses *uses_in_kernel(Lowering *lowering, Buffer *root) {
+    if (!lowering->uses.count)
+        lowering->uses = uses_by_buffer(lowering->ir, block_uses(lowering->ir, lowering->kernel->body));
+    return map_get(&lowering->uses, root);
+}
+
 Grouping group_reach(const Reach *reach, int most_bits) {
     if (reach->peers.count > 1) return (Grouping){0};
     if (reach->buffer->space == SPACE_GLOBAL)
@@ -149,6 +155,7 @@ Values load_memory(Lowering *lowering, const Reach *reach) {
     Values values = {reach->lanes, NEW_ARRAY(lowering->context, Expr *, reach->lanes)};
     Grouping grouping = group_reach(reach, 128);
     if (load_matrices(lowering, reach, grouping_width(grouping) * stored_bits(reach), values.at)) return values;
+    if (load_interleaved(lowering, reach, values.at)) return values;
     for (int first = 0; first < reach->lanes; first++)
         if (grouping_starts_at(grouping, first) && !repeat_earlier(reach, grouping, first, values.at))
             load_group(lowering, reach, grouping, first, values.at);

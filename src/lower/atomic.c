@@ -97,9 +97,7 @@ static void add_vector(Lowering *lowering, const Stmt *stmt, Buffer *buffer, Exp
 
 static bool is_only_summed(Lowering *lowering, Buffer *tensor) {
     if (tensor->pointer || lowering->compilation->assumptions.overlapping) return false;
-    if (!lowering->uses.count)
-        lowering->uses = uses_by_buffer(lowering->ir, block_uses(lowering->ir, lowering->kernel->body));
-    vec_each (use, *(Uses *)map_get(&lowering->uses, tensor))
+    vec_each (use, *uses_in_kernel(lowering, tensor))
         if (!use->atomic ||
             (use->stmt->kind == STMT_COPY ? use->stmt->copy.combine : use->stmt->call.combine) != COMBINE_SUM)
             return false;

@@ -199,6 +199,7 @@ Values load_memory(Lowering *lowering, const Reach *reach);
 void store_memory(Lowering *lowering, const Reach *reach, Values values);
 bool copy_asynchronously(Lowering *lowering, const Stmt *store);
 
+const Uses *uses_in_kernel(Lowering *lowering, Buffer *root);
 Grouping group_reach(const Reach *reach, int most_bits);
 Expr *pack_values(Ir *ir, Expr *const *values, int count);
 void record_move(Lowering *lowering, Move move);
@@ -220,6 +221,9 @@ void load_bit_fields(Lowering *lowering, const Reach *reach, Grouping grouping, 
 void store_bit_fields(Lowering *lowering, const Reach *reach, Grouping grouping, int first, Expr *const *fields);
 Values load_register_fields(Lowering *lowering, const Reach *reach);
 void store_register_fields(Lowering *lowering, const Reach *reach, Values values);
+
+// Returns false, having done nothing, unless the lanes take the same byte of neighbouring words. (interleaved.c)
+bool load_interleaved(Lowering *lowering, const Reach *reach, Expr **values);
 
 // Each returns false, having done nothing, unless the lanes form matrices. (matrix.c)
 bool load_matrices(Lowering *lowering, const Reach *reach, int vector_bits, Expr **values);

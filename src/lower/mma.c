@@ -1,6 +1,9 @@
 // mma.sync and wgmma.
 #include "target/mma.h"
+#include "ir/linear.h"
 #include "lower/lowering.h"
+
+enum { NARROW_COLUMNS = 32 };
 
 #include <string.h>
 
@@ -146,6 +149,15 @@ static Expr *tile_descriptor(Lowering *lowering, Expr *base, const SharedOperand
     return descriptor_from(lowering, base, tile.buffer, tile.origin, operand->view, 0);
 }
 
+// Between narrow MMAs the descriptors' arithmetic takes issue slots that count. One 64-bit addition makes a descriptor
+// from the first, where its two halves would take two or three instructions.
+static Expr *from_first(Ir *ir, Expr *first, Expr *own) {
+    int64_t distance;
+    if (first->op != EXPR_PACK || own->op != EXPR_PACK || !linear_difference(own->args[0], first->args[0], &distance))
+        return own;
+    return expr_binary(ir, EXPR_ADD, first, expr_const(ir, first->type, distance));
+}
+
 // What follows the predicate: the signs, which integers lack, and the transpositions, which only 16-bit types have.
 static const char *wgmma_options(Lowering *lowering, const Gemm *gemm) {
     const GemmPlan *plan = gemm->plan;
@@ -184,6 +196,7 @@ static void lower_wgmma(Lowering *lowering, const Gemm *gemm, int first_thread) 
             int row = tile / plan->tiles_n;
             Expr **sums = words_of(lowering, c, tile * words, words, true), *adds = step ? expr_bool(ir, true) : keeps;
             Expr *right = tile_descriptor(lowering, base, &b, tile % plan->tiles_n * plan->n, step * plan->k);
+            if (plan->n <= NARROW_COLUMNS) right = from_first(ir, tile_descriptor(lowering, base, &b, 0, 0), right);
             int depth = plan->k / (gemm->metadata.buffer ? 2 : 1),
                 shared = mma_steps_per_word(steps, dtype_bits(a.region.buffer->type));
             Instruction *mma =

@@ -9,6 +9,9 @@
 //     lop3  x, x & 0x00F0000F ^ 0x54006400  halves  64 + b                1024 + a
 //     sub   x, x, (64, 1024)
 //
+// A constant scale makes the subtraction an fma. A scale or a zero point that is a float in memory keeps an instruction
+// of its own, since 1024 * scale may overflow, and 1024 + zero may round.
+//
 // Fields that lie 16 bits apart need no prmt, and several such pairs share one shift, so weights are best stored so.
 #include "base/integer.h"
 #include "opt/select/select.h"
@@ -108,9 +111,54 @@ static Expr *masked_and_flipped(Selector *selector, DType type, Expr *bits, uint
                             (Expr *[]){bits, word(selector, (int64_t)mask), flipped, word(selector, 0x6A)});
 }
 
+// Fields in the lowest bytes of words that are shifted by the same whole bytes: the prmt does that shift. Else NULL.
+static Expr *from_chosen_bytes(Selector *selector, const Field fields[2], int latest, int places[2]) {
+    Expr *byte = bytes_shifted_out(selector, fields[0].word), *words[2];
+    for (int i = 0; i < 2; i++) {
+        if (!byte || bytes_shifted_out(selector, fields[i].word) != byte || fields[i].position + fields[i].bits > 8)
+            return NULL;
+        places[i] = fields[i].position > latest ? 0 : fields[i].position;
+        words[i] = moved_down(selector, bits_of(selector, fields[i].word->args[0]), fields[i].position - places[i]);
+    }
+    return permuted_from(selector, TYPE_U32, words[0], words[1], byte, 0x1111, 0x4400);
+}
+
+// A field that starts in one word and ends in `next`. If it does not, `next` is NULL.
+static Field across_words(const Field *field, Expr **next) {
+    const Expr *joined = field->word;
+    *next = NULL;
+    for (int side = 0; side < 2 && joined->op == EXPR_OR && joined->type == TYPE_U32; side++) {
+        const Expr *low = joined->args[side], *high = joined->args[!side];
+        int dropped = low->op == EXPR_SHR ? count_in(low) : -1;
+        if (dropped <= 0 || high->op != EXPR_SHL || count_in(high) != 32 - dropped) continue;
+        *next = high->args[0];
+        return (Field){low->args[0], field->position + dropped, field->bits, field->is_signed};
+    }
+    return *field;
+}
+
+// Fields within two words, one of which lies across both: the prmt joins its parts too. Else NULL.
+static Expr *from_two_words(Selector *selector, const Field fields[2], int latest, int places[2]) {
+    Expr *nexts[2];
+    Field parts[] = {across_words(&fields[0], &nexts[0]), across_words(&fields[1], &nexts[1])};
+    Expr *low = parts[!nexts[0]].word, *high = nexts[!nexts[0]];
+    int bytes = 0;
+    for (int i = 0; i < 2; i++) {
+        bool is_in_high = parts[i].word != low;
+        if (!high || (is_in_high ? parts[i].word != high || nexts[i] : nexts[i] && nexts[i] != high)) return NULL;
+        int byte = 4 * is_in_high + parts[i].position / 8;
+        places[i] = parts[i].position % 8;
+        if (places[i] > latest) return NULL;
+        bytes |= (byte + (int)min64(byte + 1, 7) * 16) << 8 * i;
+    }
+    return permuted(selector, low, high, bytes);
+}
+
 // A word with one field in each half, each ending below bit `room` there. Gives their positions within the halves.
 static Expr *side_by_side(Selector *selector, const Field fields[2], int room, int places[2]) {
     int latest = room - (int)max64(fields[0].bits, fields[1].bits), step = latest + 1;
+    Expr *both = from_chosen_bytes(selector, fields, latest, places);
+    if (both || (both = from_two_words(selector, fields, latest, places))) return both;
     int first = (int)min64(fields[0].position, fields[1].position - 16),
         last = (int)max64(fields[0].position, fields[1].position - 16);
     if (fields[0].word == fields[1].word && first >= 0 && last - first <= latest) {
@@ -229,7 +277,22 @@ static Expr *framed_bytes(Selector *selector, const Field fields[2]) {
                     0x4040 | fields[0].position / 8 | fields[1].position / 8 << 8);
 }
 
-static Expr *integer_pair(Selector *selector, DType type, const Weight weights[2]) {
+static bool is_exact(DType type, double value) {
+    return isfinite(value) && dtype_decode(type, dtype_encode(type, value)) == value;
+}
+
+// (framed - surplus) * scale. One fma rounds alike if the subtraction and surplus * scale are both exact.
+static Expr *less_surplus(Selector *selector, Expr *framed, Expr *surplus, Expr *scale) {
+    Ir *ir = selector->ir;
+    DType type = framed->type;
+    if (scale && expr_is_const(surplus) && surplus->value.real >= 0 &&
+        is_exact(type, surplus->value.real * scale->value.real))
+        return typed3(selector, "fma.rn", framed, scale, expr_real(ir, type, -surplus->value.real * scale->value.real));
+    Expr *value = expr_binary(ir, EXPR_SUB, framed, surplus);
+    return scale ? expr_binary(ir, EXPR_MUL, value, scale) : value;
+}
+
+static Expr *integer_pair(Selector *selector, DType type, const Weight weights[2], Expr *scale) {
     Field fields[] = {weights[0].field, weights[1].field};
     int places[2] = {0};
     Expr *framed, *halves[2];
@@ -242,8 +305,8 @@ static Expr *integer_pair(Selector *selector, DType type, const Weight weights[2
             in_register(selector, frame_of(&fields[0], type, places[0]), frame_of(&fields[1], type, places[1])));
     }
     for (int i = 0; i < 2; i++)
-        halves[i] = expr_binary(selector->ir, EXPR_SUB, expr_extract(selector->ir, type, framed, i),
-                                surplus_of(selector, &weights[i], type, places[i]));
+        halves[i] = less_surplus(selector, expr_extract(selector->ir, type, framed, i),
+                                 surplus_of(selector, &weights[i], type, places[i]), scale);
     return expr_pack(selector->ir, halves[0], halves[1]);
 }
 
@@ -282,7 +345,7 @@ static Expr *at_the_top(Selector *selector, const Field fields[2]) {
 
 // The exponents and mantissas are lined up with the wider type's, and one multiplication puts the bias right, for
 // subnormal numbers too.
-static Expr *float_pair(Selector *selector, DType type, Expr *low, Expr *high) {
+static Expr *float_pair(Selector *selector, DType type, Expr *low, Expr *high, Expr *scale) {
     Ir *ir = selector->ir;
     Field fields[] = {field_of(low), field_of(high)};
     int bits = dtype_bits(low->type), own = exponent_bits_of(low->type), wider = 15 - mantissa_of(type);
@@ -292,9 +355,10 @@ static Expr *float_pair(Selector *selector, DType type, Expr *low, Expr *high) {
     int64_t sizes = ((INT64_C(1) << (bits - 1)) - 1) << (16 - bits - wider + own);
     Expr *lined_up = masked_and_flipped(selector, TYPE_U32, moved_down(selector, tops, wider - own),
                                         (uint64_t)sizes * 0x10001, by_constant(selector, EXPR_AND, tops, 0x80008000));
+    double factor = ldexp(scale ? scale->value.real : 1, (1 << (wider - 1)) - (1 << (own - 1)));
+    if (!is_exact(type, factor)) return NULL;
     for (int i = 0; i < 2; i++)
-        halves[i] = expr_binary(ir, EXPR_MUL, expr_extract(ir, type, lined_up, i),
-                                expr_real(ir, type, ldexp(1, (1 << (wider - 1)) - (1 << (own - 1)))));
+        halves[i] = expr_binary(ir, EXPR_MUL, expr_extract(ir, type, lined_up, i), expr_real(ir, type, factor));
     return expr_pack(ir, halves[0], halves[1]);
 }
 
@@ -304,14 +368,26 @@ static bool are_small_floats(const Selector *selector, const Expr *low, const Ex
     return exponent_bits_of(low->args[0]->type) && !has_instruction;
 }
 
+// The constant that both are multiplied by, if it leaves the sign of a zero alone. Else NULL.
+static Expr *common_scale(const Expr *low, const Expr *high) {
+    if (low->op != EXPR_MUL || high->op != EXPR_MUL || low->args[1] != high->args[1]) return NULL;
+    return expr_is_const(low->args[1]) && low->args[1]->value.real > 0 ? low->args[1] : NULL;
+}
+
 Expr *dequantize_pair(Selector *selector, Expr *low, Expr *high) {
     DType type = low->type;
     if (!is_half(type) || high->type != type) return NULL;
-    if (are_small_floats(selector, low, high)) return float_pair(selector, type, low->args[0], high->args[0]);
+    Expr *scale = common_scale(low, high);
+    if (scale) {
+        low = low->args[0];
+        high = high->args[0];
+    }
+    if (are_small_floats(selector, low, high)) return float_pair(selector, type, low->args[0], high->args[0], scale);
     Weight weights[2];
     if (!read_weight(low, &weights[0]) || !read_weight(high, &weights[1])) return NULL;
-    if (suits(&weights[0], type) && suits(&weights[1], type)) return integer_pair(selector, type, weights);
-    if (low->op != EXPR_CAST || high->op != EXPR_CAST || !suits(&weights[0], TYPE_F32) || !suits(&weights[1], TYPE_F32))
+    if (suits(&weights[0], type) && suits(&weights[1], type)) return integer_pair(selector, type, weights, scale);
+    if (scale || low->op != EXPR_CAST || high->op != EXPR_CAST || !suits(&weights[0], TYPE_F32) ||
+        !suits(&weights[1], TYPE_F32))
         return NULL;
     return expr_pack(selector->ir, by_way_of_float32(selector, type, &weights[0]),
                      by_way_of_float32(selector, type, &weights[1]));

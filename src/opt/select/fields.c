@@ -27,9 +27,26 @@ static Expr *half_of(Selector *selector, DType type, Expr *whole, int half) {
     return apply1(selector, type, PATTERNS[dtype_bits(whole->type) == 64][half], whole);
 }
 
+Expr *bytes_shifted_out(Selector *selector, const Expr *value) {
+    if (value->op != EXPR_SHR || dtype_bits(value->type) != 32) return NULL;
+    Expr *count = value->args[1];
+    if (count->op == EXPR_CAST && count->args[0]->type == TYPE_I32) count = count->args[0];
+    if (expr_is_const(count) || count->min < 0 || count->max > 24 || count->divisor % 8) return NULL;
+    return ix_div(selector->ir, expr_cast(selector->ir, TYPE_I32, count), 8);
+}
+
+Expr *permuted_from(Selector *selector, DType type, Expr *low, Expr *high, Expr *byte, int which, int bytes) {
+    return apply3(selector, type, "prmt.b32", low, high,
+                  ix_plus(selector->ir, ix_times(selector->ir, byte, which), bytes));
+}
+
 Expr *field_in_word(Selector *selector, DType type, Expr *whole, int field) {
     int bits = dtype_bits(type), position = field * bits % 32;
     bool is_signed = dtype_is_signed(type);
+    Expr *byte = bits == 8 && !field ? bytes_shifted_out(selector, whole) : NULL;
+    if (byte) // a digit of 8 or more copies a byte's sign
+        return permuted_from(selector, is_signed ? TYPE_I32 : TYPE_U32, whole->args[0], word(selector, 0), byte,
+                             is_signed ? 0x1111 : 1, is_signed ? 0x8880 : 0x4440);
     whole = dtype_bits(whole->type) == 64 ? half_of(selector, TYPE_U32, whole, field * bits / 32)
                                           : expr_cast(selector->ir, TYPE_U32, bits_of(selector, whole));
     return apply3(selector, is_signed ? TYPE_I32 : TYPE_U32, is_signed ? "bfe.s32" : "bfe.u32", whole,

@@ -57,6 +57,12 @@ Expr *address_base(Selector *selector, Expr *address, int32_t *constant);
 // A field of a word, in 32 bits, extended as its type asks. (fields.c)
 Expr *field_in_word(Selector *selector, DType type, Expr *whole, int field);
 
+// For a word that is shifted down by whole bytes at run time, how many those are. Else NULL. (fields.c)
+Expr *bytes_shifted_out(Selector *selector, const Expr *value);
+
+// A prmt whose choice is `bytes`, with `byte` added to each digit that is 1 in `which`. (fields.c)
+Expr *permuted_from(Selector *selector, DType type, Expr *low, Expr *high, Expr *byte, int which, int bytes);
+
 // How many expressions, as they were before selection, have this one as an operand.
 typedef struct {
     int all, as_divisor;
