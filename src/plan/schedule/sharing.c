@@ -155,6 +155,14 @@ static void mark_streams(Scheduler *scheduler, Loads loads, const AxisSharing *a
     }
 }
 
+// A wave of blocks reads a tile for each row of its patch and one for each column, which is least when the two come to
+// as many bytes. Packed weights make the columns' tiles small, and the patch low and wide.
+static int panel_height(const Scheduler *scheduler, const AxisSharing *along) {
+    int height = PANEL;
+    while (height > 2 && along[0].bytes * height * height > 2 * along[1].bytes * scheduler->costs->sms) height /= 2;
+    return height;
+}
+
 // ---- Persistence ----
 
 typedef struct {
@@ -225,7 +233,8 @@ void plan_grid(Scheduler *scheduler, Loads loads, bool lacks_registers, GridPlan
     mark_streams(scheduler, loads, along);
     if (!refusal && !fills_sm(planner)) refusal = "several fit an SM, and hide each other's start and end";
     if (!refusal) {
-        if (!grid->panel && along[0].bytes && along[1].bytes) grid->panel = PANEL;
+        if (!(grid->panel && kernel->panel) && along[0].bytes && along[1].bytes)
+            grid->panel = panel_height(scheduler, along);
         choose_pairs(scheduler, loads, along, blocks, grid);
         bool is_even = along[0].runs_alike && along[1].runs_alike && along[2].runs_alike;
         // ptxas keeps what the tiles have in common in registers. Only uneven work gains enough to risk a spill.
