@@ -121,6 +121,43 @@ def test_panels_of_a_run_time_grid_reach_every_tile(rows, columns):
     same(c, product(a, b.T))
 
 
+@pytest.mark.parametrize("tiles", [2, 4])
+@pytest.mark.parametrize("rows_in", ["shared", "global"])
+def test_block_scales_travel_with_the_operands(tiles, rows_in):
+    M, trips = T.dynamic("M"), 33
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((M, trips * 64), "float16"),
+        B: T.Tensor((64, trips * 64), "float16"),
+        Rows: T.Tensor((trips, M), "float32"),
+        Scale: T.Tensor((trips - 1,), "float32"),
+        C: T.Tensor((M, 64), "float32"),
+    ):
+        with T.Kernel(T.ceildiv(M, 128), threads=256) as y:
+            T.annotate_min_blocks_per_sm(1)
+            a, b = T.alloc_shared((128, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            rows = T.alloc_shared((128,), "float32")
+            part, c = T.alloc_fragment((128, 64), "float32"), T.alloc_fragment((128, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(trips, num_stages=3):
+                T.copy(A[y * 128, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                if rows_in == "shared":
+                    T.copy(Rows[k, y * 128 : (y + 1) * 128], rows)
+                T.gemm(a, b, part, transpose_B=True, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
+                for i, j in T.Parallel(128, 64):
+                    c[i, j] += part[i, j] * ((rows[i] if rows_in == "shared" else Rows[k, y * 128 + i]) * Scale[k])
+            T.copy(c, C[y * 128, 0])
+
+    height = 128 * tiles - 32
+    a, b = small(height, trips * 64, dtype="float16"), small(64, trips * 64, dtype="float16")
+    rows, scale, c = small(trips, height), small(trips - 1), blank(height, 64)
+    assert decisions(run(kernel, a, b, rows, scale, c)).count("travels in the stage") == 2
+    factors = rows.T * np.append(scale, 0)
+    same(c, product(a * factors.repeat(64, axis=1), b.T))
+
+
 def test_warpgroups_keep_their_turns_from_tile_to_tile_with_no_barrier_between():
     M = 144 * 128
 

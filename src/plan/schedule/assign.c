@@ -9,10 +9,14 @@
 
 typedef Vec(Pipeline *) Pipelines;
 
-// MMAs in a row are issued together, so they count as one user.
+static bool holds_nothing_up(const Stmt *stmt) {
+    return stmt->kind == STMT_GEMM || is_brief_read(stmt);
+}
+
+// MMAs in a row are issued together, so they count as one user, with any brief reads among them.
 static int end_of_run(Block block, int index, int step) {
-    while (block.items[index]->kind == STMT_GEMM && index + step >= 0 && index + step < block.count &&
-           block.items[index + step]->kind == STMT_GEMM)
+    while (holds_nothing_up(block.items[index]) && index + step >= 0 && index + step < block.count &&
+           holds_nothing_up(block.items[index + step]))
         index += step;
     return index;
 }

@@ -13,12 +13,21 @@ Expr *count_tiles(Planner *planner, const GridPlan *grid) {
     return tiles;
 }
 
+// A sliver of a last panel would read the other operand all over again, for a few tiles.
+static void balance_panels(Planner *planner, GridPlan *grid) {
+    Expr *rows = size_in_pairs(planner->ir, grid, planner->kernel->grid[1], 1);
+    int unit = grid->paired_axis == 1 ? 2 : 1;
+    if (!grid->panel || planner->kernel->panel || !expr_is_const(rows) || !rows->max) return;
+    grid->panel = unit * (int)ceil_div(rows->max, ceil_div(rows->max, grid->panel / unit));
+}
+
 void renumber_blocks(Planner *planner, GridPlan *grid) {
     Ir *ir = planner->ir;
     Kernel *kernel = planner->kernel;
     KernelPlan *plan = planner->plan;
     if (grid->paired_axis < 0 && grid->order == TILES_ONE_EACH && !grid->panel) return;
     if (grid->paired_axis >= 0) kernel->cluster[0] = 2;
+    balance_panels(planner, grid);
     grid->tiles = count_tiles(planner, grid);
     Expr *launched = grid->split ? most_split_blocks(planner, grid) : grid->tiles;
     for (int axis = 0; axis < 3; axis++) {

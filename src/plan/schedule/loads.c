@@ -230,7 +230,6 @@ Buffer *new_ring(Planner *planner, Buffer *buffer, int stages) {
         buffer_new(planner->ir, buffer->name, buffer->at, SPACE_SHARED, buffer->type, layout->rank, layout->shape);
     set_layout(planner, ring, layout, buffer->plan->reason);
     ring->plan->is_ring = true;
-    ring->plan->is_kept_in_order = buffer->plan->is_kept_in_order;
     ring->plan->async_access = buffer->plan->async_access;
     planner->deepest_ring = (int)max64(planner->deepest_ring, stages);
     return ring;

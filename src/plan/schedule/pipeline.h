@@ -60,6 +60,10 @@ void receive_loads(Scheduler *scheduler, Pipeline *pipeline, Block *before_use, 
 // Spreads a gather over the producer's threads, and reads its indices ahead of it. (gathers.c)
 void move_gather(Planner *planner, Stmt *copy, ThreadGroup loaders, Stmt *loop, Block *before_loop, Block *out);
 
+// Lets a loop's small tiles share the stage of its first MMA's operands, by reading them beside it. (factors.c)
+void move_factors(Planner *planner);
+bool is_brief_read(const Stmt *stmt); // of a few registers, from shared memory
+
 // ptxas lets a wgmma stay in flight only if no branch keeps some warpgroups out of it.
 bool is_wgmma_of_all(const Stmt *stmt);
 

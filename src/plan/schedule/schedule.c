@@ -4,7 +4,7 @@
 // iterations ahead; it stays where it is, and the report says why. The MMAs are then scheduled around what is left.
 //
 // Requires that copies and MMAs have their instructions. Ensures that every asynchronous operation of ours has a wait.
-#include "plan/schedule/scheduler.h"
+#include "plan/schedule/pipeline.h"
 #include "plan/select/select.h"
 
 LoopSchedule *loop_schedule(Planner *planner, const Stmt *loop) {
@@ -88,6 +88,7 @@ void plan_schedule(Planner *planner) {
         grid = (GridPlan){.paired_axis = -1, .panel = kernel->panel, .panel_by_column = kernel->panel_by_column};
     choose_panels(&scheduler, &grid);
     adopt_gathers(&scheduler);
+    move_factors(planner);
     stage_handshakes(&scheduler);
     if (!specialize(&scheduler, &grid)) {
         renumber_blocks(planner, &grid);

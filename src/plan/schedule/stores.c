@@ -18,7 +18,10 @@
 #include "plan/select/select.h"
 #include "plan/sweeps.h"
 
-enum { MOST_PARTS = 16, SENDING_ITERATIONS = 8 }; // over which the held parts are spread
+#include <math.h>
+
+enum { MOST_PARTS = 16 };
+enum { SENDING_ITERATIONS = 24, LONGEST_PAUSE = 8 }; // for all the held parts, and between two
 
 // A loop that fills a shared buffer from registers, and the TMA store of that buffer.
 typedef struct {
@@ -169,9 +172,9 @@ static int registers_of(const Part *part) {
     return (int)ceil_div(layout_span(part->loop->parallel.layout, AXIS_REG) * dtype_bits(stage_of(part)->type), 32);
 }
 
-// The first that has to wait for TMA to be done with its buffer. Another team hides that wait already.
+// The first that has to wait for TMA to be done with its buffer.
 static int first_to_wait(const Stores *stores) {
-    for (int i = 1; stores->grid->order != TILES_BY_TEAMS && i < stores->parts.count; i++)
+    for (int i = 1; i < stores->parts.count; i++)
         for (int earlier = 0; earlier < i; earlier++)
             if (stage_of(&stores->parts.items[earlier]) == stage_of(&stores->parts.items[i])) return i;
     return stores->parts.count;
@@ -181,8 +184,8 @@ Stores *find_stores(Scheduler *scheduler, const GridPlan *grid, Loads loads) {
     Planner *planner = scheduler->planner;
     Stores stores = {planner, .grid = grid};
     vec_each (load, loads) stores.loop = (*load)->loop ? (*load)->loop : stores.loop;
-    if (grid->order == TILES_ONE_EACH || planner->options->disable_overlap || !stmt_contains(stores.loop, is_wgmma) ||
-        planner->publishes ||
+    if (grid->order == TILES_ONE_EACH || grid->order == TILES_BY_TEAMS || planner->options->disable_overlap ||
+        !stmt_contains(stores.loop, is_wgmma) || planner->publishes ||
         block_effects(planner->kernel->body) & (EFFECT_RELEASES | EFFECT_OPAQUE | EFFECT_ENDS_STORES) ||
         estimate_shared_bytes(planner) + 512 > planner->target->shared_limit)
         return NULL;
@@ -327,7 +330,8 @@ void rewrite_stores(Stores *stores, int spare_registers) {
     while (registers_to_hold(stores) > max64(spare_registers, 0)) stores->first_held++;
     int held = stores->parts.count - stores->first_held;
     Position at = stores->parts.items[0].loop->at;
-    stores->spacing = (int)max64(SENDING_ITERATIONS / max64(held, 1), 1);
+    double iterations = fmin(likely_count(stores->loop->value) / 2, SENDING_ITERATIONS);
+    stores->spacing = (int)fmax(fmin(iterations / fmax(held, 1), LONGEST_PAUSE), 1);
     if (held) stores->due = add_counter(planner, &planner->opening, at, "due", 0);
     Block body = {0};
     Part *part = stores->parts.items;

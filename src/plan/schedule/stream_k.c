@@ -12,7 +12,7 @@
 //
 // With fewer tiles than SMs, a tile's pieces have to run at the same time, which only a loop that sums allows. Each
 // starts from zero, and the block that has the tile's end adds the others' sums in a fixed order. The pieces are equal
-// where that fills the card: split-K. Either way a block waits only for lower ones, which give before they wait.
+// where that fills the card: split-K. Either way a block waits only for lower ones.
 //
 // The launcher decides whether to cut, by the same formula that decides here whether it ever could.
 #include "analysis/dependence.h"
@@ -23,10 +23,10 @@
 #include <math.h>
 
 enum { MOST_PIECES = 8, MOST_ITERATIONS = 1 << 20, MOST_BLOCKS = 160, VECTOR = 4 };
-enum { LEAST_GAIN_IN = 25, LEAST_TOLL = 3 }; // a cut must save one part in so many of the whole kernel
+enum { LEAST_GAIN_IN = 50, LEAST_TOLL = 3 }; // a cut must save one part in so many of the whole kernel
 
-// The last `tiles` tiles, each of `pitch` iterations, go to `blocks` blocks `share` iterations each. Any padding is at
-// a tile's start, so that its first piece is short, and has been handed over by the time that the last is done.
+// The last `tiles` tiles, each of `pitch` iterations, go to `blocks` blocks `share` iterations each. A tile's last
+// piece also takes what lies beyond the pitch, so that the others have been handed over by the time that it is done.
 typedef struct {
     Expr *tiles, *pitch, *share, *blocks, *is_relay;
 } Cut;
@@ -40,6 +40,8 @@ typedef struct Split {
     bool only_sums;
     int toll; // in iterations: what it costs to write or to read all that is carried
     Cut cut;
+    bool may_swap;              // nothing else writes what is carried between two pieces
+    Var *swaps;                 // this block gives its first piece and takes its second in one go
     Var *first, *count, *peers; // of the piece at hand: its iterations, and the blocks whose sums it is to add
 } Split;
 
@@ -196,12 +198,10 @@ static Cut cut_for(Planner *planner, const Split *split, Expr *all, Expr *offere
     Expr *pieces = keep(planner, "pieces",
                         at_least(ir, least(ir, quotient(ir, blocks, tiles), most_pieces(ir, toll, iterations)), 1));
     Expr *is_even = ix_not(ir, ix_below(ir, pieces, 2));
-    Expr *head_start = ix_times(ir, expr_cast(ir, TYPE_I32, is_even), toll / 2);
-    Expr *pitch =
-        keep(planner, "pitch", ix_mul(ir, quotient_up(ir, ix_add(ir, iterations, head_start), pieces), pieces));
-    Expr *share = keep(
-        planner, "share",
-        expr_select(ir, is_even, quotient(ir, pitch, pieces), quotient_up(ir, ix_mul(ir, tiles, iterations), blocks)));
+    Expr *share = keep(planner, "share",
+                       expr_select(ir, is_even, at_least(ir, quotient(ir, ix_plus(ir, iterations, -toll), pieces), 1),
+                                   quotient_up(ir, ix_mul(ir, tiles, iterations), blocks)));
+    Expr *pitch = keep(planner, "pitch", expr_select(ir, is_even, ix_mul(ir, share, pieces), iterations));
     Expr *tolls = expr_select(ir, is_one_wave, ix_times(ir, expr_select(ir, is_even, pieces, expr_int(ir, 3)), toll),
                               expr_int(ir, 2 * split->toll));
     Expr *without = expr_select(ir, is_one_wave, iterations, ix_times(ir, iterations, 2));
@@ -271,9 +271,15 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
     Expr *low =
         name(planner, out, "low", least(ir, ix_mul(ir, least(ir, own, expr_int(ir, MOST_BLOCKS)), share), total));
     Expr *high = name(planner, out, "high", least(ir, ix_add(ir, low, share), total));
-    Expr *end = divide(planner, out, ix_plus(ir, ix_add(ir, high, pitch), -1), pitch).quotient;
-    Expr *pieces = expr_select(ir, ix_binary(ir, EXPR_LT, low, high),
-                               ix_sub(ir, end, divide(planner, out, low, pitch).quotient), zero);
+    Division start = divide(planner, out, low, pitch), stop = divide(planner, out, high, pitch);
+    Expr *gives = ix_not(ir, ix_is(ir, stop.rest, 0));
+    Expr *end = name(planner, out, "end_tile", ix_add(ir, stop.quotient, expr_cast(ir, TYPE_I32, gives)));
+    Expr *pieces = expr_select(ir, ix_binary(ir, EXPR_LT, low, high), ix_sub(ir, end, start.quotient), zero);
+    // A block that swaps gives only after its peer has, so the peer must be well ahead, or delays would add up.
+    Expr *has_slack = ix_binary(ir, EXPR_LE, ix_plus(ir, pitch, split->toll + 1), share);
+    add_let(planner, out, split->swaps,
+            ix_and(ir, ix_and(ir, has_slack, gives),
+                   ix_and(ir, ix_is(ir, pieces, 2), ix_not(ir, ix_is(ir, start.rest, 0)))));
     Expr *uncut = derive(planner, "uncut", ix_sub(ir, expr_cast(ir, TYPE_I32, grid->tiles), tiles));
     Expr *whole = name(planner, out, "whole_tiles", tiles_in_turn(planner, uncut));
     Expr *items = name(planner, out, "items", ix_add(ir, whole, pieces));
@@ -284,12 +290,11 @@ Block *open_split_loop(Planner *planner, const GridPlan *grid, Block *out, Expr 
     Expr *tile = name(planner, body, "cut_tile",
                       expr_select(ir, is_whole, zero, ix_plus(ir, ix_sub(ir, ix_add(ir, end, whole), item), -1)));
     Expr *iterations = at_least(ir, split->iterations, 0), *edge = ix_mul(ir, tile, pitch);
-    Expr *start = ix_add(ir, edge, ix_sub(ir, pitch, expr_cast(ir, TYPE_I32, least(ir, iterations, pitch))));
     Expr *first =
-        add_let(planner, body, split->first, expr_select(ir, is_whole, zero, at_least(ir, ix_sub(ir, low, start), 0)));
-    Expr *stop = least(ir, ix_sub(ir, high, start), iterations);
-    add_let(planner, body, split->count,
-            expr_select(ir, is_whole, iterations, expr_cast(ir, iterations->type, ix_sub(ir, stop, first))));
+        add_let(planner, body, split->first, expr_select(ir, is_whole, zero, at_least(ir, ix_sub(ir, low, edge), 0)));
+    Expr *ends_short = ix_and(ir, ix_not(ir, is_whole), ix_binary(ir, EXPR_LT, ix_sub(ir, high, edge), pitch));
+    Expr *last = expr_select(ir, ends_short, expr_cast(ir, iterations->type, ix_sub(ir, high, edge)), iterations);
+    add_let(planner, body, split->count, ix_sub(ir, last, first));
     add_let(planner, body, split->peers,
             expr_select(ir, ix_and(ir, ix_not(ir, split->cut.is_relay), ix_not(ir, ix_is(ir, first, 0))),
                         ix_sub(ir, own, divide(planner, body, edge, share).quotient), zero));
@@ -345,6 +350,21 @@ static void hand_over(Planner *planner, const Split *split, Handling how, Expr *
     }
 }
 
+// Stores and loads go opposite ways between the SM and L2, so together they take little longer than either.
+static void swap(Planner *planner, const Split *split, Expr *own, Expr *peer, Block *out) {
+    Ir *ir = planner->ir;
+    Position at = split->loop->at;
+    for (int i = 0; i < split->carried.count; i++) {
+        Buffer *carried = split->carried.items[i], *partial = split->partials.items[i];
+        Expr *indices[MAX_RANK];
+        Block *body = &add_loop_over(planner, out, at, carried, indices)->body;
+        Expr *to = place_of_sum(ir, carried->layout, own, indices),
+             *from = place_of_sum(ir, carried->layout, peer, indices);
+        block_store(ir, body, at, expr_address(ir, partial, &to), expr_load(ir, carried, indices));
+        block_store(ir, body, at, expr_address(ir, carried, indices), expr_load(ir, partial, &from));
+    }
+}
+
 static Expr *block_number(Planner *planner, Block *out, Expr *value) {
     return add_let(planner, out, var_counting(planner->ir, "block", expr_int(planner->ir, MOST_BLOCKS)), value);
 }
@@ -378,7 +398,14 @@ static void give(Planner *planner, const Split *split, Block *out) {
     Ir *ir = planner->ir;
     Position at = split->loop->at;
     Expr *own = block_number(planner, out, planner->kernel->block[0]->expr);
-    hand_over(planner, split, GIVE, own, out);
+    if (split->may_swap) {
+        Stmt *choice = block_if(ir, out, at, split->swaps->expr);
+        add_call(planner, &choice->body, at, CALL_WAIT, handed(ir, split), expr_int(ir, 0));
+        swap(planner, split, own, block_before(planner, &choice->body, expr_int(ir, 1)), &choice->body);
+        hand_over(planner, split, GIVE, own, &choice->otherwise);
+    } else {
+        hand_over(planner, split, GIVE, own, out);
+    }
     add_call(planner, out, at, CALL_SYNC_THREADS, NULL, NULL);
     Block *first_thread = &block_if(ir, out, at, ix_is(ir, planner->kernel->thread->expr, 0))->body;
     add_call(planner, first_thread, at, CALL_ATOMIC_STORE, expr_address(ir, split->flags, &own), expr_int(ir, 1))
@@ -491,6 +518,7 @@ void apply_split(Planner *planner, GridPlan *grid) {
     int64_t most = loop->value->max;
     split->first = var_in_range(ir, "first", VAR_BOUND, TYPE_I32, 0, min64(most, MOST_ITERATIONS) - 1, 1);
     split->count = var_in_range(ir, "count", VAR_BOUND, loop->value->type, loop->value->min > 0, most, 1);
+    split->swaps = var_new(ir, "swaps", VAR_BOUND, TYPE_BOOL);
     split->peers = var_counting(ir, "peers", expr_int(ir, MOST_BLOCKS));
     Var *step = var_counting(ir, "step", split->count->expr);
 
@@ -501,7 +529,12 @@ void apply_split(Planner *planner, GridPlan *grid) {
     Expr *starts = ix_and(ir, ix_is(ir, step->expr, 0), ix_not(ir, resumes(ir, split)));
     for (int i = 0; split->only_sums && i < split->carried.count; i++)
         start_sum(planner, split, split->carried.items[i], starts, &body);
-    Block *taking = once_handed(planner, split, resumes(ir, split), &body);
+    split->may_swap = !split->unloads.count;
+    vec_each (stmt, body)
+        vec_each (each, split->carried) split->may_swap &= !stmt_touches(ir, *stmt, *each);
+    Expr *takes = resumes(ir, split);
+    if (split->may_swap) takes = ix_and(ir, takes, ix_not(ir, split->swaps->expr));
+    Block *taking = once_handed(planner, split, takes, &body);
     hand_over(planner, split, TAKE, block_before(planner, taking, expr_int(ir, 1)), taking);
     vec_each (each, split->carried) reload(planner, split, *each, taking);
     add_let(planner, &inner, loop->var, ix_add(ir, split->first->expr, step->expr));

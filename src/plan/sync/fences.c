@@ -104,6 +104,13 @@ static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
     return accesses;
 }
 
+// It goes ahead of a wait for MMAs, where the threads would be idle.
+static void add_fence(Planner *planner, Block *out, Position at, Expr *if_async) {
+    Stmt *wait = out->count && is_call(vec_last(*out), CALL_WGMMA_WAIT) ? out->items[--out->count] : NULL;
+    add_call(planner, out, at, CALL_PROXY_FENCE, if_async, NULL);
+    if (wait) add_stmt(planner, out, wait);
+}
+
 // Returns what the block leaves unfenced. If that is not handed over in it, its fence can come later.
 static int fence_block(const Fencer *fencer, Block *block, int unfenced, bool is_last) {
     Planner *planner = fencer->planner;
@@ -114,7 +121,7 @@ static int fence_block(const Fencer *fencer, Block *block, int unfenced, bool is
         Stmt *stmt = *each;
         int handed = handed_over(fencer, stmt);
         handed_in_block |= handed;
-        if (unfenced & handed) add_call(planner, &result, stmt->at, CALL_PROXY_FENCE, if_async, NULL);
+        if (unfenced & handed) add_fence(planner, &result, stmt->at, if_async);
         if (unfenced & handed || is_call(stmt, CALL_PROXY_FENCE)) unfenced = 0;
         add_stmt(planner, &result, stmt);
         int own = left_unfenced(fencer, stmt); // for a branch or a loop, what its condition or trip count reads
