@@ -67,6 +67,7 @@ Binding *binding_join(Builder *b, Binding *first, Binding *second, const Scope *
                         .type = type_for_both(x, y),
                         .has_negative = x->has_negative || y->has_negative,
                         .is_set = x->is_set,
+                        .is_spent = x->is_spent && y->is_spent,
                         .is_unset = first->is_unset || second->is_unset,
                         .at = y->at,
                         .first = first,
@@ -100,6 +101,8 @@ Binding *binding_beyond(Builder *b, Binding *binding, const Scope *scope) {
     beyond->is_unset = binding->is_unset;
     beyond->shared = binding->shared;
     beyond->is_shared = binding->is_shared;
+    beyond->is_spent = binding->is_spent || (lasts && binding->value->kind == TILECC_VARIABLE &&
+                                             binding->value->place->id >= scope->first_id);
     beyond->at = binding->at;
     beyond->first = binding;
     beyond->joined_by = binding->joined_by ? binding->joined_by : scope;

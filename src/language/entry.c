@@ -299,7 +299,7 @@ tilecc_value *tilecc_read(tilecc_builder *b, tilecc_local *local) {
 
 tilecc_value *tilecc_variable_of(const tilecc_local *local) {
     Value *value = local ? local->binding->value : NULL;
-    return value && value->kind == TILECC_VARIABLE ? value : NULL;
+    return value && value->kind == TILECC_VARIABLE && !local->binding->is_spent ? value : NULL;
 }
 
 // ---- Statements ----

@@ -41,11 +41,13 @@ static void note_change(Builder *b, Local *local, Scope *scope) {
     vec_push(&b->context, &scope->flow.changes, change);
 }
 
+// A store to a variable counts too, since the reads after it do not care which variable the name stood for before.
 void local_assign(Builder *b, Local *local, Value *value) {
-    if (value->kind == TILECC_VARIABLE && value == local->binding->value) return; // it was a store
     if (b->skippable > local->skippable && local->binding->is_set)
         require_statement(b, format_string(&b->context, "changing '%s'", local->name));
     note_change(b, local, b->scope);
+    for (Change *change = local->change; change && value->kind == TILECC_VARIABLE; change = change->outer)
+        change->is_stored_to |= change->before->value == value;
     local->binding = binding_new(b, value);
 }
 
@@ -114,10 +116,16 @@ static bool is_only_hidden(const Binding *before, const Binding *back) {
     return !back->is_shared || back->shared == before->value;
 }
 
+static bool converts_otherwise(const Value *variable, const Value *other) {
+    return other && other->kind == TILECC_VARIABLE && other->place->buffer->type != variable->place->buffer->type;
+}
+
 // Whether the body relied on something at its top that a later iteration does not find there.
 static bool is_outdated(Builder *b, const Scope *loop, const Change *change, const Binding *back) {
     const Binding *before = change->before, *head = change->head ? change->head : before;
-    if (!back || back == head || head->read_in < loop->flow.loop) return false;
+    if (!back || back == head) return false;
+    if (change->is_stored_to && converts_otherwise(before->value, back->value)) return true;
+    if (head->read_in < loop->flow.loop) return false;
     if (change->head) return type_for_both(head, back) != head->type || back->lost_in;
     if (is_only_hidden(before, back)) return false;
     return !is_same_value(b, before->is_set ? before->value : change->local->assumed, back->value);

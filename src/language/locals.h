@@ -22,7 +22,8 @@ struct Binding {
     bool is_unset;     // and not on some other
     Value *shared;     // `value` and `is_set` again, leaving out the numbers that are set within T.Parallel
     bool is_shared;
-    int read_in; // the latest loop to have been opened when it was last read
+    bool is_spent; // a variable that belonged to the iterations of a T.Parallel loop, which has ended
+    int read_in;   // the latest loop to have been opened when it was last read
 
     Expr *assigned; // for one assignment of a number, as it was then
     Point point;    // of that, or before the `if` that joins two
@@ -45,6 +46,7 @@ struct Change {
     Change *outer; // the same, for the scope around it
     int depth;
     Binding *before;
+    bool is_stored_to;      // the variable that it stood for before
     Binding *first_arm;     // an `if`, from its `else` on; NULL if that arm ends in a jump
     Binding *head;          // a loop that carries the name: at the top of its body
     Binding *backs, *exits; // a loop: at each `continue`, and each `break`

@@ -217,6 +217,25 @@ CARRIED = {
     "a closure": "t = 1\nf = lambda: t * 2\nfor i in range(4):\n    Out[i] = f()\n    t += A[i]\nOut[4] = f()",
     "a constant stays one": "m = 2\nfor i in range(n):\n    if m > 2:\n        m = 1\n    Out[i] = len([0] * m)",
     "a name used again": "x = A\nfor i in range(4):\n    x = X[i]\n    Out[i] = x",
+    "a variable that is stored to, read and declared again": """
+        v = T.alloc_var(T.int32, 1)
+        for k in range(3):
+            v = A[k]
+            Out[k] = v
+            v = T.alloc_var(T.int32, k)
+            Out[4 + k] = v
+    """,
+    "the name of an iteration's variable, used again": """
+        for i in T.Parallel(n):
+            v = T.alloc_var(T.int32, A[i])
+        for k in range(3):
+            for i in T.Parallel(4):
+                v = X[i] + k
+                Out[i] = v
+            for i in T.Parallel(4):
+                v = T.alloc_var(T.int64, k)
+                Out[4 + i] = v
+    """,
     "a new buffer": "if n > 0:\n    b = T.alloc_local((1,), T.int32)\n    b[0] = 4\nif n > 1:\n    Out[0] = b[0]",
     "a return": "v = 1\nif n < 0:\n    v = 2\n    return\nOut[0] = len([0] * v)",
 }
@@ -301,6 +320,8 @@ REFUSED = {
     "t = (1, 2)\nfor i in range(n):\n    t = (3, 4)\nOut[0] = t[0]": "what 't' stands for depends on the loop",
     "def f(): return 1\nif n > 0:\n    def f(): return 2\nOut[0] = f()": "what 'f' stands for",
     "p, q = A, X\nfor i in range(4):\n    Out[i] = p[0]\n    p, q = q, p": "'p' is changed here and read by the next",
+    "v = T.alloc_var(T.int32)\nfor i in range(4):\n    if n: v = 1\n    A[i] = v\n    v = T.alloc_var(T.int32)": "'v'",
+    "v = T.alloc_var(T.int8)\nfor i in range(4):\n    v = i\n    Out[i] = v\n    v = T.alloc_var(T.int32)": "'v' is",
     "t = ()\nfor i in range(4):\n    t += (1,)": "'t' is changed here",
     "if n > 0:\n    v = A[0]\nOut[0] = v": "'v' was set inside the run-time branch .* may be unset",
     "for i in range(n):\n    v = A[i]\nOut[0] = v": "'v' was set inside the loop .* may be unset",
