@@ -7,7 +7,7 @@ import pytest
 
 import tilecc
 import tilecc.language as T
-from harness import blank, product, run, same, small
+from harness import blank, launch, product, run, same, small
 
 
 def hand_over(acquire):
@@ -72,8 +72,11 @@ def test_a_tensor_that_only_another_kernel_writes_is_loaded_after_the_acquire():
     compiled = tilecc.compile(kernel, target="sm_90a")
     before, after = compiled.get_kernel_source().split("ld.acquire", 1)
     assert not re.search(r"ld\.global|cp\.async", before) and ".nc" not in after
-    assert "producer" not in compiled.explain()
-    assert 0 <= after.find("fence.proxy.async.global") < after.find("cp.async.bulk.tensor.2d.shared")
+    assert "waits here for the consumers to acquire" in compiled.explain()
+    assert re.search(r"\.sync \d+, 160;\s+fence\.proxy\.async;.*cp\.async\.bulk\.tensor\.2d\.shared", after, re.S)
+    y, z = small(128, 128, dtype="float16"), blank(128, 128)
+    launch(compiled, y, z, np.ones(1, np.int32))
+    same(z, product(y, y.T) + y[0, 0])
 
 
 def test_a_release_waits_until_a_store_by_tma_is_complete():

@@ -127,6 +127,55 @@ def test_a_barrier_that_program_order_implies_is_dropped(target):
     assert "gives way" in decisions(check_looped_product("barriers", np.ones((2, STEPS)), target=target))
 
 
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("how", ["drawn", "reduced", "searched"])
+def test_the_consumers_tell_the_producer_which_tile_they_have_found(how, target):
+    @T.macro
+    def multiply(A, B, C, tile):
+        a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((32, 64), "float16")
+        c = T.alloc_fragment((64, 32), "float32")
+        T.clear(c)
+        for k in T.Pipelined(tile % 3 + 1, num_stages=2):
+            T.copy(A[tile * 64, k * 64], a)
+            T.copy(B[0, k * 64], b)
+            T.gemm(a, b, c, transpose_B=True)
+        T.copy(c, C[tile * 64, 0])
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((5 * 64, 192), "float16"),
+        B: T.Tensor((32, 192), "float16"),
+        Order: T.Tensor((5,), "int32"),
+        Drawn: T.Tensor((1,), "int32"),
+        C: T.Tensor((5 * 64, 32), "float32"),
+    ):
+        with T.Kernel(2 if how == "drawn" else 5, threads=128) as x:
+            slot, tile = T.alloc_shared((1,), "int32"), T.alloc_var("int32")
+            if how == "drawn":
+                while True:
+                    if T.get_thread_binding() == 0:
+                        slot[0] = T.atomic_add(Drawn[0], 1, return_prev=True)
+                    if slot[0] >= 5:
+                        break
+                    multiply(A, B, C, slot[0])
+            elif how == "reduced":
+                smaller, count = T.alloc_fragment((5,), "int32"), T.alloc_fragment((1,), "int32")
+                for n in T.Parallel(5):
+                    smaller[n] = T.cast(Order[n] < Order[x], "int32")
+                T.reduce_sum(smaller, count, dim=0)
+                tile = count[0]
+                multiply(A, B, C, tile)
+            else:
+                if T.get_thread_binding() < 5 and Order[T.get_thread_binding()] == x:
+                    slot[0] = T.get_thread_binding()
+                multiply(A, B, C, slot[0])
+
+    a, b, c = small(5 * 64, 192, dtype="float16"), small(32, 192, dtype="float16"), blank(5 * 64, 32)
+    compiled = run(kernel, a, b, np.array([3, 0, 4, 2, 1], np.int32), np.zeros(1, np.int32), c, target=target)
+    same(c, product(a * (np.arange(192) // 64 <= np.arange(5 * 64)[:, None] // 64 % 3), b.T))
+    assert loads(compiled) == {("load `a` by TMA", "producer"), ("load `b` by TMA", "producer")}
+
+
 # ---- Fills ----
 
 HEIGHT, DEPTH = 50, 168  # of a tensor that tiles of 64 x 64 overhang

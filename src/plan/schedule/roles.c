@@ -24,6 +24,7 @@ typedef struct {
     Planner *planner;
     GridPlan *grid;
     Slice slice;
+    Gates *gates; // or NULL
     Budget budget;
     Map loads; // by each of their parts
     Block producer_opening;
@@ -49,10 +50,10 @@ static bool gains_from_loaders(const Load *load) {
 static const char *why_not_the_producers(Splitter *splitter, const Load *load) {
     vec_each (around, load->around)
         if (!slice_has(&splitter->slice, *around)) return "only the consumers know whether it runs";
+    if (!slice_has_load(&splitter->slice, load)) return "only the consumers know where it reads";
     vec_each (each, load->parts) {
         Stmt *part = *each;
         if (part->group.count != splitter->planner->kernel->threads) return "only some threads make it";
-        if (!slice_has_operands(&splitter->slice, part)) return "only the consumers know where it reads";
         if (part->copy.cluster_mask && !load->loop) return "it is a multicast outside any pipeline";
         if (!uses_tma(part) && (part->copy.loop_layout || !gains_from_loaders(load)))
             return "the consumers' own cp.async serves as well";
@@ -70,10 +71,12 @@ static bool crowds_the_stages(Planner *planner, Loads earlier, const Load *load)
     return follows_loop && !load->repeats && estimate_shared_bytes(planner) > planner->target->shared_limit;
 }
 
-static Loads find_producer_loads(Splitter *splitter) {
+static Loads find_producer_loads(Splitter *splitter, bool may_add_gates) {
     Planner *planner = splitter->planner;
     Loads all = find_loads(splitter->scheduler), loads = {0};
     if (all.count) splitter->slice = slice_kernel(planner, NULL);
+    if (may_add_gates) splitter->gates = plan_gates(planner, &splitter->slice, all);
+    if (splitter->gates) splitter->slice = slice_through(planner, splitter->gates);
     splitter->loads = (Map){0};
     vec_each (load, all) {
         const char *refusal = why_not_the_producers(splitter, *load);
@@ -239,12 +242,17 @@ static Block split_block(Splitter *splitter, Block *block, Outside outside) {
     for (int i = 0; i < block->count; i++) {
         Stmt *stmt = block->items[i];
         Pipeline *pipeline = map_get(&issued_at, stmt);
+        Gates *gates = splitter->gates;
+        bool is_known = slice_has(&splitter->slice, stmt);
+        if (is_known && gates && map_get(&gates->handed, stmt)) hand_on(planner, gates, stmt, &before[i], &producer);
         if (pipeline)
             issue_loads(pipeline, outside.before_producers, &producer);
-        else if (slice_has(&splitter->slice, stmt) && (stmt->body.count || stmt->otherwise.count))
+        else if (is_known && (stmt->body.count || stmt->otherwise.count))
             split_compound(splitter, stmt, &producer, &after[i], outside);
-        else if (slice_has(&splitter->slice, stmt))
+        else if (is_known)
             add_stmt(planner, &producer, stmt);
+        else if (gates && gates->acquired.count && stmt_contains(stmt, listens))
+            pass_acquire(planner, gates, stmt, &after[i], &producer);
     }
     vec_each (each, splitter->grid->pipelines)
         if ((*each)->loads.items[0]->block == block)
@@ -327,7 +335,7 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
     if (!planner->target->has_tma || !block_contains(planner->kernel->body, is_pipelined)) return false;
     nest_after_jumps(planner, &planner->kernel->body, STMT_RETURN); // persistent blocks cannot return
     Splitter splitter = {scheduler, planner, .grid = grid};
-    Loads loads = find_producer_loads(&splitter);
+    Loads loads = find_producer_loads(&splitter, !why_no_producer(planner));
     const Stmt *loop = NULL;
     vec_each (load, loads)
         if (!loop) loop = (*load)->loop;
@@ -340,7 +348,13 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
         return false;
     }
     if (splitter.budget.min_blocks) planner->plan->min_blocks = splitter.budget.min_blocks;
-    plan_grid(scheduler, loads, splitter.budget.is_tight, grid);
+    if (splitter.gates) {
+        note(planner, "schedule", planner->kernel->at,
+             "blocks do not persist: the producer could not run on past its wait");
+        renumber_blocks(planner, grid);
+    } else {
+        plan_grid(scheduler, loads, splitter.budget.is_tight, grid);
+    }
     if (grid->order == TILES_BY_TEAMS) {
         splitter.budget = (Budget){
             WARPGROUP, 0, planner->plan->min_blocks = 1, team_registers(planner), TMA_REGISTERS, .refusal = NULL};
@@ -350,7 +364,7 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
     if (grid->split) apply_split(planner, grid);
     describe_producer(planner, loop->at, splitter.budget);
     scheduler->registers = splitter.budget.consumer_registers;
-    if (grid->split || grid->has_ghosts || scheduler->stores) loads = find_producer_loads(&splitter);
+    if (grid->split || grid->has_ghosts || scheduler->stores) loads = find_producer_loads(&splitter, false);
     if (grid->order != TILES_BY_TEAMS) deepen_pipelines(scheduler, loads, most_blocks(planner, loads, splitter.budget));
     share_loads(scheduler, loads, grid);
     assign_pipelines(planner, loads, splitter.budget.loaders, grid, &splitter.producer_opening);

@@ -4,6 +4,7 @@
 //     fills.c      makes every filling of a tile from global memory a plain move
 //     loads.c      finds those moves, and the live range of what each brings
 //     slice.c      what a producer can work out for itself
+//     gates.c      where it waits for the consumers to tell it the rest
 //     roles.c      gives the loads to a producer, which hands tiles to the consumers through a pipeline.c
 //     depth.c      adds stages to those pipelines where shared memory is left over
 //     sharing.c    chooses how blocks are paired and ordered, and whether they persist; grid.c does it
@@ -74,21 +75,37 @@ void signal_through(Stmt *load, Expr *barrier, bool arrives, int64_t bytes);
 LoopSchedule *loop_schedule(Planner *planner, const Stmt *loop);
 void report_load(Planner *planner, const Load *load, const char *role);
 
-// ---- The producer's slice (slice.c) ----
+// ---- The producer's slice (slice.c, gates.c) ----
+
+typedef struct {
+    Map handed;   // the lets, stores and branches whose values the consumers tell the producer
+    Map acquired; // the tensors that it may load past the gates that follow acquires
+    Expr *barrier;
+} Gates;
 
 typedef struct {
     Planner *planner;
     Expr *without; // a block variable that counts as unknown too, or NULL
     Map lost;      // the variables, local buffers and loops that are outside it
     Map known;
-    bool grew;
+    const Gates *gates;    // or NULL
+    bool grew, is_loading; // the second: the acquired tensors are in it
 } Slice;
 
 // The part of the kernel that follows from the arguments, the block's place and tensors that never change.
 Slice slice_kernel(Planner *planner, const Var *without);
+Slice slice_through(Planner *planner, const Gates *gates);
+bool slice_has_load(const Slice *slice, const Load *load); // its operands
 bool slice_has_value(Slice *slice, Expr *value);
 bool slice_has_operands(Slice *slice, Stmt *stmt); // and those of the statements within it
 bool slice_has(Slice *slice, Stmt *stmt);          // for a loop or a branch: its control
+
+// NULL unless they would give the producer more of the loads.
+Gates *plan_gates(Planner *planner, Slice *ungated, Loads loads);
+
+// These append each role's side of a gate: before a statement whose value is handed, and after one that acquires.
+void hand_on(Planner *planner, Gates *gates, Stmt *stmt, Block *consumer, Block *producer);
+void pass_acquire(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, Block *producer);
 
 // ---- The grid (sharing.c, grid.c, stream_k.c) ----
 

@@ -13,6 +13,7 @@ static void lose(Slice *slice, void *thing) {
 static bool has_memory(Slice *slice, Buffer *buffer) {
     Buffer *root = buffer_root(buffer);
     if (root->space == SPACE_LOCAL) return !map_get(&slice->lost, root);
+    if (slice->is_loading && slice->gates && map_get(&slice->gates->acquired, root)) return true;
     return root->space == SPACE_GLOBAL && !buffer_plan(slice->planner->ir, root)->written &&
            (!root->pointer || slice_has_value(slice, root->pointer));
 }
@@ -56,12 +57,16 @@ bool slice_has_operands(Slice *slice, Stmt *stmt) {
     return operands.has_all;
 }
 
+static bool is_handed(const Slice *slice, const Stmt *stmt) {
+    return slice->gates && map_get(&slice->gates->handed, stmt);
+}
+
 bool slice_has(Slice *slice, Stmt *stmt) {
     switch (stmt->kind) {
     case STMT_LET: return slice_has_value(slice, stmt->var->expr);
     case STMT_STORE:
         return stmt->store.target->buffer->space == SPACE_LOCAL && slice_has_value(slice, stmt->store.target);
-    case STMT_IF: return slice_has_value(slice, stmt->value);
+    case STMT_IF: return is_handed(slice, stmt) || slice_has_value(slice, stmt->value);
     case STMT_FOR: return slice_has_value(slice, stmt->value) && !map_get(&slice->lost, stmt);
     case STMT_FOREVER: return !map_get(&slice->lost, stmt);
     default: return is_jump(stmt) || is_call(stmt, CALL_WAIT_PREVIOUS);
@@ -82,6 +87,7 @@ static void spread(Slice *slice, Block block, bool is_lost, Stmt *loop) {
         bool is_loop = stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
         bool has_it = stmt->kind == STMT_LET || stmt->kind == STMT_STORE ? slice_has_operands(slice, stmt)
                                                                          : slice_has(slice, stmt);
+        has_it |= is_handed(slice, stmt);
         if (is_lost || !has_it) lose_results(slice, stmt);
         if (is_lost && leaves_a_trip(stmt) && loop) lose(slice, loop);
         if (stmt->kind == STMT_COPY && stmt->copy.target.buffer->space != SPACE_LOCAL) continue;
@@ -90,12 +96,19 @@ static void spread(Slice *slice, Block block, bool is_lost, Stmt *loop) {
     }
 }
 
-Slice slice_kernel(Planner *planner, const Var *without) {
-    Slice slice = {.planner = planner, .without = without ? without->expr : NULL};
+static Slice completed(Slice slice) {
     do {
         slice.grew = false;
-        spread(&slice, planner->kernel->body, false, NULL);
+        spread(&slice, slice.planner->kernel->body, false, NULL);
         slice.known = (Map){0};
     } while (slice.grew);
     return slice;
+}
+
+Slice slice_kernel(Planner *planner, const Var *without) {
+    return completed((Slice){.planner = planner, .without = without ? without->expr : NULL});
+}
+
+Slice slice_through(Planner *planner, const Gates *gates) {
+    return completed((Slice){.planner = planner, .gates = gates});
 }
