@@ -14,6 +14,7 @@ static const struct {
     void (*run)(Planner *);
 } PASSES[] = {
     {"assumptions", plan_assumptions},
+    {"halves", plan_halves},
     {"warps", plan_warps},
     {"survey", plan_survey},
     {"dead-loads", plan_dead_loads},

@@ -158,6 +158,59 @@ def test_block_scales_travel_with_the_operands(tiles, rows_in):
     same(c, product(a * factors.repeat(64, axis=1), b.T))
 
 
+def wide_tiles(ending, columns_by):
+    M, N, K = 6 * 64 - 3, 6 * 256 - 136, 128
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((M, K), "float16"),
+        B: T.Tensor((K, N), "float16"),
+        Bias: T.Tensor((N,), "float32"),
+        C: T.Tensor((M, N), "float32"),
+    ):
+        with T.Kernel(6, 6, threads=128) as blocks:
+            x, y = blocks[columns_by], blocks[1 - columns_by]
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 256), "float16")
+            c, top = T.alloc_fragment((64, 256), "float32"), T.alloc_fragment((64,), "float32")
+            bias = (T.alloc_fragment if ending == "fragment" else T.alloc_shared)((256,), "float32")
+            T.copy(Bias[x * 256], bias)
+            T.clear(c)
+            for k in T.Pipelined(K // 64, num_stages=2):
+                T.copy(A[y * 64, k * 64], a)
+                T.copy(B[k * 64, x * 256], b)
+                T.gemm(a, b, c)
+            if ending == "reduced":
+                T.reduce_max(c, top, dim=1)
+            for i, j in T.Parallel(64, 256):
+                if ending == "reduced":
+                    C[y * 64 + i, x * 256 + j] = c[i, j] - top[i]
+                elif ending == "mirrored":
+                    C[y * 64 + i, x * 256 + j] = c[i, 255 - j]
+                else:
+                    c[i, j] += bias[j] + j
+            if ending in ("fragment", "shared"):
+                T.copy(c, C[y * 64, x * 256])
+
+    a, b, bias, c = small(M, K, dtype="float16"), small(K, N, dtype="float16"), small(N), blank(M, N)
+    text = decisions(run(kernel, a, b, bias, c))
+    return text, c, np.pad(product(a, b), [(0, 0), (0, 136)]).reshape(M, 6, 256), bias
+
+
+@pytest.mark.parametrize(("bias_in", "columns_by"), [("fragment", 0), ("shared", 1)])
+def test_two_blocks_share_each_of_too_few_tiles(bias_in, columns_by):
+    text, c, tiles, bias = wide_tiles(bias_in, columns_by)
+    assert "two blocks share each tile, 128 columns each" in text
+    same(c, (tiles + np.arange(256)).reshape(len(c), -1)[:, : len(bias)] + bias)
+
+
+@pytest.mark.parametrize("ending", ["reduced", "mirrored"])
+def test_a_tile_whose_columns_meet_is_not_halved(ending):
+    text, c, tiles, bias = wide_tiles(ending, 0)
+    assert "needs the whole tile" in text
+    want = tiles - tiles.max(axis=2, keepdims=True) if ending == "reduced" else tiles[:, :, ::-1]
+    same(c, want.reshape(len(c), -1)[:, : len(bias)])
+
+
 def test_warpgroups_keep_their_turns_from_tile_to_tile_with_no_barrier_between():
     M = 144 * 128
 

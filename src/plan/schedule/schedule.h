@@ -4,6 +4,7 @@
 
 #include "plan/planner.h"
 
+void plan_halves(Planner *planner);     // halves.c
 void plan_loop_forms(Planner *planner); // forms.c
 void plan_fills(Planner *planner);      // fills.c, before any layout is chosen
 void plan_schedule(Planner *planner);   // schedule.c, once the instructions are

@@ -1,7 +1,9 @@
 // What the parts of the scheduler share.
 //
+//     halves.c     gives each tile to two blocks, where there are too few
 //     forms.c      rewrites other spellings of a pipelined loop
 //     fills.c      makes every filling of a tile from global memory a plain move
+//     factors.c    lets block scales and their kin travel with an MMA's operands
 //     loads.c      finds those moves, and the live range of what each brings
 //     slice.c      what a producer can work out for itself
 //     gates.c      where it waits for the consumers to tell it the rest
