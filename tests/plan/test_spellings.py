@@ -217,6 +217,14 @@ def short_of_bounds(X, x, k, n):
 
 
 @T.macro
+def after_a_clear(X, x, k, n):
+    T.clear(x)
+    for i, j in T.Parallel(64, 64):
+        if i + k < 20:
+            x[i, j] = X[i, k * 64 + j]
+
+
+@T.macro
 def to_a_column(X, x, k, n):
     for i, j in T.Parallel(64, 64):
         x[i, j] = T.if_then_else(k * 64 + j < n, X[i, k * 64 + j], 0)
@@ -252,6 +260,7 @@ FILLS = {  # what is loaded, and the elements that it gives where `n` is 101
     by_each_thread: ("`x` by TMA", lambda x: x[:64]),
     within_bounds: ("`x` by TMA", lambda x: x[:64]),
     short_of_bounds: ("`x` by cp.async", lambda x: x[:64] * (i < HEIGHT - 1)),
+    after_a_clear: ("`x` by cp.async", lambda x: x[:64] * (i + j // 64 < 20)),
     to_a_column: ("`X_tile` by TMA", lambda x: x[:64] * (j < 101)),
     by_either_arm: ("`x` by TMA", lambda x: np.where(j < 128, x[:64], x[8:72])),
     masked_in_one_arm: ("`x` by cp.async", lambda x: x[:64] * ((j < 128) | (i < 7))),

@@ -10,6 +10,9 @@
 // `epilogues` then stages it in parts that fit.
 #include "plan/memory/memory.h"
 #include "plan/schedule/fills.h"
+#include "plan/sweeps.h"
+
+#include <string.h>
 
 enum { MOST_UNROLLED = 16, MOST_UNROLLED_WORK = 32 }; // iterations; and statements, in a loop with MMAs
 
@@ -51,6 +54,35 @@ static void put_off_break(Planner *planner, Block *body) {
     }
 }
 
+// ---- Masks ----
+
+static bool clears(Ir *ir, Stmt *stmt, Buffer *buffer) {
+    const Stmt *store = only_store(stmt);
+    return store && expr_is_const(store->value) && !scalar_to_bits(store->value->type, store->value->value) &&
+           overwrites(ir, stmt, buffer);
+}
+
+// `T.clear(a)` and then `if c: a[i, j] = x` for every element become one store of x or zero.
+static void absorb_clear(Planner *planner, Stmt *loop, Block *earlier) {
+    Ir *ir = planner->ir;
+    Stmt *branch = loop->kind == STMT_PARALLEL && loop->body.count == 1 ? loop->body.items[0] : NULL;
+    if (!branch || branch->kind != STMT_IF || branch->otherwise.count) return;
+    Stmt unmasked = *loop;
+    unmasked.body = branch->body;
+    Expr *target = moved_element(&unmasked) ? only_store(&unmasked)->store.target : NULL;
+    double iterations = 1;
+    for (int dim = 0; dim < loop->parallel.rank; dim++) iterations *= (double)loop->parallel.extents[dim]->max;
+    if (!target || !overwrites(ir, &unmasked, target->buffer) || iterations > (double)buffer_elements(target->buffer) ||
+        stmt_touches(ir, &(Stmt){STMT_IF, .value = branch->value}, target->buffer))
+        return;
+    int at = earlier->count - 1;
+    while (at >= 0 && is_tile_operation(earlier->items[at]) && !stmt_touches(ir, earlier->items[at], target->buffer))
+        at--;
+    if (at < 0 || !clears(ir, earlier->items[at], target->buffer)) return;
+    block_store(ir, &branch->otherwise, branch->at, target, expr_const(ir, target->buffer->type, 0));
+    memmove(earlier->items + at, earlier->items + at + 1, (size_t)(--earlier->count - at) * sizeof(Stmt *));
+}
+
 // ---- Inner loops ----
 
 static bool loads_a_tile(const Stmt *stmt) {
@@ -89,6 +121,7 @@ static void reform_loops(Planner *planner, Block *block, int stages) {
             unroll(planner->ir, stmt, &out);
             continue;
         }
+        if (may_change) absorb_clear(planner, stmt, &out);
         add_stmt(planner, &out, stmt);
         if (is_tile_operation(stmt)) continue;
         if (may_change && stmt->kind == STMT_FOR && stmt->loop.kind <= LOOP_UNROLLED && !planner->by_hand &&

@@ -365,7 +365,9 @@ bool specialize(Scheduler *scheduler, GridPlan *grid) {
     describe_producer(planner, loop->at, splitter.budget);
     scheduler->registers = splitter.budget.consumer_registers;
     if (grid->split || grid->has_ghosts || scheduler->stores) loads = find_producer_loads(&splitter, false);
-    if (grid->order != TILES_BY_TEAMS) deepen_pipelines(scheduler, loads, most_blocks(planner, loads, splitter.budget));
+    if (grid->order != TILES_BY_TEAMS) // a block persists only where it is alone on its SM
+        deepen_pipelines(scheduler, loads,
+                         grid->order == TILES_ONE_EACH ? most_blocks(planner, loads, splitter.budget) : 1);
     share_loads(scheduler, loads, grid);
     assign_pipelines(planner, loads, splitter.budget.loaders, grid, &splitter.producer_opening);
     add_roles(&splitter);
