@@ -29,6 +29,10 @@ Unit busiest_unit(Work work) {
     return busiest;
 }
 
+bool has_idle_tensor_cores(Work work) {
+    return work.cycles[UNIT_TENSOR] > 0 && work.cycles[UNIT_ISSUE] > 2 * work.cycles[UNIT_TENSOR];
+}
+
 void work_add(Work *total, Work more, double times) {
     for (Unit unit = 0; unit < UNIT_COUNT; unit++) total->cycles[unit] += times * more.cycles[unit];
     total->latency += times * more.latency;

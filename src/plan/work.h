@@ -18,6 +18,7 @@ Work block_work(Planner *planner, Block block);
 void work_add(Work *total, Work more, double times);
 
 Unit busiest_unit(Work work);
+bool has_idle_tensor_cores(Work work); // there are MMAs, and the threads' instructions take over twice their time
 const char *unit_name(Unit unit);
 
 typedef struct {

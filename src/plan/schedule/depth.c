@@ -4,6 +4,10 @@
 // A 128 x 128 x 64 step in fp8 takes 256 cycles, and its 16 KB arrive some 1,250 after they are asked for. A block that
 // is alone on its SM then needs five loads in flight beside the stage in use. Two blocks need three each. No stage is
 // added at the cost of a resident block.
+//
+// A product of few rows is another case. It uses each weight once, so memory is busy and loads take three times as
+// long. Its grid may depend on the rows, and is then as likely to be small as large. So it gets the stages that the
+// smallest grid needs, and keeps only as many resident blocks as fill the issue slots.
 #include "plan/memory/memory.h"
 #include "plan/schedule/scheduler.h"
 
@@ -12,6 +16,7 @@
 enum { MOST_STAGES = 8, STAGE_ALIGNMENT = 1024, BYTES_FOR_EACH_BLOCK = 1024, SPARE_BYTES = 2048 };
 enum { FEWEST_ROUNDS = 4 }; // through the stages: a shorter loop has little latency to hide
 enum { LEAST_CYCLES = 64 }; // of an iteration, for its waits and releases
+enum { BUSY_MEMORY_DELAY = 3, WARPS_TO_FILL_ISSUE = 12 };
 
 static int64_t stage_bytes(Loads loads, const Stmt *loop) {
     int64_t bytes = 0;
@@ -32,15 +37,27 @@ static Block loops_of(Planner *planner, Loads loads) {
     return loops;
 }
 
+// For each SM, in the largest grid or in the smallest that has any.
+static double blocks_launched(const Scheduler *scheduler, bool at_most) {
+    double blocks = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        const Expr *size = scheduler->planner->kernel->grid[axis];
+        blocks *= (double)max64(at_most ? size->max : size->min, 1);
+    }
+    return ceil(blocks / scheduler->costs->sms);
+}
+
 // It errs towards more, by counting no shared memory but the stages.
 static int64_t resident_blocks(const Scheduler *scheduler, Loads loads, Block loops, int by_registers) {
     Planner *planner = scheduler->planner;
-    double blocks = 1;
-    for (int axis = 0; axis < 3; axis++) blocks *= (double)planner->kernel->grid[axis]->max;
+    double blocks = blocks_launched(scheduler, true);
+    if (loops.count == 1 && has_idle_tensor_cores(block_work(planner, loops.items[0]->body)))
+        blocks = fmin(blocks, fmax(blocks_launched(scheduler, false),
+                                   (double)ceil_div(WARPS_TO_FILL_ISSUE, planner->kernel->threads / WARP)));
     int64_t bytes = 0;
     vec_each (loop, loops) bytes = max64(bytes, stage_bytes(loads, *loop) * stages_of(planner, *loop));
     int64_t by_memory = (planner->target->shared_limit + BYTES_FOR_EACH_BLOCK) / (bytes + BYTES_FOR_EACH_BLOCK);
-    return max64((int64_t)fmin((double)min64(by_registers, by_memory), ceil(blocks / scheduler->costs->sms)), 1);
+    return max64((int64_t)fmin((double)min64(by_registers, by_memory), blocks), 1);
 }
 
 static int64_t stages_wanted(const Scheduler *scheduler, Stmt *loop, int64_t bytes, int64_t blocks) {
@@ -48,8 +65,11 @@ static int64_t stages_wanted(const Scheduler *scheduler, Stmt *loop, int64_t byt
     Work work = block_work(scheduler->planner, loop->body);
     double transfer = (double)bytes / costs->l2_bytes;
     double cycles = fmax(fmax(work.cycles[UNIT_TENSOR], work.cycles[UNIT_ISSUE]), LEAST_CYCLES);
-    int64_t in_flight = (int64_t)ceil((costs->memory_latency + transfer) / (cycles * (double)blocks));
-    return min64(min64(in_flight + 1, MOST_STAGES), loop->value->max / FEWEST_ROUNDS);
+    bool streams = has_idle_tensor_cores(work);
+    double latency = costs->memory_latency * (streams ? BUSY_MEMORY_DELAY : 1) + transfer;
+    double sharers = streams ? fmin((double)blocks, blocks_launched(scheduler, false)) : (double)blocks;
+    int64_t in_use = streams ? 3 : 1; // converted, multiplied, and waiting to be released
+    return min64(min64((int64_t)ceil(latency / (cycles * sharers)) + in_use, MOST_STAGES), loop->value->max / FEWEST_ROUNDS);
 }
 
 void deepen_pipelines(Scheduler *scheduler, Loads loads, int blocks_by_registers) {

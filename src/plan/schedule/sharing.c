@@ -81,7 +81,7 @@ static int64_t bytes_for_l2(const Load *load) {
     return load_bytes(load);
 }
 
-// Whether L2 would have trouble feeding the MMAs. If not, tying two blocks together costs more than it saves.
+// Whether L2 would have trouble feeding the loops. If not, tying two blocks together costs more than it saves.
 static bool is_starved(Scheduler *scheduler, Loads loads) {
     double bytes = 0, cycles = 0;
     Map counted = {0};
@@ -89,7 +89,8 @@ static bool is_starved(Scheduler *scheduler, Loads loads) {
         Stmt *loop = (*load)->loop;
         if (!loop) continue;
         bytes += (double)bytes_for_l2(*load);
-        if (!map_get(&counted, loop)) cycles += block_work(scheduler->planner, loop->body).cycles[UNIT_TENSOR];
+        Work work = map_get(&counted, loop) ? (Work){0} : block_work(scheduler->planner, loop->body);
+        cycles += work.cycles[has_idle_tensor_cores(work) ? UNIT_ISSUE : UNIT_TENSOR];
         map_put(scheduler->planner->context, &counted, loop, loop);
     }
     return bytes > scheduler->costs->l2_common_bytes * cycles;
