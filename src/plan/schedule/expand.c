@@ -255,8 +255,11 @@ static void add_counted_passes(Expander *expander, const Stmt *loop, Block *out)
          *first = ix_mod(ir, count, step);
     if (!expr_is(first, 0)) add_odd_iteration(expander, &block_if(ir, out, loop->at, ix_is(ir, first, 1))->body);
     if (peeled) add_prologue(expander, first, out);
+    Expr *trips = ix_div(ir, count, step);
+    if (!peeled && !expr_is(first, 0) && schedule->in_flight.count) // as in expand_loop, since that may leave no pass
+        out = &block_if(ir, out, loop->at, ix_binary(ir, EXPR_LT, expr_int(ir, 0), trips))->body;
     add_turn(expander, out, CALL_NAMED_ARRIVE, IN_LAST);
-    Stmt *passes = block_for(ir, out, loop->at, loop->var->name, ix_div(ir, count, step), LOOP_SERIAL);
+    Stmt *passes = block_for(ir, out, loop->at, loop->var->name, trips, LOOP_SERIAL);
     Expr *number = ix_plus(ir, ix_add(ir, first, ix_times(ir, passes->var->expr, step)), peeled);
     Writer writer = {expander,
                      {in_late_stage(expander, ix_plus(ir, number, -1), &passes->body),
