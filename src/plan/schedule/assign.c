@@ -7,6 +7,8 @@
 #include "plan/schedule/pipeline.h"
 #include "plan/select/select.h"
 
+enum { STAGES_TO_SPARE = 4 };
+
 typedef Vec(Pipeline *) Pipelines;
 
 static bool holds_nothing_up(const Stmt *stmt) {
@@ -21,13 +23,20 @@ static int end_of_run(Block block, int index, int step) {
     return index;
 }
 
+// Where issue slots bound a loop that has stages to spare, barriers cost more than holding a stage a little longer.
+static bool saves_by_one_barrier(Planner *planner, const Stmt *loop) {
+    return loop && stages_of(planner, loop) >= STAGES_TO_SPARE &&
+           has_idle_tensor_cores(block_work(planner, loop->body));
+}
+
 // A small load rides with a large one that lives at least as long, to save its barriers.
 static bool can_join(const Pipeline *pipeline, const Load *load) {
     Block block = *load->block;
     int first = end_of_run(block, load->first_use, -1) - end_of_run(block, pipeline->first_use, -1);
     int last = end_of_run(block, load->last_use, 1) - end_of_run(block, pipeline->last_use, 1);
     bool is_small = 8 * load_bytes(load) <= load_bytes(pipeline->loads.items[0]);
-    return load->position < pipeline->first_use && ((!first && !last) || (is_small && first >= 0 && last <= 0));
+    return load->position < pipeline->first_use && ((!first && !last) || (is_small && first >= 0 && last <= 0) ||
+                                                    saves_by_one_barrier(pipeline->planner, load->loop));
 }
 
 static Pipelines group_loads(Planner *planner, const Map *loads, Block block) {

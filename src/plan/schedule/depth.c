@@ -69,7 +69,8 @@ static int64_t stages_wanted(const Scheduler *scheduler, Stmt *loop, int64_t byt
     double latency = costs->memory_latency * (streams ? BUSY_MEMORY_DELAY : 1) + transfer;
     double sharers = streams ? fmin((double)blocks, blocks_launched(scheduler, false)) : (double)blocks;
     int64_t in_use = streams ? 3 : 1; // converted, multiplied, and waiting to be released
-    return min64(min64((int64_t)ceil(latency / (cycles * sharers)) + in_use, MOST_STAGES), loop->value->max / FEWEST_ROUNDS);
+    return min64(min64((int64_t)ceil(latency / (cycles * sharers)) + in_use, MOST_STAGES),
+                 loop->value->max / FEWEST_ROUNDS);
 }
 
 void deepen_pipelines(Scheduler *scheduler, Loads loads, int blocks_by_registers) {
