@@ -1,7 +1,8 @@
 """A product with weights of 2 to 8 bits, for few rows: C = A @ ((W - zero) * scale).T, with a scale for each 128 of K.
 
 The weights are repacked once, tile by tile, with K in the order in which an MMA's threads take it. Each thread then
-reads its own as whole words, and converts them in registers.
+reads its own as whole words, and converts them in registers. The scales multiply each group's sums, which are
+an eighth as many as its weights.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ import tilecc
 import tilecc.language as T
 
 GROUP = 128  # weights that share a scale, and the depth of a tile
-TILE = 64  # rows of W in a tile
+TILE = 128  # rows of W in a tile
 
 
 def stored_at(k, bits):
@@ -34,7 +35,8 @@ def repack(n, k, bits):
     return main
 
 
-def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=4):
+def quantized_gemm(n, k, bits, dtype="float16", rows=16, groups=2, stages=2):
+    """Each step takes that many `groups`, so that one is converted while another is multiplied."""
     m, weight = T.dynamic("m"), f"uint{bits}"
 
     @T.prim_func
@@ -45,18 +47,23 @@ def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=4):
         C: T.Tensor((m, n), dtype),
     ):
         with T.Kernel(n // TILE, T.ceildiv(m, rows)) as (tile, part):
-            a = T.alloc_shared((rows, GROUP), dtype)
-            stored = T.alloc_shared((TILE, GROUP), weight)
-            w = T.alloc_fragment((TILE, GROUP), dtype)
+            a = T.alloc_shared((rows, groups * GROUP), dtype)
+            stored = T.alloc_shared((groups, TILE, GROUP), weight)
+            scales = T.alloc_shared((groups, TILE), dtype)
+            weights = [T.alloc_fragment((TILE, GROUP), dtype) for _ in range(groups)]
+            group_sums = [T.alloc_fragment((rows, TILE), T.float32) for _ in range(groups)]
             c = T.alloc_fragment((rows, TILE), T.float32)
             T.clear(c)
-            for group in T.Pipelined(k // GROUP, num_stages=stages):
-                T.copy(A[part * rows, group * GROUP], a)
-                T.copy(W[tile, group, :, :], stored)
-                for i, j in T.Parallel(TILE, GROUP):
-                    centred = T.cast(T.int32(stored[i, stored_at(j, bits)]) - 2 ** (bits - 1), dtype)
-                    w[i, j] = centred * Scales[group, tile * TILE + i]
-                T.gemm(a, w, c, transpose_B=True)
+            for step in T.Pipelined(T.ceildiv(k, groups * GROUP), num_stages=stages):
+                T.copy(A[part * rows, step * groups * GROUP], a)
+                T.copy(W[tile, step * groups : (step + 1) * groups, :, :], stored)
+                T.copy(Scales[step * groups, tile * TILE], scales)
+                for g, (w, sums) in enumerate(zip(weights, group_sums, strict=True)):
+                    for i, j in T.Parallel(TILE, GROUP):
+                        w[i, j] = T.int32(stored[g, i, stored_at(j, bits)]) - 2 ** (bits - 1)
+                    T.gemm(a[:, g * GROUP : (g + 1) * GROUP], w, sums, transpose_B=True, clear_accum=True)
+                    for row, i in T.Parallel(rows, TILE):
+                        c[row, i] += sums[row, i] * scales[g, i]
             T.copy(c, C[part * rows, tile * TILE])
 
     return main
@@ -64,14 +71,14 @@ def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=4):
 
 def main():
     random = np.random.default_rng(0)
-    a = random.standard_normal((5, 1024)).astype(np.float16)
-    scales = random.uniform(0.01, 0.02, (8, 128)).astype(np.float16)
+    a = random.standard_normal((5, 4096)).astype(np.float16)
+    scales = random.uniform(0.01, 0.02, (32, 128)).astype(np.float16)
     for bits in range(2, 9):
-        codes = random.integers(0, 2**bits, (128, 1024), np.uint8)
-        weights = (codes - np.float16(2 ** (bits - 1))) * scales.T.repeat(GROUP, axis=1)
-        stored = tilecc.compile(repack(128, 1024, bits), out_idx=-1)(codes)
-        got = tilecc.compile(quantized_gemm(128, 1024, bits), out_idx=-1)(a, stored, scales)
-        np.testing.assert_allclose(got, a.astype(np.float32) @ weights.T.astype(np.float32), rtol=1e-3, atol=1e-3)
+        codes = random.integers(0, 2**bits, (128, 4096), np.uint8)
+        weights = (codes - np.float32(2 ** (bits - 1))) * scales.T.repeat(GROUP, axis=1)
+        stored = tilecc.compile(repack(128, 4096, bits), out_idx=-1)(codes)
+        got = tilecc.compile(quantized_gemm(128, 4096, bits), out_idx=-1)(a, stored, scales)
+        np.testing.assert_allclose(got, a.astype(np.float32) @ weights.T, rtol=1e-3, atol=1e-3)
     print("quantized_gemm matches NumPy")
 
 

@@ -182,8 +182,38 @@ def test_repacked_weights_load_as_whole_vectors(monkeypatch, request):
     from quantized_gemm import quantized_gemm
 
     ptx = tilecc.compile(
-        quantized_gemm(64, 256, 4), target="sm_90a", pass_configs={"disable_overlap": True}
+        quantized_gemm(128, 256, 4, groups=1), target="sm_90a", pass_configs={"disable_overlap": True}
     ).get_kernel_source()
-    assert sorted(re.findall(r"ld\.shared\.(\S+)|ldmatrix", ptx)) == ["u16", "u16", "v4.b32", "v4.b32"]
-    assert ptx.count("lop3") == 32
+    assert sorted(re.findall(r"ld\.shared\.(\S+)|ldmatrix", ptx)) == ["u16"] * 4 + ["v4.b32"] * 6  # two for the result
+    assert ptx.count("lop3") == 64
     assert "prmt" not in ptx
+
+
+def streaming(rows, k):
+    m = T.dynamic("m")
+
+    @T.prim_func
+    def main(A: T.Tensor((m, k), "float16"), W: T.Tensor((8192, k // 2), "uint8"), C: T.Tensor((m, 8192), "float32")):
+        with T.Kernel(64, T.ceildiv(m, rows), threads=256) as (x, y):
+            a, w = T.alloc_shared((rows, 128), "float16"), T.alloc_shared((128, 64), "uint8")
+            d, c = T.alloc_fragment((128, 128), "float16"), T.alloc_fragment((rows, 128), "float32")
+            T.clear(c)
+            for step in T.Pipelined(k // 128, num_stages=3):
+                T.copy(A[y * rows, step * 128], a)
+                T.copy(W[x * 128, step * 64], w)
+                for i, j in T.Parallel(128, 128):
+                    d[i, j] = (T.cast(w[i, j // 2] >> j % 2 * 4 & 15, "float16") - 8) * T.float16(0.3)
+                T.gemm(a, d, c, transpose_B=True)
+            T.copy(c, C[y * rows, x * 128])
+
+    return tilecc.compile(main, target="sm_90a").explain()
+
+
+def test_a_product_of_few_rows_gets_more_stages_and_one_barrier_for_each():
+    report = streaming(16, 4096)
+    assert "stages instead of 3" in report and report.count("_full:") == 1
+    assert "multicasting" not in report
+
+
+def test_panels_are_low_where_the_columns_tiles_are_small():
+    assert "panels 4 rows high" in streaming(256, 4096)

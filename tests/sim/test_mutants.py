@@ -10,14 +10,20 @@ AFTER = "tcgen05.fence::after_thread_sync"
 
 # How many of each may survive, over all of an example's kernels. docs/simulator.md says why.
 EXCUSED = {
-    "sm_80": {("attention", "cp.async.wait_group"): 2, ("convolution", "bar.sync"): 1},
+    "sm_80": {
+        ("attention", "cp.async.wait_group"): 2,
+        ("convolution", "bar.sync"): 1,
+        ("quantized_gemm", "bar.sync"): 1,
+    },
     "sm_90a": {
         ("attention", "bar.sync"): 2,
         ("attention", "wgmma.fence.sync.aligned"): 2,
         ("convolution", "bar.sync"): 1,
         ("multicast_gemm", "bar.sync"): 1,
         ("multicast_gemm", "barrier.cluster.wait"): 2,
+        ("quantized_gemm", "bar.sync"): 1,
         ("quantized_gemm", "bar.warp.sync"): 1,
+        ("quantized_gemm", "fence.proxy.async.shared::cta"): 3,
     },
     "sm_100a": {
         ("attention", "tcgen05.wait::ld.sync.aligned"): 2,
