@@ -176,6 +176,24 @@ def test_the_consumers_tell_the_producer_which_tile_they_have_found(how, target)
     assert loads(compiled) == {("load `a` by TMA", "producer"), ("load `b` by TMA", "producer")}
 
 
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_a_long_serial_loop_of_products_is_pipelined_unless_an_option_forbids_it(is_allowed):
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 1024), "float16"), C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in range(16):
+                T.copy(A[0, k * 64], a)
+                T.gemm(a, a, c, transpose_B=True)
+            T.copy(c, C)
+
+    a, c = small(64, 1024, dtype="float16"), blank(64, 64)
+    compiled = run(kernel, a, c, pass_configs={"disable_extra_stages": not is_allowed})
+    same(c, product(a, a.T))
+    assert (shared_bytes_of(compiled, "a") > 64 * 64 * 2) == bool(loads(compiled)) == is_allowed
+
+
 # ---- Fills ----
 
 HEIGHT, DEPTH = 50, 168  # of a tensor that tiles of 64 x 64 overhang

@@ -1,8 +1,10 @@
-// What the parts of the pass `fills` share. fills.c has the idea.
+// What the parts of the passes `loop-forms` and `fills` share. forms.c and fills.c have the ideas.
 #ifndef TILECC_PLAN_SCHEDULE_FILLS_H
 #define TILECC_PLAN_SCHEDULE_FILLS_H
 
 #include "plan/schedule/scheduler.h"
+
+void bypass_buffers(Planner *planner); // bypass.c
 
 // ---- What a buffer on chip is known to hold (forward.c) ----
 

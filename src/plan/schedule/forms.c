@@ -5,9 +5,8 @@
 //     for h in T.serial(2): T.gemm(...)  ->  T.gemm(...); T.gemm(...)
 //
 // So no jump lies between a load and its last use, and each MMA is a statement of the body. An inner loop that loads
-// tiles for MMAs takes the stages of the loop around it, and barriers that program order implies are dropped. Where
-// shared memory is short, a result that only passes through a buffer on its way out goes straight to its tensor, and
-// `epilogues` then stages it in parts that fit.
+// tiles for MMAs takes the stages of the loop around it, and a long serial one is pipelined if no other loop is.
+// Barriers that program order implies are dropped.
 #include "plan/memory/memory.h"
 #include "plan/schedule/fills.h"
 #include "plan/sweeps.h"
@@ -15,6 +14,7 @@
 #include <string.h>
 
 enum { MOST_UNROLLED = 16, MOST_UNROLLED_WORK = 32 }; // iterations; and statements, in a loop with MMAs
+enum { FEWEST_ITERATIONS = 8 };                       // of a serial loop that is worth a producer
 
 static bool ends_in(const Planner *planner, const Stmt *stmt, StmtKind jump) {
     return stmt->kind == STMT_IF && stmt->body.count && vec_last(stmt->body)->kind == jump &&
@@ -137,55 +137,27 @@ static void reform_loops(Planner *planner, Block *block, int stages) {
     *block = out;
 }
 
-// ---- Results ----
-
-static bool is_plain_copy(const Stmt *stmt, Space source, Space target) {
-    const Copy *copy = &stmt->copy;
-    return stmt->kind == STMT_COPY && copy->mode == COPY_PLAIN && copy->source.buffer->space == source &&
-           copy->target.buffer->space == target && !copy->rows[0] && !copy->loop_layout && !copy->prefer;
-}
-
-// The copy that takes a buffer to its tensor, if that and this one, which fills it, are all that use it; or NULL.
-static Stmt *way_out(Planner *planner, const Map *uses, Stmt *in) {
-    if (!is_plain_copy(in, SPACE_FRAGMENT, SPACE_SHARED)) return NULL;
-    Buffer *buffer = in->copy.target.buffer;
-    const Uses *all = map_get(uses, buffer_root(buffer));
-    Stmt *out = vec_last(*all).stmt;
-    bool only_passes = all->count == 2 && is_plain_copy(out, SPACE_SHARED, SPACE_GLOBAL) &&
-                       out->copy.source.buffer == buffer && !buffer->base && !buffer->layout && !in->copy.combine &&
-                       region_is_whole(&in->copy.target) && region_is_whole(&out->copy.source) &&
-                       buffer->type == out->copy.target.buffer->type &&
-                       (!out->copy.combine || buffer->type == in->copy.source.buffer->type);
-    return only_passes && !is_personal(planner, in) && !is_personal(planner, out) ? out : NULL;
-}
-
-// Whether the block gets to that statement from this one without changing the fragment that this one copies.
-static bool reaches_unchanged(Planner *planner, Block block, int from, const Stmt *wanted) {
-    const Region *source = &block.items[from]->copy.source;
-    for (int i = from + 1; i < block.count && block.items[i]->kind == STMT_COPY; i++) {
-        if (block.items[i] == wanted) return true;
-        if (any_writes(planner, stmt_uses(planner->ir, block.items[i]), source->buffer)) break;
+// Whether a loop's own statements load tiles that nothing changes, and multiply.
+static bool streams_tiles(const Stmt *loop) {
+    bool loads = false, multiplies = false;
+    vec_each (each, loop->body) {
+        const Stmt *stmt = *each;
+        const Expr *element = moved_element(stmt);
+        loads |=
+            loads_a_tile(stmt) && !buffer_root(element ? element->buffer : stmt->copy.source.buffer)->plan->written;
+        multiplies |= is_gemm(stmt) && stmt->gemm.mode == GEMM_PLAIN;
     }
-    return false;
+    return loads && multiplies;
 }
 
-static void bypass_buffers(Planner *planner, const Map *uses, Block *block) {
-    int kept = 0;
-    for (int i = 0; i < block->count; i++) {
-        Stmt *stmt = block->items[i], *out = way_out(planner, uses, stmt);
-        if (out && reaches_unchanged(planner, *block, i, out)) {
-            note(planner, "epilogue", stmt->at, "`%s` would take room that the stages can use, so `%s` goes past it",
-                 out->copy.source.buffer->name, stmt->copy.source.buffer->name);
-            out->copy.source = stmt->copy.source;
-            continue;
-        }
-        if (!is_tile_operation(stmt)) {
-            bypass_buffers(planner, uses, &stmt->body);
-            bypass_buffers(planner, uses, &stmt->otherwise);
-        }
-        block->items[kept++] = stmt;
-    }
-    block->count = kept;
+// One stage takes no more memory, and gets the loop a producer; depth.c adds what stages there is room for.
+static void pipeline_unasked(Stmt *loop, void *data) {
+    Planner *planner = data;
+    if (loop->kind != STMT_FOR || loop->loop.kind != LOOP_SERIAL || loop->value->max < FEWEST_ITERATIONS ||
+        !is_of_all_threads(planner, loop) || !streams_tiles(loop))
+        return;
+    loop->loop = (Loop){.kind = LOOP_PIPELINED, .stages = 1};
+    note(planner, "schedule", loop->at, "this serial loop is pipelined, since it loads tiles for MMAs");
 }
 
 // ---- Barriers ----
@@ -227,12 +199,12 @@ static void drop_barriers(Stmt *loop, void *data) {
 
 void plan_loop_forms(Planner *planner) {
     Block *body = &planner->kernel->body;
-    if (planner->kernel->mesh.count || !block_contains(*body, is_pipelined)) return;
-    if (planner->target->has_tma && !planner->by_hand && !planner->restraint.no_persistence &&
-        2 * estimate_shared_bytes(planner) > planner->target->shared_limit) {
-        Map uses = uses_by_buffer(planner->ir, block_uses(planner->ir, *body));
-        bypass_buffers(planner, &uses, body);
-    }
+    if (planner->kernel->mesh.count) return;
+    if (planner->target->has_wgmma && !planner->by_hand && !planner->publishes &&
+        !planner->options->disable_extra_stages && !block_contains(*body, is_pipelined))
+        block_visit(*body, pipeline_unasked, planner);
+    if (!block_contains(*body, is_pipelined)) return;
+    bypass_buffers(planner);
     block_visit(*body, drop_barriers, planner);
     reform_loops(planner, body, 0);
 }

@@ -8,6 +8,7 @@
 //     slice.c      what a producer can work out for itself
 //     gates.c      where it waits for the consumers to tell it the rest
 //     roles.c      gives the loads to a producer, which hands tiles to the consumers through a pipeline.c
+//     assign.c     says which loads travel in which pipeline
 //     depth.c      adds stages to those pipelines where shared memory is left over
 //     sharing.c    chooses how blocks are paired and ordered, and whether they persist; grid.c does it
 //     tickets.c    deals uneven tiles to persistent blocks, and teams.c hides their epilogues
