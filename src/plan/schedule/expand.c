@@ -54,7 +54,7 @@ static void add_wait(Writer *writer, int count) {
     const Node *nodes = writer->expander->graph->nodes.items;
     Stmt *wait = NULL;
     for (int i = 0; i < count; i++) {
-        int node = in_flight->at[i].node, newer = 0;
+        int node = (unsigned char)in_flight->at[i].node, newer = 0;
         const Stmt *mma = nodes[node].stmts.items[0];
         for (int later = i + 1; later < in_flight->count; later++) newer += in_flight->at[later].node == node;
         if (runs_on_tensor_memory(mma))

@@ -51,7 +51,8 @@ static bool may_hold_indices(const Planner *planner, const Buffer *buffer, bool 
 static Stmt *as_one_store(Planner *planner, Stmt *stmt) {
     if (is_plain_load(stmt)) return loop_of_copy(planner, stmt);
     if (stmt->kind != STMT_FOR) return only_store(stmt) ? stmt : NULL;
-    Stmt loop = {STMT_PARALLEL, stmt->at, stmt->group, .body = stmt->body, .parallel = {1, {stmt->var}, {stmt->value}}};
+    Stmt loop = {STMT_PARALLEL, stmt->at, stmt->group, .body = stmt->body,
+                 .parallel = {1, {stmt->var}, .extents = {stmt->value}}};
     return only_store(&loop) ? duplicate(planner->context, &loop, sizeof loop) : NULL;
 }
 
