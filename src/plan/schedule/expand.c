@@ -294,14 +294,16 @@ static Block *add_search(Expander *expander, const Core *core, const Stmt *loop,
     Planner *planner = expander->planner;
     Ir *ir = planner->ir;
     Buffer *has_begun = new_local(expander, out, "has_begun", TYPE_BOOL);
-    Buffer *left = new_local(expander, out, "left", loop->value->type);
+    Buffer *later = new_local(expander, out, "later", loop->value->type);
+    Buffer *left = new_local(expander, out, "left", loop->value->type); // none, if that iteration breaks
     Block prologue = {0}, body = {0};
     add_prologue(expander, NULL, &prologue);
     write_local(expander, &prologue, has_begun, expr_bool(ir, true));
+    write_local(expander, &prologue, later, ix_plus(ir, ix_sub(ir, loop->value, loop->var->expr), -1));
     replace_core(ir, core, prologue);
     Stmt *search = rewrite_stmt(&(Rewriter){.ir = ir}, loop);
     Block *stop = &block_if(ir, &body, loop->at, read_local(ir, has_begun))->body;
-    write_local(expander, stop, left, ix_sub(ir, loop->value, search->var->expr));
+    write_local(expander, stop, left, read_local(ir, later));
     block_add(ir, stop, STMT_BREAK, loop->at);
     block_append(ir, &body, search->body);
     search->body = body;
