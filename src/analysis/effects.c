@@ -86,6 +86,7 @@ static Effects call_effects(const Stmt *stmt) {
     const Call *call = &stmt->call;
     Effects effects = CALLS[call->callee] ? CALLS[call->callee] & ~(Effects)NOTHING : EFFECT_OPAQUE;
     if (call->callee == CALL_SYNC_THREADS && call->args.count) effects |= EFFECT_BY_HAND;
+    if (effects & EFFECT_OPAQUE) effects |= ordering_of(call->order);
     if (effects & EFFECT_ATOMIC) effects |= ordering_of(call->order) | (stmt->var ? EFFECT_OBSERVES : 0);
     return effects;
 }

@@ -14,7 +14,8 @@ typedef struct BufferPlan {
     const char *reason; // where that layout came from
 
     // Fragments.
-    int unit_bits; // the fewest that are whole elements of each of its views; 0 if it has none of another width
+    int unit_bits;     // the fewest that are whole elements of each of its views; 0 if it has none of another width
+    bool was_fragment; // until threads were found to store elements of their own: it is now in shared memory
 
     // Reducers.
     unsigned shared_along; // a bit for each of the kernel's block_axes whose blocks share out the updates

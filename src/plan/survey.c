@@ -1,6 +1,7 @@
 // Gathers what holds for the whole kernel: which tensors it reads and writes, which others may change under it, and the
 // user's layouts.
 #include "plan/schedule/schedule.h"
+#include "plan/sync/sync.h"
 
 static int alignment_of(const Planner *planner, const Buffer *tensor) {
     const Compilation *compilation = planner->compilation;
@@ -63,7 +64,7 @@ static void turn_source(Stmt *stmt, void *data) {
 }
 
 static bool releases(const Stmt *stmt) {
-    return has_effect(stmt, EFFECT_ATOMIC) && has_effect(stmt, EFFECT_RELEASES);
+    return has_effect(stmt, EFFECT_ATOMIC | EFFECT_OPAQUE) && has_effect(stmt, EFFECT_RELEASES);
 }
 
 // Another kernel or the host may write whatever is read after an acquire. Returns whether one may have been made.
@@ -107,6 +108,7 @@ void plan_survey(Planner *planner) {
         fail(planner->context, kernel->at, "clusters need sm_90a or later, and the target is %s",
              planner->target->name);
     block_visit(kernel->body, turn_source, planner);
+    find_foreign_orders(planner);
     mark_thread_groups(planner);
     if (planner->options->block_wide_sync) block_visit(kernel->body, widen_sync, planner);
     planner->by_hand = block_contains(kernel->body, synchronizes_by_hand);
@@ -139,7 +141,7 @@ void plan_survey(Planner *planner) {
             tensors.items[i]->plan->scattered |= use->writes && buffer_root(use->buffer) != tensors.items[i];
         }
     planner->publishes = block_contains(kernel->body, releases);
-    Effects effects = block_effects(kernel->body); // the user's own code may hold a fence, or the release itself
+    Effects effects = block_effects(kernel->body); // a header of the user's may hold a fence
     planner->plan->hands_back = planner->publishes || (effects & EFFECT_OPAQUE && effects & EFFECT_ATOMIC);
     mark_acquired(planner, kernel->body, false);
     mark_released(planner, uses);

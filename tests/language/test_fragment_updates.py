@@ -55,3 +55,16 @@ def test_threads_may_still_keep_values_of_their_own_in_a_fragment():
     out = zeros(32)
     run("sm_90a", "f = T.alloc_fragment((2,), T.int32)\nT.clear(f)\nif tx % 3: f[1] = tx\nOut[tx] = f[1]", Out=out)
     same(out, np.arange(32) * (np.arange(32) % 3 > 0))
+
+
+def test_a_loop_sees_what_single_threads_stored_and_may_update_it():
+    body = """
+        scale, counts = T.alloc_fragment((2,), T.int32), T.alloc_fragment((8,), T.int32)
+        if tx == 77: scale[1] = 5
+        if tx < 8: counts[tx] = tx
+        for i in T.Parallel(64): counts[Keys[i] % 8] += scale[1]
+        T.copy(counts, Out)
+    """
+    out = zeros(8)
+    run("sm_90a", body, "1", Keys=counting(64), Out=out)
+    same(out, np.arange(8) + 40)

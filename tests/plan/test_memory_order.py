@@ -136,3 +136,37 @@ def test_a_load_cannot_sink_past_a_release():
     x, y = small(128), blank(128)
     assert "ld.global.nc" not in run(kernel, x, y, np.zeros(2, np.int32)).get_kernel_source()
     same(y, x)
+
+
+def fence_in_ptx():
+    T.asm(None, "fence.acq_rel.gpu;")
+
+
+def fence_in_cxx():
+    T.evaluate(T.call_extern("int32", "__threadfence"))
+
+
+@pytest.mark.parametrize("fence", [fence_in_ptx, fence_in_cxx])
+def test_a_fence_in_the_users_own_code_orders_the_compilers_copies(fence):
+    @T.prim_func
+    def kernel(X: T.Tensor((128, 128), "float16"), Y: T.Tensor((128, 128), "float16"), Flags: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=128):
+            x, c = T.alloc_shared((128, 64), "float16"), T.alloc_fragment((128, 128), "float32")
+            while T.atomic_add(Flags[0], 0, return_prev=True) == 0:
+                pass
+            fence()
+            T.clear(c)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(X[0, k * 64], x)
+                T.gemm(x, x, c, transpose_B=True)
+            T.copy(c, Y)
+            if T.get_thread_binding() == 0:
+                fence()
+                T.atomic_add(Flags[1], 1)
+
+    x, y = small(128, 128, dtype="float16"), blank(128, 128, dtype="float16")
+    ptx = run(kernel, x, y, np.array([1, 0], np.int32)).get_kernel_source()
+    same(y, product(x, x.T))
+    before, between, after = re.split(r"fence\.acq_rel\.gpu|fence\.sc\.gpu|membar\.gl", ptx)
+    assert "cp.async" not in before and "cp.async.bulk.tensor" not in after
+    assert re.search(r"bulk\.commit_group.*bulk\.wait_group 0.*bar(rier)?\.sync", between, re.S)

@@ -25,12 +25,13 @@ static bool is_private_store(Planner *planner, const Use *store) {
     return !is_uniform(planner->uniformity, stmt->value, stmt->group);
 }
 
-static bool reads_as_a_tile(Planner *planner, const Use *use) {
+// A loop that reads one element may be reading each thread's own flag, if several threads make the store alike.
+static bool reads_as_a_tile(Planner *planner, const Use *use, const Use *store) {
     if (!use->reads || (!use->region && !use->loop)) return false;
-    for (int dim = 0; use->loop && dim < use->loop->parallel.rank; dim++)
-        if (expr_mentions(planner->ir, use->element, use->loop->parallel.vars[dim]))
-            return !is_personal(planner, use->loop);
-    return !use->loop && !is_personal(planner, use->stmt);
+    bool is_so = !use->loop || store->stmt->group.count == 1 || !has_common_index(planner, store);
+    for (int dim = 0; !is_so && dim < use->loop->parallel.rank; dim++)
+        is_so = expr_mentions(planner->ir, use->element, use->loop->parallel.vars[dim]);
+    return is_so && !is_personal(planner, use->loop ? use->loop : use->stmt);
 }
 
 // Whether some of the reader's threads may not have made the store in their own copies.
@@ -60,7 +61,8 @@ static bool is_scattered(Planner *planner, Uses uses) {
     }
     vec_each (use, uses)
         for (int i = 0; i < stores.count; i++)
-            if (may_miss(planner, use, &stores.items[i]) && reads_as_a_tile(planner, use)) return true;
+            if (may_miss(planner, use, &stores.items[i]) && reads_as_a_tile(planner, use, &stores.items[i]))
+                return true;
     return false;
 }
 
@@ -80,6 +82,7 @@ void share_scattered_fragments(Planner *planner) {
              root->name);
         vec_each (each, *own) each->buffer->space = SPACE_SHARED;
         root->space = SPACE_SHARED;
+        buffer_plan(planner->ir, root)->was_fragment = true;
         has_moved = true;
     }
     if (!has_moved) return;

@@ -215,7 +215,9 @@ static void make_atomic(Planner *planner, const Use *write) {
 // `own` has the loop's uses of one buffer. Two stores that cannot be told apart are taken to meet only where that
 // costs no more than atomics.
 static bool would_race(Planner *planner, Uses own, Accesses stores) {
-    bool is_read = false, is_fragment = stores.items[0]->buffer->space == SPACE_FRAGMENT, differ = false;
+    Buffer *buffer = stores.items[0]->buffer;
+    bool is_fragment = buffer->space == SPACE_FRAGMENT || buffer_plan(planner->ir, buffer)->was_fragment;
+    bool is_read = false, differ = false;
     Accesses suspects = {0}, counted = {0};
     vec_each (use, own) is_read |= use->reads;
     if (!is_read) return false;
@@ -234,7 +236,7 @@ static bool would_race(Planner *planner, Uses own, Accesses stores) {
         differ = true;
     }
     if (!differ && !suspects.count) return false;
-    bool is_held = is_fragment;
+    bool is_held = buffer->space == SPACE_FRAGMENT;
     vec_each (use, own) is_held = is_held && is_local(planner, use);
     if (is_held) return false;
     for (int i = 0; i < suspects.count; i++) {

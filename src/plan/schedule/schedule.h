@@ -20,7 +20,8 @@ static inline bool is_pipelined(const Stmt *stmt) {
 
 // A plain atomic load counts: kernels spin on one, and then fence in code of their own.
 static inline bool listens(const Stmt *stmt) {
-    return is_call(stmt, CALL_ATOMIC_LOAD) || (has_effect(stmt, EFFECT_ATOMIC) && has_effect(stmt, EFFECT_ACQUIRES));
+    return is_call(stmt, CALL_ATOMIC_LOAD) ||
+           (has_effect(stmt, EFFECT_ATOMIC | EFFECT_OPAQUE) && has_effect(stmt, EFFECT_ACQUIRES));
 }
 
 // The stages that a loop's loads may have; 0 if it is not pipelined.

@@ -65,6 +65,17 @@ static void add_barrier_access(Inserter *inserter, Stmt *stmt, Accesses *accesse
     if (stmt->value) add_phase_access(inserter, stmt, committed, false, accesses);
 }
 
+// A fence in the user's own code names no memory, so its order goes with an access that touches none.
+static void add_foreign_order(Inserter *inserter, Stmt *stmt, Accesses *accesses) {
+    Planner *planner = inserter->planner;
+    Effects ordering = own_effects(stmt) & (EFFECT_RELEASES | EFFECT_ACQUIRES);
+    if (!ordering || !has_effect(stmt, EFFECT_OPAQUE)) return;
+    Buffer *nothing = buffer_new(planner->ir, "fence", stmt->at, SPACE_LOCAL, TYPE_I32, 1, (int64_t[]){1});
+    Use use = {nothing, expr_address(planner->ir, nothing, (Expr *[]){expr_int(planner->ir, 0)}), .stmt = stmt};
+    Access access = {use, ACCESS_PLAIN, stmt->group, .role = inserter->role, .ordering = ordering};
+    vec_push(planner->context, accesses, duplicate(planner->context, &access, sizeof access));
+}
+
 static Uses both(Planner *planner, Uses first, Uses second) {
     vec_each (use, second) vec_push(planner->context, &first, *use);
     return first;
@@ -93,6 +104,7 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
         vec_push(planner->context, accesses, access);
     }
     add_barrier_access(inserter, stmt, accesses);
+    add_foreign_order(inserter, stmt, accesses);
     return *accesses;
 }
 

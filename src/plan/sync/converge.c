@@ -339,7 +339,7 @@ static bool parts_before_point(Block block, const Map *points) {
 static bool accepts_exchanges(Planner *planner, Block construct, const Map *points) {
     (void)planner;
     Effects effects = block_effects(construct);
-    bool orders = effects & (EFFECT_ACQUIRES | EFFECT_RELEASES) && effects & EFFECT_ATOMIC;
+    bool orders = effects & (EFFECT_ACQUIRES | EFFECT_RELEASES) && effects & (EFFECT_ATOMIC | EFFECT_OPAQUE);
     if (effects & EFFECT_BY_HAND) return false;
     return (!orders && !block_contains(construct, spins)) || !parts_before_point(construct, points);
 }

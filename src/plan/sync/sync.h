@@ -29,4 +29,7 @@ Expr *new_named_barriers(Planner *planner, int count);
 // A bit for each named barrier that this PTX may use.
 unsigned barriers_named_in(const char *ptx);
 
+// Gives each call of PTX or C++ the memory order that its text names. (foreign_order.c)
+void find_foreign_orders(Planner *planner);
+
 #endif
