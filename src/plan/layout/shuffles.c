@@ -33,7 +33,9 @@ static bool has_whole_warps(const Layout *layout) {
 
 static bool suits_every_replica(Planner *planner, Uses uses) {
     vec_each (use, uses)
-        if (use->writes && use->buffer->space == SPACE_FRAGMENT && !is_local(planner, use)) return false;
+        if (use->writes && use->buffer->space == SPACE_FRAGMENT && buffer_governor(use->buffer)->layout &&
+            !is_local(planner, use)) // while layouts are being priced, a fragment may have none yet
+            return false;
     return has_repeatable_effects(planner, uses);
 }
 
