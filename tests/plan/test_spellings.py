@@ -184,7 +184,8 @@ def test_a_long_serial_loop_of_products_is_pipelined_unless_an_option_forbids_it
             a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
             T.clear(c)
             for k in range(16):
-                T.copy(A[0, k * 64], a)
+                for m, n in T.Parallel(64, 64):
+                    a[m, n] = A[m, k * 64 + n]
                 T.gemm(a, a, c, transpose_B=True)
             T.copy(c, C)
 

@@ -25,7 +25,7 @@ typedef struct {
     Planner *planner;
     Definitions known;
     int64_t room;   // in shared memory, for more tiles
-    Stmt *pipeline; // the innermost loop, if it has stages
+    Stmt *pipeline; // the innermost loop, if it has several stages, or one that a producer could fill
 } Filler;
 
 int stages_of(const Planner *planner, const Stmt *loop) {
@@ -244,7 +244,7 @@ static void enter(Filler *filler, Stmt *stmt) {
     Stmt *outer = filler->pipeline;
     if (stmt->kind != STMT_IF) {
         forget_writes(&filler->known, stmt);
-        filler->pipeline = stages_of(filler->planner, stmt) > 1 ? stmt : NULL;
+        filler->pipeline = stages_of(filler->planner, stmt) > !filler->planner->target->has_tma ? stmt : NULL;
     }
     fill_in(filler, &stmt->body);
     forget_writes(&filler->known, stmt);
@@ -252,17 +252,28 @@ static void enter(Filler *filler, Stmt *stmt) {
     filler->pipeline = outer;
 }
 
+// With one stage, only what TMA can load gains from being a load.
+static bool add_copies(Filler *filler, Block moves, Block *out) {
+    Block copies = {0};
+    vec_each (move, moves) {
+        add_move(filler, *move, &copies);
+        if (vec_last(copies)->kind != STMT_COPY) return false;
+    }
+    block_append(filler->planner->ir, out, copies);
+    return true;
+}
+
 // Whether the statement has been replaced by others in `out`.
 static bool rewrite_fill(Filler *filler, Stmt *stmt, Block *out) {
     Block moves = {0};
     bool is_plain = is_plain_load(stmt) && !is_personal(filler->planner, stmt);
-    if (!is_plain && list_moves(&filler->known, stmt, &moves)) {
-        vec_each (move, moves) {
-            if (!is_asynchronous(filler->planner, *move)) stage_reads(filler, *move, out);
-            add_move(filler, *move, out);
-        }
-        return true;
+    bool only_moves = !is_plain && list_moves(&filler->known, stmt, &moves);
+    if (stages_of(filler->planner, filler->pipeline) == 1) return only_moves && add_copies(filler, moves, out);
+    for (int i = 0; only_moves && i < moves.count; i++) {
+        if (!is_asynchronous(filler->planner, moves.items[i])) stage_reads(filler, moves.items[i], out);
+        add_move(filler, moves.items[i], out);
     }
+    if (only_moves) return true;
     if (stmt->kind == STMT_PARALLEL && !moved_element(stmt)) stage_reads(filler, stmt, out);
     if (is_plain_load(stmt)) stage_copy(filler, stmt, out);
     return false;
