@@ -38,6 +38,11 @@ if(NOT TILECC_SANITIZE)
                -O2 -ftree-vectorize -fno-math-errno -fno-trapping-math -ffunction-sections)
 endif()
 
+# The code of these folders runs once for a statement or not at all, so its size counts for more than its speed.
+file(GLOB cold_sources src/language/*.c src/parse/*.c src/cli/*.c src/report/*.c src/report/html/*.c)
+list(FILTER cold_sources EXCLUDE REGEX "/entry.c$") # whose setjmp would draw a false warning
+set_property(SOURCE ${cold_sources} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 # Exported kernels carry the text of these two headers.
 set(support_headers src/runtime/cuda_abi.h src/runtime/export_support.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${support_headers})

@@ -32,18 +32,19 @@ typedef struct {
     int64_t *offsets, *holders; // scratch, by thread
     Column rests[MAX_RANK];     // scratch, by dimension
     bool is_second_sample;
+    Context scratch; // for all of the above, which a long kernel would otherwise pile up
 } Verifier;
 
 static const Column **add_columns(Verifier *verifier, const Values *values, int count) {
-    const Column **columns = NEW_ARRAY(verifier->lowering->context, const Column *, verifier->lanes *count);
+    const Column **columns = NEW_ARRAY(&verifier->scratch, const Column *, verifier->lanes *count);
     for (int lane = 0; lane < verifier->lanes; lane++)
         for (int i = 0; i < count; i++)
             columns[lane * count + i] = sampler_add(&verifier->sampler, lane_of(values[i], lane));
     return columns;
 }
 
-static int *homes_in(const Verifier *verifier, const Layout *layout) {
-    int *home = NEW_ARRAY(verifier->lowering->context, int, verifier->threads);
+static int *homes_in(Verifier *verifier, const Layout *layout) {
+    int *home = NEW_ARRAY(&verifier->scratch, int, verifier->threads);
     for (int thread = 0; thread < verifier->threads; thread++) {
         int64_t own = thread + verifier->layout->origin[AXIS_THREAD], within = own - layout->origin[AXIS_THREAD];
         for (int i = 0; i < layout->count; i++)
@@ -81,7 +82,7 @@ static void add_check(Verifier *verifier, const Move *move) {
         check.count = reach->lanes;
         for (int i = 0; i < check.count; i++) check.lanes[i] = i;
     }
-    vec_push(lowering->context, &verifier->checks, check);
+    vec_push(&verifier->scratch, &verifier->checks, check);
 }
 
 static bool any_sampled(const Column *const *columns, int count) {
@@ -173,7 +174,7 @@ static void check_register(const Verifier *verifier, const Check *check, int lan
 static const Column *within_round(Verifier *verifier, const Column *index, int dim) {
     Column *rest = &verifier->rests[dim];
     if (!rest->values)
-        *rest = (Column){.values = NEW_ARRAY(verifier->lowering->context, int64_t, verifier->threads), .mask = -1};
+        *rest = (Column){.values = NEW_ARRAY(&verifier->scratch, int64_t, verifier->threads), .mask = -1};
     for (int thread = 0; thread < verifier->threads; thread++)
         rest->values[thread] = column_at(index, thread) % verifier->layout->shape[dim];
     return rest;
@@ -271,6 +272,32 @@ static void report_traffic(const Verifier *verifier) {
     }
 }
 
+static void verify(void *data) {
+    Verifier *verifier = data;
+    Lowering *lowering = verifier->lowering;
+    const Unfolding *loop = verifier->loop;
+    const Layout *layout = verifier->layout;
+    verifier->scratch.escape = lowering->context->escape; // so that running out of either memory releases the scratch
+    verifier->sampler = (Sampler){.ir = &(Ir){.context = &verifier->scratch}, .threads = verifier->threads};
+    sampler_count_threads(&verifier->sampler, loop->thread->expr, 0);
+    verifier->iteration = add_columns(verifier, loop->iteration, layout->rank);
+    verifier->valid = add_columns(verifier, &loop->valid, 1);
+    verifier->thread = locator_of_layout(lowering, layout, AXIS_THREAD);
+    verifier->home = homes_in(verifier, layout);
+    verifier->offsets = NEW_ARRAY(&verifier->scratch, int64_t, 2 * verifier->threads);
+    verifier->holders = verifier->offsets + verifier->threads;
+    vec_each (move, loop->moves)
+        if (move->address || (!buffer_governor(move->reach->buffer)->layout->table &&
+                              !(move->reach->element->uses & (USES_THREAD | USES_BLOCK))))
+            add_check(verifier, move);
+    set_slots(verifier, 0);
+    for (int sample = 0; (sampler_choose(&verifier->sampler, sample) && sample < 2) || !sample; sample++) {
+        verifier->is_second_sample = sample;
+        check_sample(verifier);
+    }
+    if (!lowering->is_repeat) report_traffic(verifier);
+}
+
 void verify_loop(Lowering *lowering, const Unfolding *loop) {
     const Layout *layout = loop->stmt->parallel.layout;
     bool reaches_memory = false;
@@ -279,22 +306,8 @@ void verify_loop(Lowering *lowering, const Unfolding *loop) {
     vec_each (move, loop->moves)
         if (move->reach->buffer->space == SPACE_SHARED) verify_one_to_one(lowering, move->reach->buffer);
     Verifier verifier = {lowering, loop, layout, (int)layout_span(layout, AXIS_THREAD), .lanes = loop->frame->lanes};
-    verifier.sampler = (Sampler){.ir = lowering->ir, .threads = verifier.threads};
-    sampler_count_threads(&verifier.sampler, loop->thread->expr, 0);
-    verifier.iteration = add_columns(&verifier, loop->iteration, layout->rank);
-    verifier.valid = add_columns(&verifier, &loop->valid, 1);
-    verifier.thread = locator_of_layout(lowering, layout, AXIS_THREAD);
-    verifier.home = homes_in(&verifier, layout);
-    verifier.offsets = NEW_ARRAY(lowering->context, int64_t, 2 * verifier.threads);
-    verifier.holders = verifier.offsets + verifier.threads;
-    vec_each (move, loop->moves)
-        if (move->address || (!buffer_governor(move->reach->buffer)->layout->table &&
-                              !(move->reach->element->uses & (USES_THREAD | USES_BLOCK))))
-            add_check(&verifier, move);
-    set_slots(&verifier, 0);
-    for (int sample = 0; (sampler_choose(&verifier.sampler, sample) && sample < 2) || !sample; sample++) {
-        verifier.is_second_sample = sample;
-        check_sample(&verifier);
-    }
-    if (!lowering->is_repeat) report_traffic(&verifier);
+    bool succeeded = context_protect(lowering->context, verify, &verifier);
+    context_release(&verifier.scratch);
+    if (verifier.scratch.fault.kind) lowering->context->fault = verifier.scratch.fault;
+    if (!succeeded) fail_again(lowering->context);
 }
