@@ -188,13 +188,37 @@ tilecc_value *tilecc_tuple(tilecc_builder *b, tilecc_value *const *items, int co
     RETURN_GUARDED(b, value_sequence(b, TILECC_TUPLE, all_checked(b, items, count), count));
 }
 
+// Equal keys get equal numbers. A dtype equals any of its names, so they all count as one word.
+static uintptr_t key_hash(const Value *key, bool is_item) {
+    double number;
+    uintptr_t hash = 0;
+    if (tilecc_as_float(key, &number)) {
+        number += 0.0; // -0.0 is 0.0
+        memcpy(&hash, &number, sizeof hash);
+        return hash ^ hash >> 32;
+    }
+    for (const char *at = key->kind == TILECC_STRING && !dtype_from_name(key->text) ? key->text : ""; *at; at++)
+        hash = hash * 31 + (unsigned char)*at;
+    for (int i = 0; !is_item && i < tilecc_length(key); i++) hash = hash * 1000003 + key_hash(key->items[i], true);
+    return hash;
+}
+
+// A key that comes again keeps its first place, and takes its last value.
 static Value *dict_new(Builder *b, Value *const *keys, Value *const *values, int count) {
     Value **items = NEW_ARRAY(&b->context, Value *, 2 * count), **next = items;
+    Map places = {0};
     for (int i = 0; i < count; i++) {
-        *next++ = checked(b, keys[i]);
-        *next++ = checked(b, values[i]);
+        uintptr_t slot = key_hash(checked(b, keys[i]), false) << 4 | 8;
+        Value **pair;
+        while ((pair = map_get(&places, (void *)slot)) && !plain_equal(b, pair[0], keys[i])) slot += 16;
+        if (!pair) {
+            map_put(&b->context, &places, (void *)slot, pair = next);
+            pair[0] = keys[i];
+            next += 2;
+        }
+        pair[1] = checked(b, values[i]);
     }
-    return value_sequence(b, TILECC_DICT, items, 2 * count);
+    return value_sequence(b, TILECC_DICT, items, (int)(next - items));
 }
 
 tilecc_value *tilecc_dict(tilecc_builder *b, tilecc_value *const *keys, tilecc_value *const *values, int count) {

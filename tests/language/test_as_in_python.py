@@ -91,6 +91,7 @@ ORDER = {
     "a list": "old = [A[j] for j in range(4)]\nfor j in (0, 1, 2, 3):\n    A[j] = old[3 - j]",
     "a dict": "old = {'a': A[0] * 2}\nA[0] = 1\nOut[0] = old['a']",
     "a tuple used in a loop": "old = (A[0], A[1] + 1)\nfor i in range(4):\n    A[0] += old[0]\n    A[1] += old[1]",
+    "a key that comes twice": "d = {k % 2: A[k] for k in (3, 0, 1)}\nfor k in d:\n    Out[1] = Out[1] * 10 + d[k]",
     "an operand": "Out[0] = A[0] + bump(A) + A[0]",
     "an argument": "Out[0] = max(A[0], bump(A))",
     "an update": "A[0] += bump(A)",
