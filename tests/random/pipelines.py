@@ -17,6 +17,16 @@ FILLS = [
     "copy", "copy", "copy", "copy", "loop", "gather", "gather by shared", "gather by fragment", "masked", "either",
     "rows", "pages", "halves", "computed", "converted",
 ]  # fmt: skip
+RESPELT_FILLS = [
+    "bounded",
+    "columns first",
+    "flat",
+    "by each thread",
+    "two copies",
+    "copy or mask",
+    "transposed",
+    "cleared",
+]
 LONGEST = 6  # of the loops whose length is read from a tensor
 
 
@@ -32,6 +42,8 @@ class Kernel:
         self.rows = choices.pick([self.threads // 2] * 3 + [64])
         self.dtype = choices.pick(["float16", "bfloat16"])
         self.sums, self.tiles = [], []
+        self.found = None  # the name of a number from 0 to LONGEST that one thread has looked up for the block
+        self.may_jump = False
 
     def emit(self, *lines):
         self.lines += ["    " * self.depth + line for line in lines]
@@ -71,10 +83,70 @@ def row_numbers(kernel, form, rows):
     return f"{table}[{'k' if moves else 0}, i]"
 
 
+def edge_mask(kernel, row, column, shape):
+    """It hides what lies outside the tensor, or a little more or less."""
+    choices = kernel.choices
+    below, before = (
+        f"{row} < {shape[0] + choices.pick([0, 0, 1, -1])}",
+        f"{column} <= {shape[1] - choices.pick([1, 0, 2])}",
+    )
+    within = f"{row} >= {choices.pick([0, 1])} and {before}"
+    return choices.pick([below, before, within, f"i < 9 + {kernel.number('k', kernel.trips)} or {below}"])
+
+
+def respelt_fill(kernel, form, tile, shape, top):
+    """The lines that fill a shared tile from a box of a tensor, in one of the ways that the planner rewrites."""
+    choices, (rows, columns) = kernel.choices, shape
+    whole = (rows * 3 - choices.pick([0, 5]), kernel.trips * columns - choices.pick([0, 8]))
+    source, left = kernel.tensor("In", whole, kernel.dtype), f"k * {columns}"
+    loop, element = f"for i, j in T.Parallel{shape}:", f"{source}[{top} + i, {left} + j]"
+    mask = edge_mask(kernel, f"{top} + i", f"{left} + j", whole)
+    masked = f"    {tile}[i, j] = T.if_then_else({mask}, {element}, 0)"
+    numbered = f"{tile}[n // {columns}, n % {columns}] = {source}[{top} + n // {columns}, {left} + n % {columns}]"
+    if form == "by each thread" and rows * columns % (4 * kernel.threads) == 0:
+        turns, number = (
+            rows * columns // (4 * kernel.threads),
+            f"(r * {kernel.threads} + T.get_thread_binding()) * 4 + v",
+        )
+        return [
+            f"for r in T.serial({turns}):",
+            "    for v in T.vectorized(4):",
+            f"        n = {number}",
+            f"        {numbered}",
+        ]
+    if form in ("two copies", "copy or mask"):
+        condition = choices.pick([f"{kernel.number('k', kernel.trips)} > 0", "k % 2 == 0"])
+        first = f"T.copy({source}[{top} + {choices.pick([0, 8, -8])}, {left}], {tile})"
+        second = [f"T.copy({source}[{top}, {left} + 8], {tile})"] if form == "two copies" else [loop, masked]
+        return [f"if {condition}:", f"    {first}", "else:", *(f"    {line}" for line in second)]
+    return {
+        "columns first": [f"for j, i in T.Parallel({columns}, {rows}):", masked],
+        "flat": [f"for n in T.Parallel({rows * columns}):", f"    {numbered}"],
+        "transposed": [loop, f"    {tile}[i, j] = {source}[{top} + j, {left} + i]"],
+        "cleared": [f"T.clear({tile})", loop, f"    if {mask}:", f"        {tile}[i, j] = {element}"],
+    }.get(form, [loop, masked])
+
+
+def interrupt(kernel):
+    """A barrier or a jump, between one load and the next."""
+    if kernel.choices.chance(8):
+        kernel.emit("T.sync_threads()")
+    if kernel.may_jump and kernel.choices.chance(8):
+        kernel.emit(f"if {kernel.number('k', kernel.trips)} > 1:", f"    {kernel.choices.pick(['break', 'continue'])}")
+
+
 def load(kernel, rows, columns, along, space="shared"):
     """A tile that each iteration fills, from the part of a tensor that one axis of the grid picks."""
     choices = kernel.choices
-    form = choices.pick(FILLS if kernel.is_mixed else ["copy"])
+    if kernel.found and choices.chance(50):
+        along = kernel.found
+    if kernel.is_mixed:
+        interrupt(kernel)
+    form = choices.pick(FILLS + RESPELT_FILLS * (space == "shared") if kernel.is_mixed else ["copy"])
+    if form in RESPELT_FILLS:
+        tile = kernel.buffer(space, (rows, columns), kernel.dtype)
+        kernel.emit(*respelt_fill(kernel, form, tile, (rows, columns), f"{along} % 3 * {rows}"))
+        return tile
     tile, width = kernel.buffer(space, (rows, columns), kernel.dtype), kernel.trips * columns - choices.pick([0, 0, 8])
     stored = "float32" if form == "converted" else kernel.dtype
     source = kernel.tensor("In", (rows * 3, width), stored, is_dynamic=choices.chance(15))
@@ -182,19 +254,60 @@ def chain(kernel, count):
         kernel.emit(f"    {new_sum(kernel, (rows, width))}[i, j] += {result}[i, j]")
 
 
+def look_up_in_one_thread(kernel):
+    slot, thread = kernel.buffer("shared", (1,), "int32"), kernel.choices.pick([0, 70])
+    value = f"{kernel.number('block', kernel.blocks)} + 3"
+    kernel.before += [f"if T.get_thread_binding() == {thread}:", f"    {slot}[0] = {value}", f"found = {slot}[0]"]
+    kernel.found = "found"
+
+
+def iteration(kernel, mmas):
+    """The body for the iteration `k`, which a table may tell to skip it or to end the loop."""
+    choices = kernel.choices
+    forms = ["plain"] * 6 + ["branch", "branch on chip", "continue", "break"]
+    form = choices.pick(forms) if kernel.is_mixed and kernel.may_jump else "plain"
+    table = kernel.tensor("In", (kernel.trips,), "int32") if form != "plain" else None
+    if form == "branch on chip":
+        held = kernel.buffer(choices.pick(["shared", "fragment"]), (kernel.trips,), "int32")
+        kernel.before.append(f"T.copy({table}, {held})")
+        table = held
+    if form == "continue":
+        kernel.emit(f"if {table}[k] > 1:", "    continue")
+    with kernel.within(f"if not {table}[k] > 1:") if form.startswith("branch") else contextlib.nullcontext():
+        chain(kernel, mmas)
+    if form == "break":
+        kernel.emit(f"if {table}[k] > 1:", "    break")
+
+
 def pipelined_loop(kernel, mmas):
     choices, extent = kernel.choices, kernel.trips
+    if kernel.is_mixed and choices.chance(20):
+        look_up_in_one_thread(kernel)
     if kernel.is_mixed and kernel.trips == LONGEST:
-        extent = choices.pick([f"{kernel.number('block', kernel.blocks)} + 3", f"block % {LONGEST + 1}", LONGEST])
-    form = choices.pick(["plain"] * 6 + ["branch", "continue", "break"]) if kernel.is_mixed else "plain"
-    with kernel.within(f"for k in T.Pipelined({extent}, num_stages={choices.pick([2, 3, 4, 2, 3, 1])}):"):
-        skips = f"{kernel.number('k', kernel.trips)} > 1" if form != "plain" else ""
-        if form == "continue":
-            kernel.emit(f"if {skips}:", "    continue")
-        with kernel.within(f"if not {skips}:") if form == "branch" else contextlib.nullcontext():
-            chain(kernel, mmas)
-        if form == "break":
-            kernel.emit(f"if {skips}:", "    break")
+        by_table = kernel.found or f"{kernel.number('block', kernel.blocks)} + 3"
+        extent = choices.pick([by_table, f"block % {LONGEST + 1}", LONGEST])
+    shapes = ["one"] * 5 + ["serial"] + ["two", "one more", "nested"] * kernel.is_mixed
+    shape, stages = choices.pick(shapes), choices.pick([2, 3, 4, 2, 3, 1])
+    kernel.may_jump = shape != "one more"
+    if shape == "nested":
+        with kernel.within(f"for pair in T.Pipelined(({extent}) // 2, num_stages={stages}):"):
+            with kernel.within("for half in T.serial(2):"):
+                kernel.emit("k = 2 * pair + half")
+                iteration(kernel, mmas)
+        return
+    start = len(kernel.lines) + 1
+    iterations = f"T.serial({extent})" if shape == "serial" else f"T.Pipelined({extent}, num_stages={stages})"
+    with kernel.within(f"for k in {iterations}:"):
+        iteration(kernel, mmas)
+    body = kernel.lines[start:]
+    if shape == "two":
+        kernel.emit(
+            f"for k in T.Pipelined({choices.below(2)}, {min(kernel.trips, 4)}, num_stages={choices.pick([stages, 2])}):"
+        )
+        kernel.lines += body
+    if shape == "one more":
+        kernel.emit("k = 0")
+        kernel.lines += [line[4:] for line in body]
 
 
 # ---- Around the loop ----
@@ -265,7 +378,7 @@ def generate(choices, target):
     crowds = [(17, 16), (12, 12), (15, 19), (140, 1)] if size == "crowded" else [(12, 12), (17, 9)]
     grid = choices.pick(crowds if "crowded" in size else [(1, 1), (2, 1), (3, 1), (2, 2), (4, 2)])
     kernel.blocks, kernel.is_mixed = math.prod(grid), choices.chance(85 if size == "small" else 35)
-    kernel.trips = choices.between(40, 70) if "deep" in size else choices.pick([LONGEST, 3, LONGEST, 2, 5, 1])
+    kernel.trips = choices.between(40, 70) if "deep" in size else choices.pick([LONGEST, 3, LONGEST, 2, 5, 1, 9])
     if size != "small":
         kernel.threads, kernel.rows = choices.pick([(128, 64), (128, 64), (256, 128)][: 2 if "and" in size else 3])
     if size != "small" or choices.chance(30):

@@ -97,6 +97,7 @@ EXPECTED_PATHS = [
         for how in ("this MMA stays", "this MMA is issued", "has two copies", "stream-K", "ping-pong between")
     ),
     *(f"schedule: {how}" for how in ("blocks persist, each taking the next", "what this reads of")),
+    *(f"schedule: {how}" for how in ("the producer waits here", "this serial loop", "this barrier gives way")),
     "copy: whole tiles leave by TMA",
     *(f"schedule: {how}" for how in ("blocks persist", "two blocks share", "blocks run in panels", "pipelines have")),
     "conversion",
