@@ -35,8 +35,7 @@ def repack(n, k, bits):
     return main
 
 
-def quantized_gemm(n, k, bits, dtype="float16", rows=16, groups=2, stages=2):
-    """Each step takes that many `groups`, so that one is converted while another is multiplied."""
+def quantized_gemm(n, k, bits, dtype="float16", rows=16, stages=2):
     m, weight = T.dynamic("m"), f"uint{bits}"
 
     @T.prim_func
@@ -47,23 +46,22 @@ def quantized_gemm(n, k, bits, dtype="float16", rows=16, groups=2, stages=2):
         C: T.Tensor((m, n), dtype),
     ):
         with T.Kernel(n // TILE, T.ceildiv(m, rows)) as (tile, part):
-            a = T.alloc_shared((rows, groups * GROUP), dtype)
-            stored = T.alloc_shared((groups, TILE, GROUP), weight)
-            scales = T.alloc_shared((groups, TILE), dtype)
-            weights = [T.alloc_fragment((TILE, GROUP), dtype) for _ in range(groups)]
-            group_sums = [T.alloc_fragment((rows, TILE), T.float32) for _ in range(groups)]
+            a = T.alloc_shared((rows, GROUP), dtype)
+            stored = T.alloc_shared((TILE, GROUP), weight)
+            scales = T.alloc_shared((TILE,), dtype)
+            w = T.alloc_fragment((TILE, GROUP), dtype)
+            sums = T.alloc_fragment((rows, TILE), T.float32)
             c = T.alloc_fragment((rows, TILE), T.float32)
             T.clear(c)
-            for step in T.Pipelined(T.ceildiv(k, groups * GROUP), num_stages=stages):
-                T.copy(A[part * rows, step * groups * GROUP], a)
-                T.copy(W[tile, step * groups : (step + 1) * groups, :, :], stored)
-                T.copy(Scales[step * groups, tile * TILE], scales)
-                for g, (w, sums) in enumerate(zip(weights, group_sums, strict=True)):
-                    for i, j in T.Parallel(TILE, GROUP):
-                        w[i, j] = T.int32(stored[g, i, stored_at(j, bits)]) - 2 ** (bits - 1)
-                    T.gemm(a[:, g * GROUP : (g + 1) * GROUP], w, sums, transpose_B=True, clear_accum=True)
-                    for row, i in T.Parallel(rows, TILE):
-                        c[row, i] += sums[row, i] * scales[g, i]
+            for group in T.Pipelined(k // GROUP, num_stages=stages):
+                T.copy(A[part * rows, group * GROUP], a)
+                T.copy(W[tile, group, :, :], stored)
+                T.copy(Scales[group, tile * TILE : (tile + 1) * TILE], scales)
+                for i, j in T.Parallel(TILE, GROUP):
+                    w[i, j] = T.int32(stored[i, stored_at(j, bits)]) - 2 ** (bits - 1)
+                T.gemm(a, w, sums, transpose_B=True, clear_accum=True)
+                for row, i in T.Parallel(rows, TILE):
+                    c[row, i] += sums[row, i] * scales[i]
             T.copy(c, C[part * rows, tile * TILE])
 
     return main

@@ -182,7 +182,7 @@ def test_repacked_weights_load_as_whole_vectors(monkeypatch, request):
     from quantized_gemm import quantized_gemm
 
     ptx = tilecc.compile(
-        quantized_gemm(128, 256, 4, groups=1), target="sm_90a", pass_configs={"disable_overlap": True}
+        quantized_gemm(128, 256, 4), target="sm_90a", pass_configs={"disable_overlap": True}
     ).get_kernel_source()
     assert sorted(re.findall(r"ld\.shared\.(\S+)|ldmatrix", ptx)) == ["u16"] * 4 + ["v4.b32"] * 6  # two for the result
     assert ptx.count("lop3") == 64

@@ -22,8 +22,6 @@ EXCUSED = {
         ("multicast_gemm", "bar.sync"): 1,
         ("multicast_gemm", "barrier.cluster.wait"): 2,
         ("quantized_gemm", "bar.sync"): 1,
-        ("quantized_gemm", "bar.warp.sync"): 1,
-        ("quantized_gemm", "fence.proxy.async.shared::cta"): 3,
     },
     "sm_100a": {
         ("attention", "tcgen05.wait::ld.sync.aligned"): 2,
