@@ -319,16 +319,15 @@ void predict_wait_for_barrier(Issued *issued) {
     if (!issued->address_count) return;
     const Reading *barrier = issued->addresses[0];
     const Delivery *delivery = map_get(&walk->deliveries, key_of(lane_value(barrier, 0)));
-    double cycles =
-        delivery ? delivery->latency + delivery->bytes / walk->costs->tma_bytes : walk->costs->memory_latency;
+    Delivery load = delivery ? *delivery : (Delivery){.latency = walk->costs->memory_latency};
     if (lane_value(barrier, 0) == walk->own_barrier)
         map_put(walk->context, &walk->exposed_waits, issued->instruction, walk);
     if (map_get(&walk->exposed_waits, issued->instruction)) {
-        wait_for_own_load(walk, walk->line, walk->now + cycles);
+        wait_for_own_load(walk, walk->line, walk->now + load.latency + load.bytes / walk->costs->tma_bytes);
         walk->own_barrier = -1;
     } else if (walk->iteration) {
-        wait_for_earlier_load(walk, walk->line,
-                              (int)max64(stages_of_loop(walk, delivery && !barrier->changed ? 1 : DEPTH_BY_HAND), 1),
-                              cycles);
+        int depth = (int)max64(stages_of_loop(walk, delivery && !barrier->changed ? 1 : DEPTH_BY_HAND), 1);
+        double rate = depth > 1 ? walk->costs->l2_common_bytes : walk->costs->tma_bytes; // several fill the way
+        wait_for_earlier_load(walk, walk->line, depth, load.latency + load.bytes / rate);
     }
 }

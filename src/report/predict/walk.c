@@ -11,6 +11,7 @@ enum {
     SHORT_BODY = 24, // statements. Such a loop is sampled for as long as it may stay in one sector.
     LONG_SAMPLE = 8,
     SHORT_SAMPLE = 2,
+    CUT_TILES = 3, // a persistent block's last, which stream-K may have cut short, and so are each walked
     LIKELY_ITERATIONS = 8,
     FEWEST_INDICES = 8,     // registers. ptxas works the others out again before it spills.
     MANY_ITERATIONS = 4096, // a loop with more and a `break` is taken to end by that
@@ -207,16 +208,17 @@ static void walk_for(Walk *walk, const Stmt *stmt) {
         walk_until_break(walk, stmt);
         return;
     }
-    int64_t middle = max64((trips - length) / 2 / length * length, 1);
+    int64_t tail = stmt == walk->tile_loop && trips > 1 + length + CUT_TILES ? CUT_TILES : 0, head = trips - tail;
+    int64_t middle = max64((head - length) / 2 / length * length, 1);
     Iteration iteration = {.loop = stmt};
     uint32_t done = 0;
-    for (int64_t i = 0; i <= min64(length, trips - 1) && walk->active; i++) {
-        bool is_sampled = i && trips > length + 1;
-        int64_t index = is_sampled ? middle + i - 1 : i;
+    for (int64_t i = 0; i <= min64(length + tail, trips - 1) && walk->active; i++) {
+        bool is_sampled = i && i <= length && head > length + 1;
+        int64_t index = is_sampled ? middle + i - 1 : i > length ? head + i - length - 1 : i;
         done |= walk->active & ~lanes_above(&count, index);
         walk->active &= ~done;
         set_loop_index(walk, stmt, index);
-        walk_iteration(walk, &iteration, is_sampled ? (double)(trips - 1) / (double)length : 1, !i);
+        walk_iteration(walk, &iteration, is_sampled ? (double)(head - 1) / (double)length : 1, !i);
     }
     walk->active |= done | iteration.broken;
 }
@@ -278,8 +280,8 @@ static void count_registers(Walk *walk) {
 
 static double walk_warp(Walk *walk, int warp, double copies) {
     int threads = (int)min64(walk->entry->threads - warp * LANES, LANES);
-    int64_t resident_threads = round_up(walk->entry->threads, SCHEDULERS * LANES) * max64(walk->entry->min_blocks, 1);
-    walk->registers_allowed = (int)min64(SM_REGISTERS / resident_threads, MOST_REGISTERS);
+    int64_t resident_warps = ceil_div(walk->entry->threads, LANES) * max64(walk->entry->min_blocks, 1);
+    walk->registers_allowed = (int)min64(SM_REGISTERS / LANES / round_up(resident_warps, SCHEDULERS), MOST_REGISTERS);
     walk->run++, walk->round++;
     walk->first_step = ++walk->step;
     walk->lives.count = walk->spans.count = 0;
