@@ -1,8 +1,11 @@
 """How persistent blocks share out the tiles: stream-K, two teams, tickets, odd grids, and ragged stores."""
 
+import importlib
+
 import numpy as np
 import pytest
 
+import tilecc
 import tilecc.language as T
 from harness import UNTOUCHED, blank, launch, product, run, same, small
 
@@ -209,6 +212,27 @@ def test_a_tile_whose_columns_meet_is_not_halved(ending):
     assert "needs the whole tile" in text
     want = tiles - tiles.max(axis=2, keepdims=True) if ending == "reduced" else tiles[:, :, ::-1]
     same(c, want.reshape(len(c), -1)[:, : len(bias)])
+
+
+@pytest.fixture
+def example(monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath / "examples")
+    return lambda name, *sizes, **more: decisions(
+        tilecc.compile(getattr(importlib.import_module(name), name)(*sizes, **more), target="sm_90a")
+    )
+
+
+def test_one_wave_streams_a_tensor_that_is_larger_than_l2_and_pairs_no_blocks(example):
+    text = example("gemm", 512, 4096, 14336, transpose_b=True)
+    assert text.count("all run at once, so L2 drops them first") == 1 and "multicasting" not in text
+
+
+def test_panels_are_of_nearly_equal_height(example):
+    assert "panels 11 rows high" in example("gemm", 33 * 128, 4096, 4096)
+
+
+def test_a_loop_that_memory_bounds_trades_a_block_for_a_stage(example):
+    assert "3 stages instead of 2" in example("paged_decode", 32, 8, 128, 64)
 
 
 def test_warpgroups_keep_their_turns_from_tile_to_tile_with_no_barrier_between():

@@ -2,8 +2,8 @@
 // would otherwise stay empty.
 //
 // A 128 x 128 x 64 step in fp8 takes 256 cycles, and its 16 KB arrive some 1,250 after they are asked for. A block that
-// is alone on its SM then needs five loads in flight beside the stage in use. Two blocks need three each. No stage is
-// added at the cost of a resident block.
+// is alone on its SM then needs five loads in flight beside the stage in use. Two blocks need three each. A stage
+// costs a resident block only where memory bounds the loop, and the trade puts more bytes in flight.
 //
 // A product of few rows is another case. It uses each weight once, so memory is busy and loads take three times as
 // long. Its grid may depend on the rows, and is then as likely to be small as large. So it gets the stages that the
@@ -73,6 +73,19 @@ static int64_t stages_wanted(const Scheduler *scheduler, Stmt *loop, int64_t byt
                  loop->value->max / FEWEST_ROUNDS);
 }
 
+// A block's stage in use loads nothing. So where memory bounds a loop, two blocks of three stages keep more loads in
+// flight than three of two, in the same shared memory.
+static bool trades_block_for_stage(const Scheduler *scheduler, Loads loads, Block loops, int64_t blocks) {
+    const Costs *costs = scheduler->costs;
+    if (loops.count != 1 || blocks != 3 || loops.items[0]->loop.stages != 2) return false;
+    int64_t bytes = stage_bytes(loads, loops.items[0]);
+    Work work = block_work(scheduler->planner, loops.items[0]->body);
+    work.cycles[UNIT_L2] = 0;
+    double from_memory = (double)bytes * costs->sms * costs->ghz / costs->memory_bytes_per_ns;
+    return from_memory > 2 * (work.cycles[busiest_unit(work)] + work.latency) &&
+           8 * bytes > scheduler->planner->target->shared_limit && blocks_launched(scheduler, true) > 2 * 3;
+}
+
 void deepen_pipelines(Scheduler *scheduler, Loads loads, int blocks_by_registers) {
     Planner *planner = scheduler->planner;
     if (!scheduler->costs->is_measured || planner->options->disable_extra_stages || planner->restraint.fewer_stages ||
@@ -80,12 +93,14 @@ void deepen_pipelines(Scheduler *scheduler, Loads loads, int blocks_by_registers
         return;
     Block loops = loops_of(planner, loads);
     int64_t blocks = resident_blocks(scheduler, loads, loops, blocks_by_registers);
+    bool trades = trades_block_for_stage(scheduler, loads, loops, blocks);
+    blocks -= trades;
     int64_t room = (planner->target->shared_limit + BYTES_FOR_EACH_BLOCK) / blocks - BYTES_FOR_EACH_BLOCK -
                    estimate_shared_bytes(planner) - SPARE_BYTES;
     vec_each (each, loops) {
         Stmt *loop = *each;
         int64_t bytes = stage_bytes(loads, loop), asked = loop->loop.stages;
-        int64_t more = min64(stages_wanted(scheduler, loop, bytes, blocks) - asked, room / bytes);
+        int64_t more = min64(trades ? 1 : stages_wanted(scheduler, loop, bytes, blocks) - asked, room / bytes);
         if (more <= 0) continue;
         room -= more * bytes;
         loop->loop.stages += (int)more;

@@ -6,8 +6,7 @@
 //                                                c += part * held * scale
 //
 // As written, `row` outlives `a` and `b` and needs barriers of its own, and every few iterations `Scale` misses L1.
-// Each is a round trip in a thread whose next MMA is due. Read early, they cost a few registers and nothing else. They
-// come by cp.async, since memory that TMA fills again needs a fence after the threads have read it.
+// Each is a round trip in a thread whose next MMA is due. Read early, they cost a few registers and nothing else.
 #include "analysis/dependence.h"
 #include "plan/layout/layouts.h"
 #include "plan/layout/links.h"
@@ -107,15 +106,6 @@ static void describe(Planner *planner, Position at, const Buffer *buffer) {
          buffer->name);
 }
 
-static void prefer_cp_async(Planner *planner, Stmt *load) {
-    Preference given = load->copy.prefer;
-    if (!given) load->copy.prefer = PREFER_CP_ASYNC;
-    choose_copy(planner, load);
-    if (load->copy.plan->kind != MOVE_LOOP) return;
-    load->copy.prefer = given;
-    choose_copy(planner, load);
-}
-
 static bool move_tile(Mover *mover, Stmt *load, Block passed, Block later) {
     Planner *planner = mover->planner;
     Ir *ir = planner->ir;
@@ -134,7 +124,6 @@ static bool move_tile(Mover *mover, Stmt *load, Block passed, Block later) {
     map_put(planner->context, &rewriter.done, read->element, expr_load(ir, held, read->element->args));
     block_visit(read->loop->body, replace_operands, &rewriter);
     vec_push(planner->context, &planner->plan->fragments, held);
-    prefer_cp_async(planner, load);
     add_stmt(planner, &mover->loads, load);
     describe(planner, loop->at, read->buffer);
     return true;
@@ -173,7 +162,7 @@ static bool move_scalar(Mover *mover, const Stmt *loop, Stmt *let, Block passed)
     Stmt *load = add_copy(planner, &(Block){0}, let->at, source, region_whole(ir, tile));
     load->group = let->group;
     load->copy.plan->in_pipeline = load->copy.plan->in_loop = true;
-    prefer_cp_async(planner, load);
+    choose_copy(planner, load);
     if (load->copy.plan->kind != MOVE_CP_ASYNC) return false;
     vec_push(planner->context, &planner->plan->copies, load->copy.plan);
     add_stmt(planner, &mover->loads, load);

@@ -82,7 +82,8 @@ static int64_t bytes_for_l2(const Load *load) {
 }
 
 // Whether L2 would have trouble feeding the loops. If not, tying two blocks together costs more than it saves.
-static bool is_starved(Scheduler *scheduler, Loads loads) {
+// In a single wave every tile is new to L2, and each block of a pair waits for the other's misses too.
+static bool is_starved(Scheduler *scheduler, Loads loads, double blocks) {
     double bytes = 0, cycles = 0;
     Map counted = {0};
     vec_each (load, loads) {
@@ -93,7 +94,7 @@ static bool is_starved(Scheduler *scheduler, Loads loads) {
         cycles += work.cycles[has_idle_tensor_cores(work) ? UNIT_ISSUE : UNIT_TENSOR];
         map_put(scheduler->planner->context, &counted, loop, loop);
     }
-    return bytes > scheduler->costs->l2_common_bytes * cycles;
+    return bytes > scheduler->costs->l2_common_bytes * cycles * (blocks <= scheduler->costs->sms ? 1.25 : 1);
 }
 
 // A ghost repeats its partner's work, with no effect on global memory.
@@ -116,7 +117,7 @@ static bool may_pair_along(Planner *planner, const AxisSharing *along, int axis)
 static void choose_pairs(Scheduler *scheduler, Loads loads, const AxisSharing *along, double blocks, GridPlan *grid) {
     Planner *planner = scheduler->planner;
     if (!planner->target->has_multicast || planner->options->disable_multicast || blocks < FEWEST_PAIRED_BLOCKS ||
-        !is_starved(scheduler, loads))
+        !is_starved(scheduler, loads, blocks))
         return;
     int64_t best = 0;
     for (int axis = 0; axis < 2; axis++) {
@@ -138,21 +139,25 @@ static bool is_shared(const AxisSharing *along, const Load *load) {
     return false;
 }
 
-// A tensor too large for L2, whose tiles no other block loads, should not push out what is shared.
-static void mark_streams(Scheduler *scheduler, Loads loads, const AxisSharing *along) {
+// A tensor too large for L2 should not push out what is shared, if its tiles are of no use once they have been loaded:
+// no other block loads them, or all that do run at the same time.
+static void mark_streams(Scheduler *scheduler, Loads loads, const AxisSharing *along, double blocks) {
+    bool is_one_wave = along[0].bytes && along[1].bytes && blocks <= scheduler->costs->sms;
     if (!along[0].bytes && !along[1].bytes) return;
     vec_each (load, loads) {
         Stmt *part = (*load)->parts.items[0];
         const Buffer *tensor = part->copy.source.buffer;
         double bytes = dtype_bits(tensor->type) / 8.0;
         for (int dim = 0; dim < tensor->rank; dim++) bytes *= (double)tensor->shape[dim]->min;
+        bool has_sharers = is_shared(along, *load);
         if (!(*load)->loop || (*load)->parts.count > 1 || !uses_tma(part) || part->copy.eviction ||
-            bytes < 0.95 * scheduler->costs->l2_capacity || is_shared(along, *load) ||
+            bytes < 0.95 * scheduler->costs->l2_capacity || (has_sharers && !is_one_wave) ||
             !(along[0].runs_alike && along[1].runs_alike))
             continue;
         part->copy.eviction = EVICT_FIRST;
-        note(scheduler->planner, "schedule", part->at,
-             "only one block loads each of these tiles, so L2 drops them first");
+        note(scheduler->planner, "schedule", part->at, "%s, so L2 drops them first",
+             has_sharers ? "the blocks that load these tiles all run at once"
+                         : "only one block loads each of these tiles");
     }
 }
 
@@ -231,7 +236,7 @@ void plan_grid(Scheduler *scheduler, Loads loads, bool lacks_registers, GridPlan
     AxisSharing along[3] = {0};
     for (int axis = 0; !refusal && axis < 3; axis++)
         along[axis] = sharing_along(planner, loads, kernel->block[axis], kernel->grid[axis]);
-    mark_streams(scheduler, loads, along);
+    mark_streams(scheduler, loads, along, blocks);
     if (!refusal && !fills_sm(planner)) refusal = "several fit an SM, and hide each other's start and end";
     if (!refusal) {
         if (!(grid->panel && kernel->panel) && along[0].bytes && along[1].bytes)

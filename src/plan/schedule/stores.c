@@ -172,8 +172,18 @@ static int registers_of(const Part *part) {
     return (int)ceil_div(layout_span(part->loop->parallel.layout, AXIS_REG) * dtype_bits(stage_of(part)->type), 32);
 }
 
+// Where the threads wait for each MMA to use its result, they have no time to spare inside the loop.
+static bool only_accumulates(Planner *planner, Stmt *loop) {
+    Uses uses = stmt_uses(planner->ir, loop);
+    vec_each (sum, uses)
+        for (const Use *use = uses.items; sum->writes && is_wgmma(sum->stmt) && use < uses.items + uses.count; use++)
+            if (use->buffer == sum->buffer && !is_wgmma(use->stmt)) return false;
+    return true;
+}
+
 // The first that has to wait for TMA to be done with its buffer.
 static int first_to_wait(const Stores *stores) {
+    if (!only_accumulates(stores->planner, stores->loop)) return stores->parts.count;
     for (int i = 1; i < stores->parts.count; i++)
         for (int earlier = 0; earlier < i; earlier++)
             if (stage_of(&stores->parts.items[earlier]) == stage_of(&stores->parts.items[i])) return i;

@@ -23,7 +23,11 @@
 #include <math.h>
 
 enum { MOST_PIECES = 8, MOST_ITERATIONS = 1 << 20, MOST_BLOCKS = 160, VECTOR = 4 };
-enum { LEAST_GAIN_IN = 50, LEAST_TOLL = 3 }; // a cut must save one part in so many of the whole kernel
+enum { LEAST_TOLL = 3 };
+
+// A cut must save one part in so many of the whole kernel. A plain GEMM is bound by the card's power as much as by its
+// SMs, and gains less from filling them.
+enum { SPLIT_GAIN_IN = 10, GEMM_GAIN_IN = 25, OTHER_GAIN_IN = 50 };
 
 // The last `tiles` tiles, each of `pitch` iterations, go to `blocks` blocks `share` iterations each. A tile's last
 // piece also takes what lies beyond the pitch, so that the others have been handed over by the time that it is done.
@@ -209,10 +213,11 @@ static Cut cut_for(Planner *planner, const Split *split, Expr *all, Expr *offere
     Expr *waves = keep(planner, "waves", ix_ceil_div(ir, all, offered));
     Expr *pays = ix_and(ir, fits, ix_not(ir, ix_is(ir, rest, 0)));
     if (!split->only_sums) pays = ix_and(ir, pays, ix_not(ir, is_one_wave));
-    pays = ix_and(
-        ir, pays,
-        ix_binary(ir, EXPR_LT, ix_mul(ir, least(ir, waves, expr_int(ir, 100)), iterations),
-                  ix_mul(ir, saved, expr_select(ir, is_one_wave, expr_int(ir, 10), expr_int(ir, LEAST_GAIN_IN)))));
+    pays = ix_and(ir, pays,
+                  ix_binary(ir, EXPR_LT, ix_mul(ir, least(ir, waves, expr_int(ir, 100)), iterations),
+                            ix_mul(ir, saved,
+                                   expr_select(ir, is_one_wave, expr_int(ir, SPLIT_GAIN_IN),
+                                               expr_int(ir, split->only_sums ? GEMM_GAIN_IN : OTHER_GAIN_IN)))));
     Cut cut = {keep(planner, "cut_tiles", expr_select(ir, pays, tiles, expr_int(ir, 0))), pitch, .share = share};
     // Without a cut, the fewest blocks that need no more waves: the SMs left idle leave their power to the rest.
     cut.blocks = expr_select(ir, ix_is(ir, cut.tiles, 0), ix_ceil_div(ir, all, at_least(ir, waves, 1)), offered);
