@@ -81,6 +81,7 @@ typedef struct {
     Vec(SharedSlot) shared;
     Vec(LocalArray) local_arrays;
     int min_blocks;     // for .minnctapersm; 0 for none
+    bool wants_blocks;  // it was given fewer warps, and counts on more resident blocks to make up for them
     bool persistent;    // grid[0] counts work: launch that many blocks or as many as are resident at once, if fewer
     bool cooperative;   // all blocks must be resident at once
     bool overlaps;      // it may start before the kernel before it in the stream has ended

@@ -133,6 +133,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
                      .threads = plan->threads + (plan->team ? kernel->threads : 0),
                      .shared_bytes = plan->shared_bytes,
                      .min_blocks = plan->min_blocks,
+                     .wants_blocks = plan->has_fewer_warps,
                      .persistent = plan->persistent,
                      .fills_card = plan->fills_card,
                      .derivation = plan->derivation,

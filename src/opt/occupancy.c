@@ -144,7 +144,7 @@ void set_launch_bounds(const Unit *unit) {
     int resident = resident_blocks(unit), blocks = (int)min64(resident, ENOUGH_BLOCKS);
     bool gains = resident * entry->threads <= FEW_THREADS ||
                  (block_contains(entry->body, is_global_load) && !block_contains(entry->body, takes_whole_tiles));
-    if (entry->min_blocks || !gains) return;
+    if (entry->min_blocks || entry->wants_blocks || !gains) return;
     int64_t allowed = registers_for(entry, blocks);
     if (allowed == registers_for(entry, 1) || peak_pressure(unit) + TEMPORARIES <= allowed) entry->min_blocks = blocks;
 }

@@ -110,6 +110,6 @@ int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
 bool unrolls_remainder(const Unrolling *unrolling, const Stmt *loop, int64_t factor) {
     Profile profile = {0};
     add_block(&profile, unrolling, loop->body, 1);
-    return factor > 2 && profile.global_words && (!profile.has_barrier || unrolling->is_lonely) &&
+    return factor > 2 && profile.global_words && !profile.has_barrier &&
            profile.statements * factor <= (unrolling->is_lonely ? LONGEST_BODY : LONGEST_BODY / 2);
 }

@@ -206,6 +206,7 @@ typedef struct KernelPlan {
     Var *team;   // 0 or 1, where the block holds the user's threads twice over; the numbers above count them once
     int issuers; // the producer's threads that have work
     int min_blocks;
+    bool has_fewer_warps; // than the kernel asked for
     bool persistent, cooperative;
     bool fills_card;                      // a persistent kernel that has use for every block that fits
     int64_t counter_bytes, scratch_bytes; // of the launch's scratch memory

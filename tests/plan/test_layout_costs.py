@@ -320,3 +320,19 @@ def test_many_blocks_that_merge_in_a_loop_have_fewer_warps(blocks, threads):
     a, out = small(3, 9001, dtype="float16"), blank(3, 3)
     assert count(run(main, a, out), rf"\.maxntid {threads},")
     same(out, np.pad(a.astype(np.float64), ((0, 0), (0, 3 * 4096 - 9001))).reshape(3, 3, 4096) @ (np.arange(4096) % 5))
+
+
+@pytest.mark.parametrize("dtype, threads", [("float16", 128), ("float32", 256)])
+def test_an_elementwise_block_has_no_more_threads_than_whole_vectors(dtype, threads):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(A: T.Tensor((n, 1024), dtype), Out: T.Tensor((n, 1024), dtype)):
+        with T.Kernel(n, threads=256) as row:
+            for j in T.Parallel(1024):
+                Out[row, j] = A[row, j] + 1
+
+    a, out = small(2, 1024, dtype=dtype), blank(2, 1024, dtype=dtype)
+    kernel = run(main, a, out)
+    assert count(kernel, rf"\.maxntid {threads},") and count(kernel, r"ld\.global\S*\.v4")
+    same(out, a + 1)

@@ -235,20 +235,6 @@ static bool only_fills(Peeling *peeling, Stmt *loop) {
     return true;
 }
 
-typedef struct {
-    Ir *ir;
-    Expr *condition;
-} Blend;
-
-static void blend_store(Stmt *stmt, void *data) {
-    const Blend *blend = data;
-    if (stmt->kind != STMT_STORE) return;
-    const Expr *target = stmt->store.target;
-    stmt->value =
-        expr_select(blend->ir, blend->condition, stmt->value, expr_load(blend->ir, target->buffer, target->args));
-}
-
-// The short loop of one that only fills has no branch: it loads a whole vector, together with the others, and selects.
 static void add_rotated(Peeling *peeling, Stmt *loop, bool wraps, Block *out) {
     Ir *ir = peeling->planner->ir;
     Expr *extents[MAX_RANK], *indices[MAX_RANK];
@@ -256,18 +242,20 @@ static void add_rotated(Peeling *peeling, Stmt *loop, bool wraps, Block *out) {
     for (int dim = 0; dim <= last; dim++)
         extents[dim] = wraps && dim == last ? expr_int(ir, peeling->vector) : loop->parallel.extents[dim];
     Stmt *rotated = add_parallel(peeling->planner, out, loop->at, last + 1, extents, indices);
-    bool fills = only_fills(peeling, loop) && !block_contains(loop->body, is_jump);
-    rotated->parallel.is_cold = wraps && !fills;
+    rotated->parallel.is_cold = wraps;
     Rotation rotation = {peeling, loop, indices[last]};
     int64_t turn = wraps ? loop->parallel.extents[last]->max : 0;
     Rewriter rewriter = {.ir = ir, .node = in_own_place, .data = &rotation};
     for (int dim = 0; dim < last; dim++) rewriter_bind(&rewriter, loop->parallel.vars[dim], indices[dim]);
     Expr *shift = rewrite_expr(&rewriter, renamed(peeling, loop, peeling->shift, true));
     rewriter_bind(&rewriter, column_of(loop), ix_sub(ir, ix_plus(ir, indices[last], turn), shift));
-    Expr *is_own = wraps ? ix_binary(ir, EXPR_LT, indices[last], shift) : ix_binary(ir, EXPR_LE, shift, indices[last]);
-    Block *body = fills ? &rotated->body : &block_if(ir, &rotated->body, loop->at, is_own)->body;
+    Block *body = &rotated->body;
+    if (wraps || !only_fills(peeling, loop))
+        body = &block_if(ir, body, loop->at,
+                         wraps ? ix_binary(ir, EXPR_LT, indices[last], shift)
+                               : ix_binary(ir, EXPR_LE, shift, indices[last]))
+                    ->body;
     *body = rewrite_block(&rewriter, loop->body);
-    if (fills && wraps) block_visit(*body, blend_store, &(Blend){ir, is_own});
 }
 
 static Expr *without_fragments(Rewriter *rewriter, Expr *expr, Expr **args) {

@@ -15,6 +15,7 @@
 
 enum { SPARE_REGISTERS = 16, MOST_THREADS = 1024 }; // the first: for addresses and counters, at the very least
 enum { ROOMY_WORDS = 64, ENOUGH_THREADS = 512 };    // of fragments in a thread, and on an SM
+enum { VECTOR_BITS = 128 };
 
 // ---- What the fragments need ----
 
@@ -199,17 +200,46 @@ static int threads_for_merges(Planner *planner, Uses uses) {
     return threads;
 }
 
+static bool is_more_than_elementwise(const Stmt *stmt) {
+    return stmt_is_loop(stmt) || stmt->kind == STMT_REDUCE || stmt->kind == STMT_SCAN;
+}
+
+// Whether the kernel only maps elements, and a thread's share of some tensor is less than a vector.
+static bool has_short_vectors(const Kernel *kernel, Uses uses, int64_t elements) {
+    if (kernel->threads % (2 * WARPGROUP) || block_contains(kernel->body, is_more_than_elementwise)) return false;
+    bool is_short = false;
+    vec_each (use, uses) {
+        if (use->buffer->space == SPACE_SHARED) return false;
+        is_short |= use->buffer->space == SPACE_GLOBAL && (use->loop || use->region) &&
+                    elements * dtype_bits(use->buffer->type) < (int64_t)VECTOR_BITS * kernel->threads;
+    }
+    return is_short;
+}
+
+typedef struct {
+    int threads;
+    const char *reason;
+} Fewer;
+
+static Fewer fewer_threads(Planner *planner, Uses uses, int64_t elements) {
+    const Kernel *kernel = planner->kernel;
+    if (2 * round_up(elements, WARP) <= kernel->threads)
+        return (Fewer){(int)round_up(elements, WARP), "no tile has more elements"};
+    if (has_short_vectors(kernel, uses, elements))
+        return (Fewer){kernel->threads / 2, "more would each move less than a vector"};
+    return (Fewer){threads_for_merges(planner, uses), "more would spend their time on merging partial results"};
+}
+
 // Spare warps cost nothing while all the blocks are resident at once.
 static void drop_warps(Planner *planner, Uses uses) {
     const Kernel *kernel = planner->kernel;
     int64_t elements = largest_tile(kernel->body, 1);
     if (elements == INT32_MAX || !fills_card(planner) || kernel_cluster_size(kernel) > 1) return;
-    bool is_tiny = 2 * round_up(elements, WARP) <= kernel->threads;
-    int threads = is_tiny ? (int)round_up(elements, WARP) : threads_for_merges(planner, uses);
-    if (threads == kernel->threads || why_threads_are_fixed(planner, uses)) return;
-    note(planner, "threads", kernel->at, "a block has %d threads, since %s", threads,
-         is_tiny ? "no tile has more elements" : "more would spend their time on merging partial results");
-    set_threads(planner, threads);
+    Fewer fewer = fewer_threads(planner, uses, elements);
+    if (fewer.threads == kernel->threads || why_threads_are_fixed(planner, uses)) return;
+    note(planner, "threads", kernel->at, "a block has %d threads, since %s", fewer.threads, fewer.reason);
+    planner->plan->has_fewer_warps = true;
+    set_threads(planner, fewer.threads);
 }
 
 void plan_warps(Planner *planner) {
