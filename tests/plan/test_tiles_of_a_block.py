@@ -73,6 +73,34 @@ def test_a_tile_that_is_relayed_keeps_its_bits(tiles):
     np.testing.assert_allclose(relayed, product(a, b.T), atol=0.02)
 
 
+def test_a_relay_passes_a_tile_that_is_loaded_before_the_loop_and_used_after_it():
+    M, K = T.dynamic("M"), 3072
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((M, K), "float16"),
+        B: T.Tensor((64, K), "float16"),
+        Bias: T.Tensor((M, 64), "float32"),
+        C: T.Tensor((M, 64), "float32"),
+    ):
+        with T.Kernel(T.ceildiv(M, 64), threads=128) as y:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            bias, c = T.alloc_shared((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.copy(Bias[y * 64, 0], bias)
+            T.clear(c)
+            for k in T.Pipelined(K // 64, num_stages=12):
+                T.copy(A[y * 64, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            for i, j in T.Parallel(64, 64):
+                c[i, j] += bias[i, j]
+            T.copy(c, C[y * 64, 0])
+
+    a, b, bias, c = small(256, K, dtype="float16"), small(64, K, dtype="float16"), small(256, 64), blank(256, 64)
+    assert "share out" in decisions(run(kernel, a, b, bias, c))
+    same(c, product(a, b.T) + bias)
+
+
 @pytest.mark.parametrize("tiles", [2, 4, 5])
 def test_a_loop_that_carries_more_than_sums_is_relayed(tiles):
     M, trips = T.dynamic("M"), 40

@@ -27,6 +27,7 @@ enum { SENDING_ITERATIONS = 24, LONGEST_PAUSE = 8 }; // for all the held parts, 
 typedef struct {
     Stmt **inward, **outward; // their places in the kernel's body
     Stmt *loop, *copy;
+    CopyPlan *of_warp;        // the store of one warp's rows
     Buffer *held;             // if it is put off
     Buffer *origin[MAX_RANK]; // ... with those of its coordinates that are no constants
 } Part;
@@ -132,17 +133,12 @@ static bool gives_warps_rows(const Layout *layout, int64_t rows) {
     return !layout->origin[AXIS_THREAD];
 }
 
-// Makes a store that of one warp's rows. Returns why TMA cannot do that, or NULL.
-static const char *narrow_to_warp(Planner *planner, Copy *copy, int64_t rows, Expr *warp) {
-    Ir *ir = planner->ir;
+static void narrow_to_warp(Ir *ir, Copy *copy, int64_t rows, Expr *warp) {
     int dim = 0;
     while (expr_is(copy->target.extent[dim], 1)) dim++;
     copy->source.origin[0] = ix_times(ir, warp, rows);
     copy->target.origin[dim] = ix_add(ir, copy->target.origin[dim], copy->source.origin[0]);
     copy->source.extent[0] = copy->target.extent[dim] = expr_int(ir, rows);
-    copy->plan = duplicate(planner->context, copy->plan, sizeof *copy->plan);
-    copy->plan->by_each_warp = true;
-    return plan_tma(planner, copy, copy->plan);
 }
 
 static Var *new_warp(Planner *planner) {
@@ -154,12 +150,14 @@ static int64_t rows_of_warp(const Stores *stores) {
     int warps = planner->kernel->threads / WARP;
     int64_t rows = stage_of(stores->parts.items)->shape[0]->max / warps;
     vec_each (part, stores->parts) {
-        Copy trial = part->copy->copy;
         if (rows < 8 || !expr_is(stage_of(part)->shape[0], rows * warps) ||
-            !gives_warps_rows(part->loop->parallel.layout, rows) ||
-            narrow_to_warp(planner, &trial, rows, new_warp(planner)->expr) ||
-            issue_count(trial.plan) > issue_count(part->copy->copy.plan))
+            !gives_warps_rows(part->loop->parallel.layout, rows))
             return 0;
+        Copy own = part->copy->copy;
+        narrow_to_warp(planner->ir, &own, rows, new_warp(planner)->expr);
+        part->of_warp = duplicate(planner->context, own.plan, sizeof *own.plan);
+        part->of_warp->by_each_warp = true;
+        if (plan_tma(planner, &own, part->of_warp) || issue_count(part->of_warp) > issue_count(own.plan)) return 0;
     }
     return rows;
 }
@@ -243,7 +241,8 @@ static void add_sending(const Stores *stores, const Part *part, Region target, B
         Expr *args[] = {expr_const(ir, TYPE_U32, -1), ix_div(ir, planner->kernel->thread->expr, WARP), expr_int(ir, 0),
                         expr_int(ir, WARP)};
         Var *warp = block_call(ir, out, store->at, CALL_SHUFFLE, COUNT_OF(args), args)->var = new_warp(planner);
-        ENSURE(planner->context, !narrow_to_warp(planner, &store->copy, stores->rows_of_warp, warp->expr));
+        narrow_to_warp(ir, &store->copy, stores->rows_of_warp, warp->expr);
+        store->copy.plan = part->of_warp;
     }
     add_stmt(planner, out, store);
 }

@@ -44,7 +44,7 @@ typedef struct Split {
     bool only_sums;
     int toll; // in iterations: what it costs to write or to read all that is carried
     Cut cut;
-    bool may_swap;              // nothing else writes what is carried between two pieces
+    bool may_swap;              // nothing happens between one piece's end and the next one's loop
     Var *swaps;                 // this block gives its first piece and takes its second in one go
     Var *first, *count, *peers; // of the piece at hand: its iterations, and the blocks whose sums it is to add
 } Split;
@@ -515,6 +515,11 @@ static void start_sum(Planner *planner, const Split *split, Buffer *sum, Expr *i
     reload(planner, split, sum, later);
 }
 
+// Any work before the loop might overwrite what a swap has taken, or keep the producer from the flag that it waits for.
+static bool does_no_work(const Stmt *stmt) {
+    return stmt->kind == STMT_LET || is_call(stmt, CALL_WAIT_PREVIOUS) || is_call(stmt, CALL_LAUNCH_NEXT);
+}
+
 void apply_split(Planner *planner, GridPlan *grid) {
     Ir *ir = planner->ir;
     Split *split = grid->split;
@@ -535,8 +540,7 @@ void apply_split(Planner *planner, GridPlan *grid) {
     for (int i = 0; split->only_sums && i < split->carried.count; i++)
         start_sum(planner, split, split->carried.items[i], starts, &body);
     split->may_swap = !split->unloads.count;
-    vec_each (stmt, body)
-        vec_each (each, split->carried) split->may_swap &= !stmt_touches(ir, *stmt, *each);
+    vec_each (stmt, body) split->may_swap &= does_no_work(*stmt);
     Expr *takes = resumes(ir, split);
     if (split->may_swap) takes = ix_and(ir, takes, ix_not(ir, split->swaps->expr));
     Block *taking = once_handed(planner, split, takes, &body);
