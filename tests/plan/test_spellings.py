@@ -128,7 +128,7 @@ def test_a_barrier_that_program_order_implies_is_dropped(target):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("how", ["drawn", "reduced", "searched"])
+@pytest.mark.parametrize("how", ["drawn", "reduced", "searched", "loaded"])
 def test_the_consumers_tell_the_producer_which_tile_they_have_found(how, target):
     @T.macro
     def multiply(A, B, C, tile):
@@ -164,6 +164,11 @@ def test_the_consumers_tell_the_producer_which_tile_they_have_found(how, target)
                     smaller[n] = T.cast(Order[n] < Order[x], "int32")
                 T.reduce_sum(smaller, count, dim=0)
                 tile = count[0]
+                multiply(A, B, C, tile)
+            elif how == "loaded":
+                kept = T.alloc_shared((64, 64), "float16")
+                T.copy(A[x * 64, 0], kept)
+                tile = T.if_then_else(kept[3, 5] == A[x * 64 + 3, 5], x, 5)
                 multiply(A, B, C, tile)
             else:
                 if T.get_thread_binding() < 5 and Order[T.get_thread_binding()] == x:
@@ -368,6 +373,23 @@ def test_a_column_of_scales_is_loaded_ahead_and_a_loop_of_atomics_leaves_by_tma(
     same(c, 1 + 2 * product(a * np.pad(scales, ((0, 4), (0, 0))).repeat(64, axis=1), a.T))
     assert "load `Scales_tile` by cp.async" in dict(loads(compiled))
     assert ("cp.reduce.async.bulk" in compiled.get_kernel_source()) == (target == "sm_90a")
+
+
+def test_aligned_row_numbers_do_not_turn_a_gather_s_threads_along_its_rows():
+    @T.prim_func
+    def kernel(A: T.Tensor((512, 512), "float16"), Rows: T.Tensor((128,), "int32"), C: T.Tensor((128, 128))):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((128, 64), "float16"), T.alloc_fragment((128, 128), "float32")
+            T.clear(c)
+            for k in T.Pipelined(8, num_stages=2):
+                for m, n in T.Parallel(128, 64):
+                    a[m, n] = A[Rows[m], k * 64 + n]
+                T.gemm(a, a, c, transpose_B=True)
+            T.copy(c, C)
+
+    a, rows, c = small(512, 512, dtype="float16"), np.arange(128, dtype=np.int32) * 37 % 512, blank(128, 128)
+    assert "cp.async.cg.shared.global, 16 bytes each, no bank conflicts" in run(kernel, a, rows, c).explain()
+    same(c, product(a[rows], a[rows].T))
 
 
 # ---- Attention ----

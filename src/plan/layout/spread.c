@@ -3,6 +3,7 @@
 #include "ir/linear.h"
 #include "layout/transport.h"
 #include "plan/layout/layouts.h"
+#include "plan/schedule/schedule.h"
 #include "target/mma.h"
 
 enum { VECTOR_BITS = 128, LINE_BITS = 1024, LONGEST_BOUND = 1 << 14, FEWEST_CUT_VECTORS = 16 };
@@ -194,6 +195,15 @@ static void move_to_front(Search *search, int position, int dim) {
     search->order[position] = dim;
 }
 
+// The row numbers of a gather into shared memory, or the like.
+static bool is_index_of_move(Ir *ir, const Use *use) {
+    const Expr *moved = moved_element(use->loop);
+    bool is_narrower = false;
+    for (int dim = 0; moved && use->reads && use->element != moved && dim < use->loop->parallel.rank; dim++)
+        is_narrower |= !expr_mentions(ir, use->element, use->loop->parallel.vars[dim]);
+    return is_narrower;
+}
+
 // Global accesses have the say over shared ones. Where two run along different dimensions, as in a transposition,
 // each thread takes a small block, so that both move vectors.
 static void choose_vectors(Planner *planner, Stmt *loop, Search *search) {
@@ -202,7 +212,7 @@ static void choose_vectors(Planner *planner, Stmt *loop, Search *search) {
     for (Space space = SPACE_GLOBAL; space <= SPACE_SHARED && fastest < 0; space++)
         vec_each (use, uses) {
             int width, dim = use->buffer->space == space ? wide_dimension(planner, use, &width) : -1;
-            if (dim < 0) continue;
+            if (dim < 0 || is_index_of_move(planner->ir, use)) continue;
             if (fastest < 0) {
                 fastest = dim;
                 search->bits = dtype_grain(use->buffer->type);

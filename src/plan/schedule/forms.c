@@ -7,6 +7,7 @@
 // So no jump lies between a load and its last use, and each MMA is a statement of the body. An inner loop that loads
 // tiles for MMAs takes the stages of the loop around it, and a long serial one is pipelined if no other loop is.
 // Barriers that program order implies are dropped.
+#include "analysis/dependence.h"
 #include "plan/memory/memory.h"
 #include "plan/schedule/fills.h"
 #include "plan/sweeps.h"
@@ -14,7 +15,7 @@
 #include <string.h>
 
 enum { MOST_UNROLLED = 16, MOST_UNROLLED_WORK = 32 }; // iterations; and statements, in a loop with MMAs
-enum { FEWEST_ITERATIONS = 8 };                       // of a serial loop that is worth a producer
+enum { FEWEST_ITERATIONS = 8, MANY_REGISTERS = 64 };  // of a serial loop that is worth a producer
 
 static bool ends_in(const Planner *planner, const Stmt *stmt, StmtKind jump) {
     return stmt->kind == STMT_IF && stmt->body.count && vec_last(stmt->body)->kind == jump &&
@@ -150,11 +151,23 @@ static bool streams_tiles(const Stmt *loop) {
     return loads && multiplies;
 }
 
+// Many small blocks on an SM hide each other's loads better than a producer does.
+static bool has_few_blocks_on_sm(Planner *planner, const Stmt *loop) {
+    const Kernel *kernel = planner->kernel;
+    Footprint footprint = footprint_of(planner->ir, loop->body);
+    double bits = 0, blocks = 1;
+    vec_each (touch, footprint.touches)
+        if (touch->root->space == SPACE_FRAGMENT)
+            bits += (double)buffer_elements(touch->root) * dtype_bits(touch->root->type);
+    for (int axis = 0; axis < 3; axis++) blocks *= (double)kernel->grid[axis]->max;
+    return bits >= 32.0 * MANY_REGISTERS * kernel->threads || blocks <= 2 * target_costs(planner->target)->sms;
+}
+
 // One stage takes no more memory, and gets the loop a producer; depth.c adds what stages there is room for.
 static void pipeline_unasked(Stmt *loop, void *data) {
     Planner *planner = data;
     if (loop->kind != STMT_FOR || loop->loop.kind != LOOP_SERIAL || loop->value->max < FEWEST_ITERATIONS ||
-        !is_of_all_threads(planner, loop) || !streams_tiles(loop))
+        !is_of_all_threads(planner, loop) || !streams_tiles(loop) || !has_few_blocks_on_sm(planner, loop))
         return;
     loop->loop = (Loop){.kind = LOOP_PIPELINED, .stages = 1};
     note(planner, "schedule", loop->at, "this serial loop is pipelined, since it loads tiles for MMAs");

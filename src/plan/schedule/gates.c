@@ -79,6 +79,27 @@ static int count_known(Slice *slice, Loads loads) {
     return count;
 }
 
+// A branch or a store takes its handed value from a let, which is handed instead.
+static void bind_handed(Planner *planner, Gates *gates, Block *block) {
+    Block out = {0};
+    vec_each (each, *block) {
+        Stmt *stmt = *each;
+        if (stmt->kind != STMT_LET && map_get(&gates->handed, stmt)) {
+            Stmt let = {STMT_LET, stmt->at, stmt->group, var_like(planner->ir, "handed", stmt->value),
+                        .value = stmt->value};
+            add_stmt(planner, &out, duplicate(planner->context, &let, sizeof let));
+            stmt->value = let.var->expr;
+            map_put(planner->context, &gates->handed, stmt, NULL);
+            map_put(planner->context, &gates->handed, vec_last(out), stmt);
+        }
+        add_stmt(planner, &out, stmt);
+        if (is_tile_operation(stmt)) continue;
+        bind_handed(planner, gates, &stmt->body);
+        bind_handed(planner, gates, &stmt->otherwise);
+    }
+    *block = out;
+}
+
 Gates *plan_gates(Planner *planner, Slice *ungated, Loads loads) {
     int most = count_known(ungated, loads), needed = -1;
     if (most == loads.count) return NULL;
@@ -97,7 +118,10 @@ Gates *plan_gates(Planner *planner, Slice *ungated, Loads loads) {
     }
     for (int i = (int)max64(needed, 0); i < handed.count; i++)
         map_put(planner->context, &gates->handed, handed.items[i], NULL);
-    return needed < 0 ? NULL : gates;
+    if (needed < 0) return NULL;
+    bind_handed(planner, gates, &planner->kernel->body);
+    mark_thread_groups(planner);
+    return gates;
 }
 
 // ---- Writing out ----
@@ -109,20 +133,18 @@ static void add_meeting(Planner *planner, Gates *gates, Position at, Block *cons
     add_call(planner, producer, at, CALL_SYNC_THREADS, gates->barrier, count);
 }
 
-void hand_on(Planner *planner, Gates *gates, Stmt *stmt, Block *consumer, Block *producer) {
+void hand_on(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, Block *producer) {
     Ir *ir = planner->ir;
-    Expr *zero = expr_int(ir, 0), *value = stmt->value;
+    Expr *zero = expr_int(ir, 0), *value = stmt->var->expr;
     int64_t shape[] = {1};
     DType type = dtype_bits(value->type) < 32 ? TYPE_I32 : value->type;
     Buffer *slot = buffer_new(ir, "handed", stmt->at, SPACE_SHARED, type, 1, shape);
     set_layout(planner, slot, layout_row_major(planner->context, 1, shape), "a value for the producer");
     slot->plan->filled_ahead = slot->plan->is_kept_in_order = true;
-    Var *var = var_like(ir, "handed", value);
-    stmt->value = add_let(planner, consumer, var, value);
     Stmt *first_thread = block_if(ir, consumer, stmt->at, ix_is(ir, planner->kernel->thread->expr, 0));
-    block_store(ir, &first_thread->body, stmt->at, expr_address(ir, slot, &zero), expr_cast(ir, type, stmt->value));
+    block_store(ir, &first_thread->body, stmt->at, expr_address(ir, slot, &zero), expr_cast(ir, type, value));
     add_meeting(planner, gates, stmt->at, consumer, producer);
-    add_let(planner, producer, var, expr_load(ir, slot, &zero));
+    add_let(planner, producer, stmt->var, expr_load(ir, slot, &zero));
     add_meeting(planner, gates, stmt->at, consumer, producer);
     note(planner, "schedule", stmt->at, "the producer waits here for the consumers to tell it this value");
 }

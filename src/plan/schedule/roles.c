@@ -76,6 +76,7 @@ static Loads find_producer_loads(Splitter *splitter, bool may_add_gates) {
     Loads all = find_loads(splitter->scheduler), loads = {0};
     if (all.count) splitter->slice = slice_kernel(planner, NULL);
     if (may_add_gates) splitter->gates = plan_gates(planner, &splitter->slice, all);
+    if (may_add_gates && splitter->gates) all = find_loads(splitter->scheduler);
     if (splitter->gates) splitter->slice = slice_through(planner, splitter->gates);
     splitter->loads = (Map){0};
     vec_each (load, all) {
@@ -244,8 +245,9 @@ static Block split_block(Splitter *splitter, Block *block, Outside outside) {
         Pipeline *pipeline = map_get(&issued_at, stmt);
         Gates *gates = splitter->gates;
         bool is_known = slice_has(&splitter->slice, stmt);
-        if (is_known && gates && map_get(&gates->handed, stmt)) hand_on(planner, gates, stmt, &before[i], &producer);
-        if (pipeline)
+        if (is_known && gates && map_get(&gates->handed, stmt))
+            hand_on(planner, gates, stmt, &after[i], &producer);
+        else if (pipeline)
             issue_loads(pipeline, outside.before_producers, &producer);
         else if (is_known && (stmt->body.count || stmt->otherwise.count))
             split_compound(splitter, stmt, &producer, &after[i], outside);

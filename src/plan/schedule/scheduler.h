@@ -103,11 +103,11 @@ bool slice_has_value(Slice *slice, Expr *value);
 bool slice_has_operands(Slice *slice, Stmt *stmt); // and those of the statements within it
 bool slice_has(Slice *slice, Stmt *stmt);          // for a loop or a branch: its control
 
-// NULL unless they would give the producer more of the loads.
+// NULL unless they would give the producer more of the loads, which are then to be found again.
 Gates *plan_gates(Planner *planner, Slice *ungated, Loads loads);
 
-// These append each role's side of a gate: before a statement whose value is handed, and after one that acquires.
-void hand_on(Planner *planner, Gates *gates, Stmt *stmt, Block *consumer, Block *producer);
+// These append each role's side of a gate: after a let that is handed, or a statement that acquires.
+void hand_on(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, Block *producer);
 void pass_acquire(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, Block *producer);
 
 // ---- The grid (sharing.c, grid.c, stream_k.c) ----
