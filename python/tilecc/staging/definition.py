@@ -4,7 +4,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
 import re
 import sys
 import weakref
@@ -143,7 +142,7 @@ class Definition:
 def _compile_with_free_names(node: ast.FunctionDef, names: list[str], original: CodeType) -> CodeType:
     """Compiles the function inside another, whose parameters it then takes from its closure."""
     at: dict[str, Any] = {"lineno": node.lineno, "col_offset": node.col_offset}
-    wrapper = copy.copy(node)
+    wrapper = ast.FunctionDef(**vars(node))
     wrapper.args, wrapper.body = nodes.parameters(names, at), [node]
     code: CodeType = compile(
         ast.Module([wrapper], []), original.co_filename, "exec", original.co_flags & _POSTPONED, True

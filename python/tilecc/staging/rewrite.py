@@ -19,7 +19,6 @@ Operators and calls are left alone. Every node keeps its position, so tracebacks
 from __future__ import annotations
 
 import ast
-import copy
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -55,7 +54,8 @@ class _Reads(ast.NodeTransformer):
 
     def without(self, hidden: Iterable[str]) -> Any:
         """For a scope within this one."""
-        inner = copy.copy(self)
+        inner = object.__new__(type(self))
+        vars(inner).update(vars(self))
         inner.own, inner.outer = self.own - {*hidden}, self.outer - {*hidden}
         return inner
 
