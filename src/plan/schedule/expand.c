@@ -89,11 +89,6 @@ static void close_turns(const Expander *expander, Block *out) {
     add_turn(expander, out, CALL_NAMED_ARRIVE, IN_OTHERS);
 }
 
-static Expr *read_local(Ir *ir, Buffer *local) {
-    Expr *zero = expr_int(ir, 0);
-    return expr_load(ir, local, &zero);
-}
-
 static void write_local(const Expander *expander, Block *out, Buffer *local, Expr *value) {
     Expr *zero = expr_int(expander->planner->ir, 0);
     block_store(expander->planner->ir, out, expander->at, expr_address(expander->planner->ir, local, &zero), value);

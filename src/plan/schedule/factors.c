@@ -97,10 +97,6 @@ static Buffer *fragment_for(Planner *planner, const Use *read) {
     return is_local(planner, &use) ? held : NULL;
 }
 
-static void replace_operands(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
 static void describe(Planner *planner, Position at, const Buffer *buffer) {
     note(planner, "schedule", at, "`%s` travels in the stage of the MMA's operands, and is read into registers early",
          buffer->name);
@@ -122,7 +118,7 @@ static bool move_tile(Mover *mover, Stmt *load, Block passed, Block later) {
     block_store(ir, &loop->body, loop->at, expr_address(ir, held, indices), expr_load(ir, read->buffer, indices));
     Rewriter rewriter = {.ir = ir};
     map_put(planner->context, &rewriter.done, read->element, expr_load(ir, held, read->element->args));
-    block_visit(read->loop->body, replace_operands, &rewriter);
+    rewrite_in_place(&rewriter, read->loop->body);
     vec_push(planner->context, &planner->plan->fragments, held);
     add_stmt(planner, &mover->loads, load);
     describe(planner, loop->at, read->buffer);

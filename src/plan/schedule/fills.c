@@ -175,6 +175,10 @@ static void replace_operands(Stmt *stmt, void *rewriter) {
     rewrite_operands(rewriter, stmt);
 }
 
+void rewrite_in_place(Rewriter *rewriter, Block block) {
+    block_visit(block, replace_operands, rewriter);
+}
+
 static bool is_within_index(Ir *ir, Uses uses, const Use *use) {
     vec_each (other, uses)
         if (other != use && other->element && other->buffer->space == SPACE_GLOBAL && other->reads &&
@@ -202,7 +206,7 @@ static void stage_reads(Filler *filler, Stmt *loop, Block *out) {
         if (!staged) staged = stage_read(filler, loop, use->element, out);
         if (staged) map_put(ir->context, &rewriter.done, use->element, staged);
     }
-    if (rewriter.done.count) block_visit(loop->body, replace_operands, &rewriter);
+    if (rewriter.done.count) rewrite_in_place(&rewriter, loop->body);
 }
 
 // A copy into registers, or one that converts, becomes a load and a copy from shared memory.

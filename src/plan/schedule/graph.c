@@ -27,10 +27,6 @@ int graph_capacity(const Scheduler *scheduler, Block stmts) {
     return end;
 }
 
-static bool is_wgmma(const Stmt *stmt) {
-    return stmt->kind == STMT_GEMM && stmt->gemm.plan->kind == MMA_WGMMA;
-}
-
 static bool writes_memory(const Node *node) {
     vec_each (touch, node->footprint.touches)
         if (touch->writes && touch->root->space <= SPACE_SHARED) return true;

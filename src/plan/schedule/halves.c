@@ -154,10 +154,6 @@ static Expr *within_half(Rewriter *rewriter, Expr *expr, Expr **args) {
     return expr_rebuild(rewriter->ir, expr, args);
 }
 
-static void replace_operands(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
 static void halve(Stmt *stmt, void *data) {
     Halver *halver = data;
     Ir *ir = halver->planner->ir;
@@ -178,7 +174,7 @@ static void halve(Stmt *stmt, void *data) {
     Var *column = var_counting(ir, loop->vars[position]->name, loop->extents[position]);
     rewriter_bind(&rewriter, loop->vars[position], ix_add(ir, column->expr, halver->offset));
     loop->vars[position] = column;
-    block_visit(stmt->body, replace_operands, &rewriter);
+    rewrite_in_place(&rewriter, stmt->body);
 }
 
 static void double_grid(Halver *halver, int axis) {
@@ -188,7 +184,7 @@ static void double_grid(Halver *halver, int axis) {
     Var *block = var_in_range(ir, kernel->block[axis]->name, VAR_BLOCK, TYPE_I32, 0, kernel->grid[axis]->max - 1, 1);
     Rewriter rewriter = {.ir = ir};
     rewriter_bind(&rewriter, kernel->block[axis], ix_div(ir, block->expr, 2));
-    block_visit(kernel->body, replace_operands, &rewriter);
+    rewrite_in_place(&rewriter, kernel->body);
     kernel->block[axis] = block;
     halver->offset = ix_times(ir, ix_mod(ir, block->expr, 2), halver->width / 2);
 }

@@ -64,6 +64,15 @@ void move_gather(Planner *planner, Stmt *copy, ThreadGroup loaders, Stmt *loop, 
 void move_factors(Planner *planner);
 bool is_brief_read(const Stmt *stmt); // of a few registers, from shared memory
 
+static inline Expr *read_local(Ir *ir, Buffer *local) {
+    Expr *zero = expr_int(ir, 0);
+    return expr_load(ir, local, &zero);
+}
+
+static inline bool is_wgmma(const Stmt *stmt) {
+    return stmt->kind == STMT_GEMM && stmt->gemm.plan->kind == MMA_WGMMA;
+}
+
 // ptxas lets a wgmma stay in flight only if no branch keeps some warpgroups out of it.
 bool is_wgmma_of_all(const Stmt *stmt);
 

@@ -12,7 +12,8 @@
 //     depth.c      adds stages to those pipelines where shared memory is left over
 //     sharing.c    chooses how blocks are paired and ordered, and whether they persist; grid.c does it
 //     tickets.c    deals uneven tiles to persistent blocks, and teams.c hides their epilogues
-//     stream_k.c   shares out the last waves' iterations evenly
+//     stream_k.c   shares out the last waves' iterations evenly, and relay.c hands their results on
+//     derived.c    leaves to the launcher what is the same for all blocks
 //     stores.c     takes a tile's stores off the tensor cores' path
 //     prefetch.c   pipelines the loads that no producer took, within one role
 //     handshakes.c gives stages to a producer that the user wrote
@@ -110,7 +111,7 @@ Gates *plan_gates(Planner *planner, Slice *ungated, Loads loads);
 void hand_on(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, Block *producer);
 void pass_acquire(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, Block *producer);
 
-// ---- The grid (sharing.c, grid.c, stream_k.c) ----
+// ---- The grid (sharing.c, grid.c, derived.c, stream_k.c, relay.c) ----
 
 enum { PANEL = 16 }; // blocks across a panel of our own choosing
 

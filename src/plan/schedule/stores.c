@@ -14,7 +14,7 @@
 // A counter says how many iterations are left until the last held part is due. What a short loop has not sent goes
 // before the next tile's parts, or after the last tile.
 #include "plan/memory/memory.h"
-#include "plan/schedule/scheduler.h"
+#include "plan/schedule/pipeline.h"
 #include "plan/select/select.h"
 #include "plan/sweeps.h"
 
@@ -162,10 +162,6 @@ static int64_t rows_of_warp(const Stores *stores) {
     return rows;
 }
 
-static bool is_wgmma(const Stmt *stmt) {
-    return stmt->kind == STMT_GEMM && stmt->gemm.plan->kind == MMA_WGMMA;
-}
-
 static int registers_of(const Part *part) {
     return (int)ceil_div(layout_span(part->loop->parallel.layout, AXIS_REG) * dtype_bits(stage_of(part)->type), 32);
 }
@@ -245,11 +241,6 @@ static void add_sending(const Stores *stores, const Part *part, Region target, B
         store->copy.plan = part->of_warp;
     }
     add_stmt(planner, out, store);
-}
-
-static Expr *read_local(Ir *ir, Buffer *local) {
-    Expr *zero = expr_int(ir, 0);
-    return expr_load(ir, local, &zero);
 }
 
 static void send_held(const Stores *stores, const Part *part, Block *out) {
