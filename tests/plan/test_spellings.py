@@ -1,5 +1,8 @@
 """Other ways to write a pipelined loop keep its stages and its overlap, and give the loop's sequential result."""
 
+import pathlib
+import runpy
+
 import numpy as np
 import pytest
 
@@ -493,3 +496,11 @@ def test_a_backward_pass_with_few_registers_to_spare_is_not_serialised(width, qu
 
     source = tilecc.compile(kernel, target="sm_90a", pass_configs={"fast_math": True}).get_kernel_source()
     assert "wgmma.wait_group.sync.aligned 1" in source
+
+
+@pytest.mark.parametrize("heads, has_producer", [(1, True), (64, False)])
+def test_a_producer_does_not_cost_one_warpgroup_its_neighbour_on_the_sm(heads, has_producer):
+    attention = runpy.run_path(str(pathlib.Path(__file__).parents[2] / "examples" / "attention.py"))["attention"]
+    kernel = tilecc.compile(attention(1, heads, 2048, 128, tile=(128, 64), threads=128), target="sm_90a")
+    assert {role for _, role in loads(kernel)} == {"producer" if has_producer else "all threads"}
+    assert ("second block" in decisions(kernel)) != has_producer

@@ -96,6 +96,7 @@ static Loads find_producer_loads(Splitter *splitter, bool may_add_gates) {
 
 typedef struct {
     int at_once, if_overlapped, in_one_instruction;
+    int mmas; // in the loops
 } RegisterNeeds;
 
 // Overlapping may keep all the fragments that a loop touches alive together.
@@ -114,6 +115,7 @@ static RegisterNeeds estimate_registers(Planner *planner, Loads loads) {
             Buffer *governor = buffer_governor(use->buffer);
             if (!map_get(&seen, governor)) all += fragment_registers(governor);
             map_put(planner->context, &seen, governor, governor);
+            needs.mmas += use->stmt->kind == STMT_GEMM && use->writes;
             if (use->stmt->kind == STMT_GEMM && use->writes && use->buffer->space == SPACE_FRAGMENT)
                 needs.in_one_instruction =
                     (int)max64(needs.in_one_instruction, use->stmt->gemm.plan->n * dtype_bits(use->buffer->type) / 64);
@@ -140,6 +142,24 @@ int registers_beside_producer(int consumers, int blocks, int kept) {
 }
 
 // `held` registers are wanted beside what the loops need.
+// Without persistence, the buffers that come after the last pipelined loop take its memory.
+static int64_t bytes_through_loops(Planner *planner) {
+    Block whole = planner->kernel->body;
+    while (!stmt_contains(vec_last(planner->kernel->body), is_pipelined)) planner->kernel->body.count--;
+    int64_t bytes = estimate_shared_bytes(planner);
+    planner->kernel->body = whole;
+    return bytes;
+}
+
+// One warpgroup alone on an SM has nothing to fill the gaps between its MMAs, where it has other work than those.
+static bool costs_second_block(Planner *planner, RegisterNeeds needs, int producers) {
+    Expr *const *grid = planner->kernel->grid;
+    return needs.at_once + FEWEST_SPARE > register_limit(2 * (WARPGROUP + producers)) && needs.mmas > 1 &&
+           likely_count(grid[0]) * likely_count(grid[1]) * likely_count(grid[2]) >
+               2 * target_costs(planner->target)->sms &&
+           2 * (bytes_through_loops(planner) + 1024) <= planner->target->shared_limit;
+}
+
 static Budget plan_budget(Planner *planner, Loads loads, int held) {
     int users = planner->kernel->threads, loaders = loaders_for(loads), threads = (int)max64(loaders, WARP);
     RegisterNeeds needs = estimate_registers(planner, loads);
@@ -154,6 +174,8 @@ static Budget plan_budget(Planner *planner, Loads loads, int held) {
     bool runs_twice = fits_twice && needs.in_one_instruction + INSTRUCTION_SPARE <= register_limit(2 * total) &&
                       wanted <= registers_beside_producer(users, 2, kept);
     int blocks = runs_twice ? 2 : 1;
+    if (!runs_twice && users == WARPGROUP && !held && costs_second_block(planner, needs, threads))
+        return (Budget){.refusal = "its registers would cost the SM its second block"};
     if (!runs_twice && users == WARPGROUP) return (Budget){threads, loaders, .refusal = NULL};
     int roomy = loaders == WARPGROUP ? ROOMY_GATHER_REGISTERS : GATHER_REGISTERS;
     if (loaders && wanted <= registers_beside_producer(users, blocks, roomy)) kept = roomy;
