@@ -319,6 +319,23 @@ def test_a_fill_takes_the_fastest_path_that_means_the_same(fill, target):
     assert "load " + (path if target == "sm_90a" else path.replace("TMA", "cp.async")) in dict(loads(compiled))
 
 
+def test_a_mask_stays_if_it_also_guards_a_read_on_chip():
+    @T.prim_func
+    def kernel(X: T.Tensor((50, 8, 64), "int32"), Y: T.Tensor((2, 64, 64), "int32")):
+        with T.Kernel(1, threads=128):
+            places, x = T.alloc_shared((50,), "int32"), T.alloc_shared((64, 64), "int32")
+            if T.get_thread_binding() < 50:
+                places[T.get_thread_binding()] = T.get_thread_binding() % 7
+            for k in T.Pipelined(2, num_stages=2):
+                for m, n in T.Parallel(64, 64):
+                    x[m, n] = T.if_then_else(m < 50, X[m, places[m] + k, n], 0)
+                T.copy(x, Y[k, :, :])
+
+    x, y, rows = small(50, 8, 64, dtype="int32"), blank(2, 64, 64, dtype="int32"), np.arange(50)
+    run(kernel, x, y)
+    same(y, [np.pad(x[rows, rows % 7 + k], ((0, 14), (0, 0))) for k in range(2)])
+
+
 def test_an_index_is_not_taken_from_what_its_buffer_held_before_the_same_loop_changed_it():
     @T.prim_func
     def kernel(X: T.Tensor((8, 256), "int32"), Rows: T.Tensor((3, 256), "int32"), Y: T.Tensor((2, 256), "int32")):

@@ -202,8 +202,17 @@ static Expr *mask_of(Ir *ir, const Stmt *move) {
     return value->op == EXPR_SELECT ? value->args[0] : expr_bool(ir, true);
 }
 
+// Whether every read in it is checked against bounds, so that it needs no mask to be made.
+static bool is_safe_to_read(Ir *ir, Expr *element) {
+    Uses uses = own_uses(ir, duplicate(ir->context, &(Stmt){STMT_LET, .value = element}, sizeof(Stmt)));
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_GLOBAL ? buffer_root(use->buffer)->pointer != NULL : !use->buffer->is_variable)
+            return false;
+    return true;
+}
+
 static void set_value(Ir *ir, Stmt *move, Expr *mask, Expr *element) {
-    if (!element->buffer->safe_value && !buffer_root(element->buffer)->pointer) mask = within_tensor(ir, mask, element);
+    if (!element->buffer->safe_value && is_safe_to_read(ir, element)) mask = within_tensor(ir, mask, element);
     only_store(move)->value = expr_select(ir, mask, element, expr_const(ir, element->type, 0));
 }
 
