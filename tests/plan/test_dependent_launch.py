@@ -126,7 +126,9 @@ def test_every_role_of_a_pipeline_waits(target, option, by_hand):
 
 
 def test_a_producer_loads_its_first_weights_before_it_waits():
-    assert "prefetch tma wait tma" in events(compiled(linear(512), pdl=True))[0]
+    assert "prefetch tma wait tma" in events(compiled(linear(512), pdl=True, disable_stream_k=True))[0]
+    # The branches that take over another block's sums, before and after the loop, have waits of their own.
+    assert events(compiled(linear(512), pdl=True))[0].endswith("prefetch wait tma wait tma wait")
 
 
 def test_tensor_memory_is_allocated_before_the_next_kernel_may_take_it():

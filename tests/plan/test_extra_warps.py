@@ -65,6 +65,7 @@ def test_accumulators_that_would_spill_are_spread_over_more_warps(rows, width, t
     )
 
 
+@pytest.mark.assembler_notes
 def test_the_option_keeps_the_threads_that_were_asked_for():
     kernel = tilecc.compile(chained(128, 128, 128), target="sm_90a", pass_configs={"disable_extra_warps": True})
     assert "no warps are added: it is disabled" in decisions(kernel)

@@ -152,12 +152,19 @@ static bool own_part_must_wait(const Planner *planner, Stmt *stmt) {
     return any_must_wait(own_effects(stmt), own_uses(planner->ir, stmt));
 }
 
+static bool place_wait(Planner *planner, Block *block, bool constants_follow);
+
+// A branch that can have a wait of its own, which costs nothing where it is not taken.
+static bool can_wait_within(const Planner *planner, Stmt *stmt) {
+    return stmt->kind == STMT_IF && !own_part_must_wait(planner, stmt);
+}
+
 // Whether the loop starts copying a constant into shared memory before anything in it has to wait.
 static bool opens_with_constant(const Planner *planner, Stmt *loop) {
     if (loop->kind != STMT_FOR || loop->loop.kind == LOOP_VECTORIZED) return false;
     vec_each (item, loop->body) {
         Stmt *stmt = *item;
-        if (must_wait(planner, stmt)) return opens_with_constant(planner, stmt);
+        if (must_wait(planner, stmt) && !can_wait_within(planner, stmt)) return opens_with_constant(planner, stmt);
         if (stmt->kind == STMT_COPY && stmt->copy.target.buffer->space == SPACE_SHARED && reads_settled(planner, stmt))
             return true;
     }
@@ -170,10 +177,16 @@ static void wait_in_loop(Planner *planner, Stmt *loop) {
     int next = 0;
     while (next < loop->body.count) {
         Stmt *stmt = loop->body.items[next];
-        if (must_wait(planner, stmt) && !opens_with_constant(planner, stmt)) break;
+        bool waits = must_wait(planner, stmt);
+        if (waits && can_wait_within(planner, stmt)) {
+            place_wait(planner, &stmt->body, false);
+            place_wait(planner, &stmt->otherwise, false);
+        } else if (waits) {
+            if (!opens_with_constant(planner, stmt)) break;
+            wait_in_loop(planner, stmt);
+        }
         add_stmt(planner, &out, stmt);
         next++;
-        if (must_wait(planner, stmt)) wait_in_loop(planner, stmt);
     }
     if (next < loop->body.count) {
         const Stmt *stmt = loop->body.items[next];
@@ -195,8 +208,7 @@ static bool place_wait(Planner *planner, Block *block, bool constants_follow) {
             continue;
         }
         bool more_follow = constants_follow || any_settled(block_uses(planner->ir, block_from(*block, i + 1)));
-        if (stmt->kind == STMT_IF && !own_part_must_wait(planner, stmt) &&
-            (more_follow || reads_settled(planner, stmt))) {
+        if (can_wait_within(planner, stmt) && (more_follow || reads_settled(planner, stmt))) {
             bool in_body = place_wait(planner, &stmt->body, more_follow);
             has_waited = place_wait(planner, &stmt->otherwise, more_follow) && in_body;
         } else {
