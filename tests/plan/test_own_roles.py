@@ -64,6 +64,40 @@ def test_a_handshake_that_guards_more_than_its_tiles_stays(extra, says):
     assert says in decisions(kernel)
 
 
+@pytest.mark.parametrize("steps", [2, 3, 4])
+def test_a_handshake_still_orders_what_comes_before_its_loop(steps):
+    @T.prim_func
+    def main(A: T.Tensor((128, 32 * steps), "float32"), Sum: T.Tensor((128, 32), "float32"), Seen: T.Tensor((128,))):
+        with T.Kernel(1, threads=256):
+            a, total = T.alloc_shared((128, 32), "float32"), T.alloc_fragment((128, 32), "float32")
+            note = T.alloc_shared((128,), "float32")
+            full, empty = T.alloc_barrier(128), T.alloc_barrier(128)
+            thread = T.get_thread_binding()
+            if thread >= 128:
+                T.clear(total)
+                note[255 - thread] = thread
+            for k in T.Pipelined(steps, num_stages=3):
+                if thread < 128:
+                    T.barrier_wait(empty, (k + 1) % 2)
+                    T.tma_copy(A[0, k * 32], a, barrier=full)
+                    T.barrier_arrive(full)
+                else:
+                    T.barrier_wait(full, k % 2)
+                    for i, j in T.Parallel(128, 32):
+                        total[i, j] += a[i, j]
+                    T.barrier_arrive(empty)
+            if thread >= 128:
+                T.copy(total, Sum)
+            else:
+                Seen[thread] = note[thread]
+
+    a, total, seen = small(128, 32 * steps), blank(128, 32), blank(128)
+    kernel = run(main, a, total, seen)
+    same(total, a.reshape(128, steps, 32).sum(1))
+    same(seen, 255 - np.arange(128))
+    assert ("own producer get 3 stages" in decisions(kernel)) == (steps > 3)
+
+
 @pytest.mark.parametrize("K, has_panels", [(256, False), (8192, True)])
 def test_blocks_run_in_panels_if_a_shared_tensor_would_leave_l2(K, has_panels):
     kernel = tilecc.compile(handshake(8192, 8192, K, 2), target="sm_90a")

@@ -521,3 +521,27 @@ def test_a_producer_does_not_cost_one_warpgroup_its_neighbour_on_the_sm(heads, h
     kernel = tilecc.compile(attention(1, heads, 2048, 128, tile=(128, 64), threads=128), target="sm_90a")
     assert {role for _, role in loads(kernel)} == {"producer" if has_producer else "all threads"}
     assert ("second block" in decisions(kernel)) != has_producer
+
+
+@pytest.mark.parametrize("alloc", [T.alloc_local, T.alloc_shared])
+def test_a_running_sum_of_offsets_reads_what_it_has_stored(alloc):
+    @T.prim_func
+    def main(Sizes: T.Tensor((4,), "int32"), A: T.Tensor((64, 256), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 32), "float16"), T.alloc_fragment((64, 64), "float32")
+            starts = alloc((4,), "int32")
+            T.clear(c)
+            for i in T.serial(4):
+                starts[i] = 0
+            for i in T.serial(4):
+                starts[i] = starts[T.max(i - 1, 0)] + Sizes[i]
+            for k in T.Pipelined(4, num_stages=2):
+                start = starts[k]
+                T.copy(A[0, start * 32], a)
+                T.gemm(a, a, c, transpose_B=True)
+            T.copy(c, C)
+
+    sizes, a, c = np.array([1, 2, 1, 3], np.int32), small(64, 256, dtype="float16"), blank(64, 64)
+    run(main, sizes, a, c)
+    chosen = a.reshape(64, 8, 32)[:, sizes.cumsum()].reshape(64, 128)
+    same(c, product(chosen, chosen.T))

@@ -56,6 +56,15 @@ static Stmt *as_one_store(Planner *planner, Stmt *stmt) {
     return only_store(&loop) ? duplicate(planner->context, &loop, sizeof loop) : NULL;
 }
 
+// As a running sum does. Such a read may find what the loop itself has stored.
+static bool reads_other_elements(Ir *ir, Stmt *loop) {
+    const Expr *target = only_store(loop)->store.target;
+    Uses uses = stmt_uses(ir, loop);
+    vec_each (use, uses)
+        if (use->buffer == target->buffer && !(use->element && is_same_element(use->element, target))) return true;
+    return false;
+}
+
 Stmt *definition_by(Definitions *definitions, Stmt *stmt, bool in_pipeline) {
     Planner *planner = definitions->planner;
     if (!is_of_all_threads(planner, stmt) ||
@@ -63,7 +72,7 @@ Stmt *definition_by(Definitions *definitions, Stmt *stmt, bool in_pipeline) {
         return NULL;
     Stmt *loop = as_one_store(planner, stmt);
     Buffer *buffer = loop ? only_store(loop)->store.target->buffer : NULL;
-    if (!buffer || !may_hold_indices(planner, buffer, in_pipeline) ||
+    if (!buffer || !may_hold_indices(planner, buffer, in_pipeline) || reads_other_elements(planner->ir, loop) ||
         (buffer->space == SPACE_LOCAL && stmt->kind == STMT_PARALLEL)) // each thread has only its own iterations'
         return NULL;
     Rewriter rewriter = forwarder(definitions);

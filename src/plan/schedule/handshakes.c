@@ -121,14 +121,18 @@ static const char *why_producer_does_more(Handshake *handshake) {
     return NULL;
 }
 
+static bool is_own(Planner *planner, const Use *use) {
+    return use->buffer->space == SPACE_FRAGMENT || use->buffer->space == SPACE_LOCAL || is_constant(planner, use);
+}
+
 static const char *why_consumer_does_more(Handshake *handshake, Block work) {
     Planner *planner = handshake->planner;
     if (block_effects(work)) return "its consumers synchronise, jump or leave work running";
     Uses uses = block_uses(planner->ir, work);
     vec_each (use, uses) {
         Buffer *root = buffer_root(use->buffer);
-        bool is_own = root->space == SPACE_FRAGMENT || root->space == SPACE_LOCAL || is_constant(planner, use);
-        if (!is_own && !(map_get(&handshake->tiles, root) && !use->writes && is_plain_user(planner, use->stmt, root)))
+        if (!is_own(planner, use) &&
+            !(map_get(&handshake->tiles, root) && !use->writes && is_plain_user(planner, use->stmt, root)))
             return "its consumers use other shared or changing memory than the tiles";
     }
     return NULL;
@@ -156,13 +160,27 @@ static void find_in_stmt(Stmt *stmt, void *data) {
     vec_each (use, uses) search->found |= map_get(&search->handshake->tiles, buffer_root(use->buffer)) != NULL;
 }
 
-static const char *why_no_stages(Handshake *handshake) {
+// The producer's first wait for the consumers also tells it that they are done with all that came before the loop. It
+// makes no such wait unless the stages go round.
+static bool may_lose_order(const Handshake *handshake, int stages) {
+    Planner *planner = handshake->planner;
+    Block before = {planner->kernel->body.items, 0, 0};
+    if (handshake->loop->value->min > stages) return false;
+    while (before.items[before.count] != handshake->loop) before.count++;
+    Uses uses = block_uses(planner->ir, before);
+    vec_each (use, uses)
+        if (!is_own(planner, use)) return true;
+    return block_effects(before) & (EFFECT_ACQUIRES | EFFECT_OPAQUE);
+}
+
+static const char *why_no_stages(Handshake *handshake, int stages) {
     if (!find_roles(handshake)) return "its body is no plain handshake between one producer and its consumers";
     const char *refusal = why_phases_are_unclear(handshake);
     if (!refusal) refusal = why_producer_does_more(handshake);
     vec_each (arm, handshake->consumers)
         if (!refusal) refusal = why_consumer_does_more(handshake, between_barriers(*arm));
     if (refusal) return refusal;
+    if (may_lose_order(handshake, stages)) return "it may be short, and its barriers may order what comes before it";
     Search search = {handshake, false};
     vec_each (stmt, handshake->planner->kernel->body)
         if (*stmt != handshake->loop) block_visit((Block){stmt, 1, 1}, find_in_stmt, &search);
@@ -211,7 +229,7 @@ void stage_handshakes(Scheduler *scheduler) {
         int stages = stages_of(planner, *stmt);
         if (stages < 2 || !stmt_contains(*stmt, waits_by_hand)) continue;
         Handshake handshake = {planner, *stmt, .full = NULL};
-        const char *refusal = why_no_stages(&handshake);
+        const char *refusal = why_no_stages(&handshake, stages);
         if (refusal)
             note(planner, "schedule", (*stmt)->at, "this loop keeps the buffers that it was written with: %s", refusal);
         else
