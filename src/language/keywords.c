@@ -38,7 +38,7 @@ static const struct {
     {"threads", "any", "the number of threads in a block, or up to three sizes"},
     {"cluster_dims", "any", "the number of blocks in a cluster, or up to three sizes"},
     {"prelude", "text", "C++ that defines functions for `call_extern`"},
-    {"num_stages", "int", "how many iterations' loads may be in flight; `Persistent` ignores it"},
+    {"num_stages", "int", "how many copies of each loaded tile to ask for; `Persistent` ignores it"},
     {"coalesced_width", "int", "how many neighbouring elements each thread takes"},
     {"loop_layout", "layout", "a `Fragment` that says which thread runs each iteration"},
     {"annotations", "any", "a dict: an entry that is named after a keyword sets it, and the others are ignored"},

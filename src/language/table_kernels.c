@@ -156,7 +156,7 @@ const Entry KERNEL_NAMES[] = {
     VARIANT("Vectorized", ROLE_LOOP, build_loop, RANGE, LOOP_VECTORIZED, 0, SAME),
     VARIANT("Pipelined", ROLE_LOOP, build_loop, "start stop? num_stages=0 order? stage? sync? group? annotations?",
             LOOP_PIPELINED, 0,
-            "A serial loop that is software-pipelined: its loads may run up to `num_stages` iterations ahead."),
+            "A serial loop that is software-pipelined: its loads run ahead, into `num_stages` buffers or more."),
     ROW("Parallel", ROLE_LOOP, build_parallel,
         "*extents coalesced_width? loop_layout|parallel_loop_layout? prefer_async? annotations?",
         "A loop whose iterations are shared out among the threads, in no order. It gives one index for each extent."),

@@ -435,9 +435,9 @@ def Vectorized(start: _kinds.Number, stop: _kinds.Number | None = None, step: _k
     """
 
 def Pipelined(start: _kinds.Number, stop: _kinds.Number | None = None, num_stages: _builtins.int = 0, order: _typing.Any = None, stage: _typing.Any = None, sync: _typing.Any = None, group: _typing.Any = None, annotations: _typing.Any = None) -> _kinds.Loop:
-    """A serial loop that is software-pipelined: its loads may run up to `num_stages` iterations ahead.
+    """A serial loop that is software-pipelined: its loads run ahead, into `num_stages` buffers or more.
 
-    - `num_stages`: how many iterations' loads may be in flight; `Persistent` ignores it.
+    - `num_stages`: how many copies of each loaded tile to ask for; `Persistent` ignores it.
     - `stage`: a hint to TileLang's own passes, which is ignored.
     - `sync`: a hint to TileLang's own passes, which is ignored.
     - `group`: a hint to TileLang's own passes, which is ignored.
@@ -466,7 +466,7 @@ def Persistent(domain: _typing.Any, wave_size: _kinds.Number, index: _kinds.Numb
     """A serial loop over the tiles of `domain` that fall to worker `index` of `wave_size`, in groups along the last
     dimension.
 
-    - `num_stages`: how many iterations' loads may be in flight; `Persistent` ignores it.
+    - `num_stages`: how many copies of each loaded tile to ask for; `Persistent` ignores it.
     - `annotations`: a dict: an entry that is named after a keyword sets it, and the others are ignored.
     """
 
