@@ -151,7 +151,7 @@ static Entry *lower_kernel(Compilation *compilation, Module *module, int index) 
                               (*buffer)->plan->bytes, .is_plain = kernel_cluster_size(kernel) == 1});
     Uses uses = block_uses(compilation->ir, kernel->body);
     vec_each (use, uses)
-        if (use->buffer->space == SPACE_SHARED && (use->escapes || use->region) && slot_of(use->buffer))
+        if (use->buffer->space == SPACE_SHARED && (use->escapes || use->region || use->atomic) && slot_of(use->buffer))
             entry->shared.items[slot_of(use->buffer) - 1].is_plain = false;
 
     Frame top = {.lanes = 1};

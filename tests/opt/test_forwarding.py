@@ -43,6 +43,23 @@ def test_a_store_that_may_hit_the_same_element_is_seen():
     same(y, 2 - which % 2)
 
 
+def test_stores_stay_for_an_atomic_that_is_a_loop_of_exchanges():
+    @T.prim_func
+    def main(X: T.Tensor((128,), "float16"), Y: T.Tensor((128,), "float16"), Z: T.Tensor((128,), "float16")):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_shared((128,), "float16")
+            for i in T.Parallel(128):
+                x[i] = X[i]
+                Y[i] = x[i]
+            for i in T.Parallel(128):
+                Z[i] = T.atomic_max(x[127 - i], 0, return_prev=True)
+
+    x, y, z = distinct(128, dtype="float16"), blank(128, dtype="float16"), blank(128, dtype="float16")
+    run(main, x, y, z)
+    same(y, x)
+    same(z, x[::-1])
+
+
 @pytest.mark.parametrize("is_bounded", [True, False])
 def test_an_index_that_only_takes_small_constants_keeps_an_array_in_registers(is_bounded):
     @T.prim_func
