@@ -336,6 +336,27 @@ def test_a_mask_stays_if_it_also_guards_a_read_on_chip():
     same(y, [np.pad(x[rows, rows % 7 + k], ((0, 14), (0, 0))) for k in range(2)])
 
 
+def test_a_branch_around_a_mask_stays_if_it_keeps_the_store_in_bounds():
+    @T.prim_func
+    def kernel(X: T.Tensor((128, 32), "float32"), Y: T.Tensor((128, 32), "float32"), n: T.int32, by: T.int32):
+        with T.Kernel(1, threads=128):
+            y = T.alloc_fragment((128, 32), "float32")
+            T.annotate_layout({y: T.Fragment((128, 32), forward_fn=lambda i, j: (i, j))})
+            x = T.alloc_fragment((128, 32), "float32")
+            T.annotate_layout({x: T.Fragment((128, 32), forward_fn=lambda i, j: (i, j))})
+            T.copy(X, x)
+            T.clear(y)
+            for k in T.serial(2):
+                for i, j in T.Parallel(128, 32):
+                    if j >= by:
+                        y[i, j - by] = T.if_then_else(k * 32 + j < n, x[i, j], 0.0)
+            T.copy(y, Y)
+
+    x, y = small(128, 32), blank(128, 32)
+    run(kernel, x, y, 64, 4)
+    same(y, np.pad(x[:, 4:], ((0, 0), (0, 4))))
+
+
 def test_an_index_is_not_taken_from_what_its_buffer_held_before_the_same_loop_changed_it():
     @T.prim_func
     def kernel(X: T.Tensor((8, 256), "int32"), Rows: T.Tensor((3, 256), "int32"), Y: T.Tensor((2, 256), "int32")):

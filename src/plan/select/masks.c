@@ -135,12 +135,23 @@ static void turn_clears(Planner *planner, Block block, int index) {
     block.items[at] = clear;
 }
 
+// Whether the iterations that a branch kept from the store may make it too. The branch may be what keeps it in bounds.
+static bool can_store_throughout(const Stmt *loop, const Expr *target) {
+    const Stmt *only = loop->body.items[0];
+    for (int dim = 0; only->kind == STMT_IF && !only->otherwise.count && dim < target->count; dim++) {
+        const Expr *index = target->args[dim];
+        if (index->uses & USES_MEMORY || index->min < 0 || index->max >= target->buffer->shape[dim]->max) return false;
+    }
+    return true;
+}
+
 // A mask around other work in a loop: the tiles in which it hides nothing get a loop without it.
 static bool add_both_forms(Planner *planner, Stmt *loop, Block *out) {
     Ir *ir = planner->ir;
     const Stmt *store = store_of_choice(ir, loop);
     if (!store || store->store.target->buffer->space != SPACE_FRAGMENT || !loop->parallel.layout ||
-        layout_span(loop->parallel.layout, AXIS_REG) < FEWEST_MASKED_REGISTERS)
+        layout_span(loop->parallel.layout, AXIS_REG) < FEWEST_MASKED_REGISTERS ||
+        !can_store_throughout(loop, store->store.target))
         return false;
     Expr *is_plain, *value = unmasked(planner, loop, store, &is_plain);
     if (expr_is_const(is_plain) || expr_is_const(value)) return false;
