@@ -88,3 +88,7 @@ static Expr *test_for(Ir *ir, const Parallel *loop, Expr *condition, bool wanted
 Expr *holds_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted) {
     return test_for(ir, loop, condition, wanted, true);
 }
+
+Expr *would_hold_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted) {
+    return test_for(ir, loop, condition, wanted, false);
+}

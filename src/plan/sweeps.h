@@ -15,4 +15,7 @@ bool swept_region(Ir *ir, const Parallel *loop, const Expr *element, Region *reg
 // A condition under which `condition` has the wanted value in every iteration. It errs towards false.
 Expr *holds_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted);
 
+// The same for one that only some iterations work out, and that may overflow in the others.
+Expr *would_hold_throughout(Ir *ir, const Parallel *loop, Expr *condition, bool wanted);
+
 #endif

@@ -170,3 +170,25 @@ def test_a_fence_in_the_users_own_code_orders_the_compilers_copies(fence):
     before, between, after = re.split(r"fence\.acq_rel\.gpu|fence\.sc\.gpu|membar\.gl", ptx)
     assert "cp.async" not in before and "cp.async.bulk.tensor" not in after
     assert re.search(r"bulk\.commit_group.*bulk\.wait_group 0.*bar(rier)?\.sync", between, re.S)
+
+
+def test_a_copy_that_inline_ptx_waits_for_is_fenced_before_a_wgmma_reads_it():
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), B: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            t = T.get_thread_binding()
+            T.copy(B, b)
+            for k in T.unroll(4):
+                row, column = k * 16 + t // 8, t % 8 * 8
+                T.ptx_cp_async(T.access_ptr(a[row, column], "w", 8), T.access_ptr(A[row, column], "r", 8), 8)
+            T.ptx_commit_group()
+            T.asm(None, "cp.async.wait_group 0;")
+            T.sync_threads()
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, C)
+
+    a, b, c = small(64, 64, dtype="float16"), small(64, 64, dtype="float16"), blank(64, 64)
+    run(main, a, b, c)
+    same(c, product(a, b))

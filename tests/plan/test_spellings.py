@@ -357,6 +357,24 @@ def test_a_branch_around_a_mask_stays_if_it_keeps_the_store_in_bounds():
     same(y, np.pad(x[:, 4:], ((0, 0), (0, 4))))
 
 
+def test_a_mask_in_a_branch_may_overflow_in_the_iterations_that_skip_it():
+    @T.prim_func
+    def kernel(X: T.Tensor((64, 64), "float32"), Bounds: T.Tensor((3,), "int32"), Y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            y = T.alloc_fragment((64, 64), "float32")
+            start, count, end = Bounds[0], Bounds[1], Bounds[2]
+            T.clear(y)
+            for _ in T.serial(2):
+                for i, j in T.Parallel(64, 64):
+                    if j < count:
+                        y[i, j] = T.if_then_else(start + j < end, X[i, j], 0.0)
+            T.copy(y, Y)
+
+    x, y = small(64, 64), blank(64, 64)
+    run(kernel, x, np.array([2**31 - 10, 9, 2**31 - 8], np.int32), y)
+    same(y, x * (np.arange(64) < 2))
+
+
 def test_an_index_is_not_taken_from_what_its_buffer_held_before_the_same_loop_changed_it():
     @T.prim_func
     def kernel(X: T.Tensor((8, 256), "int32"), Rows: T.Tensor((3, 256), "int32"), Y: T.Tensor((2, 256), "int32")):

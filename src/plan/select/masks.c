@@ -66,22 +66,26 @@ static Stmt *store_of_choice(Ir *ir, const Stmt *loop) {
     return block_store(ir, &(Block){0}, a->at, a->store.target, expr_select(ir, branch->value, a->value, other));
 }
 
-// The first choice in a value of which one arm is a constant that hides the other; or NULL.
-static Expr *find_mask(Planner *planner, const Stmt *loop, Expr *value, int depth) {
+// The first choice in a value of which one arm is a constant that hides the other; or NULL. `is_in_arm` is set if it
+// lies in an arm of another choice.
+static Expr *find_mask(Planner *planner, const Stmt *loop, Expr *value, int depth, bool *is_in_arm) {
     if (is_mask(planner, loop, value) && (expr_is_const(value->args[1]) || expr_is_const(value->args[2]))) return value;
     Expr *found = NULL;
     for (int i = 0; depth && dtype_is_float(value->type) && value->op != EXPR_LOAD && i < value->count && !found; i++)
-        found = find_mask(planner, loop, value->args[i], depth - 1);
+        found = find_mask(planner, loop, value->args[i], depth - 1, is_in_arm);
+    *is_in_arm |= found && value->op == EXPR_SELECT;
     return found;
 }
 
 // A store's value in the tiles where its mask hides nothing, and the condition for those.
 static Expr *unmasked(Planner *planner, const Stmt *loop, const Stmt *store, Expr **is_plain) {
-    Expr *mask = find_mask(planner, loop, store->value, DEEPEST_MASK);
+    bool is_in_arm = false;
+    Expr *mask = find_mask(planner, loop, store->value, DEEPEST_MASK, &is_in_arm);
     *is_plain = expr_bool(planner->ir, true);
     if (!mask) return store->value;
     bool shows = expr_is_const(mask->args[2]) && (!expr_is_const(mask->args[1]) || !is_zero(mask->args[2]));
-    *is_plain = holds_throughout(planner->ir, &loop->parallel, mask->args[0], shows);
+    *is_plain =
+        (is_in_arm ? would_hold_throughout : holds_throughout)(planner->ir, &loop->parallel, mask->args[0], shows);
     Rewriter rewriter = {.ir = planner->ir};
     map_put(planner->context, &rewriter.done, mask, mask->args[shows ? 1 : 2]);
     return rewrite_expr(&rewriter, store->value);

@@ -9,9 +9,12 @@
 #include "plan/select/select.h"
 #include "plan/sync/sync.h"
 
+#include <string.h>
+
 typedef struct {
     Planner *planner;
     bool waits_land_writes; // cp.async fills a buffer that the asynchronous proxy reaches
+    bool has_own_copies;    // ... and the user has written it with T.ptx_cp_async
     Map landing_barriers;   // the barriers that such a cp.async tells, and all of the user's that any does
     bool is_unannounced;    // one has been issued since the last that told a barrier, as far as the survey has come
     Buffers met;            // the shared buffers that threads read or TMA fills, as far as the survey has come
@@ -89,12 +92,25 @@ static bool lands_writes(const Fencer *fencer, Buffer *barriers) {
            (is_pipelines(barriers) || fencer->waits_land_writes);
 }
 
+static bool names_landing(const Fencer *fencer, const char *text) {
+    return strstr(text, "cp.async.wait") || strstr(text, "cp_async_wait") || strstr(text, "pipeline_wait") ||
+           (fencer->landing_barriers.count && strstr(text, "wait"));
+}
+
+// The wait for such a copy may be in inline PTX or C++. A C++ function may call any other.
+static bool waits_out_of_sight(const Fencer *fencer, const Stmt *stmt) {
+    if (!fencer->has_own_copies || (!is_call(stmt, CALL_ASM) && !is_call(stmt, CALL_EXTERN))) return false;
+    vec_each (source, fencer->planner->compilation->function->sources)
+        if (is_call(stmt, CALL_EXTERN) && names_landing(fencer, *source)) return true;
+    return names_landing(fencer, stmt->call.text);
+}
+
 static int left_unfenced(const Fencer *fencer, Stmt *stmt) {
     if (is_call(stmt, CALL_ASYNC_WAIT)) return fencer->waits_land_writes * WRITES;
     if (is_call(stmt, CALL_WAIT)) return lands_writes(fencer, stmt->call.args.items[0]->buffer) * WRITES;
     Planner *planner = fencer->planner;
     Uses uses = threads_uses(planner, stmt);
-    int accesses = 0;
+    int accesses = waits_out_of_sight(fencer, stmt) * WRITES;
     vec_each (use, uses) {
         bool lands_later = is_call(use->stmt, CALL_ASYNC_COPY);
         if (use->writes && !lands_later && use->buffer->space <= SPACE_SHARED && meets_async_proxy(fencer, use->buffer))
@@ -171,6 +187,8 @@ static void survey(Stmt *stmt, void *data) {
             if (use->escapes && use->buffer->space == SPACE_SHARED)
                 fencer->waits_land_writes |= meets_async_proxy(fencer, use->buffer);
     }
+    if (is_call(stmt, CALL_ASYNC_COPY))
+        fencer->has_own_copies |= meets_async_proxy(fencer, stmt->call.args.items[0]->buffer);
     if (!is_call(stmt, CALL_ASYNC_ARRIVE)) return;
     Buffer *barriers = stmt->call.args.items[0]->buffer;
     if (fencer->is_unannounced || !is_pipelines(barriers))
