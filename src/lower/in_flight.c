@@ -1,7 +1,6 @@
 // Coalesces the moves between a kernel's registers and the accumulators of a wgmma in the user's C++.
 //
-// A move from an accumulator makes ptxas wait for the wgmma. So a word that only passes through wgmmas is named by
-// them:
+// A move from an accumulator makes ptxas wait for the wgmma. So wgmmas update in place a word that only they use:
 //
 //     mov.b32 %r1, TILECC_IN_0;
 //     mov.b32 %f1, %r1;

@@ -3,9 +3,9 @@
 #include "ir/linear.h"
 #include "lower/lowering.h"
 
-enum { NARROW_COLUMNS = 32 };
-
 #include <string.h>
+
+enum { NARROW_COLUMNS = 32 };
 
 static const char *operand_name(DType type) {
     return mma_type_name(type == TYPE_F32 ? TYPE_TF32 : type);

@@ -14,8 +14,7 @@ typedef struct {
     const Column *near_origin[MAX_RANK], *far_origin[MAX_RANK];
     const Column *near_address, *far_address, *coordinates[TENSOR_MAP_RANK];
     int unit, unit_bytes; // the fewest elements that fill a multiple of 16 bytes of shared memory
-    // By unit of the shared buffer: 1 + the region's row-major number of the element there, or 0 once it has been
-    // moved.
+    // By unit of the shared buffer: 1 + the row-major number in the region of the element there; 0 once it is moved.
     int32_t *elements;
     int64_t units, base, moved;
 } Verifier;

@@ -105,8 +105,7 @@ int64_t unroll_factor(const Unrolling *unrolling, const Stmt *loop) {
     return INT64_C(1) << floor_log2(is_known ? most : max64(1, min64(most, min64(trips / 2, MOST_AT_RUN_TIME))));
 }
 
-// One by one, each would wait for memory. Where the count is small, as in a grid-stride loop, they are most of the
-// time.
+// Run one by one, each would wait for memory. In a short loop, such as a grid-stride one, that is most of the time.
 bool unrolls_remainder(const Unrolling *unrolling, const Stmt *loop, int64_t factor) {
     Profile profile = {0};
     add_block(&profile, unrolling, loop->body, 1);

@@ -51,17 +51,14 @@ static bool is_scheduled(const Stmt *stmt) {
     return is_tile_operation(stmt) || is_wait(stmt);
 }
 
-static bool is_loop(const Stmt *stmt) {
-    return stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER;
-}
-
 static bool is_entered(Stmt *stmt) {
-    if (stmt->kind == STMT_IF) return stmt_contains(stmt, is_scheduled) || stmt_contains(stmt, is_loop);
-    return is_loop(stmt) && stmt_contains(stmt, is_scheduled);
+    if (stmt->kind == STMT_IF) return stmt_contains(stmt, is_scheduled) || stmt_contains(stmt, stmt_is_loop);
+    return stmt_is_loop(stmt) && stmt_contains(stmt, is_scheduled);
 }
 
 static bool is_only_arithmetic(Planner *planner, Stmt *stmt) {
-    if (is_wait(stmt) || is_loop(stmt) || stmt->kind == STMT_GEMM || stmt_effects(stmt) & EFFECT_OPAQUE) return false;
+    if (is_wait(stmt) || stmt_is_loop(stmt) || stmt->kind == STMT_GEMM || stmt_effects(stmt) & EFFECT_OPAQUE)
+        return false;
     Uses uses = stmt_uses(planner->ir, stmt);
     vec_each (use, uses)
         if (use->buffer->space != SPACE_FRAGMENT && use->buffer->space != SPACE_LOCAL && !use->buffer->arrivals)
@@ -117,7 +114,7 @@ static void place_before(Placer *placer, Stmt *stmt) {
                   .loop = placer->loop,
                   .opens_iteration = placer->opens_iteration,
                   .number = placer->probes->all.count};
-    if (is_tile_operation(stmt) || is_loop(stmt)) vec_push(planner->context, &placer->roles, stmt->group);
+    if (is_tile_operation(stmt) || stmt_is_loop(stmt)) vec_push(planner->context, &placer->roles, stmt->group);
     if (continues(placer->current, &next)) {
         if (stmt->kind == STMT_GEMM) placer->current->what = next.what; // and not the loading of its operands
         return;
@@ -141,14 +138,14 @@ static void forget_the_way(Placer *placer) {
 
 static void enter(Placer *placer, Stmt *stmt) {
     const Stmt *outer = placer->loop;
-    if (is_loop(stmt)) placer->loop = stmt;
-    placer->opens_iteration |= is_loop(stmt);
+    if (stmt_is_loop(stmt)) placer->loop = stmt;
+    placer->opens_iteration |= stmt_is_loop(stmt);
     forget_the_way(placer);
     place_in(placer, stmt->body);
     forget_the_way(placer);
     place_in(placer, stmt->otherwise);
     forget_the_way(placer);
-    placer->opens_iteration &= !is_loop(stmt);
+    placer->opens_iteration &= !stmt_is_loop(stmt);
     placer->loop = outer;
 }
 

@@ -47,6 +47,10 @@ def product(a, b):
     return a.astype(np.float64) @ b.astype(np.float64)
 
 
+def decisions(kernel):
+    return " | ".join(each["text"] for each in kernel.plan["decisions"])
+
+
 def run(func, *arrays, target="sm_90a", **options):
     """Compiles func, launches it on the arrays in place, and returns the kernel."""
     kernel = tilecc.compile(func, target=target, **options)

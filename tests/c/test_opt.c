@@ -148,7 +148,7 @@ static void a_huge_loop_stays_a_loop(Context *context) {
 
 static void names_stay_inert(Context *context) {
     Program *program = program_new(context);
-    vec_push(context, &program->entry->shared, (SharedSlot){1, array_new(program, "a\ntrap;", TYPE_U8, 4), 0, 4});
+    vec_push(context, &program->entry->shared, (SharedSlot){1, array_new(program, "a\ntrap;", TYPE_U8, 4), .bytes = 4});
     output(program, expr_int(program->ir, 1));
     vec_last(*program->out)->at = (Position){"d\303\251j\303\240\"\ntrap;", 3, 1};
     const char *ptx = compile(program, "sm_80");

@@ -5,11 +5,7 @@ import pytest
 
 import tilecc
 import tilecc.language as T
-from harness import blank, distinct, product, run, same, small
-
-
-def decisions(kernel):
-    return " | ".join(each["text"] for each in kernel.plan["decisions"])
+from harness import blank, decisions, distinct, product, run, same, small
 
 
 def chained(rows, width, threads):

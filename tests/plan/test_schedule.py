@@ -8,16 +8,12 @@ import pytest
 
 import tilecc
 import tilecc.language as T
-from harness import blank, distinct, launch, product, run, same, small
+from harness import blank, decisions, distinct, launch, product, run, same, small
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 gemm_example = runpy.run_path(str(EXAMPLES / "gemm.py"))
 gemm, tiling_for = gemm_example["gemm"], gemm_example["tiling_for"]
 attention = runpy.run_path(str(EXAMPLES / "attention.py"))
-
-
-def decisions(kernel):
-    return " | ".join(each["text"] for each in kernel.plan["decisions"])
 
 
 def check_gemm(M, N, K, sizes=None, options=None, **schedule):

@@ -7,11 +7,7 @@ import pytest
 
 import tilecc
 import tilecc.language as T
-from harness import UNTOUCHED, blank, launch, product, run, same, small
-
-
-def decisions(kernel):
-    return " | ".join(each["text"] for each in kernel.plan["decisions"])
+from harness import UNTOUCHED, blank, decisions, launch, product, run, same, small
 
 
 def dense(M, N, K, columns=64, stages=8, epilogue=None, start=0):

@@ -54,7 +54,7 @@ class _Reads(ast.NodeTransformer):
 
     def without(self, hidden: Iterable[str]) -> Any:
         """For a scope within this one."""
-        inner = object.__new__(type(self))
+        inner = object.__new__(type(self))  # a shallow copy, without the time that importing `copy` takes
         vars(inner).update(vars(self))
         inner.own, inner.outer = self.own - {*hidden}, self.outer - {*hidden}
         return inner

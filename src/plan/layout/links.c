@@ -120,7 +120,7 @@ static bool writes_every_replica(const Use *use, const Layout *held, const Layou
     return layout_replicas_along(held, AXIS_THREAD) == layout_replicas_along(runs, AXIS_THREAD);
 }
 
-static bool all_name_one_element(Planner *planner, const Use *use) {
+bool all_name_one_element(Planner *planner, const Use *use) {
     for (int dim = 0; dim < use->element->count; dim++)
         if (!is_uniform(planner->uniformity, use->element->args[dim], use->stmt->group)) return false;
     return true;

@@ -11,6 +11,9 @@ Links links_of(Planner *planner, const Use *use);
 // Whether the access is governor[i, j, ...] in a loop over i, j, ... of the same shape.
 bool is_one_to_one(Planner *planner, const Use *use);
 
+// Whether the indices are the same in all the threads that make the access.
+bool all_name_one_element(Planner *planner, const Use *use);
+
 // Whether an access in a loop may need another block's element in a way that no conversion can serve.
 bool is_out_of_reach(Planner *planner, const Use *use);
 

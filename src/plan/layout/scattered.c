@@ -4,21 +4,16 @@
 // element, so `T.copy(f, Y)` would store a mixture of old and new. Shared memory gives such stores one place to meet.
 // A fragment in which threads keep different values under one index is their private storage, and stays as it is.
 #include "plan/layout/layouts.h"
+#include "plan/layout/links.h"
 
 static bool is_element_store(const Use *use) {
     return use->writes && !use->loop && use->stmt->kind == STMT_STORE;
 }
 
-static bool has_common_index(Planner *planner, const Use *use) {
-    for (int dim = 0; dim < use->element->count; dim++)
-        if (!is_uniform(planner->uniformity, use->element->args[dim], use->stmt->group)) return false;
-    return true;
-}
-
 // Whether several threads may store different values to one element, or each update it.
 static bool is_private_store(Planner *planner, const Use *store) {
     Stmt *stmt = store->stmt;
-    if (stmt->group.count == 1 || !has_common_index(planner, store)) return false;
+    if (stmt->group.count == 1 || !all_name_one_element(planner, store)) return false;
     Uses uses = own_uses(planner->ir, stmt);
     vec_each (use, uses)
         if (use->reads && buffer_root(use->buffer) == buffer_root(store->buffer)) return true;
@@ -28,7 +23,7 @@ static bool is_private_store(Planner *planner, const Use *store) {
 // A loop that reads one element may be reading each thread's own flag, if several threads make the store alike.
 static bool reads_as_a_tile(Planner *planner, const Use *use, const Use *store) {
     if (!use->reads || (!use->region && !use->loop)) return false;
-    bool is_so = !use->loop || store->stmt->group.count == 1 || !has_common_index(planner, store);
+    bool is_so = !use->loop || store->stmt->group.count == 1 || !all_name_one_element(planner, store);
     for (int dim = 0; !is_so && dim < use->loop->parallel.rank; dim++)
         is_so = expr_mentions(planner->ir, use->element, use->loop->parallel.vars[dim]);
     return is_so && !is_personal(planner, use->loop ? use->loop : use->stmt);
@@ -37,7 +32,7 @@ static bool reads_as_a_tile(Planner *planner, const Use *use, const Use *store) 
 // Whether some of the reader's threads may not have made the store in their own copies.
 static bool may_miss(Planner *planner, const Use *reader, const Use *store) {
     ThreadGroup readers = (reader->loop ? reader->loop : reader->stmt)->group, writers = store->stmt->group;
-    if (!has_common_index(planner, store)) return true;
+    if (!all_name_one_element(planner, store)) return true;
     return !readers.divergent && (writers.divergent || !group_includes(writers, readers));
 }
 
@@ -56,7 +51,7 @@ static bool is_scattered(Planner *planner, Uses uses) {
         if (!is_element_store(use)) continue;
         const Use *last = stores.count ? &vec_last(stores) : NULL;
         if (!last || !group_equals(last->stmt->group, use->stmt->group) ||
-            has_common_index(planner, last) != has_common_index(planner, use))
+            all_name_one_element(planner, last) != all_name_one_element(planner, use))
             vec_push(planner->context, &stores, *use);
     }
     vec_each (use, uses)

@@ -221,16 +221,12 @@ static bool is_wait(const Stmt *stmt) {
     return is_call(stmt, CALL_WAIT) || is_call(stmt, CALL_ASYNC_WAIT) || is_call(stmt, CALL_WGMMA_WAIT);
 }
 
-static bool is_return(const Stmt *stmt) {
-    return stmt->kind == STMT_RETURN;
-}
-
 // Makes all threads meet after the last statement that waits, so that what follows can have the pipeline's memory.
 static const Stmt *add_lull(Planner *planner) {
     Block body = planner->kernel->body;
     int end = body.count;
     while (end && !stmt_contains(body.items[end - 1], is_wait)) end--;
-    if (!end || end == body.count || block_contains(body, is_return)) return NULL;
+    if (!end || end == body.count || block_contains(body, ends_thread)) return NULL;
     Block opening = {0};
     block_append(planner->ir, &opening, (Block){body.items, end, end});
     const Stmt *lull = add_call(planner, &opening, body.items[end]->at, CALL_SYNC_THREADS, NULL, NULL);

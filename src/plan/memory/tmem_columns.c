@@ -183,7 +183,7 @@ void plan_tmem_allocation(Planner *planner) {
 
 // ---- Release: by one warp, once all who may be using the columns have met ----
 
-static void add_meeting(Planner *planner, Block *out, Position at, bool is_whole_block) {
+static void add_barrier(Planner *planner, Block *out, Position at, bool is_whole_block) {
     bool needs_peer = planner->plan->tmem->paired && is_whole_block;
     add_call(planner, out, at, needs_peer ? CALL_SYNC_CLUSTER : CALL_SYNC_THREADS, NULL, NULL);
 }
@@ -194,7 +194,7 @@ static bool must_precede_release(const Stmt *stmt) {
 }
 
 // Whether all the user's threads, the first warp among them, meet after their last use of tensor memory anyway.
-static bool ends_with_meeting(const Planner *planner) {
+static bool ends_with_barrier(const Planner *planner) {
     if (planner->plan->tmem->paired) return false;
     Block body = planner->specialized ? vec_last(planner->kernel->body)->body : planner->kernel->body;
     for (int i = body.count; i-- > 0 && !stmt_contains(body.items[i], must_precede_release);) {
@@ -209,7 +209,7 @@ static bool ends_with_meeting(const Planner *planner) {
 static void release_all(Planner *planner, Block *out, Position at, bool have_met) {
     vec_each (buffer, planner->plan->tmem->buffers) {
         if ((*buffer)->plan->freed_by_hand || (*buffer)->plan->column) continue;
-        if (!have_met) add_meeting(planner, out, at, true);
+        if (!have_met) add_barrier(planner, out, at, true);
         have_met = true;
         Region whole = region_whole(planner->ir, *buffer);
         add_call(planner, out, at, CALL_TMEM_FREE, expr_address(planner->ir, *buffer, whole.origin), NULL);
@@ -221,7 +221,7 @@ static void release_at(Planner *planner, Stmt *stmt, Block *out) {
     if (is_call(stmt, CALL_TMEM_FREE)) {
         if (stmt->group.divergent || stmt->group.first % WARP || stmt->group.count < WARP)
             fail(planner->context, stmt->at, "tensor memory is freed by whole warps");
-        add_meeting(planner, out, stmt->at, is_whole_block);
+        add_barrier(planner, out, stmt->at, is_whole_block);
     } else if (stmt->kind == STMT_RETURN) {
         if (!is_whole_block)
             fail(planner->context, stmt->at,
@@ -234,5 +234,5 @@ static void release_at(Planner *planner, Stmt *stmt, Block *out) {
 void plan_tmem_release(Planner *planner) {
     if (!planner->plan->tmem->buffers.count) return;
     replace_each(planner, &planner->kernel->body, release_at);
-    release_all(planner, &planner->kernel->body, planner->kernel->at, ends_with_meeting(planner));
+    release_all(planner, &planner->kernel->body, planner->kernel->at, ends_with_barrier(planner));
 }

@@ -71,7 +71,7 @@ static void measure_region(Region *region, bool written, void *data) {
     *most = max64(*most, times_extents(1, region->extent, region->buffer->rank));
 }
 
-// The most elements in any tile operation. A product uses all the warps that it is given.
+// The most elements in any tile operation. A GEMM uses all the warps that it is given.
 static int64_t largest_tile(Block block, int64_t iterations) {
     int64_t most = iterations;
     vec_each (each, block) {

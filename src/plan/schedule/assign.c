@@ -62,7 +62,7 @@ static Pipelines group_loads(Planner *planner, const Map *loads, Block block) {
     return pipelines;
 }
 
-// Every round of a stage's barrier takes the same arrivals.
+// Every phase of a stage's barrier takes the same arrivals.
 static bool carries_the_same(const Pipeline *a, const Pipeline *b) {
     if (a->loads.count != b->loads.count || a->fillers != b->fillers) return false;
     for (int i = 0; i < a->loads.count; i++)

@@ -5,7 +5,7 @@
 // is alone on its SM then needs five loads in flight beside the stage in use. Two blocks need three each. A stage
 // costs a resident block only where memory bounds the loop, and the trade puts more bytes in flight.
 //
-// A product of few rows is another case. It uses each weight once, so memory is busy and loads take three times as
+// A GEMM of few rows is another case. It uses each weight once, so memory is busy and loads take three times as
 // long. Its grid may depend on the rows, and is then as likely to be small as large. So it gets the stages that the
 // smallest grid needs, and keeps only as many resident blocks as fill the issue slots.
 #include "plan/memory/memory.h"
@@ -13,7 +13,7 @@
 
 #include <math.h>
 
-enum { MOST_STAGES = 8, STAGE_ALIGNMENT = 1024, BYTES_FOR_EACH_BLOCK = 1024, SPARE_BYTES = 2048 };
+enum { MOST_STAGES = 8, STAGE_ALIGNMENT = 1024, RESERVED_SHARED = 1024, SPARE_BYTES = 2048 };
 enum { FEWEST_ROUNDS = 4 }; // through the stages: a shorter loop has little latency to hide
 enum { LEAST_CYCLES = 64 }; // of an iteration, for its waits and releases
 enum { BUSY_MEMORY_DELAY = 3, WARPS_TO_FILL_ISSUE = 12 };
@@ -56,7 +56,7 @@ static int64_t resident_blocks(const Scheduler *scheduler, Loads loads, Block lo
                                    (double)ceil_div(WARPS_TO_FILL_ISSUE, planner->kernel->threads / WARP)));
     int64_t bytes = 0;
     vec_each (loop, loops) bytes = max64(bytes, stage_bytes(loads, *loop) * stages_of(planner, *loop));
-    int64_t by_memory = (planner->target->shared_limit + BYTES_FOR_EACH_BLOCK) / (bytes + BYTES_FOR_EACH_BLOCK);
+    int64_t by_memory = (planner->target->shared_limit + RESERVED_SHARED) / (bytes + RESERVED_SHARED);
     return max64((int64_t)fmin((double)min64(by_registers, by_memory), blocks), 1);
 }
 
@@ -95,7 +95,7 @@ void deepen_pipelines(Scheduler *scheduler, Loads loads, int blocks_by_registers
     int64_t blocks = resident_blocks(scheduler, loads, loops, blocks_by_registers);
     bool trades = trades_block_for_stage(scheduler, loads, loops, blocks);
     blocks -= trades;
-    int64_t room = (planner->target->shared_limit + BYTES_FOR_EACH_BLOCK) / blocks - BYTES_FOR_EACH_BLOCK -
+    int64_t room = (planner->target->shared_limit + RESERVED_SHARED) / blocks - RESERVED_SHARED -
                    estimate_shared_bytes(planner) - SPARE_BYTES;
     vec_each (each, loops) {
         Stmt *loop = *each;

@@ -287,7 +287,7 @@ static void fill_in(Filler *filler, Block *block) {
     Block out = {0};
     vec_each (each, *block) {
         Stmt *stmt = *each, *definition = definition_by(&filler->known, stmt, filler->pipeline);
-        if (!filler->pipeline || !is_of_all_threads(filler->planner, stmt) || !rewrite_fill(filler, stmt, &out)) {
+        if (!filler->pipeline || !is_whole_block(filler->planner, stmt->group) || !rewrite_fill(filler, stmt, &out)) {
             if (!is_tile_operation(stmt)) enter(filler, stmt);
             add_stmt(filler->planner, &out, stmt);
         }

@@ -42,8 +42,8 @@ static inline bool is_gemm(const Stmt *stmt) {
     return stmt->kind == STMT_GEMM;
 }
 
-static inline bool is_of_all_threads(const Planner *planner, const Stmt *stmt) {
-    return !stmt->group.divergent && stmt->group.count == planner->kernel->threads;
+static inline bool is_all_zero_bits(const Expr *value) {
+    return expr_is_const(value) && !scalar_to_bits(value->type, value->value);
 }
 
 Stmt *loop_of_copy(Planner *planner, const Stmt *stmt);

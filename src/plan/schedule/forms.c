@@ -6,8 +6,9 @@
 //
 // So no jump lies between a load and its last use, and each MMA is a statement of the body. An inner loop that loads
 // tiles for MMAs takes the stages of the loop around it, and a long serial one is pipelined if no other loop is.
-// Barriers that program order implies are dropped.
+// A clear is folded into the masked fill after it, and barriers that program order implies are dropped.
 #include "analysis/dependence.h"
+#include "plan/layout/layouts.h"
 #include "plan/memory/memory.h"
 #include "plan/schedule/fills.h"
 #include "plan/sweeps.h"
@@ -59,8 +60,7 @@ static void put_off_break(Planner *planner, Block *body) {
 
 static bool clears(Ir *ir, Stmt *stmt, Buffer *buffer) {
     const Stmt *store = only_store(stmt);
-    return store && expr_is_const(store->value) && !scalar_to_bits(store->value->type, store->value->value) &&
-           overwrites(ir, stmt, buffer);
+    return store && is_all_zero_bits(store->value) && overwrites(ir, stmt, buffer);
 }
 
 // `T.clear(a)` and then `if c: a[i, j] = x` for every element become one store of x or zero.
@@ -106,9 +106,9 @@ static bool is_worth_unrolling(const Stmt *loop) {
 }
 
 static void unroll(Ir *ir, const Stmt *loop, Block *out) {
-    for (int64_t trip = 0; trip < loop->value->max; trip++) {
+    for (int64_t iteration = 0; iteration < loop->value->max; iteration++) {
         Rewriter rewriter = {.ir = ir};
-        rewriter_bind(&rewriter, loop->var, expr_int(ir, trip));
+        rewriter_bind(&rewriter, loop->var, expr_int(ir, iteration));
         block_append(ir, out, rewrite_block(&rewriter, loop->body));
     }
 }
@@ -117,7 +117,7 @@ static void reform_loops(Planner *planner, Block *block, int stages) {
     Block out = {0};
     vec_each (each, *block) {
         Stmt *stmt = *each;
-        bool may_change = stages > 1 && is_of_all_threads(planner, stmt);
+        bool may_change = stages > 1 && is_whole_block(planner, stmt->group);
         if (may_change && is_worth_unrolling(stmt)) {
             unroll(planner->ir, stmt, &out);
             continue;
@@ -167,7 +167,7 @@ static bool has_few_blocks_on_sm(Planner *planner, const Stmt *loop) {
 static void pipeline_unasked(Stmt *loop, void *data) {
     Planner *planner = data;
     if (loop->kind != STMT_FOR || loop->loop.kind != LOOP_SERIAL || loop->value->max < FEWEST_ITERATIONS ||
-        !is_of_all_threads(planner, loop) || !streams_tiles(loop) || !has_few_blocks_on_sm(planner, loop))
+        !is_whole_block(planner, loop->group) || !streams_tiles(loop) || !has_few_blocks_on_sm(planner, loop))
         return;
     loop->loop = (Loop){.kind = LOOP_PIPELINED, .stages = 1};
     note(planner, "schedule", loop->at, "this serial loop is pipelined, since it loads tiles for MMAs");
@@ -197,7 +197,7 @@ static bool orders_itself(Planner *planner) {
 
 static void drop_barriers(Stmt *loop, void *data) {
     Planner *planner = data;
-    if (!is_pipelined(loop) || !is_of_all_threads(planner, loop) || !block_contains(loop->body, is_plain_barrier) ||
+    if (!is_pipelined(loop) || !is_whole_block(planner, loop->group) || !block_contains(loop->body, is_plain_barrier) ||
         !block_contains(loop->body, is_gemm) || !orders_itself(planner))
         return;
     int kept = 0;

@@ -5,6 +5,7 @@
 //     for k in T.Pipelined(n):              for k in T.Pipelined(n):
 //         if mask[k]: ...             ->        if Mask[x, k]: ...
 #include "analysis/coverage.h"
+#include "plan/layout/layouts.h"
 #include "plan/schedule/fills.h"
 #include "plan/sweeps.h"
 
@@ -67,7 +68,7 @@ static bool reads_other_elements(Ir *ir, Stmt *loop) {
 
 Stmt *definition_by(Definitions *definitions, Stmt *stmt, bool in_pipeline) {
     Planner *planner = definitions->planner;
-    if (!is_of_all_threads(planner, stmt) ||
+    if (!is_whole_block(planner, stmt->group) ||
         (is_plain_load(stmt) && !may_hold_indices(planner, stmt->copy.target.buffer, in_pipeline)))
         return NULL;
     Stmt *loop = as_one_store(planner, stmt);

@@ -126,7 +126,7 @@ Gates *plan_gates(Planner *planner, Slice *ungated, Loads loads) {
 
 // ---- Writing out ----
 
-static void add_meeting(Planner *planner, Gates *gates, Position at, Block *consumer, Block *producer) {
+static void add_barrier(Planner *planner, Gates *gates, Position at, Block *consumer, Block *producer) {
     if (!gates->barrier) gates->barrier = new_named_barriers(planner, 1);
     Expr *count = expr_int(planner->ir, planner->kernel->threads + planner->plan->issuers);
     add_call(planner, consumer, at, CALL_SYNC_THREADS, gates->barrier, count);
@@ -143,14 +143,14 @@ void hand_on(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, 
     slot->plan->filled_ahead = slot->plan->is_kept_in_order = true;
     Stmt *first_thread = block_if(ir, consumer, stmt->at, ix_is(ir, planner->kernel->thread->expr, 0));
     block_store(ir, &first_thread->body, stmt->at, expr_address(ir, slot, &zero), expr_cast(ir, type, value));
-    add_meeting(planner, gates, stmt->at, consumer, producer);
+    add_barrier(planner, gates, stmt->at, consumer, producer);
     add_let(planner, producer, stmt->var, expr_load(ir, slot, &zero));
-    add_meeting(planner, gates, stmt->at, consumer, producer);
+    add_barrier(planner, gates, stmt->at, consumer, producer);
     note(planner, "schedule", stmt->at, "the producer waits here for the consumers to tell it this value");
 }
 
 void pass_acquire(Planner *planner, Gates *gates, const Stmt *stmt, Block *consumer, Block *producer) {
-    add_meeting(planner, gates, stmt->at, consumer, producer);
+    add_barrier(planner, gates, stmt->at, consumer, producer);
     vec_each (parameter, planner->compilation->function->parameters)
         if (parameter->buffer && map_get(&gates->acquired, parameter->buffer)) // so that the fence covers global memory
             parameter->buffer->plan->async_access = parameter->buffer->plan->scattered = true;

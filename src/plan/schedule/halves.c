@@ -1,7 +1,7 @@
 // Gives each tile to two blocks, half of its columns to each, where the grid would leave half of the SMs idle.
 //
 // A GEMM of 512 x 4096 has 64 tiles of 128 x 256, for 132 SMs. Split-K would fill them, at the price of handing sums
-// over. But no column of a product depends on another, and wgmma runs as fast on 128 columns as on 256. So 128 blocks
+// over. But no column of the result depends on another, and wgmma runs as fast on 128 columns as on 256. So 128 blocks
 // can each take 128 x 128, and need nothing from one another.
 //
 // The cut starts at the accumulators' columns. It spreads to the columns of B, and through the copies and parallel

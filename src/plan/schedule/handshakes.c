@@ -36,9 +36,9 @@ static Block between_barriers(Block arm) {
 // Whether the wait is for the phase that this iteration completes, or for the one before.
 static bool waits_for(const Handshake *handshake, const Stmt *wait, int iterations_back) {
     Ir *ir = handshake->planner->ir;
-    Expr *trip = handshake->loop->var->expr, *parity = wait->call.args.items[1];
-    return parity == ix_mod(ir, ix_plus(ir, trip, iterations_back), 2) ||
-           parity == ix_binary(ir, EXPR_XOR, ix_mod(ir, trip, 2), expr_int(ir, iterations_back));
+    Expr *iteration = handshake->loop->var->expr, *parity = wait->call.args.items[1];
+    return parity == ix_mod(ir, ix_plus(ir, iteration, iterations_back), 2) ||
+           parity == ix_binary(ir, EXPR_XOR, ix_mod(ir, iteration, 2), expr_int(ir, iterations_back));
 }
 
 static bool add_arm(Handshake *handshake, Block arm) {
@@ -204,8 +204,8 @@ static void add_stages(Handshake *handshake, int stages) {
     Planner *planner = handshake->planner;
     Ir *ir = planner->ir;
     Stmt *loop = handshake->loop;
-    Expr *trip = expr_cast(ir, TYPE_I32, loop->var->expr), *stage = ix_mod(ir, trip, stages);
-    Expr *full = stage_barrier(planner, handshake->full, stages, stage), *parity = ix_digit(ir, trip, stages, 2);
+    Expr *iteration = expr_cast(ir, TYPE_I32, loop->var->expr), *stage = ix_mod(ir, iteration, stages);
+    Expr *full = stage_barrier(planner, handshake->full, stages, stage), *parity = ix_digit(ir, iteration, stages, 2);
     Expr *empty = stage_barrier(planner, handshake->empty, stages, stage);
     redirect(handshake->producer, empty, ix_binary(ir, EXPR_XOR, parity, expr_int(ir, 1)), full);
     vec_each (arm, handshake->consumers) redirect(*arm, full, parity, empty);

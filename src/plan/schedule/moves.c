@@ -16,15 +16,11 @@
 
 #include <stdlib.h>
 
-static bool has_no_bits(const Expr *value) {
-    return expr_is_const(value) && !scalar_to_bits(value->type, value->value);
-}
-
 Expr *moved_element(const Stmt *loop) {
     const Stmt *store = only_store(loop);
     if (!store || store->store.target->buffer->space != SPACE_SHARED) return NULL;
     Expr *value = store->value;
-    if (value->op == EXPR_SELECT && has_no_bits(value->args[2])) value = value->args[1];
+    if (value->op == EXPR_SELECT && is_all_zero_bits(value->args[2])) value = value->args[1];
     return value->op == EXPR_LOAD && value->buffer->space == SPACE_GLOBAL ? value : NULL;
 }
 
@@ -48,8 +44,9 @@ int larger_factor_first(const void *a, const void *b) {
 // ---- One flat loop ----
 
 static Expr *masked(Ir *ir, Expr *condition, Expr *a, Expr *b) {
-    if (has_no_bits(a)) return expr_select(ir, ix_not(ir, condition), b, a);
-    if (!has_no_bits(b) || a->op != EXPR_SELECT || !has_no_bits(a->args[2])) return expr_select(ir, condition, a, b);
+    if (is_all_zero_bits(a)) return expr_select(ir, ix_not(ir, condition), b, a);
+    if (!is_all_zero_bits(b) || a->op != EXPR_SELECT || !is_all_zero_bits(a->args[2]))
+        return expr_select(ir, condition, a, b);
     return expr_select(ir, ix_and(ir, condition, a->args[0]), a->args[1], b);
 }
 

@@ -1,6 +1,6 @@
 // Makes a tile's body that of one piece of it, and hands the pieces' results from block to block. See stream_k.c.
 //
-//     a giver's consumers     store their registers;  meet;  one of them sets the block's flag
+//     a giver's consumers     store their registers;  barrier;  one of them sets the block's flag
 //     a receiver's producer   waits for that flag;  clears it for the next launch;  arrives on `handed`
 //     its consumers           wait on `handed`;  load what was given, or add it to their own
 #include "plan/schedule/stream_k.h"
@@ -177,7 +177,7 @@ static void reload(Planner *planner, const Split *split, const Buffer *fragment,
     if (unload) add_planned_copy(planner, unload, unload->copy.target, unload->copy.source, COMBINE_NONE, out);
 }
 
-// A piece that does not begin its tile starts its sums from zero. A product can clear them only if it is sure to run
+// A piece that does not begin its tile starts its sums from zero. A GEMM can clear them only if it is sure to run
 // once in each iteration.
 static void start_sum(Planner *planner, const Split *split, Buffer *sum, Expr *is_first, Block *out) {
     Ir *ir = planner->ir;

@@ -141,7 +141,6 @@ int registers_beside_producer(int consumers, int blocks, int kept) {
                       MOST_REGISTERS);
 }
 
-// `held` registers are wanted beside what the loops need.
 // Without persistence, the buffers that come after the last pipelined loop take its memory.
 static int64_t bytes_through_loops(Planner *planner) {
     Block whole = planner->kernel->body;
@@ -160,6 +159,7 @@ static bool costs_second_block(Planner *planner, RegisterNeeds needs, int produc
            2 * (bytes_through_loops(planner) + 1024) <= planner->target->shared_limit;
 }
 
+// `held` registers are wanted beside what the loops need.
 static Budget plan_budget(Planner *planner, Loads loads, int held) {
     int users = planner->kernel->threads, loaders = loaders_for(loads), threads = (int)max64(loaders, WARP);
     RegisterNeeds needs = estimate_registers(planner, loads);

@@ -1,8 +1,8 @@
 // What the parts of the scheduler share.
 //
 //     halves.c     gives each tile to two blocks, where there are too few
-//     forms.c      rewrites other spellings of a pipelined loop
-//     fills.c      makes every filling of a tile from global memory a plain move
+//     forms.c      rewrites other spellings of a pipelined loop, and bypass.c frees shared memory for its stages
+//     fills.c      makes every filling of a tile from global memory a plain move, with moves.c and forward.c
 //     factors.c    lets block scales and their kin travel with an MMA's operands
 //     loads.c      finds those moves, and the live range of what each brings
 //     slice.c      what a producer can work out for itself
@@ -11,6 +11,7 @@
 //     assign.c     says which loads travel in which pipeline
 //     depth.c      adds stages to those pipelines where shared memory is left over
 //     sharing.c    chooses how blocks are paired and ordered, and whether they persist; grid.c does it
+//     panels.c     rasterises any other grid that would stream a tensor through L2 many times
 //     tickets.c    deals uneven tiles to persistent blocks, and teams.c hides their epilogues
 //     stream_k.c   shares out the last waves' iterations evenly, and relay.c hands their results on
 //     derived.c    leaves to the launcher what is the same for all blocks
@@ -18,6 +19,7 @@
 //     prefetch.c   pipelines the loads that no producer took, within one role
 //     handshakes.c gives stages to a producer that the user wrote
 //     graph.c      a body's dependences and costs; modulo.c orders it, timeline.c times it, expand.c writes it out
+//     commits.c    gives a tcgen05.mma the barriers that stand for wgmma's commit groups
 //     in_place.c   waits for the loads that stay where they are
 #ifndef TILECC_PLAN_SCHEDULE_SCHEDULER_H
 #define TILECC_PLAN_SCHEDULE_SCHEDULER_H
@@ -36,7 +38,7 @@ typedef struct {
     int registers; // that a consumer may use, if a producer has settled it; else 0
 } Scheduler;
 
-// `if c: jump` becomes a branch around the rest of a block after whose end that jump would lead. (forms.c)
+// Turns `if c: jump; rest` into `if not c: rest`, in a block whose end is where that jump leads. (forms.c)
 void nest_after_jumps(Planner *planner, Block *block, StmtKind jump);
 
 // ---- Loads (loads.c) ----

@@ -3,7 +3,7 @@
 // A tile leaves through shared memory, by TMA. Two things make the tensor cores wait for that, and each has its remedy.
 //
 // - The block's barriers hold every warpgroup until the last has finished its MMAs. But a warp holds whole rows of an
-//   accumulator, so it can stage and send its own, and meet nobody.
+//   accumulator, so it can stage and send its own, and wait for no other.
 // - Where the buffer takes only a part of the tile, each part waits until TMA has read the one before, just when every
 //   other SM is storing too. So the later parts are converted, held in registers, and sent one at a time from the next
 //   tile's loop, while its MMAs are in flight.
@@ -97,7 +97,7 @@ static void list_parts(Stores *stores) {
     }
 }
 
-// Whether nothing else reaches their buffers or tensors, and no two parts meet, so that their order is free.
+// Whether nothing else reaches their buffers or tensors, and no two parts overlap, so that their order is free.
 static bool keep_to_themselves(const Stores *stores) {
     Planner *planner = stores->planner;
     Map own = {0};
@@ -209,7 +209,7 @@ int registers_to_hold(const Stores *stores) {
 
 // ---- Sending one ----
 
-static void add_meeting(const Stores *stores, Position at, Block *out) {
+static void add_barrier(const Stores *stores, Position at, Block *out) {
     Planner *planner = stores->planner;
     add_call(planner, out, at, stores->rows_of_warp ? CALL_SYNC_WARP : CALL_SYNC_THREADS,
              stores->rows_of_warp ? expr_const(planner->ir, TYPE_U32, -1) : NULL, NULL);
@@ -221,9 +221,9 @@ static void wait_until_read(Planner *planner, Position at, Block *out) {
 
 static void add_filling(const Stores *stores, Stmt *filling, Block *out) {
     wait_until_read(stores->planner, filling->at, out);
-    add_meeting(stores, filling->at, out);
+    add_barrier(stores, filling->at, out);
     add_stmt(stores->planner, out, filling);
-    add_meeting(stores, filling->at, out);
+    add_barrier(stores, filling->at, out);
 }
 
 // The shuffle shows ptxas that a warp agrees on its number.

@@ -17,6 +17,7 @@
 // The launcher decides whether to cut, by the same formula that decides here whether it ever could. relay.c does
 // the handing on.
 #include "plan/schedule/stream_k.h"
+
 #include "analysis/dependence.h"
 #include "plan/memory/memory.h"
 #include "plan/select/tmem.h"
@@ -81,8 +82,7 @@ static Block unloads_after(Planner *planner, const Stmt *loop) {
     return unloads;
 }
 
-// The fragment that stands for a buffer in tensor memory, if it holds all of it from the loop's end on; else the
-// buffer.
+// The fragment that holds all of a buffer in tensor memory from the loop's end on; or else that buffer.
 static Buffer *handed_as(Planner *planner, const Split *split, const Liveness *liveness, Buffer *buffer) {
     vec_each (each, split->unloads) {
         const Copy *copy = &(*each)->copy;

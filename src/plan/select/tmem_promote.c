@@ -18,10 +18,6 @@ typedef struct {
     Vec(Twins) twins;
 } Promotion;
 
-static bool is_return(const Stmt *stmt) {
-    return stmt->kind == STMT_RETURN;
-}
-
 static bool polls(const Stmt *stmt) {
     return is_call(stmt, CALL_ATOMIC_LOAD) || (is_call(stmt, CALL_ATOMIC) && stmt->var);
 }
@@ -47,7 +43,7 @@ static const char *why_not_here(Planner *planner, const Stmt *stmt) {
     if (planner->plan->tmem->paired) return "the kernel's other products are for pairs of blocks";
     if (may_wait_for_a_neighbour(planner))
         return "blocks that wait for each other must not also wait for tensor memory";
-    if (block_contains(planner->kernel->body, is_return)) return "a thread that returns early could not release it";
+    if (block_contains(planner->kernel->body, ends_thread)) return "a thread that returns early could not release it";
     return NULL;
 }
 

@@ -55,12 +55,8 @@ static bool open_around_points(Lockstep *self, Block block) {
     return found;
 }
 
-static bool is_return(const Stmt *stmt) {
-    return stmt->kind == STMT_RETURN;
-}
-
 static bool jumps_out(Stmt *stmt) {
-    if (stmt->kind != STMT_IF) return is_jump(stmt) || stmt_contains(stmt, is_return);
+    if (stmt->kind != STMT_IF) return is_jump(stmt) || stmt_contains(stmt, ends_thread);
     for (int i = 0; i < stmt->body.count + stmt->otherwise.count; i++)
         if (jumps_out(i < stmt->body.count ? stmt->body.items[i] : stmt->otherwise.items[i - stmt->body.count]))
             return true;
@@ -304,7 +300,7 @@ static void convert_construct(Lockstep *self, Block construct, Block *out) {
         if (use->writes &&
             (use->buffer->space == SPACE_LOCAL || (use->buffer->space == SPACE_FRAGMENT && use->element && !use->loop)))
             map_put(planner->context, &self->partial, buffer_root(use->buffer), use->buffer);
-    bool returns = block_contains(construct, is_return);
+    bool returns = block_contains(construct, ends_thread);
     if (block_contains(construct, is_jump)) self->jumped = add_counter(planner, out, at, "jumped", RUNNING);
     note(planner, "divergence", at, "threads may part here, so the %s goes on in lockstep, under predicates",
          self->convergence->scope == SCOPE_WARP ? "warp" : "thread group");

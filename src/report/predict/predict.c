@@ -74,8 +74,8 @@ static void scale_lines(const Walk *walk, double factor) {
         LineCost *line = *each;
         for (Unit unit = 0; unit < UNIT_COUNT; unit++) line->cycles[unit] *= factor;
         for (int i = 0; i <= walk->function->parameters.count; i++) line->l2_bytes[i] *= factor;
-        line->stall *= factor, line->stall_each_time *= factor, line->spill_stall *= factor,
-            line->queued_cycles *= factor;
+        line->stall *= factor, line->stall_each_time *= factor;
+        line->spill_stall *= factor, line->queued_cycles *= factor;
         vec_each (access, line->accesses) scale_access(*access, factor);
     }
 }

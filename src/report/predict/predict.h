@@ -44,9 +44,9 @@ typedef struct {
     double *l2_bytes;       // by parameter, and last for any other memory
     double stall;           // cycles that warps spend on it, or waiting for it
     double stall_each_time; // those of them that are waits for global memory in a loop
-    double queued_cycles;   // for which its atomics hold the average sector that they reach
     double spill_stall;     // and those that go to the spills of a loop
     int spilled_words;      // by each thread, in each of its iterations
+    double queued_cycles;   // for which its atomics hold the average sector that they reach
     Vec(AccessCost *) accesses;
 
     // Worked out from those, for the grid.

@@ -92,10 +92,6 @@ bool sim_complete_bytes(Warp *warp, uint32_t lane, Mbarrier *barrier, int64_t by
     return complete_if_due(warp, lane, barrier);
 }
 
-Access sim_barrier_access(Warp *warp, uint32_t lane, AccessKind kind, Mbarrier *barrier) {
-    return sim_async_access(warp, lane, kind, barrier->agent, barrier->time);
-}
-
 bool sim_finish_copy(Warp *warp, uint32_t lane, Mbarrier *barrier, int64_t bytes) {
     Agent *agent = &warp->cluster->agents[barrier->agent];
     agent->busy_until = barrier->time;

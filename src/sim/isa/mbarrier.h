@@ -29,10 +29,7 @@ Mbarrier *sim_find_mbarrier(Warp *warp, uint32_t lane, uint64_t address, unsigne
 bool sim_arrive_on(Warp *warp, uint32_t lane, Mbarrier *barrier, int64_t count);
 bool sim_complete_bytes(Warp *warp, uint32_t lane, Mbarrier *barrier, int64_t bytes);
 
-// An access by a copy that will complete on the barrier.
-Access sim_barrier_access(Warp *warp, uint32_t lane, AccessKind kind, Mbarrier *barrier);
-
-// Ends such a copy.
+// Ends a copy that completes on the barrier.
 bool sim_finish_copy(Warp *warp, uint32_t lane, Mbarrier *barrier, int64_t bytes);
 
 #endif
