@@ -14,6 +14,7 @@ typedef struct {
     Expr *barrier, *policy;
     Expr *offsets[2]; // im2col: the tap, in pixels across and down
     Issue issue;
+    Expr *exact[TENSOR_MAP_RANK]; // its coordinates, before they are cut to 32 bits
 } Engine;
 
 static bool same_recipe(const TensorMapRecipe *a, const TensorMapRecipe *b) {
@@ -82,8 +83,24 @@ static void place_issue(Engine *engine) {
     if (plan->kind == MOVE_IM2COL) place_im2col(engine, moved);
     if (plan->kind != MOVE_BULK)
         engine->issue.coordinates[0] = ix_eighths(ir, engine->issue.coordinates[0], plan->eighths);
-    for (int i = 0; i < TENSOR_MAP_RANK && engine->issue.coordinates[i]; i++)
-        engine->issue.coordinates[i] = expr_cast(ir, TYPE_I32, engine->issue.coordinates[i]);
+    for (int i = 0; i < TENSOR_MAP_RANK && engine->issue.coordinates[i]; i++) {
+        engine->exact[i] = engine->issue.coordinates[i];
+        engine->issue.coordinates[i] = expr_cast(ir, TYPE_I32, engine->exact[i]);
+    }
+}
+
+// A coordinate has 32 bits. One that needs more lies outside the tensor, where its low bits might not. A store may not
+// start at a negative one.
+static void keep_outside(Engine *engine) {
+    Ir *ir = engine->lowering->ir;
+    Expr *outside = expr_int(ir, engine->is_load ? -TENSOR_MAP_BOX_LIMIT : INT32_MAX - (TENSOR_MAP_BOX_LIMIT - 1));
+    for (int i = 0; i < TENSOR_MAP_RANK && engine->exact[i]; i++) {
+        Expr *exact = engine->exact[i];
+        if (dtype_bits(exact->type) < 64) continue;
+        Expr *fits = ix_binary(ir, EXPR_LE, exact, expr_const(ir, exact->type, INT32_MAX));
+        if (exact->type == TYPE_I64) fits = ix_and(ir, fits, ix_not(ir, ix_below(ir, exact, INT32_MIN)));
+        engine->issue.coordinates[i] = expr_select(ir, fits, engine->issue.coordinates[i], outside);
+    }
 }
 
 static const char *instruction_name(const Engine *engine, bool multicast) {
@@ -159,6 +176,7 @@ static void issue_all(Engine *engine, Expr *condition, bool multicast) {
               &engine->issue.number);
     place_issue(engine);
     verify_tma_copy(lowering, lowering->stmt, &engine->near, &engine->far, &engine->issue);
+    keep_outside(engine);
     issue_one(engine, multicast);
     leave(lowering, outer);
     CopyPlan *reported = engine->plan->reported;

@@ -391,3 +391,35 @@ def test_each_run_of_threads_copies_to_the_row_that_it_has_read(threads_per_row)
     a, places, out = distinct(4, 100, dtype="int32"), np.int32([2, 0, 3, 1]), blank(4, 100, dtype="int32")
     run(main, a, places, out)
     same(out[places], a * (np.arange(100) < 90))
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_box_whose_index_needs_64_bits_is_outside_its_tensor(is_masked):
+    pages = np.array([0, 2**32 + 1, 2 - 2**32, 2, -1, 2**31, 2**62], np.int64)
+
+    @T.prim_func
+    def main(
+        Pages: T.Tensor((7,), "int64"),
+        X: T.Tensor((3, 64, 64), "float16"),
+        Read: T.Tensor((7, 64, 64), "float16"),
+        Written: T.Tensor((3, 64, 64), "float16"),
+    ):
+        with T.Kernel(1, threads=128):
+            x, y = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            for k in T.Pipelined(7, num_stages=2):
+                page = Pages[k]
+                if is_masked:
+                    for i, j in T.Parallel(64, 64):
+                        x[i, j] = T.if_then_else(page < 3, X[page, i, j], 0)
+                else:
+                    T.copy(X[page, :, :], x)
+                T.copy(x, Read[k, :, :])
+                T.fill(y, k)
+                T.copy(y, Written[page, :, :])
+
+    x = distinct(3, 64, 64, dtype="float16")
+    read, written = blank(7, 64, 64, dtype="float16"), blank(3, 64, 64, dtype="float16")
+    kernel = run(main, pages, x, read, written)
+    same(read, [x[page] if 0 <= page < 3 else 0 * x[0] for page in pages])
+    same(written, np.broadcast_to(np.array([0, -77, 3])[:, None, None], written.shape))
+    assert "cp.async.bulk.tensor" in instructions(kernel)
