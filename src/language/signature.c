@@ -241,8 +241,23 @@ typedef struct {
 
     const Buffer *stored; // by the statement being walked
     Map seen;
+    Map on_chip; // an expression or a local buffer -> the on-chip buffer whose address it may hold
     Position at;
 } Census;
+
+static Buffer *pointed_into(const Census *census, const Expr *expr) {
+    if (expr->op == EXPR_ADDRESS) return expr->buffer->space == SPACE_GLOBAL ? NULL : expr->buffer;
+    return map_get(&census->on_chip, expr->op == EXPR_LOAD ? (const void *)expr->buffer : expr);
+}
+
+// The difference of two addresses points nowhere.
+static void follow_address(Census *census, const void *holder, const Expr *value) {
+    if (dtype_bits(value->type) != 64 || (value->op == EXPR_SUB && pointed_into(census, value->args[1]))) return;
+    Buffer *buffer = pointed_into(census, value);
+    bool is_operator = value->op != EXPR_LOAD && value->op != EXPR_ADDRESS;
+    for (int i = 0; is_operator && !buffer && i < value->count; i++) buffer = pointed_into(census, value->args[i]);
+    if (buffer) map_put(&census->builder->context, &census->on_chip, holder, buffer);
+}
 
 static void count_expr(Expr **slot, void *data);
 
@@ -253,6 +268,11 @@ static void count_buffer(Census *census, Buffer *buffer) {
         count_expr(&buffer->strides[d], census);
     }
     if (buffer->pointer) count_expr(&buffer->pointer, census);
+    Buffer *on_chip = buffer->pointer ? pointed_into(census, buffer->pointer) : NULL;
+    if (on_chip)
+        fail(&census->builder->context, buffer->at,
+             "T.make_tensor needs an address in global memory, but this one is in %s; use a slice of it, or T.view",
+             describe_buffer(census->builder, on_chip));
     if (buffer->safe_value) count_expr(&buffer->safe_value, census);
 }
 
@@ -287,6 +307,7 @@ static void count_expr(Expr **slot, void *data) {
     if (expr_is_const(expr) || map_get(&census->seen, expr)) return;
     map_put(&b->context, &census->seen, expr, expr);
     for (int i = 0; i < expr->count; i++) count_expr(&expr->args[i], census);
+    follow_address(census, expr, expr);
     if (expr->op == EXPR_LOAD) count_read(census, expr->buffer);
     if (expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS) count_buffer(census, expr->buffer);
     if (expr->op != EXPR_VAR || (expr->var->kind != VAR_SYMBOL && expr->var->kind != VAR_ARGUMENT)) return;
@@ -309,6 +330,8 @@ static void count_stmt(Stmt *stmt, void *data) {
     census->stored = stmt->kind == STMT_STORE ? stmt->store.target->buffer : NULL;
     stmt_each_expr(stmt, count_expr, census);
     stmt_each_region(stmt, count_region, census);
+    if (stmt->kind == STMT_LET) follow_address(census, stmt->var->expr, stmt->value);
+    if (census->stored && census->stored->space == SPACE_LOCAL) follow_address(census, census->stored, stmt->value);
 }
 
 void function_finish(Builder *b) {

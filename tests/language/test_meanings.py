@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from snippets import build, counting, run, same, zeros
 
+import tilecc
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ONE_THREAD = "1, threads=1"
 
@@ -362,6 +364,22 @@ def test_a_tensor_at_an_address_in_a_table(machine):
     table = np.array([rows.ctypes.data + 32], np.int64)
     run(machine, "T.copy(T.make_tensor(Table[0], (8,), T.int32), Out)", Rows=rows, Table=table, Out=out)
     same(out, rows[1])
+
+
+@pytest.mark.parametrize("alloc", ["shared", "local"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "p = T.address_of(s[4])",
+        "p = T.address_of(s[0]) + 16",
+        "p = T.alloc_var(T.uint64)\np = T.address_of(s[4])",
+        "p = T.alloc_var(T.uint64)\np = T.address_of(Out[0])\nif Out[1] > 0:\n    p = T.address_of(s[4])",
+    ],
+)
+def test_a_tensor_cannot_lie_in_an_on_chip_buffer(alloc, lines):
+    body = f"s = T.alloc_{alloc}((8,), T.int32)\n{lines}\nOut[0] = T.make_tensor(p, (4,), T.int32)[0]"
+    with pytest.raises(tilecc.CompileError, match=r"T\.make_tensor needs an address in global memory.*'s'"):
+        build(body, "Out: T.Tensor((2,), T.int32)")
 
 
 def test_a_safe_value_holds_in_its_own_kernel_only(machine):
