@@ -118,10 +118,17 @@ static bool is_new(Search *search, const char *path) {
 static void search_text(Search *search, const char *text, const char *folder);
 
 // `beside` is the including file's folder, if the name is in quotes.
-static void search_header(Search *search, const char *name, const char *beside) {
+static const char *look_up(Search *search, const char *name, const char *beside) {
     Context *context = search->context;
     const char *path = beside ? find_header(context, (Words){&beside, 1, 1}, name) : NULL;
     if (!path) path = find_header(context, search->folders, name);
+    text_printf(&search->reached.digests, "<%s>%d", name, path != NULL);
+    return path;
+}
+
+static void search_header(Search *search, const char *name, const char *beside) {
+    Context *context = search->context;
+    const char *path = look_up(search, name, beside);
     if (!path) return;
     search->reached.names_tilelang |= is_tilelangs(name);
     if (!strchr(name, '/')) vec_push(context, &search->own, name);
@@ -132,24 +139,43 @@ static void search_header(Search *search, const char *name, const char *beside) 
     search_text(search, text, format_string(context, "%.*s", (int)(strrchr(path, '/') - path), path));
 }
 
+static const char *before_blanks(const char *text, const char *at) {
+    while (at > text && strchr(" \t\f\v", at[-1])) at--;
+    return at;
+}
+
+static bool follows(const char *text, const char *at, const char *mark) {
+    return (size_t)(at - text) >= strlen(mark) && !strncmp(at - strlen(mark), mark, strlen(mark));
+}
+
+// A comment may hide the start of the line, or the #, so whatever follows one counts.
 static bool is_directive(const char *text, const char *word) {
-    while (word > text && strchr(" \t", word[-1])) word--;
-    if (word == text || *--word != '#') return false;
-    while (word > text && strchr(" \t", word[-1])) word--;
-    return word == text || word[-1] == '\n';
+    static const char *const STARTS[] = {"\n", "\r", "*/"};
+    word = before_blanks(text, word);
+    if (!follows(text, word, "#")) return follows(text, word, "*/") || follows(text, word, "\\\n");
+    word = before_blanks(text, word - 1);
+    bool starts = word == text;
+    for (int i = 0; i < COUNT_OF(STARTS); i++) starts |= follows(text, word, STARTS[i]);
+    return starts;
 }
 
 static void search_text(Search *search, const char *text, const char *folder) {
     for (const char *at = text; (at = strstr(at, "include"));) {
-        bool counts = is_directive(text, at);
+        bool includes = is_directive(text, at), asks = follows(text, at, "__has_");
         at += strlen("include");
-        if (!counts) continue;
         at += strspn(at, " \t");
-        if (*at == '"' || *at == '<')
-            search_header(search, format_string(search->context, "%.*s", (int)strcspn(at + 1, "\">\n"), at + 1),
-                          *at == '"' ? folder : NULL);
-        else if (strncmp(at, "CUDA_STD_HEADER(", strlen("CUDA_STD_HEADER(")) != 0) // CUTLASS's, for the toolkit's
-            search->reached.is_incomplete = true;
+        if (!includes && !(asks && *at == '(')) continue;
+        if (asks) at += strspn(at, "( \t");
+        if (*at != '"' && *at != '<') {
+            const char *toolkits = "CUDA_STD_HEADER("; // CUTLASS's macro
+            search->reached.is_incomplete |= strncmp(at, toolkits, strlen(toolkits)) != 0;
+            continue;
+        }
+        const char *name = format_string(search->context, "%.*s", (int)strcspn(at + 1, "\">\n"), at + 1);
+        if (asks)
+            look_up(search, name, *at == '"' ? folder : NULL);
+        else
+            search_header(search, name, *at == '"' ? folder : NULL);
     }
 }
 

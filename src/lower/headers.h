@@ -22,7 +22,7 @@ const char *find_header(Context *context, Words folders, const char *name);
 
 // All that a source may include from outside the toolkit, whatever its conditions say.
 typedef struct {
-    Text digests;        // of their contents
+    Text digests;        // of their contents, with each name that is looked for and whether it is found
     bool is_incomplete;  // a macro names one of them
     bool names_tilelang; // one of them is under tl_templates/
     Words names, texts;  // our stand-ins for the standard headers, which NVRTC lacks

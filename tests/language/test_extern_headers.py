@@ -122,3 +122,24 @@ def test_a_header_that_a_macro_names_is_read_each_time(tmp_path):
 def test_an_error_names_the_call_that_causes_it(source, words):
     with pytest.raises(tilecc.CompileError, match=words):
         result("T.call_extern('int32', 'g', T.call_extern('int32', 'f'))", "__device__ int f() { return 1; }" + source)
+
+
+@pytest.mark.parametrize("line", ['/* sizes */ #include "n.h"', '#/**/include "n.h"'])
+def test_the_cache_follows_a_directive_after_a_comment(line, tmp_path):
+    write(tmp_path / "outer.h", line + "\n__device__ int f() { return N; }\n")
+    for number in (1, 2):
+        write(tmp_path / "n.h", f"#define N {number}\n")
+        same(result("T.call_extern('int32', 'f')", "#include <outer.h>", [f"-I{tmp_path}"]), number)
+
+
+def test_the_cache_notices_a_header_that_is_only_asked_about(tmp_path):
+    source = "#if __has_include(<tuned.h>)\n#define N 2\n#else\n#define N 1\n#endif\n__device__ int f() { return N; }"
+    for number in (1, 2):
+        same(result("T.call_extern('int32', 'f')", source, [f"-I{tmp_path}"]), number)
+        write(tmp_path / "tuned.h", "\n")
+
+
+def test_the_cache_tells_the_toolkits_headers_apart_by_name():
+    source = "#ifdef CUDART_PI_F\n#define N 2\n#else\n#define N 1\n#endif\n__device__ int f() { return N; }"
+    for number, header in ((1, "library_types.h"), (2, "math_constants.h")):
+        same(result("T.call_extern('int32', 'f')", source, ["-include", header]), number)
