@@ -284,7 +284,7 @@ class Snapshot:
             return self._visit(value)
         name = path[0]
         if isinstance(value, (*SEQUENCES, dict)):
-            return None if name in _ONLY_WRITES else self._visit(value)
+            return None if name in _ONLY_WRITES and hasattr(type(value), name) else self._visit(value)
         if _is_tensor(value):
             return _form(value) if name in _FORM else self._visit(value)
         if value is os and name in ("environ", "getenv"):

@@ -405,3 +405,24 @@ def test_a_kernel_is_pickled_with_its_outputs_and_options():
     assert (again.name, again.target, again.config) == ("difference", "sm_80", {"block": 1})
     assert [out.tolist() for out in again(floats(5, 7), floats(1, 2), 0.5)] == [[4.5, 5.5], [6, 9]]
     assert again.params == kernel.params and again.pass_configs == {"tl.enable_fast_math": "True"}
+
+
+def test_a_setting_may_have_the_name_of_a_method_of_another_container():
+    class Settings(dict):
+        __getattr__ = dict.get
+
+    settings = Settings()
+
+    def chosen():
+        return settings.add
+
+    @tilecc.jit
+    def shift(A):
+        A: T.Tensor((1,))
+        with T.Kernel(1, threads=1):
+            A[0] += chosen()
+
+    for amount in (2, 3):
+        settings["add"], a = amount, floats(1)
+        shift(a)
+        assert a[0] == 1 + amount
