@@ -336,6 +336,24 @@ def test_a_mask_stays_if_it_also_guards_a_read_on_chip():
     same(y, [np.pad(x[rows, rows % 7 + k], ((0, 14), (0, 0))) for k in range(2)])
 
 
+def test_a_mask_stays_if_it_guards_a_read_on_chip_in_another_mask():
+    @T.prim_func
+    def kernel(X: T.Tensor((40, 128), "int32"), Y: T.Tensor((2, 64, 64), "int32")):
+        with T.Kernel(1, threads=128):
+            wanted, x = T.alloc_shared((40,), "float32"), T.alloc_shared((64, 64), "int32")
+            for m in T.Parallel(40):
+                wanted[m] = m % 2
+            for k in T.Pipelined(2, num_stages=2):
+                for m, n in T.Parallel(64, 64):
+                    x[m, n] = T.if_then_else(m < 40, T.if_then_else(wanted[m] > 0, X[m, k * 64 + n], 0), 0)
+                T.copy(x, Y[k, :, :])
+
+    x, y = small(40, 128, dtype="int32"), blank(2, 64, 64, dtype="int32")
+    run(kernel, x, y)
+    kept = np.pad(x * (np.arange(40) % 2)[:, None], ((0, 24), (0, 0)))
+    same(y, [kept[:, :64], kept[:, 64:]])
+
+
 def test_a_branch_around_a_mask_stays_if_it_keeps_the_store_in_bounds():
     @T.prim_func
     def kernel(X: T.Tensor((128, 32), "float32"), Y: T.Tensor((128, 32), "float32"), n: T.int32, by: T.int32):

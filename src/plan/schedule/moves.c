@@ -177,11 +177,23 @@ static bool is_wider(Expr *low, Expr *high, int64_t slack, Expr *inner, Expr *ou
     return !gap.is_modular && least >= -slack;
 }
 
-// The mask without the tests that every element of the tensor passes.
+// Whether every read in it is checked against bounds, so that it needs no mask to be made.
+static bool is_safe_to_read(Ir *ir, Expr *value) {
+    Uses uses = own_uses(ir, duplicate(ir->context, &(Stmt){STMT_LET, .value = value}, sizeof(Stmt)));
+    vec_each (use, uses)
+        if (use->buffer->space == SPACE_GLOBAL ? buffer_root(use->buffer)->pointer != NULL : !use->buffer->is_variable)
+            return false;
+    return true;
+}
+
+// The mask without the tests that every element of the tensor passes, but for those that guard a read in a later test.
 static Expr *within_tensor(Ir *ir, Expr *mask, const Expr *element) {
     Expr *const *args = mask->args;
-    if ((mask->op == EXPR_AND || mask->op == EXPR_OR) && mask->depth < 32)
-        return expr_binary(ir, mask->op, within_tensor(ir, args[0], element), within_tensor(ir, args[1], element));
+    if ((mask->op == EXPR_AND || mask->op == EXPR_OR) && mask->depth < 32) {
+        Expr *rest = within_tensor(ir, args[1], element);
+        bool guards = mask->op == EXPR_AND && !is_safe_to_read(ir, rest);
+        return expr_binary(ir, mask->op, guards ? args[0] : within_tensor(ir, args[0], element), rest);
+    }
     if ((mask->op != EXPR_LT && mask->op != EXPR_LE) || (args[0]->type != TYPE_I32 && args[0]->type != TYPE_I64))
         return mask;
     int64_t slack = mask->op == EXPR_LT ? -1 : 0;
@@ -197,15 +209,6 @@ static Expr *within_tensor(Ir *ir, Expr *mask, const Expr *element) {
 static Expr *mask_of(Ir *ir, const Stmt *move) {
     Expr *value = only_store(move)->value;
     return value->op == EXPR_SELECT ? value->args[0] : expr_bool(ir, true);
-}
-
-// Whether every read in it is checked against bounds, so that it needs no mask to be made.
-static bool is_safe_to_read(Ir *ir, Expr *element) {
-    Uses uses = own_uses(ir, duplicate(ir->context, &(Stmt){STMT_LET, .value = element}, sizeof(Stmt)));
-    vec_each (use, uses)
-        if (use->buffer->space == SPACE_GLOBAL ? buffer_root(use->buffer)->pointer != NULL : !use->buffer->is_variable)
-            return false;
-    return true;
 }
 
 static void set_value(Ir *ir, Stmt *move, Expr *mask, Expr *element) {
