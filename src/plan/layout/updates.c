@@ -39,16 +39,15 @@ static int by_element(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-// Whether the block holds the statement. `inner` gets the loops around it.
-static bool find_stmt(Context *context, Block block, const Stmt *wanted, Block *inner, bool *is_conditional) {
+// Whether the block holds the statement. `inner` gets the counted loops around it, and `guards` whatever else is.
+static bool find_stmt(Context *context, Block block, const Stmt *wanted, Block *inner, Block *guards) {
     vec_each (each, block) {
         Stmt *stmt = *each;
         if (stmt == wanted) return true;
-        if (!find_stmt(context, stmt->body, wanted, inner, is_conditional) &&
-            !find_stmt(context, stmt->otherwise, wanted, inner, is_conditional))
+        if (!find_stmt(context, stmt->body, wanted, inner, guards) &&
+            !find_stmt(context, stmt->otherwise, wanted, inner, guards))
             continue;
-        if (stmt->kind == STMT_FOR) vec_push(context, inner, stmt);
-        *is_conditional |= stmt->kind != STMT_FOR;
+        vec_push(context, stmt->kind == STMT_FOR ? inner : guards, stmt);
         return true;
     }
     return false;
@@ -56,14 +55,40 @@ static bool find_stmt(Context *context, Block block, const Stmt *wanted, Block *
 
 static Block loops_around(Planner *planner, const Use *access) {
     Block inner = {0};
-    find_stmt(planner->context, access->loop->body, access->stmt, &inner, &(bool){false});
+    find_stmt(planner->context, access->loop->body, access->stmt, &inner, &(Block){0});
     return inner;
 }
 
+static Block guards_around(Planner *planner, const Use *access) {
+    Block guards = {0};
+    find_stmt(planner->context, access->loop->body, access->stmt, &(Block){0}, &guards);
+    return guards;
+}
+
 static bool is_unconditional(Planner *planner, const Use *access) {
-    bool is_conditional = block_contains(access->loop->body, is_jump);
-    find_stmt(planner->context, access->loop->body, access->stmt, &(Block){0}, &is_conditional);
-    return !is_conditional;
+    return !block_contains(access->loop->body, is_jump) && !guards_around(planner, access).count;
+}
+
+// Whether the value is the same in all the iterations in which the access reaches one element.
+static bool goes_with_element(Planner *planner, const Use *access, Expr *value) {
+    if (is_uniform(planner->uniformity, value, access->loop->group)) return true;
+    for (int dim = 0; dim < access->element->count; dim++) {
+        Expr *index = access->element->args[dim];
+        if (index->type == value->type &&
+            is_uniform(planner->uniformity, ix_sub(planner->ir, index, value), access->loop->group))
+            return true;
+    }
+    bool goes = value->count && (value->op == EXPR_CAST || value->type == TYPE_BOOL) && value->op != EXPR_LOAD;
+    for (int i = 0; goes && i < value->count; i++) goes = goes_with_element(planner, access, value->args[i]);
+    return goes;
+}
+
+// Whether a branch may let just one of the iterations that reach an element do so, as `if j % 8 == 0` does for j // 8.
+static bool may_be_elected(Planner *planner, const Use *access) {
+    Block guards = guards_around(planner, access);
+    vec_each (guard, guards)
+        if ((*guard)->kind != STMT_IF || !goes_with_element(planner, access, (*guard)->value)) return true;
+    return block_contains(access->loop->body, is_jump);
 }
 
 // The terms of an index that are the same wherever the loop works it out, other than its constant.
@@ -222,11 +247,12 @@ static bool would_race(Planner *planner, Uses own, Accesses stores) {
     vec_each (use, own) is_read |= use->reads;
     if (!is_read) return false;
     vec_each (write, stores) {
+        if (!is_fragment && may_be_elected(planner, *write)) continue;
+        if (!iterations_are_apart(planner, (*write)->loop, (*write)->element))
+            vec_push(planner->context, &suspects, *write);
         if (!is_fragment && !is_unconditional(planner, *write)) continue;
         vec_push(planner->context, &counted, *write);
         differ |= !names_the_same(*write, counted.items[0]);
-        if (!iterations_are_apart(planner, (*write)->loop, (*write)->element))
-            vec_push(planner->context, &suspects, *write);
     }
     vec_each (use, own) {
         if (!is_fragment || use->writes || names_the_same(use, counted.items[0])) continue;
