@@ -111,15 +111,21 @@ def as_list(outputs: Any) -> list[Any]:
     return [] if outputs is None else list(outputs) if isinstance(outputs, (tuple, list)) else [outputs]
 
 
+def _beside(array: Any, like: Any) -> Any:
+    """In the library and on the device of `like`."""
+    if arrays.library_of(like) is arrays.TORCH:
+        return sys.modules["torch"].as_tensor(array).detach().to(like.device)
+    return array if hasattr(array, "astype") else importlib.import_module("numpy").asarray(array)
+
+
 def widened(array: Any, like: Any) -> Any:
     """In a float type that holds its values, and in the library and on the device of `like`."""
-    if arrays.library_of(like) is arrays.TORCH:
-        torch = sys.modules["torch"]
-        tensor = torch.as_tensor(array).detach().to(like.device)
-        if "float4" in str(tensor.dtype):
-            tensor = tensor.view(torch.uint8)
-        return tensor.double() if tensor.element_size() > 2 else tensor.float()
-    return (array if hasattr(array, "astype") else importlib.import_module("numpy").asarray(array)).astype("float64")
+    array = _beside(array, like)
+    if arrays.library_of(like) is not arrays.TORCH:
+        return array.astype("float64")
+    if "float4" in str(array.dtype):
+        array = array.view(sys.modules["torch"].uint8)
+    return array.double() if array.element_size() > 2 else array.float()
 
 
 def assert_close(
@@ -131,8 +137,9 @@ def assert_close(
     ours, theirs = widened(got, got).reshape(-1), widened(want, got).reshape(-1)
     close = (abs(ours - theirs) <= atol + rtol * abs(theirs)) & (abs(theirs) != float("inf"))
     wrong = ~(close | (ours == theirs) | ((ours != ours) & (theirs != theirs)))
-    if not rtol and atol < 1 and "int64" in str(got.dtype) and str(got.dtype) == str(want.dtype):  # past float64
-        wrong |= (got != (want.to(got.device) if hasattr(want, "to") else want)).reshape(-1)
+    names = {str(array.dtype).removeprefix("torch.") for array in (got, want)}
+    if not rtol and atol < 1 and names in ({"int64"}, {"uint64"}):  # past float64
+        wrong |= (got != _beside(want, got)).reshape(-1)
     count = int(wrong.sum())
     if count > max_mismatched_ratio * len(ours):
         first = int((wrong * 1).argmax())

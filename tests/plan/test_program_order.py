@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilecc.language as T
-from harness import run, same, small
+from harness import decisions, run, same, small
 from tilecc.reference import evaluate
 
 Matrix = T.Tensor((256, 256), T.float32)
@@ -251,3 +251,21 @@ def test_an_update_outside_a_loop_counts_once():
             T.copy(sums, Out[0, 0:4])
 
     check(main)
+
+
+@pytest.mark.parametrize("how", ["uniform", "element", "slice", "elected"])
+def test_updates_of_memory_meet_under_a_condition_that_cannot_tell_them_apart(how):
+    @T.prim_func
+    def main(X: T.Tensor((128,), "float32"), Y: T.Tensor((32,), "float32"), n: T.int32):
+        with T.Kernel(1, threads=128):
+            part = Y[0:n]
+            for i in T.Parallel(128):
+                if how == "slice":
+                    part[i // 4] += X[i]
+                elif {"uniform": n > 0, "element": i // 4 < n, "elected": i % 4 == 0}[how]:
+                    Y[i // 4] += X[i]
+
+    x, y = np.arange(128, dtype=np.float32), np.ones(32, np.float32)
+    assert ("may update one element" in decisions(run(main, x, y, 20))) == (how != "elected")
+    sums = x[::4] if how == "elected" else x.reshape(32, 4).sum(1)
+    same(y, 1 + sums * (np.arange(32) < (20 if how in ("element", "slice") else 32)))

@@ -411,3 +411,27 @@ def test_sums_are_handed_over_only_once_the_kernel_before_has_ended(waits_first)
     a, b, c = small(64, 2560, dtype="float16"), small(64, 2560, dtype="float16"), blank(64, 64)
     assert ("share out" in decisions(run(kernel, a, b, c))) == waits_first
     same(c, product(a, b.T))
+
+
+def test_a_part_that_waits_keeps_all_the_bits_of_its_origin():
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((512, 320), "float16"),
+        B: T.Tensor((256, 320), "float16"),
+        C: T.Tensor((512, 256), "float32"),
+        tiles: T.int32,
+    ):
+        with T.Kernel(tiles, threads=128) as y:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((256, 64), "float16")
+            c = T.alloc_fragment((64, 256), "float32")
+            T.clear(c)
+            for k in T.Pipelined(5, num_stages=5):
+                T.copy(A[y * 64, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C[y * 64 + T.cast(y % 2, T.int64) * 2**32, 0])
+
+    a, b, c = small(512, 320, dtype="float16"), small(256, 320, dtype="float16"), blank(8, 64, 256)
+    assert "wait in registers" in decisions(run(kernel, a, b, c.reshape(512, 256), 8))
+    same(c[::2], product(a, b.T).reshape(c.shape)[::2])
+    assert (c[1::2] == UNTOUCHED).all()

@@ -287,11 +287,16 @@ static void hold_values(Planner *planner, Part *part, Block *out) {
 }
 
 static void hold_origin(Planner *planner, Part *part, Block *out) {
+    Ir *ir = planner->ir;
+    Position at = part->copy->at;
     const Region *target = &part->copy->copy.target;
     for (int dim = 0; dim < target->buffer->rank; dim++) {
         if (expr_is_const(target->origin[dim])) continue;
-        part->origin[dim] = add_counter(planner, &planner->opening, part->copy->at, "origin", 0);
-        set_counter(planner, out, part->copy->at, part->origin[dim], target->origin[dim]);
+        DType type = target->origin[dim]->type;
+        part->origin[dim] = buffer_new(ir, "origin", at, SPACE_LOCAL, type, 1, (int64_t[]){1});
+        Expr *held = expr_address(ir, part->origin[dim], (Expr *[]){expr_int(ir, 0)});
+        block_store(ir, &planner->opening, at, held, expr_const(ir, type, 0));
+        block_store(ir, out, at, held, target->origin[dim]);
     }
 }
 
