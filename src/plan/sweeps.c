@@ -28,8 +28,7 @@ bool swept_region(Ir *ir, const Parallel *loop, const Expr *element, Region *reg
     return next == loop->rank;
 }
 
-// Whether the atom is a digit of a counter that no other term has, so that some iteration gives it each end of its
-// range.
+// Whether the atom is a digit of a counter that no other term has, so that it takes both its extremes in the loop.
 static bool reaches_its_ends(const Parallel *loop, int dim, Expr *atom, unsigned *taken) {
     bool is_first = !(*taken >> dim & 1);
     *taken |= 1u << dim;

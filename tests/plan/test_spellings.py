@@ -8,15 +8,11 @@ import pytest
 
 import tilecc
 import tilecc.language as T
-from harness import blank, product, run, same, small
+from harness import blank, decisions, product, run, same, small
 
 ROW = T.GemmWarpPolicy.FullRow
 TARGETS = ["sm_80", "sm_90a", "sm_100a"]
 STEPS = 6
-
-
-def decisions(kernel):
-    return " | ".join(each["text"] for each in kernel.plan["decisions"])
 
 
 def loads(kernel):
