@@ -97,3 +97,13 @@ Dependences dependences_between(Ir *ir, const Footprint *earlier, const Footprin
         vec_push(ir->context, &found, (Dependence){DEPENDENCE_ORDER, NULL});
     return found;
 }
+
+static Combine blind_merge(const Use *use) {
+    const Stmt *stmt = use->stmt;
+    if (!use->atomic) return COMBINE_NONE;
+    return stmt->kind == STMT_COPY ? stmt->copy.combine : stmt->var ? COMBINE_NONE : stmt->call.combine;
+}
+
+bool atomics_commute(const Use *a, const Use *b) {
+    return blind_merge(a) != COMBINE_NONE && blind_merge(a) == blind_merge(b);
+}

@@ -269,3 +269,31 @@ def test_updates_of_memory_meet_under_a_condition_that_cannot_tell_them_apart(ho
     assert ("may update one element" in decisions(run(main, x, y, 20))) == (how != "elected")
     sums = x[::4] if how == "elected" else x.reshape(32, 4).sum(1)
     same(y, 1 + sums * (np.arange(32) < (20 if how in ("element", "slice") else 32)))
+
+
+@pytest.mark.parametrize("space", ["global", "shared"])
+@pytest.mark.parametrize("second", ["add", "max", "ticket", "tile"])
+def test_atomics_of_different_loops_keep_their_order_unless_they_commute(space, second):
+    @T.prim_func
+    def main(Y: T.Tensor((128,), "int32"), Seen: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            y, floor = Y if space == "global" else T.alloc_shared((128,), "int32"), T.alloc_fragment((128,), "int32")
+            T.clear(y)
+            T.fill(floor, 100)
+            for i in T.Parallel(128):
+                T.atomic_add(y[127 - i], i)
+            if second == "tile":
+                T.atomic_max(y, floor)
+            else:
+                for i in T.Parallel(128):
+                    if second == "ticket":
+                        Seen[i] = T.atomic_add(y[i], 100, return_prev=True)
+                    else:
+                        {"add": T.atomic_add, "max": T.atomic_max}[second](y[i], 100)
+            if space == "shared":
+                T.copy(y, Y)
+
+    y, seen, first = np.zeros(128, np.int32), np.zeros(128, np.int32), np.arange(128)[::-1]
+    run(main, y, seen)
+    same(y, first + 100 if second in ("add", "ticket") else np.maximum(first, 100))
+    same(seen, first * (second == "ticket"))

@@ -7,7 +7,7 @@ import pytest
 
 import tilecc
 import tilecc.language as T
-from harness import UNTOUCHED, blank, decisions, launch, product, run, same, small
+from harness import ON_GPU, UNTOUCHED, blank, decisions, launch, product, run, same, small
 
 
 def dense(M, N, K, columns=64, stages=8, epilogue=None, start=0):
@@ -59,6 +59,7 @@ def test_split_sums_repeat_bit_for_bit_and_an_option_keeps_them_whole():
 
 @pytest.mark.parametrize("tiles", [4, 5, 7])
 def test_a_tile_that_is_relayed_keeps_its_bits(tiles):
+    tiles += 300 * ON_GPU  # a relay needs more tiles than blocks; fewer are split, and summed in another order
     random = np.random.default_rng(0)
     a, b = (random.standard_normal((rows, 3072)).astype(np.float16) for rows in (64 * tiles - 9, 64))
     relayed, whole = blank(len(a), 64), blank(len(a), 64)

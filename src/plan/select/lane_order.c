@@ -4,6 +4,7 @@
 // iteration's first access meets an earlier iteration's second, and one of them writes: A[i + 1] = A[i] would read all
 // the old values. Two accesses count as meeting unless their indices prove otherwise. If both go through global memory
 // one element at a time, as in A[i + distance] = B[i], the kernel can tell from their addresses.
+#include "analysis/dependence.h"
 #include "ir/linear.h"
 #include "plan/select/vectors.h"
 
@@ -95,7 +96,8 @@ static Expr *may_precede(const Survey *survey, const Use *first, const Use *seco
     bool may_meet = first->buffer->space == SPACE_GLOBAL
                         ? may_share_memory(survey->planner, first->buffer, second->buffer)
                         : buffer_root(first->buffer) == buffer_root(second->buffer);
-    if (is_own_sum || !(first->writes || second->writes) || (first->atomic && second->atomic) || !may_meet ||
+    if (is_own_sum || !(first->writes || second->writes) || (first->atomic && first == second) ||
+        atomics_commute(first, second) || !may_meet ||
         (first->buffer == second->buffer && never_overtakes(survey, first, second)))
         return expr_bool(ir, true);
     Expr *from = start_of_run(survey, first), *to = start_of_run(survey, second);

@@ -1,6 +1,7 @@
 // When two accesses need something between them: they may meet, one writes, and different threads may make them.
 #include "plan/sync/hazards.h"
 
+#include "analysis/dependence.h"
 #include "ir/linear.h"
 #include "plan/layout/layouts.h"
 #include "plan/select/vectors.h"
@@ -159,8 +160,10 @@ static bool only_compares_address(const Use *use) {
 static unsigned data_hazard(Planner *planner, Pending earlier, const Access *later) {
     const Access *first = earlier.access;
     const Use *a = &first->use, *b = &later->use;
-    if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (a->atomic && b->atomic) ||
-        !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
+    // Threads that make atomics, or scatter to global memory, on their own account see to their own order.
+    bool is_scalar = a->element && b->element && !a->loop && !b->loop;
+    if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (is_scalar && a->atomic && b->atomic) ||
+        atomics_commute(a, b) || !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
         return 0;
     if (only_compares_address(a) || only_compares_address(b)) return 0;
     if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0; // their barriers are the user's
@@ -170,8 +173,6 @@ static unsigned data_hazard(Planner *planner, Pending earlier, const Access *lat
     if (first->group.count == 1 && later->group.count == 1 && first->group.first == later->group.first) return 0;
     if (earlier.age != ANY_ELEMENTS && same_threads(first, later)) return 0;
 
-    // Threads that scatter to global memory on their own account see to their own order.
-    bool is_scalar = a->element && b->element && !a->loop && !b->loop;
     if (a->buffer->space == SPACE_GLOBAL && is_scalar && (a->stmt == b->stmt || a->atomic || b->atomic)) return 0;
     Scope scope = meeting_scope(planner, first, later, earlier.age == SAME_TRIP);
     if (scope == SCOPE_WARP) return earlier.warps_met ? 0 : NEED_WARP_BARRIER;
