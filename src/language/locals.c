@@ -185,8 +185,11 @@ static Binding *after_loop(Builder *b, const Scope *loop, const Change *change) 
                        change->local->name);
     }
     if (head) head->second = back;
-    for (int type = 0; head && back && type < TYPE_COUNT; type++)
-        if (head->stored >> type & 1) binding_store(b, change->local, back, (DType)type);
+    // A name that ends each iteration as it began is not carried, but its variable may have changed in between.
+    const Binding *top = head ? head : change->before;
+    bool is_reread = head || (top->type && top->read_in >= loop->flow.loop);
+    for (int type = 0; is_reread && back && type < TYPE_COUNT; type++)
+        if (top->stored >> type & 1) binding_store(b, change->local, back, (DType)type);
     Binding *after = binding_join(b, change->exits, back, loop);
     if (!after) after = change->local->binding; // nothing gets here
     if (!is_sure_to_run(loop)) after = binding_join(b, change->before, after, loop);
