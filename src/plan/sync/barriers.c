@@ -339,6 +339,16 @@ static void order_arms(Inserter *inserter, Stmt *branch, State after_first) {
     inserter->only_exchanges = false;
 }
 
+// For what the inside of a branch or a loop needs. Its condition or extent is read after a barrier in front of it.
+static void satisfy_in_front(Inserter *inserter, unsigned needs, Stmt *stmt, Block *out, State *state) {
+    if (!needs) return;
+    State heading = {0};
+    vec_each (pending, *state)
+        if (pending->access->use.stmt == stmt) vec_push(inserter->planner->context, &heading, *pending);
+    satisfy(inserter, needs, stmt, out, state);
+    join(inserter, state, heading);
+}
+
 static void walk_branch(Inserter *inserter, Stmt *stmt, Block *out, State *state) {
     State inner = {0}, beyond[2] = {{0}, {0}};
     walk_arm(inserter, &stmt->body, *state, &inner, &beyond[0]);
@@ -347,7 +357,7 @@ static void walk_branch(Inserter *inserter, Stmt *stmt, Block *out, State *state
     unsigned needs = probe_block(inserter, stmt->body, &beyond[0]) | probe_block(inserter, stmt->otherwise, &beyond[1]);
     *state = beyond[0];
     join(inserter, state, beyond[1]);
-    satisfy(inserter, needs, stmt, out, state);
+    satisfy_in_front(inserter, needs, stmt, out, state);
     join(inserter, state, inner);
 }
 
@@ -377,7 +387,7 @@ static void walk(Inserter *inserter, Block *block, State *state) {
         } else if (stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER) {
             State summary = summarize_loop(inserter, stmt);
             unsigned needs = probe(inserter, stmt, state);
-            satisfy(inserter, needs, stmt, &out, state);
+            satisfy_in_front(inserter, needs, stmt, &out, state);
             join(inserter, state, summary);
         } else if (leaves_a_trip(stmt)) {
             join(inserter, &inserter->jumped, *state);
@@ -388,6 +398,7 @@ static void walk(Inserter *inserter, Block *block, State *state) {
 }
 
 // The scheduler waits for a cp.async at the next wait, or in a pipelined loop at the one before, on a later trip.
+// Its source is being read until then.
 static void collect_asynchronous(Stmt *stmt, void *data) {
     Inserter *inserter = data;
     Planner *planner = inserter->planner;
@@ -400,8 +411,10 @@ static void collect_asynchronous(Stmt *stmt, void *data) {
     if (!is_cp_async && !(stmt->kind == STMT_GEMM && stmt->gemm.mode == GEMM_WGMMA && !planner->schedules_mmas)) return;
     Uses uses = stmt_uses(planner->ir, stmt);
     vec_each (use, uses) {
-        if (use->buffer->space != SPACE_SHARED || (stmt->kind == STMT_CALL && !use->escapes)) continue;
         bool is_scheduled = stmt->kind == STMT_COPY && stmt->copy.plan->scheduled;
+        bool is_source =
+            (stmt->kind == STMT_COPY || is_call(stmt, CALL_ASYNC_COPY)) && use->buffer->space == SPACE_GLOBAL;
+        if ((use->buffer->space != SPACE_SHARED && !is_source) || (stmt->kind == STMT_CALL && !use->escapes)) continue;
         if (is_scheduled && stmt->copy.plan->ordered && inserter->last_waits)
             vec_push(planner->context, inserter->last_waits, *use);
         vec_push(planner->context,
