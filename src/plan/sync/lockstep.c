@@ -24,6 +24,7 @@ struct Lockstep {
     bool has_converted;
 
     // Of the construct being converted.
+    const Stmt *whole; // the statement, if it is just one
     ThreadGroup group;
     Map partial; // the names and the variables that only active threads have
     Buffer *jumped;
@@ -182,9 +183,22 @@ static void resume_if(Lockstep *self, Block *out, Position at, Expr *condition) 
 
 static void convert_block(Lockstep *self, Block block, Mask mask, Block *out);
 
+static bool strands_point(const Lockstep *self, Block arm) {
+    vec_each (stmt, arm)
+        if (holds_point(self, *stmt)) return (*stmt)->group.divergent && !(*stmt)->group.members;
+    return false;
+}
+
+// Thread groups follow the parts of a condition, on which threads may differ though they agree on the whole, as in
+// `t % 3 == 0 and t % 3 == 1`. If such a branch were kept, its points would be found apart again in every round.
+static bool parts_group(const Lockstep *self, const Stmt *branch) {
+    return self->convergence->scope != SCOPE_WARP && branch == self->whole &&
+           (strands_point(self, branch->body) || strands_point(self, branch->otherwise));
+}
+
 static void convert_branch(Lockstep *self, Stmt *branch, Mask mask, Block *out) {
     Planner *planner = self->planner;
-    if (all_can_evaluate(self, branch->value, mask)) {
+    if (all_can_evaluate(self, branch->value, mask) && !parts_group(self, branch)) {
         Stmt *kept = block_if(planner->ir, out, branch->at, branch->value);
         convert_block(self, branch->body, mask, &kept->body);
         convert_block(self, branch->otherwise, mask, &kept->otherwise);
@@ -292,6 +306,7 @@ static void convert_construct(Lockstep *self, Block construct, Block *out) {
     Planner *planner = self->planner;
     Ir *ir = planner->ir;
     Position at = construct.items[0]->at;
+    self->whole = construct.count == 1 ? construct.items[0] : NULL;
     self->group = construct.items[0]->group;
     self->partial = (Map){0};
     self->has_converted = true;
