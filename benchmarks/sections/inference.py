@@ -63,5 +63,5 @@ SECTION = Section(
     moves as many bytes as the product must, half of them read and half written. The selections are on float32, and
     must match PyTorch's exactly. The rows are timed like those of the section before.""",
     lambda settings: FAMILIES,
-    [Headline(BASELINE, rows=rows) for rows in ("weights of", "top 8", "argmax")],
+    [Headline(BASELINE, rows=rows) for rows in ("weights", "top 8", "argmax")],
 )
