@@ -9,8 +9,9 @@
 //     b = x                            a = x
 //                                      b = x
 //
-// One read serves all the registers that the same instructions accumulate in. `a = a * x` needs none: wherever the new
-// value is needed, so is the old one.
+// One read serves all the registers that the same instructions accumulate in. But if the last of those may ignore the
+// old sums, ptxas judges each register alone, so each gets a read. `a = a * x` needs none: wherever the new value is
+// needed, so is the old one.
 #include "ir/side_table.h"
 #include "ir/walk.h"
 #include "opt/passes.h"
@@ -26,6 +27,7 @@ typedef struct {
 // Registers that are accumulators of exactly the same instructions.
 typedef struct Group {
     int issued;           // when a wgmma last wrote them, or may have on an earlier iteration; 0 for never
+    bool is_loose;        // that wgmma may have ignored what they held
     const Scope *read;    // where the read since then was added, or NULL
     const Stmt *split_by; // the last wgmma that named some of them, which moved to `part`
     struct Group *part;
@@ -65,23 +67,28 @@ static void split_groups(Stmt *stmt, void *data) {
 static void note_issue(Stmt *stmt, void *data) {
     Walk *walk = data;
     if (!is_wgmma(stmt)) return;
+    Group issued = {.issued = walk->now};
     vec_each (operand, stmt->instruction.operands)
-        if (operand->role == OPERAND_UPDATED)
-            *(Group *)map_get(&walk->groups, operand->expr->buffer) = (Group){.issued = walk->now};
+        issued.is_loose |= operand->expr->type == TYPE_BOOL && !expr_is(operand->expr, true);
+    vec_each (operand, stmt->instruction.operands)
+        if (operand->role == OPERAND_UPDATED) *(Group *)map_get(&walk->groups, operand->expr->buffer) = issued;
 }
 
-// Whether the value comes from the group's latest result by float arithmetic, which ptxas cannot fold away.
-static bool is_computed_from(Walk *walk, const Expr *value, const Group *group, int *budget) {
+// Whether the value comes by float arithmetic, which ptxas cannot fold away, from the latest result in the accumulator
+// or in one that ptxas judges together with it.
+static bool is_computed_from(Walk *walk, const Expr *value, const Buffer *sum, int *budget) {
+    const Group *group = map_get(&walk->groups, sum);
     if (--*budget < 0) return false;
     if (value->op == EXPR_VAR) {
         const Binding *binding = NOTE_OF(walk->ir->context, &walk->bindings, Binding, value);
-        return binding->time > group->issued && is_computed_from(walk, binding->value, group, budget);
+        return binding->time > group->issued && is_computed_from(walk, binding->value, sum, budget);
     }
-    if (value->op == EXPR_LOAD) return map_get(&walk->groups, value->buffer) == group;
+    if (value->op == EXPR_LOAD)
+        return group->is_loose ? value->buffer == sum : map_get(&walk->groups, value->buffer) == group;
     bool moves_bits = value->op == EXPR_REINTERPRET || value->op == EXPR_PACK || value->op == EXPR_EXTRACT;
     if (value->op == EXPR_SELECT || !(moves_bits || dtype_is_float(value->type))) return false;
     for (int i = 0; i < value->count; i++)
-        if (is_computed_from(walk, value->args[i], group, budget)) return true;
+        if (is_computed_from(walk, value->args[i], sum, budget)) return true;
     return false;
 }
 
@@ -99,9 +106,9 @@ static void add_read(Walk *walk, Block *out, Position at, const Expr *target) {
 static void before_write(Walk *walk, Block *out, Position at, const Expr *target, const Expr *value) {
     Group *group = target->op == EXPR_ADDRESS ? map_get(&walk->groups, target->buffer) : NULL;
     if (!group || !group->issued || (group->read && !group->read->closed)) return;
-    if (value && is_computed_from(walk, value, group, &(int){SEARCHED_NODES})) return;
+    if (value && is_computed_from(walk, value, target->buffer, &(int){SEARCHED_NODES})) return;
     add_read(walk, out, at, target);
-    group->read = walk->scope;
+    if (!group->is_loose) group->read = walk->scope;
 }
 
 // A mask leaves a row of these. With no read in them, ptxas makes them selects.
