@@ -12,11 +12,12 @@
 // One read serves all the registers that the same instructions accumulate in. But if the last of those may ignore the
 // old sums, ptxas judges each register alone, so each gets a read. `a = a * x` needs none: wherever the new value is
 // needed, so is the old one.
+//
+// The user's C++ and inline PTX are not read that closely. If they hold a wgmma, it may ignore the old sums, and every
+// register that they write may be an accumulator: ptxas sees through the moves in and out.
 #include "ir/side_table.h"
 #include "ir/walk.h"
 #include "opt/passes.h"
-
-#include <string.h>
 
 enum { SEARCHED_NODES = 32 };
 
@@ -49,14 +50,23 @@ typedef struct {
 } Walk;
 
 static bool is_wgmma(const Stmt *stmt) {
-    return stmt->kind == STMT_INSTRUCTION && strstr(stmt->instruction.text, "wgmma.mma_async");
+    return stmt->kind == STMT_INSTRUCTION && holds_wgmma(&stmt->instruction);
+}
+
+static bool is_accumulator(const Operand *operand) {
+    return operand_is_written(operand) && operand->expr->op == EXPR_ADDRESS;
+}
+
+// Our own is one instruction, whose last operand says so. The user's text is in braces.
+static bool adds_to_old_sums(const Instruction *wgmma) {
+    return wgmma->text[0] != '{' && expr_is(vec_last(wgmma->operands).expr, true);
 }
 
 static void split_groups(Stmt *stmt, void *data) {
     Walk *walk = data;
     if (!is_wgmma(stmt)) return;
     vec_each (operand, stmt->instruction.operands) {
-        if (operand->role != OPERAND_UPDATED) continue;
+        if (!is_accumulator(operand)) continue;
         Group *group = map_get(&walk->groups, operand->expr->buffer);
         if (!group) group = &walk->unused;
         if (group->split_by != stmt) *group = (Group){.split_by = stmt, .part = NEW(walk->ir->context, Group)};
@@ -67,11 +77,9 @@ static void split_groups(Stmt *stmt, void *data) {
 static void note_issue(Stmt *stmt, void *data) {
     Walk *walk = data;
     if (!is_wgmma(stmt)) return;
-    Group issued = {.issued = walk->now};
+    Group issued = {.issued = walk->now, .is_loose = !adds_to_old_sums(&stmt->instruction)};
     vec_each (operand, stmt->instruction.operands)
-        issued.is_loose |= operand->expr->type == TYPE_BOOL && !expr_is(operand->expr, true);
-    vec_each (operand, stmt->instruction.operands)
-        if (operand->role == OPERAND_UPDATED) *(Group *)map_get(&walk->groups, operand->expr->buffer) = issued;
+        if (is_accumulator(operand)) *(Group *)map_get(&walk->groups, operand->expr->buffer) = issued;
 }
 
 // Whether the value comes by float arithmetic, which ptxas cannot fold away, from the latest result in the accumulator

@@ -85,6 +85,10 @@ Expr *default_result(Ir *ir, const Instruction *instruction, int n) {
     return expr_const(ir, instruction->operands.items[n].expr->type, 0);
 }
 
+bool holds_wgmma(const Instruction *instruction) {
+    return strstr(instruction->text, "wgmma.mma_async");
+}
+
 bool block_jumps_away(Block block) {
     const Stmt *last = block.count ? vec_last(block) : NULL;
     return last && is_jump(last);

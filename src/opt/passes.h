@@ -81,6 +81,9 @@ Stmt *thin_store(Ir *ir, Block *block, Position at, Expr *target, Expr *value);
 // Whether the expression, written out as a tree, has at most that many nodes.
 bool expr_is_within(const Expr *expr, int nodes);
 
+// Whether it is a wgmma, or the user's C++ or PTX with one in it.
+bool holds_wgmma(const Instruction *instruction);
+
 // Whether control never passes the block's end.
 bool block_jumps_away(Block block);
 

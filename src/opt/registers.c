@@ -89,13 +89,13 @@ static Expr *translate_input(Translator *translator, const Operand *operand, boo
 }
 
 // A result goes to a variable or register of its own where it can, so that the uses of one temporary do not tie each
-// other down.
-static Expr *translate_output(Translator *translator, const Operand *operand, Expr *index, bool guarded,
+// other down. `stays` keeps it in the array's register.
+static Expr *translate_output(Translator *translator, const Operand *operand, Expr *index, bool guarded, bool stays,
                               Results *results) {
     Arrays *arrays = &translator->arrays;
     Result result = {.buffer = operand->expr->buffer, .index = index};
     Word *word = array_word(arrays, result.buffer, index);
-    if (word && (operand->role == OPERAND_UPDATED || (guarded && !word_is_known(word))))
+    if (word && (stays || operand->role == OPERAND_UPDATED || (guarded && !word_is_known(word))))
         return word_operand(arrays, word, true);
     vec_each (earlier, *results) // the user's C++ may update one element several times
         if (operand->role == OPERAND_UPDATED && earlier->word && earlier->buffer == result.buffer &&
@@ -111,7 +111,7 @@ static Expr *translate_output(Translator *translator, const Operand *operand, Ex
 
 // Nothing is read once an output is set up, so that no register is known by the value that it is about to lose.
 static void translate_operands(Translator *translator, Instruction *instruction, Results *results) {
-    bool asynchronous = false;
+    bool asynchronous = false, stays = holds_wgmma(instruction); // accumulators.c follows its results by register
     vec_each (operand, instruction->operands) asynchronous |= operand->role == OPERAND_UPDATED;
     vec_each (operand, instruction->operands) {
         if (!operand_is_written(operand))
@@ -122,7 +122,7 @@ static void translate_operands(Translator *translator, Instruction *instruction,
     vec_each (operand, instruction->operands) {
         if (!operand_is_written(operand) || operand->expr->op != EXPR_ADDRESS) continue;
         Expr *index = translate(translator, operand->expr->args[0]);
-        operand->expr = translate_output(translator, operand, index, instruction->guard != NULL, results);
+        operand->expr = translate_output(translator, operand, index, instruction->guard != NULL, stays, results);
     }
 }
 

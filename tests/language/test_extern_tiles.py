@@ -279,6 +279,37 @@ def test_sums_that_are_read_again_after_a_wgmma_keep_their_old_values():
     same(out, 8 + 7 * product)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        'T.call_extern("handle", "start", a, b, c)',
+        'T.call_extern("handle", "add_old", a, b, c)',
+        """T.asm(None, "wgmma.fence.sync.aligned;"
+            "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$0, $1, $2, $3}, $4, $4, 0, 1, 1, 0, 0;"
+            "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
+            *[T.address_of(c[i]) for i in range(4)], T.call_extern("uint64", "describe", a))""",
+    ],
+    ids=["in place", "through moves", "inline PTX"],
+)
+def test_each_accumulator_of_the_users_wgmma_is_read_before_a_fill(call):
+    """ptxas loses the fill of one that nothing reads."""
+    out = zeros(128, 4, dtype="float32")
+    body = f"""
+        a, b = T.alloc_shared((1024,), T.float16), T.alloc_shared((128,), T.float16)
+        c = T.alloc_local((4,), T.float32)
+        T.fill(a, 1), T.fill(b, 2), T.fill(c, 5)
+        T.fence_proxy_async(), T.sync_threads()
+        for i in T.serial(n):
+            {call}
+            T.wait_wgmma(0)
+            T.fill(c, i)
+        T.copy(c, Out[tx, 0])
+    """
+    kernel = run("sm_90a", body, "1, threads=128", f"T.import_source({WGMMA!r})", Out=out, n=3)
+    same(out, 2)
+    assert len(set(re.findall(r"@%p\d+ st.volatile.shared.b32 \S+ (%\w+);", kernel.get_kernel_source()))) == 4
+
+
 def test_registers_that_the_source_moves_among_themselves():
     out = counting(32, 4, dtype="float32")
     body = """
