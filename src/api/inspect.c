@@ -92,16 +92,9 @@ typedef struct {
     bool covers_all;
 } Question;
 
-static Assembly assembled(Context *context, const Program *program, const Variant *variant) {
-    Assembly assembly;
-    if (!assemble(context, variant->ptx, program->target->name, &assembly))
-        fail_as(context, FAULT_SYSTEM, NOWHERE, "%s cannot be assembled: %s", program->name, assembly.log);
-    return assembly;
-}
-
 static void give_cubin(Context *context, void *data) {
     Question *question = data;
-    Assembly assembly = assembled(context, &question->kernel->program, question->kernel->program.variants);
+    Assembly assembly = assemble_variant(context, &question->kernel->program, question->kernel->program.variants);
     question->result = api_give(context, assembly.cubin, assembly.bytes);
     question->bytes = assembly.bytes;
 }
@@ -150,7 +143,7 @@ static void take_survey(Context *context, void *data) {
         driver_on_device(context, survey->device, ask_gpu, survey);
         return;
     }
-    const char *log = assembled(context, program, variant).log;
+    const char *log = assemble_variant(context, program, variant).log;
     survey->usage = assembler_usage(context, log, &variant->stages[survey->entry], program->target);
     survey->notes = assembler_notes(context, log);
     program_locked(context, program, keep_notes, survey);

@@ -138,6 +138,13 @@ bool assemble(Context *context, const char *ptx, const char *arch, Assembly *ass
     return true;
 }
 
+Assembly assemble_variant(Context *context, const Program *program, const Variant *variant) {
+    Assembly assembly;
+    if (!assemble(context, variant->ptx, program->target->name, &assembly))
+        fail_as(context, FAULT_SYSTEM, NOWHERE, "%s cannot be assembled: %s", program->name, assembly.log);
+    return assembly;
+}
+
 const char *assembler_notes(Context *context, const char *log) {
     Text notes = {.context = context};
     while (*log) {

@@ -14,6 +14,9 @@ typedef struct {
 // log, if there is none or it refuses.
 bool assemble(Context *context, const char *ptx, const char *arch, Assembly *assembly);
 
+// Likewise for the program's own target, but fails if it cannot.
+Assembly assemble_variant(Context *context, const Program *program, const Variant *variant);
+
 // The lines of ptxas's or the driver's log that tell of serialised wgmma, an injected wait or an ignored setmaxnreg.
 const char *assembler_notes(Context *context, const char *log);
 

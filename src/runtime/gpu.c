@@ -43,13 +43,7 @@ static void *reserve(Launch *launch, size_t bytes) {
 
 static void fit_grid(Launch *launch, const Stage *stage, int64_t capacity, uint32_t grid[3]) {
     int64_t rest = (int64_t)grid[1] * grid[2];
-    if (stage->persistent) {
-        int64_t clusters = max64(capacity / rest / stage->cluster[0], 1);
-        int64_t work = max64(grid[0] / stage->cluster[0], 1);
-        // The fewest blocks that need no more rounds: the SMs left idle leave their power to the rest.
-        if (!stage->fills_card) clusters = ceil_div(work, ceil_div(work, clusters));
-        grid[0] = (uint32_t)min64(grid[0], clusters * stage->cluster[0]);
-    }
+    if (stage->persistent) grid[0] = launch_persistent_blocks(stage, capacity, grid);
     if (stage->cooperative && grid[0] * rest > capacity)
         fail_as(launch->context, FAULT_VALUE, stage->at,
                 "a kernel that synchronises its grid needs all %" PRId64

@@ -18,6 +18,14 @@ void launch_refuse(Launch *launch, FaultKind kind, const char *format, ...) {
     fail_as(launch->context, kind, NOWHERE, "%s: %s", launch->program->name, text_string(&text));
 }
 
+uint32_t launch_persistent_blocks(const Stage *stage, int64_t capacity, const uint32_t grid[3]) {
+    int64_t clusters = max64(capacity / ((int64_t)grid[1] * grid[2]) / stage->cluster[0], 1);
+    int64_t work = max64(grid[0] / stage->cluster[0], 1);
+    // The fewest blocks that need no more rounds: the SMs left idle leave their power to the rest.
+    if (!stage->fills_card) clusters = ceil_div(work, ceil_div(work, clusters));
+    return (uint32_t)min64(grid[0], clusters * stage->cluster[0]);
+}
+
 uint32_t launch_derive(Launch *launch, const Stage *stage, uint32_t offered) {
     int64_t *slots = launch->values + launch->program->slot_count;
     slots[0] = offered;

@@ -81,6 +81,9 @@ void launch_on(Launch *launch, const Machine *machine);
 // Whether the launch's values are what the variant was made for.
 bool launch_suits(const Launch *launch, const Variant *variant);
 
+// How many blocks along x a persistent stage is offered, on a GPU that holds `capacity` of them at once.
+uint32_t launch_persistent_blocks(const Stage *stage, int64_t capacity, const uint32_t grid[3]);
+
 // Works out a stage's derived values, and returns how many of the blocks along x to start.
 uint32_t launch_derive(Launch *launch, const Stage *stage, uint32_t offered);
 

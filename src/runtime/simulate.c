@@ -3,13 +3,16 @@
 
 #include "base/integer.h"
 #include "base/text.h"
+#include "runtime/assemble.h"
 #include "runtime/log.h"
 #include "runtime/maps.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 // Few enough that a persistent kernel goes round its loop on a small input.
 enum { RESIDENT_CLUSTERS = 3, ALIGNMENT = 256 };
+enum { MOST_SMS = 148 }; // whose blocks the simulator runs at once
 
 typedef struct {
     Launch *launch;
@@ -139,6 +142,20 @@ static void drain_log(Launch *launch) {
     log_deliver(launch->context, &contents, launch->options);
 }
 
+// Only where blocks share a tile's loop can their number show in the result.
+static uint32_t persistent_blocks(Launch *launch, const Stage *stage, const uint32_t grid[3]) {
+    const char *text = getenv("TILECC_SMS");
+    if (!text || !*text || !stage->blocks)
+        return (uint32_t)min64(grid[0], (int64_t)RESIDENT_CLUSTERS * stage->cluster[0]);
+    char *end;
+    long sms = strtol(text, &end, 10);
+    if (*end || sms < 1 || sms > MOST_SMS)
+        launch_refuse(launch, FAULT_VALUE, "TILECC_SMS must be from 1 to %d, not '%s'", MOST_SMS, text);
+    const char *log = assemble_variant(launch->context, launch->program, launch->variant).log;
+    Usage usage = assembler_usage(launch->context, log, stage, launch->program->target);
+    return launch_persistent_blocks(stage, sms * usage.resident_blocks, grid);
+}
+
 static void run_stage(Launch *launch, int index) {
     const Stage *stage = &launch->variant->stages[index];
     Running running = {launch, index};
@@ -155,7 +172,7 @@ static void run_stage(Launch *launch, int index) {
         run.grid[axis] = launch->grids[index][axis];
         run.cluster[axis] = (uint32_t)stage->cluster[axis];
     }
-    if (stage->persistent) run.grid[0] = (uint32_t)min64(run.grid[0], (int64_t)RESIDENT_CLUSTERS * stage->cluster[0]);
+    if (stage->persistent) run.grid[0] = persistent_blocks(launch, stage, run.grid);
     run.grid[0] = launch_derive(launch, stage, run.grid[0]);
     if (!launch->counters && launch->variant->counter_bytes)
         launch->counters = allocate(launch->context, (size_t)launch->variant->counter_bytes);

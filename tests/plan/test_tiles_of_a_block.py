@@ -57,6 +57,23 @@ def test_split_sums_repeat_bit_for_bit_and_an_option_keeps_them_whole():
     np.testing.assert_allclose(first, whole, atol=0.02)
 
 
+def test_the_simulator_splits_sums_for_the_number_of_sms_that_it_is_given(monkeypatch):
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 8192)).astype(np.float16)
+    split = tilecc.compile(dense(64, 64, 8192), out_idx=-1)
+    whole = tilecc.compile(dense(64, 64, 8192), out_idx=-1, pass_configs={"disable_stream_k": True})(a, b)
+    by_default, results = split(a, b), {}
+    for sms in (1, 3, 132):
+        monkeypatch.setenv("TILECC_SMS", str(sms))
+        results[sms] = split(a, b)
+    same(results[1], whole)
+    same(results[3], by_default)
+    assert not np.array_equal(results[132], by_default)
+    np.testing.assert_allclose(results[132], product(a, b.T), atol=0.02)
+    monkeypatch.setenv("TILECC_SMS", "H200")
+    with pytest.raises(ValueError, match="TILECC_SMS must be from 1 to 148, not 'H200'"):
+        split(a, b)
+
+
 @pytest.mark.parametrize("tiles", [4, 5, 7])
 def test_a_tile_that_is_relayed_keeps_its_bits(tiles):
     tiles += 300 * ON_GPU  # a relay needs more tiles than blocks; fewer are split, and summed in another order

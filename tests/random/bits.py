@@ -6,6 +6,7 @@ Without a GPU it compares two of the simulator's schedules, which shows only tha
 """
 
 import dataclasses
+import os
 import sys
 import warnings
 
@@ -91,4 +92,8 @@ def compare(case, seed=0, assembles=False):
 
 
 if __name__ == "__main__":
+    if ON_GPU:
+        import torch
+
+        os.environ["TILECC_SMS"] = str(torch.cuda.get_device_properties(0).multi_processor_count)
     sys.exit(campaign.main(__doc__, generate, compare, missed))
