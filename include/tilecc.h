@@ -258,6 +258,11 @@ typedef struct {
 bool tilecc_evaluate(tilecc_function *function, tilecc_argument *arguments, int count,
                      const tilecc_launch_options *options, tilecc_evaluation *evaluation, tilecc_error *error);
 
+// The same for a kernel's function. A float32 T.gemm that the kernel does in scalar code keeps its operands' bits, as
+// it does there, where tilecc_evaluate would cut them to tf32.
+bool tilecc_evaluate_kernel(tilecc_kernel *kernel, tilecc_argument *arguments, int count,
+                            const tilecc_launch_options *options, tilecc_evaluation *evaluation, tilecc_error *error);
+
 // Read and write `count` elements of a host array, from element `first` on. False if the dtype is unknown.
 bool tilecc_decode(const char *dtype, const void *data, size_t first, size_t count, double *values);
 bool tilecc_encode(const char *dtype, void *data, size_t first, size_t count, const double *values);

@@ -123,7 +123,7 @@ static tilecc_evaluation evaluate(const Command *command, Launch *launch, uint8_
     tilecc_evaluation evaluation = {.work_limit = WORK_LIMIT, .written = written};
     tilecc_error error;
     bool succeeded =
-        tilecc_evaluate(command->function, launch->arguments, launch->count, &options, &evaluation, &error);
+        tilecc_evaluate_kernel(command->kernel, launch->arguments, launch->count, &options, &evaluation, &error);
     progress_clear(&progress);
     if (!succeeded) die_of(command, EXIT_FAULT, &error);
     return evaluation;

@@ -77,6 +77,33 @@ def test_random_inputs_follow_the_seed():
     assert first != tilecc("run", *SMALL_GEMM, "-Ddtype=bfloat16", "--check", "--seed", "1")
 
 
+FLOAT32_PRODUCTS = """
+@T.macro
+def multiply(a, b, C, dtype):
+    c = T.alloc_fragment((16, 16), dtype)
+    T.gemm(a, b, c, clear_accum=True)
+    T.copy(c, C)
+
+@T.prim_func
+def products(A: T.Tensor((16, 16)), B: T.Tensor((16, 16)), C: T.Tensor((3, 16, 16))):
+    with T.Kernel(1, threads=64):
+        a, b = T.alloc_shared((16, 16), T.float32), T.alloc_shared((16, 16), T.float32)
+        T.copy(A, a)
+        T.copy(B, b)
+        multiply(a, b, C[0, :, :], T.float32)
+        multiply(a, b, C[1, :, :], T.float64)
+        if T.get_thread_binding() < 16:
+            multiply(a, b, C[2, :, :], T.float32)
+"""
+
+
+def test_a_check_gives_each_float32_product_the_precision_that_it_has(folder):
+    (folder / "products.tile").write_text(FLOAT32_PRODUCTS)
+    assert "C matches" in tilecc("run", "products.tile", "--check", "--tolerance", "1e-5", "--out", "out")
+    cut, wide, few = np.load("out/C.npy")
+    assert abs(wide - few).max() < 1e-5 and abs(wide - cut).max() > 1e-3
+
+
 def test_a_check_that_fails_says_where_and_saves_nothing(folder):
     message = tilecc("run", *SMALL_GEMM, "-DK=512", "--check", "--tolerance", "0", "--out", "out", status=1)
     assert "C differs from the reference" in message and "; C[" in message

@@ -252,5 +252,32 @@ def test_float32_precision_keeps_the_digits_that_tf32_drops(target):
     assert (abs(c[2:] - product(a[2:], b.T)) <= 2**-19 * product(abs(a[2:]), abs(b.T))).all()
 
 
+@pytest.mark.parametrize(
+    "threads, dtype, sums, scale, error",
+    [
+        (16, "float32", "float32", 1, 2**-19),
+        (32, "float32", "float64", 1, 2**-40),
+        (16, "float32", "float16", 2**20, 2**-10),
+        (16, "float16", "bfloat16", 1, 2**-7),
+    ],
+)
+def test_a_product_in_scalar_code_is_as_precise_as_its_sums_can_be(threads, dtype, sums, scale, error):
+    @T.prim_func
+    def main(A: T.Tensor((16, 64), dtype), B: T.Tensor((64, 8), dtype), C: T.Tensor((16, 8), sums)):
+        with T.Kernel(1, threads=threads):
+            a, b = T.alloc_shared((16, 32), dtype), T.alloc_shared((32, 8), dtype)
+            c = T.alloc_fragment((16, 8), sums)
+            for step in T.serial(2):
+                T.copy(A[0, step * 32], a)
+                T.copy(B[step * 32, 0], b)
+                T.gemm(a, b, c, clear_accum=step == 0, precision="float32")
+            T.copy(c, C)
+
+    a, b = (RNG.random((16, 64)) * scale).astype(dtype), (RNG.random((64, 8)) / scale).astype(dtype)
+    c = np.zeros((16, 8), dtype_of(sums))
+    run(main, a, b, c, target="sm_80")
+    np.testing.assert_allclose(c.astype(float), a.astype(float) @ b.astype(float), rtol=error)
+
+
 def test_the_report_says_when_float32_is_multiplied_as_tf32():
     assert 'precision="float32"' in tilecc.compile(precise("tf32"), target="sm_90a").explain()

@@ -93,24 +93,39 @@ Buffer *accumulator_for(const Product *product, DType type, const Layout *layout
     return standin;
 }
 
-static void plan_scalar(const Product *product, Block *out) {
+static void add_multiply_adds(const Product *product, const Region *c, Block *out) {
     Planner *planner = product->planner;
     Ir *ir = planner->ir;
     const Gemm *gemm = &product->stmt->gemm;
     Position at = product->stmt->at;
-    DType type = gemm->c.buffer->type;
-    int last = gemm->c.buffer->rank - 1;
+    DType type = c->buffer->type;
+    int last = c->buffer->rank - 1;
     Expr *offsets[MAX_RANK], *indices[MAX_RANK];
-    Stmt *loop = add_parallel(planner, out, at, 2, &gemm->c.extent[last - 1], offsets);
+    Stmt *loop = add_parallel(planner, out, at, 2, &c->extent[last - 1], offsets);
     for (int dim = 0; dim <= last; dim++)
-        indices[dim] = dim < last - 1 ? gemm->c.origin[dim] : ix_add(ir, gemm->c.origin[dim], offsets[dim - last + 1]);
-    block_store(ir, &block_if(ir, &loop->body, at, gemm->clear)->body, at, expr_address(ir, gemm->c.buffer, indices),
+        indices[dim] = dim < last - 1 ? c->origin[dim] : ix_add(ir, c->origin[dim], offsets[dim - last + 1]);
+    block_store(ir, &block_if(ir, &loop->body, at, gemm->clear)->body, at, expr_address(ir, c->buffer, indices),
                 expr_const(ir, type, 0));
     Stmt *steps = block_for(ir, &loop->body, at, "k", expr_int(ir, product->k), LOOP_SERIAL);
     Expr *a = expr_cast(ir, type, matrix_element(ir, &product->a, offsets[gemm->transpose_c], steps->var->expr));
     Expr *b = expr_cast(ir, type, matrix_element(ir, &product->b, offsets[!gemm->transpose_c], steps->var->expr));
-    Expr *sum = expr_binary(ir, EXPR_ADD, expr_load(ir, gemm->c.buffer, indices), expr_binary(ir, EXPR_MUL, a, b));
-    block_store(ir, &steps->body, at, expr_address(ir, gemm->c.buffer, indices), sum);
+    Expr *sum = expr_binary(ir, EXPR_ADD, expr_load(ir, c->buffer, indices), expr_binary(ir, EXPR_MUL, a, b));
+    block_store(ir, &steps->body, at, expr_address(ir, c->buffer, indices), sum);
+}
+
+// A 16-bit float may not hold the operands, and would lose bits at every step, so the sums are then kept in float32.
+static void plan_scalar(const Product *product, Block *out) {
+    Planner *planner = product->planner;
+    const Stmt *stmt = product->stmt;
+    Region c = stmt->gemm.c, sums = c;
+    if (dtype_is_float(c.buffer->type) && dtype_bits(c.buffer->type) < 32) {
+        int64_t shape[] = {c.extent[c.buffer->rank - 2]->max, c.extent[c.buffer->rank - 1]->max};
+        const char *name = format_string(planner->context, "%s_sums", c.buffer->name);
+        sums = region_whole(planner->ir, buffer_new(planner->ir, name, stmt->at, SPACE_FRAGMENT, TYPE_F32, 2, shape));
+        if (!expr_is(stmt->gemm.clear, true)) add_copy(planner, out, stmt->at, c, sums);
+    }
+    add_multiply_adds(product, &sums, out);
+    if (sums.buffer != c.buffer) add_copy(planner, out, stmt->at, sums, c);
 }
 
 static void set_aside(Planner *planner, const Stmt *stmt, Region *operand, Block *out) {

@@ -61,6 +61,9 @@ void choose_operands(Planner *planner);
 // Whether wgmma has a form for the product, given that its shared operands can take the usual layouts.
 bool suits_wgmma(const Product *product);
 
+// Why no tensor core can take a product whose C is a fragment, or NULL. (mma_sync.c)
+const char *why_scalar(Planner *planner, Stmt *stmt);
+
 // Each appends the planned statements and returns NULL, or returns why it cannot.
 const char *plan_wgmma(const Product *product, Block *out);
 const char *plan_mma_sync(const Product *product, Block *out);

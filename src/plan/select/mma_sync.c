@@ -104,16 +104,23 @@ static DType choose_types(const Product *product, DType types[2]) {
     return gemm->scale_a.buffer ? TYPE_F32 : mma_accumulator(types[0], types[1], gemm->c.buffer->type);
 }
 
+const char *why_scalar(Planner *planner, Stmt *stmt) {
+    Product product = product_of(planner, stmt);
+    DType a = stmt->gemm.a.buffer->type, b = stmt->gemm.b.buffer->type, c = stmt->gemm.c.buffer->type;
+    DType types[2];
+    if (!choose_types(&product, types) || c == TYPE_F64 || c == TYPE_I64)
+        return format_string(planner->context, "it has no form for %s times %s into %s", dtype_name(a), dtype_name(b),
+                             dtype_name(c));
+    return stmt->group.first % WARP || stmt->group.count < WARP ? "it needs a whole warp" : NULL;
+}
+
 const char *plan_mma_sync(const Product *product, Block *out) {
     Planner *planner = product->planner;
     const Stmt *stmt = product->stmt;
-    DType a = stmt->gemm.a.buffer->type, b = stmt->gemm.b.buffer->type, c = stmt->gemm.c.buffer->type;
-    DType types[2], type = choose_types(product, types);
-    if (!type || c == TYPE_F64 || c == TYPE_I64)
-        return format_string(planner->context, "it has no form for %s times %s into %s", dtype_name(a), dtype_name(b),
-                             dtype_name(c));
-    if (stmt->group.first % WARP || stmt->group.count < WARP) return "it needs a whole warp";
+    const char *refusal = why_scalar(planner, product->stmt);
+    if (refusal) return refusal;
 
+    DType types[2], type = choose_types(product, types);
     prefer_swizzled(planner, &product->a);
     prefer_swizzled(planner, &product->b);
     MmaGrid grid = choose_grid(product, type);

@@ -3,6 +3,8 @@
 // The tensor cores read only the top 11 bits of a float32's significand. With a = A + a' and b = B + b' split there,
 // a b = a' B + A b' + A B, but for a' b', which is below float32's own rounding. Only the remainders need tiles of
 // their own, since the hardware cuts off the rest by itself. The small terms go first.
+//
+// Scalar multiply-adds cut off nothing. After this pass, `keeps_float32` marks the products that are left to them.
 #include "plan/select/gemm.h"
 #include "plan/select/select.h"
 
@@ -42,15 +44,16 @@ static void add_term(Planner *planner, Stmt *whole, Region a, Region b, Block *o
 
 static void split_product(Planner *planner, Stmt *stmt, Block *out) {
     Gemm *gemm = &stmt->gemm;
-    if (stmt->kind == STMT_GEMM && gemm->keeps_float32) {
+    if (stmt->kind == STMT_GEMM && gemm->c.buffer->space != SPACE_TMEM && why_scalar(planner, stmt)) {
+        gemm->keeps_float32 = gemm->a.buffer->type == TYPE_F32 || gemm->a.buffer->type == TYPE_TF32;
+    } else if (stmt->kind == STMT_GEMM && gemm->keeps_float32) {
         gemm->keeps_float32 = false;
         set_operands_aside(planner, stmt, out);
         Region a = add_remainders(planner, stmt, &gemm->a, out), b = add_remainders(planner, stmt, &gemm->b, out);
         add_term(planner, stmt, a, gemm->b, out);
         add_term(planner, stmt, gemm->a, b, out);
         note(planner, "gemm", stmt->at, "three tf32 products keep float32's precision");
-    } else if (stmt->kind == STMT_GEMM && (gemm->a.buffer->type == TYPE_F32 || gemm->b.buffer->type == TYPE_F32) &&
-               gemm->c.buffer->type != TYPE_F64 && stmt->group.count >= WARP) {
+    } else if (stmt->kind == STMT_GEMM && (gemm->a.buffer->type == TYPE_F32 || gemm->b.buffer->type == TYPE_F32)) {
         note(planner, "gemm", stmt->at, "its float32 operands are multiplied as tf32, with 11 significant bits%s",
              gemm->mode == GEMM_PLAIN && !gemm->metadata.buffer ? "; precision=\"float32\" keeps them all" : "");
     }
