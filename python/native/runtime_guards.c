@@ -8,6 +8,7 @@ enum {
     GUARD_ITEM,      // holder[name], of a dict
     GUARD_ATTRIBUTE, // holder.name
     GUARD_CONTENTS,  // tuple(holder)
+    GUARD_SIZE,      // len(holder), of a dict
     GUARD_PROBE,     // holder(), which need only be equal
 };
 
@@ -59,6 +60,7 @@ static bool check(const Guard *guard) {
     case GUARD_ITEM: return has_item(guard->holder, guard->name, guard->expected);
     case GUARD_ATTRIBUTE: return has_attribute(guard->holder, guard->name, guard->expected);
     case GUARD_CONTENTS: return has_contents(guard->holder, guard->expected);
+    case GUARD_SIZE: return PyDict_Size(guard->holder) == PyLong_AsSsize_t(guard->expected);
     default: return probe_agrees(guard->holder, guard->expected);
     }
 }

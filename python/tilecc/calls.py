@@ -21,7 +21,7 @@ def is_told_by_equality(value: Any) -> bool:
     if isinstance(value, ATOMS):
         return not has_attributes(value) and not (isinstance(value, float) and value == 0)
     kind: Any = type(value)
-    return kind.__eq__ is object.__eq__ and kind.__hash__ is not None
+    return kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
 
 
 def concrete(value: Any) -> Any:

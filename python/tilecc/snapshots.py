@@ -11,7 +11,7 @@ the guards say that the globals `sizes` and `make` are the same objects, that th
 same of whatever `make` reads. When one fails, a new snapshot's key says whether a kernel for that state exists.
 
 Code of the standard library and of installed packages is taken not to change, except in the function's own package.
-The environment, context variables and thread-local objects are watched all the same.
+The environment, context variables, thread-local objects and the values of ctypes are watched all the same.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ import sys
 import weakref
 from _thread import _local
 from collections.abc import Callable, Iterable, Iterator, MappingView
-from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from tilecc import _native, arrays, reads
@@ -36,7 +36,7 @@ from tilecc import _native, arrays, reads
 # A guard is (kind, holder, name, expected). native/runtime_guards.c says what each kind checks.
 Guard = tuple[int, Any, Any, Any]
 Key = Any  # nested tuples that can be hashed
-_ITEM, _ATTRIBUTE, _CONTENTS, _PROBE = range(4)
+_ITEM, _ATTRIBUTE, _CONTENTS, _SIZE, _PROBE = range(5)
 _ABSENT = NotImplemented
 
 ATOMS = (int, str, float, bytes, type(None), enum.Enum)
@@ -69,6 +69,11 @@ def _attribute(value: Any, name: str) -> Any:
 
 def _is_tensor(value: Any) -> bool:
     return hasattr(type(value), "__dlpack__") and hasattr(type(value), "shape")
+
+
+def _is_c_data(value: Any) -> bool:
+    ctypes = sys.modules.get("ctypes")
+    return ctypes is not None and issubclass(type(value), ctypes.Array.__base__)
 
 
 def _form(tensor: Any) -> Key:
@@ -123,6 +128,8 @@ def _held_by(value: Any) -> _Held | None:
         return _Held(lambda: [value.get(_ABSENT)])
     if isinstance(value, _local):
         return _Held(lambda: (*vars(value), *vars(value).values()))
+    if isinstance(value, CellType):
+        return _Held(lambda: [_attribute(value, "cell_contents")])
     return _Held(lambda: [value()]) if isinstance(value, weakref.ref) else None
 
 
@@ -157,6 +164,9 @@ class Snapshot:
         is_standard = package in sys.stdlib_module_names and (not file or file.startswith(os.path.dirname(os.__file__)))
         return is_standard or package in _OURS or "-packages" + os.sep in file
 
+    def _is_library_code(self, function: FunctionType) -> bool:
+        return self._is_library(function.__globals__.get("__name__"))
+
     def _is_opaque(self, kind: type) -> bool:
         """Whether instances are known by their identity alone, as loggers, locks and our own symbols are."""
         package = _package(kind.__module__)
@@ -185,9 +195,9 @@ class Snapshot:
         if held := _held_by(value):
             return self._again(value) or (kind, _Identity(value), self._items(held))
         if isinstance(value, FunctionType):
-            return self._function(value)
+            return self._function(value), self._added_to(value)
         if isinstance(value, MethodType):
-            return self._function(value.__func__, value.__self__)
+            return self._function(value.__func__, value.__self__), self._added_to(value.__func__)
         return self._again(value) or self._changeable(value)
 
     def _immutable(self, value: Any) -> Key:
@@ -204,19 +214,40 @@ class Snapshot:
         if _is_tensor(value):
             probe = functools.partial(_contents, value)
             return self._guard(_PROBE, probe, None, probe())
+        if _is_c_data(value):  # `_objects` is what its pointers lead to, if ctypes made that
+            probe = memoryview(value).tobytes
+            targets = self._guard(_ATTRIBUTE, value, "_objects", value._objects)
+            return self._instance(value), self._guard(_PROBE, probe, None, probe()), self._visit(targets)
         if isinstance(value, ModuleType):
             return value, self._is_library(value.__name__) or self._members(vars(value))
         if isinstance(value, type):
             bases = [base for base in value.__mro__ if not self._is_library(base.__module__)]
             return value, *(self._members(vars(base)) for base in bases)
         if isinstance(value, functools.partial):
-            return self._visit((value.func, value.args, value.keywords))
+            return self._visit((value.func, value.args, value.keywords)), self._added_to(value)
         if isinstance(value, (staticmethod, classmethod, property)):
             return self._visit(value.fget if isinstance(value, property) else value.__func__)
         return self._instance(value)
 
     def _items(self, holder: Iterable[Any]) -> tuple[Key, ...]:
         return tuple(map(self._visit, self._guard(_CONTENTS, holder, None, tuple(holder))))
+
+    def _added_to(self, function: Any) -> Key:
+        """The attributes that the user has given to a function, or to what a decorator made of one."""
+        fields = getattr(function, "__dict__", None)
+        if type(fields) is not dict or (isinstance(function, FunctionType) and self._is_library_code(function)):
+            return None
+        if again := self._again(function, fields):
+            return again
+        names = list(fields)
+        if "__wrapped__" in fields and not isinstance(function, FunctionType):  # the decorator's own come before that
+            copied = getattr(fields["__wrapped__"], "__dict__", {})
+            names = [name for place, name in enumerate(names) if place > names.index("__wrapped__") or name in copied]
+        self._guard(_SIZE, fields, None, len(fields))
+        return tuple(self._item(fields, name) for name in names if name[:2] != "__" or name == "__wrapped__")
+
+    def _item(self, holder: dict[str, Any], name: str) -> Key:
+        return name, self._visit(self._guard(_ITEM, holder, name, holder[name]))
 
     def _members(self, namespace: Any) -> Key:
         """Of a module or a class, without the data that Python keeps there for itself."""
@@ -233,7 +264,7 @@ class Snapshot:
         except TypeError:
             identity = _Identity(value) if fields is None and self._is_library(package) else None
         if fields and "__wrapped__" in fields and self._is_library(package):  # a macro, a jit function or a cache
-            return identity, self._visit(fields["__wrapped__"])
+            return identity, self._visit(fields["__wrapped__"]), self._added_to(value)
         if self._is_opaque(kind):
             owner = getattr(value, "__self__", None) if package == "builtins" else None  # as in `table.get`
             return kind, _Identity(value) if identity is None else identity, self._visit(owner)
@@ -252,7 +283,7 @@ class Snapshot:
         if not isinstance(function, FunctionType):
             wrapped = getattr(function, "__wrapped__", None)
             return self._function(wrapped, owner) if wrapped else (self._visit(function), self._visit(owner))
-        if self._is_library(function.__globals__.get("__name__")):
+        if self._is_library_code(function):
             return function, self._visit(vars(function).get("__wrapped__")), self._visit(owner)
         again = self._again(function, owner)
         if again:
@@ -260,9 +291,18 @@ class Snapshot:
         code = self._guard(_ATTRIBUTE, function, "__code__", function.__code__)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         found = dict.fromkeys((*reads.reads(code), *(reads.reads(rewritten) if rewritten else ())))
-        defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).values(), vars(function) or None)
         values = [self._read(place, path, function, cells, owner) for place, path in found]
-        return _Identity(code), self._visit(defaults), *values
+        return _Identity(code), self._defaults(function, are_kept=rewritten is not None), *values
+
+    def _defaults(self, function: FunctionType, are_kept: bool) -> Key:
+        """An eager function keeps its own. Those that a function lacks need no guard, as no call has left one out."""
+        positional, named = function.__defaults__, function.__kwdefaults__ or {}
+        if are_kept:
+            return self._visit((positional, *named.values()))
+        for name, defaults in (("__defaults__", positional), ("__kwdefaults__", named)):
+            if defaults:
+                self._guard(_ATTRIBUTE, function, name, defaults)
+        return self._visit(positional), *(self._item(named, name) for name in named)
 
     def _read(self, place: int, path: reads.Path, function: FunctionType, cells: dict[str, Any], owner: Any) -> Key:
         if place == reads.OWNER:
@@ -289,8 +329,10 @@ class Snapshot:
             return _form(value) if name in _FORM else self._visit(value)
         if value is os and name in ("environ", "getenv"):
             return self._visit(os.environ)
-        if self._is_library(value.__name__) if isinstance(value, ModuleType) else self._is_opaque(type(value)):
+        if isinstance(value, ModuleType) and self._is_library(value.__name__):
             return self._visit(value)
+        if not isinstance(value, ModuleType) and self._is_opaque(type(value)):
+            return self._visit(value), self._plain_attribute(value, name)
         member = getattr(type(value), name, None)
         if isinstance(member, (property, FunctionType)):  # which may be replaced, or hidden by the object's own
             self._guard(_ATTRIBUTE, type(value), name, member)
@@ -304,6 +346,13 @@ class Snapshot:
         if found is not _attribute(value, name):  # made anew each time
             return self._visit(value)
         return self._follow(self._guard(_ATTRIBUTE, value, name, found), path[1:])
+
+    def _plain_attribute(self, value: Any, name: str) -> Key:
+        """A number or a string of one of the standard library's objects, such as a `multiprocessing.Value`."""
+        found = None if _package(type(value).__module__) in _OURS else _attribute(value, name)
+        if type(found) not in (bool, int, float, str):
+            return None
+        return self._visit(self._guard(_ATTRIBUTE, value, name, found))
 
 
 def check_arguments(values: Iterable[Any]) -> None:

@@ -2,8 +2,10 @@
 
 import contextvars
 import copy
+import ctypes
 import dataclasses
 import functools
+import multiprocessing
 import operator
 import os
 import pickle
@@ -349,6 +351,65 @@ def test_a_change_to_what_a_function_reads_gives_another_kernel(kind, monkeypatc
         change(value)
         assert lazy()().tolist() == scaled(floats(1), source).tolist() == [value]
     assert lazy() is first
+
+
+class Scales(ctypes.Structure):
+    _fields_ = (("factor", ctypes.c_double),)
+
+
+def hidden(kind):
+    """Like `changing`, for what a function or the standard library holds. It gives 2 before any change."""
+
+    def helper(first=2, *, second=0):
+        return first + second
+
+    helper.itself = helper
+    macro, cached = T.macro(helper), functools.cache(lambda: 0)
+    bound = functools.partial(helper)
+    number, row, scales = ctypes.c_int(2), (ctypes.c_int * 2)(0, 2), Scales(2)
+    pointer, shared, cell = ctypes.pointer(number), multiprocessing.RawValue("i", 2), types.CellType(2)
+
+    def setter(owner, name, form=int):
+        return lambda value: setattr(owner, name, form(value))
+
+    return {
+        "defaults": (lambda: helper(), setter(helper, "__defaults__", lambda value: (value,))),
+        "macro_defaults": (lambda: macro(), setter(helper, "__defaults__", lambda value: (value,))),
+        "keywords": (lambda: helper(), setter(helper, "__kwdefaults__", lambda value: {"second": value - 2})),
+        "one_keyword": (lambda: helper(), lambda value: helper.__kwdefaults__.update(second=value - 2)),
+        "function": (lambda: getattr(helper, "factor", 2), setter(helper, "factor")),
+        "macro": (lambda: macro.factor if hasattr(macro, "factor") else 2, setter(macro, "factor")),
+        "cache": (lambda: vars(cached).get("factor", 2), setter(cached, "factor")),
+        "partial": (lambda: getattr(bound, "factor", 2), setter(bound, "factor")),
+        "c_int": (lambda: number.value, setter(number, "value")),
+        "c_array": (lambda: row[1], functools.partial(row.__setitem__, 1)),
+        "c_structure": (lambda: scales.factor, setter(scales, "factor")),
+        "c_pointer": (lambda: pointer[0], setter(number, "value")),
+        "shared": (lambda: shared.value, setter(shared, "value")),
+        "cell": (lambda: cell.cell_contents, setter(cell, "cell_contents")),
+    }[kind]
+
+
+HIDDEN = (
+    "defaults macro_defaults keywords one_keyword function macro cache partial c_int c_array c_structure c_pointer"
+    " shared cell"
+)
+
+
+@pytest.mark.parametrize("kind", HIDDEN.split())
+def test_defaults_added_attributes_and_c_values_count_too(kind):
+    source, change = hidden(kind)
+    lazy, scaled = make_lazy(source), make_scaled()
+    assert lazy()().tolist() == scaled(floats(1), source).tolist() == [2]
+    for value in (3, 4, 2):
+        change(value)
+        assert lazy()().tolist() == scaled(floats(1), source).tolist() == [value]
+
+
+def test_a_c_value_may_be_a_compile_time_argument():
+    scaled, number = make_scaled(), ctypes.c_float()
+    for number.value in (2, 3):
+        assert scaled(floats(1), number, operator.attrgetter("value")).tolist() == [number.value]
 
 
 def test_a_change_that_the_function_does_not_read_builds_nothing():

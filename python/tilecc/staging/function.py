@@ -160,6 +160,8 @@ class Macro:
         trace = current(f"the macro '{definition.code.co_name}'")
         if self._staged is None:
             self._staged = definition.instantiate()
+        self._staged.__defaults__ = definition.function.__defaults__
+        self._staged.__kwdefaults__ = definition.function.__kwdefaults__
         scope = Scope(trace, definition.cells, is_macro=True)
         names = definition.code.co_varnames[: definition.code.co_argcount]
         given = [self._receive(scope, name, value) for name, value in zip(names, arguments, strict=False)]
