@@ -218,14 +218,15 @@ static const SharedBuffer *buffer_meant(const Launch *launch, const Instruction 
     return NULL;
 }
 
-// What another buffer has left behind is no value of this one.
+// What another buffer has left behind is no value of this one. A write that names no buffer may be any's.
 static void undefine_leftovers(const Access *access, const History *history) {
     const Launch *launch = access->warp->cluster->launch;
     uint32_t offset = (uint32_t)(access->place->address + access->offset);
     const Mark *last = &history->write;
     for (const MarkList *node = &history->since; node; node = node->next) {
         if (!node->mark.time || node->mark.kind != ACCESS_STRONG_WRITE) continue;
-        if (buffer_meant(launch, &launch->kernel->code[node->mark.pc], offset) == access->recycled) return;
+        const SharedBuffer *updated = buffer_meant(launch, &launch->kernel->code[node->mark.pc], offset);
+        if (!updated || updated == access->recycled) return;
         last = &node->mark;
     }
     const SharedBuffer *written = last->time ? buffer_meant(launch, &launch->kernel->code[last->pc], offset) : NULL;
