@@ -215,7 +215,7 @@ class Snapshot:
             probe = functools.partial(_contents, value)
             return self._guard(_PROBE, probe, None, probe())
         if _is_c_data(value):  # `_objects` is what its pointers lead to, if ctypes made that
-            probe = memoryview(value).tobytes
+            probe = functools.partial(bytes, memoryview(value))
             targets = self._guard(_ATTRIBUTE, value, "_objects", value._objects)
             return self._instance(value), self._guard(_PROBE, probe, None, probe()), self._visit(targets)
         if isinstance(value, ModuleType):
