@@ -453,3 +453,47 @@ def test_a_part_that_waits_keeps_all_the_bits_of_its_origin():
     assert "wait in registers" in decisions(run(kernel, a, b, c.reshape(512, 256), 8))
     same(c[::2], product(a, b.T).reshape(c.shape)[::2])
     assert (c[1::2] == UNTOUCHED).all()
+
+
+def counted(trips, keeps_last):
+    M = T.dynamic("M")
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((M, 2560), "float16"),
+        B: T.Tensor((64, 2560), "float16"),
+        C: T.Tensor((M, 64), "float32"),
+        n: T.int32,
+    ):
+        with T.Kernel(T.ceildiv(M, 64), threads=128) as y:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c, last = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(trips(n), num_stages=8):
+                T.copy(A[y * 64, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+                if keeps_last and k == n - 1:
+                    T.copy(c, last)
+            T.copy(last if keeps_last else c, C[y * 64, 0])
+
+    a, b, c = small(256, 2560, dtype="float16"), small(64, 2560, dtype="float16"), blank(256, 64)
+    text = decisions(run(kernel, a, b, c, 40))
+    same(c, product(a, b.T))
+    return text
+
+
+@pytest.mark.parametrize(
+    "trips, is_cut",
+    [
+        (lambda n: T.min(n, 100), True),
+        (lambda n: T.popcount(n) * 20, False),
+        (lambda n: T.cast(T.cast(n, "float32") + 0.5, "int32"), False),
+    ],
+)
+def test_a_loop_is_cut_only_if_the_launcher_can_work_out_its_length(trips, is_cut):
+    assert ("share out" in counted(trips, keeps_last=False)) == is_cut
+
+
+def test_a_fragment_that_only_a_late_iteration_fills_is_not_handed_on_empty():
+    assert "`last` may have no value yet" in counted(lambda n: n, keeps_last=True)

@@ -4,6 +4,19 @@
 // one tile's last MMA and the next one's first. The launcher passes a reciprocal instead, and the block multiplies.
 #include "plan/schedule/scheduler.h"
 
+static bool is_formula(Context *context, Expr *value, Map *seen) {
+    if (map_get(seen, value)) return true;
+    map_put(context, seen, value, value);
+    bool is_plain = value->op <= EXPR_SELECT && value->op != EXPR_LOOKUP && value->op != EXPR_REINTERPRET &&
+                    !dtype_is_float(value->type);
+    for (int i = 0; i < value->count && is_plain; i++) is_plain = is_formula(context, value->args[i], seen);
+    return is_plain;
+}
+
+bool can_derive(Planner *planner, Expr *value) {
+    return !value->uses && is_formula(planner->context, value, &(Map){0});
+}
+
 Expr *derive(Planner *planner, const char *name, Expr *value) {
     Derivation *derivation = &planner->plan->derivation;
     value = expr_cast(planner->ir, TYPE_I32, value);

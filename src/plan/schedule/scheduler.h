@@ -173,6 +173,7 @@ static inline Expr *resident_clusters(Planner *planner) {
 
 // A count that is the same for the whole launch, as a value that the launcher works out.
 Expr *derive(Planner *planner, const char *name, Expr *value);
+bool can_derive(Planner *planner, Expr *value); // the launcher knows only integers and their plain operators
 
 typedef struct {
     Expr *quotient, *rest;

@@ -94,6 +94,27 @@ static Buffer *handed_as(Planner *planner, const Split *split, const Liveness *l
     return buffer;
 }
 
+// Whether the loop's first iteration is sure to fill the buffer, or to count on its being filled.
+static bool starts_with_value(Ir *ir, const Stmt *loop, Block block, Buffer *buffer) {
+    vec_each (each, block) {
+        Stmt *stmt = *each;
+        Uses uses = (is_tile_operation(stmt) ? stmt_uses : own_uses)(ir, stmt);
+        vec_each (use, uses)
+            if (use->buffer == buffer && (use->reads || kills(ir, stmt, buffer))) return true;
+        bool enters = stmt->kind == STMT_IF
+                          ? expr_is(expr_substitute(ir, stmt->value, loop->var, expr_int(ir, 0)), true)
+                          : stmt_is_loop(stmt);
+        if (enters && starts_with_value(ir, loop, stmt->body, buffer)) return true;
+    }
+    return false;
+}
+
+// The simulator would take the handing on of such a fragment for a mistake of the user's.
+static bool may_lack_value(Planner *planner, const Liveness *liveness, const Stmt *loop, Buffer *buffer) {
+    return is_live_before(liveness, planner->kernel->body.items[0], buffer) &&
+           !starts_with_value(planner->ir, loop, loop->body, buffer);
+}
+
 static const char *find_carried(Planner *planner, Split *split) {
     Stmt *loop = split->loop;
     Liveness *liveness = analyze_liveness(planner->ir, planner->kernel->body);
@@ -109,6 +130,8 @@ static const char *find_carried(Planner *planner, Split *split) {
         if (touch->through_view || !can_be_handed_over(fragment))
             return format_string(planner->context, "`%s` is carried round the loop, and is no plain fragment",
                                  touch->root->name);
+        if (may_lack_value(planner, liveness, loop, touch->root))
+            return format_string(planner->context, "`%s` may have no value yet where a piece ends", touch->root->name);
         split->only_sums &= is_sum(planner, loop, *(Uses *)map_get(&by_buffer, touch->root));
         vec_push(planner->context, &split->carried, fragment);
         unloaded += fragment != touch->root;
@@ -121,6 +144,7 @@ static const char *find_carried(Planner *planner, Split *split) {
 static const char *why_not_repeatable(Planner *planner, const Stmt *loop) {
     Block body = planner->kernel->body;
     if (loop->value->uses) return "the loop's length is not known before a tile is chosen";
+    if (!can_derive(planner, loop->value)) return "the loop's length takes more than integer arithmetic";
     if (block_effects(loop->body) & EFFECT_JUMPS) return "the loop has a jump";
     bool is_alone = !planner->plan->overlaps || !planner->plan->waits_by_hand;
     for (int i = 0; !i || body.items[i - 1] != loop; i++) {
