@@ -98,7 +98,7 @@ Dependences dependences_between(Ir *ir, const Footprint *earlier, const Footprin
     return found;
 }
 
-static Combine blind_merge(const Use *use) {
+Combine blind_merge(const Use *use) {
     const Stmt *stmt = use->stmt;
     if (!use->atomic) return COMBINE_NONE;
     return stmt->kind == STMT_COPY ? stmt->copy.combine : stmt->var ? COMBINE_NONE : stmt->call.combine;

@@ -46,6 +46,9 @@ static inline bool keeps_its_place(Effects effects) {
     return effects & ~(Effects)(EFFECT_WARP_WIDE | EFFECT_ATOMIC | EFFECT_KEEPS_FIRST | EFFECT_KEEPS_OTHERS);
 }
 
+// The operator of an atomic that gives no result; COMBINE_NONE for any other use.
+Combine blind_merge(const Use *use);
+
 // Whether both are atomics that merge by one operator and give no result, so that their order cannot matter.
 bool atomics_commute(const Use *a, const Use *b);
 

@@ -61,3 +61,7 @@ const char *format_string(Context *context, const char *format, ...) {
 const char *copy_string(Context *context, const char *string) {
     return duplicate(context, string, strlen(string) + 1);
 }
+
+bool starts_with(const char *text, const char *prefix) {
+    return !strncmp(text, prefix, strlen(prefix));
+}

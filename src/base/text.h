@@ -24,4 +24,6 @@ const char *text_string(const Text *text);
 const char *format_string(Context *context, const char *format, ...) PRINTF_LIKE(2);
 const char *copy_string(Context *context, const char *string);
 
+bool starts_with(const char *text, const char *prefix);
+
 #endif

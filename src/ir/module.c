@@ -1,4 +1,4 @@
-// Tensor maps that a kernel describes itself.
+// Tensor maps that a kernel describes itself, and the value that per-thread code hides from ptxas.
 #include "ir/module.h"
 
 #include "base/integer.h"
@@ -30,4 +30,8 @@ TensorMapRecipe recipe_of_call(Expr *const *args) {
         recipe.fields.strides[dim - 1] = expr_is_const(strides[dim]) ? strides[dim]->max : ANY_SIZE;
     }
     return recipe;
+}
+
+Expr *opaque_size(Ir *ir) {
+    return var_new(ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr;
 }

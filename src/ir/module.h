@@ -102,4 +102,8 @@ typedef struct {
     int64_t trace_bytes;      // of all the entries' tracks, if it is profiled
 } Module;
 
+// A uint32 that ptxas cannot evaluate, since only the launch gives it: the bytes of shared memory. It is below 2^31,
+// and is zero only in a kernel that has none.
+Expr *opaque_size(Ir *ir);
+
 #endif

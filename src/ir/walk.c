@@ -157,6 +157,14 @@ void rewrite_operands(Rewriter *rewriter, Stmt *stmt) {
     if (rewriter->buffer) stmt_each_region(stmt, replace_region_buffer, rewriter);
 }
 
+static void replace_operands(Stmt *stmt, void *rewriter) {
+    rewrite_operands(rewriter, stmt);
+}
+
+void rewrite_in_place(Rewriter *rewriter, Block block) {
+    block_visit(block, replace_operands, rewriter);
+}
+
 static Var *rebind(Rewriter *rewriter, const Var *old, Var *fresh) {
     rewriter_bind(rewriter, old, fresh->expr);
     return fresh;

@@ -41,6 +41,9 @@ Expr *rewrite_expr(Rewriter *rewriter, Expr *expr);
 // Rewrites the statement's own expressions and regions in place.
 void rewrite_operands(Rewriter *rewriter, Stmt *stmt);
 
+// Likewise for each of the statements, and all within them.
+void rewrite_in_place(Rewriter *rewriter, Block block);
+
 // Deep copies, in which every variable that the statements bind is a new one.
 Stmt *rewrite_stmt(Rewriter *rewriter, const Stmt *stmt);
 Block rewrite_block(Rewriter *rewriter, Block block);

@@ -291,15 +291,10 @@ static Buffer *with_safe_value(Rewriter *rewriter, Buffer *tensor) {
     return twin;
 }
 
-static void give_safe_values(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
 void safe_values_apply(Builder *b, KernelNotes *notes) {
     if (!notes->safe_values.count) return;
     SafeValues safe = {.builder = b, .notes = notes};
-    block_visit(notes->kernel->body, give_safe_values,
-                &(Rewriter){.ir = &b->ir, .buffer = with_safe_value, .data = &safe});
+    rewrite_in_place(&(Rewriter){.ir = &b->ir, .buffer = with_safe_value, .data = &safe}, notes->kernel->body);
 }
 
 Value *build_address(Builder *b, const Args *args) {

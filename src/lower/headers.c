@@ -1,6 +1,7 @@
 // Reads the preprocessor's flags, and follows a source's #include lines, so that the cache can tell when one changes.
 #include "lower/headers.h"
 
+#include "base/text.h"
 #include "runtime/digest.h"
 #include "runtime/files.h"
 
@@ -9,7 +10,7 @@
 #include <sys/stat.h>
 
 static bool is_tilelangs(const char *name) {
-    return !strncmp(name, "tl_templates/", strlen("tl_templates/"));
+    return starts_with(name, "tl_templates/");
 }
 
 const char *find_header(Context *context, Words folders, const char *name) {
@@ -65,7 +66,7 @@ static void add_flags(Context *context, Preprocessing *to, Words words) {
         i += !strcmp(word, "-Xcompiler") || !strcmp(word, "--compiler-options"); // the next is for host code
         for (int k = 0; k < COUNT_OF(known); k++) {
             const char *name = word[0] && word[1] == '-' ? known[k].whole : known[k].brief;
-            if (strncmp(word, name, strlen(name)) != 0) continue;
+            if (!starts_with(word, name)) continue;
             const char *value = word + strlen(name);
             if (!*value && i + 1 < words.count) value = words.items[++i];
             add_values(context, known[k].values, known[k].prefix, value + (*value == '='));
@@ -145,7 +146,7 @@ static const char *before_blanks(const char *text, const char *at) {
 }
 
 static bool follows(const char *text, const char *at, const char *mark) {
-    return (size_t)(at - text) >= strlen(mark) && !strncmp(at - strlen(mark), mark, strlen(mark));
+    return (size_t)(at - text) >= strlen(mark) && starts_with(at - strlen(mark), mark);
 }
 
 // A comment may hide the start of the line, or the #, so whatever follows one counts.
@@ -168,7 +169,7 @@ static void search_text(Search *search, const char *text, const char *folder) {
         if (asks) at += strspn(at, "( \t");
         if (*at != '"' && *at != '<') {
             const char *toolkits = "CUDA_STD_HEADER("; // CUTLASS's macro
-            search->reached.is_incomplete |= strncmp(at, toolkits, strlen(toolkits)) != 0;
+            search->reached.is_incomplete |= !starts_with(at, toolkits);
             continue;
         }
         const char *name = format_string(search->context, "%.*s", (int)strcspn(at + 1, "\">\n"), at + 1);

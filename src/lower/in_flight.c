@@ -54,7 +54,7 @@ static Held *held_in(Walk *walk, const char *name) {
 }
 
 static int mark_of(const Walk *walk, const char *name, const char *prefix) {
-    long mark = strncmp(name, prefix, strlen(prefix)) ? -1 : strtol(name + strlen(prefix), NULL, 10);
+    long mark = starts_with(name, prefix) ? strtol(name + strlen(prefix), NULL, 10) : -1;
     return mark >= 0 && mark < walk->count ? (int)mark : -1;
 }
 
@@ -90,8 +90,7 @@ static void follow_statement(Walk *walk, const char *statement) {
         if (!is_in_place(moved)) text_add(&walk->code, statement);
         return;
     }
-    const char *sums_end =
-        strncmp(statement, "wgmma.mma_async", strlen("wgmma.mma_async")) ? NULL : strchr(statement, '}');
+    const char *sums_end = starts_with(statement, "wgmma.mma_async") ? strchr(statement, '}') : NULL;
     if (sums_end && strchr(sums_end, '{')) sums_end = NULL;
     for (const char *at = statement; *at; at++) {
         Held *held = held_in(walk, at);
@@ -112,7 +111,7 @@ static const char *follow(Walk *walk, const char *code) {
     walk->registers = (Map){0};
     walk->code = (Text){.context = walk->context};
     while (*code) {
-        bool is_comment = !strncmp(code, "//", 2);
+        bool is_comment = starts_with(code, "//");
         int length = is_comment ? (int)strcspn(code, "\n") : (int)strspn(code, " \t\n{}");
         text_append(&walk->code, code, (size_t)length);
         if (!length) {

@@ -94,11 +94,11 @@ static void find_replicas(const Unfolder *unfolder) {
 }
 
 // Starts a basic block, across which ptxas moves nothing, with a loop that is never taken, and that ptxas cannot rule
-// out or remove: only the launch says there is shared memory.
+// out or remove.
 static void emit_scheduling_fence(Lowering *lowering) {
     emit(lowering,
          "{ .reg .pred never; setp.eq.u32 never, %r, 0; again: @never nanosleep.u32 0; @never bra.uni again; }",
-         var_new(lowering->ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
+         opaque_size(lowering->ir));
 }
 
 static void pace(const Unfolder *unfolder) {

@@ -36,7 +36,7 @@ static Expr **factor_words(Lowering *lowering, Buffer *fragment, Expr *first, in
     Expr **words = words_from(lowering, fragment, first, count, false);
     bool is_fp8 = dtype_is_float(fragment->type) && dtype_bits(fragment->type) == 8;
     if (!is_fp8 || !(lowering->target->has_wgmma || lowering->target->has_tmem)) return words;
-    Expr *size = expr_reinterpret(ir, TYPE_I32, var_new(ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr);
+    Expr *size = expr_reinterpret(ir, TYPE_I32, opaque_size(ir));
     Expr *zero = expr_reinterpret(ir, TYPE_U32, expr_binary(ir, EXPR_SHR, size, expr_int(ir, 31)));
     for (int i = 0; i < count; i++) words[i] = expr_binary(ir, EXPR_XOR, words[i], zero);
     return words;

@@ -136,10 +136,6 @@ static const char *wrapper_body(Wrapper *wrapper, const Snippet *snippet) {
 
 // ---- From the wrapper's PTX to an instruction ----
 
-static bool starts_with(const char *text, const char *prefix) {
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 // One that NVRTC declared, such as %rd4 or %p<2>, and which might hide one of ours.
 static bool is_virtual_register(const char *text) {
     size_t letters = strspn(text + 1, "rdsfp");

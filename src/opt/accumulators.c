@@ -100,10 +100,9 @@ static bool is_computed_from(Walk *walk, const Expr *value, const Buffer *sum, i
     return false;
 }
 
-// A kernel with a wgmma has shared memory, but only its launch says so.
 static void add_read(Walk *walk, Block *out, Position at, const Expr *target) {
     Ir *ir = walk->ir;
-    if (!walk->never) walk->never = ix_is(ir, var_new(ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr, 0);
+    if (!walk->never) walk->never = ix_is(ir, opaque_size(ir), 0);
     Instruction *store = &thin_add(ir, out, STMT_INSTRUCTION, at)->instruction;
     *store = (Instruction){"st.volatile.shared.b32 $, $", .guard = walk->never};
     vec_push(ir->context, &store->operands, (Operand){OPERAND_MEMORY, expr_int(ir, 0)});

@@ -9,8 +9,6 @@
 #include "ir/walk.h"
 #include "opt/obstacles.h"
 
-#include <string.h>
-
 enum { REMEMBERED = 16 }; // stores, each of which keeps its registers until the load
 
 typedef struct {
@@ -31,7 +29,7 @@ static bool is_shared_transfer(const Stmt *stmt) {
 
 static bool orders_no_memory(const Stmt *stmt) {
     if (stmt->kind != STMT_INSTRUCTION) return stmt->kind == STMT_LET || stmt->kind == STMT_STORE;
-    return stmt->instruction.transfer || is_note(stmt) || !strncmp(stmt->instruction.text, "shfl.", 5);
+    return stmt->instruction.transfer || is_note(stmt) || is_instruction(stmt, "shfl.");
 }
 
 static void note_store(Stores *stores, const Instruction *store) {

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     Ir *ir;
     Map ranges, lets; // a Range * for each array; the value of each variable
-    Rewriter bounded, accesses;
+    Rewriter bounded;
     bool has_grown;
 } Analysis;
 
@@ -97,10 +97,6 @@ static Expr *bound_index(Rewriter *rewriter, Expr *expr, Expr **args) {
     return expr_rebuild(analysis->ir, expr, &index);
 }
 
-static void rewrite_stmt_indices(Stmt *stmt, void *data) {
-    rewrite_operands(&((Analysis *)data)->accesses, stmt);
-}
-
 void bound_indices(Ir *ir, Block body) {
     Analysis analysis = {.ir = ir};
     block_visit(body, survey, &analysis);
@@ -111,6 +107,5 @@ void bound_indices(Ir *ir, Block body) {
         block_visit(body, follow_stores, &analysis);
     }
     analysis.bounded = (Rewriter){.ir = ir, .node = bound_value, .data = &analysis};
-    analysis.accesses = (Rewriter){.ir = ir, .node = bound_index, .data = &analysis};
-    block_visit(body, rewrite_stmt_indices, &analysis);
+    rewrite_in_place(&(Rewriter){.ir = ir, .node = bound_index, .data = &analysis}, body);
 }

@@ -232,13 +232,9 @@ static void merge_in(Merger *merger, Block *block, bool stores) {
     block->count = kept;
 }
 
-static void use_wide_results(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
 void merge_accesses(const Unit *unit) {
     Merger merger = {unit->ir, .results = {.ir = unit->ir}};
     merge_in(&merger, &unit->entry->body, false);
-    if (merger.results.done.count) block_visit(unit->entry->body, use_wide_results, &merger.results);
+    if (merger.results.done.count) rewrite_in_place(&merger.results, unit->entry->body);
     merge_in(&merger, &unit->entry->body, true);
 }

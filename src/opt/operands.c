@@ -11,6 +11,7 @@
 //
 // The walk numbers the statements, and goes through each loop twice to see what an iteration leaves in flight.
 #include "base/integer.h"
+#include "base/text.h"
 #include "ir/side_table.h"
 #include "ir/walk.h"
 #include "opt/passes.h"
@@ -49,16 +50,12 @@ typedef struct {
     Expr *zero;
 } Walk;
 
-static bool starts_with(const Stmt *stmt, const char *text) {
-    return stmt->kind == STMT_INSTRUCTION && !strncmp(stmt->instruction.text, text, strlen(text));
-}
-
 static bool is_a_register(const Operand *operand) {
     return operand->role == OPERAND_REGISTER && (operand->expr->op == EXPR_LOAD || operand->expr->op == EXPR_ADDRESS);
 }
 
 static bool reads_a_from_registers(const Stmt *stmt) {
-    if (!starts_with(stmt, "wgmma.mma_async")) return false;
+    if (!is_instruction(stmt, "wgmma.mma_async")) return false;
     vec_each (operand, stmt->instruction.operands)
         if (is_a_register(operand)) return true;
     return false;
@@ -92,14 +89,14 @@ static Stmt *move_to_keep(Walk *walk, Stmt *move, const Expr *value, int read) {
 
 static void follow_wgmmas(Walk *walk, const Stmt *stmt) {
     Progress *progress = &walk->progress;
-    if (starts_with(stmt, "wgmma.commit_group")) {
+    if (starts_with(stmt->instruction.text, "wgmma.commit_group")) {
         memmove(progress->commits + 1, progress->commits, sizeof progress->commits - sizeof *progress->commits);
         progress->commits[0] = walk->now;
-    } else if (starts_with(stmt, "wgmma.wait_group")) {
+    } else if (starts_with(stmt->instruction.text, "wgmma.wait_group")) {
         long left = strtol(strrchr(stmt->instruction.text, ' '), NULL, 10);
         if (left < REMEMBERED_GROUPS)
             progress->finished = (int)max64(progress->finished, left ? progress->commits[left] : walk->now);
-    } else if (starts_with(stmt, "wgmma.mma_async")) {
+    } else if (starts_with(stmt->instruction.text, "wgmma.mma_async")) {
         vec_each (operand, stmt->instruction.operands)
             if (is_a_register(operand))
                 map_put(walk->ir->context, &walk->read, operand->expr->buffer, (void *)(intptr_t)walk->now);
@@ -170,7 +167,7 @@ void keep_operand_moves(const Unit *unit) {
     Walk walk = {.ir = ir};
     if (!block_contains(unit->entry->body, reads_a_from_registers)) return;
     walk_block(&walk, unit->entry->body);
-    Expr *size = var_new(ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr;
+    Expr *size = opaque_size(ir);
     walk.zero = expr_instruction(ir, TYPE_U32, "shr.u32", 2, (Expr *[]){size, expr_const(ir, TYPE_U32, 31)});
     block_visit(unit->entry->body, rewrite_move, &walk);
 }

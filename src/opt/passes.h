@@ -2,6 +2,7 @@
 #ifndef TILECC_OPT_PASSES_H
 #define TILECC_OPT_PASSES_H
 
+#include "base/text.h"
 #include "ir/module.h"
 #include "target/target.h"
 
@@ -92,6 +93,10 @@ static inline bool let_narrows(const Stmt *let) {
     const Expr *var = let->var->expr, *value = let->value;
     return dtype_is_integer(var->type) &&
            (var->min > value->min || var->max < value->max || var->divisor > value->divisor);
+}
+
+static inline bool is_instruction(const Stmt *stmt, const char *prefix) {
+    return stmt->kind == STMT_INSTRUCTION && starts_with(stmt->instruction.text, prefix);
 }
 
 static inline bool operand_is_written(const Operand *operand) {

@@ -14,8 +14,6 @@
 #include "ir/walk.h"
 #include "opt/obstacles.h"
 
-#include <string.h>
-
 enum { MOST_WORDS = 48, DEEPEST = 48 };
 
 // Each number is that of the last loop for which it was true.
@@ -197,7 +195,7 @@ static void send_ahead(Iteration *first, Iteration *next, const Stmt *load, Bloc
 
 // A fence waits for the loads before it.
 static bool is_fence(const Stmt *stmt) {
-    return stmt->kind == STMT_INSTRUCTION && !strncmp(stmt->instruction.text, "fence", 5);
+    return is_instruction(stmt, "fence");
 }
 
 static void pipeline(Prefetcher *prefetcher, Block *before, Stmt *loop, Block loads) {

@@ -29,10 +29,10 @@ static void add_instruction(Profile *profile, const Instruction *instruction, in
     const Transfer *transfer = instruction->transfer;
     const char *text = instruction->text;
     if (!transfer) {
-        bool is_vector_copy = !strncmp(text, "cp.async.ca", 11) || !strncmp(text, "cp.async.cg", 11);
+        bool is_vector_copy = starts_with(text, "cp.async.ca") || starts_with(text, "cp.async.cg");
         profile->must_stay |= (strstr(text, "async") && !is_vector_copy) || strstr(text, "barrier") ||
                               strstr(text, "tcgen05") || strchr(text, '\n') || strstr(text, "wgmma");
-        profile->has_barrier |= !strncmp(text, "bar.", 4);
+        profile->has_barrier |= starts_with(text, "bar.");
     } else if (!transfer->is_store && transfer->space == SPACE_GLOBAL) {
         profile->global_words += times * ceil_div(transfer->bytes, 4);
         profile->has_constant_load |= transfer->is_constant;

@@ -97,10 +97,6 @@ static Expr *stand_in(Rewriter *rewriter, Expr *expr, Expr **args) {
     return (expr->op == EXPR_LOAD ? expr_load : expr_address)(rewriter->ir, exchange->standin, iteration);
 }
 
-static void redirect(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
 static void exchange_around(Planner *planner, Stmt *loop, Uses uses, const Use *use, Block *before, Block *after) {
     const Buffer *fragment = use->buffer;
     const Layout *layout = loop->parallel.layout;
@@ -115,7 +111,7 @@ static void exchange_around(Planner *planner, Stmt *loop, Uses uses, const Use *
     vec_each (other, uses) reads |= other->reads && same_element(use, other);
     if (reads) add_rounds(&exchange, before, false);
     if (any_writes(planner, uses, use->buffer)) add_rounds(&exchange, after, true);
-    block_visit(loop->body, redirect, &(Rewriter){.ir = planner->ir, .node = stand_in, .data = &exchange});
+    rewrite_in_place(&(Rewriter){.ir = planner->ir, .node = stand_in, .data = &exchange}, loop->body);
     planner->borrows_memory = true;
     note(planner, "conversion", loop->at, "`%s` goes through shared memory, %lld elements at a time", fragment->name,
          (long long)size);

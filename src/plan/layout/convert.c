@@ -36,10 +36,6 @@ static Expr *shadow_element(Rewriter *rewriter, Expr *expr, Expr **args) {
     return (expr->op == EXPR_LOAD ? expr_load : expr_address)(rewriter->ir, view, args);
 }
 
-static void redirect(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
 const Layout *block_part_layout(Planner *planner, const Layout *held) {
     if (!layout_spans_blocks(held)) return NULL;
     Layout *layout = layout_start(planner->context, held->rank, held->shape);
@@ -196,7 +192,7 @@ static void convert_stmt(const Converter *converter, Stmt *stmt, Block *out) {
         stage_before(stmt, **accesses, out);
     }
     Rewriter rewriter = {.ir = planner->ir, .node = shadow_element, .data = &staged};
-    if (staged.count) block_visit((Block){&stmt, 1, 1}, redirect, &rewriter);
+    if (staged.count) rewrite_in_place(&rewriter, (Block){&stmt, 1, 1});
     add_stmt(planner, out, stmt);
     for (int i = tally.all.count - 1; i >= 0; i--) {
         if (tally.all.items[i]->conversion->is_staged) stage_after(stmt, *tally.all.items[i], out);

@@ -171,14 +171,6 @@ static Expr *stage_read(Filler *filler, Stmt *loop, Expr *element, Block *out) {
     return expr_load(ir, buffer, tile.places);
 }
 
-static void replace_operands(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
-void rewrite_in_place(Rewriter *rewriter, Block block) {
-    block_visit(block, replace_operands, rewriter);
-}
-
 static bool is_within_index(Ir *ir, Uses uses, const Use *use) {
     vec_each (other, uses)
         if (other != use && other->element && other->buffer->space == SPACE_GLOBAL && other->reads &&

@@ -12,9 +12,6 @@ void plan_schedule(Planner *planner);   // schedule.c, once the instructions are
 // The global element that a parallel loop moves into shared memory, unchanged or masked to zero; NULL if it does more.
 Expr *moved_element(const Stmt *loop);
 
-// Rewrites the operands of the statements, and of all within them.
-void rewrite_in_place(Rewriter *rewriter, Block block);
-
 bool is_same_element(const Expr *a, const Expr *b); // of loads or addresses
 
 static inline bool is_pipelined(const Stmt *stmt) {

@@ -1,5 +1,6 @@
 // Chooses how each copy moves: by TMA, by cp.async, or by its loop. Each path passed over leaves its
 // reason.
+#include "analysis/dependence.h"
 #include "plan/layout/layouts.h"
 #include "plan/schedule/schedule.h"
 #include "plan/select/select.h"
@@ -25,11 +26,9 @@ static bool is_between(const Copy *copy, Space source, Space target) {
 static bool is_only_merged_into(Planner *planner, Buffer *tensor, Combine combine) {
     Uses uses = block_uses(planner->ir, planner->kernel->body);
     vec_each (use, uses) {
-        const Stmt *stmt = use->stmt;
-        bool merges = stmt->kind == STMT_COPY ? stmt->copy.combine == combine
-                                              : is_call(stmt, CALL_ATOMIC) && stmt->call.combine == combine &&
-                                                    !stmt->var && stmt->call.order == ORDER_RELAXED;
-        if (may_share_memory(planner, use->buffer, tensor) && !(use->atomic && merges)) return false;
+        if (!may_share_memory(planner, use->buffer, tensor)) continue;
+        if (blind_merge(use) != combine) return false;
+        if (use->stmt->kind == STMT_CALL && use->stmt->call.order != ORDER_RELAXED) return false;
     }
     return !(block_effects(planner->kernel->body) & (EFFECT_ACQUIRES | EFFECT_OPAQUE));
 }

@@ -94,10 +94,6 @@ static Buffer *moved_tensor(Rewriter *rewriter, Buffer *buffer) {
     return moved;
 }
 
-static void rewrite_in_place(Stmt *stmt, void *rewriter) {
-    rewrite_operands(rewriter, stmt);
-}
-
 static DType carrier_of(DType type) {
     return dtype_is_float(type) ? dtype_unsigned(dtype_bits(type)) : type;
 }
@@ -153,6 +149,6 @@ void add_for_each_run(Planner *planner, Stmt *operation, Exprs operands, Expr *a
     }
     set_counter(planner, loop, at, wants,
                 ix_and(ir, ix_and(ir, active, differs), ix_binary(ir, EXPR_LT, first, thread)));
-    block_visit((Block){&operation, 1, 1}, rewrite_in_place, &rewriter);
+    rewrite_in_place(&rewriter, (Block){&operation, 1, 1});
     add_stmt(planner, loop, operation);
 }

@@ -2,6 +2,7 @@
 #ifndef TILECC_REPORT_PREDICT_ISSUED_H
 #define TILECC_REPORT_PREDICT_ISSUED_H
 
+#include "base/text.h"
 #include "report/predict/walk.h"
 
 #include <stdlib.h>
@@ -18,10 +19,6 @@ typedef struct {
     bool is_guess;  // data decides whether it runs
     Reading result; // which every written operand gets
 } Issued;
-
-static inline bool starts_with(const char *text, const char *prefix) {
-    return !strncmp(text, prefix, strlen(prefix));
-}
 
 static inline int number_after(const char *text, const char *marker) {
     const char *at = strstr(text, marker);
