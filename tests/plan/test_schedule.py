@@ -333,3 +333,29 @@ def test_spare_shared_memory_becomes_stages(size, tile, options, stages):
     else:
         kernel = tilecc.compile(gemm(size, size, size, **schedule), target="sm_90a")
     assert f": {stages} stages, about" in kernel.explain()
+
+
+def test_loops_take_turns_only_while_named_barriers_are_left():
+    loops = 9
+
+    @T.prim_func
+    def kernel(Q: T.Tensor((128, 64), "float16"), K: T.Tensor((256, 64), "float16"), C: T.Tensor((128, 64), "float32")):
+        with T.Kernel(1, threads=256):
+            q, k, v = (T.alloc_shared((rows, 64), "float16") for rows in (128, 64, 64))
+            s, c = T.alloc_fragment((128, 64), "float32"), T.alloc_fragment((128, 64), "float32")
+            p = T.alloc_fragment((128, 64), "float16")
+            T.copy(Q, q)
+            T.clear(c)
+            for _ in [None] * loops:
+                for step in T.Pipelined(4, num_stages=2):
+                    T.copy(K[step * 64, 0], k)
+                    T.gemm(q, k, s, transpose_B=True, clear_accum=True)
+                    for i, j in T.Parallel(128, 64):
+                        p[i, j] = T.exp2(T.floor(T.max(T.min(s[i, j], 3), 0)))
+                    T.copy(K[step * 64, 0], v)
+                    T.gemm(p, v, c)
+            T.copy(c, C)
+
+    q, k, c = small(128, 64, dtype="float16"), small(256, 64, dtype="float16"), blank(128, 64)
+    assert 0 < decisions(run(kernel, q, k, c)).count("take turns") < loops
+    same(c, loops * product(2 ** np.clip(product(q, k.T), 0, 3), k))

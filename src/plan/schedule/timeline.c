@@ -5,6 +5,7 @@
 // act as one. Those that drift apart fill each other's gaps, and come closer to the busiest unit's time the more surely
 // they alternate. Other blocks on the SM fill gaps too.
 #include "plan/schedule/graph.h"
+#include "plan/sync/sync.h"
 
 #include <math.h>
 #include <string.h>
@@ -96,8 +97,10 @@ static void place_turns(const Graph *graph, Schedule *schedule) {
         if (kind == NODE_MMA && last >= 0) pass->at[last].closes_turn = false;
         if (kind == NODE_MMA) last = i;
     }
+    const Planner *planner = graph->scheduler->planner;
     schedule->takes_turns = graph->can_peel && graph->warpgroups > 1 && turns == iterations_per_pass(schedule) &&
-                            !schedule->is_synchronous && !graph->scheduler->planner->options->disable_turns;
+                            !schedule->is_synchronous && !planner->options->disable_turns &&
+                            can_spare_barriers(planner, graph->warpgroups);
 }
 
 // ---- Time ----

@@ -33,6 +33,11 @@ Expr *new_named_barriers(Planner *planner, int count) {
     return expr_int(planner->ir, FIRST_SYMBOLIC + planner->symbolic_barriers - count);
 }
 
+// Number 0 is the block's, and one more is kept for the consumers' votes.
+bool can_spare_barriers(const Planner *planner, int count) {
+    return planner->symbolic_barriers + count <= HARDWARE_BARRIERS - 2;
+}
+
 static Expr **named_id(Stmt *stmt) {
     bool is_named = is_call(stmt, CALL_SYNC_THREADS) || is_call(stmt, CALL_NAMED_ARRIVE);
     return is_named && stmt->call.args.count ? &stmt->call.args.items[0] : NULL;

@@ -25,6 +25,7 @@ bool converge_for_barriers(Planner *planner, Unmet unmet);
 // The first of `count` symbolic barrier numbers in a row. The id of a CALL_SYNC_THREADS or a CALL_NAMED_ARRIVE may be
 // it plus any expression whose range lies below `count`; plan_barrier_ids puts the hardware's numbers in their place.
 Expr *new_named_barriers(Planner *planner, int count);
+bool can_spare_barriers(const Planner *planner, int count); // for what could do without them
 
 // A bit for each named barrier that this PTX may use.
 unsigned barriers_named_in(const char *ptx);
