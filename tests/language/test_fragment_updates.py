@@ -1,6 +1,7 @@
-"""A fragment is one tile, whichever threads or iterations store to its elements."""
+"""A fragment is one tile, whichever threads or iterations store to its elements, and updates in memory all count."""
 
 import itertools
+import textwrap
 
 import numpy as np
 import pytest
@@ -32,6 +33,56 @@ def test_iterations_that_meet_through_several_accesses_do_not_race(space, statem
         exec(line, {"f": want, "i": i, "j": j, "n": 3})
     same(got, want)
     assert remedy in report
+
+
+def scattered(line, space):
+    """Runs the line for 128 values of i, in a kernel and in Python, and returns the kernel's report."""
+    got, want = counting(256), counting(256)
+    inputs = {"X": counting(128), "Keys": counting(128) * 37 % 128, "n": 5}
+    loop = f"for i in T.Parallel(128):\n{textwrap.indent(line, '    ')}\n"
+    shared = f"s = T.alloc_shared((256,), T.int32)\nT.copy(S, s)\n{loop}T.copy(s, S)"
+    kernel = run("sm_90a", shared if space == "shared" else f"s = S\n{loop}", "1, threads=64", S=got, **inputs)
+    exec(loop.replace("T.Parallel", "range"), {"s": want, "bx": 0, **inputs})
+    same(got, want)
+    return kernel.explain()
+
+
+@pytest.mark.parametrize("space", ["shared", "global"])
+@pytest.mark.parametrize(
+    "line, remedy",
+    [
+        ("s[i // 2] += X[i]", "is atomic"),
+        ("s[(i + bx) // 2] += X[i]", "is atomic"),
+        ("s[(i + n) % 8] += X[i]", "is atomic"),
+        ("s[i // n] += X[i]", "is atomic"),
+        ("key = Keys[i // 2]\ns[key] += X[i]", "is atomic"),
+        ("s[Keys[i] % 8] += 1", "is atomic"),
+        ("if i < n: s[i // 2] += X[i]", "is atomic"),
+        ("if X[i] > 5: s[i // 2] += X[i]", "is atomic"),
+        ("if i < 100: s[i] += 1\nelse: s[i // 2] += 2", "is atomic"),
+        ("if i % 3 == 0: s[i // 8] *= 3", "one thread runs"),
+        ("s[i + 1] += s[i]", "one thread runs"),
+        ("if i < 65: s[i] = s[127 - i] + 1", "one thread runs"),
+    ],
+)
+def test_iterations_that_are_seen_to_meet_in_memory_do_not_race(space, line, remedy):
+    assert remedy in scattered(line, space)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "s[Keys[i]] += 1",
+        "s[Keys[i] % 128] += 1",
+        "s[Keys[i // 64] * 2 + i % 64] += 1",
+        "s[i // 4 * n + i % 4] += 1",
+        "if i % 8 == 0: s[i // 8] += X[i]",
+        "if i < 64: s[i] += s[i + 64]",
+        "if i < n: s[i] = s[127 - i]",
+    ],
+)
+def test_iterations_that_may_be_apart_in_memory_stay_plain(line):
+    assert "may update one element" not in scattered(line, "global")
 
 
 def test_iterations_that_each_own_two_elements_stay_parallel():

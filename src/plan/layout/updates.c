@@ -1,183 +1,15 @@
 // Iterations of a parallel loop that update one element, as in `total[(j + 4) // 8] += x[i, j]`. They may also
-// meet through two stores, through an inner loop as in `y[j + k] += x[j] * w[k]`, or in a fragment through a read.
+// meet through two stores, through an inner loop as in `y[j + k] += x[j] * w[k]`, or through a read.
 //
 // Where the layouts keep each element's iterations in the thread that holds it, they simply follow one another. Where
 // they do not, the updates would race in memory. A sum, a maximum or a minimum then becomes an atomic, and any other
 // loop is left to one thread. A fragment gets this unless its iterations are proved to be apart. Shared and global
-// memory, where authors scatter on their own word, get it when two iterations are seen to meet.
+// memory, where authors scatter on their own word, get it when collisions.c finds two iterations that meet.
 #include "ir/facts.h"
-#include "ir/linear.h"
-#include "ir/sample.h"
 #include "layout/transport.h"
+#include "plan/layout/collisions.h"
 #include "plan/layout/layouts.h"
 #include "plan/sync/ownership.h"
-
-#include <stdlib.h>
-
-enum { MOST_ITERATIONS = 1 << 16, MOST_VISITS = 1 << 18 }; // that are searched for two that meet
-
-typedef enum { MAY_MEET, NEVER_MEET, DO_MEET } Finding;
-
-typedef Vec(const Use *) Accesses;
-
-typedef struct {
-    uint64_t element; // a hash of its indices
-    int64_t iteration;
-    bool writes;
-} Visit;
-
-typedef struct {
-    Planner *planner;
-    Stmt *loop;
-    int64_t extents[MAX_RANK], count; // of the iterations that are searched
-    bool is_partial;
-    Vec(Visit) visits;
-} Search;
-
-static int by_element(const void *left, const void *right) {
-    uint64_t a = ((const Visit *)left)->element, b = ((const Visit *)right)->element;
-    return (a > b) - (a < b);
-}
-
-// Whether the block holds the statement. `inner` gets the counted loops around it, and `guards` whatever else is.
-static bool find_stmt(Context *context, Block block, const Stmt *wanted, Block *inner, Block *guards) {
-    vec_each (each, block) {
-        Stmt *stmt = *each;
-        if (stmt == wanted) return true;
-        if (!find_stmt(context, stmt->body, wanted, inner, guards) &&
-            !find_stmt(context, stmt->otherwise, wanted, inner, guards))
-            continue;
-        vec_push(context, stmt->kind == STMT_FOR ? inner : guards, stmt);
-        return true;
-    }
-    return false;
-}
-
-static Block loops_around(Planner *planner, const Use *access) {
-    Block inner = {0};
-    find_stmt(planner->context, access->loop->body, access->stmt, &inner, &(Block){0});
-    return inner;
-}
-
-static Block guards_around(Planner *planner, const Use *access) {
-    Block guards = {0};
-    find_stmt(planner->context, access->loop->body, access->stmt, &(Block){0}, &guards);
-    return guards;
-}
-
-static bool is_unconditional(Planner *planner, const Use *access) {
-    return !block_contains(access->loop->body, is_jump) && !guards_around(planner, access).count;
-}
-
-// Whether the value is the same in all the iterations in which the access reaches one element.
-static bool goes_with_element(Planner *planner, const Use *access, Expr *value) {
-    if (is_uniform(planner->uniformity, value, access->loop->group)) return true;
-    for (int dim = 0; dim < access->element->count; dim++) {
-        Expr *index = access->element->args[dim];
-        if (index->type == value->type &&
-            is_uniform(planner->uniformity, ix_sub(planner->ir, index, value), access->loop->group))
-            return true;
-    }
-    bool goes = value->count && (value->op == EXPR_CAST || value->type == TYPE_BOOL) && value->op != EXPR_LOAD;
-    for (int i = 0; goes && i < value->count; i++) goes = goes_with_element(planner, access, value->args[i]);
-    return goes;
-}
-
-// Whether a branch may let just one of the iterations that reach an element do so, as `if j % 8 == 0` does for j // 8.
-static bool may_be_elected(Planner *planner, const Use *access) {
-    Block guards = guards_around(planner, access);
-    vec_each (guard, guards)
-        if ((*guard)->kind != STMT_IF || !goes_with_element(planner, access, (*guard)->value)) return true;
-    return block_contains(access->loop->body, is_jump);
-}
-
-// The terms of an index that are the same wherever the loop works it out, other than its constant.
-static Expr *fixed_part(Planner *planner, const Use *access, Expr *index) {
-    Block inner = loops_around(planner, access);
-    Linear sum, fixed = {.type = index->type};
-    linear_of(&sum, index);
-    for (const Term *term = sum.terms; term < sum.terms + sum.count; term++) {
-        bool is_fixed = is_uniform(planner->uniformity, term->atom, access->loop->group);
-        vec_each (serial, inner) is_fixed &= !expr_mentions(planner->ir, term->atom, (*serial)->var);
-        if (is_fixed) linear_add(&fixed, term->atom, term->factor);
-    }
-    return linear_build(planner->ir, &fixed);
-}
-
-// Binds the counters of the loop and of those within it to the digits of `number`, and gives how many values it takes.
-static int64_t bind_counters(Search *search, const Use *access, Expr *number, Rewriter *rewriter) {
-    Ir *ir = search->planner->ir;
-    int64_t count = 1;
-    for (int dim = search->loop->parallel.rank - 1; dim >= 0; count *= search->extents[dim--])
-        rewriter_bind(rewriter, search->loop->parallel.vars[dim], ix_digit(ir, number, count, search->extents[dim]));
-    Block inner = loops_around(search->planner, access);
-    vec_each (serial, inner) {
-        if (!expr_mentions(ir, access->element, (*serial)->var)) continue;
-        int64_t trips = max64((*serial)->value->max, 1), extent = min64(trips, MOST_VISITS / count);
-        search->is_partial |= extent < trips;
-        rewriter_bind(rewriter, (*serial)->var, ix_digit(ir, number, count, extent));
-        count *= extent;
-    }
-    return count;
-}
-
-// Lists the elements that an access reaches, counted from where the first one's fixed terms put it. False if they
-// depend on something else.
-static bool add_visits(Search *search, const Use *access, const Use *first) {
-    Planner *planner = search->planner;
-    Ir *ir = planner->ir;
-    Expr *number = var_counting(ir, "visit", expr_int(ir, MOST_VISITS))->expr;
-    Rewriter rewriter = {.ir = ir};
-    Sampler sampler = {.ir = ir, .threads = (int)bind_counters(search, access, number, &rewriter)};
-    sampler_count_threads(&sampler, number, 0);
-    const Column *columns[MAX_RANK];
-    for (int dim = 0; dim < access->element->count; dim++) {
-        Expr *index = access->element->args[dim], *fixed = fixed_part(planner, first, first->element->args[dim]);
-        columns[dim] = sampler_add(&sampler, rewrite_expr(&rewriter, ix_sub(ir, index, fixed)));
-    }
-    if (sampler_choose(&sampler, 0)) return false;
-    sampler_run(&sampler);
-    for (int i = 0; i < sampler.threads; i++) {
-        Visit visit = {0, i % search->count, access->writes};
-        for (int dim = 0; dim < access->element->count; dim++)
-            visit.element = (visit.element + (uint64_t)column_at(columns[dim], i)) * UINT64_C(0x9E3779B97F4A7C15);
-        vec_push(planner->context, &search->visits, visit);
-    }
-    return true;
-}
-
-// Whether two iterations reach an element that is written.
-static bool any_meet(Visit *visits, int count) {
-    if (count) qsort(visits, (size_t)count, sizeof *visits, by_element);
-    for (int first = 0, next = 0; first < count; first = next) {
-        bool is_shared = false, is_written = false;
-        for (; next < count && visits[next].element == visits[first].element; next++) {
-            is_shared |= visits[next].iteration != visits[first].iteration;
-            is_written |= visits[next].writes;
-        }
-        if (is_shared && is_written) return true;
-    }
-    return false;
-}
-
-// Works out the elements of every iteration, or of the first ones if they are too many.
-static Finding search_iterations(Planner *planner, Accesses accesses) {
-    const Use *first = accesses.items[0];
-    Search search = {.planner = planner, .loop = first->loop, .count = 1};
-    loop_shape(planner, search.loop, search.extents);
-    double total = 1;
-    for (int dim = 0; dim < search.loop->parallel.rank; dim++) total *= (double)search.extents[dim];
-    search.is_partial = total > MOST_ITERATIONS;
-    for (int dim = search.loop->parallel.rank - 1; dim >= 0; search.count *= search.extents[dim--])
-        if (search.is_partial)
-            search.extents[dim] = min64(search.extents[dim], max64(MOST_ITERATIONS / search.count >> dim, 1));
-    vec_each (access, accesses)
-        if (search.visits.count > MOST_VISITS || (*access)->buffer != first->buffer ||
-            !add_visits(&search, *access, first))
-            search.is_partial = true;
-    if (any_meet(search.visits.items, search.visits.count)) return DO_MEET;
-    return search.is_partial ? MAY_MEET : NEVER_MEET;
-}
 
 // What `element = element op rest` merges into the element, if the load is an operand of the outermost operator.
 static Expr *contribution(Ir *ir, Expr *value, Expr *load, Combine *combine) {
@@ -237,41 +69,62 @@ static void make_atomic(Planner *planner, const Use *write) {
     store->group = group;
 }
 
-// `own` has the loop's uses of one buffer. Two stores that cannot be told apart are taken to meet only where that
-// costs no more than atomics.
-static bool would_race(Planner *planner, Uses own, Accesses stores) {
-    Buffer *buffer = stores.items[0]->buffer;
-    bool is_fragment = buffer->space == SPACE_FRAGMENT || buffer_plan(planner->ir, buffer)->was_fragment;
-    bool is_read = false, differ = false;
+// Two stores that cannot be told apart are taken to meet only where that costs no more than atomics.
+static bool races_in_fragment(Planner *planner, Uses own, Accesses stores) {
+    const Use *first = stores.items[0];
+    bool differ = false, is_held = first->buffer->space == SPACE_FRAGMENT;
     Accesses suspects = {0}, counted = {0};
-    vec_each (use, own) is_read |= use->reads;
-    if (!is_read) return false;
     vec_each (write, stores) {
-        if (!is_fragment && may_be_elected(planner, *write)) continue;
-        if (!iterations_are_apart(planner, (*write)->loop, (*write)->element))
+        if (!iterations_are_apart(planner, first->loop, (*write)->element))
             vec_push(planner->context, &suspects, *write);
-        if (!is_fragment && !is_unconditional(planner, *write)) continue;
         vec_push(planner->context, &counted, *write);
-        differ |= !names_the_same(*write, counted.items[0]);
+        differ |= !names_the_same(*write, first);
     }
     vec_each (use, own) {
-        if (!is_fragment || use->writes || names_the_same(use, counted.items[0])) continue;
-        if (!is_certain(use) || !is_unconditional(planner, use) || !is_unconditional(planner, counted.items[0]))
-            continue;
+        if (use->writes || names_the_same(use, first)) continue;
+        if (!is_certain(use) || !is_unconditional(planner, use) || !is_unconditional(planner, first)) continue;
         vec_push(planner->context, &counted, use);
         differ = true;
     }
     if (!differ && !suspects.count) return false;
-    bool is_held = buffer->space == SPACE_FRAGMENT;
     vec_each (use, own) is_held = is_held && is_local(planner, use);
     if (is_held) return false;
-    for (int i = 0; i < suspects.count; i++) {
-        Finding finding = search_iterations(planner, (Accesses){suspects.items + i, 1, 1});
-        if (finding == DO_MEET || (is_fragment && finding == MAY_MEET)) return true;
+    for (int i = 0; i < suspects.count; i++)
+        if (compare_indices(planner, (Accesses){suspects.items + i, 1, 1}) != NEVER_MEET) return true;
+    Finding together = differ ? compare_indices(planner, counted) : NEVER_MEET;
+    return together == DO_MEET || (together == MAY_MEET && can_be_atomic(planner, own, stores));
+}
+
+// Where data may keep the iterations apart, it is only worth an atomic to be sure.
+static bool races_in_memory(Planner *planner, Uses own, Accesses stores) {
+    const Use *first = stores.items[0];
+    bool is_cheap = can_be_atomic(planner, own, stores), differ = false;
+    if (!is_cheap && block_effects(first->loop->body) & (EFFECT_WARP_WIDE | EFFECT_BARRIER | EFFECT_BY_HAND))
+        return false; // one thread could not run it, and its author orders the iterations
+    Accesses counted = {0};
+    vec_each (write, stores) {
+        vec_push(planner->context, &counted, *write);
+        if (iterations_are_apart(planner, first->loop, (*write)->element)) continue;
+        Finding finding = find_collision(planner, *write);
+        if (finding == DO_MEET || (finding == MEET_UNLESS_SKIPPED && is_cheap)) return true;
     }
-    bool is_cheap = differ && can_be_atomic(planner, own, stores);
-    Finding together = is_cheap || (differ && is_fragment) ? search_iterations(planner, counted) : NEVER_MEET;
-    return together == DO_MEET || (together == MAY_MEET && is_fragment && is_cheap);
+    vec_each (use, own)
+        if (!use->writes && !use->atomic && is_certain(use)) vec_push(planner->context, &counted, use);
+    vec_each (use, counted) differ |= !names_the_same(*use, first);
+    if (!differ) return false;
+    Accesses sure = {0};
+    vec_each (write, stores)
+        if (is_cheap && is_unconditional(planner, *write)) vec_push(planner->context, &sure, *write);
+    return (sure.count > 1 && compare_indices(planner, sure) == DO_MEET) || always_collide(planner, counted);
+}
+
+// `own` has the loop's uses of one buffer.
+static bool would_race(Planner *planner, Uses own, Accesses stores) {
+    Buffer *buffer = stores.items[0]->buffer;
+    bool is_fragment = buffer->space == SPACE_FRAGMENT || buffer_plan(planner->ir, buffer)->was_fragment;
+    bool is_read = false;
+    vec_each (use, own) is_read |= use->reads;
+    return is_read && (is_fragment ? races_in_fragment : races_in_memory)(planner, own, stores);
 }
 
 static void leave_to_one_thread(Planner *planner, Stmt *loop) {
