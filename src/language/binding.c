@@ -77,11 +77,17 @@ static void name_buffers(Builder *b, const char *name, Value *value) {
         value->name = name;
         if (value->kind == TILECC_VARIABLE) value->fresh = false;
     } else if (value->kind == TILECC_TUPLE && value->depth == 0) {
+        int unnamed = 0;
+        vec_each (item, *value) unnamed += is_new_variable(*item);
         for (int i = 0; i < value->count; i++) {
             Value *item = value->items[i];
+            unnamed -= is_new_variable(item);
             if (is_new_variable(item) || (item->kind == TILECC_BUFFER && !notes_of(b, item->buffer)->named))
                 name_buffers(b, format_string(&b->context, "%s_%d", name, i), item);
         }
+        if (unnamed)
+            builder_refuse(b, "'%s' holds one T.alloc_var several times; make one for each item, in a comprehension",
+                           name);
     }
 }
 

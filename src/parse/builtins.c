@@ -94,34 +94,22 @@ static Value *builtin_tuple(Stager *stager, const Arguments *arguments) {
                        arguments->values.count ? only_sequence(stager, arguments, "tuple") : (Values){0});
 }
 
+static Value *builtin_list(Stager *stager, const Arguments *arguments) {
+    return stage_list(stager, builtin_tuple(stager, arguments));
+}
+
 static Value *builtin_reversed(Stager *stager, const Arguments *arguments) {
-    Values items = only_sequence(stager, arguments, "reversed"), reversed = {0};
-    while (items.count) vec_push(stager->context, &reversed, items.items[--items.count]);
-    return stage_tuple(stager, arguments->at, reversed);
+    return stage_reversed(stager, arguments->at, only(stager, arguments, "reversed"));
 }
 
 static Value *builtin_enumerate(Stager *stager, const Arguments *arguments) {
-    Values items = only_sequence(stager, arguments, "enumerate");
-    for (int i = 0; i < items.count; i++)
-        items.items[i] =
-            stage_tuple(stager, arguments->at, (Values){(Value *[]){integer_value(stager, i), items.items[i]}, 2, 2});
-    return stage_tuple(stager, arguments->at, items);
+    only(stager, arguments, "enumerate");
+    return stage_rows(stager, arguments->at, arguments->values, true);
 }
 
 static Value *builtin_zip(Stager *stager, const Arguments *arguments) {
-    Value *const *given = positional(stager, arguments, "zip", 1, SEQUENCE_LIMIT);
-    int count = arguments->values.count, shortest = SEQUENCE_LIMIT;
-    Values *columns = NEW_ARRAY(stager->context, Values, count), rows = {0};
-    for (int i = 0; i < count; i++) {
-        columns[i] = stage_items(stager, arguments->at, given[i]);
-        shortest = (int)min64(shortest, columns[i].count);
-    }
-    while (rows.count < shortest) {
-        Values row = {0};
-        for (int i = 0; i < count; i++) vec_push(stager->context, &row, columns[i].items[rows.count]);
-        vec_push(stager->context, &rows, stage_tuple(stager, arguments->at, row));
-    }
-    return stage_tuple(stager, arguments->at, rows);
+    positional(stager, arguments, "zip", 1, SEQUENCE_LIMIT);
+    return stage_rows(stager, arguments->at, arguments->values, false);
 }
 
 static Value *fold(Stager *stager, Position at, Values items, tilecc_binary_operator op, Value *total) {
@@ -140,17 +128,30 @@ static Value *math_prod(Stager *stager, const Arguments *arguments) {
 
 static Value *as_bool(Stager *stager, Position at, Value *value) {
     tilecc_builder *builder = stage_builder(stager, at);
+    stage_known(stager, at, value);
     return stage_checked(stager, tilecc_unary(builder, TILECC_NOT, tilecc_unary(builder, TILECC_NOT, value)));
 }
 
+// Stops at the first item whose truth is the decisive one. After a run-time item, the others may be skipped.
+static Value *search(Stager *stager, Position at, Value *sequence, bool decisive) {
+    Iterator *iterator = stage_iterate(stager, at, sequence);
+    Value *result = stage_checked(stager, tilecc_bool(stager->builder, !decisive));
+    for (tilecc_truth truth; (truth = tilecc_truth_of(result)) != (decisive ? TILECC_TRUE : TILECC_FALSE);) {
+        if (truth == TILECC_RUN_TIME) tilecc_skippable(stager->builder, true);
+        Value *item = stage_next(stager, at, iterator);
+        if (truth == TILECC_RUN_TIME) tilecc_skippable(stager->builder, false);
+        if (!item) break;
+        result = stage_binary(stager, at, decisive ? TILECC_OR : TILECC_AND, result, as_bool(stager, at, item));
+    }
+    return result;
+}
+
 static Value *builtin_all(Stager *stager, const Arguments *arguments) {
-    Values items = only_sequence(stager, arguments, "all");
-    return as_bool(stager, arguments->at, fold(stager, arguments->at, items, TILECC_AND, integer_value(stager, 1)));
+    return search(stager, arguments->at, only(stager, arguments, "all"), false);
 }
 
 static Value *builtin_any(Stager *stager, const Arguments *arguments) {
-    Values items = only_sequence(stager, arguments, "any");
-    return as_bool(stager, arguments->at, fold(stager, arguments->at, items, TILECC_OR, integer_value(stager, 0)));
+    return search(stager, arguments->at, only(stager, arguments, "any"), true);
 }
 
 // ---- Numbers ----
@@ -218,6 +219,7 @@ static Value *builtin_bool(Stager *stager, const Arguments *arguments) {
 static Value *builtin_str(Stager *stager, const Arguments *arguments) {
     Value *value = only(stager, arguments, "str");
     const char *text = is_plain(value) ? tilecc_as_string(value) : NULL;
+    if (tilecc_kind_of(value) == TILECC_BOOL) text = stage_truth(stager, arguments->at, value) ? "True" : "False";
     if (!text) text = format_string(stager->context, "%lld", (long long)constant_integer(stager, arguments->at, value));
     return stage_checked(stager, tilecc_string(stager->builder, text));
 }
@@ -236,21 +238,30 @@ static double apply_real(Stager *stager, const Arguments *arguments, const char 
     return result;
 }
 
-#define MATH_FUNCTION(name, wrap)                                                                                      \
+#define MATH_FUNCTION(name)                                                                                            \
     static Value *math_##name(Stager *stager, const Arguments *arguments) {                                            \
-        return wrap(stager, arguments->at, apply_real(stager, arguments, #name, name));                                \
+        return stage_checked(stager, tilecc_float(stager->builder, apply_real(stager, arguments, #name, name)));       \
     }
 
-static Value *real_value(Stager *stager, Position at, double real) {
-    return stage_checked(stager, tilecc_float(stage_builder(stager, at), real));
+MATH_FUNCTION(sqrt)
+MATH_FUNCTION(exp)
+MATH_FUNCTION(log)
+MATH_FUNCTION(log2)
+
+// A double cannot hold every integer.
+static Value *rounded(Stager *stager, const Arguments *arguments, const char *name, double (*function)(double)) {
+    Value *value = only(stager, arguments, name);
+    if (tilecc_kind_of(value) == TILECC_INT) return value;
+    return whole_value(stager, arguments->at, apply_real(stager, arguments, name, function));
 }
 
-MATH_FUNCTION(sqrt, real_value)
-MATH_FUNCTION(exp, real_value)
-MATH_FUNCTION(log, real_value)
-MATH_FUNCTION(log2, real_value)
-MATH_FUNCTION(floor, whole_value)
-MATH_FUNCTION(ceil, whole_value)
+static Value *math_floor(Stager *stager, const Arguments *arguments) {
+    return rounded(stager, arguments, "floor", floor);
+}
+
+static Value *math_ceil(Stager *stager, const Arguments *arguments) {
+    return rounded(stager, arguments, "ceil", ceil);
+}
 
 static Value *math_gcd(Stager *stager, const Arguments *arguments) {
     positional(stager, arguments, "gcd", 0, SEQUENCE_LIMIT);
@@ -303,7 +314,7 @@ static const struct {
     {"getattr", builtin_getattr},
     {"int", builtin_int},
     {"len", builtin_len},
-    {"list", builtin_tuple},
+    {"list", builtin_list},
     {"max", builtin_max},
     {"min", builtin_min},
     {"range", builtin_range},

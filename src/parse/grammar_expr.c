@@ -190,17 +190,17 @@ static void close_list(Parser *parser, const char *closing) {
 // "(" ... ")" | "[" ... "]" | "{" ... "}"
 static Node *display(Parser *parser, const char *closing) {
     Position at = parser_take(parser).at;
-    if (parser_accept(parser, closing)) return parser_node(parser, *closing == '}' ? NODE_DICT : NODE_TUPLE, at);
-    Node *node = starred(parser, parse_named_expression);
-    bool is_direct = parser_sees(parser, "for");
-    if (*closing == '}' && parser_sees(parser, ":"))
+    Node *node = parser_sees(parser, closing) ? NULL : starred(parser, parse_named_expression);
+    if (!node)
+        node = parser_node(parser, *closing == '}' ? NODE_DICT : NODE_TUPLE, at);
+    else if (*closing == '}' && parser_sees(parser, ":"))
         node = dictionary_after(parser, node);
-    else if (is_direct)
+    else if (parser_sees(parser, "for"))
         node = comprehension(parser, node, NULL);
     else
         node = list_after(parser, node, parse_named_expression, *closing != ')');
     close_list(parser, closing);
-    if (is_direct) node->integer = *closing == ')';
+    if (*closing != ')') node->op = *closing;
     if (node->kind == NODE_TUPLE || node->kind == NODE_DICT) node->at = at;
     return node;
 }

@@ -34,10 +34,14 @@ void stage_spend(Stager *stager, Position at, int steps) {
              STEP_LIMIT);
 }
 
-void stage_enter(Stager *stager, Position at) {
-    stage_spend(stager, at, 1);
+void stage_descend(Stager *stager, Position at) {
     if (++stager->depth > RECURSION_LIMIT)
         fail(stager->context, at, "calls are nested too deeply; does a function call itself without end?");
+}
+
+void stage_enter(Stager *stager, Position at) {
+    stage_spend(stager, at, 1);
+    stage_descend(stager, at);
 }
 
 // ---- Values ----
@@ -49,6 +53,8 @@ const char *stage_name(Stager *stager, const char *text) {
 const char *stage_describe(Stager *stager, Value *value) {
     const Object *object = stage_object_of(stager, value);
     if (!object) return tilecc_describe(stager->builder, value);
+    if (object->kind == OBJECT_SET) return "a set";
+    if (object->kind == OBJECT_ITERATOR) return format_string(stager->context, "a %s object", object->name);
     return format_string(stager->context, object->kind == OBJECT_MODULE ? "'%s'" : "the function '%s'", object->name);
 }
 
@@ -79,25 +85,27 @@ Value *stage_tuple(Stager *stager, Position at, Values values) {
     return stage_checked(stager, tilecc_tuple(stage_builder(stager, at), values.items, values.count));
 }
 
-Values stage_items(Stager *stager, Position at, Value *value) {
-    tilecc_kind kind = tilecc_kind_of(value);
-    if (kind != TILECC_TUPLE && kind != TILECC_DICT)
-        fail(stager->context, at, "expected a tuple, a list or a range of constants, not %s",
-             stage_describe(stager, value));
-    Values items = {0};
-    stage_spend(stager, at, tilecc_length(value));
-    for (int i = 0; i < tilecc_length(value); i += kind == TILECC_DICT ? 2 : 1)
-        vec_push(stager->context, &items, tilecc_item(value, i));
-    vec_each (item, items)
-        if (tilecc_kind_of(*item) == TILECC_VARIABLE && kind == TILECC_TUPLE) { // this reads all but new variables
-            stage_check(stager, tilecc_unpack(stage_builder(stager, at), value, items.items, items.count));
-            break;
-        }
-    return items;
+Value *stage_list(Stager *stager, Value *tuple) {
+    List list = {tuple, tilecc_builder_control(stager->builder)};
+    map_put(stager->context, &stager->lists, tuple, duplicate(stager->context, &list, sizeof list));
+    return tuple;
+}
+
+Value *stage_known(Stager *stager, Position at, Value *value) {
+    const Object *object = stage_object_of(stager, value);
+    if (object && object->kind == OBJECT_MODULE)
+        fail(stager->context, at, "'%s' has no value in a .tile file, which does not read other modules", object->name);
+    if (object && object->kind == OBJECT_SET)
+        fail(stager->context, at, "in a .tile file, a set can only stand after `in`; make it a tuple");
+    return value;
+}
+
+tilecc_truth stage_truth_of(Stager *stager, Position at, Value *value) {
+    return tilecc_truth_of(stage_known(stager, at, value));
 }
 
 bool stage_truth(Stager *stager, Position at, Value *value) {
-    tilecc_truth truth = tilecc_truth_of(value);
+    tilecc_truth truth = stage_truth_of(stager, at, value);
     if (truth == TILECC_RUN_TIME)
         fail(stager->context, at, "this condition must be known while compiling, but it is %s",
              stage_describe(stager, value));
@@ -161,7 +169,10 @@ Scope *stage_scope(Stager *stager, Scope *outer) {
 void stage_set(Stager *stager, const char *name, Value *value) {
     Scope *scope = stager->frame->scope;
     tilecc_local *local = map_get(&scope->locals, name);
-    if (!local && map_get(&scope->borrowed, name) && tilecc_builder_control(stager->builder) > stager->frame->control)
+    if (scope->is_comprehension && tilecc_builder_is_skippable(stager->builder))
+        local = NULL; // no one else sees it, so an item that may be skipped can change it
+    else if (!local && map_get(&scope->borrowed, name) &&
+             tilecc_builder_control(stager->builder) > stager->frame->control)
         fail(stager->context, stager->at, "'%s' is assigned here, so it is this function's own, but it was read before",
              name);
     if (!local) local = tilecc_local_new(stager->builder, name, scope->depth);

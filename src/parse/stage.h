@@ -1,7 +1,7 @@
 // Runs a syntax tree, driving the builder.
 //
-// Every value is the builder's. What only this front end knows (functions, built-ins and modules) is an Object, and
-// travels as a lambda of the builder's, so that it can sit in tuples and be passed as a layout's formula.
+// Every value is the builder's. What only this front end knows (functions, modules, sets, iterators) is an Object,
+// and travels as a lambda of the builder's, so that it can sit in tuples and be passed as a layout's formula.
 #ifndef TILECC_PARSE_STAGE_H
 #define TILECC_PARSE_STAGE_H
 
@@ -23,6 +23,7 @@ typedef struct Scope {
     Map values;   // by interned name: the latest that was assigned
     Map locals;   // likewise: the builder's, which knows what the name stands for under run-time control
     Map borrowed; // the names that were read from a scope around it
+    bool is_comprehension;
 } Scope;
 
 typedef struct {
@@ -42,6 +43,7 @@ typedef struct {
 } Frame;
 
 typedef struct Stager Stager;
+typedef struct Iterator Iterator;
 
 typedef struct {
     Position at;
@@ -56,6 +58,8 @@ typedef enum {
     OBJECT_BUILTIN,
     OBJECT_MODULE,  // `name` is its path: "T", "tilecc", "math", or one that means nothing here
     OBJECT_MISSING, // a parameter of the entry that has no value yet
+    OBJECT_SET,     // which has no order, so it is good only for `in`
+    OBJECT_ITERATOR,
 } ObjectKind;
 
 typedef struct {
@@ -66,7 +70,15 @@ typedef struct {
     const Node *node; // a NODE_DEF or NODE_LAMBDA
     Scope *scope;     // where it was defined
     Value **defaults; // by parameter
+    Value *members;   // of a set, as a tuple
+    Iterator *iterator;
 } Object;
+
+// The builder's tuples never change, so `+=` on a list makes another, and all its earlier ones then stand for that.
+typedef struct {
+    Value *latest;
+    int control; // the builder's, where it was made
+} List;
 
 // A definition, as the file comes to use it.
 typedef struct {
@@ -80,6 +92,7 @@ struct Stager {
     tilecc_builder *builder;
     Names *names;
     Map objects;   // Value -> Object
+    Map lists;     // Value -> List, for the tuples that are lists
     Map overrides; // interned name -> Override
     Map builtins;  // interned name -> Value, once used
     Frame *frame;
@@ -102,6 +115,9 @@ void stage_check(Stager *stager, bool succeeded);
 
 // Counts work against STEP_LIMIT.
 void stage_spend(Stager *stager, Position at, int steps);
+
+// Count against RECURSION_LIMIT, until the caller lowers `depth` again. To enter is also a step.
+void stage_descend(Stager *stager, Position at);
 void stage_enter(Stager *stager, Position at);
 
 const char *stage_name(Stager *stager, const char *text);
@@ -109,10 +125,12 @@ const char *stage_describe(Stager *stager, Value *value);
 Value *stage_object(Stager *stager, Object object);
 Object *stage_object_of(const Stager *stager, const Value *value);
 Value *stage_tuple(Stager *stager, Position at, Values values);
+Value *stage_list(Stager *stager, Value *tuple);
 
-// What `for` would see. Fails unless that is known now.
-Values stage_items(Stager *stager, Position at, Value *value);
-bool stage_truth(Stager *stager, Position at, Value *value);
+// Refuses an object whose value Python would know and a .tile file does not, such as a name from another module.
+Value *stage_known(Stager *stager, Position at, Value *value);
+tilecc_truth stage_truth_of(Stager *stager, Position at, Value *value);
+bool stage_truth(Stager *stager, Position at, Value *value); // fails unless that is known now
 
 Scope *stage_scope(Stager *stager, Scope *outer);
 void stage_set(Stager *stager, const char *name, Value *value);
@@ -124,6 +142,21 @@ Value *stage_defined(Stager *stager, const char *name);
 
 // The same, or else the module's constant of that name.
 Value *stage_configured(Stager *stager, const char *name);
+
+// ---- Iterators (iterate.c) ----
+
+// Whether `for` over it is unrolled here. The next two fail for anything else.
+bool stage_is_iterable(const Stager *stager, const Value *value);
+Iterator *stage_iterate(Stager *stager, Position at, Value *value);
+Values stage_items(Stager *stager, Position at, Value *value);
+Value *stage_next(Stager *stager, Position at, Iterator *iterator); // NULL after the last
+
+// The rest of an iterator, as a tuple. Anything else stays as it is.
+Value *stage_drained(Stager *stager, Position at, Value *value);
+
+Value *stage_reversed(Stager *stager, Position at, Value *value);
+Value *stage_rows(Stager *stager, Position at, Values columns, bool is_numbered); // `zip`, or `enumerate`
+Value *stage_generator(Stager *stager, const Node *node);
 
 // ---- Expressions and statements (stage_expr.c, stage_stmt.c) ----
 

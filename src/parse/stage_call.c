@@ -146,6 +146,8 @@ Value *stage_call(Stager *stager, Value *callee, const Arguments *arguments) {
     if (object && object->kind == OBJECT_FUNCTION) return call_function(stager, object, arguments);
     if (object && object->kind == OBJECT_BUILTIN) return object->builtin(stager, arguments);
     if (object) fail(stager->context, arguments->at, "'%s' cannot be called in a .tile file", object->name);
+    vec_each (value, arguments->values)
+        *value = stage_known(stager, arguments->at, stage_drained(stager, arguments->at, *value));
     return stage_checked(stager, tilecc_call(stage_builder(stager, arguments->at), callee, arguments->values.items,
                                              arguments->keywords.items, arguments->values.count));
 }

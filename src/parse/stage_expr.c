@@ -11,14 +11,27 @@ static Value *evaluate_optional(Stager *stager, const Node *node) {
 
 // ---- Operators ----
 
+static bool is_list(const Stager *stager, const Value *value) {
+    return map_get(&stager->lists, value);
+}
+
+static Value *container_for(Stager *stager, Position at, Value *value) {
+    const Object *object = stage_object_of(stager, value);
+    return object && object->kind == OBJECT_SET ? object->members : stage_drained(stager, at, value);
+}
+
 Value *stage_binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b) {
+    stage_known(stager, at, a);
+    b = stage_known(stager, at, op == TILECC_IN ? container_for(stager, at, b) : b);
     Value *result = stage_checked(stager, tilecc_binary(stage_builder(stager, at), op, a, b));
+    if (op <= TILECC_MULTIPLY && (is_list(stager, a) || is_list(stager, b))) stage_list(stager, result);
     const char *text = tilecc_kind_of(result) == TILECC_STRING ? tilecc_as_string(result) : "";
     stage_spend(stager, at, (tilecc_length(result) + (int)strlen(text)) / 8);
     return result;
 }
 
 static Value *unary(Stager *stager, Position at, tilecc_unary_operator op, Value *value) {
+    stage_known(stager, at, value);
     return stage_checked(stager, tilecc_unary(stage_builder(stager, at), op, value));
 }
 
@@ -62,7 +75,7 @@ static Value *evaluate_logic(Stager *stager, const Node *node) {
     Value *value = stage_evaluate(stager, node->a);
     vec_each (slot, node->items) {
         const Node *link = *slot;
-        tilecc_truth truth = tilecc_truth_of(value);
+        tilecc_truth truth = stage_truth_of(stager, link->at, value);
         if (truth == (link->op == TILECC_AND ? TILECC_FALSE : TILECC_TRUE)) break;
         value = truth == TILECC_RUN_TIME
                     ? stage_binary(stager, link->at, link->op, value, evaluate_skippable(stager, link->a))
@@ -73,7 +86,7 @@ static Value *evaluate_logic(Stager *stager, const Node *node) {
 
 static Value *evaluate_conditional(Stager *stager, const Node *node) {
     Value *condition = stage_evaluate(stager, node->a);
-    tilecc_truth truth = tilecc_truth_of(condition);
+    tilecc_truth truth = stage_truth_of(stager, node->a->at, condition);
     Value *chosen, *other;
     if (truth == TILECC_RUN_TIME) {
         chosen = evaluate_skippable(stager, node->b);
@@ -101,7 +114,18 @@ static void add_item(Stager *stager, Values *values, const Node *node) {
 static Value *dictionary_of(Stager *stager, Position at, Values pairs) {
     Values keys = {0}, values = {0};
     for (int i = 0; i < pairs.count; i++) vec_push(stager->context, i % 2 ? &values : &keys, pairs.items[i]);
+    vec_each (key, keys)
+        if (tilecc_truth_of(*key) == TILECC_RUN_TIME && tilecc_builder_depth(stager->builder))
+            fail(stager->context, at, "a dict's key must be known while compiling, but is %s",
+                 stage_describe(stager, *key));
     return stage_checked(stager, tilecc_dict(stage_builder(stager, at), keys.items, values.items, keys.count));
+}
+
+// A tuple, a list or a set, as the node's brackets say.
+static Value *bracketed(Stager *stager, const Node *node, Values values) {
+    Value *tuple = stage_tuple(stager, node->at, values);
+    if (node->op == '}') return stage_object(stager, (Object){.kind = OBJECT_SET, .name = "set", .members = tuple});
+    return node->op == ']' ? stage_list(stager, tuple) : tuple;
 }
 
 static Value *evaluate_display(Stager *stager, const Node *node) {
@@ -110,36 +134,17 @@ static Value *evaluate_display(Stager *stager, const Node *node) {
         if (node->kind == NODE_DICT) vec_push(stager->context, &values, stage_evaluate(stager, *item));
         if (node->kind != NODE_DICT) add_item(stager, &values, *item);
     }
-    return (node->kind == NODE_DICT ? dictionary_of : stage_tuple)(stager, node->at, values);
-}
-
-static void run_clauses(Stager *stager, const Node *node, int first, Values *values) {
-    if (first == node->items.count) {
-        vec_push(stager->context, values, stage_evaluate(stager, node->a));
-        if (node->b) vec_push(stager->context, values, stage_evaluate(stager, node->b));
-        return;
-    }
-    const Node *clause = node->items.items[first];
-    stage_enter(stager, clause->at);
-    if (clause->kind == NODE_FOR) {
-        Values items = stage_items(stager, clause->b->at, stage_evaluate(stager, clause->b));
-        vec_each (item, items) {
-            stage_assign(stager, clause->a, *item);
-            run_clauses(stager, node, first + 1, values);
-        }
-    } else if (stage_truth(stager, clause->a->at, stage_evaluate(stager, clause->a))) {
-        run_clauses(stager, node, first + 1, values);
-    }
-    stager->depth--;
+    return node->kind == NODE_DICT ? dictionary_of(stager, node->at, values) : bracketed(stager, node, values);
 }
 
 static Value *evaluate_comprehension(Stager *stager, const Node *node) {
-    Scope *outer = stager->frame->scope;
-    stager->frame->scope = stage_scope(stager, outer);
-    Values values = {0};
-    run_clauses(stager, node, 0, &values);
-    stager->frame->scope = outer;
-    return (node->b ? dictionary_of : stage_tuple)(stager, node->at, values);
+    Value *generator = stage_generator(stager, node);
+    if (!node->op) return generator;
+    Values items = stage_items(stager, node->at, generator), pairs = {0};
+    if (!node->b) return bracketed(stager, node, items);
+    vec_each (pair, items)
+        for (int i = 0; i < 2; i++) vec_push(stager->context, &pairs, tilecc_item(*pair, i));
+    return dictionary_of(stager, node->at, pairs);
 }
 
 // ---- Attributes and subscripts ----
@@ -170,7 +175,9 @@ static Value *evaluate_index(Stager *stager, const Node *node) {
     Value *whole = stage_evaluate(stager, node->a), *index = stage_evaluate(stager, node->b);
     Value *part = stage_index(stager, node->at, whole, index);
     bool is_copy = node->b->kind == NODE_SLICE && tilecc_kind_of(part) == TILECC_TUPLE;
-    return is_copy ? stage_tuple(stager, node->at, stage_items(stager, node->at, part)) : part;
+    if (!is_copy) return part;
+    part = stage_tuple(stager, node->at, stage_items(stager, node->at, part));
+    return is_list(stager, whole) ? stage_list(stager, part) : part;
 }
 
 static Value *evaluate_call(Stager *stager, const Node *node) {
@@ -179,12 +186,16 @@ static Value *evaluate_call(Stager *stager, const Node *node) {
     return stage_call(stager, callee, &arguments);
 }
 
-// Unlike an assignment, this adds no statement, unless it stores to a variable.
+// Unlike an assignment, this adds no statement, unless it stores to a variable. The name is never a comprehension's.
 static Value *evaluate_naming(Stager *stager, const Node *node) {
     Value *value = stage_evaluate(stager, node->a);
+    Scope *scope = stager->frame->scope;
+    while (stager->frame->scope->is_comprehension) stager->frame->scope = stager->frame->scope->outer;
     Value *variable = stage_variable(stager, node->text);
     stage_set(stager, node->text, variable ? stage_bind(stager, node->at, node->text, value, variable) : value);
-    return stage_get(stager, node->at, node->text);
+    value = stage_get(stager, node->at, node->text);
+    stager->frame->scope = scope;
+    return value;
 }
 
 static Value *evaluate_node(Stager *stager, const Node *node) {
@@ -220,5 +231,6 @@ Value *stage_evaluate(Stager *stager, const Node *node) {
     stage_enter(stager, node->at);
     Value *value = stage_checked(stager, evaluate_node(stager, node));
     stager->depth--;
-    return value;
+    const List *list = tilecc_kind_of(value) == TILECC_TUPLE ? map_get(&stager->lists, value) : NULL;
+    return list ? list->latest : value;
 }

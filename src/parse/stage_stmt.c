@@ -46,6 +46,7 @@ static void unpack(Stager *stager, const Node *target, Value *value, bool is_new
     int count = target->items.count;
     stage_spend(stager, target->at, count);
     Value **items = NEW_ARRAY(stager->context, Value *, count);
+    value = stage_drained(stager, target->at, value);
     stage_check(stager, tilecc_unpack(stage_builder(stager, target->at), value, items, count));
     for (int i = 0; i < count; i++) assign_as(stager, target->items.items[i], items[i], is_new);
 }
@@ -54,27 +55,31 @@ void stage_assign(Stager *stager, const Node *target, Value *value) {
     assign_as(stager, target, value, true);
 }
 
-// Python would read a generator's items only as they are asked for, and here they are all read at once.
-static void refuse_late_reads(Stager *stager, const Node *node, const Value *items) {
-    for (int i = 0; node->kind == NODE_COMPREHENSION && node->integer && i < tilecc_length(items); i++)
-        if (tilecc_truth_of(tilecc_item(items, i)) == TILECC_RUN_TIME)
-            fail(stager->context, node->at,
-                 "in a .tile file, a generator of run-time values must be used at once; make it a list");
-}
-
 static void execute_assign(Stager *stager, const Node *node) {
     Value *value = stage_evaluate(stager, node->a);
-    if (node->items.items[0]->kind == NODE_NAME) refuse_late_reads(stager, node->a, value);
     if (node->items.count > 1 && tilecc_kind_of(value) == TILECC_EXPRESSION)
         value = stage_bind(stager, node->at, "value", value, NULL);
     vec_each (target, node->items) assign_as(stager, *target, value, false);
 }
 
+// `old op= ...`, which changes a list under all its names.
+static Value *updated(Stager *stager, const Node *node, Value *old) {
+    List *list = map_get(&stager->lists, old);
+    Value *operand = stage_evaluate(stager, node->b);
+    if (!list) return stage_binary(stager, node->at, node->op, old, operand);
+    if (list->control < tilecc_builder_control(stager->builder))
+        fail(stager->context, node->at,
+             "this list is older than the run-time branch or loop, and would be changed just once, while compiling");
+    operand = stage_drained(stager, node->at, operand);
+    list->latest = stage_binary(stager, node->at, node->op, list->latest, operand);
+    map_put(stager->context, &stager->lists, list->latest, list);
+    return list->latest;
+}
+
 static void execute_update(Stager *stager, const Node *node) {
     const Node *target = node->a;
     if (target->kind == NODE_NAME) {
-        Value *old = stage_evaluate(stager, target);
-        Value *value = stage_binary(stager, node->at, node->op, old, stage_evaluate(stager, node->b));
+        Value *value = updated(stager, node, stage_evaluate(stager, target));
         Value *variable = stage_variable(stager, target->text);
         stage_set(stager, target->text, stage_bind(stager, node->at, target->text, value, variable));
         return;
@@ -102,7 +107,7 @@ static void close_scope(Stager *stager, const Node *node) {
 
 static Flow execute_if(Stager *stager, const Node *node) {
     Value *condition = stage_evaluate(stager, node->a);
-    tilecc_truth truth = tilecc_truth_of(condition);
+    tilecc_truth truth = stage_truth_of(stager, node->a->at, condition);
     if (truth == TILECC_TRUE) return stage_execute(stager, node->b);
     if (truth == TILECC_FALSE) return node->c ? stage_execute(stager, node->c) : FLOW_ON;
     stage_check(stager, tilecc_begin_if(stage_builder(stager, node->a->at), condition));
@@ -128,9 +133,9 @@ static Flow execute_trip(Stager *stager, const Node *body) {
 }
 
 static Flow unroll(Stager *stager, const Node *node, Value *sequence) {
-    Values items = stage_items(stager, node->b->at, sequence);
-    vec_each (item, items) {
-        stage_assign(stager, node->a, *item);
+    Iterator *iterator = stage_iterate(stager, node->b->at, sequence);
+    for (Value *item; (item = stage_next(stager, node->b->at, iterator));) {
+        stage_assign(stager, node->a, item);
         Flow flow = execute_trip(stager, node->c);
         if (flow == FLOW_BREAK) break;
         if (flow == FLOW_RETURN) return flow;
@@ -201,8 +206,8 @@ static Value *evaluate_loop(Stager *stager, const Node *node) {
 
 static Flow execute_for(Stager *stager, const Node *node) {
     Value *loop = evaluate_loop(stager, node->b);
-    refuse_late_reads(stager, node->b, loop);
-    if (tilecc_kind_of(loop) == TILECC_TUPLE || tilecc_kind_of(loop) == TILECC_DICT) return unroll(stager, node, loop);
+    if (stage_is_iterable(stager, loop)) return unroll(stager, node, loop);
+    stage_known(stager, node->b->at, loop);
     do {
         Value *indices = stage_checked(stager, tilecc_begin_for(stage_builder(stager, node->b->at), loop));
         stage_assign(stager, node->a, indices);
@@ -227,7 +232,7 @@ static tilecc_truth build_while(Stager *stager, const Node *node) {
     do {
         stage_check(stager, tilecc_begin_while(stage_builder(stager, node->at)));
         Value *condition = stage_evaluate(stager, node->a);
-        truth = tilecc_truth_of(condition);
+        truth = stage_truth_of(stager, node->a->at, condition);
         if (truth == TILECC_TRUE && stays_open) truth = TILECC_RUN_TIME;
         if (truth != TILECC_RUN_TIME) condition = tilecc_bool(stager->builder, false);
         stage_check(stager, tilecc_while_condition(stage_builder(stager, node->a->at), condition));
@@ -293,7 +298,7 @@ static Value *message_value(Stager *stager, const Node *node) {
 
 static void execute_assert(Stager *stager, const Node *node) {
     Value *condition = stage_evaluate(stager, node->a);
-    if (tilecc_truth_of(condition) == TILECC_TRUE) return;
+    if (stage_truth_of(stager, node->a->at, condition) == TILECC_TRUE) return;
     Value *message = message_value(stager, node->b);
     stage_check(stager, tilecc_assert(stage_builder(stager, node->at), condition, message));
 }

@@ -14,9 +14,9 @@ typedef enum {
     NODE_FORMAT_STRING, // text
     NODE_BOOL,          // integer
     NODE_NONE,          //
-    NODE_TUPLE,         // items; lists and sets too
+    NODE_TUPLE,         // items; op is ']' for a list, '}' for a set, and otherwise 0
     NODE_DICT,          // items: keys and values in turn
-    NODE_COMPREHENSION, // a, or a: b, for the NODE_FOR and NODE_IF clauses in items; integer is set in parentheses
+    NODE_COMPREHENSION, // a, or a: b, for the NODE_FOR and NODE_IF clauses in items; op as for a tuple
     NODE_SLICE,         // a:b:c
     NODE_UNARY,         // op a
     NODE_CHAIN,         // a, then a NODE_LINK for each operator of one precedence, left to right

@@ -146,6 +146,29 @@ ORDER = {
         for i in range(8):
             Out[i] = bool(A[i]) + 2 * any(x > i for x in (A[0], A[4])) + 4 * all([A[i], i]) + 8 * max([i, A[i]])
     """,
+    "a generator in a loop": "for k, x in enumerate(A[j] for j in (0, 1, 2)):\n    A[k + 1] += x",
+    "a named generator": "m = 1\ng = (A[k] * m for k in (0, 1))\nm, A[0] = 2, 9\nOut[0], Out[1] = sum(g), sum(g)",
+    "a generator's clauses": "a, b = (10 * i + j for i in (1, 2, 3) if i > 1 for j in range(i) if j == 1)\nOut[a - b] = b",
+    "zip is used up": "z = zip((1, 2), reversed((3, 4)))\nfor r in (0, 1):\n    for a, b in z: Out[r] += a * b",
+    "any stops early": "Out[0] = any(bump(A, k) for k in (0, 1))",
+    "all stops early": "Out[0] = all(k and 6 // k for k in (1, 0, None))",
+    "a walrus in a comprehension": "t = 0\nsums = [t := t + A[k] for k in (0, 1, 2)]\nOut[0], Out[1] = t, sums[1]",
+    "a loop over variables": """
+        totals = [T.alloc_var(T.int32, 1) for _ in (0, 1, 2)]
+        for k, v in enumerate(totals):
+            totals[(k + 1) % 3] += v
+        Out[0], Out[1], Out[2] = totals
+    """,
+    "a list with two names": """
+        def add(items):
+            items += [A[0]]
+        a = []
+        b, c = a, a[:]
+        add(a)
+        b *= 2
+        Out[0], Out[1] = sum(a), len(c)
+    """,
+    "exact constants": "import math\nOut[0], Out[1] = math.ceil(2**60 + 1) - 2**60, str(True) == 'True'",
     "a macro in an arm": "@T.macro\ndef f(x):\n    y = x + A[1]\n    return y\nOut[0] = f(A[0]) if n > 2 else 0",
 }
 CARRIED = {
@@ -338,6 +361,9 @@ REFUSED = {
     "t = 0\nfor i in range(4):\n    Out[i] = t + X[1, 2]\n    t += 1": "needs 1 index",
     "Out[0] = (n > 0) is True": "`is` cannot compare",
     "Out[0] = {1: 2}[n]": "dict",
+    "Out[0] = len({A[0]: 1, A[1]: 2})": "dict",
+    "totals = [T.alloc_var(T.int32)] * 2": "'totals' holds one T.alloc_var several times",
+    "Out[0] = any(A[k] + bump(A, k) for k in (0, 1))": "a store cannot be an arm",
     "Out[0] = (n, 1) == (6, 1)": "run-time",
     "acc = [0.0]\nfor i in range(4):\n    acc[0] = 1.0": "'acc' is changed inside|only the items .* T.alloc_var",
 }
@@ -435,7 +461,21 @@ def test_two_slices_change_places(read, length):
     assert results(tilecc.compile(read(program(body))))[2][:2] == [-2, 6]
 
 
-@pytest.mark.parametrize("body", ["g = (A[i] for i in (0, 1))", "for x in (A[i] for i in (0, 1)): A[1] = x"])
-def test_a_tile_file_refuses_a_generator_whose_reads_would_come_later(body):
-    with pytest.raises(tilecc.CompileError, match="make it a list"):
+REFUSED_IN_TILE_FILES = {
+    "for k in {1, 1, 2}: Out[0] += k": "not a set|a set can only",
+    "Out[0] = len({k % 2 for k in range(5)})": "not a set",
+    "Out[0] = {1, 2} == {2, 1}": "a set can only stand after `in`",
+    "from config import USE_BIAS\nif USE_BIAS: Out[0] = 1": "'config.USE_BIAS' has no value",
+    "import config\nOut[0] = config.MODE == 'fast'": "'config.MODE' has no value",
+    "import config\nOut[0] = 1 if config.BIAS is None else 2": "'config.BIAS' has no value",
+    "import config\nOut[0] = not config.BIAS": "'config.BIAS' has no value",
+    "import config\nOut[0] = all((1, config.BIAS))": "'config.BIAS' has no value",
+    "z = zip((1,), (2,))\nfor i in range(4):\n    for a, b in z: Out[i] = a": "this iterator is older",
+    "a = [1]\nb = a\nif n > 0: a += [2]\nOut[0] = len(b)": "this list is older",
+}
+
+
+@pytest.mark.parametrize("body", REFUSED_IN_TILE_FILES)
+def test_a_tile_file_refuses_what_it_cannot_work_out_as_python_would(body):
+    with pytest.raises(tilecc.CompileError, match=REFUSED_IN_TILE_FILES[body]):
         reference.parse(program(body))
