@@ -200,7 +200,7 @@ static Node *display(Parser *parser, const char *closing) {
     else
         node = list_after(parser, node, parse_named_expression, *closing != ')');
     close_list(parser, closing);
-    if (*closing != ')') node->op = *closing;
+    if (*closing != ')') node->op = (unsigned char)*closing;
     if (node->kind == NODE_TUPLE || node->kind == NODE_DICT) node->at = at;
     return node;
 }

@@ -148,7 +148,7 @@ ORDER = {
     """,
     "a generator in a loop": "for k, x in enumerate(A[j] for j in (0, 1, 2)):\n    A[k + 1] += x",
     "a named generator": "m = 1\ng = (A[k] * m for k in (0, 1))\nm, A[0] = 2, 9\nOut[0], Out[1] = sum(g), sum(g)",
-    "a generator's clauses": "a, b = (10 * i + j for i in (1, 2, 3) if i > 1 for j in range(i) if j == 1)\nOut[a - b] = b",
+    "clauses": "Out[0], Out[1] = (10 * i + j for i in (1, 2, 3) if i > 1 for j in range(i) if j == 1)",
     "zip is used up": "z = zip((1, 2), reversed((3, 4)))\nfor r in (0, 1):\n    for a, b in z: Out[r] += a * b",
     "any stops early": "Out[0] = any(bump(A, k) for k in (0, 1))",
     "all stops early": "Out[0] = all(k and 6 // k for k in (1, 0, None))",
@@ -411,6 +411,17 @@ ONLY_PYTHON = {
             d['a'] += A[i]
         Out[0], Out[1], Out[2], Out[3], Out[4] = old[0], old[1][0], old[2]['a'], old[3]['a'], d['a']
     """,
+    "variables that are added one by one": """
+        vs, d, mixed = [], {}, [T.alloc_var(T.int32, 3), 0]
+        vs.append(T.alloc_var(T.int32, 1))
+        d['a'] = T.alloc_var(T.int32, 2)
+        old = list(vs), dict(d), list(mixed)
+        for v in vs:
+            v += 100
+        for i in range(3):
+            vs[0], d['a'], mixed[0] = vs[0] + A[i], i, i
+        Out[0], Out[1], Out[2], Out[3], Out[4] = old[0][0], old[1]['a'], old[2][0], vs[0], d['a']
+    """,
     "a copy of a list": "vs = [T.alloc_var(T.int32, 1)]\nold = vs.copy()\nvs[0] = 2\nOut[0] = old[0]",
     "a starred target": "a, *rest = A[0], A[1], A[2]\nA[1] = 0\nOut[0] = a + rest[0]",
     "an attribute": "class Box: pass\nb = Box()\nb.x = [A[0]]\nA[0] = 0\nOut[0] = b.x[0]",
@@ -436,6 +447,11 @@ REFUSED_IN_PYTHON = {
     "class Box: k = 0\nfor i in range(4):\n    Box.k += 1": "'Box' is changed inside",
     "def f(k=[0]): k[0] += 1\nfor i in range(4):\n    f()": "is changed inside",
     "for i in range(4):\n    try:\n        if A[i]: break\n    finally:\n        Out[i] = 1": "through a 'finally'",
+    "for k, i in enumerate(T.serial(4)):\n    Out[i] = k": "cannot be enumerated, zipped or listed",
+    "def f():\n    for i, w in zip(T.serial(2), (5, 6)): Out[i] = w\nf()": "cannot be enumerated",
+    "def g(): yield from T.serial(4)\nfor k, i in enumerate(g()):\n    Out[i] = k": "cannot be enumerated",
+    "match n > 0, n > 9:\n    case True, False: Out[0] = 1": "`match` cannot look at a run-time value",
+    "class Box: k = 0\nb = Box()\nif n < 0:\n    b.k = 1": "'b' is changed inside",
     "global count\nif n > 0:\n    count = 1": "'count' lives outside the kernel",
     "Out[0] = {1: 2}.get(n, 0)": "cannot be looked up in a set or a dict",
     "def f():\n    t = 0\n    for i in T.serial(4):\n        t += A[i]\n        Out[i] = t\nf()": "cannot carry 't'",
@@ -447,6 +463,33 @@ REFUSED_IN_PYTHON = {
 def test_pythons_own_state_cannot_change_under_run_time_control(body):
     with pytest.raises(tilecc.CompileError, match=REFUSED_IN_PYTHON[body]):
         FRONT_ENDS["python"](program(body))
+
+
+COUNTERS = {
+    "a global": "count = 0\ndef step():\n    global count\n    count += 1\n    return count",
+    "a list": "def step():\n    LOG.append(1)\n    return len(LOG)",
+    "an iterator": "numbers = iter((1, 2, 3))\ndef step(): return next(numbers)",
+    "a closure": "def make(seen): return lambda: seen.pop()\nstep = make([1, 2, 3])",
+    "a class": "class S:\n    k = 0\n    def __call__(self):\n        S.k += 1\n        return S.k\nstep = S()",
+}
+
+
+@pytest.mark.parametrize("case", COUNTERS)
+def test_a_helper_cannot_count_under_run_time_control(case):
+    with pytest.raises(tilecc.CompileError, match="'step' is changed inside"):
+        execute(COUNTERS[case] + program("for i in range(3):\n    Out[i] = step()"), T)
+
+
+def test_a_helper_may_fill_a_cache_under_run_time_control():
+    helper = "CACHE = {}\ndef square(k): return CACHE.setdefault(k, k * k)"
+    text = helper + program("for i in range(3):\n    Out[i] = square(3)")
+    assert results(tilecc.compile(execute(text, T))) == results(execute(text, PLAIN))
+
+
+def test_a_return_within_a_manager_around_a_role_ends_only_its_threads():
+    helper = "import contextlib\n@contextlib.contextmanager\ndef role(k):\n    with T.ws(k): yield"
+    body = "with role(0):\n    return\nif T.get_thread_binding() % 128 == 0:\n    Out[T.get_warp_group_idx()] = 1"
+    assert results(tilecc.compile(execute(helper + program(body, 256), T)))[2][:2] == [-77, 1]
 
 
 @pytest.mark.parametrize("length", [2, 64])

@@ -12,7 +12,7 @@ from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from tilecc.errors import CompileError
-from tilecc.staging import nodes, rewrite, source
+from tilecc.staging import containers, nodes, rewrite, source
 from tilecc.staging.values import BUILTINS
 
 _POSTPONED = __future__.annotations.compiler_flag
@@ -110,9 +110,13 @@ class Definition:
         return CellType(BUILTINS[name]) if name in BUILTINS else CellType()
 
     def _global_data(self) -> list[str]:
-        """The globals that it names, other than modules and functions."""
+        """The globals that it names and that could change: not modules, nor the functions and classes of libraries."""
         found = {name: self.function.__globals__.get(name, print) for name in self.code.co_names}
-        return [name for name, value in found.items() if not callable(value) and not isinstance(value, ModuleType)]
+        return [
+            name
+            for name, value in found.items()
+            if (not callable(value) and not isinstance(value, ModuleType)) or containers.is_watched(value)
+        ]
 
     def _rewrite(self) -> Rewritten:
         code = self.code

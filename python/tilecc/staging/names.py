@@ -59,7 +59,7 @@ class _Indexable:
         return _Items(self)[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return map(_as_read, _Items(self)._held())
+        return map(_as_read, super().__iter__())  # type: ignore[misc]
 
     def __reversed__(self) -> Iterator[Any]:
         return map(_as_read, reversed(_Items(self)._held()))
@@ -182,6 +182,9 @@ class Names:
         if type(value) is dict and any(_is_kind(item, VARIABLE) for item in value.values()):
             self.trace.here().bind(name, tuple(item for item in value.values() if _is_kind(item, VARIABLE)), None)
             return _Dict(value)
+        if type(value) in (tuple, list) and any(_is_kind(item, VARIABLE) for item in value):
+            self.trace.here().bind(name, tuple(item for item in value if _is_kind(item, VARIABLE)), None)
+            return _Tuple(value) if type(value) is tuple else _List(value)
         if type(value) in (tuple, list) and _holds_rows_of_variables(value):
             return type(value)(self.named(f"{name}_{number}", row) for number, row in enumerate(value))
         return value
@@ -252,6 +255,11 @@ class Names:
     def loaded(attribute: Any) -> Any:
         """Reads an attribute that is a variable."""
         return _as_read(attribute)
+
+    @staticmethod
+    def holder(empty: Any) -> Any:
+        """A list or a dict whose variables, once it has some, are read when it is iterated or copied."""
+        return _List() if type(empty) is list else _Dict()
 
     @staticmethod
     def attributes(owner: Any) -> Any:

@@ -121,3 +121,12 @@ def has_jump(body: list[ast.stmt]) -> bool:
         or (isinstance(node, (ast.If, ast.With)) and has_jump(node.body + getattr(node, "orelse", [])))
         for node in body
     )
+
+
+def asks_identity(pattern: ast.pattern) -> bool:
+    """Whether it tests for True, False or one of Python's types of number, which a value cannot overload."""
+    return any(
+        (isinstance(node, ast.MatchSingleton) and node.value is not None)
+        or (isinstance(node, ast.MatchClass) and last_word(node.cls) in ("bool", "int", "float"))
+        for node in ast.walk(pattern)
+    )

@@ -169,12 +169,25 @@ class _Expressions(_Reads):
         return found if isinstance(ops[0], (ast.In, ast.Is)) else ask(test, "negate", found)
 
 
+class _WithVariables(_Expressions):
+    """In a function that declares variables, an empty list or dict may come to hold some."""
+
+    def visit_List(self, node: ast.List) -> ast.AST:
+        return (
+            self.generic_visit(node) if node.elts or not isinstance(node.ctx, ast.Load) else ask(node, "holder", node)
+        )
+
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        return self.generic_visit(node) if node.keys else ask(node, "holder", node)
+
+
 def function_body(node: ast.FunctionDef, free: Iterable[str], cells: Iterable[str], text: str) -> list[ast.stmt]:
     """The rewritten body. `free` are the names of data that it takes from outside, and `cells` those that it lends."""
     given = nodes.parameter_names(node.args)
     declared = nodes.declared_names(node.body, ast.Global, ast.Nonlocal)
     own = {*given, *nodes.bound_names(*node.body, with_values=":=" in text)} - declared
-    body = Rewriter(_Expressions(own, {*free, *declared}), set(given)).block(node.body)
+    expressions = _WithVariables if "alloc_var" in text else _Expressions
+    body = Rewriter(expressions(own, {*free, *declared}), set(given)).block(node.body)
     at = start(node)
     arguments = ast.Tuple([ast.Name(name, LOAD, **at) for name in given], LOAD, **at)
     lent = ast.Tuple([ast.Name(name, LOAD, **at) for name in cells if name in own], LOAD, **at)
@@ -330,6 +343,8 @@ class Rewriter:
 
     def _match(self, node: ast.Match) -> list[ast.stmt]:
         node.subject = self._value(node.subject)
+        if any(nodes.asks_identity(case.pattern) for case in node.cases):
+            node.subject = ask(node, "subject", node.subject)
         for case in node.cases:
             names = nodes.bound_names(case.pattern)
             case.guard = case.guard and self._expressions.without(names).visit(case.guard)

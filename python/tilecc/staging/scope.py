@@ -9,7 +9,7 @@ import builtins
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import CellType
+from types import CellType, GeneratorType
 from typing import Any
 
 from tilecc.staging import values
@@ -24,23 +24,23 @@ _DEVICE_IF, _UNBUILT_IF, _DEVICE_LOOP, _PYTHON_LOOP = "device if", "unbuilt if",
 
 
 class _Entered:
-    """A `with` on one of the language's frames, which may be a branch: `T.ws(0)` is."""
+    """A `with` on one of the language's frames, or on a manager around one. It may be a branch: `T.ws(0)` is."""
 
-    def __init__(self, trace: Trace, opened: list[bool | str], frame: Operand) -> None:
+    def __init__(self, trace: Trace, opened: list[bool | str], frame: Any) -> None:
         self._trace, self._open, self._frame = trace, opened, frame
 
     def __enter__(self) -> Any:
         control = self._trace.builder.control()
-        given = self._frame.__enter__()
+        given = type(self._frame).__enter__(self._frame)
         self._branches = self._trace.builder.control() > control
         if self._branches:
             self._open.append(_DEVICE_IF)
         return given
 
-    def __exit__(self, kind: object, *failure: Any) -> None:
+    def __exit__(self, kind: object, *failure: Any) -> Any:
         if self._branches and kind is None:
             self._open.pop()
-        self._frame.__exit__(kind, *failure)
+        return type(self._frame).__exit__(self._frame, kind, *failure)
 
 
 def _truth(condition: Any) -> bool | None:
@@ -150,6 +150,14 @@ class Scope(Names):
         is_mixed = any(_is_run_time(a) and isinstance(b, (int, float)) for a, b in ((left, right), (right, left)))
         return values.apply("binary", IS, left, right) if is_mixed else left is right
 
+    def subject(self, value: Any) -> Any:
+        """That of a `match` with a pattern such as `True` or `int()`, which no run-time value could be asked about."""
+        if _is_run_time(value):
+            raise refusal("`match` cannot look at a run-time value; use `if`")
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, list)) else ():
+            self.subject(item)
+        return value
+
     def builtin(self, named: Any) -> Any:
         """What one of Python's built-in functions means here, where its arguments may be run-time values."""
         if named is builtins.bool:
@@ -203,7 +211,11 @@ class Scope(Names):
     def _python_trips(self, items: Iterable[Any]) -> Iterator[Any]:
         depth = len(self._open)
         self._open.append(_PYTHON_LOOP)
-        yield from items
+        opened = self.trace.builder.depth()
+        for item in items:
+            if not isinstance(items, GeneratorType) and self.trace.builder.depth() > opened:
+                raise refusal(values.NOT_A_SEQUENCE)  # a generator within it has begun one
+            yield item
         del self._open[depth:]
 
     def _device_trips(self, label: str, loop: Operand) -> Iterator[Any]:
@@ -295,7 +307,7 @@ class Scope(Names):
 
     def enter(self, manager: Any) -> Any:
         """The context manager for `with manager`."""
-        return _Entered(self.trace, self._open, manager) if isinstance(manager, Operand) else manager
+        return _Entered(self.trace, self._open, manager) if hasattr(type(manager), "__exit__") else manager
 
     def leave_function(self, value: Any) -> bool:
         """`return value`. Returns whether Python should."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
@@ -28,6 +29,10 @@ NEGATE, PLUS, INVERT, NOT = range(4)
 NAMES: dict[str, int] = _native.language_names()
 SCALARS = frozenset({EXPRESSION, VARIABLE, MESH_AXIS})
 _VARIADIC = 0x04
+NOT_A_SEQUENCE = (
+    "a device loop gives Python just one item, so it cannot be enumerated, zipped or listed; put it straight after "
+    "`for ... in`, and index with its variable"
+)
 
 
 class MissingNameError(CompileError, AttributeError):
@@ -132,6 +137,13 @@ class _PlainControl:
                     f"plain Python cannot carry '{name}' through a run-time branch or loop; decorate this function "
                     "with T.macro"
                 )
+
+
+def _loop_heads() -> tuple[int, int]:
+    """The instructions by which `for` and `yield from` ask for an iterator."""
+    from opcode import opmap
+
+    return opmap["GET_ITER"], opmap.get("GET_YIELD_FROM_ITER", -1)
 
 
 def _is_gone(item: Any) -> bool:
@@ -248,6 +260,9 @@ class Operand:
 
     def __iter__(self) -> Iterator[Any]:
         if self._kind == LOOP:
+            caller = sys._getframe(1)
+            if caller.f_code.co_code[caller.f_lasti] not in _loop_heads():
+                raise refusal(NOT_A_SEQUENCE)
             return self._iterate()
         if self._kind == EXPRESSION:
             return iter((self,))
