@@ -32,6 +32,7 @@ typedef struct {
     Ir *ir;
     Footprint *footprint;
     Map met; // the variables bound within, and those listed already
+    bool has_pointers;
 } Mentions;
 
 static void note_mention(Expr *expr, void *data) {
@@ -50,6 +51,8 @@ static void note_mentions_in(Expr **slot, void *data) {
 static void note_statement(Stmt *stmt, void *data) {
     Mentions *mentions = data;
     stmt_each_expr(stmt, note_mentions_in, mentions);
+    Uses uses = mentions->has_pointers ? own_uses(mentions->ir, stmt) : (Uses){0};
+    vec_each (use, uses) tensor_each_expr(use->buffer, note_mentions_in, mentions);
     if (stmt->var) map_put(mentions->ir->context, &mentions->met, stmt->var->expr, stmt);
     for (int dim = 0; stmt->kind == STMT_PARALLEL && dim < stmt->parallel.rank; dim++)
         map_put(mentions->ir->context, &mentions->met, stmt->parallel.vars[dim]->expr, stmt);
@@ -58,8 +61,12 @@ static void note_statement(Stmt *stmt, void *data) {
 Footprint footprint_of(Ir *ir, Block stmts) {
     Footprint footprint = {.effects = block_effects(stmts)};
     Uses uses = block_uses(ir, stmts);
-    vec_each (use, uses) add_use(ir, &footprint, use);
-    block_visit(stmts, note_statement, &(Mentions){.ir = ir, .footprint = &footprint});
+    Mentions mentions = {.ir = ir, .footprint = &footprint};
+    vec_each (use, uses) {
+        add_use(ir, &footprint, use);
+        mentions.has_pointers |= buffer_root(use->buffer)->pointer != NULL;
+    }
+    block_visit(stmts, note_statement, &mentions);
     vec_each (stmt, stmts)
         if ((*stmt)->var && (*stmt)->kind != STMT_FOR) vec_push(ir->context, &footprint.binds, (*stmt)->var->expr);
     return footprint;

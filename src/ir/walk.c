@@ -70,6 +70,14 @@ void stmt_each_expr(Stmt *stmt, void (*visit)(Expr **slot, void *data), void *da
     }
 }
 
+void tensor_each_expr(Buffer *buffer, void (*visit)(Expr **slot, void *data), void *data) {
+    SlotVisitor visitor = {visit, data};
+    if (!buffer_root(buffer)->pointer) return;
+    visit(&buffer_root(buffer)->pointer, data);
+    visit_slots(&visitor, buffer->shape, buffer->rank);
+    visit_slots(&visitor, buffer->strides, buffer->rank);
+}
+
 // The nodes that one walk has met. Most walks meet few, and leave nothing behind in the arena.
 typedef struct {
     int count;
@@ -106,12 +114,33 @@ void expr_visit(Ir *ir, Expr *expr, unsigned uses, void (*visit)(Expr *expr, voi
     if (expr->uses & uses) visit_nodes(&(NodeVisitor){ir, uses, visit, data, {0}}, expr);
 }
 
+typedef struct {
+    Ir *ir;
+    const Var *var;
+    bool found;
+} Mention;
+
+static void find_mention(Expr **slot, void *data) {
+    Mention *mention = data;
+    mention->found |= expr_mentions(mention->ir, *slot, mention->var);
+}
+
+bool tensor_mentions(Ir *ir, Buffer *buffer, const Var *var) {
+    Mention mention = {ir, var, false};
+    tensor_each_expr(buffer, find_mention, &mention);
+    return mention.found;
+}
+
+static bool is_access(const Expr *expr) {
+    return expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS;
+}
+
 static bool mentions(Ir *ir, Expr *expr, const Expr *wanted, Seen *seen) {
     if (expr == wanted) return true;
     if (expr->newest < wanted->id || !expr->count || !is_new(ir, seen, expr)) return false;
     for (int i = 0; i < expr->count; i++)
         if (mentions(ir, expr->args[i], wanted, seen)) return true;
-    return false;
+    return is_access(expr) && wanted->op == EXPR_VAR && tensor_mentions(ir, expr->buffer, wanted->var);
 }
 
 bool expr_mentions(Ir *ir, Expr *expr, const Var *var) {
@@ -122,11 +151,38 @@ void rewriter_bind(Rewriter *rewriter, const Var *var, Expr *value) {
     map_put(rewriter->ir->context, &rewriter->done, var->expr, expr_cast(rewriter->ir, var->expr->type, value));
 }
 
+static void rewrite_slot(Expr **slot, void *rewriter) {
+    *slot = rewrite_expr(rewriter, *slot);
+}
+
+static Buffer *moved_tensor(Rewriter *rewriter, Buffer *buffer) {
+    if (!buffer_root(buffer)->pointer || rewriter->foreign) return buffer;
+    Buffer *result = map_get(&rewriter->done, buffer), moved = *buffer;
+    if (result) return result;
+    if (buffer->base) moved.base = moved_tensor(rewriter, buffer->base);
+    if (buffer->pointer) moved.pointer = rewrite_expr(rewriter, buffer->pointer);
+    bool changed = moved.base != buffer->base || moved.pointer != buffer->pointer;
+    for (int dim = 0; dim < buffer->rank; dim++) {
+        moved.shape[dim] = rewrite_expr(rewriter, buffer->shape[dim]);
+        moved.strides[dim] = rewrite_expr(rewriter, buffer->strides[dim]);
+        changed |= moved.shape[dim] != buffer->shape[dim] || moved.strides[dim] != buffer->strides[dim];
+    }
+    result = changed ? duplicate(rewriter->ir->context, &moved, sizeof moved) : buffer;
+    map_put(rewriter->ir->context, &rewriter->done, buffer, result);
+    return result;
+}
+
+static Expr *access_like(Ir *ir, const Expr *access, Buffer *buffer, Expr *const *indices) {
+    return (access->op == EXPR_LOAD ? expr_load : expr_address)(ir, buffer, indices);
+}
+
 Expr *rewrite_expr(Rewriter *rewriter, Expr *expr) {
     if (expr_is_const(expr) && !rewriter->foreign) return expr;
-    Expr *result = map_get(&rewriter->done, expr);
+    Expr *result = map_get(&rewriter->done, expr), *original = expr;
     if (result) return result;
 
+    Buffer *moved = is_access(expr) ? moved_tensor(rewriter, expr->buffer) : NULL;
+    if (moved && moved != expr->buffer) expr = access_like(rewriter->ir, expr, moved, expr->args);
     Expr *args[MAX_RANK];
     bool changed = rewriter->foreign;
     for (int i = 0; i < expr->count; i++) {
@@ -134,27 +190,23 @@ Expr *rewrite_expr(Rewriter *rewriter, Expr *expr) {
         changed |= args[i] != expr->args[i];
     }
     if (rewriter->node) result = rewriter->node(rewriter, expr, args);
-    if (!result && rewriter->buffer && (expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS))
-        result = (expr->op == EXPR_LOAD ? expr_load : expr_address)(rewriter->ir,
-                                                                    rewriter->buffer(rewriter, expr->buffer), args);
+    if (!result && rewriter->buffer && moved)
+        result = access_like(rewriter->ir, expr, rewriter->buffer(rewriter, moved), args);
     if (!result) result = changed ? expr_rebuild(rewriter->ir, expr, args) : expr;
-    map_put(rewriter->ir->context, &rewriter->done, expr, result);
+    map_put(rewriter->ir->context, &rewriter->done, original, result);
     return result;
-}
-
-static void rewrite_slot(Expr **slot, void *rewriter) {
-    *slot = rewrite_expr(rewriter, *slot);
 }
 
 static void replace_region_buffer(Region *region, bool written, void *data) {
     (void)written;
     Rewriter *rewriter = data;
-    region->buffer = rewriter->buffer(rewriter, region->buffer);
+    region->buffer = moved_tensor(rewriter, region->buffer);
+    if (rewriter->buffer) region->buffer = rewriter->buffer(rewriter, region->buffer);
 }
 
 void rewrite_operands(Rewriter *rewriter, Stmt *stmt) {
     stmt_each_expr(stmt, rewrite_slot, rewriter);
-    if (rewriter->buffer) stmt_each_region(stmt, replace_region_buffer, rewriter);
+    stmt_each_region(stmt, replace_region_buffer, rewriter);
 }
 
 static void replace_operands(Stmt *stmt, void *rewriter) {

@@ -85,11 +85,10 @@ static void locate_each_by_strides(const Locator *locator, const Column *const *
                                    int64_t *offsets) {
     for (int thread = 0; thread < threads; thread++) offsets[thread] = 0;
     for (int dim = 0; dim < locator->buffer->rank; dim++) {
-        Column column = *indices[dim];
-        uint64_t size = (uint64_t)max64(column_at(locator->shape[dim], 0), 0),
-                 stride = (uint64_t)column_at(locator->strides[dim], 0);
+        Column column = *indices[dim], sizes = *locator->shape[dim], strides = *locator->strides[dim];
         for (int thread = 0; thread < threads; thread++) {
-            uint64_t index = (uint64_t)column_at(&column, thread);
+            uint64_t index = (uint64_t)column_at(&column, thread), stride = (uint64_t)column_at(&strides, thread);
+            uint64_t size = (uint64_t)max64(column_at(&sizes, thread), 0);
             if (index >= size)
                 offsets[thread] = NO_ELEMENT;
             else if (offsets[thread] != NO_ELEMENT)

@@ -1,6 +1,7 @@
 // Boxes and extremes of the expressions in a parallel loop.
 #include "plan/sweeps.h"
 
+#include "analysis/uses.h"
 #include "ir/linear.h"
 
 Stmt *only_store(const Stmt *loop) {
@@ -15,8 +16,40 @@ bool mentions_loop(Ir *ir, Expr *expr, const Parallel *loop) {
     return false;
 }
 
+typedef struct {
+    Ir *ir;
+    bool takes_all;
+    Vec(const Var *) vars;
+} Dependents;
+
+static void find_dependent(Stmt *stmt, void *data) {
+    Dependents *found = data;
+    bool depends = found->takes_all || !stmt->value;
+    vec_each (var, found->vars) depends = depends || expr_mentions(found->ir, stmt->value, *var);
+    if (stmt->var && depends) vec_push(found->ir->context, &found->vars, stmt->var);
+    for (int dim = 0; found->takes_all && stmt->kind == STMT_PARALLEL && dim < stmt->parallel.rank; dim++)
+        vec_push(found->ir->context, &found->vars, stmt->parallel.vars[dim]);
+}
+
+bool moves_a_tensor(Ir *ir, Stmt *stmt, const Var *var) {
+    Dependents found = {ir, .takes_all = !var};
+    Uses uses = stmt_uses(ir, stmt);
+    bool has_searched = false;
+    if (var) vec_push(ir->context, &found.vars, var);
+    vec_each (use, uses) {
+        if (!buffer_root(use->buffer)->pointer) continue;
+        if (!has_searched) block_visit((Block){&stmt, 1, 1}, find_dependent, &found);
+        has_searched = true;
+        vec_each (each, found.vars)
+            if (tensor_mentions(ir, use->buffer, *each)) return true;
+    }
+    return false;
+}
+
 bool swept_region(Ir *ir, const Parallel *loop, const Expr *element, Region *region) {
     *region = (Region){.buffer = element->buffer};
+    for (int dim = 0; dim < loop->rank; dim++)
+        if (tensor_mentions(ir, element->buffer, loop->vars[dim])) return false;
     int next = 0;
     for (int dim = 0; dim < element->count; dim++) {
         Expr *index = element->args[dim];

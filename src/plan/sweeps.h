@@ -9,6 +9,10 @@ Stmt *only_store(const Stmt *loop);
 
 bool mentions_loop(Ir *ir, Expr *expr, const Parallel *loop);
 
+// Whether a tensor that the statement makes from a pointer depends on this variable, directly or through lets; or, if
+// that is NULL, on any variable that the statement binds.
+bool moves_a_tensor(Ir *ir, Stmt *stmt, const Var *var);
+
 // The box that an element sweeps, if the loop's variables step its dimensions in their own order.
 bool swept_region(Ir *ir, const Parallel *loop, const Expr *element, Region *region);
 

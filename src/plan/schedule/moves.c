@@ -276,8 +276,8 @@ bool list_moves(Definitions *definitions, Stmt *stmt, Block *moves) {
     if (stmt->kind == STMT_IF) return !moves->count && list_moves_of_branch(definitions, stmt, moves);
     Stmt flat = {.kind = STMT_PARALLEL, .at = stmt->at, .group = stmt->group};
     Rewriter rewriter = forwarder(definitions);
-    if (!flatten(planner, &flat, (Block){&stmt, 1, 1}, &rewriter) || !flat.body.count ||
-        reads_what_it_writes(planner, &flat))
+    if (moves_a_tensor(ir, stmt, NULL) || !flatten(planner, &flat, (Block){&stmt, 1, 1}, &rewriter) ||
+        !flat.body.count || reads_what_it_writes(planner, &flat))
         return false;
     bool is_by_thread = !is_parallel(stmt) && is_personal(planner, stmt);
     if (is_by_thread && (planner->by_hand || stmt_contains(stmt, is_parallel) ||

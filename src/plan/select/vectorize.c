@@ -3,6 +3,7 @@
 #include "plan/layout/layouts.h"
 #include "plan/select/select.h"
 #include "plan/select/vectors.h"
+#include "plan/sweeps.h"
 #include "plan/sync/ownership.h"
 
 // Lanes issue their loads together, even where those form no vector, or several.
@@ -149,6 +150,17 @@ static bool holds_loads_back(const Stmt *loop, Uses uses) {
     return found;
 }
 
+// The lanes of an access all reach one tensor.
+static void keep_tensors_fixed(Planner *planner, Stmt *loop, Uses uses) {
+    const Parallel *parallel = &loop->parallel;
+    bool has_pointers = false;
+    vec_each (use, uses) has_pointers |= buffer_root(use->buffer)->pointer != NULL;
+    for (int i = 0; has_pointers && i < parallel->layout->count; i++)
+        if (parallel->plan->lanes[i] > 1 &&
+            moves_a_tensor(planner->ir, loop, parallel->vars[parallel->layout->digits[i].dim]))
+            parallel->plan->lanes[i] = 1;
+}
+
 static void plan_parallel(Planner *planner, Stmt *loop) {
     Parallel *parallel = &loop->parallel;
     if (!parallel->layout) { // a loop that a later pass added between shared and global memory
@@ -185,6 +197,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
         if (use->buffer->space != SPACE_GLOBAL)
             cover_registers(layout, plan, (use->buffer->space == SPACE_SHARED ? 128 : 32) / bits);
     }
+    keep_tensors_fixed(planner, loop, uses);
 }
 
 // A T.vectorized loop keeps that kind only if its iterations can be lanes; `stages` then says how many at a time. Where
@@ -194,7 +207,8 @@ static void plan_vectorized(Planner *planner, Stmt *loop) {
     int lanes = expr_is_const(loop->value) ? (int)gcd64(loop->value->max, 32) : 1;
     LoopKind in_order = loop->value->max <= 32 ? LOOP_UNROLLED : LOOP_SERIAL;
     loop->loop.stages = lanes;
-    bool may_be_lanes = lanes > 1 && loop->value->max && lanes_are_independent(planner, loop->body, &loop->var, 1);
+    bool may_be_lanes = lanes > 1 && loop->value->max && lanes_are_independent(planner, loop->body, &loop->var, 1) &&
+                        !moves_a_tensor(ir, loop, loop->var);
     Expr *is_safe = may_be_lanes ? lanes_keep_order(planner, loop) : expr_bool(ir, false);
     if (expr_is(is_safe, false)) loop->loop.kind = in_order;
     if (expr_is_const(is_safe)) return;

@@ -20,15 +20,6 @@ static void take(Survey *survey, Expr *expr) {
 
 static void survey_slot(Expr **slot, void *data);
 
-static void survey_tensor(Survey *survey, Buffer *buffer) {
-    if (!buffer_root(buffer)->pointer) return;
-    survey_slot(&buffer_root(buffer)->pointer, survey);
-    for (int dim = 0; dim < buffer->rank; dim++) {
-        survey_slot(&buffer->shape[dim], survey);
-        survey_slot(&buffer->strides[dim], survey);
-    }
-}
-
 // Memory is left to be read where the operation reads it, and so is a fragment that all the threads have alike.
 static bool is_read_within(Survey *survey, Expr *access) {
     Buffer *root = buffer_root(access->buffer);
@@ -44,7 +35,7 @@ static bool is_inner(Survey *survey, Expr *expr) {
     map_put(survey->planner->context, &survey->seen, expr, expr);
     bool is_access = expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS;
     bool found = is_access && is_read_within(survey, expr);
-    if (is_access) survey_tensor(survey, expr->buffer);
+    if (is_access) tensor_each_expr(expr->buffer, survey_slot, survey);
     for (int i = 0; i < expr->count; i++) found |= is_inner(survey, expr->args[i]);
     for (int i = 0; found && i < expr->count; i++) take(survey, expr->args[i]);
     if (found) map_put(survey->planner->context, &survey->inner, expr, expr);
@@ -57,7 +48,7 @@ static void survey_slot(Expr **slot, void *data) {
 
 static void survey_region(Region *region, bool written, void *survey) {
     (void)written;
-    survey_tensor(survey, region->buffer);
+    tensor_each_expr(region->buffer, survey_slot, survey);
 }
 
 static void survey_stmt(Stmt *stmt, void *data) {
@@ -76,22 +67,6 @@ Exprs outer_operands(Planner *planner, Stmt *operation) {
         if (use->writes) map_put(planner->context, &survey.inner, buffer_root(use->buffer), use->buffer);
     block_visit((Block){&operation, 1, 1}, survey_stmt, &survey);
     return survey.operands;
-}
-
-// A tensor made from a pointer moves with its operands. The rewriter's data holds those that have moved.
-static Buffer *moved_tensor(Rewriter *rewriter, Buffer *buffer) {
-    if (!buffer_root(buffer)->pointer) return buffer;
-    Buffer *moved = map_get(rewriter->data, buffer);
-    if (moved) return moved;
-    moved = duplicate(rewriter->ir->context, buffer, sizeof *buffer);
-    map_put(rewriter->ir->context, rewriter->data, buffer, moved);
-    if (buffer->base) moved->base = moved_tensor(rewriter, buffer->base);
-    if (buffer->pointer) moved->pointer = rewrite_expr(rewriter, buffer->pointer);
-    for (int dim = 0; dim < buffer->rank; dim++) {
-        moved->shape[dim] = rewrite_expr(rewriter, buffer->shape[dim]);
-        moved->strides[dim] = rewrite_expr(rewriter, buffer->strides[dim]);
-    }
-    return moved;
 }
 
 static DType carrier_of(DType type) {
@@ -136,7 +111,7 @@ void add_for_each_run(Planner *planner, Stmt *operation, Exprs operands, Expr *a
     Expr *first = add_election(planner, loop, at, operation->group, ix_is(ir, expr_load(ir, wants, &zero), 1));
     Block *publishing = &block_if(ir, loop, at, expr_binary(ir, EXPR_EQ, thread, first))->body;
     Buffer *board = buffer_new(ir, "operands", at, SPACE_SHARED, TYPE_U64, 1, (int64_t[]){operands.count});
-    Rewriter rewriter = {.ir = ir, .buffer = moved_tensor, .data = &(Map){0}};
+    Rewriter rewriter = {.ir = ir};
     for (int i = 0; i < operands.count; i++) {
         Expr *operand = operands.items[i], *place = expr_int(ir, i);
         block_store(ir, publishing, at, expr_address(ir, board, &place), own[i]);

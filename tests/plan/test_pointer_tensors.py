@@ -1,0 +1,144 @@
+"""A tensor made from a pointer inside a loop follows its iteration, wherever the planner moves or copies the loop."""
+
+import numpy as np
+import pytest
+
+import tilecc.language as T
+from harness import UNTOUCHED, blank, decisions, distinct, product, run, same, small
+
+Square, Order = T.Tensor((64, 64), "float32"), T.Tensor((64,), "int32")
+ORDER = np.random.default_rng(0).permutation(64).astype(np.int32)
+
+
+def start_of(tensor):
+    return T.cast(T.address_of(tensor[0, 0]), "uint64") // 16 * 16
+
+
+def row_at(start, row, shape, dtype="float32"):
+    return T.make_tensor(start + T.cast(row, "uint64") * (256 if dtype == "float32" else 128), shape, dtype)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("by", ["counter", "table", "length"])
+def test_a_load_that_is_issued_early_reads_its_own_iteration_s_tensor(by, target):
+    @T.prim_func
+    def kernel(A: Square, Rows: Order, C: T.Tensor((16, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            s, f = T.alloc_shared((16, 64), "float32"), T.alloc_fragment((16, 64), "float32")
+            start = start_of(A)
+            T.clear(f)
+            for k in T.Pipelined(4, num_stages=3):
+                first = Rows[k] % 48 if by == "table" else k * 16
+                T.copy(row_at(start, first, (Rows[k] % 16 if by == "length" else 16, 64))[0, 0], s)
+                for i, j in T.Parallel(16, 64):
+                    f[i, j] = f[i, j] * 2 + s[i, 63 - j]
+            T.copy(f, C)
+
+    a, c, want = distinct(64, 64), blank(16, 64), 0
+    assert "2 iterations ahead" in decisions(run(kernel, a, ORDER, c, target=target))
+    for k in range(4):
+        tile = a[ORDER[k] % 48 if by == "table" else k * 16 :][:16, ::-1]
+        want = want * 2 + tile * (np.arange(16)[:, None] < (ORDER[k] % 16 if by == "length" else 16))
+    same(c, want)
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_late_stage_stores_through_its_own_iteration_s_pointer(skips):
+    @T.prim_func
+    def kernel(
+        Q: T.Tensor((64, 64), "float16"),
+        K: T.Tensor((320, 64), "float16"),
+        Places: T.Tensor((5,), "int32"),
+        C: T.Tensor((320, 64), "float32"),
+    ):
+        with T.Kernel(1, threads=128):
+            q, k, v = (T.alloc_shared((64, 64), "float16") for _ in range(3))
+            s, c = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            p = T.alloc_fragment((64, 64), "float16")
+            T.copy(Q, q)
+            T.clear(c)
+            for step in T.Pipelined(5, num_stages=2):
+                out = T.make_tensor(T.address_of(C[Places[step] * 64, 0]), (64, 64), "float32")
+                if not skips or Places[step] != 1:
+                    T.copy(K[step * 64, 0], k)
+                    T.gemm(q, k, s, transpose_B=True, clear_accum=True)
+                    for i, j in T.Parallel(64, 64):
+                        p[i, j] = T.exp2(T.floor(T.max(T.min(s[i, j], 3), 0)))
+                    T.copy(K[step * 64, 0], v)
+                    T.gemm(p, v, c)
+                    T.copy(c, out)
+
+    q, k, c = small(64, 64, dtype="float16"), small(5, 64, 64, dtype="float16"), blank(5, 64, 64)
+    places, want, total = np.array([3, 0, 1, 4, 2], np.int32), blank(5, 64, 64), 0
+    run(kernel, q, k.reshape(320, 64), places, c.reshape(320, 64))
+    for keys, place in zip(k, places):
+        if not skips or place != 1:
+            want[place] = total = total + product(2 ** np.clip(product(q, keys.T), 0, 3), keys)
+    same(c, want)
+
+
+def test_an_unrolled_inner_loop_has_a_tensor_for_each_iteration():
+    @T.prim_func
+    def kernel(A: T.Tensor((128, 64), "float16"), B: T.Tensor((128, 64), "float16"), C: Square):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_fragment((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            start = start_of(A)
+            T.clear(c)
+            for k in T.Pipelined(2, num_stages=2):
+                T.copy(B[k * 64, 0], b)
+                for half in T.serial(2):
+                    T.copy(row_at(start, half * 64, (64, 64), "float16"), a)
+                    T.gemm(a, b, c)
+            T.copy(c, C)
+
+    a, b, c = small(128, 64, dtype="float16"), small(128, 64, dtype="float16"), blank(64, 64)
+    run(kernel, a, b, c)
+    same(c, product(a[:64] + a[64:], b[:64] + b[64:]))
+
+
+@pytest.mark.parametrize("by_table", [False, True])
+def test_a_pipelined_tile_takes_each_row_from_a_pointer(by_table):
+    @T.prim_func
+    def kernel(A: Square, Rows: Order, C: Square):
+        with T.Kernel(1, threads=128):
+            s, start = T.alloc_shared((16, 64), "float32"), start_of(A)
+            for k in T.Pipelined(4, num_stages=2):
+                for i, j in T.Parallel(16, 64):
+                    s[i, j] = row_at(start, Rows[k * 16 + i] if by_table else 63 - k * 16 - i, (64,))[j]
+                T.copy(s, C[k * 16, 0])
+
+    a, c = distinct(64, 64), blank(64, 64)
+    run(kernel, a, ORDER, c)
+    same(c, a[ORDER] if by_table else a[::-1])
+
+
+@pytest.mark.parametrize("kind", ["parallel", "vectorized"])
+def test_iterations_with_different_tensors_form_no_vector(kind):
+    @T.prim_func
+    def kernel(A: Square, C: Square):
+        with T.Kernel(1, threads=64):
+            start, thread = start_of(A), T.get_thread_binding()
+            if kind == "parallel":
+                for i, j in T.Parallel(64, 64):
+                    C[i, j] = row_at(start, j, (64,))[i]
+            else:
+                for j in T.vectorized(64):
+                    C[thread, j] = row_at(start, j, (64,))[thread]
+
+    a, c = distinct(64, 64), blank(64, 64)
+    run(kernel, a, c)
+    same(c, a.T)
+
+
+def test_each_row_has_a_length_of_its_own():
+    @T.prim_func
+    def kernel(A: Square, C: Square):
+        with T.Kernel(1, threads=128):
+            start = start_of(C)
+            for i, j in T.Parallel(64, 64):
+                row_at(start, i, (i + 1,))[j] = A[i, j]
+
+    a, c = distinct(64, 64), blank(64, 64)
+    run(kernel, a, c)
+    same(c, np.where(np.tri(64), a, UNTOUCHED))
