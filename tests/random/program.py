@@ -175,7 +175,7 @@ class Program:
         self.ready = []  # the tiles that are sure to be initialised here
         self.unseen = []  # those written since they were last stored
         self.scopes = [Scope()]
-        self.spent = {"shared": 0, "fragment": 0, "tmem": 0, "global": 0}
+        self.spent = {"shared": 0, "fragment": 0, "tmem": 0, "global": 0, "remainders": 0}
 
     @contextlib.contextmanager
     def attempt(self):
@@ -216,6 +216,12 @@ class Program:
         self.tensors.append(Tensor(f"{prefix}{len(self.tensors)}", tuple(shape), dtype, **form))
         return self.tensors[-1]
 
+    def require_room(self, new_fragment=0):
+        """For the shared tiles, the remainders of precise products, and the largest fragment twice over."""
+        fragments = [math.prod(t.shape) * DTYPES[t.dtype][0] for t in self.tiles if t.space == "fragment"]
+        needed = self.spent["shared"] + self.spent["remainders"] + 2 * max([new_fragment, *fragments])
+        require(needed <= (160_000 if self.target == "sm_80" else 225_000))
+
     def add_tile(self, space, shape, dtype):
         elements = math.prod(shape)
         require(dtype not in PACKED or space in ("shared", "fragment"))
@@ -223,9 +229,7 @@ class Program:
         cost = {"shared": elements * DTYPES[dtype][0] + 1024, "fragment": elements // self.threads + 1}
         self.spent[space] += cost.get(space, shape[-1] * (1 + (DTYPES[dtype][0] == 8)) + 31 & -32)
         require(self.spent["shared"] <= SHARED_BUDGET and self.spent["fragment"] <= FRAGMENT_BUDGET)
-        fragments = [math.prod(t.shape) * DTYPES[t.dtype][0] for t in self.tiles if t.space == "fragment"]
-        workspace = 2 * max([elements * DTYPES[dtype][0] * (space == "fragment"), *fragments])
-        require(self.spent["shared"] + workspace <= (160_000 if self.target == "sm_80" else 225_000))
+        self.require_room(elements * DTYPES[dtype][0] * (space == "fragment"))
         require(self.spent["tmem"] <= TMEM_BUDGET)
         if space == "global":
             name = self.add_tensor("W", (self.blocks, *shape), dtype).name

@@ -391,7 +391,10 @@ def product(program, choices, c, types, clear):
         b = computed_from(program, choices, b)
     options = ", transpose_A=True" * transpose_a + ", transpose_B=True" * transpose_b
     options += choices.pick(["", "", ", policy=T.GemmWarpPolicy.FullRow", ", policy=T.GemmWarpPolicy.FullCol"])
-    options += ', precision="float32"' * (dtype == "float32" and choices.chance(40))
+    if dtype == "float32" and choices.chance(40):
+        options += ', precision="float32"'
+        program.spent["remainders"] += sum(4 * math.prod(part.shape) for part in (a, b) if part.tile.space == "shared")
+        program.require_room()
     program.emit(f"T.gemm({a}, {b}, {c}{options}{f', clear_accum={clear}' if clear else ''})")
 
     def bound(bounds):
