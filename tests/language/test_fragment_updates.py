@@ -61,6 +61,7 @@ def scattered(line, space):
         ("if X[i] > 5: s[i // 2] += X[i]", "is atomic"),
         ("if i < 100: s[i] += 1\nelse: s[i // 2] += 2", "is atomic"),
         ("if i % 3 == 0: s[i // 8] *= 3", "one thread runs"),
+        ("if Keys[i] > s[i // 64]: s[i // 64] = Keys[i]", "one thread runs"),
         ("s[i + 1] += s[i]", "one thread runs"),
         ("if i < 65: s[i] = s[127 - i] + 1", "one thread runs"),
     ],
@@ -83,6 +84,22 @@ def test_iterations_that_are_seen_to_meet_in_memory_do_not_race(space, line, rem
 )
 def test_iterations_that_may_be_apart_in_memory_stay_plain(line):
     assert "may update one element" not in scattered(line, "global")
+
+
+@pytest.mark.parametrize(
+    "before, line",
+    [
+        ("", "S[tx] += X[i]"),
+        ("", "S[tx * 2 + i % 2] += X[i]"),
+        ("row = X[tx]", "S[row] += X[i]"),
+        ("row = T.alloc_var(T.int32, init=tx)", "if X[i] > 0: S[row] += X[i]"),
+        ("s = T.alloc_shared((32,), T.int32)", "s[tx] = X[i]; S[i] = s[tx]"),
+    ],
+)
+def test_a_threads_iterations_take_turns_at_its_own_element_in_memory(before, line):
+    out = zeros(512)
+    run("sm_90a", f"{before}\nfor i in T.Parallel(512):\n    {line}", S=out, X=counting(512))
+    assert out.sum() == counting(512).sum()
 
 
 def test_iterations_that_each_own_two_elements_stay_parallel():

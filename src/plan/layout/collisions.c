@@ -46,6 +46,7 @@ typedef struct {
     Block inner;  // the counted loops around it
     Exprs guards; // the conditions around it, parted at each `and`
     bool may_jump;
+    bool in_one_thread; // only iterations of one thread are compared, which share all that the loop does not bind
 } Path;
 
 // ---- Paths ----
@@ -141,29 +142,6 @@ static Exprs run_time_bounds(const Path *path) {
 
 // ---- Formulas and data ----
 
-static bool is_formula_within(const Path *path, Expr *value, int *budget) {
-    const Parallel *loop = &path->access->loop->parallel;
-    if (--*budget < 0 || dtype_is_float(value->type)) return false;
-    for (int dim = 0; dim < loop->rank; dim++)
-        if (value == loop->vars[dim]->expr) return true;
-    vec_each (serial, path->inner)
-        if (value == (*serial)->var->expr) return true;
-    if (is_common(path, value)) return true;
-    bool is_formula = value->count && value->op != EXPR_LOAD && value->op != EXPR_ADDRESS;
-    for (int i = 0; is_formula && i < value->count; i++) is_formula = is_formula_within(path, value->args[i], budget);
-    return is_formula;
-}
-
-static bool is_formula(const Path *path, Expr *value) {
-    return is_formula_within(path, value, &(int){SEARCHED_NODES});
-}
-
-static bool are_formulas(const Path *path, Exprs values) {
-    vec_each (value, values)
-        if (!is_formula(path, *value)) return false;
-    return true;
-}
-
 typedef struct {
     const Expr *var;
     const Stmt *binder;
@@ -180,6 +158,30 @@ static const Stmt *binder_in(Block block, const Expr *var) {
     return lookup.binder;
 }
 
+static bool is_formula_within(const Path *path, Expr *value, int *budget) {
+    const Parallel *loop = &path->access->loop->parallel;
+    if (--*budget < 0 || dtype_is_float(value->type)) return false;
+    for (int dim = 0; dim < loop->rank; dim++)
+        if (value == loop->vars[dim]->expr) return true;
+    vec_each (serial, path->inner)
+        if (value == (*serial)->var->expr) return true;
+    if (is_common(path, value)) return true;
+    if (value->op == EXPR_VAR) return path->in_one_thread && !binder_in(path->access->loop->body, value);
+    bool is_formula = value->count && value->op != EXPR_LOAD && value->op != EXPR_ADDRESS;
+    for (int i = 0; is_formula && i < value->count; i++) is_formula = is_formula_within(path, value->args[i], budget);
+    return is_formula;
+}
+
+static bool is_formula(const Path *path, Expr *value) {
+    return is_formula_within(path, value, &(int){SEARCHED_NODES});
+}
+
+static bool are_formulas(const Path *path, Exprs values) {
+    vec_each (value, values)
+        if (!is_formula(path, *value)) return false;
+    return true;
+}
+
 // Adds formulas that together decide the value. False if it also depends on a thread's state.
 static bool add_keys(const Path *path, Expr *value, Exprs *keys, int *budget) {
     if (is_formula(path, value)) {
@@ -187,10 +189,11 @@ static bool add_keys(const Path *path, Expr *value, Exprs *keys, int *budget) {
         return true;
     }
     if (is_common(path, value)) return true;
-    if (--*budget < 0 || (value->op == EXPR_LOAD && value->buffer->space == SPACE_LOCAL)) return false;
+    if (--*budget < 0 || (value->op == EXPR_LOAD && value->buffer->space == SPACE_LOCAL && !path->in_one_thread))
+        return false;
     if (value->op == EXPR_VAR) {
         const Stmt *let = binder_in(path->access->loop->body, value);
-        return let && let->kind == STMT_LET && add_keys(path, let->value, keys, budget);
+        return let ? let->kind == STMT_LET && add_keys(path, let->value, keys, budget) : path->in_one_thread;
     }
     for (int i = 0; i < value->count; i++)
         if (!add_keys(path, value->args[i], keys, budget)) return false;
@@ -334,18 +337,31 @@ static bool mentions_run_time_value(const Path *path, Exprs keys) {
     return !add_visits(&search, path, keys, (Exprs){0});
 }
 
-Finding find_collision(Planner *planner, const Use *store) {
-    Path path = path_to(planner, store);
-    if (outnumber_elements(&path)) return DO_MEET;
-    Exprs indices = relative_indices(store, &path), keys = {0};
+static bool find_keys(const Path *path, Exprs *keys) {
+    Exprs indices = relative_indices(path->access, path);
     vec_each (index, indices)
-        if (!add_keys(&path, *index, &keys, &(int){SEARCHED_NODES})) return MAY_MEET;
+        if (!add_keys(path, *index, keys, &(int){SEARCHED_NODES})) return false;
+    return true;
+}
+
+static bool keys_repeat(const Path *path, Exprs keys, Exprs conditions) {
+    if (!are_formulas(path, conditions)) return false;
+    Search search = start_search(path->planner, path->access->loop);
+    search.samples = true;
+    add_visits(&search, path, keys, conditions);
+    vec_each (visit, search.visits) visit->writes = true;
+    return any_meet(search.visits.items, search.visits.count);
+}
+
+Finding find_collision(Planner *planner, const Use *access) {
+    Path path = path_to(planner, access);
+    Exprs keys = {0};
+    if (outnumber_elements(&path)) return DO_MEET;
+    if (!find_keys(&path, &keys)) return MAY_MEET;
 
     // A value in an index may bound a counter too, as in `s[i * n + j]` for j < n.
-    bool is_sampled = mentions_run_time_value(&path, keys);
+    bool is_sampled = mentions_run_time_value(&path, keys), may_skip = path.may_jump;
     Exprs conditions = is_sampled ? run_time_bounds(&path) : (Exprs){0};
-    if (!are_formulas(&path, conditions)) return MAY_MEET;
-    bool may_skip = path.may_jump;
     vec_each (guard, path.guards) {
         bool is_known = is_formula(&path, *guard);
         if (is_common(&path, *guard) || (goes_with_element(&path, *guard) && !(is_sampled && is_known))) continue;
@@ -354,9 +370,13 @@ Finding find_collision(Planner *planner, const Use *store) {
         else
             may_skip = true;
     }
-    Search search = start_search(planner, store->loop);
-    search.samples = true;
-    add_visits(&search, &path, keys, conditions);
-    if (!any_meet(search.visits.items, search.visits.count)) return MAY_MEET;
-    return may_skip ? MEET_UNLESS_SKIPPED : DO_MEET;
+    return !keys_repeat(&path, keys, conditions) ? MAY_MEET : may_skip ? MEET_UNLESS_SKIPPED : DO_MEET;
+}
+
+bool repeats_within_thread(Planner *planner, const Use *store) {
+    Path path = path_to(planner, store);
+    Exprs keys = {0};
+    if (find_keys(&path, &(Exprs){0})) return false;
+    path.in_one_thread = true;
+    return find_keys(&path, &keys) && keys_repeat(&path, keys, run_time_bounds(&path));
 }

@@ -20,8 +20,11 @@ Finding compare_indices(Planner *planner, Accesses accesses);
 // Whether they meet whatever the kernel's arguments are.
 bool always_collide(Planner *planner, Accesses accesses);
 
-// Whether a store meets itself, at least where the kernel's sizes are large. Never NEVER_MEET.
-Finding find_collision(Planner *planner, const Use *store);
+// Whether an access meets itself, at least where the kernel's sizes are large. Never NEVER_MEET.
+Finding find_collision(Planner *planner, const Use *access);
+
+// Whether a store whose index differs between threads may reach one element twice in a thread, as `s[thread]` does.
+bool repeats_within_thread(Planner *planner, const Use *store);
 
 // Whether no branch or jump in the loop can skip the access.
 bool is_unconditional(Planner *planner, const Use *access);

@@ -95,6 +95,14 @@ static bool races_in_fragment(Planner *planner, Uses own, Accesses stores) {
     return together == DO_MEET || (together == MAY_MEET && can_be_atomic(planner, own, stores));
 }
 
+// Whether other iterations are sure to read what the store writes, as in `if x[i] > top[0]: top[0] = x[i]`.
+static bool is_watched(Planner *planner, Uses own, const Use *write) {
+    vec_each (use, own)
+        if (!use->writes && names_the_same(use, write) && is_certain(use) && find_collision(planner, use) == DO_MEET)
+            return true;
+    return false;
+}
+
 // Where data may keep the iterations apart, it is only worth an atomic to be sure.
 static bool races_in_memory(Planner *planner, Uses own, Accesses stores) {
     const Use *first = stores.items[0];
@@ -106,7 +114,8 @@ static bool races_in_memory(Planner *planner, Uses own, Accesses stores) {
         vec_push(planner->context, &counted, *write);
         if (iterations_are_apart(planner, first->loop, (*write)->element)) continue;
         Finding finding = find_collision(planner, *write);
-        if (finding == DO_MEET || (finding == MEET_UNLESS_SKIPPED && is_cheap)) return true;
+        if (finding == DO_MEET || (finding == MEET_UNLESS_SKIPPED && (is_cheap || is_watched(planner, own, *write))))
+            return true;
     }
     vec_each (use, own)
         if (!use->writes && !use->atomic && is_certain(use)) vec_push(planner->context, &counted, use);

@@ -1,5 +1,7 @@
 // Chooses which of a thread's iterations run side by side: enough for each access's widest vector, and for a whole
-// ldmatrix. Lanes run each statement in turn, so a body whose iterations meet in the thread's own variables has none.
+// ldmatrix. Lanes run each statement in turn, so a body whose iterations meet in what a thread keeps for itself has
+// none.
+#include "plan/layout/collisions.h"
 #include "plan/layout/layouts.h"
 #include "plan/select/select.h"
 #include "plan/select/vectors.h"
@@ -58,14 +60,22 @@ static bool lanes_are_independent(Planner *planner, Block body, Var *const *vars
     return true;
 }
 
-// Whether iterations may update one register in steps, which lanes would interleave.
-static bool iterations_share_registers(Planner *planner, Stmt *loop, Uses uses) {
+static bool is_read(Uses uses, Buffer *buffer) {
+    vec_each (use, uses)
+        if (use->reads && buffer_root(use->buffer) == buffer_root(buffer)) return true;
+    return false;
+}
+
+// Whether a thread's iterations may update one register in steps, or one element in memory, which lanes would
+// interleave.
+static bool iterations_share_elements(Planner *planner, Stmt *loop, Uses uses) {
     vec_each (write, uses) {
-        if (!write->writes || write->buffer->partial || write->buffer->space < SPACE_FRAGMENT ||
-            only_accumulates(uses, write) || iterations_are_apart(planner, loop, write->element))
+        bool is_in_memory = write->buffer->space < SPACE_FRAGMENT;
+        if (!write->writes || write->buffer->partial || !is_read(uses, write->buffer) ||
+            (is_in_memory ? write->stmt->kind != STMT_STORE : only_accumulates(uses, write)) ||
+            iterations_are_apart(planner, loop, write->element))
             continue;
-        vec_each (use, uses)
-            if (use->reads && buffer_root(use->buffer) == buffer_root(write->buffer)) return true;
+        if (!is_in_memory || repeats_within_thread(planner, write)) return true;
     }
     return false;
 }
@@ -182,7 +192,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
     vec_each (use, uses)
         plan->first_replica_only &= !use->buffer->is_shuffled && (!use->writes || use->buffer->space != SPACE_FRAGMENT);
     if (layout->table || !lanes_are_independent(planner, loop->body, parallel->vars, parallel->rank) ||
-        iterations_share_registers(planner, loop, uses))
+        iterations_share_elements(planner, loop, uses))
         return;
 
     cover_registers(layout, plan, parallel->coalesced_width);
