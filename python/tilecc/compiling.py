@@ -98,6 +98,14 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
             return self.options.get(name)
         raise AttributeError(f"a function decorated with jit has no '{name}'")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Setting an option drops the kernels that were compiled without it."""
+        if name not in _OPTIONS:
+            super().__setattr__(name, value)
+            return
+        self.options = {**self.options, name: value}
+        self._generations, self._snapshot, self._routes = {}, None, ()
+
     @property
     def signature(self) -> inspect.Signature:
         """That of the decorated function."""

@@ -326,7 +326,7 @@ class Snapshot:
         if isinstance(value, (*SEQUENCES, dict)):
             return None if name in _ONLY_WRITES and hasattr(type(value), name) else self._visit(value)
         if _is_tensor(value):
-            return _form(value) if name in _FORM else self._visit(value)
+            return self._form(value, name) if name in _FORM and hasattr(value, name) else self._visit(value)
         if value is os and name in ("environ", "getenv"):
             return self._visit(os.environ)
         if isinstance(value, ModuleType) and self._is_library(value.__name__):
@@ -346,6 +346,12 @@ class Snapshot:
         if found is not _attribute(value, name):  # made anew each time
             return self._visit(value)
         return self._follow(self._guard(_ATTRIBUTE, value, name, found), path[1:])
+
+    def _form(self, tensor: Any, name: str) -> Key:
+        """A tensor's shape or dtype, which `resize_` or a model's `half()` changes in place."""
+        found = getattr(tensor, name)
+        probe = found if callable(found) else functools.partial(getattr, tensor, name)
+        return str(self._guard(_PROBE, probe, None, probe()))
 
     def _plain_attribute(self, value: Any, name: str) -> Key:
         """A number or a string of one of the standard library's objects, such as a `multiprocessing.Value`."""

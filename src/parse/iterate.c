@@ -55,16 +55,17 @@ Value *stage_next(Stager *stager, Position at, Iterator *iterator) {
 
 // An item that is a variable is read, unless it is new.
 static Value *next_item(Stager *stager, Position at, Iterator *iterator) {
+    if (!iterator->is_backwards) iterator->sequence = stage_latest(stager, iterator->sequence);
     int step = tilecc_kind_of(iterator->sequence) == TILECC_DICT ? 2 : 1;
     int count = tilecc_length(iterator->sequence) / step, given = iterator->given;
-    if (given == count) return NULL;
+    if (given >= count) return NULL;
     stage_spend(stager, at, 1);
     Value *item = tilecc_item(iterator->sequence, step * (iterator->is_backwards ? count - 1 - given : given));
     if (tilecc_kind_of(item) == TILECC_VARIABLE) {
         Value *alone = stage_tuple(stager, at, (Values){&item, 1, 1});
         stage_check(stager, tilecc_unpack(stager->builder, alone, &item, 1));
     }
-    return item;
+    return stage_latest(stager, item);
 }
 
 bool stage_is_iterable(const Stager *stager, const Value *value) {

@@ -5,6 +5,7 @@
 #include "parse/source.h"
 
 #include <string.h>
+#include <strings.h>
 
 // ---- The builder ----
 
@@ -91,6 +92,11 @@ Value *stage_list(Stager *stager, Value *tuple) {
     return tuple;
 }
 
+Value *stage_latest(const Stager *stager, Value *value) {
+    const List *list = tilecc_kind_of(value) == TILECC_TUPLE ? map_get(&stager->lists, value) : NULL;
+    return list ? list->latest : value;
+}
+
 Value *stage_known(Stager *stager, Position at, Value *value) {
     const Object *object = stage_object_of(stager, value);
     if (object && object->kind == OBJECT_MODULE)
@@ -116,6 +122,8 @@ bool stage_truth(Stager *stager, Position at, Value *value) {
 
 // A word that is no literal, built-in or dtype is a string, since a shell would have eaten its quotes.
 static Value *word_value(Stager *stager, const char *word) {
+    if (!strcasecmp(word, "true") || !strcasecmp(word, "false"))
+        return stage_checked(stager, tilecc_bool(stager->builder, !strcasecmp(word, "true")));
     Value *known = tilecc_lookup(stager->builder, word);
     if (known && tilecc_kind_of(known) == TILECC_DTYPE) return known;
     return stage_checked(stager, tilecc_string(stager->builder, word));
@@ -149,6 +157,14 @@ Value *stage_defined(Stager *stager, const char *name) {
         fail_as(stager->context, FAULT_VALUE, NOWHERE, "in the definition %s=%s: %s", name, override->definition->value,
                 stager->context->fault.message);
     return override->value;
+}
+
+Value *stage_replaced(Stager *stager, const char *name, Value *written) {
+    Value *defined = stage_defined(stager, name);
+    if (defined && written && tilecc_kind_of(written) == TILECC_BOOL && tilecc_kind_of(defined) == TILECC_STRING)
+        fail_as(stager->context, FAULT_VALUE, NOWHERE, "%s is True or False, and cannot be defined as %s", name,
+                stage_describe(stager, defined));
+    return defined ? defined : written;
 }
 
 Value *stage_configured(Stager *stager, const char *name) {

@@ -126,6 +126,7 @@ Value *stage_object(Stager *stager, Object object);
 Object *stage_object_of(const Stager *stager, const Value *value);
 Value *stage_tuple(Stager *stager, Position at, Values values);
 Value *stage_list(Stager *stager, Value *tuple);
+Value *stage_latest(const Stager *stager, Value *value); // what a list holds now; anything else as it is
 
 // Refuses an object whose value Python would know and a .tile file does not, such as a name from another module.
 Value *stage_known(Stager *stager, Position at, Value *value);
@@ -139,6 +140,9 @@ Value *stage_get(Stager *stager, Position at, const char *name);
 
 // What the definitions give that name, or NULL.
 Value *stage_defined(Stager *stager, const char *name);
+
+// The same, or else the value that the file has there, which may be NULL. A word such as `off` cannot replace a bool.
+Value *stage_replaced(Stager *stager, const char *name, Value *written);
 
 // The same, or else the module's constant of that name.
 Value *stage_configured(Stager *stager, const char *name);

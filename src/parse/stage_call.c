@@ -214,8 +214,7 @@ static Value *entry_parameter(Stager *stager, const Object *function, int index)
         type = stage_checked(stager, tilecc_string(stager->builder, stage_object_of(stager, type)->name));
     if (type && (role == ROLE_PRIM_FUNC || is_run_time_type(parameter->a, type)))
         return stage_parameter(stager, parameter->at, parameter->text, type);
-    Value *value = stage_defined(stager, parameter->text);
-    if (!value) value = function->defaults[index];
+    Value *value = stage_replaced(stager, parameter->text, function->defaults[index]);
     if (!value) value = stage_configured(stager, parameter->text);
     return value ? value : stage_object(stager, (Object){.kind = OBJECT_MISSING, .name = parameter->text});
 }

@@ -231,6 +231,5 @@ Value *stage_evaluate(Stager *stager, const Node *node) {
     stage_enter(stager, node->at);
     Value *value = stage_checked(stager, evaluate_node(stager, node));
     stager->depth--;
-    const List *list = tilecc_kind_of(value) == TILECC_TUPLE ? map_get(&stager->lists, value) : NULL;
-    return list ? list->latest : value;
+    return stage_latest(stager, value);
 }

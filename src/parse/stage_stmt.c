@@ -18,8 +18,7 @@ static Value *overridden(Stager *stager, const char *name, Value *value) {
     Override *override = stager->frame->scope == stager->module ? map_get(&stager->overrides, name) : NULL;
     if (!override || override->is_assigned) return value;
     override->is_assigned = true;
-    Value *defined = stage_defined(stager, name);
-    return defined ? defined : value;
+    return stage_replaced(stager, name, value);
 }
 
 static void store(Stager *stager, const Node *target, Value *whole, Value *index, Value *value) {

@@ -71,6 +71,15 @@ def test_the_example_multiplies(arch):
     assert os.listdir("x/y") == ["C.npy"]
 
 
+def test_a_switch_may_be_defined_in_lower_case_but_not_by_another_word(folder):
+    (folder / "scale.tile").write_text("twice = True\n" + SCALE.replace("* factor", "* (factor if twice else 1)"))
+    np.save("a.npy", counting())
+    for word, factor in (("false", 1), ("TRUE", 2)):
+        scale("A=a.npy", f"-Dtwice={word}")
+        np.testing.assert_array_equal(np.load("out/B.npy"), factor * counting())
+    assert "twice is True or False" in scale("A=a.npy", "-Dtwice=off", status=2)
+
+
 def test_random_inputs_follow_the_seed():
     first = tilecc("run", *SMALL_GEMM, "-Ddtype=bfloat16", "--check")
     assert first == tilecc("run", *SMALL_GEMM, "-Ddtype=bfloat16", "--check", "--seed", "0")

@@ -163,10 +163,12 @@ ORDER = {
         def add(items):
             items += [A[0]]
         a = []
-        b, c = a, a[:]
+        b, c, pair = a, a[:] + [2], (a,)
         add(a)
         b *= 2
-        Out[0], Out[1] = sum(a), len(c)
+        for x in c:
+            c += [x - 1] * x
+        Out[0], Out[1], Out[2] = sum(a), len(c), len(*pair)
     """,
     "exact constants": "import math\nOut[0], Out[1] = math.ceil(2**60 + 1) - 2**60, str(True) == 'True'",
     "a macro in an arm": "@T.macro\ndef f(x):\n    y = x + A[1]\n    return y\nOut[0] = f(A[0]) if n > 2 else 0",
@@ -395,6 +397,22 @@ ONLY_PYTHON = {
             add(A[i])
         Out[0] = t
     """,
+    "a nonlocal that a loop or a walrus binds": """
+        x = y = 0
+        def f():
+            nonlocal x, y
+            for x in (1, 2): pass
+            return (y := 3)
+        f()
+        Out[0], Out[1] = x, y
+    """,
+    "a named tuple of variables": """
+        import collections
+        p = collections.namedtuple('P', 'a b')(T.alloc_var(T.int32, 1), 2)
+        a, b = p
+        a += b
+        Out[0], Out[1] = a, p.a
+    """,
     "an attribute that is a variable": """
         class Box: pass
         b = Box()
@@ -452,6 +470,10 @@ REFUSED_IN_PYTHON = {
     "def g(): yield from T.serial(4)\nfor k, i in enumerate(g()):\n    Out[i] = k": "cannot be enumerated",
     "match n > 0, n > 9:\n    case True, False: Out[0] = 1": "`match` cannot look at a run-time value",
     "class Box: k = 0\nb = Box()\nif n < 0:\n    b.k = 1": "'b' is changed inside",
+    "import argparse\na = argparse.Namespace(k=0)\nfor i in range(4):\n    a.k += 1": "'a' is changed inside",
+    "import array\na = array.array('i', [0])\nfor i in range(4):\n    a[0] += 1": "'a' is changed inside",
+    "import functools\nf = functools.partial([].append, 1)\nif n > 0:\n    f()": "'f' is changed inside",
+    "import types\nm = types.ModuleType('config')\nm.k = 0\nif n > 0:\n    m.k = 1": "'config' is changed inside",
     "global count\nif n > 0:\n    count = 1": "'count' lives outside the kernel",
     "Out[0] = {1: 2}.get(n, 0)": "cannot be looked up in a set or a dict",
     "def f():\n    t = 0\n    for i in T.serial(4):\n        t += A[i]\n        Out[i] = t\nf()": "cannot carry 't'",

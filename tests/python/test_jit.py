@@ -406,6 +406,20 @@ def test_defaults_added_attributes_and_c_values_count_too(kind):
         assert lazy()().tolist() == scaled(floats(1), source).tolist() == [value]
 
 
+def test_a_tensor_that_changes_its_form_in_place_gives_another_kernel():
+    tensor = floats(1, 2, 3, 4)
+    lazy = make_lazy(lambda: tensor.shape[0])
+    assert lazy()().tolist() == [4]
+    tensor.resize((2, 2), refcheck=False)
+    assert lazy()().tolist() == [2]
+
+
+def test_an_option_that_is_set_later_applies():
+    lazy = make_lazy(lambda: 1)
+    for lazy.target in ("sm_80", "sm_90a"):
+        assert lazy().target == lazy.target
+
+
 def test_a_c_value_may_be_a_compile_time_argument():
     scaled, number = make_scaled(), ctypes.c_float()
     for number.value in (2, 3):

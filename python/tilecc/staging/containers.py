@@ -7,18 +7,20 @@ name a function is to name the globals and closure variables that it uses, thoug
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from tilecc.staging.nodes import SCOPE
 
 _SEQUENCES: tuple[Any, ...] = (tuple, list, set, deque, bytearray)
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "tilecc", "torch"} - {"builtins"}  # their objects' state is their own
+_HOLDERS = ("argparse", "collections", "types")  # but theirs are the user's
 _MADE_BY_CLASS = 1 << 9  # a flag of types
 
 
@@ -73,10 +75,12 @@ def _contents(item: Any) -> dict[Any, Any] | None:
     if isinstance(item, (type, FunctionType)):
         return None if str(item.__module__).partition(".")[0] in {*_LIBRARIES, "builtins"} else _own_state(item)
     kind = type(item)
-    if kind.__name__ == "ndarray":
+    if kind is functools.partial:
+        return dict(enumerate((item.func, *item.args, *item.keywords.values())))
+    if kind.__name__ == "ndarray" or kind.__module__ == "array":
         return {0: item.tobytes()}
     is_users = kind.__flags__ & _MADE_BY_CLASS and kind.__module__.partition(".")[0] not in _LIBRARIES
-    if not is_users and kind is not SimpleNamespace:
+    if not is_users and kind.__module__ not in _HOLDERS:
         return None
     slots = {name: getattr(item, name, None) for name in getattr(kind, "__slots__", ())}
     shared = {name: value for name, value in vars(kind).items() if type(value) in (bool, int, float, str)}
@@ -117,7 +121,7 @@ class Containers:
         """Whether it has been seen before."""
         return id(value) in self._births
 
-    def read(self, name: str, value: Any) -> None:
+    def read(self, name: str, value: Any, is_deep: bool = True) -> None:
         """A name is read, so whatever it leads to may be about to change."""
         if not self._open:
             return
@@ -133,9 +137,8 @@ class Containers:
             birth = self._births.setdefault(id(item), (birth, item))[0]
             copies[id(item)] = name if birth < number else "", item, contents, is_hidden
             is_hidden |= isinstance(item, (type, FunctionType))
-            pending += [
-                (part, birth, is_hidden) for part in contents.values() if not isinstance(part, (int, float, str))
-            ]
+            parts = contents.values() if is_deep else ()
+            pending += [(part, birth, is_hidden) for part in parts if not isinstance(part, (int, float, str))]
 
     def open(self) -> None:
         """A branch or a loop begins."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from types import CellType
+from types import CellType, ModuleType
 from typing import Any
 
 from tilecc.errors import CompileError
@@ -182,9 +182,9 @@ class Names:
         if type(value) is dict and any(_is_kind(item, VARIABLE) for item in value.values()):
             self.trace.here().bind(name, tuple(item for item in value.values() if _is_kind(item, VARIABLE)), None)
             return _Dict(value)
-        if type(value) in (tuple, list) and any(_is_kind(item, VARIABLE) for item in value):
+        if isinstance(value, (tuple, list)) and any(_is_kind(item, VARIABLE) for item in value):
             self.trace.here().bind(name, tuple(item for item in value if _is_kind(item, VARIABLE)), None)
-            return _Tuple(value) if type(value) is tuple else _List(value)
+            return _Tuple(value) if type(value) is tuple else _List(value) if type(value) is list else value
         if type(value) in (tuple, list) and _holds_rows_of_variables(value):
             return type(value)(self.named(f"{name}_{number}", row) for number, row in enumerate(value))
         return value
@@ -261,9 +261,10 @@ class Names:
         """A list or a dict whose variables, once it has some, are read when it is iterated or copied."""
         return _List() if type(empty) is list else _Dict()
 
-    @staticmethod
-    def attributes(owner: Any) -> Any:
+    def attributes(self, owner: Any) -> Any:
         """Makes an assignment to an attribute that is a variable a store."""
+        if isinstance(owner, ModuleType):
+            self.trace.containers.read(owner.__name__, vars(owner), is_deep=False)
         return _Attributes(owner)
 
     def indexable(self, value: Any) -> Any:

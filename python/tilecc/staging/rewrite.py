@@ -32,6 +32,12 @@ _STAGED_BUILTINS = ("all", "any", "bool")
 _STAGING_DECORATORS = ("inline", "jit", "macro", "prim_func")
 
 
+def _noted(node: ast.stmt, names: Iterable[str]) -> list[ast.stmt]:
+    """For the names that Python has just bound by itself."""
+    at = start(node)
+    return [ast.Expr(ask(node, "note", name, ast.Name(name, LOAD, **at)), **at) for name in names]
+
+
 class _Reads(ast.NodeTransformer):
     """Rewrites the reads of a function's names: its `own`, and those of the functions around it."""
 
@@ -51,6 +57,12 @@ class _Reads(ast.NodeTransformer):
         if node.id in self.own:
             return ask(node, "read", node.id)
         return ask(node, "read_outer", node.id, node) if node.id in self.outer else node
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        node.value = self.visit(node.value)
+        if self.follows(node.target.id):
+            node.value = ask(node, "name", node.target.id, node.value)
+        return node
 
     def without(self, hidden: Iterable[str]) -> Any:
         """For a scope within this one."""
@@ -106,6 +118,14 @@ class _Plain(_Reads):
 
     visit_Assign = visit_AugAssign = visit_AnnAssign = _assignment
 
+    def _block(self, node: ast.For | ast.With) -> ast.stmt:
+        heads = [node.target] if isinstance(node, ast.For) else node.items
+        self.generic_visit(node)
+        node.body[:0] = _noted(node, self.outer.intersection(nodes.bound_names(*heads)))
+        return node
+
+    visit_For = visit_With = _block
+
 
 class _Expressions(_Reads):
     """Also rewrites the expressions that would ask a run-time value for its truth."""
@@ -124,12 +144,6 @@ class _Expressions(_Reads):
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         arms = deferred(self.visit(node.body)), deferred(self.visit(node.orelse))
         return ask(node, "choose", self.visit(node.test), *arms)
-
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
-        node.value = self.visit(node.value)
-        if self.follows(node.target.id):
-            node.value = ask(node, "name", node.target.id, node.value)
-        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         is_staged = getattr(node.func, "id", "") in _STAGED_BUILTINS
@@ -210,7 +224,7 @@ class Rewriter:
 
     def _other(self, node: ast.stmt) -> list[ast.stmt]:
         names = [] if isinstance(node, ast.Expr) else nodes.bound_names(node)
-        return [self._value(node), *self._noted(node, names)]
+        return [self._value(node), *_noted(node, names)]
 
     # ---- Assignment ----
 
@@ -218,11 +232,6 @@ class Rewriter:
         """A new name, to store to and to load."""
         name, at = next(self._temporaries), start(node)
         return ast.Name(name, STORE, **at), ast.Name(name, LOAD, **at)
-
-    def _noted(self, node: ast.stmt, names: Iterable[str]) -> list[ast.stmt]:
-        """For the names that Python has just bound by itself."""
-        at = start(node)
-        return [ast.Expr(ask(node, "note", name, ast.Name(name, LOAD, **at)), **at) for name in names]
 
     def _assignment(self, target: ast.expr, value: ast.expr, is_new: bool = False) -> list[ast.stmt]:
         """The variables of loops and `with` are new, even where their names stood for something assignable."""
@@ -270,7 +279,7 @@ class Rewriter:
             return [node]
         name = node.target.id
         declared = ask(node, "declare", name, ask(node, "read", name), self._value(node.annotation))
-        return [ast.Assign([node.target], declared, **place(node)), *self._noted(node, [name])]
+        return [ast.Assign([node.target], declared, **place(node)), *_noted(node, [name])]
 
     # ---- Control flow ----
 
@@ -334,7 +343,7 @@ class Rewriter:
 
     def _try(self, node: ast.Try) -> list[ast.stmt]:
         for handler in node.handlers:
-            handler.body = self._noted(node, [handler.name] if handler.name else []) + self.block(handler.body)
+            handler.body = _noted(node, [handler.name] if handler.name else []) + self.block(handler.body)
         node.body, node.orelse, node.finalbody = map(self.block, (node.body, node.orelse, node.finalbody))
         if not node.finalbody:
             return [node]
@@ -348,7 +357,7 @@ class Rewriter:
         for case in node.cases:
             names = nodes.bound_names(case.pattern)
             case.guard = case.guard and self._expressions.without(names).visit(case.guard)
-            case.body = self._noted(node, names) + self.block(case.body)
+            case.body = _noted(node, names) + self.block(case.body)
         return [node]
 
 
