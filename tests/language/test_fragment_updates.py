@@ -80,6 +80,7 @@ def test_iterations_that_are_seen_to_meet_in_memory_do_not_race(space, line, rem
         "if i % 8 == 0: s[i // 8] += X[i]",
         "if i < 64: s[i] += s[i + 64]",
         "if i < n: s[i] = s[127 - i]",
+        "if X[i] > 5: s[i // 2] *= 3",  # each pair is in one thread
     ],
 )
 def test_iterations_that_may_be_apart_in_memory_stay_plain(line):

@@ -376,7 +376,7 @@ Finding find_collision(Planner *planner, const Use *access) {
 bool repeats_within_thread(Planner *planner, const Use *store) {
     Path path = path_to(planner, store);
     Exprs keys = {0};
-    if (find_keys(&path, &(Exprs){0})) return false;
+    if (find_keys(&path, &(Exprs){0})) return find_collision(planner, store) != MAY_MEET;
     path.in_one_thread = true;
     return find_keys(&path, &keys) && keys_repeat(&path, keys, run_time_bounds(&path));
 }

@@ -23,7 +23,7 @@ bool always_collide(Planner *planner, Accesses accesses);
 // Whether an access meets itself, at least where the kernel's sizes are large. Never NEVER_MEET.
 Finding find_collision(Planner *planner, const Use *access);
 
-// Whether a store whose index differs between threads may reach one element twice in a thread, as `s[thread]` does.
+// Whether a store is seen to reach one element twice in a thread, as `s[thread]` does, or may if data lets it.
 bool repeats_within_thread(Planner *planner, const Use *store);
 
 // Whether no branch or jump in the loop can skip the access.
