@@ -359,3 +359,20 @@ def test_loops_take_turns_only_while_named_barriers_are_left():
     q, k, c = small(128, 64, dtype="float16"), small(256, 64, dtype="float16"), blank(128, 64)
     assert 0 < decisions(run(kernel, q, k, c)).count("take turns") < loops
     same(c, loops * product(2 ** np.clip(product(q, k.T), 0, 3), k))
+
+
+def test_the_most_stages_run_in_the_simulator():
+    @T.prim_func
+    def kernel(A: T.Tensor((70, 128), "float32"), C: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=32):
+            row, total = T.alloc_shared((128,), "float32"), T.alloc_fragment((128,), "float32")
+            T.clear(total)
+            for k in T.Pipelined(70, num_stages=64):
+                T.copy(A[k, 0], row)
+                for j in T.Parallel(128):
+                    total[j] += row[127 - j] * k
+            T.copy(total, C)
+
+    a, c = small(70, 128), blank(128)
+    assert "63 iterations ahead" in decisions(run(kernel, a, c, target="sm_80"))
+    same(c, np.arange(70) @ a[:, ::-1])

@@ -61,7 +61,7 @@ typedef struct {
     const Instruction *last;
 } Agent;
 
-enum { GROUP_HISTORY = 32 };
+enum { GROUP_HISTORY = 64 }; // a wait may leave fewer than this pending
 
 // Operations that are committed and waited for in groups.
 typedef struct {
