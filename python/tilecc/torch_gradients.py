@@ -6,7 +6,6 @@ graph the backward pass is traced along with the forward one, so there the error
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -52,9 +51,12 @@ class _Undifferentiable(torch.autograd.Function):  # type: ignore[misc]
 
 def mark(tensor: Any, inputs: Sequence[Any], name: str) -> None:
     """Records that the kernel of that name computed the tensor from the inputs."""
-    with contextlib.suppress(RuntimeError):  # PyTorch gives no history to some views, such as those of a leaf
+    try:
         if _takes_history(tensor):
             _Undifferentiable.apply(tensor, name, *[each for each in inputs if each is not tensor])
+    except RuntimeError:  # PyTorch gives no history to some views, such as those of a leaf or those from `chunk`
+        if tensor._base is not None:
+            mark(tensor._base, [each for each in inputs if each is not tensor], name)
 
 
 # ---- In a traced graph ----

@@ -162,6 +162,17 @@ def test_a_kernel_may_write_again_to_a_view_that_was_made_without_gradients(devi
     assert whole.tolist() == [5] * 4 + [2] * 4
 
 
+@pytest.mark.parametrize("has_history", [False, True])
+def test_no_gradient_is_lost_through_one_of_several_views(device, has_history):
+    x, kernel = torch.ones(4, device=device, requires_grad=True), tilecc.compile(scale())
+    whole = torch.cat([x, x]) if has_history else torch.zeros(8, device=device)
+    for factor, part in zip((2.0, 3.0), whole.chunk(2)):
+        kernel(x, factor, part)
+    assert whole.tolist() == [2] * 4 + [3] * 4
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        (whole.sum() + x.sum()).backward()
+
+
 # ---- Tracers ----
 
 
