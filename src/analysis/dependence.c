@@ -78,6 +78,7 @@ static bool may_meet(const Touch *a, const Touch *b, bool overlapping) {
                (overlapping || a->root->pointer || b->root->pointer);
     // A thread's registers count as one piece: ptxas lets nothing touch an accumulator while an MMA is in flight.
     if (a->through_view || b->through_view || a->root->space == SPACE_FRAGMENT) return true;
+    if (a->root->pointer) return true; // it may lie elsewhere in the next iteration
     for (int dim = 0; dim < a->root->rank; dim++)
         if (a->last[dim] < b->first[dim] || b->last[dim] < a->first[dim]) return false;
     return true;

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilecc
 import tilecc.language as T
 from harness import UNTOUCHED, blank, decisions, distinct, product, run, same, small
 
@@ -142,3 +143,38 @@ def test_each_row_has_a_length_of_its_own():
     a, c = distinct(64, 64), blank(64, 64)
     run(kernel, a, c)
     same(c, np.where(np.tri(64), a, UNTOUCHED))
+
+
+@pytest.mark.parametrize("step, source, target", [(1, 0, 0), (125, 0, 128)])
+def test_a_barrier_parts_iterations_whose_tensors_overlap(step, source, target):
+    @T.prim_func
+    def kernel(C: Square):
+        with T.Kernel(1, threads=128):
+            f, start = T.alloc_fragment((128,), "float32"), start_of(C)
+            for k in T.serial(4):
+                window = T.make_tensor(start + T.cast(k * step, "uint64") * 4, (256,), "float32")
+                for j in T.Parallel(128):
+                    f[j] = window[source + j] * 2 + j
+                for j in T.Parallel(128):
+                    window[target + j] = f[j]
+
+    c = distinct(64, 64)
+    want = c.flatten()
+    run(kernel, c)
+    for k in range(4):
+        want[k * step + target :][:128] = want[k * step + source :][:128] * 2 + np.arange(128)
+    same(c.ravel(), want)
+
+
+def test_a_constant_tensor_is_loaded_only_once_its_pointer_is_known():
+    @T.prim_func
+    def kernel(Rows: Order, C: Square, start: T.uint64):
+        with T.Kernel(1, threads=128):
+            s, row = T.alloc_shared((64, 64), "float32"), Rows[0]
+            weights = row_at(start, row, (64, 64))
+            T.annotate_constant(weights)
+            T.copy(weights, s)
+            T.copy(s, C)
+
+    ptx = tilecc.compile(kernel, target="sm_90a", pass_configs={"pdl": True}).get_kernel_source()
+    assert ptx.index("griddepcontrol.wait") < ptx.index("ld.global")

@@ -122,7 +122,9 @@ static void reach_of(const Use *use, int dim, int64_t *first, int64_t *last) {
 
 static bool are_apart(Planner *planner, Pending earlier, const Use *b) {
     const Use *a = &earlier.access->use;
-    if (a->buffer != b->buffer || a->escapes || b->escapes) return false;
+    if (a->buffer != b->buffer || a->escapes || b->escapes ||
+        !lies_alike(planner, a->buffer, earlier.age != ANY_ELEMENTS))
+        return false;
     if (dtype_bits(a->buffer->type) < 8 && (a->element || b->element))
         return false; // a half byte may be stored by its word
     for (int dim = 0; dim < a->buffer->rank; dim++) {
@@ -237,6 +239,10 @@ Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
         return (Pending){pending.access, ANY_ELEMENTS, pending.met, pending.warps_met};
     Changes changes = {.planner = planner, .own_loop = use->loop};
     block_visit((Block){&loop, 1, 1}, note_bound, &changes);
+    Expr *pointer = buffer_root(use->buffer)->pointer;
+    for (int dim = 0; pointer && dim < use->buffer->rank; dim++)
+        if (varies(&changes, pointer) || varies(&changes, use->buffer->strides[dim]))
+            return (Pending){pending.access, ANY_ELEMENTS, pending.met, pending.warps_met};
     bool moves = false;
     for (int dim = 0; dim < use->buffer->rank; dim++) {
         Expr *index = use->element ? use->element->args[dim] : use->region->origin[dim];

@@ -146,6 +146,13 @@ static bool is_same_for_both(Planner *planner, Expr *value, bool same_trip) {
            uniform_scope(planner->uniformity, value) >= SCOPE_BLOCK;
 }
 
+bool lies_alike(Planner *planner, Buffer *buffer, bool same_trip) {
+    Expr *pointer = buffer_root(buffer)->pointer;
+    for (int dim = 0; pointer && dim < buffer->rank; dim++)
+        if (!is_same_for_both(planner, buffer->strides[dim], same_trip)) return false;
+    return !pointer || is_same_for_both(planner, pointer, same_trip);
+}
+
 // Returns whether any term is left.
 static bool measure_gap(Planner *planner, const Access *a, const Access *b, int dim, bool same_trip, Gap *gap) {
     read_index(&gap->sides[0], a->use.element->args[dim]);
@@ -173,9 +180,8 @@ static bool is_plain_element(const Access *access) {
 }
 
 Scope meeting_scope(Planner *planner, const Access *a, const Access *b, bool same_trip) {
-    Expr *pointer = buffer_root(a->use.buffer)->pointer;
     if (a->use.buffer != b->use.buffer || !is_plain_element(a) || !is_plain_element(b) ||
-        (pointer && !is_same_for_both(planner, pointer, same_trip)))
+        !lies_alike(planner, a->use.buffer, same_trip))
         return SCOPE_BLOCK;
     Counter thread = {planner->kernel->thread->expr, min64(a->group.first, b->group.first),
                       .end = max64(a->group.first + a->group.count, b->group.first + b->group.count)};

@@ -4,6 +4,10 @@
 
 #include "plan/sync/hazards.h"
 
+// Whether equal indices name one place in both accesses. A tensor made from a pointer may lie elsewhere for another
+// thread, or in another trip.
+bool lies_alike(Planner *planner, Buffer *buffer, bool same_trip);
+
 // The narrowest scope that holds any two threads which reach one element by these accesses. Unless `same_trip`, a
 // loop's names may have changed in between.
 Scope meeting_scope(Planner *planner, const Access *a, const Access *b, bool same_trip);

@@ -15,6 +15,7 @@
 // user's own wait or trigger keeps it where it is.
 #include "plan/sync/pdl.h"
 
+#include "analysis/dependence.h"
 #include "plan/sync/sync.h"
 
 static bool is_wait(const Stmt *stmt) {
@@ -51,31 +52,15 @@ bool reads_settled(const Planner *planner, Stmt *stmt) {
 
 // ---- Before scheduling: loads of constants go first ----
 
-typedef struct {
-    Ir *ir;
-    const Var *var;
-    bool found;
-} Search;
-
-static void search_expr(Expr **slot, void *data) {
-    Search *search = data;
-    search->found |= expr_mentions(search->ir, *slot, search->var);
-}
-
-static void search_stmt(Stmt *stmt, void *search) {
-    stmt_each_expr(stmt, search_expr, search);
-}
-
 static bool depends_on(const Planner *planner, Stmt *stmt, Block earlier) {
     Uses uses = stmt_uses(planner->ir, stmt), others = block_uses(planner->ir, earlier);
     vec_each (use, uses)
         vec_each (other, others)
             if ((use->writes || other->writes) && may_share_memory(planner, use->buffer, other->buffer)) return true;
-    vec_each (other, earlier) {
-        Search search = {planner->ir, (*other)->var, false};
-        if (search.var) block_visit((Block){&stmt, 1, 1}, search_stmt, &search);
-        if (search.found) return true;
-    }
+    Footprint footprint = footprint_of(planner->ir, (Block){&stmt, 1, 1});
+    vec_each (other, earlier)
+        vec_each (mention, footprint.mentions)
+            if ((*mention)->var == (*other)->var) return true;
     return false;
 }
 

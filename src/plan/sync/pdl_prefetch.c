@@ -41,9 +41,15 @@ static void check_node(Expr *expr, void *data) {
         question->is_known = false;
 }
 
+static void check_slot(Expr **slot, void *data) {
+    const Question *question = data;
+    expr_visit(question->prefetcher->planner->ir, *slot, USES_MEMORY | USES_BOUND | USES_BLOCK, check_node, data);
+}
+
 static bool is_known(const Prefetcher *prefetcher, Expr *element) {
     Question question = {prefetcher, true};
-    expr_visit(prefetcher->planner->ir, element, USES_MEMORY | USES_BOUND | USES_BLOCK, check_node, &question);
+    check_slot(&element, &question);
+    tensor_each_expr(element->buffer, check_slot, &question);
     return question.is_known;
 }
 
