@@ -115,11 +115,27 @@ static Variation name_variation(Uniformity *self, const Expr *name) {
     return name->var->kind == VAR_BLOCK ? self->by_block : self->anything;
 }
 
+typedef struct {
+    Uniformity *self;
+    Variation variation;
+} Gathering;
+
+static void gather_slot(Expr **slot, void *data) {
+    Gathering *gathering = data;
+    gathering->variation = join(gathering->self, gathering->variation, value_variation(gathering->self, *slot));
+}
+
+Variation tensor_variation(Uniformity *self, Buffer *buffer) {
+    Gathering gathering = {self, NULL};
+    tensor_each_expr(buffer, gather_slot, &gathering);
+    return gathering.variation;
+}
+
 // Of what a buffer holds at indices that are uniform.
 static Variation contents_variation(Uniformity *self, Buffer *buffer, const Expr *load) {
     Buffer *root = buffer_root(buffer);
     if (root->space == SPACE_GLOBAL)
-        return join(self, value_variation(self, root->pointer), self->is_written(root) ? self->by_block : NULL);
+        return join(self, tensor_variation(self, buffer), self->is_written(root) ? self->by_block : NULL);
     if (!is_in_registers(root)) return self->by_block;
     const Fact *fact = load ? map_get(&self->facts, load) : NULL;
     Variation held = fact ? fact->variation : variable_of(self, root)->ever;
@@ -145,7 +161,7 @@ Variation value_variation(Uniformity *self, Expr *value) {
 }
 
 Variation region_variation(Uniformity *self, const Region *region) {
-    Variation variation = value_variation(self, buffer_root(region->buffer)->pointer);
+    Variation variation = tensor_variation(self, region->buffer);
     for (int dim = 0; dim < region->buffer->rank; dim++) {
         variation = join(self, variation, value_variation(self, region->origin[dim]));
         variation = join(self, variation, value_variation(self, region->extent[dim]));
@@ -153,19 +169,9 @@ Variation region_variation(Uniformity *self, const Region *region) {
     return variation;
 }
 
-typedef struct {
-    Uniformity *self;
-    Variation variation;
-} Gathering;
-
-static void gather_slot(Expr **slot, void *data) {
-    Gathering *gathering = data;
-    gathering->variation = join(gathering->self, gathering->variation, value_variation(gathering->self, *slot));
-}
-
 static void gather_pointer(Region *region, bool written, void *data) {
     (void)written;
-    gather_slot(&buffer_root(region->buffer)->pointer, data);
+    tensor_each_expr(region->buffer, gather_slot, data);
 }
 
 Variation operand_variation(Uniformity *self, Stmt *stmt) {

@@ -93,6 +93,8 @@ void machine_prepare_expr(Machine *machine, Expr *expr) {
         Memory *memory = prepare_buffer(machine, expr->buffer);
         machine_slot(machine, expr)->memory = memory;
         differs |= expr->buffer->space == SPACE_LOCAL || varies(machine, buffer_root(expr->buffer)->pointer);
+        for (int d = 0; d < expr->buffer->rank; d++)
+            differs |= varies(machine, expr->buffer->shape[d]) || varies(machine, expr->buffer->strides[d]);
     }
     machine_slot(machine, expr)->varies = differs;
 }

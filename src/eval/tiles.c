@@ -297,7 +297,7 @@ static void execute_reduce(Machine *machine, const Reduce *reduce, bool scans) {
 // The values of a statement's operands, to tell whether two workers mean the same operation.
 typedef struct {
     Machine *machine;
-    int64_t values[6 * MAX_RANK + 16];
+    int64_t values[10 * MAX_RANK + 16];
     int count;
     bool is_private; // it touches a local buffer, and is no atomic
 } Operands;
@@ -312,7 +312,7 @@ static void add_region(Region *region, bool written, void *data) {
     (void)written;
     Operands *operands = data;
     operands->is_private |= region->buffer->space == SPACE_LOCAL;
-    if (buffer_root(region->buffer)->pointer) add_operand(&buffer_root(region->buffer)->pointer, operands);
+    tensor_each_expr(region->buffer, add_operand, operands);
 }
 
 static Operands operands_of(Machine *machine, Stmt *stmt) {

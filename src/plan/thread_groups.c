@@ -66,6 +66,8 @@ typedef struct {
     bool found;
 } Search;
 
+static void find_in_slot(Expr **slot, void *search);
+
 static void find_in_expr(Search *search, Expr *expr) {
     if (search->found || map_get(&search->passed_over, expr) ||
         !varies_by_thread(value_variation(search->planner->uniformity, expr), search->group))
@@ -73,9 +75,8 @@ static void find_in_expr(Search *search, Expr *expr) {
     map_put(search->planner->context, &search->passed_over, expr, expr);
     search->found = expr->op == EXPR_VAR;
     if (expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS) {
-        Buffer *root = buffer_root(expr->buffer);
-        search->found = root->space == SPACE_LOCAL;
-        if (root->pointer) find_in_expr(search, root->pointer);
+        search->found = buffer_root(expr->buffer)->space == SPACE_LOCAL;
+        tensor_each_expr(expr->buffer, find_in_slot, search);
     }
     for (int i = 0; i < expr->count; i++) find_in_expr(search, expr->args[i]);
 }

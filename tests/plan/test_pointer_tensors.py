@@ -1,4 +1,4 @@
-"""A tensor made from a pointer inside a loop follows its iteration, wherever the planner moves or copies the loop."""
+"""The address, shape and strides of a tensor made from a pointer may differ between iterations, threads and blocks."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import tilecc
 import tilecc.language as T
 from harness import UNTOUCHED, blank, decisions, distinct, product, run, same, small
+from tilecc.reference import evaluate
 
 Square, Order = T.Tensor((64, 64), "float32"), T.Tensor((64,), "int32")
 ORDER = np.random.default_rng(0).permutation(64).astype(np.int32)
@@ -178,3 +179,43 @@ def test_a_constant_tensor_is_loaded_only_once_its_pointer_is_known():
 
     ptx = tilecc.compile(kernel, target="sm_90a", pass_configs={"pdl": True}).get_kernel_source()
     assert ptx.index("griddepcontrol.wait") < ptx.index("ld.global")
+
+
+def test_each_block_stores_replicated_data_through_its_own_pointer():
+    mesh = T.Mesh(cluster={"part": 4}, thread={"lane": 64})
+
+    @T.prim_func
+    def kernel(A: T.Tensor((4, 64), "float32"), C: Square):
+        with T.Kernel(mesh):
+            f, total = T.alloc_fragment((4, 64), "float32"), T.alloc_fragment((64,), "float32")
+            T.annotate_layout({f: T.shard(mesh.part, mesh.lane)})
+            start = start_of(C)
+            T.copy(A, f)
+            T.reduce_sum(f, total, dim=0)
+            T.copy(total, row_at(start, mesh.part, (64,)))
+
+    a, c = distinct(4, 64), blank(64, 64)
+    run(kernel, a, c)
+    same(c, np.vstack([a.sum(axis=0)] * 4 + [blank(60, 64)]))
+
+
+@pytest.mark.parametrize("execute", [run, evaluate])
+@pytest.mark.parametrize("by", ["stride", "length", "branch"])
+def test_a_shape_or_a_stride_may_differ_between_threads(by, execute):
+    @T.prim_func
+    def kernel(A: T.Tensor((1, 64), "float32"), C: Square):
+        with T.Kernel(1, threads=128):
+            f, warp = T.alloc_fragment((64,), "float32"), T.get_thread_binding() // 32
+            T.copy(A[0, :], f)
+            if by == "stride":
+                T.copy(f, T.make_tensor(start_of(C), (2, 64), "float32", strides=(warp * 64, 1))[1, :])
+            elif by == "length":
+                T.copy(f, row_at(start_of(C), 0, (warp * 16 + 1,))[0])
+            elif row_at(start_of(A), 0, (warp * 16,))[40] > 0:
+                T.copy(f, C[0, :])
+
+    a, c, want = distinct(1, 64), blank(64, 64), blank(64, 64)
+    execute(kernel, a, c)
+    rows, columns = {"stride": (4, 64), "length": (1, 49), "branch": (1, 64)}[by]
+    want[:rows, :columns] = a[:, :columns]
+    same(c, want)

@@ -59,8 +59,10 @@ static void trace_stmt(Stmt *stmt, void *data) {
     stmt_each_expr(stmt, trace_slot, tracer);
     if (stmt->kind == STMT_PARALLEL) tracer->found |= marks_of_layout(tracer, stmt->parallel.layout);
     Uses uses = own_uses(tracer->planner->ir, stmt);
-    vec_each (use, uses)
+    vec_each (use, uses) {
+        tensor_each_expr(use->buffer, trace_slot, tracer);
         if (use->region && use->reads) tracer->found |= *marks_of(tracer, buffer_root(use->buffer));
+    }
 }
 
 static void mark_loop(Stmt *stmt, void *data) {

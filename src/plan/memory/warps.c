@@ -115,7 +115,9 @@ static const char *why_use_counts_threads(const Use *use) {
     if (root->space == SPACE_TMEM || root->arrivals) return "it places its own tensor memory or barriers";
     if (root->space == SPACE_FRAGMENT && (root->layout || use->buffer->layout)) return "it gives a fragment a layout";
     if (root->space == SPACE_LOCAL && use->writes && is_in_tile) return "each thread keeps values of its own";
-    if (root->pointer && root->pointer->uses & USES_THREAD) return "it uses the threads' numbers";
+    Inspection tensor = {0};
+    tensor_each_expr(use->buffer, inspect_expr, &tensor);
+    if (tensor.refusal) return tensor.refusal;
     bool accumulates = use->atomic || (use->stmt->kind == STMT_STORE && use->stmt->store.accumulates);
     return accumulates && !is_in_tile ? "each thread makes an update of its own" : NULL;
 }

@@ -144,7 +144,7 @@ static bool regions_differ(Planner *planner, Stmt *stmt) {
     if (effect->kind != STMT_STORE)
         return differs || varies_by_thread(operand_variation(uniformity, effect), stmt->group);
     const Expr *target = effect->store.target;
-    differs |= !is_uniform(uniformity, buffer_root(target->buffer)->pointer, stmt->group);
+    differs |= !is_uniform_in(tensor_variation(uniformity, target->buffer), stmt->group);
     for (int dim = 0; dim < target->count; dim++)
         differs |= varies_by_thread(value_variation(uniformity, target->args[dim]), stmt->group);
     return differs;

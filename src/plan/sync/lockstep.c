@@ -78,13 +78,17 @@ typedef struct {
 
 static bool is_partial(Lockstep *self, Expr *value);
 
+static void find_partial_in(Expr **slot, void *data) {
+    Search *search = data;
+    search->found |= is_partial(search->self, *slot);
+}
+
 static void find_partial(Expr *expr, void *data) {
     Search *search = data;
     if (expr->op == EXPR_VAR) search->found |= map_get(&search->self->partial, expr) != NULL;
     if (expr->op != EXPR_LOAD && expr->op != EXPR_ADDRESS) return;
-    Buffer *root = buffer_root(expr->buffer);
-    search->found |=
-        map_get(&search->self->partial, root) || (root->pointer && is_partial(search->self, root->pointer));
+    search->found |= map_get(&search->self->partial, buffer_root(expr->buffer)) != NULL;
+    tensor_each_expr(expr->buffer, find_partial_in, search);
 }
 
 static bool is_partial(Lockstep *self, Expr *value) {
