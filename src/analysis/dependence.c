@@ -32,7 +32,7 @@ typedef struct {
     Ir *ir;
     Footprint *footprint;
     Map met; // the variables bound within, and those listed already
-    bool has_pointers;
+    bool has_operands;
 } Mentions;
 
 static void note_mention(Expr *expr, void *data) {
@@ -51,7 +51,7 @@ static void note_mentions_in(Expr **slot, void *data) {
 static void note_statement(Stmt *stmt, void *data) {
     Mentions *mentions = data;
     stmt_each_expr(stmt, note_mentions_in, mentions);
-    Uses uses = mentions->has_pointers ? own_uses(mentions->ir, stmt) : (Uses){0};
+    Uses uses = mentions->has_operands ? own_uses(mentions->ir, stmt) : (Uses){0};
     vec_each (use, uses) tensor_each_expr(use->buffer, note_mentions_in, mentions);
     if (stmt->var) map_put(mentions->ir->context, &mentions->met, stmt->var->expr, stmt);
     for (int dim = 0; stmt->kind == STMT_PARALLEL && dim < stmt->parallel.rank; dim++)
@@ -64,7 +64,7 @@ Footprint footprint_of(Ir *ir, Block stmts) {
     Mentions mentions = {.ir = ir, .footprint = &footprint};
     vec_each (use, uses) {
         add_use(ir, &footprint, use);
-        mentions.has_pointers |= buffer_root(use->buffer)->pointer != NULL;
+        mentions.has_operands |= tensor_has_operands(use->buffer);
     }
     block_visit(stmts, note_statement, &mentions);
     vec_each (stmt, stmts)

@@ -29,7 +29,7 @@ Uniformity *analyze_uniformity(Ir *ir, const Kernel *kernel, int threads, bool (
 
 // Of an expression where the kernel evaluates it. It may also be a new one, made of the kernel's.
 Variation value_variation(Uniformity *uniformity, Expr *value);
-Variation tensor_variation(Uniformity *uniformity, Buffer *buffer); // of where it lies, if it is made from a pointer
+Variation tensor_variation(Uniformity *uniformity, Buffer *buffer); // of its own operands, if it has any
 Variation region_variation(Uniformity *uniformity, const Region *region);
 Variation operand_variation(Uniformity *uniformity, Stmt *stmt); // of all the statement's own expressions
 

@@ -91,9 +91,9 @@ static void declare(Printer *printer, Buffer *buffer) {
     print_annotations(printer, buffer);
 }
 
-// A tensor at an address is declared just before its use, where the address is known; the others open their kernel.
+// A tensor with operands is declared just before its use, where those are known; the others open their kernel.
 static void declare_early(Printer *printer, Buffer *buffer) {
-    if (!buffer_root(buffer)->pointer) declare(printer, buffer);
+    if (!tensor_has_operands(buffer)) declare(printer, buffer);
 }
 
 typedef struct {

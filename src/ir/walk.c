@@ -70,10 +70,16 @@ void stmt_each_expr(Stmt *stmt, void (*visit)(Expr **slot, void *data), void *da
     }
 }
 
+bool tensor_has_operands(Buffer *buffer) {
+    for (int dim = 0; buffer->base && dim < buffer->rank; dim++)
+        if (buffer->shape[dim]->uses) return true;
+    return buffer_root(buffer)->pointer;
+}
+
 void tensor_each_expr(Buffer *buffer, void (*visit)(Expr **slot, void *data), void *data) {
     SlotVisitor visitor = {visit, data};
-    if (!buffer_root(buffer)->pointer) return;
-    visit(&buffer_root(buffer)->pointer, data);
+    if (!tensor_has_operands(buffer)) return;
+    visit_slots(&visitor, &buffer_root(buffer)->pointer, 1);
     visit_slots(&visitor, buffer->shape, buffer->rank);
     visit_slots(&visitor, buffer->strides, buffer->rank);
 }
@@ -156,7 +162,7 @@ static void rewrite_slot(Expr **slot, void *rewriter) {
 }
 
 static Buffer *moved_tensor(Rewriter *rewriter, Buffer *buffer) {
-    if (!buffer_root(buffer)->pointer || rewriter->foreign) return buffer;
+    if (!tensor_has_operands(buffer) || rewriter->foreign) return buffer;
     Buffer *result = map_get(&rewriter->done, buffer), moved = *buffer;
     if (result) return result;
     if (buffer->base) moved.base = moved_tensor(rewriter, buffer->base);

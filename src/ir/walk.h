@@ -18,8 +18,9 @@ void stmt_each_region(Stmt *stmt, void (*visit)(Region *region, bool written, vo
 // Calls visit on every node that has one of the `uses` flags, operands first. Shared nodes are visited once.
 void expr_visit(Ir *ir, Expr *expr, unsigned uses, void (*visit)(Expr *expr, void *data), void *data);
 
-// A tensor made from a pointer has operands of its own: its address, shape and strides. Every access to it mentions
-// their variables, and a substitution that changes them gives the access a new tensor.
+// A tensor made from a pointer, or a view whose shape the device works out, has operands of its own: its address, shape
+// and strides. Every access mentions their variables, and a substitution that changes them gives it a new tensor.
+bool tensor_has_operands(Buffer *buffer);
 void tensor_each_expr(Buffer *buffer, void (*visit)(Expr **slot, void *data), void *data);
 bool tensor_mentions(Ir *ir, Buffer *buffer, const Var *var);
 

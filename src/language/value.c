@@ -137,7 +137,7 @@ Value *value_buffer(Builder *b, Buffer *buffer) {
     Value *value = value_new(b, TILECC_BUFFER);
     value->buffer = buffer;
     const Buffer *root = buffer_root(buffer);
-    if (root->space != SPACE_GLOBAL || root->pointer) value->scope = scope_of_names(b->scope);
+    if (root->space != SPACE_GLOBAL || tensor_has_operands(buffer)) value->scope = scope_of_names(b->scope);
     while (root->space != SPACE_GLOBAL && value->scope->depth > 1) value->scope = value->scope->outer;
     notes_of(b, buffer)->value = value;
     return value;

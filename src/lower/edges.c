@@ -210,7 +210,7 @@ static bool can_go_ahead(Lowering *lowering, Uses in_arm, const Use *load) {
     for (int dim = 0; dim < load->buffer->rank; dim++)
         expr_visit(lowering->ir, load->element->args[dim], USES_BOUND | USES_MEMORY, find_unknown, &search);
     if (root->pointer) expr_visit(lowering->ir, root->pointer, USES_BOUND, find_unknown, &search);
-    for (int dim = 0; root->pointer && dim < load->buffer->rank; dim++) {
+    for (int dim = 0; tensor_has_operands(load->buffer) && dim < load->buffer->rank; dim++) {
         expr_visit(lowering->ir, load->buffer->shape[dim], USES_BOUND, find_unknown, &search);
         expr_visit(lowering->ir, load->buffer->strides[dim], USES_BOUND, find_unknown, &search);
     }

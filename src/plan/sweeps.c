@@ -37,7 +37,7 @@ bool moves_a_tensor(Ir *ir, Stmt *stmt, const Var *var) {
     bool has_searched = false;
     if (var) vec_push(ir->context, &found.vars, var);
     vec_each (use, uses) {
-        if (!buffer_root(use->buffer)->pointer) continue;
+        if (!tensor_has_operands(use->buffer)) continue;
         if (!has_searched) block_visit((Block){&stmt, 1, 1}, find_dependent, &found);
         has_searched = true;
         vec_each (each, found.vars)

@@ -9,7 +9,7 @@ Stmt *only_store(const Stmt *loop);
 
 bool mentions_loop(Ir *ir, Expr *expr, const Parallel *loop);
 
-// Whether a tensor that the statement makes from a pointer depends on this variable, directly or through lets; or, if
+// Whether the address or shape of a tensor in the statement depends on this variable, directly or through lets; or, if
 // that is NULL, on any variable that the statement binds.
 bool moves_a_tensor(Ir *ir, Stmt *stmt, const Var *var);
 

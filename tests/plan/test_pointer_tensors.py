@@ -1,4 +1,4 @@
-"""The address, shape and strides of a tensor made from a pointer may differ between iterations, threads and blocks."""
+"""The address of a tensor from a pointer, and its shape or a view's, may differ by iteration, thread or block."""
 
 import numpy as np
 import pytest
@@ -219,3 +219,21 @@ def test_a_shape_or_a_stride_may_differ_between_threads(by, execute):
     rows, columns = {"stride": (4, 64), "length": (1, 49), "branch": (1, 64)}[by]
     want[:rows, :columns] = a[:, :columns]
     same(c, want)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("by_table", [False, True])
+def test_a_view_takes_another_shape_in_each_iteration(by_table, target):
+    @T.prim_func
+    def kernel(A: Square, Rows: Order, C: Square):
+        with T.Kernel(1, threads=128):
+            s = T.alloc_shared((16, 64), "float32")
+            for k in T.Pipelined(4, num_stages=2):
+                width = 64 << (Rows[k] if by_table else k) % 2
+                T.copy(T.reshape(A, (4096 // width, width))[k * 4, 0], s)
+                T.copy(s, C[k * 16, 0])
+
+    a, c = distinct(64, 64), blank(64, 64)
+    run(kernel, a, ORDER, c, target=target)
+    widths = 64 << (ORDER if by_table else np.arange(4)) % 2
+    same(c, np.vstack([a.reshape(-1, widths[k])[k * 4 :][:16, :64] for k in range(4)]))

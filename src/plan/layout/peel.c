@@ -92,7 +92,7 @@ static bool follow_loop(Peeling *peeling, Stmt *loop) {
             return false;
         if (use->buffer->space != SPACE_GLOBAL) continue;
         int bits = dtype_bits(use->buffer->type);
-        if (bits < 8 || buffer_root(use->buffer)->pointer || buffer_plan(planner->ir, use->buffer)->alignment < 16)
+        if (bits < 8 || tensor_has_operands(use->buffer) || buffer_plan(planner->ir, use->buffer)->alignment < 16)
             return false;
         peeling->vector = (int)max64(peeling->vector, VECTOR_BITS / bits);
     }

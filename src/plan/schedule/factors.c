@@ -142,7 +142,7 @@ static bool move_scalar(Mover *mover, const Stmt *loop, Stmt *let, Block passed)
     Ir *ir = planner->ir;
     Expr *element = let->kind == STMT_LET ? let->value : NULL, *zero = expr_int(ir, 0);
     if (!element || element->op != EXPR_LOAD || element->type != TYPE_F32 || element->buffer->space != SPACE_GLOBAL ||
-        buffer_root(element->buffer)->plan->written || buffer_root(element->buffer)->pointer ||
+        buffer_root(element->buffer)->plan->written || tensor_has_operands(element->buffer) ||
         planner->restraint.no_staged_reads || !expr_mentions(ir, element, loop->var) ||
         !are_known_before(mover, element->args, element->count, passed) || decides_more(planner, loop, let))
         return false;

@@ -189,7 +189,7 @@ static void stage_reads(Filler *filler, Stmt *loop, Block *out) {
     vec_each (use, uses)
         if (!use->element) return; // a thread's own copy
     vec_each (use, uses) {
-        if (use->buffer->space != SPACE_GLOBAL || use->element->op != EXPR_LOAD || buffer_root(use->buffer)->pointer ||
+        if (use->buffer->space != SPACE_GLOBAL || use->element->op != EXPR_LOAD || tensor_has_operands(use->buffer) ||
             map_get(&rewriter.done, use->element) || is_within_index(ir, uses, use))
             continue;
         Expr *staged = NULL;

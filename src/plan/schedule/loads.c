@@ -28,7 +28,7 @@ static const char *why_not_cp_async(Planner *planner, Stmt *loop, Expr *element)
     const Stmt *store = loop->body.items[0];
     if (planner->options->disable_async_copy) return "cp.async is disabled";
     if (element->buffer->safe_value) return "cp.async would fill with zero, not with the tensor's safe value";
-    if (moves_a_tensor(planner->ir, loop, NULL)) return "its tensor's address changes within the tile";
+    if (moves_a_tensor(planner->ir, loop, NULL)) return "its tensor's address or shape changes within the tile";
     int width, room, dim = contiguous_dimension(planner, &(Use){element->buffer, element, .loop = loop}, &width);
     Use target = {store->store.target->buffer, store->store.target, .loop = loop};
     if (dim < 0 && dtype_bits(element->type) >= 32 && buffer_plan(planner->ir, element->buffer)->alignment >= 4)

@@ -13,6 +13,8 @@ static void lose(Slice *slice, void *thing) {
 static bool has_memory(Slice *slice, Buffer *buffer) {
     Buffer *root = buffer_root(buffer);
     if (root->space == SPACE_LOCAL) return !map_get(&slice->lost, root);
+    for (int dim = 0; tensor_has_operands(buffer) && dim < buffer->rank; dim++)
+        if (!slice_has_value(slice, buffer->shape[dim]) || !slice_has_value(slice, buffer->strides[dim])) return false;
     if (slice->is_loading && slice->gates && map_get(&slice->gates->acquired, root)) return true;
     return root->space == SPACE_GLOBAL && !buffer_plan(slice->planner->ir, root)->written &&
            (!root->pointer || slice_has_value(slice, root->pointer));

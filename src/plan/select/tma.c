@@ -151,6 +151,7 @@ static const char *start_map(const Fitting *fitting, CopyPlan *plan) {
     Swizzle swizzle = fitting->window.swizzle;
     const Buffer *near = fitting->near->buffer;
     if (buffer_root(fitting->far->buffer)->pointer) return "its tensor is made from a pointer";
+    if (tensor_has_operands(fitting->far->buffer)) return "its tensor's shape is not known at launch";
     if (swizzle.bits && (swizzle.bits > 3 || swizzle.shift != 3 || dtype_bits(near->type) << swizzle.base != 128))
         return REFUSE(fitting, "TMA has no swizzle like that of `%s`", near->name);
     if (!fitting->count || fitting->digits[0].stride != 1 || fitting->digits[0].place != 1)

@@ -163,9 +163,9 @@ static bool holds_loads_back(const Stmt *loop, Uses uses) {
 // The lanes of an access all reach one tensor.
 static void keep_tensors_fixed(Planner *planner, Stmt *loop, Uses uses) {
     const Parallel *parallel = &loop->parallel;
-    bool has_pointers = false;
-    vec_each (use, uses) has_pointers |= buffer_root(use->buffer)->pointer != NULL;
-    for (int i = 0; has_pointers && i < parallel->layout->count; i++)
+    bool has_operands = false;
+    vec_each (use, uses) has_operands |= tensor_has_operands(use->buffer);
+    for (int i = 0; has_operands && i < parallel->layout->count; i++)
         if (parallel->plan->lanes[i] > 1 &&
             moves_a_tensor(planner->ir, loop, parallel->vars[parallel->layout->digits[i].dim]))
             parallel->plan->lanes[i] = 1;

@@ -240,8 +240,8 @@ Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
     Changes changes = {.planner = planner, .own_loop = use->loop};
     block_visit((Block){&loop, 1, 1}, note_bound, &changes);
     Expr *pointer = buffer_root(use->buffer)->pointer;
-    for (int dim = 0; pointer && dim < use->buffer->rank; dim++)
-        if (varies(&changes, pointer) || varies(&changes, use->buffer->strides[dim]))
+    for (int dim = 0; tensor_has_operands(use->buffer) && dim < use->buffer->rank; dim++)
+        if ((pointer && varies(&changes, pointer)) || varies(&changes, use->buffer->strides[dim]))
             return (Pending){pending.access, ANY_ELEMENTS, pending.met, pending.warps_met};
     bool moves = false;
     for (int dim = 0; dim < use->buffer->rank; dim++) {

@@ -148,7 +148,7 @@ static bool is_same_for_both(Planner *planner, Expr *value, bool same_trip) {
 
 bool lies_alike(Planner *planner, Buffer *buffer, bool same_trip) {
     Expr *pointer = buffer_root(buffer)->pointer;
-    for (int dim = 0; pointer && dim < buffer->rank; dim++)
+    for (int dim = 0; tensor_has_operands(buffer) && dim < buffer->rank; dim++)
         if (!is_same_for_both(planner, buffer->strides[dim], same_trip)) return false;
     return !pointer || is_same_for_both(planner, pointer, same_trip);
 }

@@ -4,7 +4,7 @@
 
 #include "plan/sync/hazards.h"
 
-// Whether equal indices name one place in both accesses. A tensor made from a pointer may lie elsewhere for another
+// Whether equal indices name one place in both accesses. A tensor with operands may lie elsewhere for another
 // thread, or in another trip.
 bool lies_alike(Planner *planner, Buffer *buffer, bool same_trip);
 
