@@ -237,3 +237,22 @@ def test_a_view_takes_another_shape_in_each_iteration(by_table, target):
     run(kernel, a, ORDER, c, target=target)
     widths = 64 << (ORDER if by_table else np.arange(4)) % 2
     same(c, np.vstack([a.reshape(-1, widths[k])[k * 4 :][:16, :64] for k in range(4)]))
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_nothing_is_read_through_a_view_that_a_break_skips(target):
+    @T.prim_func
+    def kernel(A: Square, Heights: T.Tensor((4,), "int32"), C: Square):
+        with T.Kernel(1, threads=128):
+            s, done = T.alloc_shared((16, 64), "float32"), T.alloc_shared((1,), "int32")
+            for k in T.Pipelined(4, num_stages=3):
+                height = Heights[k]
+                T.copy(T.reshape(A, (height, 64))[height - 16, 0], s)
+                T.copy(s, C[k * 16, 0])
+                done[0] = k
+                if done[0] == 1:
+                    break
+
+    a, c = distinct(64, 64), blank(64, 64)
+    run(kernel, a, np.array([64, 32, 1 << 20, 1 << 20], np.int32), c, target=target)
+    same(c, np.vstack([a[48:], a[16:32], blank(32, 64)]))

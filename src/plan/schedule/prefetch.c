@@ -32,12 +32,14 @@ static bool can_run_early(Prefetch *prefetch, Stmt *stmt) {
     Footprint footprint = footprint_of(planner->ir, (Block){&stmt, 1, 1});
     vec_each (variable, footprint.mentions)
         if (map_get(&prefetch->late, *variable)) return false;
+    Uses uses = prefetch->has_jump ? stmt_uses(planner->ir, stmt) : (Uses){0};
+    vec_each (use, uses)
+        if (tensor_has_operands(use->buffer)) return false; // its bounds mean nothing in an iteration that never runs
     Effects effects = stmt_effects(prefetch->loop);
     vec_each (touch, footprint.touches) {
         bool is_shared = touch->root->space == SPACE_SHARED ||
                          (touch->root->space == SPACE_GLOBAL && buffer_plan(planner->ir, touch->root)->written);
-        bool is_harmless =
-            touch->root->space == SPACE_GLOBAL ? !is_shared && !touch->root->pointer : touch->root->is_variable;
+        bool is_harmless = touch->root->space == SPACE_GLOBAL ? !is_shared : touch->root->is_variable;
         if (touch->reads &&
             ((prefetch->has_jump && !is_harmless) || any_writes(planner, prefetch->in_loop, touch->root) ||
              (touch->root->space == SPACE_GLOBAL && effects & EFFECT_ACQUIRES) ||
