@@ -40,6 +40,7 @@ typedef struct {
 } Binding;
 
 typedef struct {
+    const Unit *unit;
     Ir *ir;
     Map groups; // by register
     Group unused;
@@ -102,7 +103,7 @@ static bool is_computed_from(Walk *walk, const Expr *value, const Buffer *sum, i
 
 static void add_read(Walk *walk, Block *out, Position at, const Expr *target) {
     Ir *ir = walk->ir;
-    if (!walk->never) walk->never = ix_is(ir, opaque_size(ir), 0);
+    if (!walk->never) walk->never = opaque_false(walk->unit);
     Instruction *store = &thin_add(ir, out, STMT_INSTRUCTION, at)->instruction;
     *store = (Instruction){"st.volatile.shared.b32 $, $", .guard = walk->never};
     vec_push(ir->context, &store->operands, (Operand){OPERAND_MEMORY, expr_int(ir, 0)});
@@ -157,7 +158,7 @@ static void walk_block(Walk *walk, Block *block) {
 }
 
 void keep_accumulators_live(const Unit *unit) {
-    Walk walk = {.ir = unit->ir};
+    Walk walk = {.unit = unit, .ir = unit->ir};
     block_visit(unit->entry->body, split_groups, &walk);
     if (walk.groups.count) walk_block(&walk, &unit->entry->body);
 }

@@ -22,6 +22,7 @@ static const struct {
     {"prefetch-loads", prefetch_loads},
     {"launch-bounds", set_launch_bounds},
     {"accumulators", keep_accumulators_live},
+    {"copy-runs", shorten_copy_runs},
     {"select", select_instructions},
     {"common", share_common_values},
     {"operands", keep_operand_moves},
@@ -87,6 +88,10 @@ Expr *default_result(Ir *ir, const Instruction *instruction, int n) {
 
 bool holds_wgmma(const Instruction *instruction) {
     return strstr(instruction->text, "wgmma.mma_async");
+}
+
+Expr *opaque_false(const Unit *unit) {
+    return ix_is(unit->ir, opaque_size(unit->ir), unit->entry->shared_bytes ? 0 : 1);
 }
 
 bool block_jumps_away(Block block) {

@@ -39,6 +39,8 @@ void set_launch_bounds(const Unit *unit); // (occupancy.c)
 
 void keep_accumulators_live(const Unit *unit);
 
+void shorten_copy_runs(const Unit *unit); // (copy_runs.c)
+
 // From here on expressions are as ptx/ptx.h describes them.
 void select_instructions(const Unit *unit);
 
@@ -84,6 +86,9 @@ bool expr_is_within(const Expr *expr, int nodes);
 
 // Whether it is a wgmma, or the user's C++ or PTX with one in it.
 bool holds_wgmma(const Instruction *instruction);
+
+// A condition that never holds, though ptxas cannot know that.
+Expr *opaque_false(const Unit *unit);
 
 // Whether control never passes the block's end.
 bool block_jumps_away(Block block);
