@@ -38,11 +38,13 @@ FUNCTIONS = [
 
 
 def function_of(program, choices):
+    """Its argument depends on an input, since ptxas works out an approximation of a constant in its own way."""
     given = some_part(program, choices)
     taken, names = target(program, choices, given.shape, ANYWHERE, avoiding=[given]), index_names(given.shape)
     require("float" in taken.tile.dtype)
     dtype = choices.pick(["float32", "float32", "float32", "float16", "bfloat16", "float64"])
-    value = choices.pick(FUNCTIONS).format(f"T.cast({given.at(*names)}, T.{dtype})")
+    factor = program.add_tensor("In", (1,), "float32").name
+    value = choices.pick(FUNCTIONS).format(f"T.cast(T.cast({given.at(*names)}, T.{dtype}) * {factor}[0], T.{dtype})")
     program.emit(parallel(given.shape), f"    {taken.at(*names)} = T.cast({value}, T.{taken.tile.dtype})")
     program.writes(taken, lambda bounds: INPUT_BOUND)
 

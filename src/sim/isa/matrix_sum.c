@@ -127,6 +127,11 @@ static double power_of_two(int exponent) {
     return as_double((uint64_t)(exponent + 1023) << DOUBLE_BITS);
 }
 
+// A negative sum that is too small for the result loses its sign.
+ALWAYS_INLINE float without_negative_zero(float sum) {
+    return sum + 0.0F;
+}
+
 static float cut_to_result(const SumRule *rule, double sum) {
     if (rule->result == PTX_F16) return half_to_float((uint32_t)sim_encode(PTX_F16, sum, ROUND_EVEN, false));
     if (fabs(sum) >= 0x1p128) return sum < 0 ? -INFINITY : INFINITY;
@@ -152,7 +157,7 @@ static float sum_exactly(const SumRule *rule, const Terms *terms, int i, float o
     int unit = (int)max64(largest, rule->least_largest) - rule->aligned_bits;
     int64_t units = (int64_t)(old * power_of_two(-unit));
     for (int k = 0; k < count; k++) units += (int64_t)(values[k] * power_of_two(-unit));
-    return cut_to_result(rule, (double)units * power_of_two(unit));
+    return without_negative_zero(cut_to_result(rule, (double)units * power_of_two(unit)));
 }
 
 ALWAYS_INLINE void raise_to_products(int32_t *restrict largest, const Terms *terms, int count) {
@@ -238,7 +243,7 @@ ALWAYS_INLINE void sum_patch(const SumRule *rule, const Terms *terms, float *res
         sums[i] = fabsf(sums[i]) < INFINITY ? sum : sums[i];
     }
     if (sticky)
-        for (int i = 0; i < PATCH; i++) sums[i] = half_to_float(float_to_half(sums[i]));
+        for (int i = 0; i < PATCH; i++) sums[i] = without_negative_zero(half_to_float(float_to_half(sums[i])));
 }
 
 // Through f16, as ptxas writes it: both halves are summed from zero, and a plain addition then takes the accumulator.
