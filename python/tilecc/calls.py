@@ -45,12 +45,17 @@ def make_binder(definition: Definition, run_time: Iterable[str]) -> Callable[...
     settings = "".join(f"{name}, " for name in names if name not in run_time)
     rest = "_rest" if code.co_flags & _VARIADIC else "()"
     binder: Any = eval(f"lambda {', '.join([*heading, '**_more'])}: (({passed}), ({settings}), {rest}, _more)")
-    function = definition.function
-    given = function.__defaults__ or ()
-    binder.__defaults__ = (MISSING,) * (code.co_argcount - len(given)) + given
-    binder.__kwdefaults__ = {**dict.fromkeys(names[code.co_argcount :], MISSING), **(function.__kwdefaults__ or {})}
-    binder.__qualname__ = function.__qualname__
+    binder.__qualname__ = definition.function.__qualname__
+    give_defaults(binder, definition)
     return binder  # type: ignore[no-any-return]
+
+
+def give_defaults(binder: Any, definition: Definition) -> None:
+    """Gives a binder the defaults that its function has now."""
+    function, count = definition.function, definition.code.co_argcount
+    given, named = function.__defaults__ or (), parameter_names(definition)[count:]
+    binder.__defaults__ = (MISSING,) * (count - len(given)) + given
+    binder.__kwdefaults__ = {**dict.fromkeys(named, MISSING), **(function.__kwdefaults__ or {})}
 
 
 class _Missing:

@@ -176,7 +176,10 @@ class JitFunction(_native.Routed):  # type: ignore[misc]
         return self._current.number
 
     def _take_snapshot(self) -> Any:
-        rewritten = self._definition.rewritten.code if self._definition and self._bind else None
+        rewritten = None
+        if self._definition and self._bind:
+            rewritten = self._definition.rewritten.code
+            calls.give_defaults(self._bind, self._definition)
         self._snapshot = snapshot = Snapshot(self.func, self._home, rewritten)
         self._routes, self._routed = (), set()
         return snapshot.key

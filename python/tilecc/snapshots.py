@@ -288,17 +288,17 @@ class Snapshot:
         again = self._again(function, owner)
         if again:
             return again
-        code = self._guard(_ATTRIBUTE, function, "__code__", function.__code__)
+        code = function.__code__
+        if rewritten is None:  # an eager function keeps the code that it was rewritten from
+            self._guard(_ATTRIBUTE, function, "__code__", code)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         found = dict.fromkeys((*reads.reads(code), *(reads.reads(rewritten) if rewritten else ())))
         values = [self._read(place, path, function, cells, owner) for place, path in found]
-        return _Identity(code), self._defaults(function, are_kept=rewritten is not None), *values
+        return _Identity(code), self._defaults(function), *values
 
-    def _defaults(self, function: FunctionType, are_kept: bool) -> Key:
-        """An eager function keeps its own. Those that a function lacks need no guard, as no call has left one out."""
+    def _defaults(self, function: FunctionType) -> Key:
+        """Those that a function lacks need no guard, as no call has left one out."""
         positional, named = function.__defaults__, function.__kwdefaults__ or {}
-        if are_kept:
-            return self._visit((positional, *named.values()))
         for name, defaults in (("__defaults__", positional), ("__kwdefaults__", named)):
             if defaults:
                 self._guard(_ATTRIBUTE, function, name, defaults)

@@ -39,11 +39,13 @@ Binding *binding_new(Builder *b, Value *value) {
     return binding;
 }
 
-// Unlike `==`, this tells 1 from 1.0 and from True.
+// Unlike `==`, this tells 1 from 1.0 and from True, and minds the order of a dict.
 bool is_same_value(Builder *b, const Value *x, const Value *y) {
     if (!x || !y || x->kind != y->kind) return false;
     if (x->kind == TILECC_FLOAT) return x->integer == y->integer;
     if (x->kind == TILECC_EXPRESSION) return x->expr == y->expr && x->half == y->half;
+    for (int i = 0; x->kind == TILECC_DICT && x != y && i < min64(x->count, y->count); i += 2)
+        if (!plain_equal(b, x->items[i], y->items[i])) return false;
     return plain_equal(b, x, y);
 }
 

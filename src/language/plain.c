@@ -31,13 +31,25 @@ static const Value *representative(const Value *sequence) {
     return sequence;
 }
 
+// The other dict's value for the key at that place of this one, or NULL. It is most likely at the same place.
+static const Value *counterpart(Builder *b, const Value *dict, int place, const Value *other) {
+    for (int i = 0; i < other->count; i += 2) {
+        int tried = (place + i) % other->count;
+        count_comparison(b);
+        if (plain_equal(b, dict->items[place], other->items[tried])) return other->items[tried + 1];
+    }
+    return NULL;
+}
+
 // Sequences remember being equal, since `t = (t, t)` sixty times over has more paths than could ever be followed.
 static bool sequences_equal(Builder *b, const Value *x, const Value *y) {
     x = representative(x);
     y = representative(y);
-    for (int i = 0; i < x->count && x != y; i++) {
+    bool is_dict = x->kind == TILECC_DICT;
+    for (int i = is_dict; i < x->count && x != y; i += 1 + is_dict) {
         count_comparison(b);
-        if (!plain_equal(b, x->items[i], y->items[i])) return false;
+        const Value *other = is_dict ? counterpart(b, x, i - 1, y) : y->items[i];
+        if (!other || !plain_equal(b, x->items[i], other)) return false;
     }
     if (x != y) ((Value *)(x < y ? y : x))->equal = x < y ? x : y;
     return true;

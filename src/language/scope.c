@@ -172,6 +172,28 @@ static bool is_loop(const Scope *scope) {
     return scope->kind == SCOPE_FOR || scope->kind == SCOPE_WHILE || scope->kind == SCOPE_PARALLEL;
 }
 
+// T.grid is one loop to its `break`, but a nest here. So its outer loops end on a flag, which this adds and gives.
+static Expr *add_grid_exits(Builder *b, Stmt *outermost, const Stmt *innermost) {
+    Ir *ir = &b->ir;
+    Buffer *flag = buffer_new(ir, "left", outermost->at, SPACE_LOCAL, TYPE_BOOL, 1, (int64_t[]){1});
+    flag->is_variable = true;
+    Expr *place = expr_address(ir, flag, (Expr *[]){expr_int(ir, 0)});
+    for (Stmt *loop = outermost; loop != innermost; loop = loop->body.items[0])
+        block_add(ir, &block_if(ir, &loop->body, loop->at, load_element(b, place))->body, STMT_BREAK, loop->at);
+    Block rest = outermost->body;
+    outermost->body = (Block){0};
+    block_store(ir, &outermost->body, outermost->at, place, expr_const(ir, TYPE_BOOL, false));
+    block_append(ir, &outermost->body, rest);
+    return place;
+}
+
+static void leave_outer_loops(Builder *b, const Scope *loop) {
+    Stmt *outermost = vec_last(*loop->outer->block);
+    if (loop->kind != SCOPE_FOR || outermost == loop->stmt) return;
+    Expr *flag = loop->flow.breaks ? outermost->body.items[0]->store.target : add_grid_exits(b, outermost, loop->stmt);
+    block_store(&b->ir, scope_block(b), b->at, flag, expr_const(&b->ir, TYPE_BOOL, true));
+}
+
 void scope_jump(Builder *b, StmtKind kind) {
     Scope *loop = b->scope;
     if (kind == STMT_RETURN) {
@@ -184,6 +206,7 @@ void scope_jump(Builder *b, StmtKind kind) {
         if (!loop) builder_refuse(b, "`%s` is outside any loop", kind == STMT_BREAK ? "break" : "continue");
         if (kind == STMT_BREAK && loop->kind == SCOPE_PARALLEL)
             builder_refuse(b, "`break` cannot leave a T.Parallel loop, whose iterations have no order");
+        if (kind == STMT_BREAK) leave_outer_loops(b, loop);
         *(kind == STMT_BREAK ? &loop->exited : &loop->continued) = true;
         locals_jump(b, loop, kind);
     }

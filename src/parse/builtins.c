@@ -163,7 +163,9 @@ static Value *extreme(Stager *stager, const Arguments *arguments, const char *na
     Value *best = items.items[0];
     for (Value **item = items.items + 1; item < items.items + items.count; item++) {
         double number;
-        if (!is_plain(best) || !is_plain(*item) || (tilecc_as_float(best, &number) && isnan(number)))
+        bool are_plain =
+            (is_plain(best) || map_get(&stager->large, best)) && (is_plain(*item) || map_get(&stager->large, *item));
+        if (!are_plain || (tilecc_as_float(best, &number) && isnan(number)))
             best = call_language_on(stager, arguments->at, name, best, *item);
         else if (stage_truth(stager, arguments->at, stage_binary(stager, arguments->at, beats, *item, best)))
             best = *item;
@@ -181,6 +183,7 @@ static Value *builtin_max(Stager *stager, const Arguments *arguments) {
 
 static Value *builtin_abs(Stager *stager, const Arguments *arguments) {
     Value *value = only(stager, arguments, "abs");
+    if (map_get(&stager->large, value)) return value;
     if (!is_plain(value)) return stage_call_language(stager, "abs", arguments);
     bool negative = signbit(constant_number(stager, arguments->at, value));
     return stage_checked(

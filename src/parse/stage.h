@@ -93,6 +93,7 @@ struct Stager {
     Names *names;
     Map objects;   // Value -> Object
     Map lists;     // Value -> List, for the tuples that are lists
+    Map large;     // Value -> uint64_t, for the plain integers from 2^63 up
     Map overrides; // interned name -> Override
     Map builtins;  // interned name -> Value, once used
     Frame *frame;
@@ -162,10 +163,19 @@ Value *stage_reversed(Stager *stager, Position at, Value *value);
 Value *stage_rows(Stager *stager, Position at, Values columns, bool is_numbered); // `zip`, or `enumerate`
 Value *stage_generator(Stager *stager, const Node *node);
 
+// ---- Operators (stage_operators.c) ----
+
+bool stage_is_list(const Stager *stager, const Value *value);
+Value *stage_integer(Stager *stager, uint64_t number);
+Value *stage_unary(Stager *stager, Position at, tilecc_unary_operator op, Value *value);
+Value *stage_binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b);
+
+// Evaluates an operand. What `+` or `*` makes of an older list has its own copies of that list's variables.
+Value *stage_operand(Stager *stager, const Node *node, tilecc_binary_operator op);
+
 // ---- Expressions and statements (stage_expr.c, stage_stmt.c) ----
 
 Value *stage_evaluate(Stager *stager, const Node *node);
-Value *stage_binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b);
 Value *stage_index(Stager *stager, Position at, Value *whole, Value *index);
 Value *stage_attribute(Stager *stager, Position at, Value *value, const char *name);
 Flow stage_execute(Stager *stager, const Node *node);

@@ -11,40 +11,10 @@ static Value *evaluate_optional(Stager *stager, const Node *node) {
 
 // ---- Operators ----
 
-static bool is_list(const Stager *stager, const Value *value) {
-    return map_get(&stager->lists, value);
-}
-
-static Value *container_for(Stager *stager, Position at, Value *value) {
-    const Object *object = stage_object_of(stager, value);
-    return object && object->kind == OBJECT_SET ? object->members : stage_drained(stager, at, value);
-}
-
-Value *stage_binary(Stager *stager, Position at, tilecc_binary_operator op, Value *a, Value *b) {
-    stage_known(stager, at, a);
-    b = stage_known(stager, at, op == TILECC_IN ? container_for(stager, at, b) : b);
-    Value *result = stage_checked(stager, tilecc_binary(stage_builder(stager, at), op, a, b));
-    if (op <= TILECC_MULTIPLY && (is_list(stager, a) || is_list(stager, b))) stage_list(stager, result);
-    const char *text = tilecc_kind_of(result) == TILECC_STRING ? tilecc_as_string(result) : "";
-    stage_spend(stager, at, (tilecc_length(result) + (int)strlen(text)) / 8);
-    return result;
-}
-
-static Value *unary(Stager *stager, Position at, tilecc_unary_operator op, Value *value) {
-    stage_known(stager, at, value);
-    return stage_checked(stager, tilecc_unary(stage_builder(stager, at), op, value));
-}
-
-static Value *evaluate_unary(Stager *stager, const Node *node) {
-    if (node->op == TILECC_NEGATE && node->a->kind == NODE_INT && node->a->integer == UINT64_C(1) << 63)
-        return stage_checked(stager, tilecc_int(stager->builder, INT64_MIN));
-    return unary(stager, node->at, node->op, stage_evaluate(stager, node->a));
-}
-
 static Value *evaluate_chain(Stager *stager, const Node *node) {
-    Value *value = stage_evaluate(stager, node->a);
+    Value *value = stage_operand(stager, node->a, node->items.items[0]->op);
     vec_each (link, node->items)
-        value = stage_binary(stager, (*link)->at, (*link)->op, value, stage_evaluate(stager, (*link)->a));
+        value = stage_binary(stager, (*link)->at, (*link)->op, value, stage_operand(stager, (*link)->a, (*link)->op));
     return value;
 }
 
@@ -64,7 +34,7 @@ static Value *evaluate_comparison(Stager *stager, const Node *node) {
         if (so_far == TILECC_FALSE) break;
         Value *right = so_far == TILECC_TRUE ? stage_evaluate(stager, link->a) : evaluate_skippable(stager, link->a);
         Value *test = stage_binary(stager, link->at, link->op, left, right);
-        if (link->integer) test = unary(stager, link->at, TILECC_NOT, test);
+        if (link->integer) test = stage_unary(stager, link->at, TILECC_NOT, test);
         all = so_far == TILECC_TRUE ? test : stage_binary(stager, link->at, TILECC_AND, all, test);
         left = right;
     }
@@ -177,7 +147,7 @@ static Value *evaluate_index(Stager *stager, const Node *node) {
     bool is_copy = node->b->kind == NODE_SLICE && tilecc_kind_of(part) == TILECC_TUPLE;
     if (!is_copy) return part;
     part = stage_tuple(stager, node->at, stage_items(stager, node->at, part));
-    return is_list(stager, whole) ? stage_list(stager, part) : part;
+    return stage_is_list(stager, whole) ? stage_list(stager, part) : part;
 }
 
 static Value *evaluate_call(Stager *stager, const Node *node) {
@@ -202,7 +172,7 @@ static Value *evaluate_node(Stager *stager, const Node *node) {
     tilecc_builder *builder = stager->builder;
     switch (node->kind) {
     case NODE_NAME: return stage_get(stager, node->at, node->text);
-    case NODE_INT: return tilecc_unsigned(builder, node->integer);
+    case NODE_INT: return stage_integer(stager, node->integer);
     case NODE_FLOAT: return tilecc_float(builder, node->real);
     case NODE_STRING: return tilecc_string(builder, node->text);
     case NODE_BOOL: return tilecc_bool(builder, node->integer != 0);
@@ -211,7 +181,7 @@ static Value *evaluate_node(Stager *stager, const Node *node) {
     case NODE_DICT: return evaluate_display(stager, node);
     case NODE_COMPREHENSION: return evaluate_comprehension(stager, node);
     case NODE_SLICE: return evaluate_slice(stager, node);
-    case NODE_UNARY: return evaluate_unary(stager, node);
+    case NODE_UNARY: return stage_unary(stager, node->at, node->op, stage_evaluate(stager, node->a));
     case NODE_CHAIN: return evaluate_chain(stager, node);
     case NODE_COMPARISON: return evaluate_comparison(stager, node);
     case NODE_LOGIC: return evaluate_logic(stager, node);

@@ -9,7 +9,7 @@
 // ---- Assignment ----
 
 Value *stage_bind(Stager *stager, Position at, const char *name, Value *value, Value *previous) {
-    if (stage_object_of(stager, value)) return value;
+    if (stage_object_of(stager, value) || (!previous && map_get(&stager->large, value))) return value;
     return stage_checked(stager, tilecc_bind(stage_builder(stager, at), name, value, previous));
 }
 
@@ -64,7 +64,7 @@ static void execute_assign(Stager *stager, const Node *node) {
 // `old op= ...`, which changes a list under all its names.
 static Value *updated(Stager *stager, const Node *node, Value *old) {
     List *list = map_get(&stager->lists, old);
-    Value *operand = stage_evaluate(stager, node->b);
+    Value *operand = stage_operand(stager, node->b, node->op);
     if (!list) return stage_binary(stager, node->at, node->op, old, operand);
     if (list->control < tilecc_builder_control(stager->builder))
         fail(stager->context, node->at,

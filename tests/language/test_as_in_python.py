@@ -43,6 +43,7 @@ PLAIN = types.SimpleNamespace(
     ws=lambda _: contextlib.nullcontext(),
     serial=range,
     unroll=range,
+    grid=lambda *extents: itertools.product(*map(range, extents)),
     Parallel=range,
     alloc_var=lambda dtype, init=0: dtype(init),
     alloc_local=np.zeros,
@@ -106,6 +107,19 @@ ORDER = {
     "a variable in a list": "v = T.alloc_var(T.int32, 2)\nold = [v]\nv = 3\nOut[0] = old[0] * 10 + v",
     "targets": "k = T.alloc_var(T.int32, 0)\nA[k], k = 3, 2\nk, A[k] = 4, 9",
     "chained targets": "k = 0\nA[k] = k = A[k + 1] = A[4]",
+    "joined lists of variables": """
+        vs = [T.alloc_var(T.int32, k) for k in (1, 2)]
+        ws = vs + vs
+        us = [7] + vs
+        vs = vs + [T.alloc_var(T.int32, 3)]
+        us += ws
+        for i in range(n):
+            vs[0] += 10
+            vs[2] += 1
+            ws[1] += 100
+        Out[0], Out[1], Out[2], Out[3], Out[4] = vs[0], vs[1], vs[2], ws[0], ws[1]
+        Out[5], Out[6], Out[7] = ws[3], us[1], us[4]
+    """,
     "items that are variables": """
         totals = [T.alloc_var(T.int32, 0) for _ in (0, 1)]
         for j in range(4):
@@ -174,6 +188,19 @@ ORDER = {
     "a macro in an arm": "@T.macro\ndef f(x):\n    y = x + A[1]\n    return y\nOut[0] = f(A[0]) if n > 2 else 0",
 }
 CARRIED = {
+    "a break in a grid": """
+        count = 0
+        for k in range(2):
+            for h, i, j in T.grid(2, n, 4):
+                if j == 1:
+                    continue
+                if A[i + j] == 7 + k:
+                    break
+                count += 1
+                if count > 40:
+                    break
+            Out[k] = count
+    """,
     "one arm": "for i in range(8):\n    v = X[i]\n    if v < 0:\n        v = 0.0\n    Out[i] = v",
     "both arms": "if A[0] > n:\n    v = A[1]\nelif A[2] > n:\n    v = X[2]\nelse:\n    v = 3\nOut[0] = v",
     "the second arm sees the old value": "v = 1\nif n < 0:\n    v = 2\nelse:\n    Out[0] = v\nOut[1] = v",
@@ -378,6 +405,32 @@ def test_what_cannot_be_carried_is_refused_by_name(read, body):
 
 
 ONLY_PYTHON = {
+    "a method that returns a variable": """
+        class Counter:
+            def __init__(self):
+                self.count = T.alloc_var(T.int32, 1)
+            def get(self):
+                return self.count
+        def declare():
+            return T.alloc_var(T.int32, 4)
+        counter, made = Counter(), declare()
+        old = counter.get()
+        olds = [counter.get()]
+        counter.count += 10
+        old += 100
+        for i in range(n):
+            made += 1
+        Out[0], Out[1], Out[2], Out[3] = old, olds[0], counter.get(), made
+    """,
+    "an iterator that is only near": """
+        import itertools
+        class Tile:
+            serials, spare = itertools.count(), iter((1, 2))
+            size = 3
+        tile = Tile()
+        for i in range(n):
+            Out[i] = tile.size
+    """,
     "a macro's nonlocal": """
         t = 0
         @T.macro
@@ -526,7 +579,24 @@ def test_two_slices_change_places(read, length):
     assert results(tilecc.compile(read(program(body))))[2][:2] == [-2, 6]
 
 
+PLAIN_VALUES = [
+    "[1, 2] == (1, 2), [1, 2] != (1, 2), [1, 2] == [1, 2], ([1],) == ((1,),), list((1,)) == [1], tuple([1]) == (1,)",
+    "[1] in ((1,), [2]), (1,) in ([1], (1,)), {1: [2]} == {1: (2,)}, {1: [2], 3: ()} == {3: (), 1: [2]}",
+    "{1: 2, 3: 4} == {3: 4, 1: 2}, {1: 2, 3: 4} == {3: 2, 1: 4}, {1: 2} == {2: 2}, ({1: 2, 3: 4},) != ({3: 4, 1: 2},)",
+    "big > -1, big == -1, big % -7, big // -(2**40), (big & -2) - big, -1 ^ (big >> 60), max(big, -1) == big",
+    "big / 2**62, big * 0.5, (big >> 62) - 5, (big - 1) % 10, 5 - big // 2**62, -9223372036854775808 // 2**60",
+]
+
+
+@pytest.mark.parametrize("values", PLAIN_VALUES)
+def test_plain_values_follow_pythons_rules(read, values):
+    check(read, f"big = 0xFFFFFFFFFFFFFFFF\nfor k, value in enumerate(({values})):\n    Out[k] = value")
+
+
 REFUSED_IN_TILE_FILES = {
+    "Out[0] = 0xFFFFFFFFFFFFFFFF + 1": "does not fit in 64 bits",
+    "big = 0x9E3779B97F4A7C15\nOut[0] = big * 3 // 4": "does not fit in 64 bits",
+    "Out[0] = -0xFFFFFFFFFFFFFFFF": "does not fit in 64 bits",
     "for k in {1, 1, 2}: Out[0] += k": "not a set|a set can only",
     "Out[0] = len({k % 2 for k in range(5)})": "not a set",
     "Out[0] = {1, 2} == {2, 1}": "a set can only stand after `in`",

@@ -406,6 +406,22 @@ def test_defaults_added_attributes_and_c_values_count_too(kind):
         assert lazy()().tolist() == scaled(floats(1), source).tolist() == [value]
 
 
+def test_an_eager_functions_own_defaults_count_too():
+    @tilecc.jit
+    def affine(X, factor=2, *, offset=0):
+        X: T.Tensor((1,), T.float32)
+        Y = T.empty((1,), T.float32)
+        with T.Kernel(1, threads=1):
+            Y[0] = X[0] * factor + offset
+        return Y
+
+    for factor, offset in ((2, 0), (2, 0), (3, 0), (3, 10), (2, 0)):
+        if affine.func.__defaults__ != (factor,):
+            affine.func.__defaults__ = (factor,)
+        affine.func.__kwdefaults__["offset"] = offset
+        assert affine(floats(1)).tolist() == [factor + offset]
+
+
 def test_a_tensor_that_changes_its_form_in_place_gives_another_kernel():
     tensor = floats(1, 2, 3, 4)
     lazy = make_lazy(lambda: tensor.shape[0])

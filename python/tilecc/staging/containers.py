@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
+import operator
 import os
 import sys
 from collections import deque
@@ -62,6 +64,14 @@ def is_watched(item: Any) -> bool:
     return _contents(item) is not None
 
 
+def _position(iterator: Iterator[Any]) -> Any:
+    """How far it has got. One that does not tell is taken to move on whenever it is named."""
+    if type(iterator) is itertools.count:
+        return repr(iterator)
+    is_sized = type(iterator).__module__ == "builtins" and hasattr(iterator, "__length_hint__")
+    return operator.length_hint(iterator) if is_sized else object()
+
+
 def _contents(item: Any) -> dict[Any, Any] | None:
     """None for what cannot change, or is not watched."""
     if isinstance(item, dict):
@@ -69,7 +79,7 @@ def _contents(item: Any) -> dict[Any, Any] | None:
     if isinstance(item, _SEQUENCES):
         return dict(enumerate(next(kind for kind in _SEQUENCES if isinstance(item, kind)).__iter__(item)))
     if isinstance(item, Iterator) and not isinstance(item, io.IOBase):
-        return {0: object()}  # to name one is to move it on
+        return {0: _position(item)}
     if isinstance(item, (MethodType, BuiltinMethodType)):
         return {0: item.__self__, 1: getattr(item, "__func__", None)}
     if isinstance(item, (type, FunctionType)):

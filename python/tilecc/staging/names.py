@@ -64,6 +64,17 @@ class _Indexable:
     def __reversed__(self) -> Iterator[Any]:
         return map(_as_read, reversed(_Items(self)._held()))
 
+    def __add__(self, other: Any) -> Any:
+        return _operand(self) + _operand(other)
+
+    def __radd__(self, other: Any) -> Any:
+        return _operand(other) + _operand(self)
+
+    def __mul__(self, times: Any) -> Any:
+        return _operand(self) * times
+
+    __rmul__ = __mul__
+
 
 class _Tuple(_Indexable, tuple[Any, ...]):
     pass
@@ -72,6 +83,12 @@ class _Tuple(_Indexable, tuple[Any, ...]):
 class _List(_Indexable, list[Any]):
     def __setitem__(self, index: Any, value: Any) -> None:
         _Items(self)[index] = value
+
+    def __iadd__(self, other: Any) -> Any:
+        return list.__iadd__(self, _operand(other))
+
+    def __imul__(self, times: Any) -> Any:
+        return list.__imul__(self, times)
 
     def copy(self) -> list[Any]:
         return list(self)
@@ -256,6 +273,15 @@ class Names:
         """Reads an attribute that is a variable."""
         return _as_read(attribute)
 
+    def mark(self) -> int:
+        """Precedes a call, for `returned`."""
+        return len(self.trace.variables)
+
+    def returned(self, mark: int, value: Any) -> Any:
+        """Reads a variable that a call returns, unless that call declared it."""
+        is_older = _is_kind(value, VARIABLE) and not any(value is new for new in self.trace.variables[mark:])
+        return value[0] if is_older else value
+
     @staticmethod
     def holder(empty: Any) -> Any:
         """A list or a dict whose variables, once it has some, are read when it is iterated or copied."""
@@ -301,6 +327,19 @@ def _stores(old: Any, value: Any) -> bool:
 
 def _as_read(item: Any) -> Any:
     return item[0] if _is_kind(item, VARIABLE) else item
+
+
+def _operand(items: Any) -> Any:
+    """What `+` or `*` makes of a named list or tuple has its own copies of that one's variables."""
+    if not isinstance(items, _Indexable):
+        return items
+    copies = [_copied(item) if _is_kind(item, VARIABLE) else item for item in _Items(items)._held()]
+    return copies if isinstance(items, list) else tuple(copies)
+
+
+def _copied(variable: Value) -> Any:
+    value = variable[0]
+    return value if variable._builder.is_skippable() else values.call("alloc_var", (value.dtype, value), {})
 
 
 def _is_builders(value: Any, trace: Trace) -> bool:

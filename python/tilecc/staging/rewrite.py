@@ -12,8 +12,9 @@
     a and b                  s.both(a, lambda: b)
     a in b                   s.contains(a, b)
     x[i]                     s.indexable(x)[i]
+    f(x)                     s.returned(s.mark(), f(x))
 
-Operators and calls are left alone. Every node keeps its position, so tracebacks show the user's lines.
+Operators are left alone. Every node keeps its position, so tracebacks show the user's lines.
 """
 
 from __future__ import annotations
@@ -146,10 +147,11 @@ class _Expressions(_Reads):
         return ask(node, "choose", self.visit(node.test), *arms)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        is_staged = getattr(node.func, "id", "") in _STAGED_BUILTINS
+        name, owner = getattr(node.func, "id", ""), getattr(getattr(node.func, "value", None), "id", "")
         self.generic_visit(node)
-        node.func = ask(node, "builtin", node.func) if is_staged else node.func
-        return node
+        node.func = ask(node, "builtin", node.func) if name in _STAGED_BUILTINS else node.func
+        gives_no_older_variable = name == "range" or (owner == "T" and not self.follows(owner))
+        return node if gives_no_older_variable else ask(node, "returned", ask(node, "mark"), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)

@@ -38,6 +38,7 @@ class Trace:
         self.is_open = False
         self.is_scratch = False  # only checks a value made outside any function
         self.eager: Any = None  # the EagerRun, if the function is an eager one
+        self.variables: list[Any] = []  # each T.alloc_var so far
         self.pass_configs: dict[str, Any] = {}
         self.compile_flags: list[str] = []
         self._positions: dict[int, tuple[CodeType, list[Any]]] = {}
@@ -54,6 +55,7 @@ class Trace:
         self.replayed.clear()
         self.objects.clear()
         self.lent.clear()
+        self.variables.clear()
         self.containers = Containers()
         self.builder.release_callbacks()
 

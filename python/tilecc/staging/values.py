@@ -58,7 +58,11 @@ def call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any
     """`T.name(*arguments, **keywords)`."""
     if NAMES.get(name) != NAME_STATEMENT:
         return apply("call", name, arguments, keywords)
-    return current(f"T.{name}").here().call(name, arguments, keywords)
+    trace = current(f"T.{name}")
+    result = trace.here().call(name, arguments, keywords)
+    if type(result) is Value and result._kind == VARIABLE:
+        trace.variables.append(result)
+    return result
 
 
 def _keep(result: Any, step: str, arguments: tuple[Any, ...]) -> Any:
