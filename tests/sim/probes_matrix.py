@@ -22,7 +22,7 @@ BITS = {
 SMALL_CODES = {"e4m3": [0xC4, 0xC0, 0xB8, 0, 0x38, 0x40, 0x44], "e5m2": [0xC2, 0xC0, 0xBC, 0, 0x3C, 0x40, 0x42]}
 OPERAND_BYTES = 32 * 1024
 EXPONENT_BITS = {"f32": 8, "tf32": 8, "bf16": 8, "f16": 5, "e5m2": 5, "e4m3": 4}
-TEXTURES = ("close", "wide", "tiny", "subnormal", "huge", "special", "sparse", "zeros")
+TEXTURES = ("close", "wide", "tiny", "subnormal", "huge", "special", "sparse", "zeros", "vanishing")
 
 
 def elements(kind, count, salt, rough=False):
@@ -49,6 +49,9 @@ def exponents_of(texture, a, result):
         return half, half, 2 * half, 6
     if texture == "subnormal":
         return -bias_of(a), bias_of(a) // 2, -bias_of(a) // 2 - 4, 2
+    if texture == "vanishing":  # the sums are about as large as the smallest subnormal
+        half = max(-bias_of(a), {"f16": -14, "f32": -77}[result])
+        return half, half, 0, 2
     if texture == "huge":
         half = min(bias_of(a), bias_of(result) // 2 - 1)
         return half, half, 2 * half, 2
@@ -67,6 +70,8 @@ def textured(kind, count, salt, texture, role, exponents):
         words = np.where(luck % (8 if role == 2 else 24) == 0, words & sign | edges, words)
     if texture == "sparse":
         words = np.where(luck % 4 == 0, words, words & sign)
+    if texture == "vanishing" and role == 2:
+        words &= sign
     if texture == "zeros":
         words = (words * 0 + sign, words & sign - 1, np.where(luck % 2 == 0, words, words & sign))[role]
     return words.astype(f"uint{bits}")
