@@ -130,6 +130,7 @@ static Reach *find_element(Lowering *lowering, Expr *element, Values guard) {
 Reach *reach_element(Lowering *lowering, Expr *element, Values guard) {
     Reach *reach = find_element(lowering, element, guard);
     note_element_indices(lowering, reach);
+    note_scatter(lowering, reach);
     return reach;
 }
 

@@ -73,11 +73,32 @@ static Expr *update_element(Lowering *lowering, const Stmt *stmt, Buffer *buffer
     return old;
 }
 
+static bool must_keep_subnormals(const Stmt *stmt, Buffer *buffer) {
+    return buffer->space == SPACE_GLOBAL && buffer->type == TYPE_F32 && stmt->call.combine == COMBINE_SUM &&
+           !stmt->var && buffer_root(buffer)->plan->keeps_subnormals;
+}
+
+// The hardware's float32 sum in global memory flushes subnormals. That cannot show with a term of 2^-100 or more: a
+// subnormal is lost in its rounding, and what it cancels leaves a normal number or zero.
+static void add_without_flushing(Lowering *lowering, const Stmt *stmt, Buffer *buffer, Expr *address, Expr *value) {
+    Ir *ir = lowering->ir;
+    value = emit_let(lowering, "term", value);
+    Expr *is_small = ix_and(ir, expr_binary(ir, EXPR_LT, value, expr_real(ir, TYPE_F32, 0x1p-100)),
+                            expr_binary(ir, EXPR_LT, expr_real(ir, TYPE_F32, -0x1p-100), value));
+    Block *outer = lowering->out;
+    Stmt *branch = block_if(ir, outer, stmt->at, is_small);
+    lowering->out = &branch->body;
+    swap_until_done(lowering, &stmt->call, buffer, address, value);
+    lowering->out = &branch->otherwise;
+    update_element(lowering, stmt, buffer, address, value);
+    lowering->out = outer;
+}
+
 // How many bits of floats one instruction can add.
-static int widest_sum(const Lowering *lowering, const Stmt *stmt, const Buffer *buffer) {
+static int widest_sum(const Lowering *lowering, const Stmt *stmt, Buffer *buffer) {
     bool has_pairs = buffer->type == TYPE_F16 || (buffer->type == TYPE_BF16 && lowering->target->sm >= 90);
     if (stmt->var || stmt->call.combine != COMBINE_SUM || stmt->call.order != ORDER_RELAXED ||
-        !(has_pairs || buffer->type == TYPE_F32))
+        !(has_pairs || buffer->type == TYPE_F32) || must_keep_subnormals(stmt, buffer))
         return 0;
     return buffer->space == SPACE_GLOBAL && lowering->target->sm >= 90 ? 128 : 32;
 }
@@ -137,6 +158,10 @@ static void update_group(Lowering *lowering, const Reach *reach, Grouping groupi
         add_vector(lowering, stmt, buffer, address, group, grouping_width(grouping), guard);
     } else if (has_whole_pairs(lowering, stmt, buffer)) {
         add_half(lowering, stmt, buffer, reach->offsets[first], group[0], guard);
+    } else if (must_keep_subnormals(stmt, buffer)) {
+        Block *outer = enter_if(lowering, guard);
+        add_without_flushing(lowering, stmt, buffer, address, group[0]);
+        leave(lowering, outer);
     } else {
         Block *outer = enter_if(lowering, guard);
         Expr *answer = update_element(lowering, stmt, buffer, address, group[0]);

@@ -48,6 +48,25 @@ void note_element_indices(Lowering *lowering, const Reach *reach) {
             note_dimension(lowering, reach, dim);
 }
 
+void note_scatter(Lowering *lowering, const Reach *reach) {
+    Ir *ir = lowering->ir;
+    if (!lowering->loop || reach->lanes < 2 || !map_get(&lowering->loop->stmt->parallel.plan->scatters, reach->element))
+        return;
+    DType type = TYPE_I32;
+    bool are_apart = true;
+    for (int lane = 0; lane < reach->lanes; lane++) {
+        int64_t ahead = 0;
+        if (dtype_bits(reach->offsets[lane]->type) > 32) type = TYPE_I64;
+        are_apart &= !lane || (linear_difference(reach->offsets[lane], reach->offsets[lane - 1], &ahead) && ahead > 0);
+    }
+    if (are_apart) return;
+    Expr **offsets = NEW_ARRAY(lowering->context, Expr *, reach->lanes);
+    for (int lane = 0; lane < reach->lanes; lane++)
+        offsets[lane] =
+            expr_select(ir, reach->guards[lane], expr_cast(ir, type, reach->offsets[lane]), expr_const(ir, type, -1));
+    emit(lowering, "// tilecc.index.distinct.s%d %V", dtype_bits(type), reach->lanes, offsets);
+}
+
 void note_region_indices(Lowering *lowering, const Region *source, const Region *lowered) {
     for (int dim = 0; source->buffer->space == SPACE_SHARED && dim < source->buffer->rank; dim++) {
         int64_t count = source->extent[dim]->min;

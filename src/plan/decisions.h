@@ -21,13 +21,14 @@ typedef struct BufferPlan {
     unsigned shared_along; // a bit for each of the kernel's block_axes whose blocks share out the updates
 
     // Global memory.
-    int alignment;      // of its address, in bytes
-    bool read, written; // it, or a tensor that may overlap it; written also by others, before an acquire
-    bool is_output;     // some kernel of the function writes it
-    bool is_scratch;    // the launch provides it, `offset` bytes into its scratch memory
-    bool is_settled;    // it may be read before the wait for the kernel before
-    bool is_counters;   // ... or into its counters
-    bool scattered;     // written by threads, not only by TMA
+    int alignment;         // of its address, in bytes
+    bool read, written;    // it, or a tensor that may overlap it; written also by others, before an acquire
+    bool is_output;        // some kernel of the function writes it
+    bool is_scratch;       // the launch provides it, `offset` bytes into its scratch memory
+    bool is_settled;       // it may be read before the wait for the kernel before
+    bool is_counters;      // ... or into its counters
+    bool scattered;        // written by threads, not only by TMA
+    bool keeps_subnormals; // its atomic sums stand for plain ones, and so may not flush
 
     // Shared memory.
     int slot; // from 1
@@ -54,6 +55,7 @@ typedef struct LoopPlan {
     unsigned same_along;     // a bit for each of the kernel's block_axes along which every block does the same
     unsigned alike_along;    // those, and the others on which nothing in it depends
     Expr *rounds[MAX_RANK];  // where the layout covers only a part of a dimension: how often it repeats; else NULL
+    Map scatters;            // the loads of updates whose lanes are only taken to reach different elements
 } LoopPlan;
 
 typedef enum {

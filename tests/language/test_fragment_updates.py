@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from snippets import counting, run, same, zeros
 
+import tilecc
+
 
 def updated(body, space="fragment"):
     x = counting(4, 64)
@@ -137,3 +139,43 @@ def test_a_loop_sees_what_single_threads_stored_and_may_update_it():
     out = zeros(8)
     run("sm_90a", body, "1", Keys=counting(64), Out=out)
     same(out, np.arange(8) + 40)
+
+
+def test_an_update_that_becomes_an_atomic_keeps_subnormals():
+    terms = np.array([0, 1e-41, -3e-40, 2.0**-126, -1.5 * 2.0**-126, 2.0**-100, -(2.0**-101), 1], np.float32)
+    start, x = np.repeat(terms, 8), np.stack([np.tile(terms, 8), zeros(64, dtype="float32")], 1).ravel()
+    got = start.copy()
+    kernel = run("sm_90a", "for i in T.Parallel(128):\n    S[i // 2] += X[i]", "1, threads=128", S=got, X=x)
+    assert "is atomic" in kernel.explain()
+    same(got, start + x[::2])
+
+
+@pytest.mark.parametrize("space", ["shared", "global"])
+@pytest.mark.parametrize("count", [512, 510, "n"])
+@pytest.mark.parametrize(
+    "update",
+    ["s[Keys[i]] += 1", "key = Keys[i]; old = s[key]; s[key] = old + 1", "if Keys[i] >= 0: s[Keys[i]] += 1"],
+)
+def test_an_update_lost_to_keys_that_repeat_within_a_thread_is_reported(space, count, update):
+    loop = f"for i in T.Parallel({count}):\n    {update}\n"
+    shared = f"s = T.alloc_shared((512,), T.int32)\nT.copy(S, s)\n{loop}T.copy(s, S)"
+    body = shared if space == "shared" else f"s = S\n{loop}"
+    got, keys = zeros(512), counting(512) - 1
+    keys[510:] = 508 if count != 512 else keys[510:]  # past the loop's end
+    kernel = run("sm_90a", body, "1, threads=128", S=got, Keys=keys, n=510)
+    same(got, np.arange(512) < (512 if count == 512 else 510))
+    got[:], keys[5] = 0, 4
+    try:
+        kernel(got, keys, 510)
+    except tilecc.KernelError as error:
+        assert error.kind == "race"
+    else:
+        assert got[4] == 2
+
+
+@pytest.mark.parametrize("update", ["S[Keys[i]] += 1", "if S[Keys[i]] < 5: S[Keys[i]] += 1"])
+def test_keys_may_repeat_where_nothing_is_stored(update):
+    got, keys = zeros(512), counting(512) - 1
+    got[0], keys[:4] = 9, 0 if update.startswith("if") else 600
+    run("sm_90a", f"for i in T.Parallel(512):\n    {update}", "1, threads=128", S=got, Keys=keys)
+    same(got, [9, 0, 0, 0] + [1] * 508)

@@ -256,3 +256,28 @@ def test_nothing_is_read_through_a_view_that_a_break_skips(target):
     a, c = distinct(64, 64), blank(64, 64)
     run(kernel, a, np.array([64, 32, 1 << 20, 1 << 20], np.int32), c, target=target)
     same(c, np.vstack([a[48:], a[16:32], blank(32, 64)]))
+
+
+@pytest.mark.parametrize("skips", ["branch", "loop", None])
+def test_a_gather_reads_no_index_through_a_view_that_is_skipped(skips):
+    Halves = T.Tensor((64, 64), "float16")
+
+    @T.prim_func
+    def kernel(A: Halves, Rows: Order, C: Square, height: T.int32, trips: T.int32):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            last = height + T.cast(A[0, 0] > 99, "int32")
+            for _ in T.Pipelined(trips, num_stages=2):
+                if skips == "loop" or last <= 64:
+                    rows = T.reshape(Rows, (last, 1))
+                    for i, j in T.Parallel(64, 64):
+                        a[i, j] = A[rows[last - 64 + i, 0], j]
+                    T.copy(A, b)
+                    T.gemm(a, b, c)
+            T.copy(c, C)
+
+    a, c = small(64, 64, dtype="float16"), blank(64, 64)
+    run(kernel, a, ORDER, c, 1 << 20 if skips else 64, 0 if skips == "loop" else 3)
+    same(c, product(a[ORDER], a) * (0 if skips else 3))

@@ -497,3 +497,40 @@ def test_a_loop_is_cut_only_if_the_launcher_can_work_out_its_length(trips, is_cu
 
 def test_a_fragment_that_only_a_late_iteration_fills_is_not_handed_on_empty():
     assert "`last` may have no value yet" in counted(lambda n: n, keeps_last=True)
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_wait_that_counts_its_attempts_sees_the_block_before(breaks):
+    M = T.dynamic("M")
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((M, 2560), "float16"),
+        B: T.Tensor((64, 2560), "float16"),
+        C: T.Tensor((M, 64), "float32"),
+        Flags: T.Tensor((8,), "int32"),
+    ):
+        with T.Kernel(T.ceildiv(M, 64), threads=128) as y:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(40, num_stages=8):
+                T.copy(A[y * 64, k * 64], a)
+                T.copy(B[0, k * 64], b)
+                T.gemm(a, b, c, transpose_B=True)
+            T.copy(c, C[y * 64, 0])
+            if T.get_thread_binding() == 0:
+                seen = T.alloc_var("int32", init=0)
+                for _ in T.serial(20000):
+                    if seen == 0:
+                        seen = T.atomic_add(Flags[y], 0, return_prev=True)
+                    elif breaks:
+                        break
+                T.atomic_add(Flags[y + 1], seen + 1)
+
+    a, b, c = small(448, 2560, dtype="float16"), small(64, 2560, dtype="float16"), blank(448, 64)
+    flags = np.array([1] + [0] * 7, np.int32)
+    text = decisions(run(kernel, a, b, c, flags))
+    same(flags, np.arange(1, 9))
+    same(c, product(a, b.T))
+    assert "a block may wait for another" in text

@@ -10,6 +10,7 @@
 //     s[Keys[i]] += 1                   nothing is known
 #include "plan/layout/collisions.h"
 
+#include "ir/facts.h"
 #include "ir/linear.h"
 #include "ir/sample.h"
 #include "plan/layout/layouts.h"
@@ -84,6 +85,16 @@ static Path path_to(Planner *planner, const Use *access) {
 bool is_unconditional(Planner *planner, const Use *access) {
     Path path = path_to(planner, access);
     return !path.may_jump && !path.guards.count;
+}
+
+bool is_sure_beside(Planner *planner, const Use *access, const Use *other) {
+    Path own = path_to(planner, access), others = path_to(planner, other);
+    bool is_sure = !own.may_jump && own.guards.count <= others.guards.count && own.inner.count <= others.inner.count;
+    for (int i = 1; is_sure && i <= own.guards.count; i++) // the outermost come last
+        is_sure = own.guards.items[own.guards.count - i] == others.guards.items[others.guards.count - i];
+    for (int i = 1; is_sure && i <= own.inner.count; i++)
+        is_sure = own.inner.items[own.inner.count - i] == others.inner.items[others.inner.count - i];
+    return is_sure;
 }
 
 static bool is_common(const Path *path, Expr *value) {
@@ -289,6 +300,13 @@ static bool any_meet(Visit *visits, int count) {
 }
 
 // ---- Questions ----
+
+bool names_the_same(const Use *a, const Use *b) {
+    bool is_same = a->buffer == b->buffer;
+    for (int dim = 0; is_same && dim < a->element->count; dim++)
+        is_same = is_same_subject(a->element->args[dim], b->element->args[dim]);
+    return is_same;
+}
 
 static Finding search_accesses(Planner *planner, Accesses accesses, bool follows_guards) {
     Path first = path_to(planner, accesses.items[0]);

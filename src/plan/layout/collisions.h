@@ -29,4 +29,10 @@ bool repeats_within_thread(Planner *planner, const Use *store);
 // Whether no branch or jump in the loop can skip the access.
 bool is_unconditional(Planner *planner, const Use *access);
 
+// Whether an iteration that makes the other access is sure to make this one too.
+bool is_sure_beside(Planner *planner, const Use *access, const Use *other);
+
+// Whether the two are written with the same buffer and indices.
+bool names_the_same(const Use *a, const Use *b);
+
 #endif

@@ -5,7 +5,6 @@
 // they do not, the updates would race in memory. A sum, a maximum or a minimum then becomes an atomic, and any other
 // loop is left to one thread. A fragment gets this unless its iterations are proved to be apart. Shared and global
 // memory, where authors scatter on their own word, get it when collisions.c finds two iterations that meet.
-#include "ir/facts.h"
 #include "layout/transport.h"
 #include "plan/layout/collisions.h"
 #include "plan/layout/layouts.h"
@@ -26,13 +25,6 @@ static bool reads(const Expr *value, const Expr *load) {
     for (int i = 0; value->newest >= load->newest && i < value->count; i++)
         if (reads(value->args[i], load)) return true;
     return value == load;
-}
-
-static bool names_the_same(const Use *a, const Use *b) {
-    bool is_same = a->buffer == b->buffer;
-    for (int dim = 0; is_same && dim < a->element->count; dim++)
-        is_same = is_same_subject(a->element->args[dim], b->element->args[dim]);
-    return is_same;
 }
 
 // What an atomic would merge into the element in place of this store; NULL if none can stand for it.
@@ -67,6 +59,8 @@ static void make_atomic(Planner *planner, const Use *write) {
     *store = *add_call(planner, &(Block){0}, store->at, CALL_ATOMIC, write->element, rest);
     store->call.combine = combine;
     store->group = group;
+    if (write->buffer->space == SPACE_GLOBAL && write->buffer->type == TYPE_F32 && combine == COMBINE_SUM)
+        buffer_plan(planner->ir, write->buffer)->keeps_subnormals = true;
 }
 
 // Two stores that cannot be told apart are taken to meet only where that costs no more than atomics.

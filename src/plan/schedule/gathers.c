@@ -18,7 +18,11 @@ typedef struct {
     int registers;
 } Mover;
 
-static bool changes_in(Ir *ir, Stmt *loop, Stmt *fill) {
+// The bounds of a tensor with operands mean nothing where no iteration comes to the read.
+static bool stays_in(Ir *ir, Stmt *loop, Stmt *fill) {
+    Uses uses = stmt_uses(ir, fill);
+    vec_each (use, uses)
+        if (tensor_has_operands(use->buffer)) return true;
     Footprint own = footprint_of(ir, (Block){&fill, 1, 1}), body = footprint_of(ir, (Block){&loop, 1, 1});
     vec_each (touch, own.touches)
         if (touch->root->space == SPACE_LOCAL) return true;
@@ -56,7 +60,7 @@ static void read_ahead(Mover *mover, Expr *index) {
     set_layout(planner, held, part->layout, "the indices of a gather");
     if ((mover->registers += fragment_registers(held)) > MOST_INDEX_REGISTERS) return;
     block_store(ir, &fill.body, fill.at, expr_address(ir, held, indices), index);
-    add_stmt(planner, changes_in(ir, mover->loop, &fill) ? mover->out : mover->before_loop,
+    add_stmt(planner, stays_in(ir, mover->loop, &fill) ? mover->out : mover->before_loop,
              rewrite_stmt(&(Rewriter){.ir = ir}, &fill));
     map_put(planner->context, &mover->rewriter.done, index, expr_load(ir, held, indices));
 }

@@ -24,6 +24,15 @@ static inline bool listens(const Stmt *stmt) {
            (has_effect(stmt, EFFECT_ATOMIC | EFFECT_OPAQUE) && has_effect(stmt, EFFECT_ACQUIRES));
 }
 
+static inline bool asks_an_atomic(const Stmt *stmt) {
+    return has_effect(stmt, EFFECT_OBSERVES) && has_effect(stmt, EFFECT_ATOMIC);
+}
+
+// A loop of any kind that asks an atomic again and again: a wait may also count its attempts.
+static inline bool polls(const Stmt *stmt) {
+    return (stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER) && block_contains(stmt->body, asks_an_atomic);
+}
+
 // The stages that a loop's loads may have; 0 if it is not pipelined.
 int stages_of(const Planner *planner, const Stmt *loop);
 

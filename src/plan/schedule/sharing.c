@@ -178,8 +178,8 @@ typedef struct {
 
 static void find_spin(Stmt *stmt, void *data) {
     SpinSearch *search = data;
-    search->found |=
-        is_call(stmt, CALL_ATOMIC_LOAD) || (stmt->kind == STMT_FOREVER && !slice_has(&search->slice, stmt));
+    search->found |= is_call(stmt, CALL_ATOMIC_LOAD) || polls(stmt) ||
+                     (stmt->kind == STMT_FOREVER && !slice_has(&search->slice, stmt));
 }
 
 static const char *why_blocks_keep_their_places(Planner *planner) {

@@ -4,6 +4,7 @@
 // and comes back before the next that touches the fragment. So a GEMM's accumulator stays in tensor memory for its
 // whole loop, while attention's comes back on every trip to be rescaled.
 #include "plan/memory/memory.h"
+#include "plan/schedule/schedule.h"
 #include "plan/select/tmem.h"
 
 typedef struct {
@@ -18,18 +19,10 @@ typedef struct {
     Vec(Twins) twins;
 } Promotion;
 
-static bool polls(const Stmt *stmt) {
-    return is_call(stmt, CALL_ATOMIC_LOAD) || (is_call(stmt, CALL_ATOMIC) && stmt->var);
-}
-
-static bool spins(const Stmt *stmt) {
-    return stmt->kind == STMT_FOREVER && block_contains(stmt->body, polls);
-}
-
 // A block could then hold the columns that the one it waits for, on the same SM, is waiting to be given.
 static bool may_wait_for_a_neighbour(Planner *planner) {
     bool waits = planner->plan->cooperative || kernel_cluster_size(planner->kernel) > 1 ||
-                 block_contains(planner->kernel->body, spins);
+                 block_contains(planner->kernel->body, polls);
     return waits && 2 * estimate_shared_bytes(planner) <= planner->target->shared_limit;
 }
 

@@ -80,6 +80,21 @@ static bool iterations_share_elements(Planner *planner, Stmt *loop, Uses uses) {
     return false;
 }
 
+// Lanes all read before any writes, so those of an update such as `s[key[i]] += 1` must reach different elements.
+static void list_scatters(Planner *planner, Stmt *loop, Uses uses) {
+    vec_each (write, uses) {
+        if (!write->writes || write->buffer->space >= SPACE_FRAGMENT || write->stmt->kind != STMT_STORE ||
+            !is_read(uses, write->buffer) || iterations_are_apart(planner, loop, write->element))
+            continue;
+        vec_each (read, uses) {
+            if (read->writes || !names_the_same(read, write) || !is_sure_beside(planner, write, read)) continue;
+            if (compare_indices(planner, (Accesses){&(const Use *){write}, 1, 1}) != NEVER_MEET)
+                map_put(planner->context, &loop->parallel.plan->scatters, read->element, read->element);
+            break;
+        }
+    }
+}
+
 static int total_lanes(const Layout *layout, const LoopPlan *plan) {
     int total = 1;
     for (int i = 0; i < layout->count; i++) total *= plan->lanes[i];
@@ -208,6 +223,7 @@ static void plan_parallel(Planner *planner, Stmt *loop) {
             cover_registers(layout, plan, (use->buffer->space == SPACE_SHARED ? 128 : 32) / bits);
     }
     keep_tensors_fixed(planner, loop, uses);
+    if (total_lanes(layout, plan) > 1) list_scatters(planner, loop, uses);
 }
 
 // A T.vectorized loop keeps that kind only if its iterations can be lanes; `stages` then says how many at a time. Where

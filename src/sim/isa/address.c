@@ -95,9 +95,34 @@ static Step check_indices(Warp *warp, const Instruction *in, uint32_t lanes) {
     return STEP_NEXT;
 }
 
+// The sources are the offsets of a thread's updates, which all read before any writes.
+static Step check_distinct(Warp *warp, const Instruction *in, uint32_t lanes) {
+    for (int later = 0; later < in->operand_count; later++) {
+        lanes &= ~undefined_lanes(warp, in->operands[later]);
+        EACH_LANE (lane, lanes) {
+            int64_t offset = (int64_t)extend(in->type, lane_of(warp, in->operands[later], lane));
+            for (int earlier = 0; offset >= 0 && earlier < later; earlier++)
+                if (offset == (int64_t)extend(in->type, lane_of(warp, in->operands[earlier], lane)))
+                    sim_fault(warp, (int)lane, TILECC_SIM_RACE,
+                              "race: two iterations of a parallel loop update the element at offset %lld, and one "
+                              "update is lost; use an atomic",
+                              (long long)offset);
+        }
+    }
+    return STEP_NEXT;
+}
+
 void sim_decode_index_note(Decoder *decoder) {
     sim_take_one(decoder, "index");
     PtxType type = sim_take_one(decoder, "s32 s64") ? PTX_S64 : PTX_S32;
+    if (sim_take(decoder, "distinct")) {
+        const Syntax *list = sim_operand(decoder, 0);
+        Values offsets = {0};
+        for (int i = 0; i < list->count; i++)
+            sim_add(decoder, &offsets, sim_read(decoder, sim_item(decoder, list, i), type));
+        sim_emit(decoder, check_distinct, 0, offsets.count, offsets.items)->type = type;
+        return;
+    }
     Value guard = sim_source(decoder, 0, PTX_PRED), first = sim_source(decoder, 1, type);
     sim_emit(decoder, check_indices, 0,
              VALUES(guard, first, sim_source(decoder, 2, PTX_U32), sim_source(decoder, 3, PTX_U32)))
