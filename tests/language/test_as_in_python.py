@@ -405,6 +405,22 @@ def test_what_cannot_be_carried_is_refused_by_name(read, body):
 
 
 ONLY_PYTHON = {
+    "the views of a dict beside a variable": """
+        total, sizes = T.alloc_var(T.int32, 1), {}
+        values = sizes.values()
+        sizes["a"] = 2
+        Out[0] = total + len(sizes.items() & {("a", 2)}) * 10 + sum(values) * 100
+    """,
+    "an object that looks its attributes up": """
+        class Settings:
+            __slots__ = ("table",)
+            def __getattr__(self, name):
+                return self.table[name]
+        settings = Settings()
+        settings.table = {"rows": 3}
+        for i in range(n):
+            Out[i] = settings.rows
+    """,
     "a method that returns a variable": """
         class Counter:
             def __init__(self):
@@ -553,6 +569,19 @@ COUNTERS = {
 def test_a_helper_cannot_count_under_run_time_control(case):
     with pytest.raises(tilecc.CompileError, match="'step' is changed inside"):
         execute(COUNTERS[case] + program("for i in range(3):\n    Out[i] = step()"), T)
+
+
+def test_a_macro_that_is_a_method_may_call_super():
+    classes = """
+        class Base:
+            def apply(self, x): return x * self.factor
+        class Clipped(Base):
+            factor = 3
+            @T.macro
+            def apply(self, x): return super().apply(x) if x > 0 else 0
+    """
+    text = textwrap.dedent(classes) + program("for i in range(n):\n    Out[i] = Clipped().apply(A[i])")
+    assert results(tilecc.compile(execute(text, T))) == results(execute(text, PLAIN))
 
 
 def test_a_helper_may_fill_a_cache_under_run_time_control():

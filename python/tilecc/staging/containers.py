@@ -94,7 +94,7 @@ def _contents(item: Any) -> dict[Any, Any] | None:
         return None
     slots = {name: getattr(item, name, None) for name in getattr(kind, "__slots__", ())}
     shared = {name: value for name, value in vars(kind).items() if type(value) in (bool, int, float, str)}
-    return {0: kind, **shared, **slots, **getattr(item, "__dict__", {})}
+    return {0: kind, **shared, **slots, **(vars(item) if kind.__dictoffset__ else {})}
 
 
 def _is_same(old: Any, new: Any) -> bool:

@@ -110,10 +110,13 @@ class _Dict(dict[Any, Any]):
         return _as_read(super().get(key, default))
 
     def values(self) -> Any:
-        return [self[key] for key in self]
+        return self._as_read().values()
 
     def items(self) -> Any:
-        return [(key, self[key]) for key in self]
+        return self._as_read().items()
+
+    def _as_read(self) -> Any:
+        return dict(self) if any(_is_kind(item, VARIABLE) for item in super().values()) else super()
 
     def copy(self) -> dict[Any, Any]:
         return dict(self)
@@ -130,7 +133,7 @@ class _Attributes:
 
     def __setattr__(self, name: str, value: Any) -> None:
         owner = vars(self)[".owner"]
-        old: Any = getattr(owner, "__dict__", {}).get(name)
+        old: Any = vars(owner).get(name) if type(owner).__dictoffset__ else None
         if _stores(old, value):
             old[0] = value
         else:

@@ -131,6 +131,10 @@ class _Plain(_Reads):
 class _Expressions(_Reads):
     """Also rewrites the expressions that would ask a run-time value for its truth."""
 
+    def __init__(self, own: set[str], outer: set[str], given: list[str]) -> None:
+        super().__init__(own, outer)
+        self._given = given
+
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         method = "both" if isinstance(node.op, ast.And) else "either"
         result: ast.expr = self.visit(node.values[-1])
@@ -148,6 +152,8 @@ class _Expressions(_Reads):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name, owner = getattr(node.func, "id", ""), getattr(getattr(node.func, "value", None), "id", "")
+        if name == "super" and not node.args and self._given:  # which would take the scope for the method's owner
+            node.args = [ast.Name(each, LOAD, **place(node)) for each in ("__class__", self._given[0])]
         self.generic_visit(node)
         node.func = ask(node, "builtin", node.func) if name in _STAGED_BUILTINS else node.func
         gives_no_older_variable = name == "range" or (owner == "T" and not self.follows(owner))
@@ -203,7 +209,7 @@ def function_body(node: ast.FunctionDef, free: Iterable[str], cells: Iterable[st
     declared = nodes.declared_names(node.body, ast.Global, ast.Nonlocal)
     own = {*given, *nodes.bound_names(*node.body, with_values=":=" in text)} - declared
     expressions = _WithVariables if "alloc_var" in text else _Expressions
-    body = Rewriter(expressions(own, {*free, *declared}), set(given)).block(node.body)
+    body = Rewriter(expressions(own, {*free, *declared}, given), set(given)).block(node.body)
     at = start(node)
     arguments = ast.Tuple([ast.Name(name, LOAD, **at) for name in given], LOAD, **at)
     lent = ast.Tuple([ast.Name(name, LOAD, **at) for name in cells if name in own], LOAD, **at)
