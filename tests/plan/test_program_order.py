@@ -297,3 +297,35 @@ def test_atomics_of_different_loops_keep_their_order_unless_they_commute(space, 
     run(main, y, seen)
     same(y, first + 100 if second in ("add", "ticket") else np.maximum(first, 100))
     same(seen, first * (second == "ticket"))
+
+
+@pytest.mark.parametrize("step, meets", [(33, True), (-6, True), (256, False), (0, False)])
+def test_a_statement_follows_its_earlier_trips_in_other_threads(step, meets):
+    @T.prim_func
+    def main(Y: T.Tensor((1024,), "int32")):
+        with T.Kernel(1, threads=128):
+            for k in T.serial(3):
+                Y[12 + T.get_thread_binding() * 2 + step * k] = Y[12 + T.get_thread_binding() * 2 + step * k] * 3 + k
+
+    got, want = np.ones((2, 1024), np.int32)
+    for k in range(3):
+        want[12 + step * k :][:256:2] = want[12 + step * k :][:256:2] * 3 + k
+    assert ("bar." in run(main, got).get_kernel_source()) == meets
+    same(got, want)
+
+
+@pytest.mark.parametrize("space", ["global", "shared"])
+def test_a_thread_s_own_atomics_follow_a_store_and_atomics_of_another_kind(space):
+    @T.prim_func
+    def main(Y: T.Tensor((32,), "int32"), Seen: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            y, thread = Y if space == "global" else T.alloc_shared((32,), "int32"), T.get_thread_binding()
+            if thread < 32:
+                y[thread] = thread
+            T.atomic_add(y[thread // 4], 1)
+            T.atomic_max(y[31 - thread // 4], 20)
+            Seen[thread] = y[thread % 32]
+
+    seen = np.zeros(128, np.int32)
+    run(main, np.zeros(32, np.int32), seen)
+    same(seen, np.maximum(np.arange(128) % 32 + 4, 20))

@@ -159,12 +159,25 @@ static bool only_compares_address(const Use *use) {
     return use->escapes && use->stmt->kind == STMT_IF;
 }
 
+// Threads that make atomics on their own account see to their own order, as at a lock. Without results they cannot.
+static bool are_own_atomics(const Use *a, const Use *b) {
+    return a->atomic && b->atomic && !(a->buffer == b->buffer && blind_merge(a) && blind_merge(b));
+}
+
+// So do those that scatter to global memory by one statement, or that load and store a word which has atomics too.
+static bool are_own_scatters(const Access *first, const Access *later) {
+    const Use *a = &first->use, *b = &later->use;
+    if (a->buffer->space != SPACE_GLOBAL) return false;
+    if (a->stmt == b->stmt) return !first->slides || !later->slides;
+    const Use *atomic = a->atomic ? a : b;
+    return atomic->atomic && !(a->buffer == b->buffer && blind_merge(atomic) && !first->ordering && !later->ordering);
+}
+
 static unsigned data_hazard(Planner *planner, Pending earlier, const Access *later) {
     const Access *first = earlier.access;
     const Use *a = &first->use, *b = &later->use;
-    // Threads that make atomics, or scatter to global memory, on their own account see to their own order.
     bool is_scalar = a->element && b->element && !a->loop && !b->loop;
-    if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (is_scalar && a->atomic && b->atomic) ||
+    if (later->kind == ACCESS_ENDS || (!a->writes && !b->writes) || (is_scalar && are_own_atomics(a, b)) ||
         atomics_commute(a, b) || !may_share_memory(planner, a->buffer, b->buffer) || are_apart(planner, earlier, b))
         return 0;
     if (only_compares_address(a) || only_compares_address(b)) return 0;
@@ -175,7 +188,7 @@ static unsigned data_hazard(Planner *planner, Pending earlier, const Access *lat
     if (first->group.count == 1 && later->group.count == 1 && first->group.first == later->group.first) return 0;
     if (earlier.age != ANY_ELEMENTS && same_threads(first, later)) return 0;
 
-    if (a->buffer->space == SPACE_GLOBAL && is_scalar && (a->stmt == b->stmt || a->atomic || b->atomic)) return 0;
+    if (is_scalar && are_own_scatters(first, later)) return 0;
     Scope scope = meeting_scope(planner, first, later, earlier.age == SAME_TRIP);
     if (scope == SCOPE_WARP) return earlier.warps_met ? 0 : NEED_WARP_BARRIER;
     return scope == SCOPE_THREAD ? 0 : NEED_BARRIER;
@@ -233,12 +246,41 @@ static bool steps_apart(Changes *changes, const Stmt *loop, Expr *index, int64_t
     return step >= covered;
 }
 
+// Whether some trips of the loop move an element just as far as some threads do, as in `S[thread + 33 * k]`.
+static bool slides_across_threads(Changes *changes, const Stmt *loop, const Access *access) {
+    const Expr *element = access->use.element, *thread = changes->planner->kernel->thread->expr;
+    int64_t trips = 0, threads = 0;
+    for (int dim = 0; dim < element->count; dim++) {
+        Linear sum;
+        linear_of(&sum, element->args[dim]);
+        int64_t by_trip = 0, by_thread = 0;
+        for (const Term *term = sum.terms; term < sum.terms + sum.count; term++) {
+            const Stmt *binder = map_get(&changes->bound, term->atom);
+            if (term->atom == thread)
+                by_thread = term->factor;
+            else if (binder == loop)
+                by_trip = term->factor;
+            else if (binder ? binder->kind != STMT_FOR : varies(changes, term->atom) || is_own(changes, term->atom))
+                return false;
+        }
+        if (!trips && by_thread) {
+            trips = by_thread / gcd64(by_thread, by_trip);
+            threads = by_trip / gcd64(by_thread, by_trip);
+        }
+        if (trips ? (__int128)by_trip * trips != (__int128)by_thread * threads : by_trip != 0) return false;
+    }
+    return threads && llabs(threads) < access->group.count && llabs(trips) < loop->value->max;
+}
+
 Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
     const Use *use = &pending.access->use;
-    if (pending.age == ANY_ELEMENTS || (use->element && !pending.access->signature[0]))
+    bool may_slide = use->element && !use->loop && use->buffer->space == SPACE_GLOBAL && loop->kind == STMT_FOR;
+    if ((pending.age == ANY_ELEMENTS && !may_slide) || (use->element && !pending.access->signature[0]))
         return (Pending){pending.access, ANY_ELEMENTS, pending.met, pending.warps_met};
     Changes changes = {.planner = planner, .own_loop = use->loop};
     block_visit((Block){&loop, 1, 1}, note_bound, &changes);
+    pending.access->slides |= may_slide && slides_across_threads(&changes, loop, pending.access);
+    if (pending.age == ANY_ELEMENTS) return pending;
     Expr *pointer = buffer_root(use->buffer)->pointer;
     for (int dim = 0; tensor_has_operands(use->buffer) && dim < use->buffer->rank; dim++)
         if ((pointer && varies(&changes, pointer)) || varies(&changes, use->buffer->strides[dim]))

@@ -19,6 +19,7 @@ typedef struct {
     int role;                  // the first thread of the user's role that it is in, or -1
     Expr *signature[MAX_RANK]; // equal in two accesses that give each element to the same thread; else NULL
     Effects ordering;          // an atomic's: whether it releases or acquires
+    bool slides;               // a later trip of a loop is seen to give one of its elements to another thread
     int place;                 // scratch: where a list of pending accesses has it
 } Access;
 
