@@ -229,7 +229,9 @@ static bool is_folded_by(const Inference *inference, const LoopNode *node, const
 
 static const Layout *pushed_forward(Planner *planner, const LoopNode *node, const Use *use) {
     const Layout *layout = node->stmt->parallel.layout;
-    if (is_one_to_one(planner, use) && !(layout->table && use->buffer->partial)) return layout;
+    // One element is folded into one partial result, which the threads that hold only padding must have too.
+    bool needs_replicas = use->buffer->partial && (layout->table || node->size == 1);
+    if (is_one_to_one(planner, use) && !needs_replicas) return layout;
     const Buffer *governor = buffer_governor(use->buffer);
     int64_t shape[MAX_RANK];
     buffer_shape(governor, shape);
