@@ -3,6 +3,8 @@
 // A let before the loop is all that takes, as an expression that an enclosing block has worked out is never printed
 // again. Each such value costs a register for the whole loop, so there is a budget, and only innermost loops give any
 // up: an epilogue's addresses, hoisted from a loop over tiles, would stay live through the main loop within it.
+//
+// A branch that is a counted loop's whole body moves out too, if no trip changes its condition.
 #include "ir/side_table.h"
 #include "ir/walk.h"
 #include "opt/passes.h"
@@ -73,14 +75,27 @@ static void search_stmt(Stmt *stmt, void *data) {
     stmt_each_expr(stmt, search_slot, data);
 }
 
+// Returns the branch to put round the loop, or NULL. Where the loop may not run, the condition may have no value.
+static Stmt *unswitch(Hoister *hoister, Stmt *loop) {
+    if (loop->kind != STMT_FOR || loop->value->min < 1 || loop->body.count != 1) return NULL;
+    Stmt *branch = loop->body.items[0];
+    if (branch->kind != STMT_IF || branch->otherwise.count || varies(hoister, branch->value)) return NULL;
+    loop->body = branch->body;
+    branch->body = (Block){0};
+    return branch;
+}
+
 static void hoist_from(Hoister *hoister, Block *out, Stmt *loop) {
     hoister->loop++;
     hoister->registers = REGISTER_BUDGET;
     hoister->predicates = PREDICATE_BUDGET;
-    hoister->out = out;
     mark_varying(loop, hoister);
     block_visit(loop->body, mark_varying, hoister);
+    for (Stmt *branch; (branch = unswitch(hoister, loop)); out = &branch->body)
+        vec_push(hoister->ir->context, out, branch);
+    hoister->out = out;
     block_visit(loop->body, search_stmt, hoister);
+    vec_push(hoister->ir->context, out, loop);
 }
 
 // Returns whether the block holds a loop that repeats.
@@ -91,9 +106,11 @@ static bool hoist_in(Hoister *hoister, Block *block) {
         Stmt *stmt = *item;
         bool in_body = hoist_in(hoister, &stmt->body), in_otherwise = hoist_in(hoister, &stmt->otherwise);
         bool repeats = stmt_is_loop(stmt) && !block_jumps_away(stmt->body);
-        if (repeats && !in_body) hoist_from(hoister, &out, stmt);
         has_loop |= repeats || in_body || in_otherwise;
-        vec_push(hoister->ir->context, &out, stmt);
+        if (repeats && !in_body)
+            hoist_from(hoister, &out, stmt);
+        else
+            vec_push(hoister->ir->context, &out, stmt);
     }
     *block = out;
     return has_loop;

@@ -1,5 +1,7 @@
 """Branches inside parallel loops: a thread's iterations that agree on a condition stay a vector."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -84,3 +86,18 @@ def test_a_lone_16_bit_sum_takes_its_neighbour_along_if_it_has_one(dtype, column
     same(out, [[0] * columns, counts])
     assert np.array_equal(np.signbit(out.astype(np.float32)[1]), counts == 0)
     assert ("16x2" in ptx) == (columns == 10)
+
+
+def test_a_branch_that_no_trip_changes_is_taken_before_the_loop():
+    @T.prim_func
+    def main(X: T.Tensor((63, 63), T.float32), Y: T.Tensor((63, 63), T.float32)):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_shared((63, 63), T.float32)
+            T.copy(X, tile, prefer_instruction="cp_async")
+            T.copy(tile, Y)
+
+    x, y = distinct(63, 63), blank(63, 63)
+    ptx = run(main, x, y).get_kernel_source()
+    same(y, x)
+    loops = re.findall(r"(\$L\d+):\n(.*?)\t@%p\d+ bra \1;", ptx, re.DOTALL)
+    assert loops and not any("bra" in body for _, body in loops)
