@@ -29,7 +29,8 @@ typedef struct {
     bool takes_turns;              // or roles, so that a barrier which is not needed might hang
     int role;
     Unmet unmet;
-    Map *inserted;       // the barriers
+    Map *inserted; // the barriers
+    bool is_probing;
     bool only_exchanges; // while probing: two writes need nothing
     State jumped;        // pending at the breaks and continues of the loop being walked
 } Inserter;
@@ -110,7 +111,7 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
 
 static bool is_same(Pending a, Pending b) {
     return a.access == b.access && a.age == b.age && a.met.first == b.met.first && a.met.count == b.met.count &&
-           a.met.members == b.met.members && a.warps_met == b.warps_met;
+           a.met.members == b.met.members && a.warps_met == b.warps_met && a.is_awaited_within == b.is_awaited_within;
 }
 
 static void add_pending(Inserter *inserter, State *state, Pending pending) {
@@ -146,6 +147,7 @@ static Pending waited_for(Inserter *inserter, Pending pending) {
         map_put(inserter->planner->context, &inserter->accesses, pending.access, access);
     }
     pending.access = access;
+    pending.is_awaited_within = inserter->is_probing;
     return pending;
 }
 
@@ -198,9 +200,14 @@ static unsigned needs_of(Inserter *inserter, Stmt *stmt, State state) {
         if (takes_over(stmt, pending->access)) continue;
         if (hands_on && pending->access->kind == ACCESS_STORING && group_includes(stmt->group, pending->access->group))
             needs |= NEED_BARRIER | NEED_STORE_DONE;
+        unsigned own = 0;
         vec_each (access, accesses)
             if (!inserter->only_exchanges || pending->access->use.reads || (*access)->use.reads)
-                needs |= hazard_between(inserter->planner, *pending, *access);
+                own |= hazard_between(inserter->planner, *pending, *access);
+        // The barrier will go in front, and so before that wait.
+        if (own && pending->is_awaited_within && inserter->is_probing)
+            own |= pending->access->use.writes ? NEED_STORE_DONE : NEED_STORE_READ;
+        needs |= own;
     }
     return needs;
 }
@@ -216,8 +223,10 @@ static unsigned probe_block(Inserter *inserter, Block block, State *state);
 
 // What the pending accesses need before a statement, given the barriers already in it; they are left as after it.
 static unsigned probe(Inserter *inserter, Stmt *stmt, State *state) {
+    inserter->is_probing = true;
     unsigned needs = state->count ? needs_of(inserter, stmt, *state) : 0;
     pass(inserter, stmt, state);
+    inserter->is_probing = false;
     if (is_tile_operation(stmt) || !state->count || (!stmt->body.count && !stmt->otherwise.count)) return needs;
     State other = copy_of(inserter, *state);
     needs |= probe_block(inserter, stmt->body, state) | probe_block(inserter, stmt->otherwise, &other);

@@ -272,11 +272,16 @@ static bool slides_across_threads(Changes *changes, const Stmt *loop, const Acce
     return threads && llabs(threads) < access->group.count && llabs(trips) < loop->value->max;
 }
 
+static Pending aged(Pending pending, int age) {
+    pending.age = age;
+    return pending;
+}
+
 Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
     const Use *use = &pending.access->use;
     bool may_slide = use->element && !use->loop && use->buffer->space == SPACE_GLOBAL && loop->kind == STMT_FOR;
     if ((pending.age == ANY_ELEMENTS && !may_slide) || (use->element && !pending.access->signature[0]))
-        return (Pending){pending.access, ANY_ELEMENTS, pending.met, pending.warps_met};
+        return aged(pending, ANY_ELEMENTS);
     Changes changes = {.planner = planner, .own_loop = use->loop};
     block_visit((Block){&loop, 1, 1}, note_bound, &changes);
     pending.access->slides |= may_slide && slides_across_threads(&changes, loop, pending.access);
@@ -284,14 +289,13 @@ Pending carried_round(Planner *planner, Pending pending, Stmt *loop) {
     Expr *pointer = buffer_root(use->buffer)->pointer;
     for (int dim = 0; tensor_has_operands(use->buffer) && dim < use->buffer->rank; dim++)
         if ((pointer && varies(&changes, pointer)) || varies(&changes, use->buffer->strides[dim]))
-            return (Pending){pending.access, ANY_ELEMENTS, pending.met, pending.warps_met};
+            return aged(pending, ANY_ELEMENTS);
     bool moves = false;
     for (int dim = 0; dim < use->buffer->rank; dim++) {
         Expr *index = use->element ? use->element->args[dim] : use->region->origin[dim];
         if (steps_apart(&changes, loop, index, use->element ? 1 : use->region->extent[dim]->max))
-            return (Pending){pending.access, OTHER_ELEMENTS, pending.met, pending.warps_met};
+            return aged(pending, OTHER_ELEMENTS);
         moves |= varies(&changes, index);
     }
-    return (Pending){pending.access, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP, pending.met,
-                     pending.warps_met};
+    return aged(pending, moves || pending.age == OTHER_ELEMENTS ? ANY_ELEMENTS : SAME_TRIP);
 }

@@ -29,6 +29,7 @@ typedef struct {
     enum { SAME_TRIP, OTHER_ELEMENTS, ANY_ELEMENTS } age; // what its indices mean after a loop has gone round
     ThreadGroup met;                                      // the threads, if only some, that have met at a barrier since
     bool warps_met;                                       // each warp has met by itself since
+    bool is_awaited_within; // a TMA store whose wait is inside the branch or loop being probed
 } Pending;
 
 enum { NEED_BARRIER = 1, NEED_STORE_READ = 2, NEED_STORE_DONE = 4, NEED_WARP_BARRIER = 8 };
