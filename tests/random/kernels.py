@@ -175,7 +175,7 @@ STYLES = [ROUND] * 16 + [ODD] * 20 + [PRODUCTS] * 12 + [CROWDED] * 2
 
 def generate(choices, targets=TARGETS, more_statements=None):
     architecture, style = choices.pick(targets), choices.pick(STYLES)
-    if choices.chance(20) and not more_statements:
+    if choices.chance(20):
         return pipelines.generate(choices, architecture)
     drawn = dataclasses.replace(style, weights=style.weights | (more_statements or {}))
     threads = choices.pick(style.threads)
