@@ -177,6 +177,14 @@ static PtxType part_type(Decoder *decoder, PtxType whole, int count) {
     sim_reject(decoder, "its vector does not make up its type");
 }
 
+// Moving less than a word makes a new value, and not a second name for a register that a wgmma may own.
+static void emit_part(Decoder *decoder, Value to, Value from, int bits) {
+    if (bits < 32)
+        sim_emit_compute(decoder, copy_32, SPREAD_BITS, VALUES(to, from));
+    else
+        sim_emit_move(decoder, to, from);
+}
+
 static void decode_pack(Decoder *decoder, PtxType whole, const Syntax *parts) {
     PtxType type = part_type(decoder, whole, parts->count);
     Value result = sim_result(decoder, 0, whole);
@@ -186,7 +194,7 @@ static void decode_pack(Decoder *decoder, PtxType whole, const Syntax *parts) {
             sim_emit_compute(decoder, insert_above, SPREAD_BITS,
                              VALUES(word, word, part, sim_constant(decoder, (uint64_t)(i * bits % 32), 32)));
         else
-            sim_emit_move(decoder, (Value){word.slot, bits > 32 ? bits : word.bits, 0}, part);
+            emit_part(decoder, (Value){word.slot, bits > 32 ? bits : word.bits, 0}, part, bits);
     }
 }
 
@@ -200,7 +208,7 @@ static void decode_unpack(Decoder *decoder, PtxType whole, const Syntax *parts) 
             sim_emit_compute(decoder, shift_down, SPREAD_BITS,
                              VALUES(part, word, sim_constant(decoder, (uint64_t)(i * bits % 32), 32)));
         else
-            sim_emit_move(decoder, part, (Value){word.slot, bits, 0});
+            emit_part(decoder, part, (Value){word.slot, bits, 0}, bits);
     }
 }
 
