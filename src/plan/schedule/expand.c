@@ -118,9 +118,21 @@ static void add_slot(Writer *writer, Slot slot, bool in_turns) {
     if (in_turns && slot.closes_turn) add_turn(expander, writer->out, CALL_NAMED_ARRIVE, IN_ALL);
 }
 
+// A jump comes after the last iteration's late stage and before this one's, so it leaves none to run.
 static void add_pass(Writer *writer) {
-    const Schedule *schedule = writer->expander->schedule;
-    for (int i = 0; i < schedule->pass.count; i++) add_slot(writer, schedule->pass.at[i], true);
+    const Expander *expander = writer->expander;
+    const Schedule *schedule = expander->schedule;
+    Planner *planner = expander->planner;
+    bool may_have_left = false;
+    for (const Slot *slot = schedule->pass.at; slot < schedule->pass.at + schedule->pass.count; slot++) {
+        if (expander->pending && expander->graph->nodes.items[slot->node].footprint.effects & EFFECT_JUMPS) {
+            ENSURE(planner->context, !(schedule->late & (bit(slot->node) - 1)));
+            if (!may_have_left) write_local(expander, writer->out, expander->pending, expr_bool(planner->ir, false));
+            may_have_left = true;
+        }
+        ENSURE(planner->context, slot->iteration >= 0 || !may_have_left);
+        add_slot(writer, *slot, true);
+    }
     add_wait(writer, schedule->closing);
 }
 
