@@ -26,6 +26,7 @@ typedef struct {
     Uses cp_async, wgmma;          // what every wait for each may end: the user's own
     Map scheduled;                 // a wait for cp.async -> the Uses of the scheduler's loads that it may end
     Uses *last_waits, *next_waits; // those of the waits on either side of the statement being collected
+    Uses left_running;             // those of the waits since the last that ended every load
     bool takes_turns;              // or roles, so that a barrier which is not needed might hang
     int role;
     Unmet unmet;
@@ -407,12 +408,18 @@ static void walk(Inserter *inserter, Block *block, State *state) {
 }
 
 // The scheduler waits for a cp.async at the next wait, or in a pipelined loop at the one before, on a later trip.
-// Its source is being read until then.
+// After a break, it may be any later wait for all. Its source is being read until then.
 static void collect_asynchronous(Stmt *stmt, void *data) {
     Inserter *inserter = data;
     Planner *planner = inserter->planner;
     inserter->takes_turns |= is_call(stmt, CALL_NAMED_ARRIVE);
     if (is_call(stmt, CALL_ASYNC_WAIT)) {
+        if (expr_is(stmt->call.args.items[0], 0)) {
+            *inserter->next_waits = both(planner, *inserter->next_waits, inserter->left_running);
+            inserter->left_running = (Uses){0};
+        } else {
+            inserter->left_running = both(planner, inserter->left_running, *inserter->next_waits);
+        }
         map_put(planner->context, &inserter->scheduled, stmt, inserter->last_waits = inserter->next_waits);
         inserter->next_waits = NEW(planner->context, Uses);
     }
