@@ -9,6 +9,8 @@
 //         a = x                 =>         a = x ^ zero          # a zero that ptxas cannot work out
 //         wgmma {a}                        wgmma {a}
 //
+// So does every move of a constant there: where two wgmma get the same one, ptxas may keep only the later move.
+//
 // The walk numbers the statements, and goes through each loop twice to see what an iteration leaves in flight.
 #include "base/integer.h"
 #include "base/text.h"
@@ -40,8 +42,9 @@ typedef struct {
 typedef struct {
     Ir *ir;
     SideTable origins;
-    Map read;  // register -> when a wgmma last read it as A
-    Map moves; // the stores and lets to rewrite
+    Map read;     // register -> when a wgmma last read it as A
+    Map operands; // every register that one reads as A
+    Map moves;    // the stores and lets to rewrite
     Progress progress;
     Scope *scope;
     int now;
@@ -59,6 +62,13 @@ static bool reads_a_from_registers(const Stmt *stmt) {
     vec_each (operand, stmt->instruction.operands)
         if (is_a_register(operand)) return true;
     return false;
+}
+
+static void note_operands(Stmt *stmt, void *data) {
+    Walk *walk = data;
+    if (!is_instruction(stmt, "wgmma.mma_async")) return;
+    vec_each (operand, stmt->instruction.operands)
+        if (is_a_register(operand)) map_put(walk->ir->context, &walk->operands, operand->expr->buffer, stmt);
 }
 
 static Origin *origin_of(Walk *walk, const Expr *expr) {
@@ -113,7 +123,10 @@ static void walk_stmt(Walk *walk, Stmt *stmt) {
             if (operand->role == OPERAND_WRITTEN) note_value(walk, operand->expr);
         follow_wgmmas(walk, stmt);
     }
-    if (stmt->kind != STMT_STORE || !walk->outermost) return;
+    if (stmt->kind != STMT_STORE) return;
+    if (!stmt->value->uses && map_get(&walk->operands, stmt->store.target->buffer))
+        map_put(walk->ir->context, &walk->moves, stmt, stmt);
+    if (!walk->outermost) return;
     int read = (int)(intptr_t)map_get(&walk->read, stmt->store.target->buffer);
     Stmt *move = read ? move_to_keep(walk, stmt, stmt->value, read) : NULL;
     if (move) map_put(walk->ir->context, &walk->moves, move, move);
@@ -166,6 +179,7 @@ void keep_operand_moves(const Unit *unit) {
     Ir *ir = unit->ir;
     Walk walk = {.ir = ir};
     if (!block_contains(unit->entry->body, reads_a_from_registers)) return;
+    block_visit(unit->entry->body, note_operands, &walk);
     walk_block(&walk, unit->entry->body);
     Expr *size = opaque_size(ir);
     walk.zero = expr_instruction(ir, TYPE_U32, "shr.u32", 2, (Expr *[]){size, expr_const(ir, TYPE_U32, 31)});

@@ -185,3 +185,21 @@ def test_a_move_into_an_operand_that_was_in_use_is_one_that_ptxas_cannot_remove(
     same(out, product(a, b.T))
     zero = re.search(r"mov.b32 (%r\d+), %dynamic_smem_size;.*?shr.u32 (%r\d+), \1, 31;", ptx, re.DOTALL)[2]
     assert len(re.findall(rf"xor.b32 %r\d+, %r\d+, {zero};", ptx)) >= 16
+
+
+def test_ptxas_cannot_see_a_constant_in_the_a_registers():
+    @T.prim_func
+    def main(B: T.Tensor((64, 64), "float16"), Out: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_fragment((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            T.copy(B, b)
+            T.fill(a, -3)
+            T.gemm(a, b, c, clear_accum=True)
+            T.copy(c, Out)
+
+    b, out = small(64, 64, dtype="float16"), np.zeros((64, 64), np.float32)
+    ptx = run(main, b, out).get_kernel_source()
+    same(out, product(np.full_like(b, -3), b))
+    operands = re.findall(r"%r\d+", "".join(re.findall(r"wgmma.mma_async.*}, {(.*)}", ptx)))
+    assert len(operands) == 16 and all(f"xor.b32 {name}," in ptx for name in operands)
