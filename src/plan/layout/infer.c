@@ -258,6 +258,17 @@ static bool is_crowded(const Inference *inference, const LoopNode *node, const U
     return false;
 }
 
+// A table cannot be reshaped, so each loop that sees the fragment through a view would need a conversion.
+static bool hinders_views(const Inference *inference, const Use *use, const Layout *layout) {
+    if (!layout->table) return false;
+    const Buffer *root = buffer_root(use->buffer);
+    const LoopNodes *users = map_get(&inference->users, root);
+    vec_each (user, *users)
+        vec_each (other, (*user)->fragments)
+            if (!(*user)->settled && other->buffer != root && buffer_root(other->buffer) == root) return true;
+    return false;
+}
+
 // Partial results take their layout from the loop that accumulates into them, and from no other.
 static void hand_on(Inference *inference, const LoopNode *node) {
     Planner *planner = inference->planner;
@@ -269,7 +280,8 @@ static void hand_on(Inference *inference, const LoopNode *node) {
             const Layout *layout = use->buffer->partial && !accumulates ? NULL : pushed_forward(planner, node, use);
             if (!layout) continue;
             if (use->buffer->partial ||
-                !(is_hoarded(layout, node->stmt->parallel.layout) || is_crowded(inference, node, use, layout)))
+                !(is_hoarded(layout, node->stmt->parallel.layout) || is_crowded(inference, node, use, layout) ||
+                  hinders_views(inference, use, layout)))
                 assign(inference, use->buffer, layout,
                        format_string(planner->context, "follows the loop on line %d", node->stmt->at.line));
         }
