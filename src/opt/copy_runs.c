@@ -20,6 +20,10 @@ typedef struct {
     Expr *never;
 } Walk;
 
+static bool is_copy_or_commit(const Stmt *stmt) {
+    return is_instruction(stmt, "cp.async.c");
+}
+
 static bool ends_run(const Walk *walk, const Stmt *stmt) {
     if (stmt->kind != STMT_INSTRUCTION) return false;
     if (stmt->instruction.guard) return stmt->instruction.guard == walk->never;
@@ -51,7 +55,7 @@ static int after_block(Walk *walk, Block *block, int run) {
         Stmt *stmt = *each;
         if (ends_run(walk, stmt)) {
             run = 0;
-        } else if (!is_instruction(stmt, "cp.async.c")) {
+        } else if (!is_copy_or_commit(stmt)) {
             run = after_bodies(walk, &stmt->body, most_in_a_row(stmt), run);
             run = after_bodies(walk, &stmt->otherwise, 1, run);
         } else if (++run > LONGEST_RUN) {
@@ -66,12 +70,6 @@ static int after_block(Walk *walk, Block *block, int run) {
     return run;
 }
 
-static void note_copy(Stmt *stmt, void *has_copies) {
-    *(bool *)has_copies |= is_instruction(stmt, "cp.async.c");
-}
-
 void shorten_copy_runs(const Unit *unit) {
-    bool has_copies = false;
-    block_visit(unit->entry->body, note_copy, &has_copies);
-    if (has_copies) after_block(&(Walk){.unit = unit}, &unit->entry->body, 0);
+    if (block_contains(unit->entry->body, is_copy_or_commit)) after_block(&(Walk){.unit = unit}, &unit->entry->body, 0);
 }

@@ -178,8 +178,8 @@ static void rewrite_move(Stmt *stmt, void *data) {
 void keep_operand_moves(const Unit *unit) {
     Ir *ir = unit->ir;
     Walk walk = {.ir = ir};
-    if (!block_contains(unit->entry->body, reads_a_from_registers)) return;
     block_visit(unit->entry->body, note_operands, &walk);
+    if (!walk.operands.count) return;
     walk_block(&walk, unit->entry->body);
     Expr *size = opaque_size(ir);
     walk.zero = expr_instruction(ir, TYPE_U32, "shr.u32", 2, (Expr *[]){size, expr_const(ir, TYPE_U32, 31)});
