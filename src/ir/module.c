@@ -1,7 +1,10 @@
-// Tensor maps that a kernel describes itself, and the value that per-thread code hides from ptxas.
+// Tensor maps that a kernel describes itself, and what per-thread code hides from ptxas or asks of it.
 #include "ir/module.h"
 
 #include "base/integer.h"
+#include "ir/walk.h"
+
+#include <string.h>
 
 enum { ANY_SIZE = 1024 }; // stands for a size or stride that only the launch knows
 
@@ -34,4 +37,14 @@ TensorMapRecipe recipe_of_call(Expr *const *args) {
 
 Expr *opaque_size(Ir *ir) {
     return var_new(ir, "%dynamic_smem_size", VAR_SPECIAL, TYPE_U32)->expr;
+}
+
+static bool synchronises(const Stmt *stmt) {
+    const char *text = stmt->kind == STMT_INSTRUCTION ? stmt->instruction.text : "";
+    return strstr(text, "bar") || strstr(text, "wgmma") || strstr(text, "tcgen05");
+}
+
+// Unrolling a loop that waits gains nothing, and costs ptxas time and the kernel registers.
+bool loop_stays_rolled(const Stmt *loop) {
+    return loop->loop.kind == LOOP_ROLLED || block_contains(loop->body, synchronises);
 }

@@ -106,4 +106,7 @@ typedef struct {
 // and is zero only in a kernel that has none.
 Expr *opaque_size(Ir *ir);
 
+// Whether ptxas is told not to unroll a loop of per-thread code.
+bool loop_stays_rolled(const Stmt *loop);
+
 #endif

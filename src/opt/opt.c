@@ -27,6 +27,7 @@ static const struct {
     {"common", share_common_values},
     {"operands", keep_operand_moves},
     {"hoist", hoist_invariants},
+    {"divergence", limit_divergence},
     {"placeholders", add_placeholders},
 };
 

@@ -49,6 +49,8 @@ void keep_operand_moves(const Unit *unit); // (operands.c)
 
 void hoist_invariants(const Unit *unit);
 
+void limit_divergence(const Unit *unit);
+
 void add_placeholders(const Unit *unit);
 
 // ---- Costs ----

@@ -122,20 +122,9 @@ static void print_if(Writer *writer, const Stmt *stmt, Exits *exits) {
     put_label(writer, end);
 }
 
-// Unrolling such a loop gains nothing, as its time goes in waiting, and costs ptxas time and the kernel registers.
-static bool synchronises(Block block) {
-    vec_each (item, block) {
-        const Stmt *stmt = *item;
-        const char *text = stmt->kind == STMT_INSTRUCTION ? stmt->instruction.text : "";
-        if (strstr(text, "bar") || strstr(text, "wgmma") || strstr(text, "tcgen05")) return true;
-        if (synchronises(stmt->body) || synchronises(stmt->otherwise)) return true;
-    }
-    return false;
-}
-
 static void begin_loop(Writer *writer, const Stmt *loop, int top) {
     put_label(writer, top);
-    if (loop->loop.kind == LOOP_ROLLED || synchronises(loop->body)) put(writer, "\t.pragma \"nounroll\";\n");
+    if (loop_stays_rolled(loop)) put(writer, "\t.pragma \"nounroll\";\n");
 }
 
 static void put_counting(Writer *writer, const char *opcode, DType type, Value result, Value a, Value b) {
