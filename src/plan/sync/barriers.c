@@ -48,6 +48,7 @@ static AccessKind kind_of(const Planner *planner, const Stmt *stmt, const Use *u
         return ACCESS_PLAIN;
     if (stmt->copy.target.buffer->space == SPACE_GLOBAL) return ACCESS_STORING;
     if (!use->writes) return ACCESS_PLAIN;
+    if (stmt->copy.plan->ordered) return ACCESS_REFILLS;
     return uses_tma(stmt) && stmt->copy.plan->scheduled ? ACCESS_LANDS : ACCESS_STARTS;
 }
 
@@ -95,7 +96,8 @@ static Accesses accesses_of(Inserter *inserter, Stmt *stmt) {
                                           : own_uses(planner->ir, stmt);
     if (ends_loads) uses = both(planner, *(Uses *)map_get(&inserter->scheduled, stmt), uses);
     vec_each (use, uses) {
-        bool is_arranged = stmt->kind == STMT_COPY && use->writes && (stmt->copy.plan->ordered || stmt->copy.peer);
+        bool is_arranged =
+            stmt->kind == STMT_COPY && use->writes && ((stmt->copy.plan->ordered && uses_tma(stmt)) || stmt->copy.peer);
         if (!is_tracked(planner, use->buffer) || is_arranged || buffer_plan(planner->ir, use->buffer)->is_kept_in_order)
             continue;
         Access *access = NEW(planner->context, Access);
@@ -391,7 +393,8 @@ static void walk(Inserter *inserter, Block *block, State *state) {
         pass(inserter, stmt, state);
         Accesses own = accesses_of(inserter, stmt);
         vec_each (access, own)
-            if ((*access)->kind != ACCESS_STARTS) add_pending(inserter, state, (Pending){.access = *access});
+            if ((*access)->kind != ACCESS_STARTS && (*access)->kind != ACCESS_REFILLS)
+                add_pending(inserter, state, (Pending){.access = *access});
         if (stmt->kind == STMT_IF) {
             walk_branch(inserter, stmt, &out, state);
         } else if (stmt->kind == STMT_FOR || stmt->kind == STMT_FOREVER) {

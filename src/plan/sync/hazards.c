@@ -184,6 +184,7 @@ static unsigned data_hazard(Planner *planner, Pending earlier, const Access *lat
     if (first->role >= 0 && later->role >= 0 && first->role != later->role) return 0; // their barriers are the user's
     if (group_includes(earlier.met, later->group)) return 0;
     if (first->kind == ACCESS_STORING) return NEED_BARRIER | (a->writes ? NEED_STORE_DONE : NEED_STORE_READ);
+    if (later->kind == ACCESS_REFILLS) return 0;
     if (first->kind == ACCESS_LANDS) return b->writes || !group_includes(first->group, later->group) ? NEED_BARRIER : 0;
     if (first->group.count == 1 && later->group.count == 1 && first->group.first == later->group.first) return 0;
     if (earlier.age != ANY_ELEMENTS && same_threads(first, later)) return 0;

@@ -10,6 +10,9 @@ typedef enum {
     ACCESS_ENDS,   // that wait, or one for wgmma: it follows nothing, and leaves the access pending
     ACCESS_LANDS,  // a TMA load whose barrier every reader waits on: only a later write can conflict
     ACCESS_STORING, // either side of a TMA store, which goes on until its thread waits for it
+    // A pipeline's later cp.async, which is its first if a branch skipped the others. It is like ACCESS_STARTS, but the
+    // pipeline's barrier already puts it after everything except TMA stores.
+    ACCESS_REFILLS,
 } AccessKind;
 
 typedef struct {
