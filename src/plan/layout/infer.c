@@ -258,9 +258,11 @@ static bool is_crowded(const Inference *inference, const LoopNode *node, const U
     return false;
 }
 
-// A table cannot be reshaped, so each loop that sees the fragment through a view would need a conversion.
+// A table cannot be reshaped, and a loop that only reads does not follow a copy in every thread. With either, each loop
+// that sees the fragment through a view would need a conversion.
 static bool hinders_views(const Inference *inference, const Use *use, const Layout *layout) {
-    if (!layout->table) return false;
+    if (!layout->table && !(layout_is_everywhere(layout) && layout_span(layout, AXIS_REG) > SMALL_FRAGMENT))
+        return false;
     const Buffer *root = buffer_root(use->buffer);
     const LoopNodes *users = map_get(&inference->users, root);
     vec_each (user, *users)
