@@ -97,6 +97,14 @@ void issue_loads(Pipeline *pipeline, Block *before_loop, Block *out) {
     add_call(planner, out, pipeline->at, CALL_ASYNC_ARRIVE, full, NULL);
 }
 
+void await_peers_releases(Pipeline *pipeline, Block *out) {
+    Ir *ir = pipeline->planner->ir;
+    if (pipeline->owner != pipeline || !pipeline->empty || pipeline->blocks == 1) return;
+    out = for_first_warp(pipeline, out);
+    pipeline_acquire(pipeline,
+                     &block_for(ir, out, pipeline->at, "stage", expr_int(ir, pipeline->stages), LOOP_ROLLED)->body);
+}
+
 // ---- The consumers' side ----
 
 bool is_wgmma_of_all(const Stmt *stmt) {

@@ -54,6 +54,10 @@ void pipeline_release(const Pipeline *pipeline, Expr *thread, Expr *stage, Block
 // The producer's side of a pipeline that carries loads. What does not change in their loop goes into `before_loop`.
 void issue_loads(Pipeline *pipeline, Block *before_loop, Block *out);
 
+// The producer's last step. A block must not exit while another's release is on its way to it, and the relaxed cluster
+// barrier at its end can overtake one. So it waits until every stage is empty.
+void await_peers_releases(Pipeline *pipeline, Block *out);
+
 // The consumers' side: their take, the use of its stage, and their release.
 void receive_loads(Scheduler *scheduler, Pipeline *pipeline, Block *before_use, Block *after_use, Block *after_loop);
 

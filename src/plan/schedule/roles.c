@@ -310,6 +310,7 @@ static void add_roles(Splitter *splitter) {
 
     Block slice = split_block(splitter, &kernel->body, (Outside){0}), issuing = splitter->producer_opening, body = {0};
     block_append(ir, &issuing, in_user_blocks(planner, splitter->grid, ROLE_PRODUCER, slice));
+    vec_each (pipeline, splitter->grid->pipelines) await_peers_releases(*pipeline, &issuing);
     if (budget.loaders) { // a thread outlasts its cp.async
         add_call(planner, &issuing, kernel->at, CALL_ASYNC_COMMIT, NULL, NULL);
         add_call(planner, &issuing, kernel->at, CALL_ASYNC_WAIT, expr_int(ir, 0), NULL);
@@ -321,7 +322,7 @@ static void add_roles(Splitter *splitter) {
     if (splitter->scheduler->stores) finish_stores(splitter->scheduler->stores, &roles->body);
     Expr *issues = ix_below(ir, plan->hardware_thread->expr, kernel->threads + plan->issuers);
     block_if(ir, &roles->otherwise, kernel->at, issues)->body = rewrite_block(&(Rewriter){.ir = ir}, issuing);
-    if (multicasts) { // no block may leave while a peer can still arrive on its barriers
+    if (multicasts) { // the sender outlasts its data's journey
         add_farewell(planner, &roles->body);
         add_farewell(planner, &roles->otherwise);
     }

@@ -182,6 +182,7 @@ static Step signal_barriers(Warp *warp, const Instruction *in, uint32_t lanes) {
         same = same_barrier(warp, in, lanes);
         Mbarrier *barrier =
             sim_find_mbarrier(warp, first_lane(same), barrier_address(warp, in, first_lane(same)), LOCATE_WRITE);
+        if (in->order & ORDER_RELEASE) sim_note_arrival(warp, first_lane(same), barrier->block);
         sim_publish_as(warp, same, in->order, barrier->gathering);
         EACH_LANE (lane, same) completed |= signal_lane(warp, in, lane, barrier);
     }

@@ -159,6 +159,7 @@ typedef struct {
 typedef struct {
     uint32_t time;
     const Instruction *at;
+    uint32_t lane;
 } Visit;
 
 struct Block {
@@ -171,7 +172,7 @@ struct Block {
     Clock departed;                  // what its exited threads knew
     Clock released[SCOPE_COUNT];     // what its fences have covered, or NULL
     GridClock observed[SCOPE_COUNT]; // what its relaxed reads have found, for a fence to acquire
-    Visit *visits;
+    Visit *visits, *arrivals;        // each other warp's last use of its memory, and last arrival on its mbarriers
     struct Mbarrier *mbarriers;
     struct TensorMemory *tensor_memory;
 };

@@ -80,7 +80,14 @@ void sim_visit(Warp *warp, uint32_t lane, Block *block) {
                   "must come first",
                   block->rank);
     if (!block->visits) block->visits = sim_allocate(warp->cluster, sizeof(Visit) * (size_t)warp->cluster->warp_count);
-    block->visits[warp->id] = (Visit){warp->now, warp->at};
+    block->visits[warp->id] = (Visit){warp->now, warp->at, lane};
+}
+
+void sim_note_arrival(Warp *warp, uint32_t lane, Block *block) {
+    if (block == warp->block) return;
+    if (!block->arrivals)
+        block->arrivals = sim_allocate(warp->cluster, sizeof(Visit) * (size_t)warp->cluster->warp_count);
+    block->arrivals[warp->id] = (Visit){warp->now, warp->at, lane};
 }
 
 static Place locate_shared(const Request *request, bool remote_allowed) {
@@ -138,6 +145,15 @@ void sim_check_block_exit(Warp *warp) {
                 warp, NO_LANE, TILECC_SIM_RACE,
                 "race: the block may exit before %s has used its memory (%s): a cluster barrier must come between",
                 sim_name_thread(&cluster->warps[id], NO_LANE), sim_name_instruction(cluster, block->visits[id].at));
+    for (int id = 0; block->arrivals && id < cluster->warp_count; id++) {
+        const Warp *peer = &cluster->warps[id];
+        Visit arrival = block->arrivals[id];
+        if (arrival.time > block->departed[peer->first_agent + arrival.lane].seen)
+            sim_fault(warp, NO_LANE, TILECC_SIM_RACE,
+                      "race: the block may exit while the arrival of %s (%s) is on its way: it must wait for that "
+                      "mbarrier, or at a cluster barrier that is not relaxed",
+                      sim_name_thread(peer, (int)arrival.lane), sim_name_instruction(cluster, arrival.at));
+    }
     for (uint32_t id = cluster->thread_count + (uint32_t)cluster->warp_count; id < cluster->agent_count; id++) {
         const Agent *agent = &cluster->agents[id];
         if (agent->home == block && agent->busy_until > block->departed[id].seen)

@@ -72,6 +72,9 @@ ALWAYS_INLINE Place sim_locate(Warp *warp, uint32_t lane, Space space, uint64_t 
 // Notes that the warp uses another block's memory, which must have started and must outlive the use.
 void sim_visit(Warp *warp, uint32_t lane, Block *block);
 
+// An arrival on another block's mbarrier takes time to get there, and a relaxed cluster barrier can overtake it.
+void sim_note_arrival(Warp *warp, uint32_t lane, Block *block);
+
 // Checks that nothing still needs the shared memory of the warp's block, whose last thread is exiting.
 void sim_check_block_exit(Warp *warp);
 
