@@ -217,6 +217,14 @@ def test_a_relaxed_cluster_barrier_needs_a_fence():
     needs("fence.acq_rel.cluster;", "race", "in the block of rank", body, cluster=2)
 
 
+@pytest.mark.parametrize("remedy", [wait(), "fence.acq_rel.cluster;"])
+def test_a_relaxed_cluster_barrier_can_overtake_an_arrival_on_another_block(remedy):
+    body = f"""{init(1)} {CLUSTER_SYNC} xor.b32 %r2, %rank, 1; mapa.shared::cluster.u32 %r2, %bar, %r2;
+        @%first mbarrier.arrive.shared::cluster.b64 _, [%r2]; {remedy}
+        barrier.cluster.arrive.relaxed; barrier.cluster.wait;"""
+    needs(remedy, "race", "on its way", body, cluster=2)
+
+
 def test_a_bulk_copy_between_blocks():
     body = f"""mad.lo.u32 %r0, %rank, 100, %t; st.shared.u32 [%own+256], %r0; fence.proxy.async;
         {init(1)} {CLUSTER_SYNC}
