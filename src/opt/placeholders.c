@@ -1,9 +1,10 @@
-// Gives a first value to each register that a loop writes, unless every read of it is sure to follow a write.
+// Gives a first value to each register, unless every read of it is sure to follow a write.
 //
-// ptxas 13.0 takes "undefined, or x from an earlier trip" to be this trip's x. So it keeps a and b in one register:
+// ptxas 13.0 takes "undefined, or x" to be x, even an x that is worked out on another trip or in another branch. So it
+// keeps a and b in one register in both of these:
 //
-//     for trip in 0, 1:  if trip == 0: a = s[i]
-//                        if trip == 1: b = s[i]
+//     for trip in 0, 1:  if trip == 0: a = s[i]            if thread < 20: a = f(thread)
+//                        if trip == 1: b = s[i]            if thread < 28: b = f(thread)
 //
 // The move is marked as a placeholder, and the simulator still counts the register as never written.
 #include "base/text.h"
@@ -22,7 +23,7 @@ typedef struct Arm {
 
 struct Register {
     Buffer *buffer;
-    bool is_settled, is_read_unsettled, is_written_in_loop;
+    bool is_settled, is_read_unsettled, may_be_confused;
     const Stmt *settled_by_branch; // whose first arm was sure to write it
     Arm *arm;                      // the innermost around all its uses so far
     Stmt *anchor;                  // the statement of that arm with the first use
@@ -61,17 +62,18 @@ static void note_read(Walk *walk, const Expr *value) {
     reg->is_read_unsettled |= !reg->is_settled;
 }
 
-static void note_write(Walk *walk, const Expr *target, bool is_sure, bool in_place) {
+static void note_write(Walk *walk, const Expr *target, bool is_sure, bool may_be_confused) {
     Register *reg = meet(walk, target->buffer);
-    reg->is_written_in_loop |= walk->arm->outermost_loop && !in_place; // in place, it depends on its own last value
+    reg->may_be_confused |= may_be_confused;
     if (is_sure) settle(walk, reg);
 }
 
+// What is updated in place depends on its own last value, and so is like no other.
 static void note_instruction(Walk *walk, const Instruction *instruction) {
     vec_each (operand, instruction->operands) note_read(walk, operand->expr);
     vec_each (operand, instruction->operands)
         if (operand->expr->op == EXPR_ADDRESS)
-            note_write(walk, operand->expr, !instruction->guard, operand->role == OPERAND_UPDATED);
+            note_write(walk, operand->expr, !instruction->guard, operand->role != OPERAND_UPDATED);
 }
 
 static void walk_block(Walk *walk, Block block);
@@ -105,7 +107,8 @@ static void walk_block(Walk *walk, Block block) {
         Stmt *stmt = walk->stmt = *each;
         walk->jumps += is_jump(stmt);
         note_read(walk, stmt->value);
-        if (stmt->kind == STMT_STORE) note_write(walk, stmt->store.target, true, false);
+        if (stmt->kind == STMT_STORE) // outside loops, ptxas replaces "undefined, or a constant" by that constant
+            note_write(walk, stmt->store.target, true, walk->arm->outermost_loop || !expr_is_const(stmt->value));
         if (stmt->kind == STMT_INSTRUCTION) note_instruction(walk, &stmt->instruction);
         if (stmt->body.count || stmt->otherwise.count) walk_compound(walk, stmt);
     }
@@ -138,7 +141,7 @@ void add_placeholders(const Unit *unit) {
     Map moves = {0};
     vec_each (each, walk.registers) {
         const Register *reg = *each;
-        if (!reg->is_read_unsettled || !reg->is_written_in_loop) continue;
+        if (!reg->is_read_unsettled || !reg->may_be_confused) continue;
         const Stmt *anchor = reg->arm->outermost_loop ? reg->arm->outermost_loop : reg->anchor;
         if (!map_get(&moves, anchor)) map_put(ir->context, &moves, anchor, NEW(ir->context, Block));
         add_placeholder(ir, map_get(&moves, anchor), anchor->at, reg->buffer);

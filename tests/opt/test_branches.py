@@ -101,3 +101,20 @@ def test_a_branch_that_no_trip_changes_is_taken_before_the_loop():
     same(y, x)
     loops = re.findall(r"(\$L\d+):\n(.*?)\t@%p\d+ bra \1;", ptx, re.DOTALL)
     assert loops and not any("bra" in body for _, body in loops)
+
+
+def test_a_register_that_a_branch_may_leave_unwritten_has_a_first_value_for_ptxas():
+    @T.prim_func
+    def main(Y: T.Tensor((2, 32), T.int32)):
+        with T.Kernel(1, threads=32):
+            thread, cubes = T.get_thread_binding(), T.alloc_local((2,), T.int32)
+            for row in T.unroll(2):
+                if thread < 20 + 8 * row:
+                    cubes[row] = thread * thread * thread
+                T.sync_threads()
+                Y[row, thread] = T.if_then_else(thread < 20 + 8 * row, cubes[row], -1)
+
+    y, threads = blank(2, 32, dtype="int32"), np.arange(32)
+    ptx = run(main, y).get_kernel_source()
+    same(y, [np.where(threads < limit, threads**3, -1) for limit in (20, 28)])
+    assert ptx.count("// placeholder") == 2
