@@ -11,18 +11,23 @@
 #include "opt/passes.h"
 
 enum {
-    ASKED_LIMIT = 1 << 16,   // statements that one loop may grow to, if it asks to be unrolled
-    UNASKED_LIMIT = 1 << 14, // ... and if it does not
+    ASKED_LIMIT = 1 << 16,    // statements that one loop may grow to, if it asks to be unrolled
+    UNASKED_LIMIT = 1 << 14,  // ... and if it does not
+    LONG_TRIP = 1 << 9,       // statements, beside which a loop's own instructions are nothing
+    NEEDLESS_LIMIT = 1 << 12, // for a loop of such trips, if nothing needs its variable to be constant
     ENTRY_LIMIT = 1 << 19,
     ROOM_LIMIT = 1 << 13, // statements in the entry, past which nothing is unrolled that need not be
     GUARDED_TRIPS = 32,   // a run-time trip count no greater is unrolled too, with a test before each trip
     INLINED_NODES = 96,
 };
 
+// What a value reaches: the index of a local array, or an operand of inline PTX, which may have to be an immediate.
+enum { REACHES_INDEX = 1, REACHES_IMMEDIATE = 2 };
+
 typedef struct {
     Expr *replacement;
     int checked, changed; // the times at which the replacement was last found to hold, and last changed
-    bool in_index;
+    unsigned reaches;
     int64_t factor; // of a loop's variable: how many iterations to write out together; 0 until that is known
     int assumed;    // of a condition: how many of the branches around the statement being copied depend on it
 } Note;
@@ -52,17 +57,17 @@ static Note *note_of(Unroller *unroller, const Expr *expr) {
     return NOTE_OF(unroller->ir->context, &unroller->notes, Note, expr);
 }
 
-// ---- Which variables reach an index ----
+// ---- Which variables are better constant ----
 
-static void mark_index(Unroller *unroller, const Expr *expr) {
-    if (!(expr->uses & USES_BOUND) || note_of(unroller, expr)->in_index) return;
-    note_of(unroller, expr)->in_index = true;
-    for (int i = 0; i < expr->count; i++) mark_index(unroller, expr->args[i]);
+static void mark(Unroller *unroller, const Expr *expr, unsigned reaches) {
+    if (!(expr->uses & USES_BOUND) || !(reaches & ~note_of(unroller, expr)->reaches)) return;
+    note_of(unroller, expr)->reaches |= reaches;
+    for (int i = 0; i < expr->count; i++) mark(unroller, expr->args[i], reaches);
 }
 
 static void mark_access(Expr *expr, void *data) {
     bool is_access = expr->op == EXPR_LOAD || expr->op == EXPR_ADDRESS;
-    if (is_access && !(expr->args[0]->uses & USES_MEMORY)) mark_index(data, expr->args[0]);
+    if (is_access && !(expr->args[0]->uses & USES_MEMORY)) mark(data, expr->args[0], REACHES_INDEX);
 }
 
 static void mark_accesses(Expr **slot, void *data) {
@@ -76,8 +81,11 @@ static void mark_block(Unroller *unroller, Block block) {
         mark_block(unroller, stmt->otherwise);
         stmt_each_expr(stmt, mark_accesses, unroller);
         bool binds = stmt->kind == STMT_LET || stmt->kind == STMT_FOR;
-        if (binds && note_of(unroller, stmt->var->expr)->in_index && !(stmt->value->uses & USES_MEMORY))
-            mark_index(unroller, stmt->value);
+        if (binds && !(stmt->value->uses & USES_MEMORY))
+            mark(unroller, stmt->value, note_of(unroller, stmt->var->expr)->reaches);
+        if (!is_instruction(stmt, "{")) continue;
+        vec_each (operand, stmt->instruction.operands)
+            if (operand->role == OPERAND_VALUE) mark(unroller, operand->expr, REACHES_IMMEDIATE);
     }
 }
 
@@ -256,7 +264,7 @@ static bool asks_to_unroll(const Stmt *loop) {
 }
 
 static bool wants_unrolling(Unroller *unroller, const Stmt *loop, const Expr *trips) {
-    bool indexes = note_of(unroller, loop->var->expr)->in_index;
+    bool indexes = note_of(unroller, loop->var->expr)->reaches & REACHES_INDEX;
     if (!expr_is_const(trips)) return indexes && trips->min > INT64_MIN && trips->max <= GUARDED_TRIPS;
     return indexes || asks_to_unroll(loop) || trips->max <= 1;
 }
@@ -375,11 +383,18 @@ static void unroll_in_part(Unroller *unroller, Block *out, const Stmt *loop, Exp
         copy_in_groups(unroller, out, loop, done, left, 1);
 }
 
+// ptxas takes minutes over a kernel of a hundred thousand instructions, which is no faster for them.
+static int size_limit(Unroller *unroller, const Stmt *loop) {
+    if (!asks_to_unroll(loop)) return UNASKED_LIMIT;
+    bool gains = note_of(unroller, loop->var->expr)->reaches || unrolled_size(unroller, loop->body, 1) < LONG_TRIP;
+    return gains ? ASKED_LIMIT : NEEDLESS_LIMIT;
+}
+
 static void copy_for(Unroller *unroller, Block *out, const Stmt *stmt) {
     Expr *trips = substitute(unroller, stmt->value);
     if (trips->max <= 0) return;
     if (wants_unrolling(unroller, stmt, trips)) {
-        int limit = asks_to_unroll(stmt) ? ASKED_LIMIT : UNASKED_LIMIT;
+        int limit = size_limit(unroller, stmt);
         if (trips->max == 1 || unrolled_size(unroller, stmt->body, trips->max) <= limit) {
             unroll(unroller, out, stmt, trips);
             return;
