@@ -30,7 +30,7 @@ def doubled_tiles(with_immediate):
 @pytest.mark.parametrize(("with_immediate", "copies"), [(False, 1), (True, TRIPS)])
 def test_long_iterations_are_written_out_only_for_a_reason(with_immediate, copies):
     x, y = distinct(TRIPS, SIDE, SIDE), blank(TRIPS, SIDE, SIDE)
-    kernel = run(doubled_tiles(with_immediate), x, y)
+    kernel = run(doubled_tiles(with_immediate), x, y, pass_configs={"disable_extra_warps": True})
     same(y, np.float32(2) * x)
     assert kernel.get_kernel_source().count("st.global.v4") == copies * SIDE * SIDE // 64 // 4
     assert ("is not unrolled" in kernel.explain()) != with_immediate
