@@ -383,7 +383,7 @@ static void unroll_in_part(Unroller *unroller, Block *out, const Stmt *loop, Exp
         copy_in_groups(unroller, out, loop, done, left, 1);
 }
 
-// ptxas takes minutes over a kernel of a hundred thousand instructions, which is no faster for them.
+// ptxas can take a minute over a kernel of a hundred thousand instructions.
 static int size_limit(Unroller *unroller, const Stmt *loop) {
     if (!asks_to_unroll(loop)) return UNASKED_LIMIT;
     bool gains = note_of(unroller, loop->var->expr)->reaches || unrolled_size(unroller, loop->body, 1) < LONG_TRIP;
